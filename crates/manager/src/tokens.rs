@@ -66,6 +66,7 @@ impl Tokens {
             cpu_weight_milli: Some(lease.cpu_weight_milli)
                 .filter(|&milli| milli != lease.size.vcores_milli()),
             ycus: lease.ycus.map(i64::from),
+            asked: None,
         };
         Container {
             id: Some(lease.id.into()),

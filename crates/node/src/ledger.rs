@@ -8,7 +8,7 @@ use mohair_isolate::Outcome;
 use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Timestamp, Usage, exit_status};
 use mohair_wire::proto::SignalContainerCommand;
 use mohair_wire::{Exception, RemoteError};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use crate::application::Application;
 use crate::output::Logs;
@@ -24,13 +24,16 @@ pub(crate) struct Ledger {
     /// Something has happened that the ResourceManager should hear of at once.
     pub news: Notify,
     emptied: Notify,
+    /// A registration holds it from its list to its reply, and starts and resizes share it. So each is either
+    /// in the list, or judged by the ResourceManager that has replied.
+    pub door: RwLock<()>,
 }
 
 #[derive(Debug, Default)]
 struct Books {
     live: HashMap<ContainerId, Live>,
     ended: HashMap<ContainerId, Ended>,
-    /// Ended containers that the ResourceManager has not dismissed yet.
+    /// Ended containers that the ResourceManager has not acknowledged yet.
     unsettled: HashMap<ContainerId, Option<Grant>>,
     /// Those of them that it has not been told of.
     unsent: Vec<ContainerId>,
@@ -100,6 +103,11 @@ pub(crate) enum Output {
 }
 
 impl Ledger {
+    pub(crate) fn has_started(&self, id: ContainerId) -> bool {
+        let books = lock(&self.books);
+        books.live.contains_key(&id) || books.ended.get(&id).is_some_and(|ended| ended.was_started)
+    }
+
     /// Enters a container. `None` if it is here already, which makes a repeated start harmless.
     pub(crate) fn admit(
         &self,
@@ -271,12 +279,13 @@ impl Ledger {
         live.or_else(ended).ok_or_else(|| unknown(id))
     }
 
-    /// Forgets what ended long ago. Call it only when every exit has just been reported.
+    /// Forgets what ended long ago. Call it only just after a heartbeat.
     pub(crate) fn forget_old(&self, now: Timestamp) {
         let Books { ended, unsettled, applications, ended_applications, .. } = &mut *lock(&self.books);
         ended.retain(|id, ended| {
-            // Output waits for a slow reader for as long as its application lives.
-            let is_awaited = ended.logs.as_ref().is_some_and(|logs| logs.is_awaited());
+            // An exit waits for a slow master, and output for a slow reader, while the application lives.
+            let is_awaited =
+                unsettled.contains_key(id) || ended.logs.as_ref().is_some_and(|logs| logs.is_awaited());
             ended.remember_until > now || is_awaited && applications.contains_key(&id.application())
         });
         ended.shrink_to_fit();

@@ -1,6 +1,7 @@
 //! The container protocol, which ApplicationMasters call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mohair_model::{ContainerId, ExitCause, ResourceTypes, exit_status};
 use mohair_wire::convert::required;
@@ -12,6 +13,8 @@ use mohair_wire::proto::{self, ContainerExceptionMap, ContainerState, ContainerS
 use mohair_wire::{Exception, Gate, RemoteError, Server, hold_time};
 use prost::Message;
 use tokio::net::TcpListener;
+use tokio::sync::RwLockReadGuard;
+use tokio::time::timeout;
 
 use crate::aggregation::Note;
 use crate::container::{Runner, Spec};
@@ -19,6 +22,9 @@ use crate::ledger::{Ledger, Order, Report, State, plain_exit};
 use crate::tokens::{Caller, Verifier};
 use crate::watcher::Watcher;
 use crate::{lock, now, output, shuffle};
+
+/// How long a call waits for the node to register, before its caller is told to try again.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Service {
     pub types: ResourceTypes,
@@ -37,6 +43,7 @@ impl Service {
         let gate = Gate::Token(Box::new(move |identifier| verifier.caller(identifier)));
         Server::new(Arc::new(self), gate)
             .route(START_CONTAINERS, async |node, caller, request| {
+                let _inside = node.enter().await?;
                 let starts = request.start_container_request.into_iter();
                 let (succeeded_requests, failed_requests) = verdicts(starts.map(|start| {
                     let token = start.container_token.unwrap_or_default();
@@ -60,11 +67,13 @@ impl Service {
                 Ok(proto::GetContainerStatusesResponse { status, failed_requests })
             })
             .route(UPDATE_CONTAINER, async |node, caller, request| {
+                let _inside = node.enter().await?;
                 let (succeeded_requests, failed_requests) =
                     node.resize(caller, &request.update_container_token);
                 Ok(proto::ContainerUpdateResponse { succeeded_requests, failed_requests })
             })
             .route(INCREASE_CONTAINERS, async |node, caller, request| {
+                let _inside = node.enter().await?;
                 let (succeeded_requests, failed_requests) = node.resize(caller, &request.increase_containers);
                 Ok(proto::IncreaseContainersResourceResponse { succeeded_requests, failed_requests })
             })
@@ -82,15 +91,25 @@ impl Service {
             .await;
     }
 
+    async fn enter(&self) -> Result<RwLockReadGuard<'_, ()>, RemoteError> {
+        let not_ready = |_| Exception::NodeNotReady.with("This node is waiting for the ResourceManager");
+        timeout(REGISTRATION_PATIENCE, self.ledger.door.read()).await.map_err(not_ready)
+    }
+
     fn start(
         &self,
         caller: Caller,
         token: &Token,
         context: proto::ContainerLaunchContext,
     ) -> Result<proto::ContainerId, RemoteError> {
-        let grant = self.verifier.grant(token, now())?;
+        let grant = self.verifier.genuine_grant(token)?;
         let id = grant.id;
         caller.may_manage(id)?;
+        // A master whose first call got no answer must not take a running container for a refused one.
+        if self.ledger.has_started(id) {
+            return Ok(id.into());
+        }
+        self.verifier.check_fresh(&grant, now())?;
         let retries = context.container_retry_context.unwrap_or_default();
         if retries.retry_policy() != proto::ContainerRetryPolicy::NeverRetry && retries.max_retries() != 0 {
             let message = format!("Mohair does not restart containers; start {id} without a retry policy");

@@ -19,6 +19,8 @@ pub(crate) struct Grant {
     pub id: ContainerId,
     pub submitter: String,
     pub size: Resources,
+    /// What the master asked for, if that is not `size`.
+    pub asked: Option<Resources>,
     /// What was asked for, where the scheduler charges another number.
     pub weight_vcores_milli: i64,
     pub ycus: Option<u64>,
@@ -26,6 +28,8 @@ pub(crate) struct Grant {
     pub version: i32,
     pub priority: i32,
     pub request_id: i64,
+    /// Which run of the ResourceManager signed it.
+    pub issuer: i64,
     pub created: Timestamp,
     /// After this, the token starts nothing.
     pub expires: Timestamp,
@@ -108,35 +112,56 @@ impl Verifier {
         Ok((Caller { attempt: required(&token.app_attempt_id)?, key_id: token.key_id() }, password))
     }
 
+    /// What a token grants, if it can still start or resize its container.
     pub(crate) fn grant(&self, token: &Token, now: Timestamp) -> Result<Grant, RemoteError> {
-        let keys = lock(&self.keys);
-        let token: ContainerTokenIdentifier = verify(token, keys.container.iter())?;
-        let id = required(&token.container_id)?;
-        let refuse = |fault| Err(Exception::InvalidContainer.with(format!("The token of {id} {fault}")));
+        let grant = self.genuine_grant(token)?;
+        self.check_fresh(&grant, now).map(|()| grant)
+    }
+
+    /// What a token for this node grants, however old it is.
+    pub(crate) fn genuine_grant(&self, token: &Token) -> Result<Grant, RemoteError> {
+        let token: ContainerTokenIdentifier = verify(token, lock(&self.keys).container.iter())?;
+        let grant = Grant::read(&token, &self.types)?;
         if token.nm_host_addr() != self.node.to_string() {
-            return refuse(format!("is for {}, not {}", token.nm_host_addr(), self.node));
+            return Err(grant.refusal(&format!("is for {}, not {}", token.nm_host_addr(), self.node)));
         }
-        if token.rm_identifier() != keys.manager {
-            return refuse("was issued by a previous ResourceManager; ask for a new container".to_owned());
+        Ok(grant)
+    }
+
+    pub(crate) fn check_fresh(&self, grant: &Grant, now: Timestamp) -> Result<(), RemoteError> {
+        if grant.issuer != lock(&self.keys).manager {
+            return Err(grant.refusal("was issued by a previous ResourceManager; ask for a new container"));
         }
-        let expires = Timestamp(token.expiry_time_stamp());
-        if expires < now {
-            let seconds = now.since(expires).as_secs();
-            return refuse(format!("expired {seconds} s ago; if it is new, the machines' clocks disagree"));
+        if grant.expires < now {
+            let seconds = now.since(grant.expires).as_secs();
+            let fault = format!("expired {seconds} s ago; if it is new, the machines' clocks disagree");
+            return Err(grant.refusal(&fault));
         }
-        let size = token.resource.as_ref().map(|size| size.known_amounts(&self.types)).unwrap_or_default();
-        Ok(Grant {
-            id,
+        Ok(())
+    }
+}
+
+impl Grant {
+    pub(crate) fn read(token: &ContainerTokenIdentifier, types: &ResourceTypes) -> Result<Self, RemoteError> {
+        let size = token.resource.as_ref().map(|size| size.known_amounts(types)).unwrap_or_default();
+        Ok(Self {
+            id: required(&token.container_id)?,
             submitter: token.app_submitter().to_owned(),
+            asked: token.asked.as_ref().map(|asked| asked.known_amounts(types)),
             weight_vcores_milli: token.cpu_weight_milli.unwrap_or(size.vcores_milli()),
             size,
             ycus: token.ycus.and_then(|ycus| ycus.try_into().ok()).filter(|&ycus| ycus > 0),
             version: token.version(),
             priority: token.priority.unwrap_or_default().priority(),
             request_id: token.allocation_request_id(),
+            issuer: token.rm_identifier(),
             created: Timestamp(token.creation_time()),
-            expires,
+            expires: Timestamp(token.expiry_time_stamp()),
         })
+    }
+
+    fn refusal(&self, fault: &str) -> RemoteError {
+        Exception::InvalidContainer.with(format!("The token of {} {fault}", self.id))
     }
 }
 
@@ -170,11 +195,13 @@ impl Grant {
             id: ApplicationId { cluster_timestamp: 1, sequence: 1 }.attempt(1).container(0, sequence),
             submitter: "ann".to_owned(),
             size: Resources::new(256, 1000),
+            asked: None,
             weight_vcores_milli: 1000,
             ycus: None,
             version: 0,
             priority: 0,
             request_id: 0,
+            issuer: 0,
             created: Timestamp(0),
             expires: Timestamp(0),
         }

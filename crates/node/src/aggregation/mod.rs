@@ -11,6 +11,7 @@ use mohair_conf::{Conf, Finding};
 use mohair_isolate::Files;
 use mohair_model::{ApplicationId, NodeId, printable};
 use mohair_storage::{LogStore, Upload, node_name};
+use mohair_wire::convert::WireId;
 use mohair_wire::proto::{ApplicationAclMap, LogAggregationReport, LogAggregationStatus};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -142,6 +143,19 @@ impl Aggregator {
                 diagnostics,
             };
         unsent.into_iter().map(report).collect()
+    }
+
+    /// For reports that the ResourceManager did not read.
+    pub(crate) fn take_back(&self, reports: &[LogAggregationReport]) {
+        let mut books = lock(&self.books);
+        for report in reports {
+            if let Some(id) = report.application_id.and_then(|id| id.read()) {
+                books
+                    .unsent
+                    .entry(id)
+                    .or_insert((report.log_aggregation_status(), report.diagnostics.clone()));
+            }
+        }
     }
 
     /// Waits until every upload has been tried once. The next start takes up those that failed.

@@ -107,7 +107,9 @@ impl Tracker {
 
     async fn register(&mut self) -> Result<(), Dismissal> {
         let Introduction { id, http_port, size, types, enforcement, .. } = &self.node;
-        let reports = self.ledger.take_reports(true);
+        let ledger = self.ledger.clone();
+        let _shut = ledger.door.write().await;
+        let reports = ledger.take_reports(true);
         let request = proto::RegisterNodeManagerRequest {
             node_id: Some(id.into()),
             http_port: Some((*http_port).into()),
@@ -172,24 +174,26 @@ impl Tracker {
         }
     }
 
-    /// A full heartbeat also repeats the exits that are not settled yet, and measures the machine.
+    /// A full heartbeat also measures the machine.
     async fn beat(&mut self, is_full: bool) -> Result<NodeAction, Dismissal> {
         let request = match self.unanswered.take() {
             Some(request) => request,
             None => self.heartbeat(is_full),
         };
         let reply = self.link.call(NODE_HEARTBEAT, self.unanswered.insert(request)).await?;
-        self.unanswered = None;
+        let request = self.unanswered.take().unwrap_or_default();
         match reply.node_action() {
             NodeAction::Shutdown => return Err(turned_away(reply.diagnostics_message())),
-            NodeAction::Resync => {}
+            NodeAction::Resync => {
+                self.aggregator.iter().for_each(|it| it.take_back(&request.log_aggregation_reports_for_apps));
+            }
             NodeAction::Normal => self.obey(&reply),
         }
         Ok(reply.node_action())
     }
 
     fn heartbeat(&mut self, is_full: bool) -> NodeHeartbeatRequest {
-        let reports = self.ledger.take_reports(is_full);
+        let reports = self.ledger.take_reports(false);
         if is_full {
             self.meter.sample(&reports);
         }
@@ -303,5 +307,7 @@ fn recovery_status(report: &Report, types: &ResourceTypes) -> proto::NmContainer
         allocation_request_id: grant.map(|grant| grant.request_id),
         exit_cause: status.exit_cause,
         usage: status.usage,
+        asked: grant.and_then(|grant| Some(proto::Resource::new(grant.asked.as_ref()?, types))),
+        cpu_weight_milli: grant.map(|grant| grant.weight_vcores_milli),
     }
 }

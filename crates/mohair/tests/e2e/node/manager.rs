@@ -14,6 +14,8 @@ use tokio::sync::Notify;
 pub struct ScriptedManager {
     state: Mutex<State>,
     has_orders: Notify,
+    /// Whoever holds it delays the reply to a registration.
+    pub desk: tokio::sync::Mutex<()>,
 }
 
 pub struct State {
@@ -42,7 +44,7 @@ impl ScriptedManager {
             has_unregistered: false,
             orders: VecDeque::new(),
         };
-        Arc::new(Self { state: state.into(), has_orders: Notify::new() })
+        Arc::new(Self { state: state.into(), has_orders: Notify::new(), desk: Default::default() })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -57,7 +59,11 @@ impl ScriptedManager {
 
     pub async fn serve(self: Arc<Self>, address: SocketAddr) {
         Server::new(self, Gate::Simple(Box::new(|_| Ok(()))))
-            .route(REGISTER_NODE, async |manager, (), request| Ok(manager.state().register(request)))
+            .route(REGISTER_NODE, async |manager, (), request| {
+                let reply = manager.state().register(request);
+                drop(manager.desk.lock().await);
+                Ok(reply)
+            })
             .route(NODE_HEARTBEAT, async |manager, (), request| Ok(manager.state().hear(request)))
             .route(UNREGISTER_NODE, async |manager, (), _| {
                 manager.state().has_unregistered = true;

@@ -1,15 +1,24 @@
 //! What a node tells its ResourceManager, and how it takes orders.
 
+use std::time::Duration;
+
 use mohair_model::ExitCause;
+use mohair_wire::methods::START_CONTAINERS;
 use mohair_wire::proto::*;
 use mohair_wire::token::Key;
+use mohair_wire::{Channel, Exception, Login};
 use rustix::process::Signal;
+use tokio::time::timeout;
 
 use super::manager::ScriptedManager;
-use super::stage::{APPLICATION, Job, Stage, assert_says};
+use super::stage::{APPLICATION, Job, Stage, assert_says, verdict};
 use crate::support::{Site, is_alive, is_root, wait_for};
 
 const SLEEPER: &str = "echo $$; exec sleep 600";
+
+fn resync() -> NodeHeartbeatResponse {
+    NodeHeartbeatResponse { node_action: Some(NodeAction::Resync.into()), ..Default::default() }
+}
 
 #[test]
 fn a_node_registers_its_size_and_what_it_enforces() {
@@ -27,23 +36,55 @@ fn a_node_registers_its_size_and_what_it_enforces() {
 }
 
 #[test]
-fn an_exit_is_repeated_until_it_is_acknowledged() {
+fn an_exit_is_told_once_for_each_registration_until_it_is_acknowledged() {
     let stage = Stage::new(&[]);
     stage.manager.state().interval_ms = 10;
     stage.order(Default::default());
     let id = stage.start(&stage.script("true"));
-    let times_told = || stage.statuses(id).iter().filter_map(ContainerStatus::exit).count();
-    wait_for("repeats", || (times_told() >= 3).then_some(()));
+    stage.exit(id);
+    stage.order(resync());
+    assert_eq!(stage.registration().container_statuses.len(), 1);
+    let beats = stage.manager.state().heartbeats.len();
+    wait_for("more heartbeats", || (stage.manager.state().heartbeats.len() > beats + 5).then_some(()));
+    assert_eq!(stage.statuses(id).iter().filter_map(ContainerStatus::exit).count(), 1);
 
     stage.order(NodeHeartbeatResponse {
         containers_to_be_removed_from_nm: vec![id.into()],
         ..Default::default()
     });
-    let (told, beats) = (times_told(), stage.manager.state().heartbeats.len());
-    wait_for("more heartbeats", || (stage.manager.state().heartbeats.len() > beats + 5).then_some(()));
-    assert_eq!(times_told(), told);
-    let state = stage.manager.state();
-    assert!(state.heartbeats.iter().map(NodeStatus::response_id).eq(0..state.heartbeats.len() as i32));
+    stage.order(resync());
+    assert_eq!(stage.registration().container_statuses, []);
+}
+
+#[test]
+fn no_start_slips_between_a_registration_and_its_reply() {
+    let stage = Stage::new(&[]);
+    let (mut early, late) = (stage.script(SLEEPER), stage.script("true"));
+    let asked = Resource { memory: Some(200), virtual_cores: Some(4), ..Default::default() };
+    (early.grant.asked, early.grant.cpu_weight_milli) = (Some(asked.clone()), Some(4000));
+    stage.start(&early);
+
+    let desk = stage.manager.desk.blocking_lock();
+    stage.manager.state().identifier = 2;
+    stage.manager.order(resync());
+    wait_for("a new registration", || (stage.manager.state().registrations.len() == 2).then_some(()));
+    let listed = stage.registration().container_statuses.remove(0);
+    assert_eq!((listed.asked, listed.cpu_weight_milli), (Some(asked), Some(4000)));
+
+    let start = StartContainerRequest {
+        container_launch_context: Some(late.context.clone()),
+        container_token: Some(stage.sign(&late.grant)),
+    };
+    let request = StartContainersRequest { start_container_request: vec![start] };
+    let channel = Channel::new(stage.id(), Login::Token(stage.node_token(late.id().attempt, &stage.id())));
+    let mut reply = std::pin::pin!(channel.call(START_CONTAINERS, &request));
+    assert!(stage.site.block_on(async { timeout(Duration::from_millis(300), &mut reply).await }).is_err());
+    drop(desk);
+    let refusal = verdict(stage.site.block_on(reply).unwrap().failed_requests).unwrap_err();
+    assert_eq!(refusal.exception, Exception::InvalidContainer);
+    assert_says(refusal, &["previous ResourceManager"]);
+    // Its token is as old, but it has started.
+    stage.start(&early);
 }
 
 #[test]
@@ -83,7 +124,7 @@ fn a_restarted_manager_is_told_of_live_containers_and_unsettled_exits() {
         let mut state = stage.manager.state();
         (state.identifier, state.container_key, state.node_key) = (2, Key::generate(), Key::generate());
     }
-    stage.order(NodeHeartbeatResponse { node_action: Some(NodeAction::Resync.into()), ..Default::default() });
+    stage.order(resync());
 
     let again = stage.registration();
     let told = again.container_statuses.iter().map(|it| {

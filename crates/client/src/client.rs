@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use mohair_conf::{Address, Conf};
+use mohair_conf::{Address, Conf, Finding, Port, with_commas};
 use mohair_model::{ApplicationId, ResourceTypes, Sourced};
 use mohair_wire::convert::{read_resource_types, required};
 use mohair_wire::proto::*;
@@ -11,36 +11,46 @@ use mohair_wire::{CallError, Channel, Login, Method, methods};
 use nix::unistd::{User, geteuid};
 use prost::Message;
 
-use crate::{Error, HOLD_MS, Master};
+use crate::{Error, HOLD, HOLD_MS, Master};
 
 /// Long enough for a ResourceManager that is just starting, short enough for a person at a prompt.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Hadoop's ResourceManager holds no calls, so it has to be asked again.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A user's connection to the ResourceManager. Cheap to clone.
+/// A user's connection to the ResourceManager, or to the active one of several. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Client {
-    applications: Port,
-    admin: Port,
-    scheduler_address: String,
+    applications: Link,
+    /// With failover, a client's files may give only the addresses that it uses.
+    admin: Result<Link, Finding>,
+    scheduler_address: Result<String, Finding>,
     user: String,
+    conf: Conf,
 }
 
 #[derive(Clone, Debug)]
-struct Port {
+struct Link {
     channel: Channel,
-    address: Sourced<Address>,
+    address: Sourced<String>,
+    /// How long it may take for a standby to take over.
+    failover_time: Duration,
     answer_time_max: Duration,
 }
 
-impl Port {
-    fn new(address: Sourced<Address>, user: &str) -> Self {
-        Self {
-            channel: Channel::new(&address.value, Login::User(user.to_owned())).patience(PATIENCE),
-            address,
-            answer_time_max: Duration::MAX,
+impl Link {
+    fn new(conf: &Conf, addresses: &[Sourced<Address>], user: &str) -> Result<Self, Finding> {
+        let mut failover_time = Duration::ZERO;
+        let mut origin = addresses[0].origin.clone();
+        if let Some(group) = conf.manager_group()?.filter(|_| addresses.len() > 1) {
+            let session = conf.millis("hadoop.zk.timeout-ms")?.value;
+            failover_time = session.saturating_mul(2).min(conf.manager_patience()?);
+            origin = group.ids.origin;
         }
+        let address = Sourced { value: with_commas(addresses), origin };
+        let channel = Channel::new(&address.value, Login::User(user.to_owned()));
+        let channel = channel.patience(PATIENCE.saturating_add(failover_time));
+        Ok(Self { channel, address, failover_time, answer_time_max: Duration::MAX })
     }
 
     async fn call<Request: Message, Response: Message + Default>(
@@ -75,22 +85,49 @@ impl Client {
 
     /// Claims to be `user`. Without Kerberos, a cluster takes a client's word for it.
     pub fn as_user(conf: &Conf, user: &str) -> Result<Self, Error> {
+        let link = |port| Link::new(conf, &conf.managers(port)?, user);
         Ok(Self {
-            applications: Port::new(conf.address("yarn.resourcemanager.address", 8032)?, user),
-            admin: Port::new(conf.address("yarn.resourcemanager.admin.address", 8033)?, user),
-            scheduler_address: conf
-                .address("yarn.resourcemanager.scheduler.address", 8030)?
-                .value
-                .to_string(),
+            applications: link(Port::Client)?,
+            admin: link(Port::Admin),
+            scheduler_address: conf.managers(Port::Scheduler).map(|all| with_commas(&all)),
             user: user.to_owned(),
+            conf: conf.clone(),
         })
     }
 
-    /// Gives up on a call after this long, for someone who would rather know than wait.
+    /// Sends administrators' calls to the ResourceManager that has `id`, whether or not it is active.
+    pub fn administering(mut self, id: &str) -> Result<Self, Error> {
+        let link = Link::new(&self.conf, &[self.conf.manager(Port::Admin, id)?], &self.user)?;
+        self.admin = Ok(Link { answer_time_max: self.applications.answer_time_max, ..link });
+        Ok(self)
+    }
+
+    /// Gives up on a call after this long, for someone who would rather know than wait. The time that a
+    /// failover takes comes on top.
     #[must_use]
     pub fn answer_time_max(mut self, time: Duration) -> Self {
-        (self.applications.answer_time_max, self.admin.answer_time_max) = (time, time);
+        for link in self.admin.iter_mut().chain([&mut self.applications]) {
+            link.answer_time_max = time.saturating_add(link.failover_time);
+        }
         self
+    }
+
+    /// For work that has begun, and so waits for the ResourceManager as long as a master does.
+    pub(crate) fn patient(&self) -> Result<Self, Error> {
+        let mut client = self.clone();
+        client.applications.channel = client.applications.channel.patience(self.conf.manager_patience()?);
+        Ok(client)
+    }
+
+    /// What a job's master needs to know of the cluster.
+    pub(crate) fn bearings(&self) -> Result<MohairJob, Error> {
+        let patience_ms = self.conf.manager_patience()?.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(MohairJob {
+            scheduler_address: Some(self.scheduler_address.clone()?),
+            manager_patience_ms: Some(patience_ms),
+            node_expiry_ms: Some(self.conf.get("yarn.nm.liveness-monitor.expiry-interval-ms")?.value),
+            ..Default::default()
+        })
     }
 
     /// Who it claims to be.
@@ -105,18 +142,21 @@ impl Client {
         request: Request,
     ) -> Result<Response, Error> {
         let admin_protocols = [methods::REFRESH_QUEUES.protocol, methods::GET_SERVICE_STATUS.protocol];
-        let port = if admin_protocols.contains(&method.protocol) { &self.admin } else { &self.applications };
-        match port.call(method, request).await {
+        let link = match admin_protocols.contains(&method.protocol) {
+            true => self.admin.as_ref().map_err(Finding::clone)?,
+            false => &self.applications,
+        };
+        match link.call(method, request).await {
             Err(Error::Call(error)) if error.is_unsupported() => {
-                Err(Error::Unsupported { address: port.address.value.to_string(), method: method.name })
+                Err(Error::Unsupported { address: link.channel.address().to_owned(), method: method.name })
             }
             other => other,
         }
     }
 
-    /// Where masters reach the ResourceManager.
+    /// Where masters reach the ResourceManager. With failover there are several, with commas between.
     pub fn scheduler_address(&self) -> &str {
-        &self.scheduler_address
+        self.scheduler_address.as_deref().unwrap_or_default()
     }
 
     /// The resource types that the cluster shares out.
@@ -211,19 +251,22 @@ impl Client {
 
     /// Has the ResourceManager read its queue files again. For administrators.
     pub async fn refresh_queues(&self) -> Result<(), Error> {
-        self.admin.call(methods::REFRESH_QUEUES, Default::default()).await.map(drop)
+        self.call(methods::REFRESH_QUEUES, Default::default()).await.map(drop)
     }
 
     /// Waits until an unmanaged application's queue lets it start, and returns its master, yet to register.
     pub async fn unmanaged_master(&self, application: ApplicationId) -> Result<Master, Error> {
+        let (client, address) = (self.patient()?, self.scheduler_address.clone()?);
+        let held =
+            Link { channel: client.applications.channel.clone().holding(HOLD), ..self.applications.clone() };
         loop {
-            let report = self.live_report(application).await?;
+            let report = client.live_report(application).await?;
             if let Some(token) = report.am_rm_token {
-                return Ok(Master::new(&self.scheduler_address, token));
+                return Ok(Master::new(&address, token).patience(self.conf.manager_patience()?));
             }
             let wait =
                 MohairAwaitLaunchRequest { application_id: report.application_id, wait_ms: Some(HOLD_MS) };
-            match self.applications.call(methods::AWAIT_LAUNCH, wait).await {
+            match held.call(methods::AWAIT_LAUNCH, wait).await {
                 Err(Error::Call(error)) if error.is_unsupported() => tokio::time::sleep(POLL_INTERVAL).await,
                 other => drop(other?),
             }

@@ -32,6 +32,7 @@ mod error;
 mod job;
 mod master;
 mod node;
+mod wishes;
 
 pub use client::Client;
 pub use error::Error;
@@ -44,3 +45,4 @@ pub use node::Node;
 
 /// How long each of our held calls waits for news. Also the longest that a master stays silent.
 const HOLD_MS: u32 = 5000;
+const HOLD: std::time::Duration = std::time::Duration::from_millis(HOLD_MS as u64);

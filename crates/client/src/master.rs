@@ -6,27 +6,56 @@ use std::time::Duration;
 use mohair_model::{FinalStatus, NodeId};
 use mohair_wire::convert::required;
 use mohair_wire::proto::*;
-use mohair_wire::{Channel, Login, methods};
+use mohair_wire::{Channel, Exception, Login, methods};
 
-use crate::{Error, HOLD_MS, Node};
+use crate::wishes::Wishes;
+use crate::{Error, HOLD, HOLD_MS, Node};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Hadoop's default.
+const PATIENCE: Duration = Duration::from_secs(900);
 /// Hadoop's ResourceManager holds no calls, so it has to be asked again.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Keeps the books that the protocol asks of a master: response ids and node tokens.
+/// Keeps the books that the protocol asks of a master: response ids, tokens, and what is still asked for.
+///
+/// It outlasts a restart or a failover of the ResourceManager, by registering again and repeating its open
+/// asks and releases. Afterwards an exit may be reported a second time, and a node refuses a container that
+/// was granted before and not yet started: ask for another.
 #[derive(Debug)]
 pub struct Master {
+    scheduler_address: String,
     channel: Channel,
+    patience: Duration,
     response_id: i32,
     nodes: HashMap<NodeId, Node>,
+    wishes: Wishes,
+    restarts: u32,
 }
 
 impl Master {
     /// `token` comes from the credentials file, or for an unmanaged master from the application's report.
+    /// With failover, `scheduler_address` lists every ResourceManager's, with commas between.
     pub fn new(scheduler_address: &str, token: Token) -> Self {
-        let channel = Channel::new(scheduler_address, Login::Token(token)).patience(PATIENCE);
-        Self { channel, response_id: 0, nodes: HashMap::new() }
+        Self {
+            scheduler_address: scheduler_address.to_owned(),
+            channel: Channel::new(scheduler_address, Login::Token(token)).patience(PATIENCE),
+            patience: PATIENCE,
+            response_id: 0,
+            nodes: HashMap::new(),
+            wishes: Wishes::default(),
+            restarts: 0,
+        }
+    }
+
+    /// How long a call waits for a ResourceManager that is away. At first, fifteen minutes.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { channel: self.channel.patience(patience), patience, ..self }
+    }
+
+    /// How many times it has found a ResourceManager that had forgotten it.
+    pub fn restarts(&self) -> u32 {
+        self.restarts
     }
 
     /// Comes before any other call. The application is `RUNNING` afterwards.
@@ -42,16 +71,29 @@ impl Master {
 
     /// Sends asks and releases, and fetches grants and exits. It is also the master's sign of life.
     pub async fn allocate(&mut self, mut request: AllocateRequest) -> Result<AllocateResponse, Error> {
-        request.response_id = Some(self.response_id);
-        let reply = self.channel.call(methods::ALLOCATE, &request).await?;
+        let reply = loop {
+            request.response_id = Some(self.response_id);
+            match self.channel.call(methods::ALLOCATE, &request).await {
+                Err(error) if error.exception() == Some(Exception::MasterNotRegistered) => {
+                    self.register_again().await?;
+                    request = self.wishes.restate(&request);
+                }
+                reply => break reply?,
+            }
+        };
         self.response_id = reply.response_id();
+        self.wishes.add(&request);
+        self.wishes.settle(&reply);
         self.learn_nodes(&reply.nm_tokens)?;
+        if let Some(token) = reply.am_rm_token.clone() {
+            self.channel = Channel::new(&self.scheduler_address, Login::Token(token)).patience(self.patience);
+        }
         Ok(reply)
     }
 
     /// Ends when [`allocate`](Self::allocate) has something new, or after a few seconds. May be dropped.
     pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
-        let channel = self.channel.clone().patience(Duration::ZERO);
+        let channel = self.channel.clone().patience(Duration::ZERO).holding(HOLD);
         async move {
             let wait = MohairAwaitMasterNewsRequest { wait_ms: Some(HOLD_MS) };
             // Any fault that matters will show in the next allocate.
@@ -70,16 +112,27 @@ impl Master {
     }
 
     /// Ends the application. The cluster stops whatever containers are left.
-    pub async fn finish(self, status: FinalStatus, diagnostics: &str) -> Result<(), Error> {
+    pub async fn finish(mut self, status: FinalStatus, diagnostics: &str) -> Result<(), Error> {
         let request = FinishApplicationMasterRequest {
             diagnostics: Some(diagnostics.to_owned()),
             tracking_url: None,
             final_application_status: Some(FinalApplicationStatus::from(status).into()),
         };
-        while !self.channel.call(methods::FINISH_MASTER, &request).await?.is_unregistered() {
-            tokio::time::sleep(POLL_INTERVAL).await;
+        loop {
+            match self.channel.call(methods::FINISH_MASTER, &request).await {
+                Ok(reply) if reply.is_unregistered() => return Ok(()),
+                Ok(_) => tokio::time::sleep(POLL_INTERVAL).await,
+                Err(error) if error.exception() == Some(Exception::MasterNotRegistered) => {
+                    self.register_again().await?;
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
-        Ok(())
+    }
+
+    async fn register_again(&mut self) -> Result<(), Error> {
+        self.restarts += 1;
+        self.register().await.map(drop)
     }
 
     fn learn_nodes(&mut self, tokens: &[NmToken]) -> Result<(), Error> {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use mohair_model::{ContainerId, NodeId};
 use mohair_wire::proto::{
-    Container, ContainerExceptionMap, ContainerLaunchContext, MohairReadOutputRequest,
-    MohairReadOutputResponse, StartContainerRequest, StartContainersRequest, StopContainersRequest, Token,
+    Container, ContainerExceptionMap, ContainerLaunchContext, ContainerStatus, GetContainerStatusesRequest,
+    MohairReadOutputRequest, MohairReadOutputResponse, StartContainerRequest, StartContainersRequest,
+    StopContainersRequest, Token,
 };
 use mohair_wire::{Channel, Login, RemoteError, methods};
 
-use crate::{Error, HOLD_MS};
+use crate::{Error, HOLD, HOLD_MS};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -21,6 +22,21 @@ impl Node {
     /// [`Master::node_of`](crate::Master::node_of) supplies the token by itself.
     pub fn new(id: &NodeId, token: Token) -> Self {
         Self(Channel::new(id, Login::Token(token)).patience(PATIENCE))
+    }
+
+    /// The same connection, with every call tried only once.
+    pub(crate) fn impatient(self) -> Self {
+        Self(self.0.patience(Duration::ZERO))
+    }
+
+    pub(crate) async fn reach(&self) -> Result<(), Error> {
+        Ok(self.0.reach(methods::START_CONTAINERS.protocol).await?)
+    }
+
+    /// `None` if the node does not know the container: it never came, or ended long ago.
+    pub async fn status(&self, container: ContainerId) -> Result<Option<ContainerStatus>, Error> {
+        let request = GetContainerStatusesRequest { container_id: vec![container.into()] };
+        Ok(self.0.call(methods::GET_CONTAINER_STATUSES, &request).await?.status.pop())
     }
 
     /// Returns once the node has accepted the container. A failure to launch comes later, as its exit.
@@ -51,7 +67,7 @@ impl Node {
             stderr_offset: Some(stderr_offset),
             wait_ms: Some(HOLD_MS),
         };
-        Ok(self.0.call(methods::READ_OUTPUT, &request).await?)
+        Ok(self.0.clone().holding(HOLD).call(methods::READ_OUTPUT, &request).await?)
     }
 }
 

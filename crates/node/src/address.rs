@@ -15,15 +15,21 @@ pub(crate) fn listen(
     settings: &NetworkSettings,
     loopback_only: bool,
 ) -> Result<(TcpListener, IpAddr, NodeId), StartError> {
-    let (manager, own) = (&settings.manager, &settings.address);
-    let find_manager = || resolve(&manager.value.host, &manager.origin);
-    if loopback_only && !is_this_machine(find_manager()?) {
-        return Err(beyond_loopback(&manager.value.host, &manager.origin));
+    let (managers, own) = (&settings.managers, &settings.address);
+    for Sourced { value: Address { host, .. }, origin } in managers.iter().filter(|_| loopback_only) {
+        if !is_this_machine(resolve(host, origin)?) {
+            return Err(beyond_loopback(host, origin));
+        }
     }
 
     let (ip, name) = if own.value.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
-        let ip = route_to(SocketAddr::new(find_manager()?, manager.value.port))
-            .map_err(|cause| unreachable(&manager.value.host, &manager.origin, cause))?;
+        let route = |Sourced { value: Address { host, port }, origin }: &Sourced<Address>| {
+            route_to(SocketAddr::new(resolve(host, origin)?, *port))
+                .map_err(|it| unreachable(host, origin, it))
+        };
+        // One that is on this machine, or that has no address for now, says nothing of the way to the rest.
+        let best = managers.iter().filter_map(|it| route(it).ok()).min_by_key(IpAddr::is_loopback);
+        let ip = best.map_or_else(|| route(&managers[0]), Ok)?;
         (Some(ip), name_of(ip))
     } else {
         (None, own.value.host.clone())

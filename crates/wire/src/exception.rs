@@ -31,6 +31,8 @@ exceptions! {
     InvalidToken = "security.token.SecretManager$InvalidToken",
     Retriable = "ipc.RetriableException",
     Standby = "ipc.StandbyException",
+    Unhealthy = "ha.HealthCheckFailedException",
+    TransitionFailed = "ha.ServiceFailedException",
     RpcServer = "ipc.RpcServerException",
     VersionMismatch = "ipc.RPC$VersionMismatch",
     NoSuchMethod = "ipc.RpcNoSuchMethodException",

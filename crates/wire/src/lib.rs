@@ -16,7 +16,7 @@ mod rpc;
 pub use exception::{Exception, RemoteError};
 pub use methods::Method;
 pub use peer::loopback_peer_uid;
-pub use rpc::channel::{CallError, Channel, Login};
+pub use rpc::channel::{CallError, Channel, Ends, Login};
 pub use rpc::server::{BindError, Gate, Peer, Server, hold_time, listen};
 
 /// The release of Hadoop whose protocols are spoken here. Hadoop's daemons can demand a minimum of a peer.

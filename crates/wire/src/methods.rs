@@ -91,6 +91,8 @@ protocols! {
     "org.apache.hadoop.ha.HAServiceProtocol" => {
         GET_SERVICE_STATUS = "getServiceStatus": GetServiceStatusRequest => GetServiceStatusResponse;
         MONITOR_HEALTH = "monitorHealth": MonitorHealthRequest => MonitorHealthResponse;
+        MAKE_ACTIVE = "transitionToActive": TransitionToActiveRequest => TransitionToActiveResponse;
+        MAKE_STANDBY = "transitionToStandby": TransitionToStandbyRequest => TransitionToStandbyResponse;
     }
     "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB" => {
         REGISTER_MASTER = "registerApplicationMaster":

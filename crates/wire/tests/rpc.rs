@@ -127,3 +127,19 @@ async fn a_port_in_use_names_its_key() {
     let error = listen(address, &Origin::default_of("yarn.resourcemanager.address")).unwrap_err();
     assert!(error.to_string().contains("yarn.resourcemanager.address"), "{error}");
 }
+
+#[tokio::test]
+async fn a_channel_finds_the_server_that_serves_past_an_absent_a_standby_and_a_silent_one() {
+    let (key, absent) = (Key::generate(), port().1);
+    let [(standby, second), (_silent, third), (active, fourth)] = [port(), port(), port()];
+    let refuse = Gate::<()>::Token(Box::new(|_| Err(Exception::Standby.with("It is a standby"))));
+    tokio::spawn(Server::new((), refuse).serve(standby));
+    let channel = |addresses: String| Channel::new(addresses, Login::Token(token(&key)));
+    let error = channel(format!("{absent},{second}")).call(ALLOCATE, &Default::default()).await.unwrap_err();
+    assert!(error.to_string().contains(&format!("{absent} or {second}")), "{error}");
+    assert!(error.to_string().contains("It is a standby"), "{error}");
+
+    token_server(&key, active);
+    let channel = channel(format!("{absent},{second},{third},{fourth}"));
+    assert_eq!((allocate(&channel).await, channel.address()), (Ok(7), &*fourth.to_string()));
+}

@@ -1,27 +1,36 @@
 //! One container of a job, from its grant to its exit.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
+use mohair_wire::Exception;
 use mohair_wire::proto::{Container, ContainerLaunchContext};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::contact::{self, RETRY_INTERVAL, Start, is_passing};
 use super::{Event, Stream, hadoop_logs};
 use crate::{Error, Node};
 
 /// A longer line is passed on in pieces, so that memory stays bounded.
 const LINE_BYTES_MAX: usize = 16 << 20;
 const WEB_TIME_MAX: Duration = Duration::from_secs(60);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the last output of an ended container is worth waiting for, while its node restarts.
+const LAST_OUTPUT_TIME_MAX: Duration = Duration::from_secs(60);
 
 pub struct Run {
     pub id: ContainerId,
     pub node: Node,
     pub web_address: String,
     pub events: Option<mpsc::Sender<Event>>,
+    /// Changes when the ResourceManager has restarted.
+    pub restarts: watch::Receiver<u32>,
+    pub node_expiry: Duration,
+    /// Whether its task has another try if this container turns out void.
+    pub may_be_replaced: bool,
 }
 
 /// One stream, as far as it has been read.
@@ -33,24 +42,51 @@ struct Lines {
 
 impl Run {
     /// `verdict` is the exit as the ResourceManager reports it. The node's own word usually comes first.
+    /// `None` if the container is sure not to have run, and another should take its place.
     pub async fn until_exit(
         self,
         container: Container,
         launch: ContainerLaunchContext,
         verdict: oneshot::Receiver<Exit>,
-    ) -> Exit {
-        // The start does not wait for the reader of events, which may be stalled.
-        let (started, ()) =
-            tokio::join!(self.node.start(&container, launch), self.tell(Event::Granted(self.id)));
-        let verdict = async { verdict.await.ok() };
-        let exit = match started {
-            Err(error) => Some(Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, error.to_string())),
-            Ok(()) if self.events.is_some() => self.follow(verdict).await,
-            Ok(()) => verdict.await,
+    ) -> Option<Exit> {
+        let Self { id, ref node, node_expiry, .. } = self;
+        let mut verdict = pin!(async {
+            tokio::select! {
+                biased;
+                verdict = verdict => verdict.ok(),
+                exit = contact::inquire(node, id, self.restarts.clone(), node_expiry) => Some(exit),
+            }
+        });
+        let mut early_verdict = None;
+        let start = tokio::select! {
+            biased;
+            start = contact::start(node, id, &container, &launch, node_expiry) => start,
+            exit = &mut verdict => {
+                early_verdict = Some(exit);
+                Start::Accepted
+            }
+        };
+        let verdict = async {
+            match early_verdict {
+                Some(exit) => exit,
+                None => verdict.await,
+            }
+        };
+        if matches!(start, Start::Void(_)) && self.may_be_replaced {
+            return None;
+        }
+        self.tell(Event::Granted(id)).await;
+        let exit = match start {
+            Start::Void(error) | Start::Refused(error) => {
+                Some(Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, error.to_string()))
+            }
+            Start::Unknown(exit) => Some(exit),
+            Start::Accepted if self.events.is_some() => self.follow(verdict).await,
+            Start::Accepted => verdict.await,
         };
         let exit = exit.unwrap_or_else(|| Exit::new(exit_status::ABORTED, ExitCause::ApplicationEnded, ""));
-        self.tell(Event::Exited { container: self.id, exit: exit.clone() }).await;
-        exit
+        self.tell(Event::Exited { container: id, exit: exit.clone() }).await;
+        Some(exit)
     }
 
     async fn follow(&self, verdict: impl Future<Output = Option<Exit>>) -> Option<Exit> {
@@ -79,17 +115,21 @@ impl Run {
         streams: &mut [Lines; 2],
         mut judged: watch::Receiver<Option<Exit>>,
     ) -> Option<Exit> {
+        let mut failing_since = None;
         loop {
             match self.node.read_output(self.id, streams.each_ref().map(|lines| lines.offset)).await {
                 Ok(reply) => {
+                    failing_since = None;
                     self.tell_output(Stream::Stdout, streams[0].complete(reply.stdout())).await;
                     self.tell_output(Stream::Stderr, streams[1].complete(reply.stderr())).await;
                     if let Some(exit) = reply.status.and_then(|status| status.exit()) {
                         return Some(exit);
                     }
                 }
-                Err(Error::Call(error)) if error.exception().is_none() && judged.borrow().is_none() => {
-                    tokio::time::sleep(RETRY_INTERVAL).await;
+                Err(error)
+                    if self.may_return(&error, &judged, *failing_since.get_or_insert_with(Instant::now)) =>
+                {
+                    sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) => {
                     let exit = judged.wait_for(Option::is_some).await.ok()?.clone();
@@ -106,6 +146,16 @@ impl Run {
                 }
             }
         }
+    }
+
+    /// Whether the node may yet give the rest of the output. One that restarts may lack its keys at first.
+    fn may_return(&self, error: &Error, judged: &watch::Receiver<Option<Exit>>, since: Instant) -> bool {
+        let is_worth_waiting = |exit: &Exit| {
+            exit.cause != ExitCause::NodeShutdown
+                && since.elapsed() < LAST_OUTPUT_TIME_MAX.min(self.node_expiry)
+        };
+        (is_passing(error) || error.exception() == Some(Exception::InvalidToken))
+            && judged.borrow().as_ref().is_none_or(is_worth_waiting)
     }
 
     /// Hadoop's nodes cannot be followed, so the output comes all at once, at the end.

@@ -1,5 +1,7 @@
 //! The master of a detached job, which a node runs from its own binary.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use mohair_model::Resources;
 use mohair_wire::credentials;
@@ -41,5 +43,8 @@ pub async fn run_detached_master() -> Result<Outcome, Error> {
     let secret = credentials.secrets.iter().find(|entry| entry.alias == JOB_SECRET);
     let (token, secret) = token.zip(secret).ok_or_else(|| fault(&"the credentials hold no job"))?;
     let work = MohairJob::decode(secret.secret()).map_err(|error| fault(&error))?;
-    supervise::run(Master::new(work.scheduler_address(), token.clone()), work, None).await
+    let master = Master::new(work.scheduler_address(), token.clone());
+    let master = master.patience(Duration::from_millis(work.manager_patience_ms()));
+    let (outcome, refusal) = supervise::run(master, work, None).await?;
+    refusal.map_or(Ok(outcome), Err)
 }

@@ -1,6 +1,7 @@
 //! One command in several containers.
 
 mod attachment;
+mod contact;
 mod container;
 mod detached;
 mod hadoop_logs;
@@ -11,7 +12,9 @@ use std::ffi::OsString;
 
 use bytes::Bytes;
 use mohair_model::{ApplicationId, ContainerId, Exit, MILLI, ResourceTypes, Resources};
-use mohair_wire::proto::{ApplicationSubmissionContext, ContainerLaunchContext, MohairJob, Resource};
+use mohair_wire::proto::{
+    ApplicationSubmissionContext, ContainerLaunchContext, MohairJob, Resource, YarnApplicationState,
+};
 use tokio::sync::mpsc;
 
 pub use self::attachment::Attachment;
@@ -61,7 +64,7 @@ pub enum Stream {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum Event {
-    /// A container was granted, and is being started.
+    /// A container was granted, and handed to its node.
     Granted(ContainerId),
     /// Whole lines. Only the end of a stream, or a line of many megabytes, can lack its newline.
     Output { container: ContainerId, stream: Stream, bytes: Bytes },
@@ -109,6 +112,8 @@ impl Job {
 
     /// Submits the job with this process as its master. [`run`](Self::run) comes next.
     pub async fn submit_attached(&self, client: &Client) -> Result<ApplicationId, Error> {
+        // Better to miss a setting now than after the submission.
+        client.bearings()?;
         let context = ApplicationSubmissionContext {
             unmanaged_am: Some(true),
             am_container_spec: Some(ContainerLaunchContext::default()),
@@ -126,22 +131,27 @@ impl Job {
         events: mpsc::Sender<Event>,
     ) -> Result<Outcome, Error> {
         let master = client.unmanaged_master(application).await?;
-        let result = supervise::run(master, self.work(client), Some(events)).await;
-        if matches!(result, Err(Error::Call(ref error)) if error.exception().is_some()) {
-            // To its master, a killed application looks like a refusal. The report has the reason.
-            client.live_report(application).await?;
-        }
-        result
+        let refusal = match supervise::run(master, self.work(client)?, Some(events)).await {
+            Ok((outcome, None)) => return Ok(outcome),
+            // The result was stored, and the reply lost in a restart.
+            Ok((outcome, Some(_))) if has_finished(client, application).await? => return Ok(outcome),
+            Err(error) if error.exception().is_none() => return Err(error),
+            Ok((_, Some(refusal))) | Err(refusal) => refusal,
+        };
+        // To its master, a killed application looks like a refusal. The report has the reason.
+        client.live_report(application).await?;
+        Err(refusal)
     }
 
     /// Submits the job with a master that runs in the cluster. Its output stays in the nodes' logs.
     pub async fn submit_detached(&self, client: &Client) -> Result<ApplicationId, Error> {
         let context = ApplicationSubmissionContext {
-            am_container_spec: Some(detached::master_launch(&self.work(client))),
+            am_container_spec: Some(detached::master_launch(&self.work(client)?)),
             resource: Some(Resource::new(&detached::MASTER_SIZE, &self.types)),
             ..self.submission()
         };
         let application = self.submit(client, context).await?;
+        let client = client.patient()?;
         // A queue turns an application down by failing it, not by refusing the call.
         match client.live_report(application).await {
             Err(Error::Ended { .. }) if client.report(application).await?.launch_time() > 0 => {
@@ -185,12 +195,16 @@ impl Job {
         }
     }
 
-    fn work(&self, client: &Client) -> MohairJob {
-        MohairJob {
+    fn work(&self, client: &Client) -> Result<MohairJob, Error> {
+        Ok(MohairJob {
             count: Some(self.count),
             size: Some(Resource::new(&self.size, &self.types)),
             launch: Some(launch::context(self)),
-            scheduler_address: Some(client.scheduler_address().to_owned()),
-        }
+            ..client.bearings()?
+        })
     }
+}
+
+async fn has_finished(client: &Client, application: ApplicationId) -> Result<bool, Error> {
+    Ok(client.report(application).await?.yarn_application_state() == YarnApplicationState::Finished)
 }

@@ -1,85 +1,98 @@
-//! The master's loop: ask once, start what is granted, and count the exits.
+//! The master's loop: ask, start what is granted, and count the exits.
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::time::Duration;
 
 use mohair_model::{ContainerId, Exit, ExitCause, FinalStatus};
 use mohair_wire::convert::required;
-use mohair_wire::proto::{AllocateRequest, AllocateResponse, MohairJob, ResourceRequest};
-use tokio::sync::{mpsc, oneshot};
+use mohair_wire::proto::{AllocateRequest, AllocateResponse, Container, MohairJob, ResourceRequest};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::container::Run;
 use super::{Event, Outcome};
 use crate::{Error, Master};
 
+/// How many void containers one task may be given before it fails.
+const TRIES_MAX: u32 = 5;
+
 struct Supervisor {
     master: Master,
     work: MohairJob,
     events: Option<mpsc::Sender<Event>>,
-    granted: u32,
-    runs: JoinSet<(ContainerId, Exit)>,
-    /// The way to tell each run what the ResourceManager says of its end.
+    /// How many tasks have no container.
+    unplaced: u32,
+    /// The tries so far of those among them that have had one.
+    tried: Vec<u32>,
+    /// Each ends with its container, its task's tries, and its exit unless it was void.
+    runs: JoinSet<(ContainerId, u32, Option<Exit>)>,
+    /// The way to tell each run what the ResourceManager says of its end. Only the first word counts.
     verdicts: HashMap<ContainerId, oneshot::Sender<Exit>>,
-    next_request: AllocateRequest,
+    restarts: watch::Sender<u32>,
+    must_ask: bool,
+    releases: Vec<ContainerId>,
     outcome: Outcome,
 }
 
-/// Without `events`, output is left on the nodes.
+/// Without `events`, output is left on the nodes. Beside the outcome is the ResourceManager's refusal to
+/// record it, if there was one.
 pub async fn run(
     mut master: Master,
     work: MohairJob,
     events: Option<mpsc::Sender<Event>>,
-) -> Result<Outcome, Error> {
+) -> Result<(Outcome, Option<Error>), Error> {
     master.register().await?;
-    let ask = ResourceRequest {
-        priority: Some(1.into()),
-        resource_name: Some("*".to_owned()),
-        capability: work.size.clone(),
-        num_containers: Some(work.count().try_into().unwrap_or(i32::MAX)),
-        ..Default::default()
-    };
     let mut supervisor = Supervisor {
         master,
+        unplaced: work.count(),
         work,
         events,
-        granted: 0,
+        tried: Vec::new(),
         runs: JoinSet::new(),
         verdicts: HashMap::new(),
-        next_request: AllocateRequest { ask: vec![ask], ..Default::default() },
+        restarts: watch::Sender::new(0),
+        must_ask: true,
+        releases: Vec::new(),
         outcome: Outcome::default(),
     };
     let result = supervisor.run_all().await;
+    while let Some(Ok((id, tries, exit))) = supervisor.runs.try_join_next() {
+        supervisor.count(id, tries, exit);
+    }
+    let is_done = supervisor.is_done();
     let Supervisor { master, outcome, .. } = supervisor;
-    match result {
-        Ok(()) if outcome.failed == 0 => master.finish(FinalStatus::Succeeded, "").await?,
-        Ok(()) => master.finish(FinalStatus::Failed, &outcome.summary()).await?,
-        Err(error) => {
-            if matches!(&error, Error::Call(error) if error.exception().is_some()) {
-                // Leaves the reason in the report, if the application still lives.
-                let _ = master.finish(FinalStatus::Failed, &error.to_string()).await;
-            }
+    let recorded = match result {
+        Ok(()) if outcome.failed == 0 => master.finish(FinalStatus::Succeeded, "").await,
+        Ok(()) => master.finish(FinalStatus::Failed, &outcome.summary()).await,
+        Err(error) if error.exception().is_some() => {
+            // Leaves the reason in the report, if the application still lives.
+            let _ = master.finish(FinalStatus::Failed, &error.to_string()).await;
             return Err(error);
         }
-    }
-    Ok(outcome)
+        // The work is done, whether or not a ResourceManager ever hears of it.
+        Err(_) if is_done => Ok(()),
+        Err(error) => return Err(error),
+    };
+    Ok((outcome, recorded.err().filter(|error| error.exception().is_some())))
 }
 
 impl Supervisor {
     async fn run_all(&mut self) -> Result<(), Error> {
         while !self.is_done() {
-            let mut request = std::mem::take(&mut self.next_request);
-            request.progress = Some(self.outcome.ended() as f32 / self.work.count() as f32);
+            let request = self.next_request();
             let reply = self.master.allocate(request).await?;
+            let restarts = self.master.restarts();
+            self.restarts.send_if_modified(|known| std::mem::replace(known, restarts) != restarts);
             self.act_on(reply)?;
 
             let mut news = pin!(self.master.news());
-            while !self.is_done() && self.next_request.release.is_empty() {
+            while !self.is_done() && self.releases.is_empty() && !self.must_ask {
                 tokio::select! {
                     () = &mut news => break,
                     Some(ended) = self.runs.join_next() => {
-                        let (id, exit) = ended.expect("a container's task is never cancelled");
-                        self.count(id, exit);
+                        let (id, tries, exit) = ended.expect("a container's task is never cancelled");
+                        self.count(id, tries, exit);
                     }
                 }
             }
@@ -91,36 +104,72 @@ impl Supervisor {
         self.outcome.ended() >= self.work.count()
     }
 
+    fn next_request(&mut self) -> AllocateRequest {
+        let ask = std::mem::take(&mut self.must_ask).then(|| ResourceRequest {
+            priority: Some(1.into()),
+            resource_name: Some("*".to_owned()),
+            capability: self.work.size.clone(),
+            num_containers: Some(self.unplaced.try_into().unwrap_or(i32::MAX)),
+            ..Default::default()
+        });
+        AllocateRequest {
+            ask: ask.into_iter().collect(),
+            release: self.releases.drain(..).map(Into::into).collect(),
+            progress: Some(self.outcome.ended() as f32 / self.work.count() as f32),
+            ..Default::default()
+        }
+    }
+
     fn act_on(&mut self, reply: AllocateResponse) -> Result<(), Error> {
         for container in reply.allocated_containers {
             let id = required(&container.id)?;
-            if self.granted == self.work.count() {
-                self.next_request.release.push(id.into());
-                continue;
+            if self.unplaced == 0 {
+                self.releases.push(id);
+                self.must_ask = true;
+            } else {
+                self.start(id, container)?;
             }
-            self.granted += 1;
-            let (sender, verdict) = oneshot::channel();
-            self.verdicts.insert(id, sender);
-            let (node, web_address) =
-                (self.master.node_of(&container)?, container.node_http_address().to_owned());
-            let run = Run { id, node, web_address, events: self.events.clone() };
-            let launch = self.work.launch.clone().unwrap_or_default();
-            self.runs.spawn(async move { (id, run.until_exit(container, launch, verdict).await) });
         }
         for status in reply.completed_container_statuses {
-            if let Some((sender, exit)) =
-                self.verdicts.remove(&required(&status.container_id)?).zip(status.exit())
-            {
-                let _ = sender.send(exit);
+            let Some(exit) = status.exit() else { continue };
+            match self.verdicts.remove(&required(&status.container_id)?) {
+                Some(sender) => drop(sender.send(exit)),
+                // It may be a grant that was taken back before we heard of it, and has used up an ask.
+                None => self.must_ask |= self.unplaced > 0 && exit.is_clusters_fault(),
             }
         }
         Ok(())
     }
 
-    fn count(&mut self, id: ContainerId, exit: Exit) {
-        if self.verdicts.remove(&id).is_some() && exit.cause == ExitCause::NeverStarted {
-            self.next_request.release.push(id.into());
+    fn start(&mut self, id: ContainerId, container: Container) -> Result<(), Error> {
+        self.unplaced -= 1;
+        let tries = self.tried.pop().unwrap_or(0) + 1;
+        let (sender, verdict) = oneshot::channel();
+        self.verdicts.insert(id, sender);
+        let run = Run {
+            id,
+            node: self.master.node_of(&container)?.impatient(),
+            web_address: container.node_http_address().to_owned(),
+            events: self.events.clone(),
+            restarts: self.restarts.subscribe(),
+            node_expiry: Duration::from_millis(self.work.node_expiry_ms()),
+            may_be_replaced: tries < TRIES_MAX,
+        };
+        let launch = self.work.launch.clone().unwrap_or_default();
+        self.runs.spawn(async move { (id, tries, run.until_exit(container, launch, verdict).await) });
+        Ok(())
+    }
+
+    fn count(&mut self, id: ContainerId, tries: u32, exit: Option<Exit>) {
+        let is_given_up = |exit: &Exit| matches!(exit.cause, ExitCause::NeverStarted | ExitCause::NodeLost);
+        if self.verdicts.remove(&id).is_some() && exit.as_ref().is_none_or(is_given_up) {
+            self.releases.push(id);
         }
+        let Some(exit) = exit else {
+            self.unplaced += 1;
+            self.must_ask = true;
+            return self.tried.push(tries);
+        };
         if exit.status == 0 {
             self.outcome.succeeded += 1;
         } else {

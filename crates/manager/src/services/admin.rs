@@ -43,7 +43,11 @@ async fn service_status(
     _: Caller,
     _: GetServiceStatusRequest,
 ) -> Reply<GetServiceStatusResponse> {
-    Ok(GetServiceStatusResponse { state: HaServiceState::Active.into(), ready_to_become_active: Some(true) })
+    Ok(GetServiceStatusResponse {
+        state: HaServiceState::Active.into(),
+        ready_to_become_active: Some(true),
+        not_ready_reason: None,
+    })
 }
 
 /// Healthy, if the core answers.

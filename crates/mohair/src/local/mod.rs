@@ -23,6 +23,7 @@ const ADDRESS_KEYS: [&str; 4] = [
     "yarn.resourcemanager.admin.address",
 ];
 const INCLUDED_HOSTS: &str = "yarn.resourcemanager.nodes.include-path";
+const FAILOVER: &str = "yarn.resourcemanager.ha.enabled";
 const WEB_KEY: &str = "yarn.resourcemanager.webapp.address";
 const LOOPBACK_ANY_PORT: &str = "127.0.0.1:0";
 
@@ -86,6 +87,11 @@ impl Plan {
             conf = unless_typed(conf, INCLUDED_HOSTS, "");
         }
         conf = unless_typed(conf, "yarn.resourcemanager.hostname", "127.0.0.1");
+        if conf.is_set(FAILOVER) {
+            conf = conf.with(FAILOVER, false);
+        }
+        // A cluster that has gone from a desktop is not about to come back.
+        conf = conf.with_fallback("yarn.resourcemanager.connect.max-wait.ms", 30_000);
         if conf.is_set("yarn.web-proxy.address") {
             conf = unless_typed(conf, "yarn.web-proxy.address", "");
         }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
-use mohair_client::{Client, Job, Outcome};
+use mohair_client::{Client, Error, Job, Outcome};
 use mohair_conf::Conf;
 use mohair_model::{ApplicationId, printable};
 use tokio::sync::mpsc;
@@ -51,6 +51,7 @@ fn names_a_cluster(conf: &Conf) -> bool {
     conf.dir().is_some()
         || conf.is_set("yarn.resourcemanager.address")
         || conf.is_set("yarn.resourcemanager.hostname")
+        || conf.flag("yarn.resourcemanager.ha.enabled").value
 }
 
 async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {
@@ -129,20 +130,31 @@ async fn run_and_show(
     Ok(shown.map_or_else(Ending::StdoutFailed, |()| Ending::Complete(outcome)))
 }
 
-/// Says why the job waits whenever it holds nothing at all, and the reason has changed.
+/// Says why the job waits whenever it holds nothing at all or the ResourceManager is away, and the reason has changed.
 async fn explain_waits(client: &Client, application: ApplicationId, bar: &ProgressBar) -> Infallible {
     let mut told = None;
+    let mut say = |news: String, detail: String| {
+        if told.replace(news.clone()).as_ref() != Some(&news) {
+            let bar = bar.clone();
+            tokio::task::spawn_blocking(move || bar.suspend(|| tell(printable(&(news + &detail)))));
+        }
+    };
     loop {
         tokio::time::sleep(EXPLAIN_INTERVAL).await;
-        let Ok(report) = client.report(application).await else { continue };
+        let report = match client.report(application).await {
+            Ok(report) => report,
+            Err(Error::ManagerUnreachable { address, cause, .. }) => {
+                say(format!("waiting for the ResourceManager at {address}"), format!(": {cause}"));
+                continue;
+            }
+            Err(_) => continue,
+        };
         if report.app_resource_usage.as_ref().is_some_and(|usage| usage.num_used_containers() > 0) {
             continue;
         }
         let waiting = client.explain(application).await.ok().and_then(|explanation| explanation.waiting);
-        if let Some(reason) = waiting.filter(|reason| told.as_ref() != Some(reason)) {
-            let (bar, message) = (bar.clone(), format!("{application} is waiting: {}", printable(&reason)));
-            tokio::task::spawn_blocking(move || bar.suspend(|| tell(message)));
-            told = Some(reason);
+        if let Some(reason) = waiting {
+            say(format!("{application} is waiting: {reason}"), String::new());
         }
     }
 }

@@ -24,7 +24,6 @@ use crate::container::LogLimit;
 use crate::machine::{Capacity, Machine};
 
 const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
-const TRACKER_PORT: u16 = 8031;
 const WEB_PORT: u16 = 8042;
 
 #[derive(Clone, Debug)]
@@ -54,7 +53,8 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub(crate) struct NetworkSettings {
-    pub manager: Sourced<Address>,
+    /// At least one.
+    pub managers: Vec<Sourced<Address>>,
     pub address: Sourced<Address>,
     pub bind_host: Option<Sourced<String>>,
     pub web_address: Sourced<Address>,
@@ -206,7 +206,7 @@ impl NetworkSettings {
         let patience = for_nodes.map_or_else(|| conf.get("yarn.resourcemanager.connect.max-wait.ms"), Ok)?;
         let web_key = "yarn.nodemanager.webapp.address";
         Ok(Self {
-            manager: conf.address("yarn.resourcemanager.resource-tracker.address", TRACKER_PORT)?,
+            managers: conf.managers(mohair_conf::Port::Tracker)?,
             address: conf.address("yarn.nodemanager.address", 0)?,
             bind_host: text(conf, "yarn.nodemanager.bind-host")?,
             web_address: conf.address(web_key, WEB_PORT)?,

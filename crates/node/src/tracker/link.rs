@@ -1,14 +1,13 @@
 //! The connection to the ResourceManager: how long to keep trying, and whether to believe what answers.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use mohair_conf::Address;
-use mohair_model::{NodeId, Sourced};
+use mohair_conf::with_commas;
+use mohair_model::{NodeId, Origin};
 use mohair_wire::methods::AWAIT_NODE_NEWS;
 use mohair_wire::proto::MohairAwaitNodeNewsRequest;
-use mohair_wire::{CallError, Channel, Exception, Login, Method, loopback_peer_uid};
+use mohair_wire::{CallError, Channel, Ends, Exception, Login, Method, loopback_peer_uid};
 use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -27,21 +26,21 @@ const ANONYMOUS_REPLIES_MAX: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Link {
-    address: Sourced<Address>,
+    origin: Origin,
     channel: Channel,
     patience: Option<Duration>,
     pause_max: Duration,
     /// Whoever answers decides what runs here as root, and so must be root.
     trusts_only_root: bool,
     /// The connection that was last found to be root's.
-    vetted: Option<(SocketAddr, SocketAddr)>,
+    vetted: Option<Ends>,
 }
 
 impl Link {
     pub(crate) fn new(settings: &NetworkSettings, user: &str, trusts_only_root: bool) -> Self {
         Self {
-            address: settings.manager.clone(),
-            channel: Channel::new(&settings.manager.value, Login::User(user.to_owned())),
+            origin: settings.managers[0].origin.clone(),
+            channel: Channel::new(with_commas(&settings.managers), Login::User(user.to_owned())),
             patience: settings.patience,
             pause_max: settings.retry_pause_max.clamp(PAUSE_FIRST, PAUSE_MAX),
             trusts_only_root,
@@ -49,8 +48,8 @@ impl Link {
         }
     }
 
-    pub(super) fn address(&self) -> &Address {
-        &self.address.value
+    pub(super) fn address(&self) -> &str {
+        self.channel.address()
     }
 
     pub(super) fn lose_patience(&mut self) {
@@ -66,8 +65,8 @@ impl Link {
         let (started, mut pause) = (Instant::now(), PAUSE_FIRST);
         let (mut has_warned, mut anonymous_replies) = (false, 0);
         loop {
-            let error = match self.channel.call(method, request).await {
-                Ok(response) => match self.is_trusted().await {
+            let error = match self.channel.call_with_ends(method, request).await {
+                Ok((response, ends)) => match self.is_trusted(ends) {
                     Some(true) => return Ok(response),
                     None if anonymous_replies < ANONYMOUS_REPLIES_MAX => {
                         anonymous_replies += 1;
@@ -80,7 +79,7 @@ impl Link {
             };
             let waited = started.elapsed();
             if self.patience.is_some_and(|patience| waited >= patience) {
-                let origin = self.address.origin.clone();
+                let origin = self.origin.clone();
                 return Err(Dismissal::Unreachable { waited, cause: error.to_string(), origin });
             }
             if waited >= QUIET_TIME && !std::mem::replace(&mut has_warned, true) {
@@ -92,11 +91,10 @@ impl Link {
     }
 
     /// `None` if the kernel cannot tell.
-    async fn is_trusted(&mut self) -> Option<bool> {
+    fn is_trusted(&mut self, ends: Ends) -> Option<bool> {
         if !self.trusts_only_root {
             return Some(true);
         }
-        let ends = self.channel.ends().await?;
         if self.vetted != Some(ends) && loopback_peer_uid(ends.0, ends.1)? != 0 {
             return Some(false);
         }
@@ -124,7 +122,7 @@ impl Link {
         orders_waiting: &'a Notify,
         heard: &'a Notify,
     ) -> impl Future<Output = Infallible> + use<'a> {
-        let channel = self.channel.clone();
+        let channel = self.channel.clone().holding(Duration::from_millis(HOLD_MS.into()));
         let request = MohairAwaitNodeNewsRequest { node_id: Some(node.into()), wait_ms: Some(HOLD_MS) };
         async move {
             loop {

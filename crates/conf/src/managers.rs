@@ -1,0 +1,179 @@
+//! Where the ResourceManager is. With failover there are several, and each address key ends in an id.
+
+use std::time::Duration;
+
+use mohair_model::Sourced;
+
+use crate::finding::quoted;
+use crate::spelling::nearest;
+use crate::{Address, Conf, Finding};
+
+const IDS: &str = "yarn.resourcemanager.ha.rm-ids";
+const OWN_ID: &str = "yarn.resourcemanager.ha.id";
+const HOST: &str = "yarn.resourcemanager.hostname";
+
+/// One of a ResourceManager's ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Client,
+    Scheduler,
+    Tracker,
+    Admin,
+    Web,
+}
+
+/// The ResourceManagers that stand in for each other.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub ids: Sourced<Vec<String>>,
+    /// The one that a daemon is, and that a client tries first.
+    pub own_id: Option<Sourced<String>>,
+}
+
+impl Port {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Client => "yarn.resourcemanager.address",
+            Self::Scheduler => "yarn.resourcemanager.scheduler.address",
+            Self::Tracker => "yarn.resourcemanager.resource-tracker.address",
+            Self::Admin => "yarn.resourcemanager.admin.address",
+            Self::Web => "yarn.resourcemanager.webapp.address",
+        }
+    }
+
+    fn number(self) -> u16 {
+        match self {
+            Self::Client => 8032,
+            Self::Scheduler => 8030,
+            Self::Tracker => 8031,
+            Self::Admin => 8033,
+            Self::Web => 8088,
+        }
+    }
+}
+
+impl Conf {
+    /// `None` without failover.
+    pub fn manager_group(&self) -> Result<Option<Group>, Finding> {
+        let enabled = self.flag("yarn.resourcemanager.ha.enabled");
+        if !enabled.value {
+            return Ok(None);
+        }
+        let ids = self.list(IDS)?;
+        if ids.value.is_empty() {
+            let fix = format!("list their ids in {IDS}, such as rm1,rm2");
+            return Err(Finding::error(&enabled.origin, "failover has no ResourceManagers", fix));
+        }
+        for (place, id) in ids.value.iter().enumerate() {
+            let fault = if ids.value[..place].contains(id) {
+                "is listed twice"
+            } else if id.starts_with('.') || id.contains(char::is_whitespace) {
+                "cannot end a key"
+            } else {
+                continue;
+            };
+            let problem = format!("the id {} {fault}", quoted(id));
+            return Err(Finding::error(&ids.origin, problem, "write distinct words, such as rm1,rm2"));
+        }
+        let own_id = self.optional::<String>(OWN_ID)?.filter(|id| !id.value.is_empty());
+        if let Some(Sourced { value: id, origin }) =
+            own_id.as_ref().filter(|it| !ids.value.contains(&it.value))
+        {
+            let fix = match nearest(id, ids.value.iter().map(String::as_str)) {
+                Some(meant) => format!("did you mean {meant}?"),
+                None => format!("write one of {}", ids.value.join(", ")),
+            };
+            return Err(Finding::error(origin, format!("{} is not in {IDS}", quoted(id)), fix));
+        }
+        Ok(Some(Group { ids, own_id }))
+    }
+
+    /// `port` of each ResourceManager, in the order to try them. There is at least one.
+    pub fn managers(&self, port: Port) -> Result<Vec<Sourced<Address>>, Finding> {
+        let Some(Group { ids: Sourced { value: mut ids, .. }, own_id }) = self.manager_group()? else {
+            return Ok(vec![self.address(port.key(), port.number())?]);
+        };
+        let first = own_id.and_then(|own| ids.iter().position(|id| *id == own.value));
+        ids.rotate_left(first.unwrap_or(0));
+        ids.iter().map(|id| self.manager(port, id)).collect()
+    }
+
+    /// `port` of the ResourceManager that has `id`.
+    pub fn manager(&self, port: Port, id: &str) -> Result<Sourced<Address>, Finding> {
+        let (key, host_key) = (format!("{}.{id}", port.key()), format!("{HOST}.{id}"));
+        if self.has(&key) {
+            return self.address(&key, port.number());
+        }
+        if !self.has(&host_key) {
+            let (problem, fix) =
+                (format!("{} has no address", quoted(id)), format!("set {host_key}, or {key}"));
+            return Err(Finding::error(&self.origin(IDS), problem, fix));
+        }
+        match self.address(&host_key, 0)? {
+            host if host.value.port == 0 => Ok(host.map(|it| Address { port: port.number(), ..it })),
+            host => {
+                Err(Finding::error(&host.origin, "a host name has no port", format!("put the port in {key}")))
+            }
+        }
+    }
+
+    /// How long a master goes on looking for a ResourceManager.
+    pub fn manager_patience(&self) -> Result<Duration, Finding> {
+        if self.manager_group()?.is_some()
+            && let Some(attempts) = self.optional::<i64>("yarn.client.failover-max-attempts")?
+            && let Ok(attempts) = u32::try_from(attempts.value)
+        {
+            let interval_ms = self.get("yarn.resourcemanager.connect.retry-interval.ms")?.value;
+            let pause_ms = self.get_or("yarn.client.failover-sleep-base-ms", interval_ms)?.value;
+            return Ok(Duration::from_millis(pause_ms).saturating_mul(attempts));
+        }
+        let wait_ms = self.get::<i64>("yarn.resourcemanager.connect.max-wait.ms")?.value;
+        Ok(wait_ms.try_into().map_or(Duration::MAX, Duration::from_millis))
+    }
+}
+
+/// As a channel takes them.
+pub fn with_commas(addresses: &[Sourced<Address>]) -> String {
+    addresses.iter().map(|address| address.value.to_string()).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pair() -> Conf {
+        Conf::from_pairs([
+            ("yarn.resourcemanager.ha.enabled", "true"),
+            (IDS, "a, b"),
+            ("yarn.resourcemanager.hostname.a", "one"),
+            ("yarn.resourcemanager.hostname.b", "two"),
+            ("yarn.resourcemanager.address.b", "other:1"),
+        ])
+    }
+
+    #[test]
+    fn an_address_wins_over_a_host_and_the_own_id_comes_first() {
+        let list = |conf: Conf, port| with_commas(&conf.managers(port).unwrap());
+        assert_eq!(list(pair(), Port::Client), "one:8032,other:1");
+        assert_eq!(list(pair().with(OWN_ID, "b"), Port::Web), "two:8088,one:8088");
+        assert_eq!(
+            list(pair().with("yarn.resourcemanager.ha.enabled", false), Port::Admin),
+            "127.0.0.1:8033"
+        );
+    }
+
+    #[test]
+    fn each_mistake_names_its_fix() {
+        for (key, value, expected) in [
+            (IDS, "", "such as rm1,rm2"),
+            (IDS, "a,a", "listed twice"),
+            (IDS, "a b", "cannot end a key"),
+            (IDS, "a,c", "set yarn.resourcemanager.hostname.c"),
+            (OWN_ID, "third", "is not in"),
+            ("yarn.resourcemanager.hostname.a", "one:80", "put the port in yarn.resourcemanager.address.a"),
+        ] {
+            let finding = pair().with(key, value).managers(Port::Client).unwrap_err().to_string();
+            assert!(finding.contains(expected), "{finding}");
+        }
+    }
+}

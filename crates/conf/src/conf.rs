@@ -55,7 +55,7 @@ impl Conf {
         self.files.findings.clone().or_errors(self)
     }
 
-    fn read_files(&self) -> Self {
+    pub(crate) fn read_files(&self) -> Self {
         let mut files = Properties::default();
         match self.dir() {
             Some(dir) if dir.is_dir() => FILES.iter().for_each(|name| files.read(&dir.join(name))),
@@ -93,6 +93,13 @@ impl Conf {
             files.entries.extend(self.files.entries.get(&key).map(|earlier| (key, earlier.clone())));
         }
         conf
+    }
+
+    /// Takes from the files of `fresh` the keys that `is_taken` names, also where they have been removed.
+    pub(crate) fn take_from(&mut self, fresh: &Self, is_taken: impl Fn(&str) -> bool) {
+        let entries = &mut Arc::make_mut(&mut self.files).entries;
+        entries.retain(|key, _| !is_taken(key));
+        entries.extend(fresh.files.entries.clone().into_iter().filter(|(key, _)| is_taken(key)));
     }
 
     pub(crate) fn file_findings(&self) -> &Findings {
@@ -236,7 +243,7 @@ impl Conf {
     }
 
     /// System properties come before the files, and `-D` is how one is set.
-    fn variable(&self, name: &str) -> Option<String> {
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
         let system = if self.overrides.contains_key(name) { None } else { variables::system_property(name) };
         system.or_else(|| Some(self.written(name)?.value.to_string()))
     }

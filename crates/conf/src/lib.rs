@@ -5,6 +5,7 @@
 
 mod check;
 mod conf;
+mod effective;
 mod executor;
 mod finding;
 mod hosts;
@@ -14,6 +15,7 @@ mod policy;
 mod properties;
 mod racks;
 mod resources;
+mod secrets;
 mod services;
 mod spelling;
 mod text_file;
@@ -23,6 +25,7 @@ mod xml;
 
 pub use check::{Report, check, check_dir, check_protection, vast_cluster};
 pub use conf::Conf;
+pub use effective::{InForce, Overview, Setting};
 pub use executor::ExecutorConfig;
 pub use finding::{Finding, Findings, Severity};
 pub use hosts::{Exclusion, HostLists};

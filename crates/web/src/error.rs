@@ -4,7 +4,8 @@ use hyper::StatusCode;
 use mohair_model::InvalidId;
 use mohair_wire::{Exception, RemoteError};
 
-use crate::{Escaped, Format, Response, fields, page};
+use crate::pages::Frame;
+use crate::{Format, Response, fields};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -46,7 +47,7 @@ impl Error {
     }
 
     pub(crate) fn to_page(&self) -> Response {
-        self.with_status(page(&self.status.to_string(), &format!("<p>{}</p>", Escaped(&self.message))))
+        Frame::default().refusal(self)
     }
 
     fn with_status(&self, mut response: Response) -> Response {

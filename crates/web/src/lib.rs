@@ -2,7 +2,7 @@
 //!
 //! [`serve`] admits a caller by a [`Guard`] and hands each [`Request`] to one function, which routes by
 //! matching on its method and the segments of its path. Hadoop's REST replies are [`Fields`], written as
-//! JSON or XML as the caller prefers; every other reply is a [`page`] or a streamed [`Body`].
+//! JSON or XML as the caller prefers; every other reply is one of the [`pages`] or a streamed [`Body`].
 
 mod body;
 mod client;
@@ -10,6 +10,7 @@ mod error;
 mod fields;
 mod guard;
 mod markup;
+pub mod pages;
 mod request;
 mod server;
 

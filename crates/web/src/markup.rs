@@ -1,17 +1,12 @@
-//! Users' text inside HTML, XML and URLs, and the frame of every page.
+//! Users' text inside HTML, XML and URLs.
 
 use std::fmt::{self, Write};
 
-use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{Response, respond};
+use crate::Response;
+use crate::pages::Frame;
 
-/// No script and no outside request, even if some text were to slip through unescaped.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'";
-const STYLE: &str = ":root{color-scheme:light dark;font:15px system-ui,sans-serif}body{margin:2rem}\
-                     h1{font-size:1.3rem}th,td{padding:.2rem 1.5rem .2rem 0;text-align:left;vertical-align:top}\
-                     pre{white-space:pre-wrap;overflow-wrap:anywhere}";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Displays as itself in an element or a quoted attribute. What XML cannot hold at all becomes U+FFFD.
@@ -39,12 +34,5 @@ pub fn segment(text: &str) -> impl fmt::Display {
 
 /// `title` is text; `content` is HTML.
 pub fn page(title: &str, content: &str) -> Response {
-    let title = Escaped(title);
-    let html = format!(
-        "<!DOCTYPE html>\n<html lang=\"en\"><head><title>{title}</title><style>{STYLE}</style></head>\n\
-         <body><h1>{title}</h1>\n{content}\n</body></html>\n"
-    );
-    let mut response = respond("text/html; charset=utf-8", html);
-    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
-    response
+    Frame { title, ..Frame::default() }.around(format_args!("<h1>{}</h1>\n{content}", Escaped(title)))
 }

@@ -79,6 +79,9 @@ where
     ) -> Result<Response, Infallible> {
         let (head, body) = request.into_parts();
         let request = Request { head, body: body.into(), peer };
+        if let Some(asset) = crate::pages::asset(&request) {
+            return Ok(asset);
+        }
         let format = request.head.uri.path().starts_with("/ws/").then(|| request.format());
         let answer = match self.guard.admit(&request, uid) {
             // Hadoop's clients probe for authentication first. A browser that asks is allowed nothing by this.

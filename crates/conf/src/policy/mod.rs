@@ -88,11 +88,7 @@ pub(crate) fn scheduler_kind(conf: &Conf) -> Result<SchedulerKind, Finding> {
 pub(crate) fn compile(conf: &Conf) -> Compiled {
     let mut findings = Findings::default();
     let kind = findings.keep(scheduler_kind(conf)).unwrap_or(SchedulerKind::Capacity);
-    let conf = if kind == SchedulerKind::Capacity {
-        conf.with_part_of_file(CAPACITY_FILE, belongs_with_queues)
-    } else {
-        conf.clone()
-    };
+    let conf = with_queue_file(conf);
     findings.extend(conf.file_findings().clone());
     let types = findings.keep(resource_types(&conf)).unwrap_or_default();
     let mut reader =
@@ -111,8 +107,16 @@ pub(crate) fn compile(conf: &Conf) -> Compiled {
     Compiled { policy, findings: reader.findings, conf: reader.conf }
 }
 
+/// With `capacity-scheduler.xml` laid over it, if that file is in use.
+pub(crate) fn with_queue_file(conf: &Conf) -> Conf {
+    match scheduler_kind(conf) {
+        Ok(SchedulerKind::Fair | SchedulerKind::Fifo) => conf.clone(),
+        _ => conf.with_part_of_file(CAPACITY_FILE, belongs_with_queues),
+    }
+}
+
 /// Nodes and clients do not read the queue file, so a key that they also need must not count there.
-fn belongs_with_queues(key: &str) -> bool {
+pub(crate) fn belongs_with_queues(key: &str) -> bool {
     let prefixes = [
         "yarn.scheduler.",
         "yarn.resourcemanager.monitor.",

@@ -2,75 +2,98 @@
 
 use std::os::unix::fs::FileExt;
 
-use mohair_model::{ContainerId, printable};
-use mohair_web::{Error, Escaped, Request, Response, StatusCode, page, segment};
+use askama::Template;
+use mohair_model::{ContainerId, NodeId};
+use mohair_web::pages::{Frame, LogFile, LogView, Window};
+use mohair_web::{Error, Request, Response, StatusCode, segment};
 
 use super::Web;
-use super::logs::date;
+use crate::ledger::{Report, State};
 
-/// The most of a log that one page shows.
-const PAGE_BYTES_MAX: u64 = 1 << 20;
-const TAIL_BYTES: i64 = 4096;
+#[derive(Template)]
+#[template(path = "node.html")]
+struct FrontPage<'a> {
+    id: &'a NodeId,
+    size: String,
+    containers: Vec<Row>,
+}
+
+struct Row {
+    id: ContainerId,
+    state: &'static str,
+    tone: &'static str,
+    user: String,
+    size: String,
+}
+
+#[derive(Template)]
+#[template(path = "logs.html")]
+struct LogsPage<'a> {
+    node: &'a NodeId,
+    container: ContainerId,
+    view: Option<LogView>,
+}
+
+fn frame(title: &str, is_live: bool) -> Frame<'_> {
+    Frame { title, tabs: &[("Containers", "/node")], tab: "Containers", is_live, ..Frame::default() }
+}
 
 impl Web {
     pub(super) fn front_page(&self) -> Response {
-        let link = |id: ContainerId| format!("<li><a href=\"/node/containerlogs/{id}\">{id}</a></li>\n");
-        let items: String = self.ledger.containers().iter().map(|report| link(report.id)).collect();
-        let content =
-            if items.is_empty() { "<p>No containers.</p>".into() } else { format!("<ul>{items}</ul>") };
-        page(&format!("Node {}", self.id), &content)
+        let types = &self.runner.settings.types;
+        let row = |Report { id, grant, state }| {
+            let (state, tone) = match state {
+                State::Preparing => ("Starting", "warn"),
+                State::Running(_) => ("Running", "busy"),
+                State::Ended(_) => ("Ended", "idle"),
+            };
+            let (user, size) = grant.map(|it| (it.submitter, types.describe(&it.size))).unwrap_or_default();
+            Row { id, state, tone, user, size }
+        };
+        let mut containers: Vec<_> = self.ledger.containers().into_iter().map(row).collect();
+        containers.sort_by_key(|row| row.id);
+        let page = FrontPage { id: &self.id, size: types.describe(&self.runner.capacity.size), containers };
+        frame(&format!("Node {}", self.id), true).around(page)
     }
 
-    pub(super) fn logs_page(&self, id: ContainerId) -> Result<Response, Error> {
-        let mut rows = String::new();
-        for log in self.logs_of(id)? {
-            let name = log.name.to_string_lossy();
-            rows += &format!(
-                "<tr><td><a href=\"{}?start=-{TAIL_BYTES}\">{}</a></td><td>{}</td><td>{}</td></tr>\n",
-                address_of(id, &name),
-                Escaped(&name),
-                log.bytes,
-                date(log.modified)
-            );
-        }
-        let table =
-            format!("<table><tr><th>Log</th><th>Bytes</th><th>Last written</th></tr>\n{rows}</table>");
-        Ok(page(&format!("Logs of {id}"), &table))
+    /// Without a `name`, it shows the log that is likeliest to be wanted.
+    pub(super) fn log_page(
+        &self,
+        id: ContainerId,
+        name: Option<&str>,
+        request: &Request,
+    ) -> Result<Response, Error> {
+        let (window, entries) = (Window::of(request)?, self.logs_of(id)?.into_iter());
+        let files: Vec<_> = entries
+            .map(|it| LogFile { name: it.name.to_string_lossy().into_owned(), bytes: it.bytes })
+            .collect();
+        // A container can put anything in its folder, and not all of that can be opened.
+        let view = match name {
+            Some(name) => Some(self.view(id, name, window, &files)?),
+            None => {
+                let likeliest = files.iter().min_by_key(|file| file.rank(false));
+                likeliest.and_then(|file| self.view(id, &file.name, window, &files).ok())
+            }
+        };
+        let is_running = self.ledger.report(id).is_ok_and(|it| !matches!(it.state, State::Ended(_)));
+        let page = LogsPage { node: &self.id, container: id, view };
+        Ok(frame(&format!("Logs of {id}"), is_running && window.is_tail()).around(page))
     }
 
-    /// From `start` to `end`, which count from the end of the log when negative.
-    pub(super) fn log_page(&self, id: ContainerId, name: &str, request: &Request) -> Result<Response, Error> {
+    fn view(&self, id: ContainerId, name: &str, window: Window, files: &[LogFile]) -> Result<LogView, Error> {
         let log = self.open_log(id, name)?;
-        let start = log.offset(request.number("start")?.unwrap_or(-TAIL_BYTES));
-        let end = log.offset(request.number("end")?.unwrap_or(i64::MAX)).clamp(start, start + PAGE_BYTES_MAX);
-        let mut bytes = vec![0; (end - start) as usize];
-        log.file.read_exact_at(&mut bytes, start).map_err(|error| {
+        let range = window.within(log.length);
+        let mut contents = vec![0; (range.end - range.start) as usize];
+        log.file.read_exact_at(&mut contents, range.start).map_err(|error| {
             Error::new(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot read {name:?} of {id}: {error}"))
         })?;
-
-        let here = address_of(id, name);
-        let links = [
-            (
-                start > 0,
-                "Earlier",
-                format!("{here}?start={}&end={start}", start.saturating_sub(PAGE_BYTES_MAX)),
-            ),
-            (end < log.length, "Later", format!("{here}?start={end}")),
-            (true, "All as plain text", format!("/ws/v1/mohair/containers/{id}/logs/{}", segment(name))),
-            (true, "Other logs", format!("/node/containerlogs/{id}")),
-        ];
-        let link = |(_, label, url): &(_, _, String)| format!("<a href=\"{}\">{label}</a>", Escaped(url));
-        let links: Vec<_> = links.iter().filter(|(applies, ..)| *applies).map(link).collect();
-        let content = format!(
-            "<p>Bytes {start} to {end} of {}. {}</p>\n<pre>{}</pre>",
-            log.length,
-            links.join(" · "),
-            Escaped(&printable(&String::from_utf8_lossy(&bytes)))
-        );
-        Ok(page(&format!("{name} of {id}"), &content))
+        Ok(LogView {
+            folder: format!("/node/containerlogs/{id}/-"),
+            files: files.to_vec(),
+            log: LogFile { name: name.to_owned(), bytes: log.length },
+            window,
+            contents,
+            plain: Some(format!("/ws/v1/mohair/containers/{id}/logs/{}", segment(name))),
+        })
     }
-}
-
-fn address_of(id: ContainerId, name: &str) -> String {
-    format!("/node/containerlogs/{id}/-/{}", segment(name))
 }

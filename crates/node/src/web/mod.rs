@@ -88,8 +88,10 @@ impl Web {
             }
             [] | ["node"] => Ok(self.front_page()),
             // The user in these links is only a label.
-            ["node", "containerlogs", id] | ["node", "containerlogs", id, _] => self.logs_page(id.parse()?),
-            ["node", "containerlogs", id, _, name] => self.log_page(id.parse()?, name, &request),
+            ["node", "containerlogs", id] | ["node", "containerlogs", id, _] => {
+                self.log_page(id.parse()?, None, &request)
+            }
+            ["node", "containerlogs", id, _, name] => self.log_page(id.parse()?, Some(name), &request),
             _ => Err(request.unknown()),
         })
         .await

@@ -49,7 +49,7 @@ pub enum ExitCause {
 }
 
 impl ExitCause {
-    const ALL: [Self; 18] = [
+    pub(crate) const ALL: [Self; 18] = [
         Self::Exited,
         Self::Signal,
         Self::MemoryLimit,

@@ -3,6 +3,8 @@
 //! Everything here is a plain value. Nothing reads a clock, a file or a socket.
 
 mod exit;
+mod exit_counts;
+mod histogram;
 mod ids;
 mod origin;
 mod resource_types;
@@ -13,6 +15,8 @@ mod time;
 mod units;
 
 pub use exit::{Exit, ExitCause, Usage, exit_status};
+pub use exit_counts::ExitCounts;
+pub use histogram::Histogram;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId, NodeId};
 pub use origin::{Origin, Source, Sourced};
 pub use resource_types::{GPU, ResourceError, ResourceType, ResourceTypes};

@@ -1,7 +1,7 @@
 //! The table of this node's containers and applications. It does no I/O.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use mohair_isolate::Outcome;
@@ -11,6 +11,7 @@ use mohair_wire::{Exception, RemoteError};
 use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use crate::application::Application;
+use crate::metrics::Tally;
 use crate::output::Logs;
 use crate::tokens::Grant;
 use crate::{lock, now};
@@ -27,6 +28,7 @@ pub(crate) struct Ledger {
     /// A registration holds it from its list to its reply, and starts and resizes share it. So each is either
     /// in the list, or judged by the ResourceManager that has replied.
     pub door: RwLock<()>,
+    tally: Mutex<Tally>,
 }
 
 #[derive(Debug, Default)]
@@ -147,14 +149,15 @@ impl Ledger {
 
     pub(crate) fn measured(&self, id: ContainerId, usage: Usage) {
         if let Some(live) = lock(&self.books).live.get_mut(&id) {
-            live.usage = Some(usage);
+            lock(&self.tally).measured(&live.grant, live.usage.replace(usage), usage);
         }
     }
 
     /// Only once no process of it is left: the ResourceManager will give its resources away.
     pub(crate) fn finish(&self, id: ContainerId, exit: Exit) {
         let mut books = lock(&self.books);
-        let Some(Live { grant, launched, .. }) = books.live.remove(&id) else { return };
+        let Some(Live { grant, launched, usage, .. }) = books.live.remove(&id) else { return };
+        lock(&self.tally).ended(&grant, usage, &exit);
         let remember_until = grant.expires.max(now() + MEMORY_SPAN);
         let logs = launched.borrow().clone();
         books.end(id, Some(grant), Ended { exit, logs, was_started: true, remember_until });
@@ -256,6 +259,10 @@ impl Ledger {
 
     pub(crate) fn applications(&self) -> Vec<ApplicationId> {
         lock(&self.books).applications.keys().copied().collect()
+    }
+
+    pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
+        lock(&self.tally)
     }
 
     pub(crate) fn submitters(&self) -> BTreeMap<ApplicationId, String> {

@@ -21,6 +21,7 @@ mod health;
 mod janitor;
 mod ledger;
 mod machine;
+mod metrics;
 mod node;
 mod output;
 mod service;

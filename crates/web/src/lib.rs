@@ -10,6 +10,7 @@ mod error;
 mod fields;
 mod guard;
 mod markup;
+mod metrics;
 pub mod pages;
 mod request;
 mod server;
@@ -21,6 +22,7 @@ pub use fields::{Fields, Format, Value};
 pub use guard::Guard;
 pub use hyper::{Method, StatusCode, Uri, header};
 pub use markup::{Escaped, page, segment};
+pub use metrics::{Labels, Metrics};
 pub use request::Request;
 pub use server::serve;
 

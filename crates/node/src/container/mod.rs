@@ -121,6 +121,7 @@ impl Runner {
         ledger: &Ledger,
     ) -> Exit {
         let (id, gpus) = (grant.id, self.gpus.as_ref().map_or(0, |gpus| gpus.count_in(&grant.size)));
+        let admitted = Instant::now();
         let prepared = tokio::select! {
             biased;
             exit = until_stopped(&mut orders, &mut grant) => Err(exit),
@@ -128,7 +129,7 @@ impl Runner {
                 prepared.map_err(|failure| self.give_up(id, &failure))
             }
         };
-        let exit = match prepared {
+        let exit = match prepared.inspect(|_| ledger.tally().launched(admitted.elapsed())) {
             Ok((prepared, launch)) => self.supervise(grant, prepared, launch, orders, ledger).await,
             Err(exit) => exit,
         };

@@ -86,6 +86,10 @@ impl Health {
         if good.local.is_empty() || good.logs.is_empty() { Err(complaint.clone()) } else { Ok(good.clone()) }
     }
 
+    pub(crate) fn good_folders(&self) -> Arc<Roots> {
+        lock(&self.state).disks.good.clone()
+    }
+
     pub(crate) fn note_gpus(&self, complaint: Option<String>) {
         if std::mem::replace(&mut lock(&self.state).gpus, complaint.clone()) != complaint {
             match complaint {

@@ -86,6 +86,7 @@ impl Web {
             ["ws", "v1", "mohair", "containers", id, "logs", name] => {
                 self.bare_log(id.parse()?, name, &request)
             }
+            ["metrics"] => Ok(crate::metrics::scrape(&self.ledger, &self.runner)),
             [] | ["node"] => Ok(self.front_page()),
             // The user in these links is only a label.
             ["node", "containerlogs", id] | ["node", "containerlogs", id, _] => {

@@ -7,17 +7,33 @@ use mohair_manager::Manager;
 use mohair_node::Node;
 
 use crate::context::Overrides;
-use crate::logging;
 use crate::signals::StopSignals;
+use crate::{logging, systemd};
+
+pub const MANAGER_HELP: &str = "\
+It logs to stderr, at the level in MOHAIR_LOG, and stops on SIGTERM.
+
+Examples:
+  mohair resourcemanager --config /etc/hadoop/conf
+  mohair resourcemanager -D yarn.resourcemanager.hostname=master.example.com --log-format json";
+
+pub const NODE_HELP: &str = "\
+It logs to stderr, at the level in MOHAIR_LOG, and stops on SIGTERM.
+
+Examples:
+  mohair nodemanager --config /etc/hadoop/conf
+  mohair nodemanager -D yarn.resourcemanager.hostname=master.example.com -D mohair.node.user=yarn";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    log: logging::Options,
     #[command(flatten)]
     overrides: Overrides,
 }
 
 pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    logging::start();
+    args.log.start()?;
     let mut signals = StopSignals::listen()?;
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
@@ -25,6 +41,7 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
     let _retention = crate::retention::start(
         &conf.clone().with("yarn.resourcemanager.address", manager.addresses().client),
     )?;
+    systemd::announce_ready();
     mohair_isolate::shed_start_up_code();
     tokio::select! {
         signal = signals.next() => tracing::info!("stopping on {signal}"),
@@ -34,11 +51,12 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
 }
 
 pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    logging::start();
+    args.log.start()?;
     let mut signals = StopSignals::listen()?;
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
     let node = Node::start(mohair_node::Settings::from_conf(&conf)?).await?;
+    systemd::announce_ready();
     mohair_isolate::shed_start_up_code();
     let result = tokio::select! {
         signal = signals.next() => {

@@ -16,11 +16,16 @@ use mohair_model::{ApplicationId, Origin, printable};
 use crate::context::{Overrides, on_one_thread, print, tell};
 use crate::gpu_trial;
 
+const HELP: &str = "\
+It sets up cgroups as a node with these settings would, and runs one small container.
+It exits 1 if that fails, or if the settings ask for something that is missing.
+
+Examples:
+  mohair doctor
+  mohair doctor --config /etc/hadoop/conf --gpus";
+
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "It sets up cgroups as a node with these settings would, and runs one small container.\n\
-                        It exits 1 if that fails, or if the settings ask for something that is missing."
-)]
+#[command(after_help = HELP)]
 pub struct Args {
     /// Check the GPUs instead: find them, and run nvidia-smi in containers with and without one
     #[arg(long)]

@@ -1,15 +1,75 @@
 //! The daemons' log, on stderr.
 
-use std::io;
+use std::env;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
+use anyhow::Context;
+use clap::ValueEnum;
 use mohair_conf::{Conf, Findings, Severity};
-use tracing::Level;
+use tracing::{Level, Metadata};
+use tracing_subscriber::fmt::MakeWriter;
 
-/// `MOHAIR_LOG` chooses the level: error, warn, info or debug.
-pub fn start() {
-    let level = std::env::var("MOHAIR_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    log.with_max_level(level).init();
+use crate::{context, systemd};
+
+/// Set once a program reads stderr. From then on it gets nothing but records of the log.
+static IS_READ_BY_PROGRAM: OnceLock<()> = OnceLock::new();
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// How to write the log [default: MOHAIR_LOG_FORMAT, else text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<Format>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Stderr. The journal takes each line's priority from a prefix, so that `journalctl -p warning` works.
+#[derive(Clone, Copy)]
+struct Stderr {
+    is_journal: bool,
+    priority: u8,
+}
+
+impl Options {
+    pub fn start(&self) -> anyhow::Result<()> {
+        let level = variable("MOHAIR_LOG", "error, warn, info or debug", |text| text.parse().ok())?;
+        let format = match self.log_format {
+            None => variable("MOHAIR_LOG_FORMAT", "text or json", |text| Format::from_str(text, true).ok())?,
+            chosen => chosen,
+        };
+        let is_journal = systemd::is_stderr_the_journal();
+        let log = tracing_subscriber::fmt().with_writer(Stderr { is_journal, priority: 6 });
+        let log =
+            log.with_target(false).log_internal_errors(false).with_max_level(level.unwrap_or(Level::INFO));
+        match format {
+            Some(Format::Json) => log.json().flatten_event(true).init(),
+            // The journal stamps the time itself.
+            _ if is_journal => log.without_time().init(),
+            _ => log.init(),
+        }
+        if is_journal || format == Some(Format::Json) {
+            IS_READ_BY_PROGRAM
+                .get_or_init(|| std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}"))));
+        }
+        Ok(())
+    }
+}
+
+fn variable<T>(name: &str, choices: &str, parse: impl Fn(&str) -> Option<T>) -> anyhow::Result<Option<T>> {
+    let text = env::var_os(name).filter(|text| !text.is_empty());
+    let read = |text: &_| parse(text).with_context(|| format!("{name} is {text:?}; write {choices}"));
+    text.map(|text| read(&text.to_string_lossy())).transpose()
+}
+
+/// Says why the command has failed.
+pub fn last_words(error: &str) {
+    if IS_READ_BY_PROGRAM.get().is_some() { tracing::error!("{error}") } else { context::tell(error) }
 }
 
 /// Logs what `mohair check` would say, and refuses to go on without a protection that was asked for.
@@ -23,4 +83,41 @@ pub fn review(conf: &Conf) -> Result<(), Findings> {
         }
     }
     Ok(())
+}
+
+impl MakeWriter<'_> for Stderr {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        *self
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Self {
+        let priority = match *event.level() {
+            Level::ERROR => 3,
+            Level::WARN => 4,
+            Level::INFO => 6,
+            _ => 7,
+        };
+        Self { priority, ..*self }
+    }
+}
+
+/// Each record comes in one call.
+impl Write for Stderr {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        if self.is_journal {
+            let prefix = format!("<{}>", self.priority);
+            let lines = record.split_inclusive(|&byte| byte == b'\n');
+            io::stderr()
+                .write_all(&lines.flat_map(|line| [prefix.as_bytes(), line]).collect::<Vec<_>>().concat())?;
+        } else {
+            io::stderr().write_all(record)?;
+        }
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

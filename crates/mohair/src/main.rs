@@ -8,10 +8,12 @@ mod gpu_trial;
 mod local;
 mod logging;
 mod logs;
+mod manual;
 mod retention;
 mod run;
 mod signals;
 mod simulate;
+mod systemd;
 mod up;
 mod why;
 mod yarn;
@@ -23,11 +25,18 @@ use mohair_model::printable;
 
 use crate::context::{Overrides, on_many_threads, on_one_thread};
 
-/// Shares a cluster's memory and CPU between queues, and has the kernel enforce each share.
+const EXAMPLES: &str = "\
+Examples:
+  mohair run -n 4 --memory 256M -- sh -c 'echo $CONTAINER_ID'
+  mohair up --dir ~/cluster --nodes 2
+  mohair check /etc/hadoop/conf
+  mohair application -list";
+
+/// Shares a cluster's memory, CPU and GPUs between queues, and has the kernel enforce each share.
 ///
 /// Settings come from the Hadoop files in --config, else YARN_CONF_DIR, else HADOOP_CONF_DIR, and from -D.
 #[derive(Debug, Parser)]
-#[command(name = "mohair", version, max_term_width = 100)]
+#[command(name = "mohair", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     overrides: Overrides,
@@ -42,8 +51,10 @@ enum Command {
     /// Start a cluster on this machine, in the foreground
     Up(up::Args),
     /// Start the ResourceManager, in the foreground
+    #[command(after_help = daemons::MANAGER_HELP)]
     Resourcemanager(daemons::Args),
     /// Start a NodeManager, in the foreground
+    #[command(after_help = daemons::NODE_HELP)]
     Nodemanager(daemons::Args),
     /// Say why an application waits or why it failed
     Why(why::Args),
@@ -55,6 +66,11 @@ enum Command {
     Doctor(doctor::Args),
     #[command(flatten)]
     Yarn(yarn::Command),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::CompletionArgs),
+    /// Write a man page for each command
+    #[command(hide = true)]
+    ManPages(manual::PageArgs),
     #[command(name = mohair_client::DETACHED_MASTER_COMMAND, hide = true)]
     DetachedMaster,
 }
@@ -62,7 +78,7 @@ enum Command {
 fn main() -> ExitCode {
     mohair_node::run_if_helper();
     execute(Cli::parse()).unwrap_or_else(|error| {
-        context::tell(printable(&format!("{error:#}")));
+        logging::last_words(&printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }
@@ -78,6 +94,8 @@ fn execute(Cli { overrides, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Simulate(args) => simulate::execute(args, overrides),
         Command::Doctor(args) => doctor::execute(args, overrides),
         Command::Yarn(command) => yarn::execute(command, overrides),
+        Command::Completions(args) => manual::print_completions(&args),
+        Command::ManPages(args) => manual::write_pages(&args),
         Command::DetachedMaster => on_one_thread(async {
             mohair_client::run_detached_master().await?;
             Ok(ExitCode::SUCCESS)

@@ -28,11 +28,13 @@ pub struct Args {
     #[arg(long, value_name = "NAME=AMOUNT,...")]
     node_resources: Vec<String>,
     #[command(flatten)]
+    log: logging::Options,
+    #[command(flatten)]
     overrides: Overrides,
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    logging::start();
+    args.log.start()?;
     let overrides = overrides.then(args.overrides);
     let mut signals = StopSignals::listen()?;
     let folder = args.dir.as_deref().map_or_else(Folder::temporary, Folder::kept)?;

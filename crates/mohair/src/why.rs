@@ -11,7 +11,13 @@ use mohair_wire::convert::required;
 
 use crate::context::{Overrides, print};
 
+const EXAMPLES: &str = "\
+Examples:
+  mohair why application_1700000000000_0001
+  mohair why $(mohair run --detach --queue batch -- ./job)";
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     overrides: Overrides,

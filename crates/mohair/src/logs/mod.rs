@@ -17,7 +17,7 @@ use mohair_client::Conf;
 use mohair_model::{ContainerId, printable};
 use mohair_storage::LogStore;
 
-use self::args::{Args, Master};
+pub use self::args::{Args, Master};
 use self::manager::Manager;
 use self::node::Nodes;
 use self::print::{Printer, window};

@@ -19,7 +19,13 @@ use crate::context::{Overrides, print, tell};
 const SCHEDULER_KEY: &str = "yarn.resourcemanager.scheduler.class";
 const SCHEDULER_PACKAGE: &str = "org.apache.hadoop.yarn.server.resourcemanager.scheduler";
 
+const EXAMPLES: &str = "\
+Examples:
+  mohair simulate monday.json
+  mohair simulate monday.json --conf proposed-conf --json";
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A JSON file with one scenario, or a list of them
     file: PathBuf,

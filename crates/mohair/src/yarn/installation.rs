@@ -10,6 +10,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, bail, ensure};
 
+use super::help::{self, CLASSPATH_USAGE, JAR_USAGE};
 use super::output::Output;
 use crate::context::{Overrides, print};
 
@@ -26,10 +27,11 @@ const PARTS: [[&str; 4]; 4] = [
 struct Installation(BTreeMap<OsString, OsString>);
 
 pub fn run_jar(words: &[OsString], overrides: &Overrides) -> anyhow::Result<ExitCode> {
-    const USAGE: &str = "jar JAR [MAIN_CLASS] [ARGUMENTS...]";
     match words.first() {
-        None => bail!("name a jar: {USAGE}"),
-        Some(word) if asks_for_help(word) => print(format!("Usage: {USAGE}"))?,
+        None => bail!("name a jar: {JAR_USAGE}"),
+        Some(word) if asks_for_help(word) => {
+            print(format!("Usage: {JAR_USAGE}\n\n{}", help::examples("jar")))?
+        }
         Some(_) => {
             ensure!(
                 overrides.pairs.is_empty(),
@@ -43,7 +45,9 @@ pub fn run_jar(words: &[OsString], overrides: &Overrides) -> anyhow::Result<Exit
 
 pub fn print_class_path(words: &[OsString], overrides: &Overrides) -> anyhow::Result<ExitCode> {
     match words {
-        [word] if asks_for_help(word) => print("Usage: classpath [--glob | --jar FILE | --json]")?,
+        [word] if asks_for_help(word) => {
+            print(format!("Usage: {CLASSPATH_USAGE}\n\n{}", help::examples("classpath")))?;
+        }
         _ if words.iter().all(|word| word == "--json") => {
             let entries = Installation::find(overrides)?.class_path()?;
             let entries: Vec<_> = entries.iter().map(|entry| entry.to_string_lossy()).collect();

@@ -4,6 +4,7 @@ mod application;
 mod attempt;
 mod cluster;
 mod container;
+pub mod help;
 mod installation;
 pub mod java_text;
 mod node;

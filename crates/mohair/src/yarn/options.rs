@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{Args, FromArgMatches};
 use mohair_model::printable;
 
-use super::REFUSED;
+use super::{REFUSED, help};
 use crate::context::{Overrides, print, tell};
 
 #[derive(Debug, Args)]
@@ -28,7 +28,12 @@ pub struct Parser<Own> {
 impl<Own: Args> Parser<Own> {
     pub fn new(name: &'static str) -> Self {
         let command = Common::augment_args(Own::augment_args(clap::Command::new(name)));
-        Self { command: command.about(None).no_binary_name(true).max_term_width(100), own: PhantomData }
+        let command = command.about(None).after_help(help::examples(name));
+        Self { command: command.no_binary_name(true).max_term_width(100), own: PhantomData }
+    }
+
+    pub fn into_command(self) -> clap::Command {
+        self.command
     }
 
     pub fn parse(&mut self, words: Vec<OsString>) -> Result<(Own, Common), clap::Error> {

@@ -14,7 +14,7 @@ const HADOOP: &str = "3.4.1";
 const MOHAIR: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, clap::Args)]
-struct Args {}
+pub struct Args {}
 
 pub fn execute(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let out = match Parser::<Args>::new("version").parse(words) {

@@ -8,6 +8,7 @@ mod docker;
 mod flink;
 mod gpus;
 mod hadoop_tools;
+mod help;
 mod isolation;
 mod logs;
 mod mapreduce;

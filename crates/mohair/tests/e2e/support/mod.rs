@@ -93,6 +93,17 @@ pub fn is_root(needed_for: &str) -> bool {
     is_root
 }
 
+/// If one is not on the `PATH`, the test is skipped.
+#[track_caller]
+pub fn has_programs(names: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let missing = names.iter().find(|name| !std::env::split_paths(&path).any(|it| it.join(name).is_file()));
+    if let Some(name) = missing {
+        skip(&format!("{name} is not installed"));
+    }
+    missing.is_none()
+}
+
 /// Whether a process with this id still runs.
 pub fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))

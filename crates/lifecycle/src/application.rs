@@ -11,7 +11,7 @@ use mohair_model::{
 use mohair_scheduler::{Acl, Rejection, Submission};
 
 use crate::cluster::{Timer, spell};
-use crate::{Attempt, Cluster, Effect, NodeLogs, Refusal};
+use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
 const FAILURES_KEPT: usize = 10;
 pub(crate) const DIAGNOSTICS_BYTES_MAX: usize = 64 << 10;
@@ -33,8 +33,11 @@ pub struct ApplicationSpec {
     pub container_size: Option<Resources>,
     /// Who besides its owner and the administrators may change it.
     pub modifiers: Acl,
+    /// And who may see its details and logs.
+    pub viewers: Acl,
 }
 
+/// The public fields are what is stored, but for `load`.
 #[derive(Debug)]
 pub struct Application {
     pub spec: ApplicationSpec,
@@ -51,6 +54,7 @@ pub struct Application {
     pub deadline: Option<Timestamp>,
     /// The last is the current one. A rejected application has none.
     pub attempts: Vec<Attempt>,
+    pub load: Load,
     pub spending: Spending,
     /// The latest containers that ended badly, oldest first.
     pub failures: VecDeque<(ContainerId, Exit)>,
@@ -61,32 +65,9 @@ pub struct Application {
     pub(crate) owner: Arc<str>,
     /// Every node that may hold files of it.
     pub(crate) nodes: BTreeSet<NodeId>,
-    pub(crate) is_retired: bool,
-}
-
-/// Resources multiplied by the time they were held.
-#[derive(Clone, Debug, Default)]
-pub struct Spending {
-    pub held: Resources,
-    pub containers: u32,
-    pub preempted_ms: Resources,
-    pub preempted: Resources,
-    /// Masters included.
-    pub preempted_containers: u64,
-    pub preempted_masters: u64,
-    spent_ms: Resources,
-    counted_until: Timestamp,
-}
-
-impl Spending {
-    pub fn spent_ms(&self, now: Timestamp) -> Resources {
-        &self.spent_ms + &self.held.times(now.0.saturating_sub(self.counted_until.0))
-    }
-
-    pub(crate) fn exchange(&mut self, given_up: &Resources, taken: &Resources, now: Timestamp) {
-        (self.spent_ms, self.counted_until) = (self.spent_ms(now), now);
-        self.held = &(&self.held - given_up) + taken;
-    }
+    /// Up to when its accounts were stored before a restart.
+    pub(crate) saved: Timestamp,
+    pub(crate) checkpoint_due: Option<Timestamp>,
 }
 
 impl ApplicationSpec {
@@ -100,12 +81,13 @@ impl ApplicationSpec {
             master_expiry: None,
             container_size: None,
             modifiers: Acl::default(),
+            viewers: Acl::default(),
         }
     }
 }
 
 impl Application {
-    fn new(spec: ApplicationSpec, now: Timestamp) -> Self {
+    pub fn new(spec: ApplicationSpec, now: Timestamp) -> Self {
         Self {
             queue: spec.submission.queue.as_str().into(),
             priority: spec.submission.priority.unwrap_or(0),
@@ -119,12 +101,14 @@ impl Application {
             ended: None,
             deadline: None,
             attempts: Vec::new(),
+            load: Load::default(),
             spending: Spending::default(),
             failures: VecDeque::new(),
             failure_count: 0,
             logs: BTreeMap::new(),
             nodes: BTreeSet::new(),
-            is_retired: false,
+            saved: now,
+            checkpoint_due: None,
         }
     }
 
@@ -145,11 +129,21 @@ impl Application {
         self.attempts.last()
     }
 
+    pub(crate) fn live_attempt(&self) -> Option<&Attempt> {
+        self.attempt().filter(|attempt| !attempt.has_ended())
+    }
+
+    /// In every attempt and epoch, the first container is the master's.
+    pub(crate) fn is_master(&self, container: ContainerId) -> bool {
+        container.sequence() == 1 && !self.is_unmanaged()
+    }
+
     /// Keeps an exit for `why`, unless it is one that somebody asked for.
     pub(crate) fn note_exit(&mut self, container: ContainerId, exit: &Exit) {
         use ExitCause::{ApplicationEnded, Released, StoppedByMaster, StoppedByOperator};
         if exit.status == 0
             || matches!(exit.cause, Released | StoppedByMaster | StoppedByOperator | ApplicationEnded)
+            || self.failures.iter().any(|&(earlier, _)| earlier == container)
         {
             return;
         }
@@ -168,6 +162,11 @@ impl Cluster {
 
     pub fn applications(&self) -> impl Iterator<Item = &Application> {
         self.applications.values()
+    }
+
+    /// In the order of their ids, for reading a few at a time.
+    pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
+        self.applications.range(first..).map(|(_, app)| app)
     }
 
     /// Returns whether the application is new. As in Hadoop, a size that cannot be had or a queue's ACL
@@ -215,6 +214,7 @@ impl Cluster {
     pub fn move_application(&mut self, id: ApplicationId, queue: &str) -> Result<(), Refusal> {
         self.require_live(id)?;
         self.application_mut(id).queue = self.scheduler.move_application(id, queue)?;
+        self.effects.push(Effect::Save(id));
         self.settle();
         Ok(())
     }
@@ -223,6 +223,7 @@ impl Cluster {
     pub fn set_priority(&mut self, id: ApplicationId, priority: i32) -> Result<i32, Refusal> {
         if !self.application(id)?.state.is_final() {
             self.application_mut(id).priority = self.scheduler.set_priority(id, priority)?;
+            self.effects.push(Effect::Save(id));
             self.settle();
         }
         Ok(self.application(id)?.priority)
@@ -246,6 +247,7 @@ impl Cluster {
             self.timers.remove(&(earlier, Timer::Lifetime(id)));
         }
         self.timers.insert((deadline, Timer::Lifetime(id)));
+        self.effects.push(Effect::Save(id));
         Ok(deadline)
     }
 
@@ -289,7 +291,7 @@ impl Cluster {
             self.timers.remove(&(deadline, Timer::Lifetime(id)));
         }
         self.scheduler.remove_application(id);
-        self.effects.push(Effect::ApplicationEnded(id));
+        self.effects.extend([Effect::Save(id), Effect::ApplicationEnded(id)]);
     }
 
     /// Stops a concluded application's containers, and has its nodes delete its files.
@@ -303,19 +305,5 @@ impl Cluster {
             }
         }
         self.retire_if_done(id);
-    }
-
-    pub(crate) fn retire_if_done(&mut self, id: ApplicationId) {
-        let Some(app) = self.applications.get_mut(&id) else { return };
-        let is_over = app.state.is_final() && app.attempt().is_none_or(Attempt::has_ended);
-        if !is_over || app.spending.containers > 0 || !app.nodes.is_empty() || app.is_retired {
-            return;
-        }
-        app.is_retired = true;
-        self.retired.push_back(id);
-        // The latest is always kept: its submitter has yet to read the result.
-        while self.retired.len() > self.limits.ended_max.max(1) {
-            self.applications.remove(&self.retired.pop_front().expect("it is not empty"));
-        }
     }
 }

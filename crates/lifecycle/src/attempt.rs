@@ -11,7 +11,7 @@ use mohair_scheduler::AttemptSpec;
 use crate::application::DIAGNOSTICS_BYTES_MAX;
 use crate::cluster::{Timer, spell};
 use crate::master::Session;
-use crate::{Cluster, Effect, Refusal, Topic};
+use crate::{Application, Cluster, Effect, Refusal, Topic};
 
 /// Attempts that the cluster is to blame for are not counted, so without this there could be no end of them.
 const ATTEMPTS_KEPT: usize = 100;
@@ -28,7 +28,7 @@ pub struct Attempt {
     pub progress: f32,
     pub diagnostics: String,
     /// Whether it uses up one of the application's attempts.
-    pub(crate) is_at_fault: bool,
+    pub is_at_fault: bool,
     pub(crate) last_heard: Timestamp,
     /// When its silence is next looked at.
     watched_until: Option<Timestamp>,
@@ -44,6 +44,23 @@ pub struct Registration {
 }
 
 impl Attempt {
+    pub fn new(id: AttemptId, now: Timestamp) -> Self {
+        Self {
+            id,
+            state: AttemptState::Scheduled,
+            started: now,
+            ended: None,
+            master: None,
+            registration: None,
+            progress: 0.0,
+            diagnostics: String::new(),
+            is_at_fault: false,
+            last_heard: now,
+            watched_until: None,
+            session: Session::default(),
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended.is_some()
     }
@@ -54,6 +71,19 @@ impl Attempt {
 
     pub(crate) fn has_news(&self) -> bool {
         self.has_ended() || self.session.has_news()
+    }
+}
+
+impl Application {
+    pub(crate) fn attempt_spec(&self, id: AttemptId, resumed: bool) -> AttemptSpec {
+        let failed_on = self.attempts.iter().filter(|old| old.is_at_fault && old.registration.is_none());
+        let avoid = failed_on.filter_map(|old| Some(old.master.as_ref()?.1.clone())).collect();
+        AttemptSpec { id, keeps_containers: self.spec.keeps_containers, avoid, resumed }
+    }
+
+    /// A master that set its own limit exists already, and may vanish while it waits in the queue.
+    pub(crate) fn watches_master_in_queue(&self) -> bool {
+        self.is_unmanaged() && self.spec.master_expiry.is_some()
     }
 }
 
@@ -102,36 +132,18 @@ impl Cluster {
         let now = self.now;
         let app = self.application_mut(application);
         let id = application.attempt(app.attempt().map_or(1, |last| last.id.number.saturating_add(1)));
-        let failed_on = app.attempts.iter().filter(|old| old.is_at_fault && old.registration.is_none());
-        let spec = AttemptSpec {
-            keeps_containers: app.spec.keeps_containers,
-            avoid: failed_on.filter_map(|old| Some(old.master.as_ref()?.1.clone())).collect(),
-            ..AttemptSpec::new(id)
-        };
+        let spec = app.attempt_spec(id, false);
         if app.attempts.len() >= ATTEMPTS_KEPT {
             let forgettable = app.attempts.iter().position(|old| !old.is_at_fault);
             forgettable.map(|index| app.attempts.remove(index));
         }
         app.state = ApplicationState::Accepted;
-        app.attempts.push(Attempt {
-            id,
-            state: AttemptState::Scheduled,
-            started: now,
-            ended: None,
-            master: None,
-            registration: None,
-            progress: 0.0,
-            diagnostics: String::new(),
-            is_at_fault: false,
-            last_heard: now,
-            watched_until: None,
-            session: Session::default(),
-        });
-        // A master that set its own limit exists already, and may vanish while it waits in the queue.
-        if app.is_unmanaged() && app.spec.master_expiry.is_some() {
+        app.attempts.push(Attempt::new(id, now));
+        if app.watches_master_in_queue() {
             self.check_master_silence(id);
         }
         self.scheduler.start_attempt(&spec);
+        self.effects.push(Effect::Save(application));
     }
 
     /// From here on the master may register, and is expected to.
@@ -246,13 +258,15 @@ impl Cluster {
     ) {
         let now = self.now;
         let Some(attempt) = self.application_mut(application).attempts.last_mut() else { return };
-        (attempt.state, attempt.ended, attempt.session) = (state, Some(now), Session::default());
+        (attempt.state, attempt.ended) = (state, Some(now));
+        let Session { unheard, unconfirmed, .. } = std::mem::take(&mut attempt.session);
         attempt.diagnostics = diagnostics.to_owned();
         truncate_start(&mut attempt.diagnostics, DIAGNOSTICS_BYTES_MAX);
         let id = attempt.id;
         if let Some(due) = attempt.watched_until.take() {
             self.timers.remove(&(due, Timer::SilentMaster(id)));
         }
+        self.acknowledge(unheard.into_iter().chain(unconfirmed));
         self.scheduler.end_attempt(id);
         self.effects.extend([Topic::Master(id), Topic::Launch(application)].map(Effect::News));
     }

@@ -19,7 +19,9 @@ pub struct Limits {
     /// Attempts for an application that gives no number.
     pub attempts_default: u32,
     pub attempts_max: u32,
-    /// How many applications are remembered after their end.
+    /// How long after a restart nothing is granted, while known nodes are missing.
+    pub recovery_wait: Sourced<Duration>,
+    /// How many applications may stay after their end, waiting for news of their logs.
     pub ended_max: usize,
     /// How long after an application's end its nodes may say nothing of its logs. `None` without aggregation.
     pub log_upload_time: Option<Duration>,
@@ -28,11 +30,18 @@ pub struct Limits {
 /// What the core needs done.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
+    /// Store the application. Until that is done, tell nobody of its state, and launch no master.
+    Save(ApplicationId),
+    /// Store the application soon. A crash before then costs only some of its accounts.
+    Checkpoint(ApplicationId),
     /// Start a master, then call [`Cluster::master_launched`] or [`Cluster::master_launch_failed`].
     LaunchMaster(Lease),
     /// Whoever waits on this has something to fetch.
     News(Topic),
     ApplicationEnded(ApplicationId),
+    /// There is more for [`Cluster::ready_for_history`], now or soon.
+    Retired,
+    /// Also for a node that did not come back after a restart.
     NodeChanged(NodeId),
 }
 
@@ -54,6 +63,8 @@ pub(crate) enum Timer {
     SilentNode(NodeId),
     Unstarted(ContainerId),
     Lifetime(ApplicationId),
+    Checkpoint(ApplicationId),
+    Recovery,
 }
 
 #[derive(Debug)]
@@ -62,34 +73,43 @@ pub struct Cluster {
     pub(crate) scheduler: Scheduler,
     pub(crate) now: Timestamp,
     started: Timestamp,
+    pub(crate) epoch: u32,
     last_sequence: i32,
     pub(crate) applications: BTreeMap<ApplicationId, Application>,
-    /// Applications that have ended and hold nothing, oldest first.
-    pub(crate) retired: VecDeque<ApplicationId>,
+    /// Applications that have ended and hold nothing.
+    pub(crate) retired: BTreeSet<ApplicationId>,
     /// Sorted by application, so that one's containers are a range.
     pub(crate) containers: BTreeMap<ContainerId, Container>,
     pub(crate) nodes: BTreeMap<NodeId, Node>,
     /// Nodes that were lost or shut down, oldest first.
     pub(crate) departed: VecDeque<NodeId>,
+    /// Nodes from before a restart that are still waited for.
+    pub(crate) awaited: BTreeSet<NodeId>,
+    /// Masters from before a restart, by the node that has yet to confirm them.
+    pub(crate) absent_masters: BTreeMap<NodeId, Vec<ContainerId>>,
     pub(crate) timers: BTreeSet<(Timestamp, Timer)>,
     pub(crate) effects: Vec<Effect>,
     decisions: Vec<Decision>,
 }
 
 impl Cluster {
-    /// `now` also names this run of the ResourceManager, in every application id.
-    pub fn new(policy: Policy, limits: Limits, now: Timestamp) -> Self {
+    /// `now` also names this run of the ResourceManager, in every application id, as `epoch` does in every
+    /// container id. Both must be higher than in any earlier run.
+    pub fn new(policy: Policy, limits: Limits, epoch: u32, now: Timestamp) -> Self {
         Self {
             limits,
-            scheduler: Scheduler::new(policy, 0, now),
+            scheduler: Scheduler::new(policy, epoch, now),
             now,
             started: now,
+            epoch,
             last_sequence: 0,
             applications: BTreeMap::new(),
-            retired: VecDeque::new(),
+            retired: BTreeSet::new(),
             containers: BTreeMap::new(),
             nodes: BTreeMap::new(),
             departed: VecDeque::new(),
+            awaited: BTreeSet::new(),
+            absent_masters: BTreeMap::new(),
             timers: BTreeSet::new(),
             effects: Vec::new(),
             decisions: Vec::new(),
@@ -134,6 +154,8 @@ impl Cluster {
                 Timer::SilentNode(node) => self.check_node_silence(&node),
                 Timer::Unstarted(container) => self.take_back_unstarted(container),
                 Timer::Lifetime(application) => self.end_lifetime(application),
+                Timer::Checkpoint(application) => self.checkpoint(application),
+                Timer::Recovery => self.stop_waiting_for_nodes(),
             }
         }
         self.settle();
@@ -175,7 +197,10 @@ impl Cluster {
     fn carry_out(&mut self, decision: Decision) {
         match decision {
             Decision::Granted(grant) => self.add_container(grant),
-            Decision::Activated(attempt) => self.mark_launched(attempt),
+            Decision::Activated(attempt) => {
+                self.effects.push(Effect::Save(attempt.application));
+                self.mark_launched(attempt);
+            }
             Decision::Resized { container, size } => self.apply_resize(container, size),
             Decision::PreemptionWarned { container, .. } => self.set_preemption_warning(container, true),
             Decision::PreemptionWithdrawn(container) => self.set_preemption_warning(container, false),

@@ -8,8 +8,14 @@ use mohair_model::{
 };
 use mohair_scheduler::Grant;
 
+use crate::accounts::{cpu_rate, mebibytes};
 use crate::cluster::{Timer, spell};
-use crate::{Cluster, Effect};
+use crate::{Cluster, Effect, Run};
+
+/// CPU use is a rate over at least this long.
+const RATE_SPAN_MIN_MS: i64 = 900;
+/// A node repeats its last sample until it has a new one. After this long, the container is just idle.
+const SAMPLE_AGE_MAX_MS: i64 = 10_000;
 
 /// All that a master and a node are told of a container.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +24,7 @@ pub struct Lease {
     pub node: NodeId,
     pub http_port: u16,
     pub user: Arc<str>,
+    pub asked: Resources,
     /// What it is charged.
     pub size: Resources,
     /// The vcores that its share of CPU time follows.
@@ -40,6 +47,10 @@ pub struct Container {
     /// As its node last reported it.
     pub usage: Option<Usage>,
     pub(crate) phase: Phase,
+    /// Thousandths of a core, between its last two samples.
+    cpu_milli: i64,
+    /// When the last of those was taken, and its CPU time.
+    sampled: (Timestamp, u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +67,50 @@ pub(crate) enum Phase {
 }
 
 impl Container {
+    pub(crate) fn new(lease: Lease, phase: Phase) -> Self {
+        Self { sampled: (lease.created, 0), lease, usage: None, phase, cpu_milli: 0 }
+    }
+
+    /// Its memory and CPU, as last measured.
+    pub fn used(&self) -> Option<Resources> {
+        self.usage.map(|usage| Resources::new(mebibytes(usage.memory_bytes), self.cpu_milli))
+    }
+
+    pub fn has_started(&self) -> bool {
+        !matches!(self.phase, Phase::Granted | Phase::Acquired { .. })
+    }
+
+    fn measure(&mut self, usage: Usage, now: Timestamp) {
+        let is_new = self.usage.replace(usage) != Some(usage);
+        let elapsed_ms = now.0.saturating_sub(self.sampled.0.0);
+        if elapsed_ms >= if is_new { RATE_SPAN_MIN_MS } else { SAMPLE_AGE_MAX_MS } {
+            // No machine has a million cores, and the loads must not saturate on a node's word.
+            self.cpu_milli = cpu_rate(usage.cpu_ms.saturating_sub(self.sampled.1), elapsed_ms).min(1 << 30);
+            self.sampled = (now, usage.cpu_ms);
+        }
+    }
+
     pub fn is_stopping(&self) -> bool {
         matches!(self.phase, Phase::Stopping(_))
+    }
+
+    /// `None` for one that was taken back unused.
+    fn run(&self, exit: &Exit, ended: Timestamp) -> Option<Run> {
+        use ExitCause::{Exited, NeverStarted, Released, StoppedByManager};
+        let usage = exit.usage.or(self.usage);
+        let (status, cause) = match self.phase {
+            Phase::Granted => return None,
+            Phase::Stopping(Released | NeverStarted) if usage.is_none() && exit.cause != Exited => {
+                return None;
+            }
+            // Hadoop's nodes are not told why they are to stop it.
+            Phase::Stopping(cause) if exit.cause == StoppedByManager => (status_after(cause), cause),
+            _ => (exit.status, exit.cause),
+        };
+        let Lease { id, is_master, created, .. } = self.lease;
+        let (node, asked, charged) =
+            (self.lease.node.clone(), self.lease.asked.clone(), self.lease.size.clone());
+        Some(Run { id, node, is_master, asked, charged, created, ended, status, cause, usage })
     }
 
     /// Whether the next attempt can take it over.
@@ -86,18 +139,14 @@ impl Cluster {
         if self.live_attempt(id.attempt).is_err() {
             return self.scheduler.release(id);
         }
-        let node = self.nodes.get_mut(&grant.node).expect("the scheduler has only our nodes");
-        node.containers.insert(id);
-        let http_port = node.details.http_port;
-        self.note_presence(id.application(), &grant.node);
+        let http_port = self.node_mut(&grant.node).details.http_port;
         let app = self.application_mut(id.application());
-        app.spending.containers += 1;
-        app.spending.exchange(&Resources::ZERO, &grant.size.charged, now);
         let lease = Lease {
             id,
             node: grant.node.clone(),
             http_port,
             user: app.owner.clone(),
+            asked: grant.size.asked,
             size: grant.size.charged,
             cpu_weight_milli: grant.size.enforced.vcores_milli(),
             ycus: grant.size.ycus,
@@ -108,16 +157,24 @@ impl Cluster {
             created: now,
             expires: now,
         };
-        self.containers.insert(id, Container { lease, usage: None, phase: Phase::Granted });
+        self.insert_container(Container::new(lease, Phase::Granted));
 
         if grant.is_master {
             let attempt = self.live_attempt(id.attempt).expect("it was live a moment ago");
             (attempt.state, attempt.master) = (AttemptState::Allocated, Some((id, grant.node)));
             let lease = self.acquire(id).expect("it was just granted");
-            self.effects.push(Effect::LaunchMaster(lease));
+            self.effects.extend([Effect::Save(id.application()), Effect::LaunchMaster(lease)]);
         } else {
             self.tell_master(id, |session| session.granted.push(id));
         }
+    }
+
+    pub(crate) fn insert_container(&mut self, container: Container) {
+        let (id, node) = (container.lease.id, &container.lease.node);
+        self.node_mut(node).containers.insert(id);
+        self.note_presence(id.application(), node);
+        self.containers.insert(id, container);
+        self.post(id, 1);
     }
 
     /// Hands out a granted container. `None` if it has been taken back since.
@@ -132,11 +189,18 @@ impl Cluster {
     /// Its node reports that it lives.
     pub(crate) fn mark_running(&mut self, id: ContainerId, usage: Option<Usage>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
-        container.usage = usage.or(container.usage);
         if let Phase::Acquired { start_by } = container.phase {
             container.phase = Phase::Running;
             self.timers.remove(&(start_by, Timer::Unstarted(id)));
         }
+        if let Some(usage) = usage {
+            let now = self.now;
+            self.repost(id, |container| container.measure(usage, now));
+        }
+    }
+
+    pub(crate) fn release(&mut self, id: ContainerId) {
+        self.stop_container(id, ExitCause::Released, "Container released by application".to_owned());
     }
 
     pub(crate) fn take_back_unstarted(&mut self, id: ContainerId) {
@@ -152,13 +216,7 @@ impl Cluster {
         else {
             return;
         };
-        let status = match cause {
-            ExitCause::Preempted => exit_status::PREEMPTED,
-            ExitCause::ApplicationEnded => exit_status::KILLED_AFTER_APPLICATION,
-            ExitCause::StoppedByOperator | ExitCause::StoppedByManager => exit_status::KILLED_BY_MANAGER,
-            _ => exit_status::ABORTED,
-        };
-        let exit = Exit { usage: container.usage, ..Exit::new(status, cause, diagnostics) };
+        let exit = Exit { usage: container.usage, ..Exit::new(status_after(cause), cause, diagnostics) };
         let phase = std::mem::replace(&mut container.phase, Phase::Stopping(cause));
         let (node, is_master) = (container.lease.node.clone(), container.lease.is_master);
         if let Phase::Acquired { start_by } = phase {
@@ -173,14 +231,14 @@ impl Cluster {
             phase => phase == Phase::Running,
         };
         if !will_confirm {
-            self.remove_container(id);
+            self.remove_container(id, None);
         }
         self.announce_exit(id, is_master, exit);
     }
 
     /// Its node is rid of it, or is gone.
     pub(crate) fn end_container(&mut self, id: ContainerId, exit: Exit) {
-        let Some(container) = self.remove_container(id) else { return };
+        let Some(container) = self.remove_container(id, Some(&exit)) else { return };
         if !container.is_stopping() {
             self.announce_exit(id, container.lease.is_master, exit);
         } else if let Some(app) = self.applications.get_mut(&id.application())
@@ -192,14 +250,22 @@ impl Cluster {
         }
     }
 
-    fn remove_container(&mut self, id: ContainerId) -> Option<Container> {
+    /// `exit` is `None` for one that never ran.
+    fn remove_container(&mut self, id: ContainerId, exit: Option<&Exit>) -> Option<Container> {
+        self.containers.get(&id)?;
+        self.post(id, -1);
         let (container, now) = (self.containers.remove(&id)?, self.now);
         let Lease { node, size, created, .. } = &container.lease;
         self.scheduler.release(id);
-        self.nodes.get_mut(node).expect("a node outlives its containers").containers.remove(&id);
+        self.node_mut(node).containers.remove(&id);
+        self.checkpoint_later(id.application());
+        let is_adopted = id.epoch() < self.epoch.into();
         let spending = &mut self.application_mut(id.application()).spending;
-        spending.containers -= 1;
-        spending.exchange(size, &Resources::ZERO, now);
+        // After a restart a node reports an exit again, unless it had been told that the master knew.
+        let is_counted = is_adopted && spending.runs.iter().any(|run| run.id == id);
+        if let Some(run) = exit.filter(|_| !is_counted).and_then(|exit| container.run(exit, now)) {
+            spending.note_run(run);
+        }
         match container.phase {
             Phase::Acquired { start_by } => drop(self.timers.remove(&(start_by, Timer::Unstarted(id)))),
             Phase::Stopping(ExitCause::Preempted) => {
@@ -237,5 +303,15 @@ impl Cluster {
         } else if let Some(attempt) = self.heir_of(id) {
             attempt.session.warned.remove(&id);
         }
+    }
+}
+
+/// The status of a container that the ResourceManager stops.
+fn status_after(cause: ExitCause) -> i32 {
+    match cause {
+        ExitCause::Preempted => exit_status::PREEMPTED,
+        ExitCause::ApplicationEnded => exit_status::KILLED_AFTER_APPLICATION,
+        ExitCause::StoppedByOperator | ExitCause::StoppedByManager => exit_status::KILLED_BY_MANAGER,
+        _ => exit_status::ABORTED,
     }
 }

@@ -1,13 +1,17 @@
 //! What must hold between any two events.
 
-use mohair_model::Resources;
-
-use crate::Cluster;
 use crate::cluster::Timer;
 use crate::container::Phase;
+use crate::{Cluster, Container, Load};
 
 fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
+}
+
+fn load_of<'a>(containers: impl Iterator<Item = &'a Container>) -> Load {
+    let mut load = Load::default();
+    containers.for_each(|container| load.post(container, 1));
+    load
 }
 
 impl Cluster {
@@ -19,26 +23,25 @@ impl Cluster {
             require(on_node.clone().map(|it| &it.lease.id).eq(&node.containers), || {
                 format!("{id} lists others")
             })?;
-            let used = on_node.fold(Resources::ZERO, |sum, container| &sum + &container.lease.size);
-            let charged = self.scheduler.node(id).map(|books| books.used);
-            let expected = node.state.is_active().then(|| used.clone());
-            require(charged == expected, || format!("{id} holds {used:?} and is charged {charged:?}"))?;
+            require(load_of(on_node) == node.load, || format!("{id} miscounts"))?;
+            let (used, charged) = (&node.load.charged, self.scheduler.node(id).map(|books| books.used));
+            let is_balanced = charged.as_ref().map_or(!node.state.is_active(), |charged| {
+                charged == used || (!node.strays.is_empty() && used.fits_in(charged))
+            });
+            require(is_balanced, || format!("{id} holds {used:?} and is charged {charged:?}"))?;
             require(node.state.is_active() || used.is_zero(), || {
                 format!("{id} is gone, but has containers")
             })?;
         }
         for (&id, app) in &self.applications {
-            let held =
-                self.containers_of(id).fold(Resources::ZERO, |sum, container| &sum + &container.lease.size);
-            let counted = (&app.spending.held, app.spending.containers as usize);
-            require(counted == (&held, self.containers_of(id).count()), || format!("{id} miscounts"))?;
+            require(load_of(self.containers_of(id)) == app.load, || format!("{id} miscounts"))?;
             let live = app.attempts.iter().filter(|attempt| !attempt.has_ended()).count();
             require(live == 1 || (live == 0 && app.state.is_final()), || {
                 format!("{id} has {live} live attempts")
             })?;
             let is_cleared = self.containers_of(id).all(|container| container.is_stopping());
             require(live == 1 || is_cleared, || format!("{id} has ended, but its containers go on"))?;
-            require(app.is_retired == (live == 0 && counted.1 == 0), || {
+            require(self.retired.contains(&id) == (live == 0 && app.load.containers == 0), || {
                 format!("{id} is wrongly retired or not")
             })?;
         }
@@ -53,7 +56,8 @@ impl Cluster {
             }
         }
         let timers_max = self.containers.len() + self.nodes.len() - self.departed.len()
-            + 2 * (self.applications.len() - self.retired.len());
+            + 3 * (self.applications.len() - self.retired.len())
+            + usize::from(self.epoch > 0);
         require(self.timers.len() <= timers_max, || format!("timers leak: {:?}", self.timers))
     }
 }

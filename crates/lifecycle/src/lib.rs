@@ -6,7 +6,10 @@
 //!
 //! Masters and nodes can only be answered, never called. Each has an inbox, which its next call
 //! empties, and a numbered last reply, which a repeated call gets again.
+//!
+//! Saving is an effect too. After a crash, [`Cluster::recover`] takes the applications as last saved.
 
+mod accounts;
 mod application;
 mod attempt;
 mod cluster;
@@ -17,9 +20,12 @@ mod invariants;
 mod logs;
 mod master;
 mod node;
+mod recovery;
 mod resize;
+mod retirement;
 
-pub use application::{Application, ApplicationSpec, Spending};
+pub use accounts::{Load, Run, SizeUse, Spending};
+pub use application::{Application, ApplicationSpec};
 pub use attempt::{Attempt, Registration};
 pub use cluster::{Cluster, Effect, Limits, Topic};
 pub use container::{Container, Lease};
@@ -27,6 +33,7 @@ pub use error::Refusal;
 pub use logs::{LogUpload, NodeLogs};
 pub use master::{AllocateCall, Allocation, Welcome};
 pub use node::{ContainerNews, Health, Heartbeat, Node, NodeDetails, NodeView, Orders, Signal, Utilization};
+pub use recovery::{Held, Holdings};
 pub use resize::{Resize, ResizeFault, ResizeRefusal};
 
 /// Response ids count up and wrap to zero, as Hadoop's do.

@@ -24,7 +24,8 @@ pub enum LogUpload {
 #[derive(Clone, Debug, Default)]
 pub struct NodeLogs {
     pub http_port: u16,
-    upload: LogUpload,
+    /// As last reported. [`Cluster::log_upload_from`] also allows for silence.
+    pub upload: LogUpload,
     /// Why the last try failed.
     pub complaint: String,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mohair_model::{
-    ApplicationState, AttemptId, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId, Resources,
+    ApplicationState, AttemptId, AttemptState, ContainerId, Exit, FinalStatus, NodeId, Resources,
 };
 use mohair_scheduler::{ANY, AskRow};
 
@@ -24,6 +24,14 @@ pub(crate) struct Session {
     /// Containers that are about to be preempted. Every reply lists them all.
     pub warned: BTreeSet<ContainerId>,
     pub has_new_warning: bool,
+    /// False again after a restart of the ResourceManager.
+    pub is_registered: bool,
+    /// Exits that their nodes keep until it has heard of them, so that a crash here loses none.
+    pub unheard: Vec<(NodeId, ContainerId)>,
+    /// The same for those in the last reply, which may not have arrived.
+    pub unconfirmed: Vec<(NodeId, ContainerId)>,
+    /// Containers from before a restart that it gave back before their nodes returned.
+    pub early_releases: BTreeSet<ContainerId>,
     /// Nodes for which it has a token.
     known_nodes: BTreeSet<NodeId>,
     /// The connection that it registered on.
@@ -91,21 +99,24 @@ impl Cluster {
         }
         let now = self.now;
         let attempt = self.live_attempt(id)?;
-        let Session { last_reply, connection: first_connection, .. } = &attempt.session;
+        let Session { last_reply, connection: first_connection, is_registered, .. } = &attempt.session;
         let is_repeat = last_reply.is_none()
             && *first_connection != connection
             && attempt.registration.as_ref() == Some(&registration);
         match attempt.state {
             AttemptState::Launched => {}
-            AttemptState::Running if is_repeat => {}
+            AttemptState::Running if is_repeat || !is_registered => {}
             AttemptState::Scheduled => return Err(Refusal::NotLaunched(id)),
             _ => return Err(Refusal::AlreadyRegistered(id)),
         }
         (attempt.state, attempt.registration, attempt.last_heard) =
             (AttemptState::Running, Some(registration), now);
-        attempt.session.connection = connection;
+        (attempt.session.connection, attempt.session.is_registered) = (connection, true);
+        self.effects.push(Effect::Checkpoint(id.application));
 
-        let inherited = self.containers_of(id.application).filter(|container| container.can_be_inherited());
+        let inherited = self
+            .containers_of(id.application)
+            .filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
         let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
         self.live_attempt(id)?.session.known_nodes.extend(inherited.iter().map(|lease| lease.node.clone()));
         let size_max = self.scheduler.maximum_allocation(Some(id.application));
@@ -117,9 +128,13 @@ impl Cluster {
     pub fn allocate(&mut self, id: AttemptId, call: AllocateCall) -> Result<Arc<Allocation>, Refusal> {
         let now = self.now;
         let attempt = self.live_attempt(id)?;
-        attempt.registration.as_ref().ok_or(Refusal::NotRegistered(id))?;
+        if !attempt.session.is_registered {
+            return Err(Refusal::NotRegistered(id));
+        }
         attempt.last_heard = now;
-        let expected = attempt.session.last_reply.as_ref().map_or(0, |reply| reply.response_id);
+        // One that finished before a restart counts on from where it was.
+        let first = if attempt.state == AttemptState::Finishing { call.response_id } else { 0 };
+        let expected = attempt.session.last_reply.as_ref().map_or(first, |reply| reply.response_id);
         match &attempt.session.last_reply {
             Some(reply) if next_response_id(call.response_id) == expected => return Ok(reply.clone()),
             _ if call.response_id == expected => {}
@@ -128,14 +143,12 @@ impl Cluster {
         if attempt.state == AttemptState::Running {
             self.take_wishes(id, &call)?;
         }
-        for &container in &call.releases {
-            // Its own container ends when it does.
-            if self.container(container).is_some_and(|container| !container.lease.is_master) {
-                self.stop_container(
-                    container,
-                    ExitCause::Released,
-                    "Container released by application".to_owned(),
-                );
+        for &container in call.releases.iter().filter(|it| it.application() == id.application) {
+            match self.container(container) {
+                // Its own container ends when it does.
+                Some(known) if known.lease.is_master => {}
+                Some(_) => self.release(container),
+                None => self.release_early(container),
             }
         }
         let refused_resizes = self.request_resizes(id, &call.resizes);
@@ -189,6 +202,8 @@ impl Cluster {
             node_count: self.nodes.len() - self.departed.len(),
             priority: self.applications[&id.application].priority,
         });
+        let confirmed = std::mem::replace(&mut session.unconfirmed, std::mem::take(&mut session.unheard));
+        self.acknowledge(confirmed);
         self.live_attempt(id)?.session =
             Session { last_reply: Some(reply.clone()), has_new_warning: false, ..session };
         Ok(reply)

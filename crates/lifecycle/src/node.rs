@@ -12,7 +12,7 @@ use mohair_scheduler::NodeSpec;
 use crate::cluster::{Timer, spell};
 use crate::container::Phase;
 use crate::decommission::Drain;
-use crate::{Cluster, Effect, Lease, NodeLogs, Refusal, Topic, next_response_id};
+use crate::{Cluster, Effect, Holdings, Lease, Load, NodeLogs, Refusal, Topic, next_response_id};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
 const DEPARTED_KEPT: usize = 1000;
@@ -76,7 +76,7 @@ pub struct Orders {
     pub ended_applications: Vec<ApplicationId>,
     /// A size that an operator has given the node.
     pub capacity: Option<Resources>,
-    /// Exits that need not be reported again.
+    /// Exits that the node may forget, since their masters have heard of them.
     pub acknowledged: Vec<ContainerId>,
 }
 
@@ -87,7 +87,14 @@ pub struct Node {
     pub health: Health,
     /// Of the whole machine, and of its containers.
     pub utilization: [Utilization; 2],
+    pub load: Load,
     pub(crate) containers: BTreeSet<ContainerId>,
+    /// Containers that were written off, and take up room until it reports their end.
+    pub(crate) strays: BTreeSet<ContainerId>,
+    /// Exits that it is to keep until their masters have heard of them.
+    pub(crate) unheard: BTreeSet<ContainerId>,
+    /// Exits that it may forget. They are no news, and wait for its next heartbeat.
+    heard: Vec<ContainerId>,
     /// Live applications that have run on it.
     pub(crate) applications: BTreeSet<ApplicationId>,
     pub(crate) drain: Option<Drain>,
@@ -109,9 +116,30 @@ pub struct NodeView {
     pub label: String,
     pub used: Resources,
     pub containers: usize,
+    pub load: Load,
 }
 
 impl Node {
+    fn new(details: NodeDetails, now: Timestamp) -> Self {
+        Self {
+            state: NodeState::Running,
+            details: Arc::new(details),
+            health: Health { checked: now, ..Health::default() },
+            utilization: Default::default(),
+            load: Load::default(),
+            containers: BTreeSet::new(),
+            strays: BTreeSet::new(),
+            unheard: BTreeSet::new(),
+            heard: Vec::new(),
+            applications: BTreeSet::new(),
+            drain: None,
+            last_heard: now,
+            watched_until: now,
+            inbox: Orders::default(),
+            last_reply: None,
+        }
+    }
+
     pub(crate) fn has_news(&self) -> bool {
         !self.state.is_active() || self.inbox != Orders::default()
     }
@@ -143,57 +171,44 @@ impl Cluster {
             label,
             used,
             containers: node.containers.len(),
+            load: node.load.clone(),
         })
     }
 
-    /// `status` lists all its containers, and `applications` those of which it holds files. A node that is
-    /// already registered keeps the containers that it still has.
+    /// `status` lists all its containers. A node that is already registered keeps those that it still has.
     pub fn register_node(
         &mut self,
         id: NodeId,
         details: NodeDetails,
         label: String,
         status: Heartbeat,
-        applications: &[ApplicationId],
+        holdings: &Holdings,
     ) {
-        let (now, details) = (self.now, Arc::new(details));
-        let earlier = self.nodes.remove(&id).filter(|node| node.state.is_active());
-        if let Some(earlier) = &earlier {
+        let (fresh, earlier) = (Node::new(details, self.now), self.nodes.remove(&id));
+        let is_first_visit = earlier.is_none();
+        let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
             self.timers.remove(&(earlier.watched_until, Timer::SilentNode(id.clone())));
-            self.scheduler.resize_node(&id, &details.capacity);
+            self.scheduler.resize_node(&id, &fresh.details.capacity);
+            earlier.strays.iter().for_each(|&stray| self.scheduler.release(stray));
+            let Node { load, containers, unheard, applications, drain, .. } = earlier;
+            Node { load, containers, unheard, applications, drain, ..fresh }
         } else {
             self.departed.retain(|departed| *departed != id);
-            let (rack, capacity) = (details.rack.clone(), details.capacity.clone());
+            let (rack, capacity) = (fresh.details.rack.clone(), fresh.details.capacity.clone());
             self.scheduler.add_node(NodeSpec { id: id.clone(), rack, capacity, label });
-        }
-        let (containers, applications_run, drain) =
-            earlier.map(|it| (it.containers, it.applications, it.drain)).unwrap_or_default();
-        let node = Node {
-            state: NodeState::Running,
-            details,
-            health: Health { checked: now, ..Health::default() },
-            utilization: Default::default(),
-            containers,
-            applications: applications_run,
-            drain,
-            last_heard: now,
-            watched_until: now,
-            inbox: Orders::default(),
-            last_reply: None,
+            fresh
         };
         self.nodes.insert(id.clone(), node);
         self.check_node_silence(&id);
         self.effects.push(Effect::NodeChanged(id.clone()));
         self.update_usability(&id);
 
+        self.adopt(&id, &holdings.containers, is_first_visit);
         self.reconcile(&id, &status);
         self.take_status(&id, status);
-        for &application in applications {
-            match self
-                .applications
-                .get(&application)
-                .filter(|app| app.attempt().is_some_and(|it| !it.has_ended()))
-            {
+        self.welcome_back(&id);
+        for &application in &holdings.applications {
+            match self.applications.get(&application).and_then(|app| app.live_attempt()) {
                 Some(_) => self.note_presence(application, &id),
                 None => self.order(&id, |orders| orders.ended_applications.push(application)),
             }
@@ -225,34 +240,30 @@ impl Cluster {
             _ if heartbeat.response_id == expected => {}
             _ => return Err(Refusal::NodeOutOfStep(id.clone())),
         }
-        let acknowledged = self.take_status(id, heartbeat);
+        self.take_status(id, heartbeat);
         self.settle();
         self.finish_drain_if_due(id);
         let node = active(&mut self.nodes, id)?;
         let orders = Orders {
             response_id: next_response_id(expected),
-            acknowledged,
+            acknowledged: std::mem::take(&mut node.heard),
             ..std::mem::take(&mut node.inbox)
         };
         Ok(node.last_reply.insert(Arc::new(orders)).clone())
     }
 
-    /// Returns the containers that it reported as ended.
-    fn take_status(&mut self, node: &NodeId, status: Heartbeat) -> Vec<ContainerId> {
-        let mut ended = Vec::new();
+    fn take_status(&mut self, node: &NodeId, status: Heartbeat) {
         for (id, news) in status.containers {
             let is_ours = self.containers.get(&id).is_some_and(|container| container.lease.node == *node);
             match news {
                 ContainerNews::Running(usage) if is_ours => self.mark_running(id, usage),
                 ContainerNews::Running(_) => self.write_off(node, id),
-                ContainerNews::Ended(mut exit) => {
-                    ended.push(id);
-                    if is_ours {
-                        mohair_model::truncate_start(
-                            &mut exit.diagnostics,
-                            crate::application::DIAGNOSTICS_BYTES_MAX,
-                        );
-                        self.end_container(id, exit);
+                ContainerNews::Ended(exit) if is_ours => self.take_exit(node, id, exit),
+                ContainerNews::Ended(_) => {
+                    let node = self.node_mut(node);
+                    node.heard.extend(Some(id).filter(|id| !node.unheard.contains(id)));
+                    if node.strays.remove(&id) {
+                        self.scheduler.release(id);
                     }
                 }
             }
@@ -263,7 +274,27 @@ impl Cluster {
         if let Some(health) = status.health {
             self.set_health(node, health);
         }
-        ended
+    }
+
+    fn take_exit(&mut self, node: &NodeId, id: ContainerId, mut exit: Exit) {
+        mohair_model::truncate_start(&mut exit.diagnostics, crate::application::DIAGNOSTICS_BYTES_MAX);
+        let is_master = self.containers[&id].lease.is_master;
+        self.end_container(id, exit);
+        if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
+            attempt.session.unheard.push((node.clone(), id));
+            self.node_mut(node).unheard.insert(id);
+        } else {
+            self.node_mut(node).heard.push(id);
+        }
+    }
+
+    /// Lets nodes forget exits.
+    pub(crate) fn acknowledge(&mut self, exits: impl IntoIterator<Item = (NodeId, ContainerId)>) {
+        for (node, id) in exits {
+            if let Some(node) = self.nodes.get_mut(&node) {
+                node.heard.extend(node.unheard.take(&id));
+            }
+        }
     }
 
     fn write_off(&mut self, node: &NodeId, id: ContainerId) {
@@ -321,6 +352,7 @@ impl Cluster {
             let app = self.application_mut(application);
             app.nodes.insert(node.clone());
             app.logs.insert(node.clone(), NodeLogs::at(http_port));
+            self.checkpoint_later(application);
         }
     }
 
@@ -355,8 +387,9 @@ impl Cluster {
         let node = self.node_mut(id);
         (node.state, node.inbox, node.last_reply, node.drain) = (state, Orders::default(), None, None);
         node.health.report.clone_from(&diagnostics);
-        node.applications.clear();
+        (node.applications, node.unheard, node.heard) = Default::default();
         let (containers, due) = (node.containers.clone(), node.watched_until);
+        std::mem::take(&mut node.strays).into_iter().for_each(|stray| self.scheduler.release(stray));
         self.timers.remove(&(due, Timer::SilentNode(id.clone())));
         self.scheduler.remove_node(id);
         let cause = if state == NodeState::Lost { ExitCause::NodeLost } else { ExitCause::NodeShutdown };
@@ -389,7 +422,7 @@ impl Cluster {
         order(&mut node.inbox);
     }
 
-    fn node_mut(&mut self, id: &NodeId) -> &mut Node {
+    pub(crate) fn node_mut(&mut self, id: &NodeId) -> &mut Node {
         self.nodes.get_mut(id).expect("a node outlives its timer and its calls")
     }
 }

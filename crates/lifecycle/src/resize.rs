@@ -3,7 +3,7 @@
 use mohair_model::{AttemptId, ContainerId, Resources};
 use mohair_scheduler::ContainerSize;
 
-use crate::Cluster;
+use crate::{Cluster, Container};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resize {
@@ -55,16 +55,15 @@ impl Cluster {
 
     /// As in Hadoop, the node hears of a smaller size from us, and of a larger one from the master.
     pub(crate) fn apply_resize(&mut self, id: ContainerId, size: ContainerSize) {
-        let now = self.now;
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        let lease = &mut container.lease;
-        let before = std::mem::replace(&mut lease.size, size.charged);
-        lease.cpu_weight_milli = size.enforced.vcores_milli();
-        lease.version = lease.version.saturating_add(1);
-        lease.expires = now + self.limits.start_expiry.value;
-        let (lease, has_grown) = (lease.clone(), !lease.size.fits_in(&before));
-
-        self.application_mut(id.application()).spending.exchange(&before, &lease.size, now);
+        let Some(container) = self.containers.get(&id) else { return };
+        let has_grown = !size.charged.fits_in(&container.lease.size);
+        let expires = self.now + self.limits.start_expiry.value;
+        self.repost(id, |Container { lease, .. }| {
+            (lease.asked, lease.size, lease.expires) = (size.asked, size.charged, expires);
+            lease.cpu_weight_milli = size.enforced.vcores_milli();
+            lease.version = lease.version.saturating_add(1);
+        });
+        let lease = self.containers[&id].lease.clone();
         if !has_grown {
             self.order(&lease.node, |orders| orders.resized.push(lease.clone()));
         }

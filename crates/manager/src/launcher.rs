@@ -12,6 +12,7 @@ use mohair_wire::{CallError, Channel, Exception, Login, RemoteError, credentials
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::Context;
+use crate::store::Mark;
 
 /// After this, another attempt on another node is the quicker way.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -21,6 +22,8 @@ pub struct Launch {
     pub lease: Lease,
     pub spec: ContainerLaunchContext,
     pub submitted: Timestamp,
+    /// A master that started before its attempt was stored could be given a twin after a crash.
+    pub after: Mark,
 }
 
 pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch>) {
@@ -28,8 +31,11 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
         let context = context.clone();
         tokio::spawn(async move {
             let attempt = launch.lease.id.attempt;
+            if !context.core.progress.reached_at_last(launch.after).await {
+                return Ok(());
+            }
             let result = start(&context, launch).await;
-            let report = context.core.with(move |state| {
+            let report = context.core.at_once(move |state| {
                 match result {
                     Ok(()) => state.cluster.master_launched(attempt),
                     Err(error) => state.cluster.master_launch_failed(attempt, &error.to_string()),
@@ -41,7 +47,10 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
     }
 }
 
-async fn start(context: &Context, Launch { lease, mut spec, submitted }: Launch) -> Result<(), CallError> {
+async fn start(
+    context: &Context,
+    Launch { lease, mut spec, submitted, .. }: Launch,
+) -> Result<(), CallError> {
     let (attempt, tokens) = (lease.id.attempt, &context.tokens);
     let mut held =
         credentials::read(spec.tokens.take().unwrap_or_default()).map_err(|it| Exception::Yarn.with(it))?;

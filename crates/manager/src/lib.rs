@@ -2,11 +2,12 @@
 //!
 //! One thread (`core`) owns the [`mohair_lifecycle::Cluster`]. The `services` decode a call, hand the
 //! core a closure, and encode what comes back; so reading protobuf, signing tokens and looking up names
-//! never hold up scheduling.
+//! never hold up scheduling. Another thread writes the `store`.
 
 mod access;
 mod core;
 mod groups;
+mod history;
 mod launcher;
 mod links;
 mod queue_files;
@@ -14,6 +15,8 @@ mod refusal;
 mod reports;
 mod services;
 mod settings;
+mod state;
+mod store;
 mod tokens;
 mod web;
 
@@ -26,19 +29,25 @@ use mohair_model::{Origin, ResourceTypes, Sourced};
 use mohair_scheduler::Acl;
 use mohair_wire::BindError;
 use tokio::net::TcpListener;
-use tokio::sync::RwLock;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::{RwLock, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::core::Core;
+use crate::core::{Core, State, time_of_day};
 use crate::groups::Groups;
 use crate::links::Links;
 pub use crate::settings::Settings;
+use crate::store::{Backend, Folder, Forgetful, History, Local, Store};
 use crate::tokens::Tokens;
 
-/// A running ResourceManager. Dropping it stops it.
+/// How many calls may go through the history at once.
+const HISTORY_SCANS_MAX: usize = 2;
+
+/// A running ResourceManager. Dropping it stops it, as abruptly as a crash.
 #[derive(Debug)]
 pub struct Manager {
     addresses: Addresses,
+    context: Arc<Context>,
     tasks: JoinSet<()>,
 }
 
@@ -58,6 +67,8 @@ pub enum StartError {
     Bind(#[from] BindError),
     #[error(transparent)]
     File(#[from] Finding),
+    #[error(transparent)]
+    Store(#[from] store::Error),
     #[error("cannot find the address of {host}: {cause}. Check {origin}")]
     Host { host: String, origin: Origin, cause: io::Error },
     #[error(
@@ -78,6 +89,9 @@ pub struct Crashed;
 #[derive(Debug)]
 struct Context {
     core: Core,
+    folder: Option<Arc<Folder>>,
+    history: Arc<History>,
+    history_scans: Arc<Semaphore>,
     tokens: Tokens,
     groups: Groups,
     /// `None` when ACLs are off.
@@ -104,14 +118,25 @@ impl Manager {
             web: web.as_ref().map(TcpListener::local_addr).transpose()?,
         };
 
-        let (core, started, launches) = Core::start(&settings)?;
+        let hosts = HostLists::read_at_start(&settings.conf)?;
         let types = settings.policy.types.clone();
+        let folder = settings.state_folder.as_ref().map(Folder::open).transpose()?.map(Arc::new);
+        let mut backend: Box<dyn Backend> = match folder.clone() {
+            Some(folder) => Box::new(Local::new(folder)),
+            None => Box::new(Forgetful),
+        };
+        let loaded = store::load(&mut *backend, &types, time_of_day())?;
+        let tokens = Tokens::new(&loaded.keys, loaded.started, types.clone());
+        let (to_launch, launches) = unbounded_channel();
         let context = Arc::new(Context {
-            core,
-            tokens: Tokens::new(started, types.clone()),
+            core: Core::start(State::recover(&settings, loaded, Store::start(backend)?, to_launch))?,
+            history: Arc::new(History::new(folder.clone(), types.clone())),
+            history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
+            folder,
+            tokens,
             groups: Groups::new(settings.static_groups.clone()),
             administrators: RwLock::new(settings.administrators.clone()),
-            hosts: RwLock::new(HostLists::read_at_start(&settings.conf)?.into()),
+            hosts: RwLock::new(hosts.into()),
             links: addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default(),
             types,
             settings,
@@ -125,16 +150,40 @@ impl Manager {
             tasks.spawn(web::serve(context.clone(), listener, address));
         }
         tasks.spawn(queue_files::watch(context.clone()));
-        tasks.spawn(launcher::serve(context, launches));
+        tasks.spawn(history::archive(context.clone()));
+        tasks.spawn(history::expire(context.clone()));
+        tasks.spawn(launcher::serve(context.clone(), launches));
 
         let Addresses { client, scheduler, tracker, admin, web } = addresses;
         let web = web.map(tracing::field::display);
         tracing::info!(%client, %scheduler, %tracker, %admin, web, "ResourceManager is listening");
-        Ok(Self { addresses, tasks })
+        Ok(Self { addresses, context, tasks })
     }
 
     pub fn addresses(&self) -> Addresses {
         self.addresses
+    }
+
+    /// For a cluster that will not be started again with its work: ends every application, saying `why`.
+    pub async fn kill_all(&self, why: &'static str) {
+        let kill = move |State { cluster, .. }: &mut State| {
+            for id in cluster.applications().map(|app| app.id()).collect::<Vec<_>>() {
+                let _ = cluster.kill(id, why.to_owned());
+            }
+            Ok(())
+        };
+        let _ = self.context.core.with(kill).await;
+    }
+
+    /// Stores the latest accounts, and stops. Containers go on.
+    pub async fn stop(self) {
+        let save = |state: &mut State| {
+            state.cluster.checkpoint_all();
+            state.carry_out_effects();
+            state.store.commit();
+            Ok(())
+        };
+        let _ = self.context.core.with(save).await;
     }
 
     /// Ends only on a bug. Its books can then no longer be trusted, so the process should exit.

@@ -1,6 +1,7 @@
 //! The ResourceManager's settings, read once into typed values.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use mohair_conf::{Address, Conf, Finding, Findings, Racks};
@@ -13,6 +14,10 @@ use nix::unistd::{Uid, geteuid};
 pub struct Settings {
     /// Whether to open the web port. At first, true.
     pub serves_web: bool,
+    /// Where the state is kept. With `None` it ends with the process.
+    pub state_folder: Option<Sourced<PathBuf>>,
+    /// How long finished applications are kept.
+    pub(crate) history_time: Duration,
     pub(crate) web: WebSettings,
     /// Kept for reading the queue files again.
     pub(crate) conf: Conf,
@@ -78,9 +83,13 @@ impl Settings {
         let tags_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tags"));
         let tag_length_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tag.length"));
         let web = findings.keep(web(conf));
+        let state_folder = findings.keep(mohair_conf::manager_state_folder(conf));
+        let history_time = findings.keep(conf.seconds("mohair.resourcemanager.history.retain-seconds"));
         let complete = || {
             Some(Self {
                 serves_web: true,
+                state_folder: Some(state_folder?),
+                history_time: history_time?.value,
                 web: web?,
                 conf: conf.clone(),
                 policy: policy?,
@@ -130,6 +139,7 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
         master_expiry: positive_time(conf, "yarn.am.liveness-monitor.expiry-interval-ms")?,
         node_expiry: positive_time(conf, "yarn.nm.liveness-monitor.expiry-interval-ms")?,
         start_expiry: positive_time(conf, "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms")?,
+        recovery_wait: conf.millis("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms")?,
         attempts_default: attempts("yarn.resourcemanager.am.max-attempts")?,
         attempts_max: attempts("yarn.resourcemanager.am.global.max-attempts")?,
         ended_max: conf.get("yarn.resourcemanager.max-completed-applications")?.value,

@@ -1,10 +1,10 @@
-//! The keys of this run of the ResourceManager, and the tokens that it signs with them.
+//! The ResourceManager's keys, and the tokens that it signs with them.
 
 use mohair_lifecycle::Lease;
 use mohair_model::{AttemptId, NodeId, ResourceTypes, Timestamp};
 use mohair_wire::proto::{
-    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType, NmToken,
-    NmTokenIdentifier, Resource, Token,
+    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType, MasterKey,
+    NmToken, NmTokenIdentifier, Resource, Token,
 };
 use mohair_wire::token::Key;
 
@@ -18,9 +18,39 @@ pub struct Tokens {
     types: ResourceTypes,
 }
 
+/// The keys as they are stored, so that tokens outlive a restart. Of each kind, the last signs.
+#[derive(Clone, prost::Message)]
+#[prost(skip_debug)]
+pub struct StoredKeys {
+    #[prost(message, repeated, tag = "1")]
+    master: Vec<MasterKey>,
+    #[prost(message, repeated, tag = "2")]
+    node: Vec<MasterKey>,
+    #[prost(message, repeated, tag = "3")]
+    container: Vec<MasterKey>,
+}
+
+impl StoredKeys {
+    /// Makes a key of each kind that has none.
+    pub fn complete(&mut self) {
+        for keys in [&mut self.master, &mut self.node, &mut self.container] {
+            if keys.is_empty() {
+                keys.push((&Key::generate()).into());
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for StoredKeys {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("StoredKeys")
+    }
+}
+
 impl Tokens {
-    pub fn new(started: Timestamp, types: ResourceTypes) -> Self {
-        let [master_key, node_key, container_key] = std::array::from_fn(|_| Key::generate());
+    pub fn new(keys: &StoredKeys, started: Timestamp, types: ResourceTypes) -> Self {
+        let [master_key, node_key, container_key] = [&keys.master, &keys.node, &keys.container]
+            .map(|keys| keys.last().map_or_else(Key::generate, Key::from));
         Self { master_key, node_key, container_key, manager_id: started.0, types }
     }
 
@@ -66,7 +96,7 @@ impl Tokens {
             cpu_weight_milli: Some(lease.cpu_weight_milli)
                 .filter(|&milli| milli != lease.size.vcores_milli()),
             ycus: lease.ycus.map(i64::from),
-            asked: None,
+            asked: (lease.asked != lease.size).then(|| Resource::new(&lease.asked, &self.types)),
         };
         Container {
             id: Some(lease.id.into()),

@@ -37,6 +37,7 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
     let mut signals = StopSignals::listen()?;
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
+    mohair_conf::check_manager_state(&conf).iter().for_each(|finding| tracing::warn!("{finding}"));
     let mut manager = Manager::start(mohair_manager::Settings::from_conf(&conf)?).await?;
     let _retention = crate::retention::start(
         &conf.clone().with("yarn.resourcemanager.address", manager.addresses().client),
@@ -47,6 +48,7 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
         signal = signals.next() => tracing::info!("stopping on {signal}"),
         crash = manager.crashed() => return Err(crash.into()),
     }
+    manager.stop().await;
     Ok(ExitCode::SUCCESS)
 }
 

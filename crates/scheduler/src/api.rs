@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, Resources, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, Origin, Resources, Timestamp};
 
 /// The place of an [`AskRow`] that counts all the containers wanted.
 pub const ANY: &str = "*";
@@ -96,6 +96,14 @@ pub struct Restored {
     pub node: NodeId,
     pub charged: Resources,
     pub is_master: bool,
+}
+
+/// After a restart, `nodes` have yet to say what they hold. They are waited for at most `until`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub nodes: usize,
+    pub until: Timestamp,
+    pub origin: Origin,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

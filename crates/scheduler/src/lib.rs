@@ -35,7 +35,7 @@ mod rules;
 mod state;
 
 pub use api::{
-    ANY, Admission, AskRow, AttemptSpec, ContainerSize, Decision, Grant, MasterAsk, NodeSpec, Restored,
+    ANY, Admission, AskRow, AttemptSpec, ContainerSize, Decision, Grant, Hold, MasterAsk, NodeSpec, Restored,
     Submission,
 };
 pub use error::{AskError, LabelError, Rejection, ReloadError};

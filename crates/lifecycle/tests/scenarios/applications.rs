@@ -140,13 +140,21 @@ fn a_submission_and_a_registration_can_be_repeated_but_not_taken_over() {
 }
 
 #[test]
-fn only_the_latest_results_are_remembered() {
+fn an_application_leaves_for_the_history_once_its_containers_have_ended() {
     let mut world = World::with_nodes(&["a"]);
-    let ids = [(); 3].map(|()| world.master().application);
-    for id in ids {
-        world.step(|cluster| cluster.kill(id, String::new())).unwrap();
-    }
-    assert_eq!(ids.map(|id| world.cluster.application(id).is_ok()), [false, true, true]);
+    let id = world.submit_managed(|_| {});
+    let master = world.launch();
+    world.step(|cluster| cluster.kill(id, String::new())).unwrap();
+    world.step(|cluster| cluster.forget(id));
+    assert_eq!(
+        (world.app(id).state, world.cluster.ready_for_history().count()),
+        (ApplicationState::Killed, 0)
+    );
+
+    world.report(&master, exited(137));
+    assert_eq!(world.cluster.ready_for_history().count(), 1);
+    world.step(|cluster| cluster.forget(id));
+    assert!(world.cluster.application(id).is_err());
 }
 
 #[test]

@@ -11,9 +11,9 @@ fn what_fits_is_granted_in_the_same_reply_and_the_rest_when_space_is_freed() {
     assert_eq!((reply.granted.len(), &reply.first_on_node, reply.headroom.memory_mb()), (4, &vec![0], 0));
     assert!(!world.cluster.has_news(&Topic::Master(master)));
 
-    world.cluster.take_effects();
-    assert_eq!(world.report(&reply.granted[0], exited(3)).acknowledged, [reply.granted[0].id]);
-    assert_eq!(world.cluster.take_effects(), [Effect::News(Topic::Master(master))]);
+    world.take_effects();
+    world.report(&reply.granted[0], exited(3));
+    assert_eq!(world.take_effects(), [Effect::News(Topic::Master(master))]);
     let reply = world.poll(master);
     assert_eq!(
         (reply.granted.len(), reply.first_on_node.len(), causes(&reply.exits)),
@@ -90,5 +90,5 @@ fn spending_is_size_by_time() {
     world.wait(MINUTE);
     world.report(&leases[0], exited(0));
     world.wait(MINUTE);
-    assert_eq!(world.app(master.application).spending.spent_ms(world.cluster.now()), GIGABYTE.times(180_000));
+    assert_eq!(world.app(master.application).spent_ms(world.cluster.now()), GIGABYTE.times(180_000));
 }

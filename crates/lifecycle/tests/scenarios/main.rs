@@ -4,4 +4,5 @@ mod applications;
 mod containers;
 mod nodes;
 mod random;
+mod recovery;
 mod world;

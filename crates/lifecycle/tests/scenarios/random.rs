@@ -1,13 +1,13 @@
 //! Any events in any order: the books balance after each, and nothing is left once all have ended.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Health, Heartbeat, Resize};
+use mohair_lifecycle::{AllocateCall, ContainerNews, Health, Heartbeat, Lease, Resize};
 use mohair_model::FinalStatus;
 use proptest::prelude::*;
 
 use crate::world::*;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
-const KINDS: u8 = 18;
+const KINDS: u8 = 20;
 
 fn pick<T: Clone>(choice: usize, from: impl Iterator<Item = T>) -> Option<T> {
     let all: Vec<T> = from.collect();
@@ -15,7 +15,7 @@ fn pick<T: Clone>(choice: usize, from: impl Iterator<Item = T>) -> Option<T> {
 }
 
 /// Refusals are part of the game, so results are dropped. `None` when there is nothing to act on.
-fn act(world: &mut World, kind: u8, choice: usize) -> Option<()> {
+fn act(world: &mut World, granted: &mut Vec<Lease>, kind: u8, choice: usize) -> Option<()> {
     let (cluster, name) = (&world.cluster, NODES[choice % NODES.len()]);
     let attempt = pick(choice, cluster.applications().filter_map(|app| Some(app.attempt()?.id)));
     let lease = pick(
@@ -23,6 +23,7 @@ fn act(world: &mut World, kind: u8, choice: usize) -> Option<()> {
         cluster.applications().flat_map(|app| cluster.containers_of(app.id())).map(|it| it.lease.clone()),
     );
     let about = |news| Some(Heartbeat { containers: vec![(lease.as_ref()?.id, news)], ..Default::default() });
+    granted.extend(lease.clone());
     let is_even = choice.is_multiple_of(2);
     match kind {
         0 => drop(world.submit(|spec| spec.submission.lifetime = is_even.then_some(20 * MINUTE))),
@@ -54,6 +55,12 @@ fn act(world: &mut World, kind: u8, choice: usize) -> Option<()> {
         14 => world.register(name, &Vec::from_iter(lease.map(|lease| lease.id))),
         15 if is_even => world.step(|cluster| cluster.unregister_node(&node(name))),
         15 => world.step(|cluster| cluster.drain(&node(name), "old", Some(5 * MINUTE))),
+        16 if is_even => world.restart(),
+        17 => {
+            let news = if is_even { exited(1) } else { ContainerNews::Running(None) };
+            let earlier = pick(choice, granted.iter().filter(|lease| lease.node == node(name)));
+            world.come_back(name, &Vec::from_iter(earlier.map(|lease| (lease, news))));
+        }
         _ => {
             let health = Some(Health { is_unhealthy: choice.is_multiple_of(5), ..Default::default() });
             drop(world.try_beat(&node(name), Heartbeat { health, ..Default::default() }));
@@ -71,15 +78,15 @@ proptest! {
 
     #[test]
     fn the_books_balance_and_silence_clears_everything(events in prop::collection::vec((0..KINDS, 0..1000_usize), 0..200)) {
-        let mut world = World::with_nodes(&NODES);
+        let (mut world, mut granted) = (World::with_nodes(&NODES), Vec::new());
         for (kind, choice) in events {
-            act(&mut world, kind, choice);
+            act(&mut world, &mut granted, kind, choice);
         }
         for id in world.cluster.applications().map(|app| app.id()).collect::<Vec<_>>() {
             let _ = world.step(|cluster| cluster.kill(id, String::new()));
         }
         world.wait(60 * MINUTE);
         prop_assert_eq!(world.cluster.next_deadline(), None);
-        prop_assert!(world.cluster.applications().count() <= 2);
+        prop_assert_eq!(world.cluster.ready_for_history().count(), world.cluster.applications().count());
     }
 }

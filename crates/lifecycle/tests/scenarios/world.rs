@@ -14,6 +14,10 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct World {
     pub cluster: Cluster,
+    limits: Limits,
+    epoch: u32,
+    saved: BTreeMap<ApplicationId, Application>,
+    effects: Vec<Effect>,
     master_ids: BTreeMap<AttemptId, i32>,
     node_ids: BTreeMap<NodeId, i32>,
 }
@@ -24,6 +28,23 @@ pub fn node(name: &str) -> NodeId {
 
 pub fn exited(status: i32) -> ContainerNews {
     ContainerNews::Ended(Exit::new(status, ExitCause::Exited, ""))
+}
+
+/// What a store keeps of an application.
+fn stored(app: &Application, now: Timestamp) -> Application {
+    let attempt = |from: &Attempt| {
+        let mut to = Attempt::new(from.id, from.started);
+        (to.state, to.ended, to.is_at_fault) = (from.state, from.ended, from.is_at_fault);
+        (to.master, to.registration) = (from.master.clone(), from.registration.clone());
+        to
+    };
+    let mut to = Application::new(app.spec.clone(), app.submitted);
+    (to.queue, to.priority, to.deadline) = (app.queue.clone(), app.priority, app.deadline);
+    (to.state, to.final_status, to.launched, to.ended) =
+        (app.state, app.final_status, app.launched, app.ended);
+    to.attempts = app.attempts.iter().map(attempt).collect();
+    to.spending = Spending { charged_ms: app.spent_ms(now), counted_until: now, ..app.spending.clone() };
+    to
 }
 
 impl World {
@@ -42,13 +63,21 @@ impl World {
             master_expiry: Sourced::default_of("master-expiry", 15 * MINUTE),
             node_expiry: Sourced::default_of("node-expiry", 60 * MINUTE),
             start_expiry: Sourced::default_of("start-expiry", 10 * MINUTE),
+            recovery_wait: Sourced::default_of("recovery-wait", MINUTE),
             attempts_default: 2,
             attempts_max: 3,
             ended_max: 2,
             log_upload_time: None,
         };
-        let cluster = Cluster::new(policy, limits, Timestamp(1_000));
-        let mut world = Self { cluster, master_ids: BTreeMap::new(), node_ids: BTreeMap::new() };
+        let mut world = Self {
+            cluster: Cluster::new(policy, limits.clone(), 0, Timestamp(1_000)),
+            limits,
+            epoch: 0,
+            saved: BTreeMap::new(),
+            effects: Vec::new(),
+            master_ids: BTreeMap::new(),
+            node_ids: BTreeMap::new(),
+        };
         names.iter().for_each(|name| world.register(name, &[]));
         world
     }
@@ -57,7 +86,35 @@ impl World {
     pub fn step<T>(&mut self, event: impl FnOnce(&mut Cluster) -> T) -> T {
         let result = event(&mut self.cluster);
         self.cluster.check_invariants().unwrap();
+        for effect in self.cluster.take_effects() {
+            if let Effect::Save(id) | Effect::Checkpoint(id) = effect {
+                self.saved.insert(id, stored(self.app(id), self.cluster.now()));
+            }
+            self.effects.push(effect);
+        }
         result
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// A crash, and a new start a second later.
+    pub fn restart(&mut self) {
+        let (policy, now) =
+            (self.cluster.scheduler().policy().clone(), self.cluster.now() + Duration::from_secs(1));
+        let applications = self.saved.values().map(|app| stored(app, app.spending.counted_until)).collect();
+        let nodes = self
+            .cluster
+            .nodes()
+            .filter(|(_, node)| node.state.is_active())
+            .map(|(id, _)| id.clone())
+            .collect();
+        self.epoch += 1;
+        self.cluster = Cluster::new(policy, self.limits.clone(), self.epoch, now);
+        self.master_ids.clear();
+        self.effects.clear();
+        self.step(|cluster| cluster.recover(applications, nodes));
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -65,20 +122,42 @@ impl World {
     }
 
     pub fn register(&mut self, name: &str, running: &[ContainerId]) {
+        let containers = running.iter().map(|&id| (id, ContainerNews::Running(None))).collect();
+        self.register_with(name, containers, &Holdings::default());
+    }
+
+    /// Registers with containers that the core may not know.
+    pub fn come_back(&mut self, name: &str, containers: &[(&Lease, ContainerNews)]) {
+        let holdings = Holdings {
+            containers: containers.iter().map(|&(lease, _)| lease.into()).collect(),
+            ..Holdings::default()
+        };
+        self.register_with(
+            name,
+            containers.iter().map(|(lease, news)| (lease.id, news.clone())).collect(),
+            &holdings,
+        );
+    }
+
+    fn register_with(
+        &mut self,
+        name: &str,
+        containers: Vec<(ContainerId, ContainerNews)>,
+        holdings: &Holdings,
+    ) {
         let details = NodeDetails {
             capacity: GIGABYTE.times(4),
             rack: "/r".into(),
             enforces: Some(String::new()),
             ..Default::default()
         };
-        let containers = running.iter().map(|&id| (id, ContainerNews::Running(None))).collect();
         self.step(|it| {
             it.register_node(
                 node(name),
                 details,
                 String::new(),
                 Heartbeat { containers, ..Default::default() },
-                &[],
+                holdings,
             )
         });
         self.node_ids.insert(node(name), 0);
@@ -129,7 +208,7 @@ impl World {
     /// The master that the core last asked to launch.
     #[track_caller]
     pub fn launch(&mut self) -> Lease {
-        let launches = self.cluster.take_effects().into_iter().filter_map(|effect| match effect {
+        let launches = self.take_effects().into_iter().filter_map(|effect| match effect {
             Effect::LaunchMaster(lease) => Some(lease),
             _ => None,
         });

@@ -134,20 +134,20 @@ fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport
         };
         types.iter().map(entry).collect()
     };
-    let (spent, preempted) = (seconds(&spending.spent_ms(cluster.now())), seconds(&spending.preempted_ms));
+    let (spent, preempted) = (seconds(&app.spent_ms(cluster.now())), seconds(&spending.preempted_ms));
     let percent_of = |whole: Option<Resources>| {
         let whole = whole.map_or(0, |whole| whole.memory_mb());
-        if whole > 0 { 100.0 * spending.held.memory_mb() as f32 / whole as f32 } else { 0.0 }
+        if whole > 0 { 100.0 * app.load.charged.memory_mb() as f32 / whole as f32 } else { 0.0 }
     };
-    let is_holding = spending.containers > 0;
+    let is_holding = app.load.containers > 0;
     let queue = is_holding.then(|| scheduler.queue(&app.queue)).flatten();
     let everything = is_holding.then(|| scheduler.labels().swap_remove(0).total);
     ApplicationResourceUsageReport {
-        num_used_containers: Some(count(spending.containers as usize)),
+        num_used_containers: Some(count(app.load.containers as usize)),
         num_reserved_containers: Some(count(reserved_count)),
-        used_resources: Some(Resource::new(&spending.held, types)),
+        used_resources: Some(Resource::new(&app.load.charged, types)),
         reserved_resources: Some(Resource::new(&reserved, types)),
-        needed_resources: Some(Resource::new(&(&spending.held + &reserved), types)),
+        needed_resources: Some(Resource::new(&(&app.load.charged + &reserved), types)),
         memory_seconds: Some(spent[mohair_model::MEMORY].value),
         vcore_seconds: Some(spent[mohair_model::VCORES].value),
         queue_usage_percentage: Some(percent_of(

@@ -74,18 +74,26 @@ async fn add_labels(
 ) -> Reply<AddToClusterNodeLabelsResponse> {
     context.require_administrator(&caller).await?;
     let add = move |state: &mut State| {
-        state.cluster.change_scheduler(|scheduler| {
-            request
-                .node_labels
-                .iter()
-                .try_for_each(|label| scheduler.add_label(label.name(), label.is_exclusive()))
-        })
+        let mut labels = request.node_labels.iter();
+        let added = state.cluster.change_scheduler(|it| {
+            labels.try_for_each(|label| it.add_label(label.name(), label.is_exclusive()))
+        });
+        added.map(|()| AddToClusterNodeLabelsResponse {}).map_err(refused)
     };
-    context
-        .core
-        .with(move |state| add(state).map_err(refused))
-        .await
-        .map(|()| AddToClusterNodeLabelsResponse {})
+    change_labels(&context, add).await
+}
+
+/// Stores them even after an error, which may have come halfway.
+async fn change_labels<T: Send + 'static>(
+    context: &Context,
+    change: impl FnOnce(&mut State) -> Reply<T> + Send + 'static,
+) -> Reply<T> {
+    let saved = |state: &mut State| {
+        let result = change(state);
+        state.save_labels();
+        result
+    };
+    context.core.change(saved).await
 }
 
 async fn remove_labels(
@@ -101,7 +109,7 @@ async fn remove_labels(
         }
         Ok(RemoveFromClusterNodeLabelsResponse {})
     };
-    context.core.with(remove).await
+    change_labels(&context, remove).await
 }
 
 async fn replace_labels(
@@ -115,7 +123,7 @@ async fn replace_labels(
         many => Err(Exception::Yarn.with(format!("A node can have one label, not {}", many.join(", ")))),
     };
     let changes: Vec<(NodeId, String)> = request.node_to_labels.iter().map(read).collect::<Reply<_>>()?;
-    context.core.with(move |state| relabel(state, changes, request.fail_on_unknown_nodes())).await
+    change_labels(&context, move |state| relabel(state, changes, request.fail_on_unknown_nodes())).await
 }
 
 /// All of the changes, or on an error none. Port 0 stands for every node of a host.

@@ -4,11 +4,12 @@ use mohair_lifecycle::{Cluster, Refusal, Signal, Topic};
 use mohair_model::{ApplicationId, Timestamp, printable};
 use mohair_wire::convert::required;
 use mohair_wire::proto::*;
-use mohair_wire::{Server, methods};
+use mohair_wire::{Exception, Server, methods};
+use prost::Message;
 
 use super::{Context, Reply, queries, submission};
 use crate::access::{self, Caller};
-use crate::core::State;
+use crate::core::{State, Wait};
 use crate::refusal::remote;
 
 pub fn server(context: &Context) -> Server<Context, Caller> {
@@ -49,7 +50,7 @@ pub async fn new_application(
     let issue = |State { cluster, .. }: &mut State| {
         Ok((cluster.new_application_id(), cluster.scheduler().maximum_allocation(None)))
     };
-    let (id, size_max) = context.core.with(issue).await?;
+    let (id, size_max) = context.core.at_once(issue).await?;
     Ok(GetNewApplicationResponse {
         application_id: Some(id.into()),
         maximum_capability: Some(Resource::new(&size_max, &context.types)),
@@ -63,15 +64,33 @@ pub async fn submit(
 ) -> Reply<SubmitApplicationResponse> {
     let mut submitted = request.application_submission_context.unwrap_or_default();
     let spec = submission::read(&submitted, &caller.user, context.groups.of(&caller.user).await, &context)?;
-    let (id, launch) = (spec.submission.id, submitted.am_container_spec.take().unwrap_or_default());
+    let (id, launch) =
+        (spec.submission.id, submitted.am_container_spec.take().unwrap_or_default().encode_to_vec());
+    let refusal = move |trouble| {
+        Exception::Yarn.with(format!("{id} was refused, since it cannot be stored: {trouble}"))
+    };
+    let trouble = context.core.progress.failure().or_else(|| context.folder.as_ref()?.shortage());
     let submit = move |state: &mut State| {
+        if let Some(trouble) = trouble.filter(|_| state.cluster.application(id).is_err()) {
+            return Err(refusal(trouble));
+        }
         let is_new = state.cluster.submit(spec).map_err(remote)?;
         if is_new {
-            state.master_specs.insert(id, launch);
+            state.master_specs.insert(id, launch.into());
         }
-        Ok(is_new)
+        state.carry_out_effects();
+        Ok((is_new, state.store.mark()))
     };
-    if context.core.with(submit).await? {
+    let (is_new, mark) = context.with_application(id, Wait::ToTell, submit).await?;
+    let stored = context.core.progress.reached(mark).await;
+    if let Some(trouble) = context.core.progress.failure().filter(|_| is_new && stored.is_err()) {
+        // Its submitter hears of a failure, so it must not run once there is room again.
+        let diagnostics = refusal(trouble.clone()).message;
+        context.core.at_once(move |state| state.cluster.kill(id, diagnostics).map_err(remote)).await?;
+        return Err(refusal(trouble));
+    }
+    stored?;
+    if is_new {
         tracing::info!(user = %printable(&caller.user), name = ?submitted.application_name(), "{id} was submitted");
     }
     Ok(SubmitApplicationResponse {})
@@ -87,7 +106,7 @@ async fn await_launch(
         state.cluster.master_is_waiting(id, &caller.user);
         Ok(())
     };
-    context.core.with(note).await?;
+    context.core.at_once(note).await?;
     context.core.news(Topic::Launch(id), context.settings.master_hold_time(request.wait_ms())).await
 }
 
@@ -103,7 +122,7 @@ async fn control<T: Send + 'static>(
         rights.require_control_of(id, &state.cluster)?;
         change(&mut state.cluster).map_err(remote)
     };
-    context.core.with(checked).await
+    context.with_application(id, Wait::ToPromise, checked).await
 }
 
 pub async fn kill(
@@ -145,11 +164,14 @@ pub async fn move_application(
         if allowed == Some((false, false)) {
             let refusal =
                 format!("User {} may not submit to queue {queue}, so cannot move {id} there", rights.user);
-            return Err(mohair_wire::Exception::AccessControl.with(refusal));
+            return Err(Exception::AccessControl.with(refusal));
         }
         state.cluster.move_application(id, &queue).map_err(remote)
     };
-    context.core.with(transfer).await.map(|()| MoveApplicationAcrossQueuesResponse {})
+    context
+        .with_application(id, Wait::ToPromise, transfer)
+        .await
+        .map(|()| MoveApplicationAcrossQueuesResponse {})
 }
 
 pub async fn update_priority(
@@ -171,7 +193,7 @@ async fn update_lifetime(
     let mut timeout = request.application_timeouts.into_iter().next().unwrap_or_default();
     let wanted = timeout.expire_time().parse::<jiff::Timestamp>().map_err(|_| {
         let example = "2030-01-31T18:00:00.000+0000";
-        mohair_wire::Exception::Yarn.with(format!("Write the end of the lifetime of {id} as {example}"))
+        Exception::Yarn.with(format!("Write the end of the lifetime of {id} as {example}"))
     })?;
     let wanted = Timestamp(wanted.as_millisecond());
     let granted = control(&context, &caller, id, move |cluster| cluster.set_deadline(id, wanted)).await?;

@@ -15,7 +15,7 @@ use mohair_wire::token::expected_password;
 use mohair_wire::{Exception, Gate, Server, methods};
 
 use super::{Context, Reply};
-use crate::core::State;
+use crate::core::{State, Wait};
 use crate::refusal::remote;
 use crate::reports;
 
@@ -55,10 +55,10 @@ async fn register(
     };
     let register = move |state: &mut State| {
         let welcome = state.cluster.register_master(attempt, registration, connection).map_err(remote)?;
-        let acls = state.master_specs.get(&attempt.application).map(|spec| spec.application_ac_ls.clone());
+        let acls = state.master_spec(attempt.application).map(|spec| spec.application_ac_ls);
         Ok((welcome, acls.unwrap_or_default()))
     };
-    let (welcome, application_ac_ls) = context.core.with(register).await?;
+    let (welcome, application_ac_ls) = context.core.at_once(register).await?;
 
     let nodes: BTreeSet<_> = welcome.inherited.iter().map(|lease| &lease.node).collect();
     let counts_cpu = !matches!(&context.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
@@ -90,7 +90,7 @@ async fn allocate(
     let updates = request.update_requests.clone();
     let call = read_call(request, &context.types)?;
     let allocation =
-        context.core.with(move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
+        context.core.at_once(move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
     Ok(write_allocation(&context, attempt, &allocation, &updates))
 }
 
@@ -116,7 +116,10 @@ async fn finish(
             .finish_master(attempt, status, diagnostics, request.tracking_url.as_deref())
             .map_err(remote)
     };
-    context.core.with(finish).await.map(|()| FinishApplicationMasterResponse { is_unregistered: Some(true) })
+    context
+        .with_application(attempt.application, Wait::ToPromise, finish)
+        .await
+        .map(|()| FinishApplicationMasterResponse { is_unregistered: Some(true) })
 }
 
 fn no_placement_constraints() -> mohair_wire::RemoteError {

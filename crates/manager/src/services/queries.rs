@@ -1,15 +1,18 @@
 //! The calls of `ApplicationClientProtocol` that only read.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use mohair_lifecycle::{Application, Cluster, Refusal};
-use mohair_model::{AttemptState, NodeState};
+use mohair_model::{ApplicationId, AttemptState, NodeState, Timestamp};
 use mohair_wire::Exception;
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::{self, *};
 
 use super::{Context, Reply};
 use crate::access::Caller;
+use crate::core::Wait;
+use crate::history::Wanted;
 use crate::refusal::remote;
 use crate::reports;
 
@@ -18,6 +21,15 @@ async fn read<T: Send + 'static>(
     look: impl FnOnce(&Cluster) -> Result<T, Refusal> + Send + 'static,
 ) -> Reply<T> {
     context.core.with(|state| look(&state.cluster).map_err(remote)).await
+}
+
+/// As [`read`], for a call about one application, which may be in the history.
+async fn read_about<T: Send + 'static>(
+    context: &Context,
+    id: ApplicationId,
+    look: impl FnOnce(&Cluster) -> Result<T, Refusal> + Send + 'static,
+) -> Reply<T> {
+    context.with_application(id, Wait::ToTell, |state| look(&state.cluster).map_err(remote)).await
 }
 
 pub async fn application(
@@ -37,7 +49,7 @@ pub async fn application(
         let launched = app.attempt().filter(|attempt| is_owners && attempt.state == AttemptState::Launched);
         Ok((report, launched.map(|attempt| attempt.id)))
     };
-    let (mut report, launched) = read(&context, look).await?;
+    let (mut report, launched) = read_about(&context, id, look).await?;
     report.am_rm_token = launched.map(|attempt| context.tokens.for_master(attempt));
     Ok(GetApplicationReportResponse { application_report: Some(report) })
 }
@@ -48,14 +60,21 @@ pub async fn applications(
     filter: GetApplicationsRequest,
 ) -> Reply<GetApplicationsResponse> {
     let links = context.links.clone();
-    let limit = filter.limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(0));
-    let look = move |cluster: &Cluster| {
-        let passing = cluster.applications().filter(|app| passes(app, &filter, &caller.user)).take(limit);
-        Ok(GetApplicationsResponse {
-            applications: passing.map(|app| reports::application(app, cluster, &links)).collect(),
-        })
-    };
-    read(&context, look).await
+    let limit = filter.limit.map(|limit| limit.try_into().unwrap_or(0));
+    let wanted =
+        Wanted { ended: ends(&filter), limit, passes: move |app: &_| passes(app, &filter, &caller.user) };
+    let applications =
+        context.list(wanted, move |app, cluster| reports::application(app, cluster, &links)).await?;
+    Ok(GetApplicationsResponse { applications })
+}
+
+/// When a finished application that passes the filter ended. `None` if none can pass.
+pub fn ends(filter: &GetApplicationsRequest) -> Option<RangeInclusive<Timestamp>> {
+    use YarnApplicationState::{Failed, Finished, Killed};
+    let is_final = |state| matches!(state, Finished | Failed | Killed);
+    let first = filter.finish_begin.max(filter.start_begin).unwrap_or(0);
+    (filter.application_states.is_empty() || filter.application_states().any(is_final))
+        .then(|| Timestamp(first)..=Timestamp(filter.finish_end.unwrap_or(i64::MAX)))
 }
 
 pub fn passes(app: &Application, filter: &GetApplicationsRequest, caller: &str) -> bool {
@@ -99,7 +118,7 @@ pub async fn explain(
             logs: reports::logs::by_node(app, cluster),
         })
     };
-    read(&context, look).await
+    read_about(&context, id, look).await
 }
 
 pub async fn attempt(
@@ -112,7 +131,9 @@ pub async fn attempt(
         let app = cluster.application(id.application)?;
         cluster.attempt(id).map(|it| reports::attempt(it, app, &links)).ok_or(Refusal::UnknownAttempt(id))
     };
-    Ok(GetApplicationAttemptReportResponse { application_attempt_report: Some(read(&context, look).await?) })
+    Ok(GetApplicationAttemptReportResponse {
+        application_attempt_report: Some(read_about(&context, id.application, look).await?),
+    })
 }
 
 pub async fn attempts(
@@ -125,7 +146,7 @@ pub async fn attempts(
         let app = cluster.application(id)?;
         Ok(app.attempts.iter().map(|it| reports::attempt(it, app, &links)).collect())
     };
-    Ok(GetApplicationAttemptsResponse { application_attempts: read(&context, look).await? })
+    Ok(GetApplicationAttemptsResponse { application_attempts: read_about(&context, id, look).await? })
 }
 
 pub async fn container(
@@ -141,7 +162,9 @@ pub async fn container(
             .map(|container| reports::container(container, &types))
             .ok_or(Refusal::UnknownContainer(id))
     };
-    Ok(GetContainerReportResponse { container_report: Some(read(&context, look).await?) })
+    Ok(GetContainerReportResponse {
+        container_report: Some(read_about(&context, id.application(), look).await?),
+    })
 }
 
 pub async fn containers(
@@ -157,7 +180,7 @@ pub async fn containers(
             containers: live.map(|container| reports::container(container, &types)).collect(),
         })
     };
-    read(&context, look).await
+    read_about(&context, id.application, look).await
 }
 
 pub async fn metrics(

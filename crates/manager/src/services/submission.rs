@@ -35,8 +35,12 @@ pub fn read(
         label: submitted.node_label_expression.clone(),
         ..Submission::new(required(&submitted.application_id)?, user, submitted.queue())
     };
-    let mut acls = submitted.am_container_spec.iter().flat_map(|spec| &spec.application_ac_ls);
-    let modifiers = acls.rfind(|entry| entry.access_type() == ApplicationAccessType::AppaccessModifyApp);
+    let acl = |kind| {
+        let mut acls = submitted.am_container_spec.iter().flat_map(|spec| &spec.application_ac_ls);
+        acls.rfind(|entry| entry.access_type() == kind)
+            .map(|entry| Acl::parse(entry.acl()))
+            .unwrap_or_default()
+    };
     Ok(ApplicationSpec {
         submission,
         kind: submitted.application_type().chars().take(KIND_CHARS_MAX).collect(),
@@ -49,7 +53,8 @@ pub fn read(
             .as_ref()
             .map(|size| size.amounts(&context.types))
             .transpose()?,
-        modifiers: modifiers.map(|entry| Acl::parse(entry.acl())).unwrap_or_default(),
+        modifiers: acl(ApplicationAccessType::AppaccessModifyApp),
+        viewers: acl(ApplicationAccessType::AppaccessViewApp),
     })
 }
 

@@ -1,8 +1,10 @@
 //! `ResourceTracker`: nodes register, report, and collect their orders.
 
 use mohair_conf::DEFAULT_RACK;
-use mohair_lifecycle::{ContainerNews, Health, Heartbeat, NodeDetails, Orders, Refusal, Topic, Utilization};
-use mohair_model::{Timestamp, Usage};
+use mohair_lifecycle::{
+    ContainerNews, Health, Heartbeat, Held, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
+};
+use mohair_model::{ResourceTypes, Timestamp, Usage};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::token::Key;
@@ -10,7 +12,7 @@ use mohair_wire::{Server, hold_time, methods};
 
 use super::{Context, Reply, membership};
 use crate::access::{self, Caller};
-use crate::core::State;
+use crate::core::{State, Wait};
 use crate::reports::logs::upload_of;
 
 pub fn server(context: &Context) -> Server<Context, Caller> {
@@ -58,13 +60,16 @@ async fn register(
         enforces: request.enforcement.as_ref().map(|it| it.summary().to_owned()),
         shortfall: request.enforcement.and_then(|it| it.shortfall),
     };
+    let holdings = Holdings {
+        containers: request.container_statuses.iter().filter_map(|status| held(status, types)).collect(),
+        applications: request.running_applications.iter().filter_map(WireId::read).collect(),
+    };
     let mut status = request.node_status.unwrap_or_default();
     status.containers_statuses = request.container_statuses.into_iter().map(as_container_status).collect();
-    let applications: Vec<_> = request.running_applications.iter().filter_map(WireId::read).collect();
     let status = read_status(status);
     let register = move |state: &mut State| {
         let label = state.label_of(&id);
-        state.cluster.register_node(id, details, label, status, &applications);
+        state.cluster.register_node(id, details, label, status, &holdings);
         Ok(())
     };
     context.core.with(register).await?;
@@ -101,10 +106,17 @@ async fn heartbeat(
                 state.cluster.report_log_upload(&id, application, upload, complaint.unwrap_or_default());
             }
         }
-        Ok(state.cluster.heartbeat(&id, heartbeat))
+        state.cluster.heartbeat(&id, heartbeat)
     };
-    let reply = match context.core.with(beat).await? {
-        Ok(orders) => write_orders(&context, &orders),
+    let (orders, mark) = context.core.run(beat).await?;
+    let reply = match orders {
+        Ok(orders) => {
+            let reply = write_orders(&context, &orders);
+            // A node must not delete an application's files, or forget its master's exit, for an end that is not stored.
+            let tells_of_an_end = !orders.ended_applications.is_empty()
+                || orders.acknowledged.iter().any(|id| id.sequence() == 1);
+            if tells_of_an_end { context.core.after(mark, Wait::ToTell, Ok(reply)).await? } else { reply }
+        }
         Err(refusal) => {
             let action = if matches!(refusal, Refusal::NodeDismissed(_)) {
                 NodeAction::Shutdown
@@ -154,6 +166,22 @@ async fn rack_of(context: &Context, host: String) -> String {
         context.settings.racks.resolve(&[&host]).inspect_err(|error| tracing::warn!("{error}")).ok()?.pop()
     };
     tokio::task::spawn_blocking(resolve).await.ok().flatten().unwrap_or_else(|| DEFAULT_RACK.to_owned())
+}
+
+fn held(status: &NmContainerStatus, types: &ResourceTypes) -> Option<Held> {
+    let amounts =
+        |resource: &Option<Resource>| resource.as_ref().map(|it| it.known_amounts(types).at_least_zero());
+    let size = amounts(&status.resource).unwrap_or_default();
+    Some(Held {
+        id: status.container_id?.read()?,
+        asked: amounts(&status.asked).unwrap_or_else(|| size.clone()),
+        cpu_weight_milli: status.cpu_weight_milli.unwrap_or(size.vcores_milli()),
+        size,
+        priority: status.priority.unwrap_or_default().priority(),
+        request_id: status.allocation_request_id(),
+        version: status.version(),
+        created: Timestamp(status.creation_time().max(0)),
+    })
 }
 
 fn as_container_status(status: NmContainerStatus) -> ContainerStatus {

@@ -1,9 +1,12 @@
 //! Applications, alone and in lists.
 
-use mohair_lifecycle::{Application, Cluster, Spending};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use mohair_lifecycle::{Application, Cluster, Load, Spending};
 use mohair_model::{ApplicationId, ApplicationState, ResourceTypes, Resources};
 use mohair_scheduler::AppView;
 use mohair_web::{Error, Fields, Value, fields};
+use mohair_wire::Exception;
 use mohair_wire::proto::{
     ApplicationReport, FinalApplicationStatus, GetApplicationsRequest, StringLongMap, YarnApplicationState,
 };
@@ -11,10 +14,12 @@ use mohair_wire::proto::{
 use super::attempts::Master;
 use super::values::{Usage, entries, every, named, unprefixed, usages, vcores};
 use super::{Answer, Call};
-use crate::core::State;
+use crate::core::{State, Wait};
+use crate::history::Wanted;
 use crate::links::Links;
+use crate::refusal::remote;
 use crate::reports;
-use crate::services::queries::passes;
+use crate::services::queries::{ends, passes};
 
 /// Finding why an application waits takes the core's time, so a list says it only for the first ones.
 const EXPLAINED_MAX: usize = 100;
@@ -26,6 +31,8 @@ pub struct Snapshot {
     pub master: Option<Master>,
     state: ApplicationState,
     elapsed_ms: i64,
+    load: Load,
+    /// Only what was preempted.
     spending: Spending,
     /// While it lives.
     books: Option<AppView>,
@@ -41,12 +48,19 @@ impl Snapshot {
         }
         let master = app.attempt().and_then(|attempt| Master::of(attempt, app, cluster));
         let container = master.as_ref().and_then(|master| cluster.container(master.container));
+        let Spending { ref preempted, preempted_containers, preempted_masters, .. } = app.spending;
         Self {
             id,
             report,
             state: app.state,
             elapsed_ms: app.ended.unwrap_or(cluster.now()).0 - app.submitted.0,
-            spending: app.spending.clone(),
+            load: app.load.clone(),
+            spending: Spending {
+                preempted: preempted.clone(),
+                preempted_containers,
+                preempted_masters,
+                ..Spending::default()
+            },
             books: scheduler.application(id).filter(|_| !app.state.is_final()),
             master_size: container.map(|it| it.lease.size.clone()).unwrap_or_default(),
             master,
@@ -113,11 +127,11 @@ impl Snapshot {
         let live = |amount: &dyn Fn(&AppView) -> i64| self.books.as_ref().map_or(-1, amount);
         let seconds = |map: &[StringLongMap]| entries(map.iter().map(|entry| (&*entry.key, entry.value)));
         fields! {
-            "allocatedMB": live(&|_| spending.held.memory_mb()),
-            "allocatedVCores": live(&|_| vcores(&spending.held, types)),
+            "allocatedMB": live(&|_| self.load.charged.memory_mb()),
+            "allocatedVCores": live(&|_| vcores(&self.load.charged, types)),
             "reservedMB": live(&|books| books.reserved.memory_mb()),
             "reservedVCores": live(&|books| vcores(&books.reserved, types)),
-            "runningContainers": live(&|_| spending.containers.into()),
+            "runningContainers": live(&|_| self.load.containers.into()),
             "memorySeconds": usage.memory_seconds(),
             "vcoreSeconds": usage.vcore_seconds(),
             "queueUsagePercentage": usage.queue_usage_percentage(),
@@ -159,10 +173,13 @@ impl Call {
         id: ApplicationId,
         look: impl FnOnce(&Application, &Cluster) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let found = self.context.core.with(move |State { cluster, .. }| {
-            Ok(cluster.application(id).ok().map(|app| look(app, cluster)))
-        });
-        found.await?.ok_or_else(|| Error::not_found(format!("app with id: {id} not found")))
+        let look = move |State { cluster, .. }: &mut State| {
+            Ok(look(cluster.application(id).map_err(remote)?, cluster))
+        };
+        self.context.with_application(id, Wait::ToTell, look).await.map_err(|error| match error.exception {
+            Exception::ApplicationNotFound => Error::not_found(format!("app with id: {id} not found")),
+            _ => error.into(),
+        })
     }
 
     pub(super) async fn snapshot(&self, id: ApplicationId) -> Result<Snapshot, Error> {
@@ -199,27 +216,35 @@ impl Call {
         let (filter, links) = (self.filter()?, self.context.links.clone());
         let limit = match self.request.number::<usize>("limit")? {
             Some(0) => return Err(Error::bad_request("limit must be above 0")),
-            limit => limit.unwrap_or(usize::MAX),
+            limit => limit,
         };
         let status = self.request.param("finalStatus");
         let status = status.map(|text| named(&text, FinalApplicationStatus::as_str_name)).transpose()?;
-        let look = move |State { cluster, .. }: &mut State| {
-            let passing = cluster.applications().filter(|app| {
-                passes(app, &filter, "") && status.is_none_or(|status| status == app.final_status.into())
-            });
-            let mut waiting = 0;
-            let snapshot = |app: &Application| {
-                let is_waiting = app.state == ApplicationState::Accepted;
-                waiting += usize::from(is_waiting);
-                Snapshot::of(app, cluster, &links, is_waiting && waiting <= EXPLAINED_MAX)
-            };
-            let found: Vec<_> = passing.take(limit).map(snapshot).collect();
-            // A queue made on demand may have gone, and left its applications.
-            let unknown =
-                filter.queues.iter().find(|it| found.is_empty() && cluster.scheduler().queue(it).is_none());
-            Ok(unknown.map_or(Ok(found), |queue| Err(Error::bad_request(format!("Unknown queue: {queue}")))))
+        let (queue, ended) = (filter.queues.first().cloned(), ends(&filter));
+        let passes = move |app: &Application| {
+            passes(app, &filter, "") && status.is_none_or(|status| status == app.final_status.into())
         };
-        let (found, left_out) = (self.context.core.with(look).await??, self.request.params("deSelects"));
+        let waiting = AtomicUsize::new(0);
+        let snapshot = move |app: &Application, cluster: &Cluster| {
+            let is_waiting = app.state == ApplicationState::Accepted;
+            Snapshot::of(
+                app,
+                cluster,
+                &links,
+                is_waiting && waiting.fetch_add(1, Ordering::Relaxed) < EXPLAINED_MAX,
+            )
+        };
+        let found = self.context.list(Wanted { passes, ended, limit }, snapshot).await?;
+        // A queue made on demand may have gone, and left its applications.
+        if let Some(queue) = queue.filter(|_| found.is_empty()) {
+            let unknown = Error::bad_request(format!("Unknown queue: {queue}"));
+            self.context
+                .core
+                .with(move |state| Ok(state.cluster.scheduler().queue(&queue)))
+                .await?
+                .ok_or(unknown)?;
+        }
+        let left_out = self.request.params("deSelects");
         Ok(self.format.list(
             "apps",
             "app",
@@ -266,19 +291,15 @@ impl Call {
             [kind] => kind.to_lowercase(),
             _ => return Err(Error::bad_request("applicationTypes may name only one type here")),
         };
-        let look = move |State { cluster, .. }: &mut State| {
-            let apps = || {
-                cluster.applications().filter(|app| kind == "*" || app.spec.kind.eq_ignore_ascii_case(&kind))
-            };
-            let item = |state: YarnApplicationState| {
-                let count = apps().filter(|app| reports::state_of(app) == state).count();
-                fields! { "state": state.as_str_name(), "type": &kind, "count": count }
-            };
-            Ok(every()
-                .filter(|state| wanted.is_empty() || wanted.contains(state))
-                .map(item)
-                .collect::<Vec<_>>())
+        let of_kind = kind.clone();
+        let passes = move |app: &Application| of_kind == "*" || app.spec.kind.eq_ignore_ascii_case(&of_kind);
+        let all = Wanted { passes, ended: ends(&GetApplicationsRequest::default()), limit: None };
+        let states = self.context.list(all, |app, _| reports::state_of(app)).await?;
+        let item = |state: YarnApplicationState| {
+            let count = states.iter().filter(|&&other| other == state).count();
+            fields! { "state": state.as_str_name(), "type": &kind, "count": count }
         };
-        Ok(self.format.list("appStatInfo", "statItem", self.context.core.with(look).await?))
+        let items = every().filter(|state| wanted.is_empty() || wanted.contains(state)).map(item);
+        Ok(self.format.list("appStatInfo", "statItem", items))
     }
 }

@@ -18,7 +18,7 @@ impl Call {
             "startedOn": started,
             "state": "STARTED",
             "haState": "ACTIVE",
-            "rmStateStoreName": "none",
+            "rmStateStoreName": "mohair",
             "resourceManagerVersion": HADOOP_VERSION,
             "resourceManagerBuildVersion": build_version(),
             "resourceManagerVersionBuiltOn": "",
@@ -61,7 +61,7 @@ impl Call {
 /// As in Hadoop, an application counts as running once its master has a container.
 fn application_metrics(State { cluster, ended, .. }: &State) -> Fields {
     let live = || cluster.applications().filter(|app| !app.state.is_final());
-    let running = live().filter(|app| app.state == ApplicationState::Running || app.spending.containers > 0);
+    let running = live().filter(|app| app.state == ApplicationState::Running || app.load.containers > 0);
     let (live, running) = (live().count(), running.count());
     fields! {
         "appsSubmitted": live + ended.finished + ended.failed + ended.killed,

@@ -25,6 +25,7 @@ const ADDRESS_KEYS: [&str; 4] = [
 const INCLUDED_HOSTS: &str = "yarn.resourcemanager.nodes.include-path";
 const FAILOVER: &str = "yarn.resourcemanager.ha.enabled";
 const WEB_KEY: &str = "yarn.resourcemanager.webapp.address";
+const STATE_KEY: &str = "mohair.resourcemanager.state-dir";
 const LOOPBACK_ANY_PORT: &str = "127.0.0.1:0";
 
 /// Without files of its own, a local cluster counts every resource and lets one user have it all.
@@ -129,8 +130,11 @@ impl Plan {
 impl LocalCluster {
     /// `conf` comes from [`Plan::adapt`]. Returns once every node has registered.
     pub async fn start(conf: Conf, plan: &Plan, folder: Folder) -> anyhow::Result<Self> {
+        // A site's files may name the state of its real ResourceManager.
+        let conf = unless_typed(conf, STATE_KEY, &folder.path().to_string_lossy());
         let mut settings = mohair_manager::Settings::from_conf(&conf)?;
         settings.serves_web = plan.writes_conf;
+        settings.state_folder.take_if(|_| !plan.writes_conf);
         let manager = Manager::start(settings).await?;
         let mohair_manager::Addresses { client, scheduler, tracker, admin, web } = manager.addresses();
         let bound = ADDRESS_KEYS
@@ -216,9 +220,11 @@ impl LocalCluster {
         self.manager.crashed().await
     }
 
-    /// Stops every container, and removes the folder if it is a temporary one.
+    /// Ends every container and application, and removes the folder if it is a temporary one.
     pub async fn shutdown(self) {
         self.nodes.into_iter().map(Node::shutdown).collect::<tokio::task::JoinSet<()>>().join_all().await;
+        self.manager.kill_all("Its cluster was stopped.").await;
+        self.manager.stop().await;
     }
 }
 

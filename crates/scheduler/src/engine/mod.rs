@@ -34,7 +34,7 @@ impl Scheduler {
 
     /// When [`schedule`](Self::schedule) has to be called again, if nothing else happens first.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.agenda.next_deadline()
+        self.agenda.next_deadline().filter(|_| self.hold.is_none())
     }
 
     /// `serve_next` takes one step for the ask whose turn it is, and says whether there was one.
@@ -50,6 +50,9 @@ impl Scheduler {
         let mut decided = 0;
         for step in 0.. {
             self.catch_up();
+            if self.hold.is_some() {
+                break;
+            }
             if step == STEPS_MAX {
                 self.agenda.set_timer(Timer::Unfinished, self.now);
                 break;

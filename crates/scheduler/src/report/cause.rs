@@ -28,6 +28,12 @@ pub struct Change {
 /// Amounts are of the `resource` named beside them, as an index into [`Why::types`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
+    /// The ResourceManager has restarted, and waits `remaining` more for `nodes` to say what they hold.
+    Recovering {
+        nodes: usize,
+        remaining: Duration,
+        origin: Origin,
+    },
     /// `out` lists some of the partition's `nodes`, each with the reason why it is unusable.
     NoUsableNode {
         label: Arc<str>,
@@ -180,6 +186,9 @@ impl Why {
 
     fn problem(&self, cause: &Cause) -> String {
         match cause {
+            Cause::Recovering { nodes, .. } => {
+                format!("the ResourceManager has restarted, and {nodes} of its nodes have yet to report")
+            }
             Cause::NoUsableNode { label, nodes: 0, .. } => {
                 format!("no node{} has registered", labelled(label))
             }
@@ -306,6 +315,9 @@ impl Why {
             changes => format!("{}, or wait for {wait} to end", changes.join(" and ")),
         };
         match cause {
+            Cause::Recovering { remaining, origin, .. } => {
+                format!("wait at most {} s, under {origin}", remaining.as_millis().div_ceil(1000))
+            }
             Cause::NoUsableNode { label, .. } => format!("start or repair a NodeManager{}", labelled(label)),
             Cause::LabelForbidden { label, origin, .. } => format!("add {label} to {}", origin.key),
             Cause::RunningLimit { running, limit, .. } => or_wait(

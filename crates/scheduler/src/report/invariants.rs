@@ -156,7 +156,9 @@ impl Scheduler {
         let published = queue.parent.map(|parent| self.lane(parent, part).waiting.sizes_at(&lane.slot));
         let wants = lane.waiting.sizes().within(lane.admits);
         same((&queue.path, "published"), published.unwrap_or(wants), wants)?;
-        let could_be_served = queue.parent.is_none() && wants.meets(self.partitions[part].offers.sizes());
+        let could_be_served = queue.parent.is_none()
+            && self.hold.is_none()
+            && wants.meets(self.partitions[part].offers.sizes());
         same((&queue.path, "left unserved"), if could_be_served { wants } else { Sizes::NONE }, Sizes::NONE)
     }
 }

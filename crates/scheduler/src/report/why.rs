@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mohair_model::{ApplicationId, Origin, Resources, Sourced};
 
 use super::{Cause, Change, Why};
+use crate::Hold;
 use crate::engine::{Nearness, Obstacle, Refusal, Verdict};
 use crate::policy::{Amount, Amounts};
 use crate::state::{
@@ -20,6 +21,14 @@ impl Scheduler {
         let app = &self.apps[self.live_app(id)?];
         let (cause, size, is_master) = match app.phase {
             Phase::Idle | Phase::Removed => return None,
+            phase if let Some(Hold { nodes, until, origin }) = self.hold.clone() => {
+                let cause = Cause::Recovering { nodes, remaining: until.since(self.now), origin };
+                match app.asks.iter().find(|(_, ask)| ask.count > 0) {
+                    Some((&key, ask)) => (cause, ask.charge.clone(), key == AskKey::MASTER),
+                    None if phase == Phase::Active => return None,
+                    None => (cause, Resources::ZERO, true),
+                }
+            }
             Phase::Queued => (self.explain_running_limit(app)?, self.master_charge(app), true),
             Phase::AwaitingMaster => {
                 let cause = self.explain_no_nodes(app.home).or_else(|| self.explain_master_limit(app))?;

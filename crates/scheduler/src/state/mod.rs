@@ -26,11 +26,11 @@ pub(crate) use labels::{Partition, UNLABELLED};
 pub(crate) use nodes::Node;
 pub(crate) use queues::{Lane, Member, Queue};
 
-use crate::Decision;
 use crate::engine::{Agenda, Reservation};
 use crate::index::{ClassTable, Tournament};
 use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, Mode, Policy};
 use crate::rules::Arithmetic;
+use crate::{Decision, Hold};
 
 new_key_type! {
     pub(crate) struct NodeKey;
@@ -51,6 +51,7 @@ pub struct Scheduler {
     pub(crate) epoch: u32,
     pub(crate) started: Timestamp,
     pub(crate) now: Timestamp,
+    pub(crate) hold: Option<Hold>,
     /// Numbers nodes, applications and reservations in their order of arrival.
     pub(crate) arrivals: u64,
 
@@ -92,6 +93,7 @@ impl Scheduler {
             epoch,
             started: now,
             now,
+            hold: None,
             arrivals: 0,
             partitions: vec![Partition::new(DEFAULT_PARTITION, true)],
             nodes: SlotMap::default(),
@@ -120,6 +122,15 @@ impl Scheduler {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// Nothing is granted or preempted until the hold is lifted with `None`.
+    pub fn hold(&mut self, hold: Option<Hold>) {
+        self.hold = hold;
+    }
+
+    pub fn held(&self) -> Option<&Hold> {
+        self.hold.as_ref()
     }
 
     pub(crate) fn capacity_rules(&self) -> Option<&CapacityRules> {

@@ -1,0 +1,94 @@
+//! Where the ResourceManager keeps its state, and whether a folder outlives a reboot.
+
+use std::path::{Path, PathBuf};
+
+use mohair_model::Sourced;
+
+use crate::{Conf, Finding, Findings};
+
+const OWN: &str = "mohair.resourcemanager.state-dir";
+const LEVELDB: &str = "yarn.resourcemanager.leveldb-state-store.path";
+const FILE_SYSTEM: &str = "yarn.resourcemanager.fs.state-store.uri";
+/// Hadoop's own files lie beside it.
+const FOLDER: &str = "mohair-manager";
+/// Emptied at boot on common systems, whatever they are mounted on.
+const CLEARED: [&str; 4] = ["/tmp", "/run", "/var/run", "/dev/shm"];
+
+/// A folder of our own, beneath the first of these that names a local path.
+pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
+    let uses_leveldb = conf.class("yarn.resourcemanager.store.class")?.value.starts_with("Leveldb");
+    let keys = if uses_leveldb { [OWN, LEVELDB, FILE_SYSTEM] } else { [OWN, FILE_SYSTEM, LEVELDB] };
+    for key in keys {
+        if let Some(path) = local_path(conf, key)? {
+            return Ok(path.map(|path| path.join(FOLDER)));
+        }
+    }
+    Ok(conf.get::<String>("hadoop.tmp.dir")?.map(|path| without_scheme(&path).join(FOLDER)))
+}
+
+fn local_path(conf: &Conf, key: &str) -> Result<Option<Sourced<PathBuf>>, Finding> {
+    let Some(text) = conf.optional::<String>(key)?.filter(|text| !text.value.is_empty()) else {
+        return Ok(None);
+    };
+    let is_local = match text.value.split_once(":/") {
+        Some((scheme, _)) => scheme.eq_ignore_ascii_case("file"),
+        // Hadoop looks for it on the default file system.
+        None if key == FILE_SYSTEM => {
+            conf.get_or("fs.defaultFS", "file:".to_owned())?.value.starts_with("file:")
+        }
+        None => true,
+    };
+    if !is_local && key == OWN {
+        return Err(Finding::error(
+            &text.origin,
+            "is not on this machine",
+            "write the path of a local folder",
+        ));
+    }
+    Ok(is_local.then(|| text.map(|text| without_scheme(&text))))
+}
+
+fn without_scheme(text: &str) -> PathBuf {
+    let path = text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file"));
+    path.map_or(text, |(_, path)| path.strip_prefix("//").unwrap_or(path)).into()
+}
+
+/// Warnings about that folder. They are apart from [`check`](crate::check), as a local cluster has its own.
+pub fn check_manager_state(conf: &Conf) -> Findings {
+    Findings(warnings(conf).unwrap_or_default())
+}
+
+fn warnings(conf: &Conf) -> Result<Vec<Finding>, Finding> {
+    let (folder, mut findings) = (manager_state_folder(conf)?, Vec::new());
+    let fix = format!("set {OWN} to a folder on a local disk, such as /var/lib/mohair");
+    let path = folder.value.display();
+    if conf.is_set(FILE_SYSTEM) && !conf.is_set(OWN) && local_path(conf, FILE_SYSTEM)?.is_none() {
+        let problem =
+            format!("this is not a local path, so the ResourceManager keeps its state in {path} instead");
+        findings.push(Finding::warning(&conf.origin(FILE_SYSTEM), problem, &fix));
+    }
+    if let Some(reason) = lost_at_reboot(&folder.value) {
+        let problem =
+            format!("the ResourceManager's state in {path} will not survive a reboot, since {reason}");
+        findings.push(Finding::warning(&folder.origin, problem, fix));
+    }
+    Ok(findings)
+}
+
+/// Why `path`, which need not exist yet, would be empty after this machine's next boot.
+pub fn lost_at_reboot(path: &Path) -> Option<String> {
+    let real = path.ancestors().find_map(|part| part.canonicalize().ok()).unwrap_or_default();
+    if let Some(cleared) =
+        CLEARED.iter().find(|cleared| path.starts_with(cleared) || real.starts_with(cleared))
+    {
+        return Some(format!("{cleared} is emptied at boot"));
+    }
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mounts = mounts.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        Some((fields.next()?.replace("\\040", " "), fields.next()?))
+    });
+    let (point, kind) =
+        mounts.filter(|(point, _)| real.starts_with(point)).max_by_key(|(point, _)| point.len())?;
+    matches!(kind, "tmpfs" | "ramfs").then(|| format!("{point} is held in memory"))
+}

@@ -1,0 +1,243 @@
+//! Carrying on after a restart. Only applications are stored: their containers come back from the nodes.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use mohair_model::{
+    ApplicationId, ApplicationState, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
+    Resources, Timestamp, exit_status,
+};
+use mohair_scheduler::{Admission, Hold, Rejection, Restored, Submission};
+
+use crate::cluster::Timer;
+use crate::container::Phase;
+use crate::{Application, Cluster, Container, Effect, Lease};
+
+/// How long the accounts of a live application may go unsaved.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+/// The most releases that one master may have waiting for their nodes.
+const EARLY_RELEASES_MAX: usize = 100_000;
+
+/// What a node has when it registers.
+#[derive(Clone, Debug, Default)]
+pub struct Holdings {
+    /// Its containers, running or ended, as their tokens describe them.
+    pub containers: Vec<Held>,
+    /// The applications of which it has files.
+    pub applications: Vec<ApplicationId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub id: ContainerId,
+    pub asked: Resources,
+    pub size: Resources,
+    pub cpu_weight_milli: i64,
+    pub priority: i32,
+    pub request_id: i64,
+    pub version: i32,
+    pub created: Timestamp,
+}
+
+impl From<&Lease> for Held {
+    fn from(lease: &Lease) -> Self {
+        let Lease { id, cpu_weight_milli, priority, request_id, version, created, .. } = *lease;
+        let (asked, size) = (lease.asked.clone(), lease.size.clone());
+        Self { id, asked, size, cpu_weight_milli, priority, request_id, version, created }
+    }
+}
+
+impl Cluster {
+    /// Takes up what an earlier run stored, before anything else but labels. Until its `nodes` are back, or
+    /// the wait for them is over, nobody knows what each queue holds, so nothing is granted.
+    pub fn recover(&mut self, applications: Vec<Application>, nodes: BTreeSet<NodeId>) {
+        let may_hold_containers = applications.iter().any(|app| app.live_attempt().is_some());
+        if !nodes.is_empty() {
+            let wait = &self.limits.recovery_wait;
+            let until = self.now + wait.value;
+            let hold = Hold { nodes: nodes.len(), until, origin: wait.origin.clone() };
+            self.scheduler.hold(may_hold_containers.then_some(hold));
+            self.timers.insert((until, Timer::Recovery));
+            self.awaited = nodes;
+        }
+        for app in applications {
+            let id = app.id();
+            self.applications.insert(id, Application { saved: app.spending.counted_until, ..app });
+            self.resume(id);
+        }
+        self.settle();
+    }
+
+    fn resume(&mut self, id: ApplicationId) {
+        let now = self.now;
+        let app = self.application_mut(id);
+        let has_result = app.state.is_final();
+        let Some(attempt) = app.attempts.last_mut().filter(|attempt| !attempt.has_ended()) else {
+            return self.retire_if_done(id);
+        };
+        // Its launch may have happened. If not, its node will come back without it.
+        if attempt.state == AttemptState::Allocated {
+            attempt.state = AttemptState::Launched;
+        }
+        // A master that has only to exit is not asked to register again.
+        (attempt.last_heard, attempt.session.is_registered) = (now, has_result);
+        let (attempt, is_resumed, master) = (attempt.id, !attempt.awaits_launch(), attempt.master.clone());
+        if let Some((container, node)) = master {
+            app.launched.get_or_insert(now);
+            self.absent_masters.entry(node).or_default().push(container);
+        }
+        if is_resumed || self.applications[&id].watches_master_in_queue() {
+            self.check_master_silence(attempt);
+        }
+        if has_result {
+            return;
+        }
+        match self.readmit(id) {
+            Ok(admission) => {
+                let app = self.application_mut(id);
+                app.queue = admission.queue;
+                let (spec, deadline) = (app.attempt_spec(attempt, is_resumed), app.deadline);
+                self.timers.extend(deadline.map(|deadline| (deadline, Timer::Lifetime(id))));
+                self.scheduler.start_attempt(&spec);
+            }
+            Err(rejection) => {
+                let diagnostics = format!("Application {id} has no queue since the restart: {rejection}.");
+                self.close_attempt(id, AttemptState::Killed, &diagnostics);
+                self.conclude(id, ApplicationState::Killed, FinalStatus::Killed, diagnostics);
+                self.retire_if_done(id);
+            }
+        }
+    }
+
+    /// If its queue has gone, it goes where it would if it had named none.
+    fn readmit(&mut self, id: ApplicationId) -> Result<Admission, Rejection> {
+        let app = &self.applications[&id];
+        let (queue, priority) = (app.queue.to_string(), Some(app.priority));
+        let submission = Submission { queue, priority, recovered: true, ..app.spec.submission.clone() };
+        self.scheduler.admit(&submission).or_else(|rejection| {
+            self.effects.push(Effect::Save(id));
+            self.scheduler.admit(&Submission { queue: String::new(), ..submission }).or(Err(rejection))
+        })
+    }
+
+    /// Books what a registering node has and we do not. Only on its first visit may that be work from before
+    /// the restart: later, the masters have been told that it is lost.
+    pub(crate) fn adopt(&mut self, node: &NodeId, containers: &[Held], is_first_visit: bool) {
+        let mut released = Vec::new();
+        for held in containers {
+            let id = held.id;
+            if self.containers.contains_key(&id) {
+                continue;
+            }
+            let is_master = self.applications.get(&id.application()).is_some_and(|app| app.is_master(id));
+            self.scheduler.restore(&Restored {
+                container: id,
+                node: node.clone(),
+                charged: held.size.clone(),
+                is_master,
+            });
+            if !(is_first_visit && self.is_wanted(id, node)) {
+                // It is ordered to stop, and takes up room until it has.
+                self.node_mut(node).strays.insert(id);
+                continue;
+            }
+            self.book(node, held);
+            if self.heir_of(id).is_some_and(|attempt| attempt.session.early_releases.remove(&id)) {
+                released.push(id);
+            }
+        }
+        released.into_iter().for_each(|id| self.release(id));
+    }
+
+    fn is_wanted(&self, id: ContainerId, node: &NodeId) -> bool {
+        let Some(app) = self.applications.get(&id.application()) else { return false };
+        let Some(attempt) = app.live_attempt().filter(|_| id.epoch() < self.epoch.into()) else {
+            return false;
+        };
+        if app.is_master(id) {
+            return attempt.master == Some((id, node.clone()));
+        }
+        id.attempt == attempt.id || (id.attempt < attempt.id && app.spec.keeps_containers)
+    }
+
+    fn book(&mut self, node: &NodeId, held: &Held) {
+        let Held { id, cpu_weight_milli, priority, request_id, version, .. } = *held;
+        let (now, http_port) = (self.now, self.node_mut(node).details.http_port);
+        let app = self.application_mut(id.application());
+        let created = held.created.min(now);
+        app.spending.charged_ms += &held.size.times((now.0 - created.max(app.saved).0).max(0));
+        let lease = Lease {
+            id,
+            node: node.clone(),
+            http_port,
+            user: app.owner.clone(),
+            asked: held.asked.clone(),
+            size: held.size.clone(),
+            cpu_weight_milli,
+            ycus: None,
+            priority,
+            request_id,
+            is_master: app.is_master(id),
+            version,
+            created,
+            expires: created,
+        };
+        self.insert_container(Container::new(lease, Phase::Running));
+    }
+
+    /// A master gives back a container whose node has yet to return.
+    pub(crate) fn release_early(&mut self, id: ContainerId) {
+        if id.epoch() < self.epoch.into()
+            && let Some(attempt) = self.heir_of(id)
+            && attempt.session.early_releases.len() < EARLY_RELEASES_MAX
+        {
+            attempt.session.early_releases.insert(id);
+        }
+    }
+
+    /// All that a node reported has been booked.
+    pub(crate) fn welcome_back(&mut self, node: &NodeId) {
+        for master in self.absent_masters.remove(node).unwrap_or_default() {
+            if !self.containers.contains_key(&master) {
+                let diagnostics = format!("Node {node} did not have it when the ResourceManager came back.");
+                self.master_exited(
+                    master,
+                    &Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, diagnostics),
+                );
+            }
+        }
+        if self.awaited.remove(node) {
+            let nodes = self.awaited.len();
+            let hold = self.scheduler.held().filter(|_| nodes > 0).map(|hold| Hold { nodes, ..hold.clone() });
+            self.scheduler.hold(hold);
+        }
+    }
+
+    pub(crate) fn stop_waiting_for_nodes(&mut self) {
+        self.scheduler.hold(None);
+        self.effects.extend(std::mem::take(&mut self.awaited).into_iter().map(Effect::NodeChanged));
+    }
+
+    /// An application's accounts have changed.
+    pub(crate) fn checkpoint_later(&mut self, id: ApplicationId) {
+        let due = self.now + CHECKPOINT_INTERVAL;
+        let app = self.application_mut(id);
+        if app.checkpoint_due.is_none() {
+            app.checkpoint_due = Some(due);
+            self.timers.insert((due, Timer::Checkpoint(id)));
+        }
+    }
+
+    pub(crate) fn checkpoint(&mut self, id: ApplicationId) {
+        if let Some(due) = self.application_mut(id).checkpoint_due.take() {
+            self.timers.remove(&(due, Timer::Checkpoint(id)));
+        }
+        self.effects.push(Effect::Checkpoint(id));
+    }
+
+    /// Before a planned stop, so that it loses no accounts.
+    pub fn checkpoint_all(&mut self) {
+        let unsaved = self.applications().filter(|app| app.checkpoint_due.is_some());
+        unsaved.map(Application::id).collect::<Vec<_>>().into_iter().for_each(|id| self.checkpoint(id));
+    }
+}

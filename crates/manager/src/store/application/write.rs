@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use mohair_lifecycle::{Application, ApplicationSpec, Attempt, Cluster, NodeLogs, Run, SizeUse};
+use mohair_model::{NodeId, ResourceTypes, Resources, Timestamp, VCORES};
+use mohair_wire::proto::{ContainerStatus, FinalApplicationStatus};
+use prost::Message;
+
+use super::format;
+use crate::store::seal;
+
+pub fn encode(app: &Application, launch: Option<Bytes>, cluster: &Cluster) -> Bytes {
+    let writer = Writer(&cluster.scheduler().policy().types);
+    let containers = format::Containers {
+        failures: app.failures.iter().map(|(id, exit)| ContainerStatus::complete(*id, exit)).collect(),
+        runs: app.spending.runs.iter().map(|run| writer.run(run)).collect(),
+    };
+    seal(&format::Application {
+        spec: writer.spec(&app.spec),
+        queue: app.queue.to_string(),
+        priority: app.priority,
+        state: place(&format::APPLICATION_STATES, &app.state),
+        final_status: FinalApplicationStatus::from(app.final_status).into(),
+        diagnostics: app.diagnostics.clone(),
+        submitted: app.submitted.0,
+        launched: app.launched.map(|time| time.0),
+        ended: app.ended.map(|time| time.0),
+        deadline: app.deadline.map(|time| time.0),
+        attempts: app.attempts.iter().map(attempt).collect(),
+        spending: writer.spending(app, cluster.now()),
+        failure_count: app.failure_count,
+        logs: app.logs.iter().map(node_logs).collect(),
+        containers: containers.encode_to_vec().into(),
+        launch,
+    })
+}
+
+struct Writer<'a>(&'a ResourceTypes);
+
+impl Writer<'_> {
+    fn amounts(&self, amounts: &Resources) -> format::Amounts {
+        let others = self.0.iter().filter(|&(index, _)| index > VCORES && amounts.get(index) != 0);
+        format::Amounts {
+            memory_mb: amounts.memory_mb(),
+            vcores_milli: amounts.vcores_milli(),
+            others: others.map(|(index, kind)| (kind.name().to_owned(), amounts.get(index))).collect(),
+        }
+    }
+
+    fn spec(&self, spec: &ApplicationSpec) -> format::Spec {
+        let (submission, master) = (&spec.submission, spec.submission.master.as_ref());
+        format::Spec {
+            id: submission.id.into(),
+            user: submission.user.clone(),
+            groups: submission.groups.clone(),
+            queue: submission.queue.clone(),
+            name: submission.name.clone(),
+            priority: submission.priority,
+            tags: submission.tags.clone(),
+            lifetime: submission.lifetime.map(millis),
+            master_size: master.map(|master| self.amounts(&master.size)),
+            master_label: master.and_then(|master| master.label.clone()),
+            label: submission.label.clone(),
+            kind: spec.kind.clone(),
+            attempts: spec.attempts,
+            failure_window: spec.failure_window.map(millis),
+            keeps_containers: spec.keeps_containers,
+            master_expiry: spec.master_expiry.map(millis),
+            container_size: spec.container_size.as_ref().map(|size| self.amounts(size)),
+            modifiers: spec.modifiers.to_string(),
+            viewers: spec.viewers.to_string(),
+        }
+    }
+
+    fn spending(&self, app: &Application, now: Timestamp) -> format::Spending {
+        let spending = &app.spending;
+        format::Spending {
+            charged_ms: self.amounts(&app.spent_ms(now)),
+            counted_until: now.0,
+            preempted_ms: self.amounts(&spending.preempted_ms),
+            preempted: self.amounts(&spending.preempted),
+            preempted_containers: spending.preempted_containers,
+            preempted_masters: spending.preempted_masters,
+            sizes: spending.sizes.iter().map(|size| self.size(size)).collect(),
+        }
+    }
+
+    fn size(&self, size: &SizeUse) -> format::SizeUse {
+        let SizeUse { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
+        let [asked, charged, peak, measured_ms, used_ms] =
+            [&size.asked, &size.charged, &size.peak, &size.measured_ms, &size.used_ms]
+                .map(|it| self.amounts(it));
+        format::SizeUse {
+            is_master,
+            asked,
+            charged,
+            containers,
+            held_ms,
+            memory_kills,
+            throttled_ms,
+            peak,
+            measured_ms,
+            used_ms,
+        }
+    }
+
+    fn run(&self, run: &Run) -> format::Run {
+        format::Run {
+            id: run.id.into(),
+            node: (&run.node).into(),
+            is_master: run.is_master,
+            asked: self.amounts(&run.asked),
+            charged: self.amounts(&run.charged),
+            created: run.created.0,
+            ended: run.ended.0,
+            status: run.status,
+            cause: run.cause as i32,
+            usage: run.usage.map(Into::into),
+        }
+    }
+}
+
+fn attempt(attempt: &Attempt) -> format::Attempt {
+    let registration = attempt.registration.clone();
+    format::Attempt {
+        number: attempt.id.number,
+        state: place(&format::ATTEMPT_STATES, &attempt.state),
+        started: attempt.started.0,
+        ended: attempt.ended.map(|time| time.0),
+        master: attempt.master.as_ref().map_or(0, |(container, _)| container.number),
+        master_node: attempt.master.as_ref().map(|(_, node)| node.into()),
+        registration: registration.map(|it| format::Registration {
+            host: it.host,
+            port: it.port,
+            tracking_url: it.tracking_url,
+        }),
+        progress: attempt.progress,
+        diagnostics: attempt.diagnostics.clone(),
+        is_at_fault: attempt.is_at_fault,
+    }
+}
+
+fn node_logs((node, logs): (&NodeId, &NodeLogs)) -> format::NodeLogs {
+    format::NodeLogs {
+        node: node.into(),
+        http_port: logs.http_port.into(),
+        upload: place(&format::LOG_UPLOADS, &logs.upload),
+        complaint: logs.complaint.clone(),
+    }
+}
+
+fn place<T: PartialEq>(list: &[T], state: &T) -> u32 {
+    list.iter().position(|listed| listed == state).expect("the format lists every state") as u32
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -55,6 +55,7 @@ fn errors_of_the_queues_and_of_both_daemons_come_in_one_run() {
         ("yarn.resourcemanager.admin.address", "rm:port"),
         ("yarn.nodemanager.vmem-check-enabled", "false"),
         ("yarn.nodemanager.log.retain-seconds", "3h"),
+        ("hadoop.tmp.dir", "/var/lib/mohair"),
     ];
     fs::write(dir.path().join("yarn-site.xml"), to_xml(site)).unwrap();
     let (code, report) = check_json(dir.path());

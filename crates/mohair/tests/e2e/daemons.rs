@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use crate::support::{Cluster, Run, Site, Stranger, is_alive, is_root, mohair, wait_for};
 
 #[test]
-fn a_node_may_start_first_and_outlives_a_restart_of_the_manager() {
+fn a_node_may_start_first_and_outlives_a_manager_that_lost_its_state() {
     let site = Site::new(&[]);
     let _node = site.start_node("a");
     let mut manager = site.start_manager();
@@ -21,6 +21,8 @@ fn a_node_may_start_first_and_outlives_a_restart_of_the_manager() {
 
     manager.signal(Signal::KILL);
     manager.finish();
+    // With its state, the container would go on.
+    fs::remove_dir_all(site.path().join("mohair-manager")).unwrap();
     let _manager = site.start_manager();
     wait_for("the orphaned container to be stopped", || (!is_alive(&pid)).then_some(()));
     assert_ne!(run.finish().code, 0);

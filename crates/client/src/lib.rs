@@ -32,6 +32,7 @@ mod error;
 mod job;
 mod master;
 mod node;
+mod node_web;
 mod wishes;
 
 pub use client::Client;
@@ -42,6 +43,8 @@ pub use mohair_conf::Conf;
 pub use mohair_model as model;
 pub use mohair_wire::proto;
 pub use node::Node;
+#[doc(hidden)]
+pub use node_web::NodeWeb;
 
 /// How long each of our held calls waits for news. Also the longest that a master stays silent.
 const HOLD_MS: u32 = 5000;

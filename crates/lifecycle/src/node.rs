@@ -120,6 +120,10 @@ pub struct NodeView {
 }
 
 impl Node {
+    pub fn containers(&self) -> impl Iterator<Item = ContainerId> {
+        self.containers.iter().copied()
+    }
+
     fn new(details: NodeDetails, now: Timestamp) -> Self {
         Self {
             state: NodeState::Running,
@@ -153,6 +157,10 @@ impl Node {
 impl Cluster {
     pub fn nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
         self.nodes.iter()
+    }
+
+    pub fn node(&self, id: &NodeId) -> Option<&Node> {
+        self.nodes.get(id)
     }
 
     pub fn node_view(&self, id: &NodeId) -> Option<NodeView> {

@@ -96,3 +96,23 @@ impl Rights {
         )))
     }
 }
+
+impl Rights {
+    pub fn may_view(&self, app: &mohair_lifecycle::Application, cluster: &Cluster) -> bool {
+        let Self { user, groups, .. } = self;
+        self.is_administrator
+            || app.user() == &**user
+            || app.spec.viewers.allows(user, groups)
+            || cluster.scheduler().may_administer(user, groups, app.id())
+    }
+
+    pub fn require_view(
+        &self,
+        app: &mohair_lifecycle::Application,
+        cluster: &Cluster,
+    ) -> Result<(), RemoteError> {
+        let refusal =
+            || Exception::AccessControl.with(format!("User {} may not view {}", self.user, app.id()));
+        self.may_view(app, cluster).then_some(()).ok_or_else(refusal)
+    }
+}

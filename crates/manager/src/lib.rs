@@ -6,6 +6,7 @@
 
 mod access;
 mod core;
+pub mod figures;
 mod groups;
 mod history;
 mod launcher;
@@ -92,6 +93,7 @@ struct Context {
     folder: Option<Arc<Folder>>,
     history: Arc<History>,
     history_scans: Arc<Semaphore>,
+    figures: figures::Cache,
     tokens: Tokens,
     groups: Groups,
     /// `None` when ACLs are off.
@@ -133,6 +135,7 @@ impl Manager {
             history: Arc::new(History::new(folder.clone(), types.clone())),
             history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
             folder,
+            figures: figures::Cache::default(),
             tokens,
             groups: Groups::new(settings.static_groups.clone()),
             administrators: RwLock::new(settings.administrators.clone()),

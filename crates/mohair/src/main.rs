@@ -4,6 +4,7 @@ mod check;
 mod context;
 mod daemons;
 mod doctor;
+mod figures;
 mod gpu_trial;
 mod local;
 mod logging;
@@ -14,7 +15,10 @@ mod run;
 mod signals;
 mod simulate;
 mod systemd;
+mod table;
+mod top;
 mod up;
+mod usage;
 mod why;
 mod yarn;
 
@@ -58,6 +62,10 @@ enum Command {
     Nodemanager(daemons::Args),
     /// Say why an application waits or why it failed
     Why(why::Args),
+    /// Watch what is asked, charged and used: by application, queue and node
+    Top(top::Args),
+    /// Suggest an application's next size, or add up resource-hours and waste over a period
+    Usage(usage::Args),
     /// Find every mistake in a configuration directory, and print its queues
     Check(check::Args),
     /// Show who would get what on an imagined cluster, and why the rest would wait
@@ -77,7 +85,8 @@ enum Command {
 
 fn main() -> ExitCode {
     mohair_node::run_if_helper();
-    execute(Cli::parse()).unwrap_or_else(|error| {
+    let cli = Cli::try_parse().unwrap_or_else(|_| Cli::parse_from(top::with_two_dashes(std::env::args_os())));
+    execute(cli).unwrap_or_else(|error| {
         logging::last_words(&printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
@@ -90,6 +99,8 @@ fn execute(Cli { overrides, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Resourcemanager(args) => on_many_threads(daemons::resource_manager(args, overrides)),
         Command::Nodemanager(args) => on_one_thread(daemons::node_manager(args, overrides)),
         Command::Why(args) => on_one_thread(why::execute(args, overrides)),
+        Command::Top(args) => on_one_thread(top::execute(args, overrides)),
+        Command::Usage(args) => on_one_thread(usage::execute(args, overrides)),
         Command::Check(args) => check::execute(args, overrides),
         Command::Simulate(args) => simulate::execute(args, overrides),
         Command::Doctor(args) => doctor::execute(args, overrides),

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use mohair_client::Client;
 use mohair_client::proto::{
     ApplicationReport, FinalApplicationStatus, MohairExplainResponse, YarnApplicationState,
 };
@@ -27,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = Client::new(&overrides.then(args.overrides).load()?)?;
+    let client = crate::figures::client(&overrides.then(args.overrides).load()?)?;
     let report = client.report(args.application).await?;
     let explanation = client.explain(args.application).await?;
     print(printable(&render(args.application, &report, &explanation)?))?;

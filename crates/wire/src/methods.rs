@@ -121,6 +121,7 @@ protocols! {
         AWAIT_MASTER_NEWS = "awaitMasterNews": MohairAwaitMasterNewsRequest => MohairNews;
         AWAIT_LAUNCH = "awaitLaunch": MohairAwaitLaunchRequest => MohairNews;
         EXPLAIN = "explainApplication": MohairExplainRequest => MohairExplainResponse;
+        READ_FIGURES = "readFigures": MohairReadFiguresRequest => MohairReadFiguresResponse;
         READ_OUTPUT = "readOutput": MohairReadOutputRequest => MohairReadOutputResponse;
     }
 }

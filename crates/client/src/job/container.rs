@@ -1,5 +1,6 @@
 //! One container of a job, from its grant to its exit.
 
+use std::io::Read;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -7,17 +8,15 @@ use bytes::{Bytes, BytesMut};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
 use mohair_wire::Exception;
 use mohair_wire::proto::{Container, ContainerLaunchContext};
-use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::contact::{self, RETRY_INTERVAL, Start, is_passing};
-use super::{Event, Stream, hadoop_logs};
-use crate::{Error, Node};
+use super::{Event, Stream};
+use crate::{Error, Node, NodeWeb};
 
 /// A longer line is passed on in pieces, so that memory stays bounded.
 const LINE_BYTES_MAX: usize = 16 << 20;
-const WEB_TIME_MAX: Duration = Duration::from_secs(60);
 /// How long the last output of an ended container is worth waiting for, while its node restarts.
 const LAST_OUTPUT_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -160,14 +159,21 @@ impl Run {
 
     /// Hadoop's nodes cannot be followed, so the output comes all at once, at the end.
     async fn fetch_all(&self, [stdout, stderr]: &mut [Lines; 2]) -> std::io::Result<()> {
-        let mut bytes = vec![0; 64 << 10];
         for (stream, name, lines) in [(Stream::Stdout, "stdout", stdout), (Stream::Stderr, "stderr", stderr)]
         {
-            let mut log =
-                timeout(WEB_TIME_MAX, hadoop_logs::open(&self.web_address, self.id, name)).await??;
-            while let count @ 1.. = timeout(WEB_TIME_MAX, log.read(&mut bytes)).await?? {
-                self.tell_output(stream, lines.complete(&bytes[..count])).await;
+            let (node, id, (sender, mut pieces)) = (self.web_address.clone(), self.id, mpsc::channel(1));
+            let reader = tokio::task::spawn_blocking(move || {
+                let mut log = NodeWeb::new("mohair", 0, Duration::ZERO).bare(&node, id, name, 0)?;
+                let mut bytes = vec![0; 64 << 10];
+                while let count @ 1.. = log.read(&mut bytes)?
+                    && sender.blocking_send(bytes[..count].to_vec()).is_ok()
+                {}
+                std::io::Result::Ok(())
+            });
+            while let Some(piece) = pieces.recv().await {
+                self.tell_output(stream, lines.complete(&piece)).await;
             }
+            reader.await??;
         }
         Ok(())
     }

@@ -4,7 +4,6 @@ mod attachment;
 mod contact;
 mod container;
 mod detached;
-mod hadoop_logs;
 mod launch;
 mod supervise;
 

@@ -97,7 +97,7 @@ pub(crate) fn compile(conf: &Conf) -> Compiled {
     let mut policy = match kind {
         SchedulerKind::Capacity => capacity::read(&mut reader),
         SchedulerKind::Fair => fair::read(&mut reader),
-        SchedulerKind::Fifo => capacity::fifo(),
+        SchedulerKind::Fifo => capacity::fifo(reader.conf.origin(SCHEDULER_CLASS)),
     };
     policy.sizing = sizing::read(&mut reader, kind);
     if kind == SchedulerKind::Capacity {

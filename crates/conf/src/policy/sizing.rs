@@ -52,6 +52,11 @@ pub(super) fn read(reader: &mut Reader, kind: SchedulerKind) -> Sizing {
     let mut sizing = Sizing {
         minimum: amounts(&minimum),
         step: amounts(&step),
+        origins: (minimum.iter())
+            .map(|(index, least)| {
+                (*index, [least, step.get(index).unwrap_or(least)].map(|it| it.origin.clone()))
+            })
+            .collect(),
         maximum,
         shrink_to_nodes_after: Default::default(),
     };

@@ -26,6 +26,7 @@ pub fn server(context: &Context) -> Server<Context, Caller> {
         .route(methods::GET_APPLICATION_REPORT, queries::application)
         .route(methods::GET_APPLICATIONS, queries::applications)
         .route(methods::EXPLAIN, queries::explain)
+        .route(methods::READ_FIGURES, crate::figures::serve)
         .route(methods::GET_ATTEMPT_REPORT, queries::attempt)
         .route(methods::GET_ATTEMPTS, queries::attempts)
         .route(methods::GET_CONTAINER_REPORT, queries::container)

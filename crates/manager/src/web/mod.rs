@@ -10,6 +10,7 @@ mod cluster;
 mod fair;
 mod input;
 mod launch;
+mod mohair;
 mod pages;
 mod proxy;
 mod values;
@@ -50,6 +51,7 @@ impl Call {
         let segments: Vec<_> = segments.iter().map(String::as_str).collect();
         match (self.request.method(), &segments[..]) {
             (Method::GET, ["ws", "v1", "cluster", rest @ ..]) => self.read(rest).await,
+            (Method::GET, ["ws", "v1", "mohair", rest @ ..]) => self.figures(rest).await,
             (Method::POST, ["ws", "v1", "cluster", "apps", "new-application"]) => {
                 self.new_application().await
             }

@@ -28,12 +28,19 @@ pub struct Manager {
 #[derive(Debug)]
 pub struct Host {
     pub id: NodeId,
-    /// Such as `http://host:8042`.
-    pub url: String,
+    /// Such as `host:8042`.
+    pub web_address: String,
     /// The live ones, and only from Hadoop's ResourceManager.
     pub containers: Vec<ContainerId>,
     /// Why its last try to upload the logs failed.
     pub complaint: String,
+}
+
+impl Host {
+    pub fn at(id: NodeId, web_address: &str) -> Self {
+        let web_address = web_address.trim_start_matches("http://").to_owned();
+        Self { id, web_address, containers: Vec::new(), complaint: String::new() }
+    }
 }
 
 impl Manager {
@@ -52,8 +59,8 @@ impl Manager {
         };
         let hosts = explanation.logs.iter().filter_map(|logs| {
             let id = logs.node_id.as_ref()?.read()?;
-            let url = format!("http://{}:{}", id.host, logs.http_port());
-            Some(Host { id, url, containers: Vec::new(), complaint: logs.complaint().to_owned() })
+            let web_address = format!("{}:{}", id.host, logs.http_port());
+            Some(Host { complaint: logs.complaint().to_owned(), ..Host::at(id, &web_address) })
         });
         Ok(hosts.collect())
     }
@@ -67,8 +74,7 @@ impl Manager {
                 self.runtime.block_on(self.client.call(methods::GET_CONTAINERS, request))?.containers
             {
                 let Some(id) = report.node_id.as_ref().and_then(WireId::read) else { continue };
-                let url = format!("http://{}", report.node_http_address().trim_start_matches("http://"));
-                let host = Host { id: id.clone(), url, containers: Vec::new(), complaint: String::new() };
+                let host = Host::at(id.clone(), report.node_http_address());
                 hosts
                     .entry(id)
                     .or_insert(host)

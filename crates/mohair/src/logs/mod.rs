@@ -18,8 +18,9 @@ use mohair_model::{ContainerId, printable};
 use mohair_storage::LogStore;
 
 pub use self::args::{Args, Master};
+pub use self::manager::Host;
 use self::manager::Manager;
-use self::node::Nodes;
+pub use self::node::Nodes;
 use self::print::{Printer, window};
 use self::search::{Contents, Interruption, Search, Troubles};
 use crate::context::{Overrides, tell};
@@ -30,12 +31,12 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// One log of one container.
 #[derive(Debug)]
-struct Log {
+pub struct Log {
     container: ContainerId,
     /// `host:port`, or the name of the aggregated file.
     node: String,
-    name: String,
-    bytes: u64,
+    pub name: String,
+    pub bytes: u64,
     /// As Hadoop prints it.
     modified: String,
     is_aggregated: bool,

@@ -1,33 +1,23 @@
 //! Logs that are still on their nodes, over HTTP.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
+use mohair_client::NodeWeb;
 use mohair_model::{ApplicationId, ContainerId};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use ureq::http::StatusCode;
-use ureq::{Agent, Body};
 
 use super::Log;
 use super::manager::Host;
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
-const SILENCE_MAX: Duration = Duration::from_secs(60);
+const LIST_BYTES_MAX: u64 = 16 << 20;
 
-pub struct Nodes {
-    agent: Agent,
-    user: String,
-    retries: u32,
-    retry_pause: Duration,
-}
+pub struct Nodes(NodeWeb);
 
 impl Nodes {
     pub fn new(user: &str, retries: u32, retry_pause: Duration) -> Self {
-        let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-        let config = config.timeout_connect(Some(CONNECT_TIME_MAX)).timeout_per_read(Some(SILENCE_MAX));
-        Self { agent: config.build().into(), user: user.to_owned(), retries, retry_pause }
+        Self(NodeWeb::new(user, retries, retry_pause))
     }
 
     /// Those with logs on the node, ended ones too. `None` if the node is Hadoop's, which cannot say.
@@ -60,54 +50,18 @@ impl Nodes {
 
     /// With Hadoop's heading and last lines.
     pub fn framed(&self, host: &Host, log: &Log, size: i64) -> anyhow::Result<impl Read + use<>> {
-        self.contents(host, log, "node", ("size", size))
+        Ok(self.0.framed(&host.web_address, log.container, &log.name, size)?)
     }
 
     pub fn bare(&self, host: &Host, log: &Log, start: u64) -> anyhow::Result<impl Read + use<>> {
-        self.contents(host, log, "mohair", ("start", start.cast_signed()))
-    }
-
-    fn contents(
-        &self,
-        host: &Host,
-        log: &Log,
-        api: &str,
-        query: (&str, i64),
-    ) -> anyhow::Result<impl Read + use<>> {
-        let name = utf8_percent_encode(&log.name, NON_ALPHANUMERIC);
-        let path = format!("{api}/containers/{}/logs/{name}?{}={}", log.container, query.0, query.1);
-        let body = self.get(host, &path, "text/plain")?;
-        let why =
-            "it has just been deleted, or the node is Hadoop's, which serves neither --json nor -follow";
-        Ok(body
-            .with_context(|| format!("node {} lacks {} of {}: {why}", host.id, log.name, log.container))?
-            .into_reader())
-    }
-
-    fn json(&self, host: &Host, path: &str) -> anyhow::Result<Option<Value>> {
-        let parse = |mut body: Body| anyhow::Ok(serde_json::from_slice(&body.read_to_vec()?)?);
-        let reply = self.get(host, path, "application/json")?.map(parse).transpose();
-        reply.with_context(|| format!("cannot read the answer of node {}", host.id))
+        Ok(self.0.bare(&host.web_address, log.container, &log.name, start)?)
     }
 
     /// `None` if the node has no such thing.
-    fn get(&self, host: &Host, path: &str, accept: &str) -> anyhow::Result<Option<Body>> {
-        let url = format!("{}/ws/v1/{path}", host.url);
-        let ask = || self.agent.get(&url).query("user.name", &self.user).header("accept", accept).call();
-        let mut answer = ask();
-        for _ in 0..self.retries {
-            if answer.is_ok() {
-                break;
-            }
-            std::thread::sleep(self.retry_pause);
-            answer = ask();
-        }
-        let mut answer = answer.with_context(|| format!("cannot reach node {} at {}", host.id, host.url))?;
-        match answer.status() {
-            StatusCode::OK => Ok(Some(answer.into_body())),
-            StatusCode::NOT_FOUND => Ok(None),
-            status => bail!("node {} says {status}: {:.300}", host.id, answer.body_mut().read_to_string()?),
-        }
+    fn json(&self, host: &Host, path: &str) -> anyhow::Result<Option<Value>> {
+        let reply = self.0.get(&host.web_address, path, "application/json")?;
+        let parsed = reply.map(|reply| serde_json::from_reader(BufReader::new(reply.take(LIST_BYTES_MAX))));
+        parsed.transpose().with_context(|| format!("cannot read the answer of node {}", host.id))
     }
 }
 

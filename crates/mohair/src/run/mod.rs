@@ -54,6 +54,11 @@ fn names_a_cluster(conf: &Conf) -> bool {
         || conf.flag("yarn.resourcemanager.ha.enabled").value
 }
 
+/// A submission may take long, but finding that nobody answers must not.
+async fn find_manager(client: &Client) -> Result<(), mohair_client::Error> {
+    client.clone().answer_time_max(crate::figures::ANSWER_TIME_MAX).is_hadoop().await.map(drop)
+}
+
 async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {
     if !names_a_cluster(conf) {
         bail!(
@@ -61,6 +66,7 @@ async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {
         );
     }
     let client = Client::new(conf)?;
+    find_manager(&client).await?;
     print(args.job(&client, conf).await?.submit_detached(&client).await?)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -68,6 +74,7 @@ async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {
 async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow::Result<ExitCode> {
     let client = Client::new(conf)?;
     let submit = async {
+        find_manager(&client).await?;
         let job = args.job(&client, conf).await?;
         anyhow::Ok((job.submit_attached(&client).await?, job))
     };

@@ -21,5 +21,7 @@ mod skein;
 mod spark;
 mod stores;
 mod support;
+mod top;
+mod usage;
 mod web;
 mod yarn;

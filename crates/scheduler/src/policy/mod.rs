@@ -11,7 +11,7 @@ mod routing;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mohair_model::{MEMORY, MILLI, ResourceTypes, Resources, Sourced, VCORES};
+use mohair_model::{MEMORY, MILLI, Origin, ResourceTypes, Resources, Sourced, VCORES};
 
 pub use acl::Acl;
 pub use options::{JobOptions, OptionError};
@@ -63,6 +63,7 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CapacityRules {
     pub calculator: Calculator,
+    pub calculator_origin: Origin,
     /// `legacy-queue-mode.enabled`. When off, siblings and resources may mix the forms of [`Amount`].
     pub legacy_queue_mode: bool,
     /// `maximum-applications`, which leaves without a limit of their own divide by their capacity.
@@ -99,6 +100,8 @@ pub struct Sizing {
     pub minimum: Resources,
     /// Capacity: the minimum. Fair: the increment. Zero means no rounding.
     pub step: Resources,
+    /// What set the minimum and the step, by resource.
+    pub origins: BTreeMap<usize, [Origin; 2]>,
     pub maximum: Bounds,
     /// How long after start-up the maximum also shrinks to the largest node.
     pub shrink_to_nodes_after: Duration,
@@ -182,6 +185,7 @@ impl Policy {
             types: ResourceTypes::default(),
             mode: Mode::Capacity(CapacityRules {
                 calculator: Calculator::MemoryOnly,
+                calculator_origin: Origin::default_of(&key("resource-calculator")),
                 legacy_queue_mode: true,
                 applications_max: Sourced::default_of(&key("maximum-applications"), 10_000),
                 rules_override_submitter: false,
@@ -190,6 +194,7 @@ impl Policy {
             sizing: Sizing {
                 step: minimum.clone(),
                 minimum,
+                origins: BTreeMap::new(),
                 maximum: maximum.into(),
                 shrink_to_nodes_after: Duration::from_secs(10),
             },

@@ -8,7 +8,7 @@ mod shares;
 mod sums;
 mod tree;
 
-use mohair_model::Sourced;
+use mohair_model::{Origin, Sourced};
 use mohair_scheduler::policy::{
     Amount, Amounts, Calculator, Mode, Policy, Preemption, QueuePolicy, Rule, Sizing, Wait, WithinQueue,
 };
@@ -37,7 +37,7 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
             delay.map(|offers| offers.try_into().map_or(Wait::ByAskSize, Wait::Offers));
     }
     if let Mode::Capacity(rules) = &mut policy.mode {
-        rules.calculator = calculator(reader);
+        (rules.calculator, rules.calculator_origin) = (calculator(reader), reader.conf.origin(CALCULATOR));
         rules.legacy_queue_mode = reader.flag(LEGACY_MODE);
         rules.rules_override_submitter =
             reader.flag("yarn.scheduler.capacity.queue-mappings-override.enable");
@@ -51,7 +51,7 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
 }
 
 /// The FifoScheduler: one queue with no limits, whichever queue an application names.
-pub(super) fn fifo() -> Policy {
+pub(super) fn fifo(class: Origin) -> Policy {
     let mut queue =
         QueuePolicy { master_fraction: None, users: None, ..QueuePolicy::capacity("root.default") };
     queue.default_share().guarantee =
@@ -59,7 +59,7 @@ pub(super) fn fifo() -> Policy {
     let mut policy = Policy::capacity(QueuePolicy { children: vec![queue], ..QueuePolicy::capacity("root") });
     policy.rules = vec![Rule::to_queue("root.default", false)];
     if let Mode::Capacity(rules) = &mut policy.mode {
-        rules.rules_override_submitter = true;
+        (rules.rules_override_submitter, rules.calculator_origin) = (true, class);
     }
     policy
 }

@@ -9,6 +9,7 @@ pub mod java;
 pub mod network;
 mod process;
 pub mod s3;
+pub mod terminal;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,123 @@
+//! What can be asked of the figures, over HTTP or RPC, and its answer in JSON.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use mohair_model::{ApplicationId, InvalidId, NodeId};
+use mohair_wire::proto::{MohairReadFiguresRequest, MohairReadFiguresResponse};
+use mohair_wire::{Exception, RemoteError};
+use serde::Serialize;
+
+use crate::Context;
+use crate::access::Caller;
+
+/// It reads and displays as its path below `/ws/v1/mohair/`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Question {
+    Cluster,
+    Queues,
+    Nodes,
+    ContainersOn(NodeId),
+    Applications,
+    Application(ApplicationId),
+    /// The ends of the period travel beside the path.
+    Usage {
+        from: Option<i64>,
+        to: Option<i64>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadQuestion {
+    #[error("There are no figures called {0:?}; ask for cluster, queues, nodes, apps or usage")]
+    Unknown(String),
+    #[error(transparent)]
+    Id(#[from] InvalidId),
+}
+
+impl FromStr for Question {
+    type Err = BadQuestion;
+
+    fn from_str(path: &str) -> Result<Self, BadQuestion> {
+        Ok(match path.split('/').collect::<Vec<_>>()[..] {
+            ["cluster"] => Self::Cluster,
+            ["queues"] => Self::Queues,
+            ["nodes"] => Self::Nodes,
+            ["nodes", id, "containers"] => Self::ContainersOn(id.parse()?),
+            ["apps"] => Self::Applications,
+            ["apps", id] => Self::Application(id.parse()?),
+            ["usage"] => Self::Usage { from: None, to: None },
+            _ => return Err(BadQuestion::Unknown(path.chars().take(100).collect())),
+        })
+    }
+}
+
+impl fmt::Display for Question {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("cluster"),
+            Self::Queues => f.write_str("queues"),
+            Self::Nodes => f.write_str("nodes"),
+            Self::ContainersOn(id) => write!(f, "nodes/{id}/containers"),
+            Self::Applications => f.write_str("apps"),
+            Self::Application(id) => write!(f, "apps/{id}"),
+            Self::Usage { .. } => f.write_str("usage"),
+        }
+    }
+}
+
+impl Question {
+    /// Gives a question about usage its period. The others have none.
+    #[must_use]
+    pub fn between(self, from: Option<i64>, to: Option<i64>) -> Self {
+        if matches!(self, Self::Usage { .. }) { Self::Usage { from, to } } else { self }
+    }
+}
+
+pub(crate) async fn serve(
+    context: Arc<Context>,
+    caller: Caller,
+    request: MohairReadFiguresRequest,
+) -> Result<MohairReadFiguresResponse, RemoteError> {
+    let question: Question =
+        request.path().parse().map_err(|error: BadQuestion| Exception::Yarn.with(error.to_string()))?;
+    let json = context.answer(question.between(request.from_ms, request.to_ms), &caller).await?;
+    Ok(MohairReadFiguresResponse { json: Some(json) })
+}
+
+impl Context {
+    pub(crate) async fn answer(&self, question: Question, caller: &Caller) -> Result<String, RemoteError> {
+        let rights = self.rights(caller).await;
+        match question {
+            Question::Cluster => Ok(json(&self.snapshot().await?.cluster)),
+            Question::Queues => aside(self.snapshot().await?, |it| json(&it.queues)).await,
+            Question::Nodes => aside(self.snapshot().await?, |it| json(&it.nodes)).await,
+            Question::ContainersOn(node) => aside(self.containers_on(node, rights).await?, json_of).await,
+            Question::Applications => {
+                let snapshot = self.snapshot().await?;
+                let hidden = self.hidden_from(&snapshot, rights).await?;
+                aside(snapshot, move |it| json(&it.applications_but(&hidden))).await
+            }
+            Question::Application(id) => aside(self.detail(id, rights).await?, json_of).await,
+            Question::Usage { from, to } => aside(self.usage(from, to, rights).await?, json_of).await,
+        }
+    }
+}
+
+fn json(figures: &impl Serialize) -> String {
+    serde_json::to_string(figures).expect("figures have only text as keys")
+}
+
+fn json_of(figures: impl Serialize) -> String {
+    json(&figures)
+}
+
+/// Long work would hold up the calls of nodes and masters that share a worker thread with it.
+pub(super) async fn aside<Input: Send + 'static, Output: Send + 'static>(
+    input: Input,
+    work: impl FnOnce(Input) -> Output + Send + 'static,
+) -> Result<Output, RemoteError> {
+    let done = tokio::task::spawn_blocking(move || work(input)).await;
+    done.map_err(|error| Exception::Yarn.with(format!("Cannot work out the figures: {error}")))
+}

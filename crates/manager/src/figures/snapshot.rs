@@ -1,0 +1,300 @@
+//! The whole cluster at about one moment, shared by all who read it.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mohair_lifecycle::{Cluster as Books, NodeView};
+use mohair_model::{ApplicationId, ApplicationState, NodeId, NodeState, Resources};
+use mohair_scheduler::QueueView;
+use mohair_wire::RemoteError;
+use tokio::sync::Mutex;
+
+use super::amounts::Tally;
+use super::application::Copied;
+use super::question::aside;
+use super::rules::Rules;
+use super::slices::Reader;
+use super::{
+    Amounts, Application, ApplicationCounts, Cluster, ContainerCounts, Node, NodeCounts, Queue, Wait,
+};
+use crate::Context;
+use crate::access::Rights;
+use crate::core::State;
+
+/// A snapshot is kept for this many times what it cost the core. A small cluster's is thus always fresh.
+const KEPT_PER_COST: u32 = 20;
+const KEPT_MAX: Duration = Duration::from_secs(5);
+/// Finding one reason can take a look at every node. Those that this leaves no time for go first next time.
+const REASONS_TIME_MAX: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub cluster: Cluster,
+    /// Each before its subtree.
+    pub queues: Vec<Queue>,
+    /// The scheduler's own account of the same queues, in the same order.
+    pub queue_views: Vec<QueueView>,
+    pub nodes: Vec<Node>,
+    /// Those that have not ended, oldest first.
+    pub applications: Vec<Application>,
+}
+
+/// Locked while a snapshot is taken, so that many readers cost no more than one.
+#[derive(Debug, Default)]
+pub struct Cache(Mutex<Kept>);
+
+#[derive(Debug, Default)]
+struct Kept {
+    /// With the time until which it serves.
+    latest: Option<(Arc<Snapshot>, Instant)>,
+    reasons: HashMap<ApplicationId, (Instant, Option<Wait>)>,
+}
+
+/// All that is read in one go.
+struct Outline {
+    rules: Rules,
+    now: i64,
+    capacity: Resources,
+    ended: ApplicationCounts,
+    applications: Vec<ApplicationId>,
+    nodes: Vec<NodeId>,
+}
+
+/// The applications of a queue and its subtree.
+#[derive(Clone, Default)]
+struct Sum {
+    tally: Tally,
+    containers: ContainerCounts,
+    running: u64,
+    pending: u64,
+}
+
+impl Context {
+    pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>, RemoteError> {
+        let asked = Instant::now();
+        let mut kept = self.figures.0.lock().await;
+        if let Some((snapshot, _)) = kept.latest.as_ref().filter(|(_, until)| asked < *until) {
+            return Ok(snapshot.clone());
+        }
+        let mut reader = Reader::new(&self.core);
+        let mut outline = reader.once(Outline::of).await?;
+        let copy = |books: &Books, id| Some(Copied::of(books.application(id).ok()?, books));
+        let mut applications = reader.each(std::mem::take(&mut outline.applications), copy).await?;
+        kept.explain(&mut applications, &mut reader).await?;
+        let nodes = reader.each(std::mem::take(&mut outline.nodes), copy_node).await?;
+        let queues = reader.walk(vec![Arc::from("root")], Duration::MAX, copy_queue).await?;
+
+        let started = self.tokens.manager_id;
+        let snapshot = aside(outline, move |it| it.complete(started, applications, nodes, queues)).await?;
+        let until = Instant::now() + (reader.spent * KEPT_PER_COST).min(KEPT_MAX);
+        Ok(kept.latest.insert((Arc::new(snapshot), until)).0.clone())
+    }
+
+    /// The applications in `snapshot` whose use and reasons the reader may not see.
+    pub(crate) async fn hidden_from(
+        &self,
+        snapshot: &Snapshot,
+        rights: Rights,
+    ) -> Result<HashSet<ApplicationId>, RemoteError> {
+        let of_others =
+            snapshot.applications.iter().filter(|app| !rights.is_administrator && app.user != *rights.user);
+        let (ids, mut reader) = (of_others.map(|app| app.id).collect(), Reader::new(&self.core));
+        let is_hidden = move |cluster: &Books, id| {
+            (!cluster.application(id).is_ok_and(|app| rights.may_view(app, cluster))).then_some(id)
+        };
+        Ok(reader.each(ids, is_hidden).await?.into_iter().collect())
+    }
+}
+
+impl Snapshot {
+    /// As in Hadoop, a hidden application still shows its name, owner, queue and state.
+    pub(crate) fn applications_but(&self, hidden: &HashSet<ApplicationId>) -> Vec<Cow<'_, Application>> {
+        let bare = |app: &Application| Application {
+            containers: ContainerCounts::default(),
+            load: None,
+            waiting: None,
+            notes: Vec::new(),
+            ..app.clone()
+        };
+        let each = self.applications.iter();
+        each.map(|app| if hidden.contains(&app.id) { Cow::Owned(bare(app)) } else { Cow::Borrowed(app) })
+            .collect()
+    }
+}
+
+impl Kept {
+    async fn explain(
+        &mut self,
+        applications: &mut [Copied],
+        reader: &mut Reader<'_>,
+    ) -> Result<(), RemoteError> {
+        let mut ids: Vec<_> = applications.iter().filter(|app| app.may_be_waiting).map(Copied::id).collect();
+        self.reasons.retain(|id, _| ids.binary_search(id).is_ok());
+        ids.sort_by_cached_key(|id| self.reasons.get(id).map(|&(found, _)| found));
+        let why = |cluster: &Books, id, _: &mut _| Some((id, cluster.scheduler().why(id)));
+        let (found, now) = (reader.walk(ids, REASONS_TIME_MAX, why).await?, Instant::now());
+        let worded = aside(found, move |found| {
+            found.into_iter().map(|(id, why)| (id, (now, why.as_ref().map(Wait::of)))).collect::<Vec<_>>()
+        });
+        self.reasons.extend(worded.await?);
+        for app in applications.iter_mut().filter(|app| app.may_be_waiting) {
+            app.figures.waiting =
+                self.reasons.get(&app.id()).map_or_else(|| Some(Wait::unknown()), |(_, wait)| wait.clone());
+        }
+        Ok(())
+    }
+}
+
+fn copy_node(cluster: &Books, id: NodeId) -> Option<(NodeView, Tally)> {
+    let reserved = cluster.scheduler().node(&id).map(|books| books.reserved).unwrap_or_default();
+    Some((cluster.node_view(&id)?, Tally { reserved, ..Tally::from(&cluster.node(&id)?.load) }))
+}
+
+fn copy_queue(cluster: &Books, path: Arc<str>, next: &mut Vec<Arc<str>>) -> Option<QueueView> {
+    let queue = cluster.scheduler().queue(&path)?;
+    next.extend(queue.children.iter().rev().cloned());
+    Some(queue)
+}
+
+impl Outline {
+    fn of(State { cluster, ended, .. }: &State) -> Self {
+        let holds_or_lives =
+            |app: &&mohair_lifecycle::Application| !app.state.is_final() || app.load.containers > 0;
+        Self {
+            rules: Rules::of(cluster.scheduler().policy()),
+            now: cluster.now().0,
+            capacity: total(cluster.scheduler().labels().iter().map(|label| &label.total)),
+            ended: ApplicationCounts {
+                finished: ended.finished as u64,
+                failed: ended.failed as u64,
+                killed: ended.killed as u64,
+                ..ApplicationCounts::default()
+            },
+            applications: cluster.applications().filter(holds_or_lives).map(|app| app.id()).collect(),
+            nodes: cluster.nodes().map(|(id, _)| id.clone()).collect(),
+        }
+    }
+
+    fn complete(
+        self,
+        started: i64,
+        applications: Vec<Copied>,
+        nodes: Vec<(NodeView, Tally)>,
+        queue_views: Vec<QueueView>,
+    ) -> Snapshot {
+        let mut sums = HashMap::<&str, Sum>::new();
+        for app in &applications {
+            let queue = app.figures.queue.as_str();
+            let ancestors = queue.match_indices('.').map(|(end, _)| &queue[..end]);
+            ancestors.chain([queue]).for_each(|path| sums.entry(path).or_default().add(app));
+        }
+        let mut sum_of = |path: &str| sums.remove(path).unwrap_or_default();
+        let (all, types) = (sum_of("root"), &self.rules.types);
+        let queue = |view: &QueueView| {
+            self.queue(view, if view.depth == 0 { all.clone() } else { sum_of(&view.path) })
+        };
+        let queues = queue_views.iter().map(queue).collect();
+
+        let load = all.tally.to_load(types);
+        let available = (&(&self.capacity - &all.tally.charged) - &all.tally.reserved).at_least_zero();
+        let cluster = Cluster {
+            now: self.now,
+            started,
+            nodes: NodeCounts::of(nodes.iter().map(|(node, _)| node.state)),
+            applications: ApplicationCounts { running: all.running, pending: all.pending, ..self.ended },
+            containers: all.containers,
+            capacity: Amounts::of(&self.capacity, types),
+            available: Amounts::of(&available, types),
+            notes: self.rules.notes(&load, all.containers.allocated),
+            load,
+        };
+        let live = applications.into_iter().filter(|app| !app.figures.state.is_final());
+        Snapshot {
+            cluster,
+            queues,
+            queue_views,
+            nodes: nodes.into_iter().map(|(view, tally)| self.node(view, &tally)).collect(),
+            applications: live.map(|app| app.complete(&self.rules)).collect(),
+        }
+    }
+
+    fn queue(&self, view: &QueueView, sum: Sum) -> Queue {
+        let (types, shares) = (&self.rules.types, || view.shares.iter());
+        let load = sum.tally.to_load(types);
+        Queue {
+            path: view.path.to_string(),
+            depth: view.depth,
+            is_leaf: view.is_leaf,
+            running_applications: sum.running,
+            pending_applications: sum.pending,
+            containers: sum.containers,
+            guarantee: Amounts::of(&total(shares().map(|share| &share.steady_share)), types),
+            maximum: Amounts::of(
+                &total(shares().map(|share| &share.maximum)).each_min(&self.capacity),
+                types,
+            ),
+            notes: self.rules.notes(&load, sum.containers.allocated),
+            load,
+        }
+    }
+
+    fn node(
+        &self,
+        NodeView { id, state, details, health, label, containers, .. }: NodeView,
+        tally: &Tally,
+    ) -> Node {
+        let (load, containers) = (tally.to_load(&self.rules.types), containers as u64);
+        Node {
+            id: id.to_string(),
+            web_address: format!("{}:{}", id.host, details.http_port),
+            rack: details.rack.clone(),
+            label,
+            state,
+            health: health.report,
+            enforces: details.enforces.clone(),
+            shortfall: details.shortfall.clone(),
+            containers,
+            capacity: Amounts::of(&details.capacity, &self.rules.types),
+            notes: self.rules.notes(&load, containers),
+            load,
+        }
+    }
+}
+
+impl Sum {
+    /// As in Hadoop, an application counts as running once its master has a container.
+    fn add(&mut self, Copied { figures, tally, .. }: &Copied) {
+        self.tally.add(tally);
+        self.containers.allocated += figures.containers.allocated;
+        self.containers.pending += figures.containers.pending;
+        self.containers.reserved += figures.containers.reserved;
+        match figures.state {
+            ApplicationState::Accepted if figures.containers.allocated == 0 => self.pending += 1,
+            state if !state.is_final() => self.running += 1,
+            _ => {}
+        }
+    }
+}
+
+impl NodeCounts {
+    pub fn of(states: impl IntoIterator<Item = NodeState>) -> Self {
+        let mut counts = Self::default();
+        for state in states {
+            *match state {
+                NodeState::Running => &mut counts.running,
+                NodeState::Unhealthy => &mut counts.unhealthy,
+                NodeState::Decommissioning => &mut counts.decommissioning,
+                NodeState::Decommissioned => &mut counts.decommissioned,
+                NodeState::Lost => &mut counts.lost,
+                NodeState::Shutdown => &mut counts.shutdown,
+            } += 1;
+        }
+        counts
+    }
+}
+
+fn total<'a>(amounts: impl Iterator<Item = &'a Resources>) -> Resources {
+    amounts.fold(Resources::ZERO, |sum, more| &sum + more)
+}

@@ -1,0 +1,35 @@
+//! Asking the ResourceManager for its figures.
+//!
+//! They come over the client port, so they are found wherever any other command finds the ResourceManager.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use mohair_client::proto::MohairReadFiguresRequest;
+use mohair_client::{Client, Conf, Error};
+use mohair_manager::figures::Question;
+use mohair_wire::methods;
+use serde::de::DeserializeOwned;
+
+pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
+
+/// For a person at a prompt, who would rather know than wait.
+pub fn client(conf: &Conf) -> Result<Client, Error> {
+    Ok(Client::new(conf)?.answer_time_max(ANSWER_TIME_MAX))
+}
+
+pub async fn read<T: DeserializeOwned>(client: &Client, question: &Question) -> anyhow::Result<T> {
+    let (from_ms, to_ms) = match *question {
+        Question::Usage { from, to } => (from, to),
+        _ => (None, None),
+    };
+    let request = MohairReadFiguresRequest { path: Some(question.to_string()), from_ms, to_ms };
+    let reply = client.call(methods::READ_FIGURES, request).await?;
+    serde_json::from_str(reply.json())
+        .context("cannot read the ResourceManager's figures; is it of another version?")
+}
+
+/// Whether `error` says that the ResourceManager is Hadoop's.
+pub fn is_from_hadoop(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Unsupported { .. }))
+}

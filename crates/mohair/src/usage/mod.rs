@@ -1,0 +1,124 @@
+//! `mohair usage`
+
+mod application;
+mod next_run;
+mod period;
+mod time;
+
+use std::process::ExitCode;
+
+use anyhow::{anyhow, ensure};
+use mohair_manager::figures::{Detail, Period, Question};
+use mohair_model::ApplicationId;
+
+use self::period::By;
+use self::time::Moment;
+use crate::context::{Overrides, print, tell};
+use crate::figures;
+use crate::table::text::inert;
+use crate::yarn::output::Output;
+
+const EXAMPLES: &str = "\
+A time is a span before now (90m, 12h, 7d, 2w), a local date (2026-03-01), a local date and time
+(2026-03-01T08:00), or that with an offset (2026-03-01T08:00Z).
+
+Examples:
+  mohair usage application_1700000000000_0001
+  mohair usage --since 7d
+  mohair usage --since 2026-03-01 --until 2026-04-01 --by user --csv";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Set this application's sizes against their peaks, and suggest the next. Without it, report on a period
+    #[arg(value_name = "APP_ID", conflicts_with_all = ["since", "until", "by"])]
+    application: Option<ApplicationId>,
+    /// The start of the period [default: a day before its end]
+    #[arg(long, visible_alias = "from", value_name = "TIME")]
+    since: Option<Moment>,
+    /// The end of the period [default: now]
+    #[arg(long, visible_alias = "to", value_name = "TIME")]
+    until: Option<Moment>,
+    /// What a row stands for [default: users, then queues; in CSV, both]
+    #[arg(long)]
+    by: Option<By>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
+    let client = figures::client(&overrides.then(args.overrides).load()?)?;
+    let explained = |error| match figures::is_from_hadoop(&error) {
+        true => anyhow!(
+            "this ResourceManager is Hadoop's, which keeps no record of what containers ask for and use"
+        ),
+        false => error,
+    };
+    let json = Output { is_json: true };
+    if let Some(id) = args.application {
+        let detail: Detail = figures::read(&client, &Question::Application(id)).await.map_err(explained)?;
+        match (args.json, args.csv) {
+            (true, _) => json.conclude(application::json(&detail)?)?,
+            (_, true) => print(csv(application::records(&detail))?)?,
+            _ => print(application::text(&detail))?,
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let now = jiff::Timestamp::now().as_millisecond();
+    let [from, to] = [args.since, args.until].map(|moment| moment.map(|it| it.at(now)));
+    ensure!(from.is_none_or(|from| from <= to.unwrap_or(now)), "--since is later than --until, or than now");
+    // The first call finds out quickly whether anyone is there. A long history can take a while to add up.
+    client.is_hadoop().await?;
+    let client = client.answer_time_max(std::time::Duration::MAX);
+    let period: Period = figures::read(&client, &Question::Usage { from, to }).await.map_err(explained)?;
+    if period.hidden > 0 {
+        tell(format!("left out: {} applications that {} may not view", period.hidden, inert(client.user())));
+    }
+    match (args.json, args.csv) {
+        (true, _) => json.conclude(serde_json::to_value(&period)?)?,
+        (_, true) => print(csv(period::records(&period, args.by.unwrap_or(By::Both)))?)?,
+        _ => print(period::text(&period, args.by))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// No field can be taken for a formula by a spreadsheet, or drive a terminal. None of our numbers is negative.
+fn csv(records: Vec<Vec<String>>) -> anyhow::Result<String> {
+    let harmless = |field: &String| {
+        let field = inert(field);
+        let is_formula = |part: &str| {
+            part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        };
+        // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
+        let parts =
+            field.split(';').map(|part| if is_formula(part) { format!("'{part}") } else { part.to_owned() });
+        parts.collect::<Vec<_>>().join(";")
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    records.iter().try_for_each(|record| writer.write_record(record.iter().map(harmless)))?;
+    Ok(String::from_utf8(writer.into_inner()?)?.trim_end_matches('\n').to_owned())
+}
+
+/// Empty for what is not known.
+fn field(number: Option<f64>) -> String {
+    number.map(|number| ((number * 1e6).round() / 1e6).to_string()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_holds_no_formula_and_no_escape_code() {
+        let fields = ["=1+1", " @a", "-2", "\t=3", "a;=4", "x,\"y\"\n\x1b[2J", "a-b"].map(str::to_owned);
+        let text = csv(vec![fields.into()]).unwrap();
+        assert_eq!(text, r#"'=1+1,' @a,'-2,\t=3,a;'=4,"x,""y""\n\u{1b}[2J",a-b"#);
+    }
+}

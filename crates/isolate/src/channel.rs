@@ -1,6 +1,7 @@
 //! Messages over a socket pair: a length, then JSON, and optionally one descriptor.
 //!
-//! Both ends are always the same build, so the format needs no version.
+//! Both ends are the same build, unless a launcher has adopted a supervisor. The version of the container's
+//! record says what that one speaks.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;

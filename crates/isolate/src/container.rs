@@ -125,6 +125,10 @@ pub enum Ending {
     LaunchFailed(LaunchError),
     /// Its supervisor was killed, so the launcher killed what remained.
     SupervisorLost,
+    /// The machine was restarted while it ran.
+    MachineRestarted,
+    /// It ended while there was no launcher, and its record, now at this path, is damaged.
+    RecordDamaged(PathBuf),
     /// The Docker daemon went away while it ran. What remained was killed, if we had the right to.
     DockerLost(DockerError),
 }

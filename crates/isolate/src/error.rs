@@ -120,6 +120,8 @@ pub enum StartError {
     File(#[from] FileError),
     #[error("another NodeManager is using {0}; give each one folders of its own")]
     StateInUse(PathBuf),
+    #[error("{path} has format {version}, which only a newer Mohair reads; start that version again")]
+    NewerRecord { path: PathBuf, version: u32 },
     #[error("cannot run containers as other users: {0}")]
     Users(Gap),
     #[error("cannot use the cgroup hierarchy {hierarchy:?}: {gap}")]

@@ -1,5 +1,6 @@
 //! The node's end of the launcher.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -26,6 +27,7 @@ pub struct Launcher {
     link: Arc<Link>,
     users: Users,
     enforcement: Enforcement,
+    inherited: BTreeSet<ContainerId>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -68,18 +70,29 @@ impl Launcher {
         let users = Users::new(&settings)?;
         let (channel, mut process) = spawn_process().map_err(StartError::spawn)?;
         let greeting = channel.send(&settings).and_then(|()| channel.receive::<Greeting>());
-        let enforcement = greeting.map_err(StartError::spawn).flatten().inspect_err(|_| {
+        let (enforcement, inherited) = greeting.map_err(StartError::spawn).flatten().inspect_err(|_| {
             channel.finish_sending();
             let _ = process.wait();
         })?;
         let (outbox, queue) = mpsc::channel();
         let threads = start_threads(channel, process, queue, on_event).map_err(StartError::spawn)?;
         let link = Arc::new(Link { folders: Folders::new(settings.folders), outbox });
-        Ok(Self { link, users, enforcement, threads: Mutex::new(threads) })
+        let inherited = inherited.into_iter().map(|it| it.0).collect();
+        Ok(Self { link, users, enforcement, inherited, threads: Mutex::new(threads) })
     }
 
     pub fn enforcement(&self) -> &Enforcement {
         &self.enforcement
+    }
+
+    /// The containers that an earlier launcher started and was not told to forget, running or not.
+    pub fn inherited(&self) -> &BTreeSet<ContainerId> {
+        &self.inherited
+    }
+
+    /// Takes over an inherited container. Ends in exactly one [`Event::Exited`], at once if it has ended.
+    pub fn adopt(&self, id: ContainerId) {
+        self.tell(&Request::Adopt(id));
     }
 
     /// Ends in exactly one [`Event::Exited`], whether or not the container starts.

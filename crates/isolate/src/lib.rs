@@ -9,6 +9,8 @@
 //!                             └─ worker: one file operation or task, as a user
 //! ```
 //!
+//! Supervisors can outlive their launcher, and the next one adopts them, even if it is a later build.
+//!
 //! The launcher is the current program run again, so `main` must begin with [`run_if_helper`].
 
 mod cgroup;
@@ -38,7 +40,7 @@ pub use enforcement::{Enforcement, Finding, Gap, Protection};
 pub use error::{Cause, FileError, LaunchError, StartError, UserError};
 pub use files::{FileEntry, FileOp, Files};
 pub use handle::Launcher;
-pub use privileged::{Record, read_records, run_if_helper};
+pub use privileged::{boot_id, lock_within, run_if_helper};
 pub use resident::shed_start_up_code;
 pub use settings::{CgroupSettings, NodeCaps, Settings};
 pub use users::{Account, User, UserPolicy, drop_privileges};

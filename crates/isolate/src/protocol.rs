@@ -18,7 +18,11 @@ pub const LAUNCHER_ARGUMENT: &str = "__launcher";
 /// This very program, even if its file has been replaced or lies where the caller cannot look.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
 
-pub type Greeting = Result<Enforcement, StartError>;
+/// With the containers that an earlier launcher left.
+pub type Greeting = Result<(Enforcement, Vec<Inherited>), StartError>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inherited(#[serde(with = "id_text")] pub ContainerId);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -26,6 +30,7 @@ pub enum Request {
     /// A launch that could not be put into a message. It fails by the same route as any other.
     Unsendable(#[serde(with = "id_text")] ContainerId, Cause),
     Order(#[serde(with = "id_text")] ContainerId, Order),
+    Adopt(#[serde(with = "id_text")] ContainerId),
     Forget(#[serde(with = "id_text")] ContainerId),
     /// Comes with a socket of its own for the answer, so that a slow one holds up nothing else.
     Job(User, Job),
@@ -34,7 +39,7 @@ pub enum Request {
 /// For a container's supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Only from the launcher, to a supervisor whose last container has ended.
+    /// Only to a supervisor that has no container. It may come with a socket on which to await later launchers.
     Launch(Box<Launch>),
     Stop {
         grace: Duration,

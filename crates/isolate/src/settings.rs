@@ -31,7 +31,7 @@ pub struct Settings {
     pub sample_interval: Duration,
     /// Between SIGTERM and SIGKILL, for the processes that remain when a container's first one exits.
     pub stop_grace: Duration,
-    /// Whether containers keep running when the daemon has gone. If not, they are killed.
+    /// Whether containers keep running when the daemon has gone, for the next one to adopt. If not, they are killed.
     pub containers_outlive_daemon: bool,
     /// A folder to delete when the daemon has gone, however it went.
     pub scratch: Option<PathBuf>,

@@ -7,7 +7,7 @@ use mohair_manager::Manager;
 use mohair_node::Node;
 
 use crate::context::Overrides;
-use crate::signals::StopSignals;
+use crate::signals::{Stop, StopSignals};
 use crate::{logging, systemd};
 
 pub const MANAGER_HELP: &str = "\
@@ -18,7 +18,8 @@ Examples:
   mohair resourcemanager -D yarn.resourcemanager.hostname=master.example.com --log-format json";
 
 pub const NODE_HELP: &str = "\
-It logs to stderr, at the level in MOHAIR_LOG, and stops on SIGTERM.
+It logs to stderr, at the level in MOHAIR_LOG. SIGTERM leaves its containers running, for the next start to
+adopt. SIGINT stops them too.
 
 Examples:
   mohair nodemanager --config /etc/hadoop/conf
@@ -60,13 +61,17 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
     let node = Node::start(mohair_node::Settings::from_conf(&conf)?).await?;
     systemd::announce_ready();
     mohair_isolate::shed_start_up_code();
-    let result = tokio::select! {
+    let (may_return, result) = tokio::select! {
         signal = signals.next() => {
             tracing::info!("stopping on {signal}");
-            Ok(ExitCode::SUCCESS)
+            (!matches!(signal, Stop::Interrupt), Ok(ExitCode::SUCCESS))
         }
-        dismissal = node.dismissed() => Err(dismissal).context("the node has stopped"),
+        dismissal = node.dismissed() => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
     };
-    node.shutdown().await;
+    if may_return {
+        node.suspend().await;
+    } else {
+        node.shutdown().await;
+    }
     result
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use mohair_conf::Address;
 use mohair_model::{NodeId, Origin, Sourced};
+use mohair_wire::BindError;
 use tokio::net::TcpListener;
 
 use crate::StartError;
@@ -44,7 +45,17 @@ pub(crate) fn listen(
     }
 
     let origin = if own.value.port == 0 { host_origin } else { &own.origin };
-    let listener = mohair_wire::listen(SocketAddr::new(ip, own.value.port), origin)?;
+    let earlier = settings.earlier.containers.filter(|_| own.value.port == 0);
+    let listener = match earlier.map(|port| SocketAddr::new(ip, port)) {
+        Some(address) if settings.earlier.is_needed => {
+            mohair_wire::listen(address, origin).map_err(|error| StartError::EarlierPort {
+                address,
+                origin: own.origin.clone(),
+                cause: error.cause,
+            })?
+        }
+        _ => listen_near(ip, earlier, own.value.port, true, origin)?,
+    };
     let port = listener.local_addr().map_err(|cause| unreachable(&name, origin, cause))?.port();
     Ok((listener, ip, NodeId::new(&name, port)))
 }
@@ -63,11 +74,32 @@ pub(crate) fn listen_for_web(
     if loopback_only && !ip.is_loopback() {
         return Err(beyond_loopback(host, origin));
     }
-    let open = |port| mohair_wire::listen(SocketAddr::new(ip, port), origin);
-    let listener =
-        open(*port).or_else(|error| if settings.web_port_is_default { open(0) } else { Err(error) })?;
+    let listener = listen_near(ip, settings.earlier.web, *port, !settings.web_port_is_default, origin)?;
     let address = listener.local_addr().map_err(|cause| unreachable(host, origin, cause))?;
     Ok((listener, address))
+}
+
+/// Opens `port` if somebody chose it. Otherwise the `earlier` one comes first, and in the end any will do.
+pub(crate) fn listen_near(
+    ip: IpAddr,
+    earlier: Option<u16>,
+    port: u16,
+    is_chosen: bool,
+    origin: &Origin,
+) -> Result<TcpListener, BindError> {
+    let open = |port| mohair_wire::listen(SocketAddr::new(ip, port), origin);
+    if is_chosen && port != 0 {
+        return open(port);
+    }
+    if let Some(earlier) = earlier {
+        match open(earlier) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => {
+                tracing::warn!("cannot have port {earlier} again, so it takes another: {}", error.cause)
+            }
+        }
+    }
+    open(port).or_else(|_| open(0))
 }
 
 /// Prefers IPv4, as Hadoop does.

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use mohair_isolate::{Files, Launcher, User};
 use mohair_model::ApplicationId;
 
-use crate::aggregation::Pledge;
+use crate::aggregation::{Note, Pledge};
 use crate::cache::Cache;
 use crate::container::Failure;
 use crate::folders::{self, PRIVATE, Roots};
@@ -20,6 +21,9 @@ use crate::{lock, shuffle};
 pub(crate) struct Application {
     pub id: ApplicationId,
     pub submitter: String,
+    pub note: Note,
+    /// Whether the journal has it as it is now.
+    pub is_saved: AtomicBool,
     /// Who its containers run as.
     pub user: User,
     pub cache: Cache,
@@ -42,7 +46,7 @@ struct Premises {
 impl Application {
     pub(crate) fn new(
         id: ApplicationId,
-        submitter: &str,
+        note: Note,
         user: User,
         settings: &FolderSettings,
         janitor: Janitor,
@@ -50,7 +54,9 @@ impl Application {
     ) -> Self {
         Self {
             id,
-            submitter: submitter.to_owned(),
+            submitter: note.owner.clone(),
+            note,
+            is_saved: AtomicBool::new(false),
             user,
             cache: Cache::new(u64::MAX),
             pledge,
@@ -76,6 +82,7 @@ impl Application {
         };
         for local in &roots.local {
             if !ready.local.contains(local) {
+                self.janitor.spare(self.folder_in(local));
                 files.claim_dir(&folders::of_user(local, &self.submitter), PRIVATE)?;
                 files.create_dir(&self.folder_in(local), PRIVATE)?;
                 ready.local.push(local.clone());
@@ -91,6 +98,21 @@ impl Application {
             }
         }
         Ok(files.clone())
+    }
+
+    /// Takes up the folders that it had before a restart. One bad disk does not cost it the others. Blocks.
+    pub(crate) fn take_back(&self, roots: &Roots, launcher: &Launcher) -> Option<Files> {
+        // A daemon that may not look has to assume that the folder is there.
+        let may_exist = |folder: PathBuf| !matches!(folder.try_exists(), Ok(false));
+        let local = roots.local.iter().filter(|root| may_exist(self.folder_in(root)));
+        let logs = roots.logs.iter().filter(|root| may_exist(folders::logs_of(root, self.id)));
+        let local = local.map(|root| Roots { local: vec![root.clone()], logs: Vec::new() });
+        for root in local.chain(logs.map(|root| Roots { local: Vec::new(), logs: vec![root.clone()] })) {
+            if let Err(error) = self.prepare(&root, launcher) {
+                tracing::warn!("cannot take up the files of {}: {error}", self.id);
+            }
+        }
+        lock(&self.premises).as_ref().map(|premises| premises.files.clone())
     }
 
     /// Its folder on each disk that it has used, healthy or not, and access to them as its user. Blocks.

@@ -32,6 +32,8 @@ pub(crate) struct Key {
 #[derive(Debug)]
 pub(crate) struct Lease {
     pub path: PathBuf,
+    /// Holds `path`, and nothing else.
+    pub folder: PathBuf,
     pub bytes: u64,
     pub was_cached: bool,
     _slot: Arc<Slot>,
@@ -80,6 +82,7 @@ impl Cache {
                 }
                 Ok(Lease {
                     path: download.path.clone(),
+                    folder: download.folder.clone(),
                     bytes: download.bytes,
                     was_cached,
                     _slot: slot.clone(),

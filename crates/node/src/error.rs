@@ -1,6 +1,7 @@
 //! Why a node cannot start, or cannot go on.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,6 +24,18 @@ pub enum StartError {
     RootBeyondLoopback { host: String, origin: Origin },
     #[error("cannot use the folder {path}: {cause}. Make it this user's to write, or change {origin}")]
     Folder { path: PathBuf, origin: Origin, cause: io::Error },
+    #[error("another NodeManager is using {path}. Stop it, or give this one a folder of its own in {origin}")]
+    InUse { path: PathBuf, origin: Origin },
+    #[error(
+        "{path} has format {version}, and this Mohair reads up to {known}. Start the newer version again, or \
+         delete the folder, which ends its containers"
+    )]
+    NewerState { path: PathBuf, version: u32, known: u32 },
+    #[error(
+        "cannot listen on {address} again: {cause}. This node's containers keep running, and their masters \
+         look for them there. Free the port and start again, or give them up by setting another in {origin}"
+    )]
+    EarlierPort { address: SocketAddr, origin: Origin, cause: io::Error },
     #[error(
         "nothing is left of this machine's {total_mb} MB for containers. Lower {origin}, or set \
          yarn.nodemanager.resource.memory-mb"
@@ -38,7 +51,7 @@ pub enum StartError {
     Thread(io::Error),
 }
 
-/// Why a running node has to stop. Its owner should call [`Node::shutdown`](crate::Node::shutdown).
+/// Why a running node has to stop. Its owner should then suspend it or shut it down.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Dismissal {
     #[error("the ResourceManager turned this node away: {0}")]
@@ -51,8 +64,13 @@ pub enum Dismissal {
     Unreachable { waited: Duration, cause: String, origin: Origin },
     #[error("containers would run as root, and the ResourceManager at {address} {fault}. {ROOT_FIX}")]
     UntrustedManager { address: String, fault: &'static str },
-    #[error(
-        "the process that launches containers has died, and its containers with it; start the node again"
-    )]
+    #[error("the process that launches containers has died; start the node again")]
     LauncherLost,
+}
+
+impl Dismissal {
+    /// Whether a restart may be all that it takes, so that containers are worth keeping.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::LauncherLost)
+    }
 }

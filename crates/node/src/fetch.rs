@@ -29,7 +29,7 @@ pub(crate) struct Download {
     /// The file, or the folder that it was unpacked into.
     pub path: PathBuf,
     pub bytes: u64,
-    folder: PathBuf,
+    pub folder: PathBuf,
     owner: Files,
     janitor: Janitor,
     deletion_delay: Duration,

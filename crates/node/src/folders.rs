@@ -8,12 +8,15 @@
 //! <log>/<application>/<container>/
 //! ```
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use mohair_model::{ApplicationId, Sourced};
+use mohair_isolate::lock_within;
+use mohair_model::{ApplicationId, Sourced, Timestamp};
 use rustix::fs::{Access, access};
 use rustix::process::geteuid;
 
@@ -28,15 +31,27 @@ pub(crate) const SHARED: u32 = 0o755;
 
 const FILE_CACHE: &str = "filecache";
 const USER_CACHE: &str = "usercache";
+const APPLICATION_CACHE: &str = "appcache";
 const STATE: &str = "mohair-state";
 /// Follows the name of a folder that is waiting to be deleted. Hadoop's nodes use the same mark.
 const DOOMED: &str = "_DEL_";
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Some or all of the configured folders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Roots {
     pub local: Vec<PathBuf>,
     pub logs: Vec<PathBuf>,
+}
+
+/// What an earlier node left that is still in use.
+#[derive(Debug, Default)]
+pub(crate) struct Kept {
+    pub submitters: BTreeMap<ApplicationId, String>,
+    /// Folders in the PUBLIC and PRIVATE caches.
+    pub cached: HashSet<PathBuf>,
+    /// When these applications ended, which is when the retention of their logs began.
+    pub ended: BTreeMap<ApplicationId, Timestamp>,
 }
 
 pub(crate) fn public_cache(local: &Path) -> PathBuf {
@@ -48,7 +63,7 @@ pub(crate) fn of_user(local: &Path, user: &str) -> PathBuf {
 }
 
 pub(crate) fn of_application(local: &Path, user: &str, id: ApplicationId) -> PathBuf {
-    of_user(local, user).join(format!("appcache/{id}"))
+    of_user(local, user).join(format!("{APPLICATION_CACHE}/{id}"))
 }
 
 /// The cache inside the folder of a user or an application.
@@ -61,12 +76,23 @@ pub(crate) fn logs_of(logs: &Path, id: ApplicationId) -> PathBuf {
 }
 
 impl Roots {
-    /// Makes the folders that are missing, and returns them all with a place for the launcher's state.
+    /// Makes the folders that are missing, and returns them all with a place for the records of a launcher
+    /// that has no `state` folder.
     ///
     /// One bad disk among several is left to the disk checks, which watch for its return.
-    pub(crate) fn create(settings: &FolderSettings, is_shared: bool) -> Result<(Self, PathBuf), StartError> {
+    pub(crate) fn create(
+        settings: &FolderSettings,
+        state: Option<&PathBuf>,
+        is_shared: bool,
+    ) -> Result<(Self, PathBuf), StartError> {
         let is_used = |parent: &Path| {
-            settings.local.value.iter().chain(&settings.logs.value).any(|it| it.starts_with(parent))
+            settings
+                .local
+                .value
+                .iter()
+                .chain(&settings.logs.value)
+                .chain(state)
+                .any(|it| it.starts_with(parent))
         };
         if let Some(Sourced { value: path, origin }) = &settings.guessable
             && is_used(path)
@@ -83,46 +109,93 @@ impl Roots {
         self.local.iter().chain(&self.logs)
     }
 
-    /// Sets aside what an earlier node left, whoever owns it, and has it deleted in the background.
+    /// A second node in the same local folders would delete this one's files.
+    pub(crate) fn lock(&self, settings: &FolderSettings) -> Result<Vec<File>, StartError> {
+        let lock = |(path, folder): (&PathBuf, File)| match lock_within(&folder, LOCK_PATIENCE) {
+            true => Ok(folder),
+            false => Err(StartError::InUse { path: path.clone(), origin: settings.local.origin.clone() }),
+        };
+        self.local.iter().filter_map(|path| Some((path, File::open(path).ok()?))).map(lock).collect()
+    }
+
+    /// Has what an earlier node left deleted in the background, whoever owns it, unless it is to be `kept`.
     /// Old logs get what remains of their retention, unless they are still `owed` to the log store.
     pub(crate) fn clear_leftovers(
         &self,
         settings: &FolderSettings,
         janitor: &Janitor,
+        kept: &Kept,
         owed: impl Fn(ApplicationId) -> bool,
     ) {
-        let names = [FILE_CACHE, USER_CACHE, "nmPrivate"];
-        for local in &self.local {
-            for name in names {
-                let aside = local.join(format!("{name}{DOOMED}{}", crate::now().0));
-                if let Err(error) = fs::rename(local.join(name), aside)
-                    && error.kind() != io::ErrorKind::NotFound
-                {
-                    tracing::warn!("cannot clear {}: {error}", local.join(name).display());
-                }
-            }
-            for (name, entry) in entries(local) {
-                if name.split_once(DOOMED).is_some_and(|(before, _)| names.contains(&before)) {
-                    janitor.remove(entry.path(), None, settings.deletion_delay);
-                }
-            }
+        for path in self.local.iter().flat_map(|local| kept.leftovers(local)) {
+            janitor.remove(path, None, settings.deletion_delay);
         }
         for (name, entry) in self.logs.iter().flat_map(|logs| entries(logs)) {
-            if name.parse().is_ok_and(|id| !owed(id)) {
-                let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
-                janitor.remove(
-                    entry.path(),
-                    None,
-                    settings.log_retention.saturating_sub(age.unwrap_or_default()),
-                );
-            }
+            let Some(id) = name.parse().ok().filter(|id| !owed(*id) && !kept.submitters.contains_key(id))
+            else {
+                continue;
+            };
+            let by_folder = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            let age = kept.ended.get(&id).map(|&at| crate::now().since(at)).or_else(by_folder);
+            janitor.remove(
+                entry.path(),
+                None,
+                settings.log_retention.saturating_sub(age.unwrap_or_default()),
+            );
         }
     }
 }
 
+impl Kept {
+    /// Those whose names are about to be used again are renamed first.
+    fn leftovers(&self, local: &Path) -> Vec<PathBuf> {
+        let names = [FILE_CACHE, USER_CACHE, "nmPrivate"];
+        let mut leftovers = Vec::new();
+        for (name, entry) in entries(local) {
+            let is_ours = names.contains(&name.split(DOOMED).next().unwrap_or_default());
+            match &*name {
+                FILE_CACHE if !self.cached.is_empty() => leftovers.extend(self.unused(&entry.path())),
+                USER_CACHE if !self.submitters.is_empty() => {
+                    leftovers
+                        .extend(entries(&entry.path()).flat_map(|(user, it)| self.of_user(&user, it.path())));
+                }
+                _ if is_ours => leftovers.extend(set_aside(&name, entry.path())),
+                _ => {}
+            }
+        }
+        leftovers
+    }
+
+    fn of_user(&self, user: &str, folder: PathBuf) -> Vec<PathBuf> {
+        if !self.submitters.values().any(|submitter| submitter == user) {
+            return Vec::from_iter(set_aside(user, folder));
+        }
+        let is_kept = |name: &str| name.parse().is_ok_and(|id| self.submitters.contains_key(&id));
+        let gone = entries(&folder.join(APPLICATION_CACHE)).filter(|(name, _)| !is_kept(name));
+        gone.map(|(_, entry)| entry.path()).chain(self.unused(&cache_in(&folder))).collect()
+    }
+
+    fn unused(&self, cache: &Path) -> Vec<PathBuf> {
+        entries(cache).map(|(_, entry)| entry.path()).filter(|path| !self.cached.contains(path)).collect()
+    }
+}
+
+fn set_aside(name: &str, path: PathBuf) -> Option<PathBuf> {
+    if name.contains(DOOMED) {
+        return Some(path);
+    }
+    let aside = path.with_file_name(format!("{name}{DOOMED}{}", crate::now().0));
+    let renamed = fs::rename(&path, &aside);
+    renamed
+        .inspect_err(|error| tracing::warn!("cannot clear {}: {error}", path.display()))
+        .ok()
+        .map(|()| aside)
+}
+
 fn entries(folder: &Path) -> impl Iterator<Item = (String, fs::DirEntry)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry)))
+    // Listed first, since the caller may rename them.
+    let entries: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().collect();
+    entries.into_iter().filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry)))
 }
 
 /// Returns every folder as an absolute path, and the first that works.

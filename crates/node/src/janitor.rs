@@ -54,10 +54,11 @@ impl Janitor {
     }
 
     /// Does what is due, and stops. The rest is found again at the next start.
-    pub(crate) async fn finish(&self) {
+    /// That does not depend on the result being awaited.
+    pub(crate) fn finish(&self) -> oneshot::Receiver<()> {
         let (sender, finished) = oneshot::channel();
         let _ = self.0.send(Message::Finish(sender));
-        let _ = finished.await;
+        finished
     }
 }
 

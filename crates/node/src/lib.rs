@@ -3,6 +3,7 @@
 //! A [`Node`] serves the container protocol to ApplicationMasters (`service`), and reports to the
 //! ResourceManager (`tracker`). Both go through the `ledger`, the table of containers. Each container is
 //! one task (`container`), which fetches its files, has `mohair-isolate` run it, and explains its end.
+//! The ledger's changes go to a journal (`state`), from which the next node carries on (`recovery`).
 //!
 //! Several nodes can share a process: there are no globals here, and no signal handlers.
 
@@ -24,9 +25,11 @@ mod machine;
 mod metrics;
 mod node;
 mod output;
+mod recovery;
 mod service;
 mod settings;
 mod shuffle;
+mod state;
 mod tokens;
 mod tracker;
 mod watcher;
@@ -40,7 +43,7 @@ use mohair_model::Timestamp;
 pub use error::{Dismissal, StartError};
 pub use gpu::{BusAddress, Card, GpuReport, find_nvidia_smi, may_have_gpus};
 pub use node::Node;
-pub use settings::Settings;
+pub use settings::{RecoverySettings, Settings};
 
 /// Must come first in `main`: a node starts its own binary again to launch containers and to fetch
 /// files as other users. Returns only if this process is no such helper.

@@ -1,12 +1,14 @@
 //! Puts a node together, and takes it apart.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_isolate::{Enforcement, Event, Files, Launcher, Protection, User};
-use mohair_model::{ExitCause, NodeId, Resources, exit_status};
+use mohair_isolate::{Enforcement, Event, Files, Launcher, Protection, User, boot_id};
+use mohair_model::{ApplicationId, ExitCause, NodeId, Resources, exit_status};
 use mohair_wire::proto::MohairEnforcement;
 use rustix::process::geteuid;
 use tokio::sync::{oneshot, watch};
@@ -16,7 +18,7 @@ use tokio::time::timeout;
 use crate::aggregation::{Aggregator, Note};
 use crate::cache::Cache;
 use crate::container::{NodeEnvironment, Runner};
-use crate::folders::{Roots, SHARED};
+use crate::folders::{Kept, Roots, SHARED};
 use crate::gpu::{GpuReport, Gpus};
 use crate::health::Health;
 use crate::janitor::Janitor;
@@ -24,15 +26,21 @@ use crate::ledger::{Ledger, Order, plain_exit};
 use crate::service::Service;
 use crate::settings::{RunAs, Settings};
 use crate::shuffle::ShufflePort;
+use crate::state::{Journal, NODE_RECORD, NodeRecord, Recollection, StateFolder};
 use crate::tokens::Verifier;
 use crate::tracker::{Introduction, Link, Standing, Tracker};
 use crate::web::WebPort;
-use crate::{Dismissal, StartError, address, blocking};
+use crate::{Dismissal, StartError, address, blocking, now};
 
 /// How long a shutdown waits for a stuck process, beyond the grace before SIGKILL, and for a slow disk.
 const SHUTDOWN_STEP_MAX: Duration = Duration::from_secs(20);
 
-/// A running NodeManager. Dropping it kills its containers; [`shutdown`](Self::shutdown) also reports them.
+/// How long a restart waits for deletions. The next node finds the rest.
+const SUSPENSION_STEP_MAX: Duration = Duration::from_secs(1);
+/// How long callers wait for fresh keys, before those from an earlier node have to do.
+const KEYS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A running NodeManager. To drop it is to crash: its containers end with it only if it keeps no state.
 #[derive(Debug)]
 pub struct Node {
     id: NodeId,
@@ -43,6 +51,16 @@ pub struct Node {
     leave: Option<oneshot::Sender<()>>,
     tracker: JoinSet<()>,
     tasks: JoinSet<()>,
+    _grounds: Grounds,
+}
+
+/// The folders that are one node's for as long as this lives.
+#[derive(Debug)]
+struct Grounds {
+    roots: Roots,
+    for_launcher: PathBuf,
+    _state: Option<StateFolder>,
+    _locks: Vec<File>,
 }
 
 impl Node {
@@ -52,15 +70,18 @@ impl Node {
     /// With `mohair.node.user` set, the whole process becomes that user.
     pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
         let trusts_only_root = runs_containers_as_root(&settings) && !settings.network.allow_root_containers;
+        let (grounds, journal, mut earlier) = Grounds::occupy(&settings)?;
+        settings.network.earlier = earlier.ports(&settings);
         let (listener, ip, id) = address::listen(&settings.network, trusts_only_root)?;
         let web_port =
             settings.serves_web.then(|| WebPort::open(&settings, ip, &id, trusts_only_root)).transpose()?;
         settings.network.http_port = web_port.as_ref().map_or(0, WebPort::number);
-        let shuffle_port =
-            settings.shuffle_port.as_mut().map(|port| ShufflePort::open(ip, port)).transpose()?;
-        let (ledger, standing) = (Arc::<Ledger>::default(), watch::Sender::default());
-        let mut tasks = JoinSet::new();
-        let mut runner = equip(settings, &id, &ledger, route_events(&ledger, &standing), &mut tasks)?;
+        let open_shuffle = |port| ShufflePort::open(ip, port, settings.network.earlier.shuffle);
+        let shuffle_port = settings.shuffle_port.as_mut().map(open_shuffle).transpose()?;
+        let ledger = Arc::new(Ledger::new(journal.clone(), settings.folders.log_retention));
+        let (standing, mut tasks) = (watch::Sender::default(), JoinSet::new());
+        let (kept, on_event) = (earlier.kept(&settings.types), route_events(&ledger, &standing));
+        let (mut runner, owed) = equip(settings, &id, &grounds, &kept, on_event, &mut tasks)?;
         if let Some(settings) = runner.settings.gpus.clone() {
             let (gpus, watch) = Gpus::discover(settings, runner.health.clone()).await;
             tasks.spawn(watch);
@@ -68,26 +89,16 @@ impl Node {
             runner.gpus = Some(gpus);
         }
         let runner = Arc::new(runner);
-        let Runner { settings, capacity, launcher, own_files, health, .. } = &*runner;
+        let settings = &runner.settings;
 
-        let verifier = Arc::new(Verifier::new(id.clone(), settings.types.clone()));
-        let introduction = Introduction {
-            id: id.clone(),
-            http_port: settings.network.http_port,
-            size: capacity.size.clone(),
-            gpus: runner.gpus.clone(),
-            types: settings.types.clone(),
-            enforcement: describe(launcher.enforcement(), settings),
-        };
-        let link = Link::new(&settings.network, &own_files.account().name, trusts_only_root);
-        let reporter = Tracker::new(
-            introduction,
-            link,
-            ledger.clone(),
-            verifier.clone(),
-            health.clone(),
-            runner.aggregator.clone(),
-        );
+        let keys = earlier.keys.take();
+        let keys_patience = if keys.is_some() { KEYS_PATIENCE } else { Duration::MAX };
+        earlier.restore(owed, &grounds.roots, &id, &runner, &ledger);
+        let _ = journal.put(NODE_RECORD, || record_of(&id, settings));
+        let verifier = Arc::new(Verifier::new(id.clone(), settings.types.clone(), journal));
+        verifier.restore(keys.unwrap_or_default(), &ledger.applications());
+
+        let reporter = new_tracker(&id, &runner, &ledger, &verifier, trusts_only_root);
         let (leave, told_to_leave) = oneshot::channel();
         let (mut tracker, for_tracker) = (JoinSet::new(), standing.clone());
         tracker.spawn(async move { reporter.run(&for_tracker, told_to_leave).await });
@@ -109,10 +120,10 @@ impl Node {
         let mut registration = standing.subscribe();
         tasks.spawn(async move {
             // No token can be checked before the keys have come. Until then, callers wait in the backlog.
-            drop(registration.wait_for(Option::is_some).await);
+            drop(timeout(keys_patience, registration.wait_for(Option::is_some)).await);
             service.serve(listener).await;
         });
-        Ok(Self { id, runner, ledger, standing, leave: Some(leave), tracker, tasks })
+        Ok(Self { id, runner, ledger, standing, leave: Some(leave), tracker, tasks, _grounds: grounds })
     }
 
     pub fn id(&self) -> &NodeId {
@@ -158,8 +169,42 @@ impl Node {
         }
     }
 
+    /// Leaves the containers running for the next start to adopt, and tells the ResourceManager nothing.
+    ///
+    /// It shuts down instead if it has nothing to keep, or if the settings say that no start will follow.
+    pub async fn suspend(self) {
+        let will_return = self.runner.settings.recovery.as_ref().is_some_and(|it| it.is_supervised);
+        if will_return && !self.ledger.is_idle() {
+            self.leave_all_running().await
+        } else {
+            self.shutdown().await
+        }
+    }
+
+    async fn leave_all_running(mut self) {
+        let deletions = self.freeze();
+        self.tasks.shutdown().await;
+        self.tracker.shutdown().await;
+        tracing::info!(
+            "containers keep running until this node is started again; SIGINT would have stopped them"
+        );
+        let _ = timeout(SUSPENSION_STEP_MAX, deletions).await;
+        let launcher = self.runner.launcher.clone();
+        blocking(move || launcher.shutdown()).await;
+    }
+
+    /// Whatever is dropped from now on leaves its record and its files as they are.
+    fn freeze(&self) -> oneshot::Receiver<()> {
+        self.ledger.journal.seal();
+        self.runner.janitor.finish()
+    }
+
     /// Stops the containers, reports them, unregisters, and removes the cgroups and every folder but the logs.
     pub async fn shutdown(mut self) {
+        // Without a launcher, they are out of its reach.
+        if self.ledger.journal.is_sealed() {
+            return self.leave_all_running().await;
+        }
         self.stop_containers();
         let time_max = self.runner.settings.isolation.stop_grace.saturating_add(SHUTDOWN_STEP_MAX);
         if timeout(time_max, self.ledger.until_empty()).await.is_err() {
@@ -184,8 +229,59 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.stop_containers();
+        if self.ledger.journal.is_kept() { drop(self.freeze()) } else { self.stop_containers() }
     }
+}
+
+impl Grounds {
+    /// Changes nothing that another node has, or that a newer one has written.
+    fn occupy(settings: &Settings) -> Result<(Self, Arc<Journal>, Recollection), StartError> {
+        let Settings { isolation, recovery, folders, .. } = settings;
+        let is_shared = isolation.run_as != RunAs::Daemon || isolation.daemon_user.is_some();
+        let (roots, in_local) = Roots::create(folders, recovery.as_ref().map(|it| &it.dir.value), is_shared)?;
+        let (state, journal, earlier) = match recovery {
+            Some(recovery) => {
+                let (state, journal, earlier) = StateFolder::open(recovery, &roots.local)?;
+                (Some(state), journal, earlier)
+            }
+            None => Default::default(),
+        };
+        let for_launcher = state.as_ref().map_or(in_local, StateFolder::for_launcher);
+        Ok((
+            Self { _locks: roots.lock(folders)?, roots, for_launcher, _state: state },
+            Arc::new(journal),
+            earlier,
+        ))
+    }
+}
+
+fn record_of(id: &NodeId, settings: &Settings) -> NodeRecord {
+    NodeRecord {
+        boot: boot_id(),
+        port: id.port,
+        web_port: settings.serves_web.then_some(settings.network.http_port),
+        shuffle_port: settings.shuffle_port.as_ref().map(|port| port.value),
+    }
+}
+
+fn new_tracker(
+    id: &NodeId,
+    runner: &Runner,
+    ledger: &Arc<Ledger>,
+    verifier: &Arc<Verifier>,
+    trusts_only_root: bool,
+) -> Tracker {
+    let Runner { settings, capacity, launcher, own_files, health, aggregator, .. } = runner;
+    let introduction = Introduction {
+        id: id.clone(),
+        http_port: settings.network.http_port,
+        size: capacity.size.clone(),
+        gpus: runner.gpus.clone(),
+        types: settings.types.clone(),
+        enforcement: describe(launcher.enforcement(), settings),
+    };
+    let link = Link::new(&settings.network, &own_files.account().name, trusts_only_root);
+    Tracker::new(introduction, link, ledger.clone(), verifier.clone(), health.clone(), aggregator.clone())
 }
 
 fn runs_containers_as_root(settings: &Settings) -> bool {
@@ -200,21 +296,22 @@ fn runs_containers_as_root(settings: &Settings) -> bool {
 }
 
 /// Sets up all that containers need, and then gives up root if the settings ask for that.
+/// Also returns the applications whose logs are still to be uploaded.
 fn equip(
     settings: Settings,
     id: &NodeId,
-    ledger: &Ledger,
+    Grounds { roots, for_launcher, .. }: &Grounds,
+    kept: &Kept,
     on_event: impl FnMut(Event) + Send + 'static,
     tasks: &mut JoinSet<()>,
-) -> Result<Runner, StartError> {
+) -> Result<(Runner, BTreeMap<ApplicationId, Note>), StartError> {
     let isolation = &settings.isolation;
     let capacity = settings.capacity()?;
-    let (roots, state_dir) = Roots::create(
-        &settings.folders,
-        isolation.run_as != RunAs::Daemon || isolation.daemon_user.is_some(),
-    )?;
-    let launcher =
-        Launcher::start(settings.launcher(&capacity, state_dir, roots.all().cloned().collect()), on_event)?;
+    let for_launcher = mohair_isolate::Settings {
+        containers_outlive_daemon: settings.recovery.is_some(),
+        ..settings.launcher(&capacity, for_launcher.clone(), roots.all().cloned().collect())
+    };
+    let launcher = Launcher::start(for_launcher, on_event)?;
     for (protection, origin) in settings.required_protections() {
         if let Some(gap) = launcher.enforcement().gap(*protection) {
             return Err(StartError::Unprotected { origin: origin.clone(), gap: gap.to_string() });
@@ -225,40 +322,32 @@ fn equip(
     let own_files = launcher.files(&User::Daemon)?;
     let janitor = Janitor::start(launcher.clone()).map_err(StartError::Thread)?;
     if geteuid().is_root() {
-        take_over(&roots, &own_files);
+        take_over(roots, &own_files);
     }
     let owed = settings.aggregation.as_ref().map(|_| Note::read_all(&roots.logs)).unwrap_or_default();
-    roots.clear_leftovers(&settings.folders, &janitor, |id| owed.contains_key(&id));
+    roots.clear_leftovers(&settings.folders, &janitor, kept, |id| owed.contains_key(&id));
     if let Some(user) = &isolation.daemon_user {
         mohair_isolate::drop_privileges(user)?;
     }
     let cache = Arc::new(Cache::new(settings.folders.cache_bytes));
     let aggregator = |it| Aggregator::new(it, id, own_files.clone(), janitor.clone());
-    let usable =
-        Roots { local: Vec::new(), logs: roots.logs.iter().filter(|it| it.is_dir()).cloned().collect() };
+    // The caches must not use a name again that an earlier node may have used.
+    let serial = if kept.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
     let runner = Runner {
         aggregator: settings.aggregation.clone().map(aggregator),
         log_roots: roots.logs.clone(),
         environment: NodeEnvironment::capture(&settings, id.clone()),
-        health: Health::start(roots, own_files.clone(), cache.clone(), &settings, tasks),
+        health: Health::start(roots.clone(), own_files.clone(), cache.clone(), &settings, tasks),
         cache,
         gpus: None,
-        serial: Default::default(),
+        serial: serial.into(),
         settings,
         capacity,
         launcher,
         own_files,
         janitor,
     };
-    // The ResourceManager will say which of them have ended, and that starts their uploads.
-    for (id, note) in owed {
-        let application = runner.new_application(id, note);
-        if let Err(error) = application.prepare(&usable, &runner.launcher) {
-            tracing::warn!("cannot take up the logs of {id}: {error}");
-        }
-        ledger.adopt(application);
-    }
-    Ok(runner)
+    Ok((runner, owed))
 }
 
 /// Gives the configured folders to the daemon's user. An earlier owner could swap what is inside them.
@@ -279,7 +368,11 @@ fn route_events(ledger: &Arc<Ledger>, standing: &watch::Sender<Standing>) -> imp
         Event::Exited { id, outcome } => drop(ledger.order(id, Order::Reap(Some(Box::new(outcome))))),
         Event::Warning(text) => tracing::warn!("{text}"),
         Event::LauncherLost => {
-            ledger.close(|_| Order::Reap(None));
+            if ledger.journal.is_kept() {
+                ledger.journal.seal()
+            } else {
+                ledger.close(|_| Order::Reap(None))
+            }
             standing.send_replace(Some(Err(Dismissal::LauncherLost)));
         }
     }

@@ -33,8 +33,8 @@ const YOUTH: Duration = Duration::from_millis(15);
 /// A launched container's log folder.
 #[derive(Debug)]
 pub(crate) struct Logs {
-    files: Files,
-    folder: PathBuf,
+    pub files: Files,
+    pub folder: PathBuf,
     launched: Instant,
     awaited: AtomicBool,
 }

@@ -21,7 +21,7 @@ use crate::container::{Runner, Spec};
 use crate::ledger::{Ledger, Order, Report, State, plain_exit};
 use crate::tokens::{Caller, Verifier};
 use crate::watcher::Watcher;
-use crate::{lock, now, output, shuffle};
+use crate::{now, output, shuffle};
 
 /// How long a call waits for the node to register, before its caller is told to try again.
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl Service {
             })
             .route(SIGNAL_CONTAINER, async |node, caller, request| {
                 let id = managed(caller, Some(request.container_id))?;
-                node.ledger.order(id, Order::Signal(request.command(), ExitCause::StoppedByMaster))?;
+                node.ledger.order(id, Order::signal(request.command(), ExitCause::StoppedByMaster))?;
                 Ok(proto::SignalContainerResponse {})
             })
             .route(READ_OUTPUT, async |node, caller, request| {
@@ -117,18 +117,10 @@ impl Service {
         }
         let shuffle_key = shuffle::key_among(&context.service_data, self.shuffle_port().is_some(), id)?;
         let note = || Note::of(&grant.submitter, &context.application_ac_ls);
-        if let Some(admission) =
-            self.ledger.admit(&grant, || self.runner.new_application(id.application(), note()))?
-        {
+        let new_application = || self.runner.new_application(id.application(), note());
+        if let Some(admission) = self.ledger.admit(&grant, &context, shuffle_key, new_application)? {
             self.verifier.hold(caller);
-            if shuffle_key.is_some() {
-                *lock(&admission.application.shuffle_key) = shuffle_key;
-            }
-            let (runner, ledger) = (self.runner.clone(), self.ledger.clone());
-            tokio::spawn(async move {
-                let exit = runner.run(grant, Spec::read(context), admission, &ledger).await;
-                ledger.finish(id, exit);
-            });
+            self.runner.start(grant, Spec::read(context), admission, &self.ledger);
         }
         Ok(id.into())
     }
@@ -142,7 +134,7 @@ impl Service {
             let grant = self.verifier.grant(token, now())?;
             let id = grant.id;
             caller.may_manage(id)?;
-            self.ledger.resize(grant).map(|()| id.into())
+            self.ledger.resize(grant, self.runner.gpus.as_deref()).map(|()| id.into())
         };
         verdicts(tokens.iter().map(|token| (claimed_container(token), resize(token))))
     }

@@ -1,7 +1,7 @@
 //! The ResourceManager's keys, and the checks on the tokens that they sign.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Resources, Timestamp};
@@ -12,11 +12,15 @@ use mohair_wire::{Exception, RemoteError};
 use prost::Message;
 
 use crate::lock;
+use crate::state::{Blob, Journal, KEYS_RECORD, KeysRecord};
 
 /// What a container token grants.
 #[derive(Clone, Debug)]
 pub(crate) struct Grant {
+    /// The token's own words, from which the rest is read again after a restart.
+    pub identifier: Bytes,
     pub id: ContainerId,
+    pub node: String,
     pub submitter: String,
     pub size: Resources,
     /// What the master asked for, if that is not `size`.
@@ -47,6 +51,7 @@ pub(crate) struct Verifier {
     node: NodeId,
     types: ResourceTypes,
     keys: Mutex<Keys>,
+    journal: Arc<Journal>,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +61,7 @@ struct Keys {
     container: Rolling,
     node: Rolling,
     /// A master keeps its node token for as long as it has containers here, however often keys roll.
-    held: HashMap<ApplicationId, Key>,
+    held: BTreeMap<AttemptId, Key>,
 }
 
 /// The current key and the one before it.
@@ -64,8 +69,30 @@ struct Keys {
 struct Rolling([Option<Key>; 2]);
 
 impl Verifier {
-    pub(crate) fn new(node: NodeId, types: ResourceTypes) -> Self {
-        Self { node, types, keys: Mutex::default() }
+    pub(crate) fn new(node: NodeId, types: ResourceTypes, journal: Arc<Journal>) -> Self {
+        Self { node, types, keys: Mutex::default(), journal }
+    }
+
+    /// Takes the keys of an earlier node, and those that it held for `applications`.
+    pub(crate) fn restore(&self, record: KeysRecord, applications: &[ApplicationId]) {
+        let key = |(id, secret): &(i32, Blob)| {
+            Key::from(&MasterKey { key_id: Some(*id), bytes: Some(secret.0.clone()) })
+        };
+        let ring = |keys: &[_]| Rolling([0, 1].map(|age| keys.get(age).map(key)));
+        let held = record.held.iter().filter_map(|(attempt, held)| Some((attempt.parse().ok()?, key(held))));
+        let mut keys = lock(&self.keys);
+        (keys.container, keys.node, keys.held) =
+            (ring(&record.container), ring(&record.node), held.collect());
+        keys.held.retain(|attempt, _| applications.contains(&attempt.application));
+    }
+
+    fn save(&self, keys: &Keys) {
+        let stored = |key: &Key| (key.id(), Blob(MasterKey::from(key).bytes.unwrap_or_default()));
+        let _ = self.journal.put(KEYS_RECORD, || KeysRecord {
+            container: keys.container.iter().map(stored).collect(),
+            node: keys.node.iter().map(stored).collect(),
+            held: keys.held.iter().map(|(attempt, key)| (attempt.to_string(), stored(key))).collect(),
+        });
     }
 
     pub(crate) fn set_manager(&self, identifier: i64) {
@@ -74,8 +101,9 @@ impl Verifier {
 
     pub(crate) fn roll(&self, container: Option<&MasterKey>, node: Option<&MasterKey>) {
         let mut keys = lock(&self.keys);
-        keys.container.roll(container);
-        keys.node.roll(node);
+        if keys.container.roll(container) | keys.node.roll(node) {
+            self.save(&keys);
+        }
     }
 
     /// The ids of the current container and node keys. The secrets are not sent back.
@@ -88,21 +116,25 @@ impl Verifier {
     /// Keeps the caller's token good until its application is [released](Self::release).
     pub(crate) fn hold(&self, caller: Caller) {
         let keys = &mut *lock(&self.keys);
-        if let Some(key) = keys.node.iter().find(|key| key.id() == caller.key_id) {
-            keys.held.insert(caller.attempt.application, key.clone());
+        if let Some(key) = keys.node.iter().find(|key| key.id() == caller.key_id)
+            && keys.held.insert(caller.attempt, key.clone()).is_none_or(|before| before.id() != caller.key_id)
+        {
+            self.save(keys);
         }
     }
 
     pub(crate) fn release(&self, application: ApplicationId) {
-        lock(&self.keys).held.remove(&application);
+        let mut keys = lock(&self.keys);
+        if keys.held.extract_if(.., |attempt, _| attempt.application == application).count() > 0 {
+            self.save(&keys);
+        }
     }
 
     /// Who a node token speaks for, and the password that its holder must prove.
     pub(crate) fn caller(&self, identifier: &[u8]) -> Result<(Caller, Bytes), RemoteError> {
         let keys = lock(&self.keys);
-        let application =
-            || NmTokenIdentifier::decode(identifier).ok()?.app_attempt_id?.application_id?.read();
-        let held = application().and_then(|id| keys.held.get(&id));
+        let attempt = || NmTokenIdentifier::decode(identifier).ok()?.app_attempt_id?.read();
+        let held = attempt().and_then(|id| keys.held.get(&id));
         let (token, password) =
             expected_password::<NmTokenIdentifier>(identifier, keys.node.iter().chain(held))?;
         let node = required(&token.node_id)?;
@@ -120,10 +152,11 @@ impl Verifier {
 
     /// What a token for this node grants, however old it is.
     pub(crate) fn genuine_grant(&self, token: &Token) -> Result<Grant, RemoteError> {
-        let token: ContainerTokenIdentifier = verify(token, lock(&self.keys).container.iter())?;
-        let grant = Grant::read(&token, &self.types)?;
-        if token.nm_host_addr() != self.node.to_string() {
-            return Err(grant.refusal(&format!("is for {}, not {}", token.nm_host_addr(), self.node)));
+        verify::<ContainerTokenIdentifier>(token, lock(&self.keys).container.iter())?;
+        // A copy, or it would keep the whole of its request in memory.
+        let grant = Grant::read(Bytes::copy_from_slice(&token.identifier), &self.types)?;
+        if grant.node != self.node.to_string() {
+            return Err(grant.refusal(&format!("is for {}, not {}", grant.node, self.node)));
         }
         Ok(grant)
     }
@@ -142,10 +175,14 @@ impl Verifier {
 }
 
 impl Grant {
-    pub(crate) fn read(token: &ContainerTokenIdentifier, types: &ResourceTypes) -> Result<Self, RemoteError> {
+    pub(crate) fn read(identifier: Bytes, types: &ResourceTypes) -> Result<Self, RemoteError> {
+        let token =
+            ContainerTokenIdentifier::decode(&*identifier).map_err(|it| Exception::InvalidToken.with(it))?;
         let size = token.resource.as_ref().map(|size| size.known_amounts(types)).unwrap_or_default();
         Ok(Self {
+            identifier,
             id: required(&token.container_id)?,
+            node: token.nm_host_addr().to_owned(),
             submitter: token.app_submitter().to_owned(),
             asked: token.asked.as_ref().map(|asked| asked.known_amounts(types)),
             weight_vcores_milli: token.cpu_weight_milli.unwrap_or(size.vcores_milli()),
@@ -158,6 +195,27 @@ impl Grant {
             created: Timestamp(token.creation_time()),
             expires: Timestamp(token.expiry_time_stamp()),
         })
+    }
+
+    /// For a container of which a restarted node knows only the id.
+    pub(crate) fn unknown(id: ContainerId) -> Self {
+        let token = ContainerTokenIdentifier { container_id: Some(id.into()), ..Default::default() };
+        Self {
+            identifier: token.encode_to_vec().into(),
+            id,
+            node: String::new(),
+            submitter: String::new(),
+            size: Resources::ZERO,
+            asked: None,
+            weight_vcores_milli: 0,
+            ycus: None,
+            version: 0,
+            priority: 0,
+            request_id: token.allocation_request_id(),
+            issuer: 0,
+            created: Timestamp(0),
+            expires: Timestamp(0),
+        }
     }
 
     fn refusal(&self, fault: &str) -> RemoteError {
@@ -177,10 +235,10 @@ impl Caller {
 }
 
 impl Rolling {
-    fn roll(&mut self, next: Option<&MasterKey>) {
-        if let Some(next) = next.filter(|next| self.iter().next().is_none_or(|it| it.id() != next.key_id())) {
-            self.0 = [Some(next.into()), self.0[0].take()];
-        }
+    /// Returns whether the key is a new one.
+    fn roll(&mut self, next: Option<&MasterKey>) -> bool {
+        let next = next.filter(|next| self.iter().next().is_none_or(|it| it.id() != next.key_id()));
+        next.map(|next| self.0 = [Some(next.into()), self.0[0].take()]).is_some()
     }
 
     fn iter(&self) -> impl Iterator<Item = &Key> {
@@ -191,19 +249,8 @@ impl Rolling {
 #[cfg(test)]
 impl Grant {
     pub(crate) fn example(sequence: i64) -> Self {
-        Self {
-            id: ApplicationId { cluster_timestamp: 1, sequence: 1 }.attempt(1).container(0, sequence),
-            submitter: "ann".to_owned(),
-            size: Resources::new(256, 1000),
-            asked: None,
-            weight_vcores_milli: 1000,
-            ycus: None,
-            version: 0,
-            priority: 0,
-            request_id: 0,
-            issuer: 0,
-            created: Timestamp(0),
-            expires: Timestamp(0),
-        }
+        let id = ApplicationId { cluster_timestamp: 1, sequence: 1 }.attempt(1).container(0, sequence);
+        let size = Resources::new(256, 1000);
+        Self { submitter: "ann".to_owned(), size, weight_vcores_milli: 1000, ..Self::unknown(id) }
     }
 }

@@ -1,7 +1,7 @@
 //! The cgroup that holds all of a node's containers.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -29,16 +29,19 @@ pub(crate) struct Parent {
     pub(super) cpu_cap_gap: Option<Gap>,
     pub(super) gpu_major: Option<u32>,
     pub warnings: Vec<String>,
-    /// The folders that we made for ourselves, each locked to show that it is in use.
+    /// The folders that we made for ourselves. Whoever uses one holds a shared lock on it.
     owned: Vec<(PathBuf, File)>,
 }
 
 impl Parent {
     /// Uses every controller that it can. Only a configured hierarchy that gives none is an error.
+    ///
+    /// It takes over the parent of the containers `in_use`, so that old and new ones share caps and weights.
     pub fn set_up(
         settings: Option<&CgroupSettings>,
         caps: NodeCaps,
         gpu_major: Option<u32>,
+        in_use: &[Cgroup],
     ) -> Result<Self, StartError> {
         let mut parent = Self { gpu_major, ..Self::default() };
         let Some(settings) = settings else {
@@ -53,7 +56,7 @@ impl Parent {
             mounts = Mounts::read();
         }
         for (mount, controllers) in parent.group_by_mount(&mounts, settings.mount_path.as_deref()) {
-            parent.add(mount, controllers, hierarchy);
+            parent.add(mount, controllers, hierarchy, in_use);
         }
         if let (Some(hierarchy), [], Some((_, gap))) =
             (&settings.hierarchy, parent.cgroup.dirs.as_slice(), parent.gaps.first())
@@ -88,10 +91,16 @@ impl Parent {
         groups
     }
 
-    fn add(&mut self, mount: &Mount, mut controllers: Vec<Controller>, hierarchy: Option<&Path>) {
+    fn add(
+        &mut self,
+        mount: &Mount,
+        mut controllers: Vec<Controller>,
+        hierarchy: Option<&Path>,
+        in_use: &[Cgroup],
+    ) {
         let made = match hierarchy {
             Some(hierarchy) => open_configured(mount, &controllers, hierarchy),
-            None => self.create_own(mount, &controllers),
+            None => self.open_own(mount, &controllers, in_use),
         };
         let path = match made {
             Ok(path) => path,
@@ -111,24 +120,25 @@ impl Parent {
         }
     }
 
-    fn create_own(&mut self, mount: &Mount, controllers: &[Controller]) -> Result<PathBuf, FileError> {
+    fn open_own(
+        &mut self,
+        mount: &Mount,
+        controllers: &[Controller],
+        in_use: &[Cgroup],
+    ) -> Result<PathBuf, FileError> {
         let home = unified::home(&mount.own);
         check_writable(home)?;
         let _turn = take_turn(home);
-        remove_abandoned(home);
-        let mut number = u64::from(std::process::id());
-        let path = loop {
-            let path = home.join(format!("{PREFIX}{number}"));
-            match fs::create_dir(&path) {
-                Ok(()) => break path,
-                // A launcher in another pid namespace has our number.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-                Err(error) => return Err(FileError::new("create the cgroup", &path, error)),
-            }
+        let mut parents = in_use.iter().flat_map(|cgroup| &cgroup.dirs).filter_map(|dir| dir.path.parent());
+        let is_own = |path: &&Path| {
+            path.parent() == Some(home)
+                && path.file_name().and_then(|name| name.to_str()).is_some_and(is_parent_name)
+                && path.exists()
         };
-        let lock = File::open(&path).map_err(|error| FileError::new("open", &path, error))?;
-        let _ = lock.try_lock();
+        let path = parents.find(is_own).map_or_else(|| create_in(home), |path| Ok(path.to_owned()))?;
+        let lock = share_lock(&path).map_err(|error| FileError::new("open", &path, error))?;
         self.owned.push((path.clone(), lock));
+        remove_abandoned(home);
         if mount.version == Version::V2 {
             unified::share(home, controllers, home)?;
             unified::share(&path, controllers, home)?;
@@ -171,15 +181,48 @@ impl Parent {
         self.cgroup.dirs.retain(|dir| !dir.controllers.is_empty());
     }
 
-    /// Removes the folders that we made, unless containers still run in them. A configured hierarchy stays.
+    /// For a supervisor whose launcher has gone: keeps other launchers from taking the folders for abandoned.
+    pub fn hold(&self) -> Vec<File> {
+        self.owned.iter().filter_map(|(path, _)| share_lock(path).ok()).collect()
+    }
+
+    /// For the launcher alone: the processes that it forks have closed these descriptors.
+    pub fn release(&self) {
+        self.owned.iter().for_each(|(_, lock)| drop(lock.unlock()));
+    }
+
+    /// Removes the folders that we made, unless somebody still uses them. A configured hierarchy stays.
     pub fn remove(&self) {
         for (path, _) in &self.owned {
             let Some(home) = path.parent() else { continue };
             let _turn = take_turn(home);
-            let _ = fs::remove_dir(path);
+            if is_unused(path) {
+                let _ = fs::remove_dir(path);
+            }
             unified::step_back(home, is_parent_name);
         }
     }
+}
+
+fn create_in(home: &Path) -> Result<PathBuf, FileError> {
+    let mut number = u64::from(std::process::id());
+    loop {
+        let path = home.join(format!("{PREFIX}{number}"));
+        match fs::create_dir(&path) {
+            Ok(()) => return Ok(path),
+            // An earlier launcher had our number, or one in another pid namespace has.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            Err(error) => return Err(FileError::new("create the cgroup", &path, error)),
+        }
+    }
+}
+
+fn share_lock(path: &Path) -> io::Result<File> {
+    File::open(path).inspect(|dir| drop(dir.try_lock_shared()))
+}
+
+fn is_unused(path: &Path) -> bool {
+    File::open(path).is_ok_and(|dir| dir.try_lock().is_ok())
 }
 
 fn is_parent_name(name: &str) -> bool {
@@ -194,9 +237,7 @@ fn take_turn(home: &Path) -> Option<File> {
 /// Removes the empty parents of launchers that were killed.
 fn remove_abandoned(home: &Path) {
     for entry in fs::read_dir(home).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(is_parent_name)
-            && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok())
-        {
+        if entry.file_name().to_str().is_some_and(is_parent_name) && is_unused(&entry.path()) {
             let _ = remove_subtree(&entry.path());
         }
     }

@@ -8,11 +8,12 @@ use std::{io, thread};
 use mohair_model::ContainerId;
 use rustix::event::{PollFd, PollFlags};
 
+use super::records::{Fault, Record};
 use super::{Context, supervisor, worker};
-use crate::channel::{Channel, wait_for};
+use crate::channel::{Channel, Frame, wait_for};
 use crate::processes::{Stat, descendants};
 use crate::protocol::{Job, Order, Request};
-use crate::{Ending, Event, Launch, LaunchError, User, files, sys};
+use crate::{Ending, Event, Launch, LaunchError, Outcome, User, files, sys};
 
 /// How long we wait for killed processes. One that is stuck in the kernel may never die.
 const KILL_PATIENCE: Duration = Duration::from_secs(30);
@@ -24,6 +25,8 @@ const SPARE_LIFE: Duration = Duration::from_secs(1);
 struct Supervised {
     pid: u32,
     channel: Channel,
+    /// An earlier launcher forked it.
+    is_adopted: bool,
 }
 
 struct Launcher<'a> {
@@ -64,7 +67,11 @@ pub(super) fn serve(context: &Context, node: &Channel) {
         launcher.remove_from_docker(None);
         context.records.write_off_all();
     }
-    context.parent.remove();
+    context.parent.release();
+    // Otherwise it falls to the last supervisor.
+    if launcher.containers.is_empty() {
+        context.parent.remove();
+    }
     if let Some(scratch) = &context.settings.scratch {
         // Launchers that share the folder may still be writing to it. The last one finishes the job.
         let _ = files::remove_path(scratch);
@@ -84,7 +91,7 @@ impl Launcher<'_> {
             match self.containers[&id].channel.receive::<Event>() {
                 Ok(event) => {
                     if matches!(event, Event::Exited { .. }) {
-                        self.spares.extend(self.containers.remove(&id));
+                        self.spares.extend(self.containers.remove(&id).filter(|it| !it.is_adopted));
                         self.spares.truncate(SPARES_MAX);
                         self.spares_until = Instant::now() + SPARE_LIFE;
                     }
@@ -108,11 +115,14 @@ impl Launcher<'_> {
             }
             Request::Launch(launch) => {
                 self.has_used_docker |= launch.docker.is_some();
-                match self.hand_to_spare(&launch).map_or_else(|| self.fork_supervisor(&launch), Ok) {
-                    Ok(supervised) => drop(self.containers.insert(launch.id, supervised)),
-                    Err(error) => self.fail(launch.id, LaunchError::spawn(error)),
+                let id = launch.id;
+                match self.hand_over(launch) {
+                    Ok(supervised) => drop(self.containers.insert(id, supervised)),
+                    Err(error) => self.fail(id, error),
                 }
             }
+            Request::Adopt(id) if self.containers.contains_key(&id) => {}
+            Request::Adopt(id) => self.adopt(id),
             Request::Unsendable(id, cause) => self.fail(id, LaunchError::Spawn(cause)),
             Request::Order(id, order) => self.pass_on(id, &order),
             Request::Forget(id) if self.containers.contains_key(&id) => {}
@@ -129,17 +139,37 @@ impl Launcher<'_> {
         self.report(&Event::Exited { id, outcome: Ending::LaunchFailed(error).into() });
     }
 
-    fn hand_to_spare(&mut self, launch: &Launch) -> Option<Supervised> {
-        let spare = self.spares.pop()?;
-        spare.channel.send(&Order::Launch(Box::new(launch.clone()))).ok().map(|()| spare)
+    fn hand_over(&mut self, launch: Box<Launch>) -> Result<Supervised, LaunchError> {
+        let Context { settings, records, .. } = self.context;
+        // Made here, so that the next launcher knows of the container however soon this one dies.
+        let door = settings.containers_outlive_daemon.then(|| records.make_door(launch.id)).transpose()?;
+        let order = Frame::new(&Order::Launch(launch)).map_err(LaunchError::spawn)?;
+        let give =
+            |to: Supervised| to.channel.send_frame(&order, door.as_ref().map(AsFd::as_fd)).map(|()| to);
+        match self.spares.pop().map(give) {
+            Some(Ok(spare)) => Ok(spare),
+            _ => self.fork_supervisor().and_then(give).map_err(LaunchError::spawn),
+        }
     }
 
-    fn fork_supervisor(&self, launch: &Launch) -> io::Result<Supervised> {
+    fn fork_supervisor(&self) -> io::Result<Supervised> {
         let context = self.context;
         let (channel, theirs) = Channel::pair()?;
         let keep = [theirs.as_fd(), context.records.as_fd()];
-        let pid = context.thread.fork(&keep, None, |_| supervisor::run(context, launch, &theirs))?;
-        Ok(Supervised { pid, channel })
+        let pid = context.thread.fork(&keep, None, |_| supervisor::run(context, &theirs))?;
+        Ok(Supervised { pid, channel, is_adopted: false })
+    }
+
+    fn adopt(&mut self, id: ContainerId) {
+        let opening = self.context.records.read(id).ok().map(|record| record.opening);
+        self.has_used_docker |= opening.as_ref().is_none_or(|it| it.is_in_docker);
+        match self.context.records.knock(id) {
+            Ok(channel) => {
+                let pid = opening.map_or(0, |it| it.supervisor_pid);
+                self.containers.insert(id, Supervised { pid, channel, is_adopted: true });
+            }
+            Err(_) => self.clean_up_after_supervisor(id),
+        }
     }
 
     fn fork_worker(&mut self, user: &User, job: Job, answer_to: &Channel) -> io::Result<()> {
@@ -161,17 +191,37 @@ impl Launcher<'_> {
     }
 
     fn clean_up_after_supervisor(&mut self, id: ContainerId) {
-        self.containers.remove(&id);
-        if let Err(error) = self.context.parent.cgroup.child(&id.to_string()).destroy() {
+        let Context { records, parent, .. } = self.context;
+        let was_child = self.containers.remove(&id).is_some_and(|it| !it.is_adopted);
+        let own_cgroup = Some(parent.cgroup.child(&id.to_string()));
+        let (ending, cgroup) = match records.read(id) {
+            Ok(Record { outcome: Some(outcome), .. }) => return self.report(&Event::Exited { id, outcome }),
+            Ok(Record { opening, .. }) if !records.is_of_this_boot(&opening) => {
+                (Ending::MachineRestarted, None)
+            }
+            Ok(Record { opening, .. }) => (Ending::SupervisorLost, Some(opening.cgroup)),
+            Err(Fault::Missing) => (Ending::SupervisorLost, own_cgroup),
+            Err(Fault::Damaged | Fault::Newer(_)) => {
+                let path = records.set_aside(id);
+                self.report(&Event::Warning(format!(
+                    "the record of {id} is damaged, and is now {}",
+                    path.display()
+                )));
+                (Ending::RecordDamaged(path), own_cgroup)
+            }
+        };
+        if let Some(Err(error)) = cgroup.map(|cgroup| cgroup.destroy()) {
             self.report(&Event::Warning(error.to_string()));
         }
         self.remove_from_docker(Some(id));
-        // Its processes have fallen to us, which is the only way to find them without a cgroup.
-        kill_descendants(|pid| {
-            self.workers.contains(&pid)
-                || self.containers.values().chain(&self.spares).any(|it| it.pid == pid)
-        });
-        self.report(&Event::Exited { id, outcome: Ending::SupervisorLost.into() });
+        if was_child {
+            // Its processes have fallen to us, which is the only way to find them without a cgroup.
+            kill_descendants(|pid| {
+                self.workers.contains(&pid)
+                    || self.containers.values().chain(&self.spares).any(|it| it.pid == pid)
+            });
+        }
+        self.report(&Event::Exited { id, outcome: Outcome::from(ending) });
     }
 
     /// For what a supervisor did not live to remove, or could not while the daemon was away.

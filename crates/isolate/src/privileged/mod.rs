@@ -7,6 +7,7 @@ mod monitor;
 mod output;
 mod records;
 mod supervisor;
+mod tether;
 mod worker;
 
 use std::fs::File;
@@ -17,12 +18,12 @@ use std::{env, io, process, thread};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{Resource, Rlimit};
 
-pub use records::{Record, read_records};
+pub use records::boot_id;
 
 use crate::cgroup::Parent;
 use crate::channel::Channel;
 use crate::files::Folders;
-use crate::protocol::{Greeting, LAUNCHER_ARGUMENT};
+use crate::protocol::{Greeting, Inherited, LAUNCHER_ARGUMENT};
 use crate::sys::{self, SingleThread};
 use crate::users::Users;
 use crate::{Enforcement, Event, Finding, Gap, Protection, Settings, StartError};
@@ -74,7 +75,8 @@ fn run() -> io::Result<()> {
     match Context::new(thread, node.receive()?) {
         Ok((context, enforcement)) => {
             // If the daemon has died already, `serve` finds that out and cleans up.
-            let _ = node.send(&Greeting::Ok(enforcement));
+            let inherited = context.records.ids().into_iter().map(Inherited).collect();
+            let _ = node.send(&Greeting::Ok((enforcement, inherited)));
             for warning in &context.parent.warnings {
                 let _ = node.send(&Event::Warning(warning.clone()));
             }
@@ -100,16 +102,19 @@ impl Context {
         {
             return Err(StartError::Users(gap.clone()));
         }
-        let records = Records::open(&settings.state_dir)?;
+        // A node that adopts containers has made sure that it is the only one, so the lock will come free.
+        let patience = Duration::from_secs(if settings.containers_outlive_daemon { 30 } else { 3 });
+        let records = Records::open(&settings.state_dir, patience)?;
         if !settings.containers_outlive_daemon {
             // Only a launcher that was killed leaves records, and so perhaps containers in Docker.
-            if let Some(engine) = settings.engine().filter(|_| !read_records(&settings.state_dir).is_empty())
-            {
+            if let Some(engine) = settings.engine().filter(|_| !records.ids().is_empty()) {
                 let _ = engine.remove(None);
             }
             records.write_off_all();
         }
-        let parent = Parent::set_up(settings.cgroups.as_ref(), settings.node_caps, settings.gpu_major)?;
+        let in_use = records.cgroups_in_use();
+        let parent =
+            Parent::set_up(settings.cgroups.as_ref(), settings.node_caps, settings.gpu_major, &in_use)?;
         let mut findings = parent.findings(settings.always_poll_memory);
         findings.push(Finding { protection: Protection::Users, state: separate_users });
 
@@ -131,7 +136,7 @@ fn become_reaper() -> io::Result<()> {
 }
 
 /// Takes the advisory lock on `file`, unless somebody else holds it for longer than `patience`.
-pub(crate) fn lock_within(file: &File, patience: Duration) -> bool {
+pub fn lock_within(file: &File, patience: Duration) -> bool {
     let deadline = Instant::now() + patience;
     // A file system without locks is no reason to refuse.
     while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {

@@ -1,80 +1,112 @@
-//! A file for each container, from which a later daemon can learn where it is and how it ended.
+//! What a later launcher needs to take a container over: a record, and a socket that leads to its supervisor.
 //!
-//! The supervisor appends a line of JSON when it starts and another when the container has ended.
-//! A line that a crash cut short does not parse, and counts as not written.
+//! The supervisor writes a line of JSON and its checksum when it starts, and another when the container has
+//! ended. A line that a crash cut short counts as not written. Nothing is synced, since what loses the page
+//! cache also ends the containers.
+//!
+//! A container runs exactly when its socket takes a connection, so no process id is ever taken on trust.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mohair_model::ContainerId;
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::geteuid;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::lock_within;
 use crate::cgroup::Cgroup;
+use crate::channel::Channel;
 use crate::{FileError, Outcome, StartError};
 
-/// The shapes of [`Opening`] and [`Outcome`] are part of this format.
-const VERSION: u32 = 1;
+/// It covers the shapes of [`Opening`] and [`Outcome`], and of the orders and events on the socket.
+const VERSION: u32 = 2;
+const DOOR_SUFFIX: &str = ".socket";
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Opening {
-    version: u32,
-    supervisor_pid: u32,
-    cgroup: Cgroup,
+/// Differs after every start of the machine.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
-/// What is known of a container that has not been forgotten.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Opening {
+    version: u32,
+    pub supervisor_pid: u32,
+    pub cgroup: Cgroup,
+    #[serde(default)]
+    boot: String,
+    #[serde(default)]
+    pub is_in_docker: bool,
+}
+
 #[derive(Debug)]
-pub struct Record {
-    pub id: ContainerId,
+pub(super) struct Record {
+    pub opening: Opening,
     /// `None` while it runs, or if its supervisor was killed.
     pub outcome: Option<Outcome>,
-    cgroup: Cgroup,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Missing,
+    Damaged,
+    Newer(u32),
 }
 
 impl Record {
-    fn parse(id: ContainerId, text: &str) -> Option<Self> {
-        let mut lines = text.lines();
-        let opening =
-            serde_json::from_str::<Opening>(lines.next()?).ok().filter(|it| it.version == VERSION)?;
-        let outcome = lines.next().and_then(|line| serde_json::from_str(line).ok());
-        Some(Self { id, outcome, cgroup: opening.cgroup })
+    fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').filter_map(|it| it.strip_suffix(b"\n"));
+        let first = lines.next().ok_or(if bytes.is_empty() { Fault::Missing } else { Fault::Damaged })?;
+        let version = Versioned::deserialize(&mut serde_json::Deserializer::from_slice(first));
+        match version.map_err(|_| Fault::Damaged)?.version {
+            version if version > VERSION => Err(Fault::Newer(version)),
+            version => Ok(Self {
+                opening: decode(first, version).ok_or(Fault::Damaged)?,
+                outcome: lines.next().map(|line| decode(line, version).ok_or(Fault::Damaged)).transpose()?,
+            }),
+        }
     }
 }
 
-/// The records in a launcher's state folder. Those of another format version are left out.
-pub fn read_records(state_dir: &Path) -> Vec<Record> {
-    let read = |entry: fs::DirEntry| {
-        let id = entry.file_name().to_str()?.parse().ok()?;
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::open(entry.path(), flags, Mode::empty()).ok()?);
-        // A record names cgroups that we will empty, so we believe only what our own user wrote.
-        file.metadata()
-            .ok()
-            .filter(|it| it.is_file() && it.uid() == geteuid().as_raw() && it.nlink() == 1)?;
-        let mut text = String::new();
-        file.read_to_string(&mut text).ok()?;
-        Record::parse(id, &text)
-    };
-    fs::read_dir(state_dir).into_iter().flatten().flatten().filter_map(read).collect()
+fn encode(entry: &impl Serialize) -> io::Result<String> {
+    let json = serde_json::to_string(entry)?;
+    Ok(format!("{json} {:08x}\n", crc32fast::hash(json.as_bytes())))
+}
+
+fn decode<T: DeserializeOwned>(line: &[u8], version: u32) -> Option<T> {
+    let mut json = str::from_utf8(line).ok()?;
+    if version > 1 {
+        let checksum;
+        (json, checksum) = json.rsplit_once(' ')?;
+        u32::from_str_radix(checksum, 16).ok().filter(|&sum| sum == crc32fast::hash(json.as_bytes()))?;
+    }
+    serde_json::from_str(json).ok()
 }
 
 #[derive(Debug)]
 pub(super) struct Records {
     path: PathBuf,
     dir: OwnedFd,
+    boot: String,
     /// Apart from `dir`, which supervisors keep open after the launcher has gone.
     _lock: File,
 }
 
 impl Records {
-    pub fn open(path: &Path) -> Result<Self, StartError> {
+    /// `patience` is for the launcher of a daemon that has just died, which may still be cleaning up.
+    pub fn open(path: &Path, patience: Duration) -> Result<Self, StartError> {
         let failed = |error: io::Error| FileError::new("use the state folder", path, error);
         let open = || -> io::Result<OwnedFd> {
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -82,42 +114,124 @@ impl Records {
         };
         let lock = DirBuilder::new().recursive(true).mode(0o755).create(path).and_then(|()| open());
         let lock = File::from(lock.map_err(failed)?);
-        // The launcher of a daemon that has just died may still be cleaning up.
-        if !lock_within(&lock, Duration::from_secs(3)) {
+        if !lock_within(&lock, patience) {
             return Err(StartError::StateInUse(path.to_owned()));
         }
-        rustix::fs::fchown(&lock, Some(geteuid()), None)
-            .and_then(|()| rustix::fs::fchmod(&lock, Mode::from(0o700)))
+        let records =
+            Self { path: path.to_owned(), dir: open().map_err(failed)?, boot: boot_id(), _lock: lock };
+        for id in records.ids() {
+            if let Err(Fault::Newer(version)) = records.read(id) {
+                return Err(StartError::NewerRecord { path: path.join(id.to_string()), version });
+            }
+        }
+        rustix::fs::fchown(&records.dir, Some(geteuid()), None)
+            .and_then(|()| rustix::fs::fchmod(&records.dir, Mode::from(0o700)))
             .map_err(|errno| failed(errno.into()))?;
-        Ok(Self { path: path.to_owned(), dir: open().map_err(failed)?, _lock: lock })
+        Ok(records)
+    }
+
+    /// The containers that have been launched and not forgotten.
+    pub fn ids(&self) -> BTreeSet<ContainerId> {
+        let id = |entry: fs::DirEntry| entry.file_name().to_str()?.trim_end_matches(DOOR_SUFFIX).parse().ok();
+        fs::read_dir(self.short_path("")).into_iter().flatten().flatten().filter_map(id).collect()
+    }
+
+    pub fn read(&self, id: ContainerId) -> Result<Record, Fault> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&self.dir, id.to_string(), flags, Mode::empty());
+        let mut file = File::from(file.map_err(|_| Fault::Missing)?);
+        // A record names cgroups that we will empty, so we believe only what our own user wrote.
+        let is_ours = |it: fs::Metadata| it.is_file() && it.uid() == geteuid().as_raw() && it.nlink() == 1;
+        let mut bytes = Vec::new();
+        if !file.metadata().is_ok_and(is_ours) || file.read_to_end(&mut bytes).is_err() {
+            return Err(Fault::Damaged);
+        }
+        Record::parse(&bytes)
+    }
+
+    /// If not, its cgroup's name and its process id may now be a stranger's.
+    pub fn is_of_this_boot(&self, opening: &Opening) -> bool {
+        opening.boot == self.boot
+    }
+
+    /// The cgroups in which the processes of an earlier launcher may still be.
+    pub fn cgroups_in_use(&self) -> Vec<Cgroup> {
+        let records = self.ids().into_iter().filter_map(|id| self.read(id).ok());
+        let open = records.filter(|it| it.outcome.is_none() && self.is_of_this_boot(&it.opening));
+        open.map(|record| record.opening.cgroup).collect()
     }
 
     /// Starts the record of a container that this process supervises.
-    pub fn begin(&self, id: ContainerId, cgroup: &Cgroup) -> Result<OpenRecord, FileError> {
+    pub fn begin(
+        &self,
+        id: ContainerId,
+        cgroup: &Cgroup,
+        is_in_docker: bool,
+    ) -> Result<OpenRecord, FileError> {
         let begin = || {
-            self.forget(id);
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = rustix::fs::openat(&self.dir, id.to_string(), flags, Mode::from(0o600))?;
-            let record = OpenRecord(file.into());
-            let supervisor_pid = std::process::id();
-            record.append(&Opening { version: VERSION, supervisor_pid, cgroup: cgroup.clone() })?;
-            io::Result::Ok(record)
+            let create = || rustix::fs::openat(&self.dir, id.to_string(), flags, Mode::from(0o600));
+            let file =
+                File::from(create().or_else(|_| self.unlink(&id.to_string()).and_then(|()| create()))?);
+            let (supervisor_pid, cgroup, boot) = (std::process::id(), cgroup.clone(), self.boot.clone());
+            let line = encode(&Opening { version: VERSION, supervisor_pid, cgroup, boot, is_in_docker })?;
+            file.write_all_at(line.as_bytes(), 0)?;
+            io::Result::Ok(OpenRecord { file, length: line.len() as u64 })
         };
         begin().map_err(|error| FileError::new("write", &self.path.join(id.to_string()), error))
     }
 
+    /// Makes the socket on which a container's supervisor waits for later launchers.
+    pub fn make_door(&self, id: ContainerId) -> Result<UnixListener, FileError> {
+        let name = door_name(id);
+        UnixListener::bind(self.short_path(&name))
+            .map_err(|error| FileError::new("create", &self.path.join(name), error))
+    }
+
+    pub fn has_door(&self, id: ContainerId) -> bool {
+        rustix::fs::statat(&self.dir, door_name(id), AtFlags::empty()).err() != Some(Errno::NOENT)
+    }
+
+    /// Fails if the container has no supervisor any more.
+    pub fn knock(&self, id: ContainerId) -> io::Result<Channel> {
+        Ok(OwnedFd::from(UnixStream::connect(self.short_path(&door_name(id)))?).into())
+    }
+
+    /// A socket's address holds only about a hundred bytes.
+    fn short_path(&self, name: &str) -> String {
+        format!("/proc/self/fd/{}/{name}", self.dir.as_raw_fd())
+    }
+
+    /// Returns where it is now.
+    pub fn set_aside(&self, id: ContainerId) -> PathBuf {
+        let name = format!("{id}.damaged");
+        let _ = rustix::fs::renameat(&self.dir, id.to_string(), &self.dir, &name);
+        self.path.join(name)
+    }
+
     pub fn forget(&self, id: ContainerId) {
-        let _ = rustix::fs::unlinkat(&self.dir, id.to_string(), AtFlags::empty());
+        let _ = self.unlink(&door_name(id));
+        let _ = self.unlink(&id.to_string());
+    }
+
+    fn unlink(&self, name: &str) -> rustix::io::Result<()> {
+        rustix::fs::unlinkat(&self.dir, name, AtFlags::empty())
     }
 
     /// Forgets every container, and kills those that lost their supervisor and their launcher at once.
     pub fn write_off_all(&self) {
-        for record in read_records(&self.path) {
-            if record.outcome.is_some() || record.cgroup.destroy().is_ok() {
-                self.forget(record.id);
+        for id in self.ids() {
+            let open =
+                self.read(id).ok().filter(|it| it.outcome.is_none() && self.is_of_this_boot(&it.opening));
+            if open.is_none_or(|record| record.opening.cgroup.destroy().is_ok()) {
+                self.forget(id);
             }
         }
     }
+}
+
+fn door_name(id: ContainerId) -> String {
+    format!("{id}{DOOR_SUFFIX}")
 }
 
 impl AsFd for Records {
@@ -127,48 +241,54 @@ impl AsFd for Records {
 }
 
 #[derive(Debug)]
-pub(super) struct OpenRecord(File);
+pub(super) struct OpenRecord {
+    file: File,
+    length: u64,
+}
 
 impl OpenRecord {
-    pub fn finish(self, outcome: &Outcome) -> io::Result<()> {
-        self.append(outcome)
-    }
-
-    fn append(&self, entry: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(entry)?;
-        line.push(b'\n');
-        (&self.0).write_all(&line)
+    /// It can be tried again.
+    pub fn finish(&self, outcome: &Outcome) -> io::Result<()> {
+        self.file.write_all_at(encode(outcome)?.as_bytes(), self.length)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Ending, Status};
+    use crate::protocol::Order;
+    use crate::{Ending, Event, Status};
 
-    const VERSION_1: &str = concat!(
-        r#"{"version":1,"supervisor_pid":7,"cgroup":{"dirs":["#,
-        r#"{"version":"V2","path":"/cg/c","controllers":["Memory","Cpu","Pids"]}]}}"#,
-        "\n",
-        r#"{"ending":{"Exited":{"Code":3}},"forks_refused":0,"#,
-        r#""usage":{"cpu_ms":1,"throttled_ms":2,"memory_bytes":0,"peak_memory_bytes":4}}"#,
-        "\n",
-    );
+    const SAMPLES: [&str; 2] =
+        [include_str!("../../tests/samples/record-1"), include_str!("../../tests/samples/record-2")];
 
-    fn parse(text: &str) -> Option<Record> {
-        Record::parse("container_1_0001_01_000001".parse().unwrap(), text)
+    #[test]
+    fn a_record_of_every_version_opens() {
+        assert_eq!(SAMPLES.len(), VERSION as usize);
+        for sample in SAMPLES {
+            let record = Record::parse(sample.as_bytes()).unwrap();
+            assert!(record.opening.cgroup.has_memory_controller());
+            assert_eq!(record.outcome.unwrap().ending, Ending::Exited(Status::Code(3)));
+        }
     }
 
     #[test]
-    fn a_record_of_the_first_version_opens() {
-        let record = parse(VERSION_1).unwrap();
-        assert!(record.cgroup.has_memory_controller());
-        assert_eq!(record.outcome.unwrap().ending, Ending::Exited(Status::Code(3)));
+    fn a_torn_line_a_changed_one_and_a_newer_version_are_not_believed() {
+        let (sample, fault) = (SAMPLES[1], |text: String| Record::parse(text.as_bytes()).unwrap_err());
+        assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().outcome.is_none());
+        assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), Fault::Damaged);
+        assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), Fault::Damaged);
+        assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":3"#)), Fault::Newer(3));
     }
 
+    /// After an upgrade, this build reads an older supervisor's events, and that supervisor reads its orders.
     #[test]
-    fn a_torn_line_and_a_newer_version_are_not_believed() {
-        assert!(parse(&VERSION_1[..VERSION_1.len() - 5]).unwrap().outcome.is_none());
-        assert!(parse(&VERSION_1.replace(r#""version":1"#, r#""version":2"#)).is_none());
+    fn supervisors_of_earlier_builds_are_still_understood() {
+        for line in include_str!("../../tests/samples/events-2").lines() {
+            serde_json::from_str::<Event>(line).unwrap();
+        }
+        for line in include_str!("../../tests/samples/orders-2").lines() {
+            assert_eq!(serde_json::to_string(&serde_json::from_str::<Order>(line).unwrap()).unwrap(), line);
+        }
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use mohair_model::ContainerId;
@@ -16,6 +17,8 @@ use rustix::event::{PollFd, PollFlags};
 use super::exec::{Process, Surroundings};
 use super::monitor::Monitor;
 use super::output::Output;
+use super::records::OpenRecord;
+use super::tether::Tether;
 use super::worker::listen_for_deaths;
 use super::{Context, become_reaper, docker};
 use crate::cgroup::Cgroup;
@@ -27,40 +30,68 @@ use crate::{Ending, Event, Launch, LaunchError, Limits, Outcome, Status};
 
 /// Between rounds of SIGKILL. A second round is needed only for what forked or escaped during the first.
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
+const RECORD_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const GRACE_MAX: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) fn run(context: &Context, first: &Launch, launcher: &Channel) {
+pub(super) fn run(context: &Context, launcher: &Channel) {
     detach();
     let Ok(deaths) = become_reaper().and_then(|()| Ok(listen_for_deaths()?)) else { return };
-    supervise(context, first, launcher, &deaths);
-    while let Ok(order) = launcher.receive() {
-        // Any other order crossed with the exit of the container that it was meant for.
-        if let Order::Launch(launch) = order {
-            supervise(context, &launch, launcher, &deaths);
-        }
+    let mut launcher = launcher.as_fd().try_clone_to_owned().ok().map(Channel::from);
+    while let Some(channel) = launcher.take() {
+        launcher = match channel.receive_with_fd() {
+            Ok((Order::Launch(launch), door)) => {
+                let mut tether = Tether::new(launch.id, channel, door);
+                supervise(context, &launch, &mut tether, &deaths);
+                tether.into_launcher()
+            }
+            // It crossed with the exit of the container that it was meant for.
+            Ok(_) => Some(channel),
+            Err(_) => None,
+        };
     }
+    // If the launcher has gone, this falls to the last of its supervisors.
+    context.parent.remove();
 }
 
-fn supervise(context: &Context, launch: &Launch, launcher: &Channel, deaths: &SignalFd) {
+fn supervise(context: &Context, launch: &Launch, tether: &mut Tether, deaths: &SignalFd) {
     let id = launch.id;
-    let warn = |text: String| drop(launcher.send(&Event::Warning(text)));
     let cgroup = context.parent.cgroup.child(&id.to_string());
-    // A full disk should not stop containers: the record matters only after a crash.
-    let record = context.records.begin(id, &cgroup).inspect_err(|error| warn(error.to_string()));
-    let outcome = match &launch.docker {
-        Some(request) => docker::supervise(context, launch, request, launcher),
-        None => Supervisor::start(context, launch, &cgroup, launcher, deaths)
+    let record = context.records.begin(id, &cgroup, launch.docker.is_some());
+    let outcome = match (&record, &launch.docker) {
+        // Its exit could be lost. Where containers end with the daemon, a full disk need not stop them.
+        (Err(error), _) if context.settings.containers_outlive_daemon => {
+            Ending::LaunchFailed(error.clone().into()).into()
+        }
+        (_, Some(request)) => docker::supervise(context, launch, request, tether),
+        (_, None) => Supervisor::start(context, launch, &cgroup, tether, deaths)
             .map_or_else(|error| Ending::LaunchFailed(error).into(), Supervisor::watch),
     };
     if let Err(error) = cgroup.destroy() {
-        warn(error.to_string());
+        tether.warn(error);
     }
-    if let Ok(Err(error)) = record.map(|record| record.finish(&outcome)) {
-        warn(format!("cannot record the exit of {id}: {error}"));
-    }
-    if launcher.send(&Event::Exited { id, outcome }).is_err() {
-        // The launcher has gone, so it falls to the last of its supervisors.
-        context.parent.remove();
+    tether.release_cgroups();
+    hand_in(context, id, &outcome, record.ok(), tether);
+}
+
+/// With neither room on the disk nor a launcher, it waits for one or the other.
+fn hand_in(
+    context: &Context,
+    id: ContainerId,
+    outcome: &Outcome,
+    record: Option<OpenRecord>,
+    tether: &mut Tether,
+) {
+    loop {
+        let is_recorded = record.as_ref().is_some_and(|record| record.finish(outcome).is_ok());
+        if tether.send(&Event::Exited { id, outcome: outcome.clone() }) || is_recorded {
+            return;
+        }
+        let mut fds = Vec::from_iter(tether.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        wait_for(&mut fds, Some(RECORD_RETRY_INTERVAL));
+        let is_ready = fds.iter().any(|fd| !fd.revents().is_empty());
+        if tether.take_order(context, is_ready).is_some() && !context.records.has_door(id) {
+            return;
+        }
     }
 }
 
@@ -75,8 +106,7 @@ struct Supervisor<'a> {
     context: &'a Context,
     id: ContainerId,
     cgroup: &'a Cgroup,
-    /// `None` once the launcher has gone.
-    launcher: Option<&'a Channel>,
+    tether: &'a mut Tether,
     deaths: &'a SignalFd,
     monitor: Monitor<'a>,
     output: Output,
@@ -97,7 +127,7 @@ impl<'a> Supervisor<'a> {
         context: &'a Context,
         launch: &Launch,
         cgroup: &'a Cgroup,
-        launcher: &'a Channel,
+        tether: &'a mut Tether,
         deaths: &'a SignalFd,
     ) -> Result<Self, LaunchError> {
         let account = context.users.resolve(&launch.user)?;
@@ -121,12 +151,12 @@ impl<'a> Supervisor<'a> {
             },
         };
         let (first_pid, streams) = process.spawn(context)?;
-        let _ = launcher.send(&Event::Started { id: launch.id, pid: first_pid });
+        tether.send(&Event::Started { id: launch.id, pid: first_pid });
         Ok(Self {
             context,
             id: launch.id,
             cgroup,
-            launcher: Some(launcher),
+            tether,
             deaths,
             monitor,
             output: Output::new(streams, &account),
@@ -152,8 +182,8 @@ impl<'a> Supervisor<'a> {
                 self.check_memory();
             }
             self.output.copy_some();
-            if has_order {
-                self.take_order();
+            if let Some(order) = self.tether.take_order(self.context, has_order) {
+                self.obey(order);
             }
             if self.kill_at.is_some_and(|time| time <= Instant::now()) {
                 self.kill();
@@ -199,7 +229,7 @@ impl<'a> Supervisor<'a> {
             fds.push(fd);
             fds.len() - 1
         };
-        let launcher = self.launcher.map(|channel| PollFd::new(channel, PollFlags::IN)).map(&mut add);
+        let launcher = self.tether.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).map(&mut add);
         let shortage = self.monitor.shortage_fd().map(&mut add);
         let until = self.kill_at.into_iter().fold(self.monitor.next_look(), Instant::min);
         wait_for(&mut fds, Some(until.saturating_duration_since(Instant::now())));
@@ -209,8 +239,8 @@ impl<'a> Supervisor<'a> {
 
     fn check_memory(&mut self) {
         let look = self.monitor.look();
-        if let Some((usage, launcher)) = look.usage.zip(self.launcher) {
-            let _ = launcher.send_unless_full(&Event::Usage { id: self.id, usage });
+        if let Some(usage) = look.usage {
+            self.tether.send_unless_full(&Event::Usage { id: self.id, usage });
         }
         if let Some(verdict) = look.verdict {
             self.condemn(verdict);
@@ -224,32 +254,23 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn take_order(&mut self) {
-        let Some(launcher) = self.launcher else { return };
-        match launcher.receive() {
-            Ok(Order::Stop { grace }) => self.stop(grace),
-            Ok(Order::Signal(signal)) if self.first_status.is_none() => {
-                sys::kill_group(self.first_pid, signal)
-            }
-            Ok(Order::SetLimits(limits)) if self.kill_at.is_none() => self.set_limits(limits, launcher),
-            Ok(_) => {}
-            Err(_) => {
-                self.launcher = None;
-                if !self.context.settings.containers_outlive_daemon {
-                    self.stop(Duration::ZERO);
-                }
-            }
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Stop { grace } => self.stop(grace),
+            Order::Signal(signal) if self.first_status.is_none() => sys::kill_group(self.first_pid, signal),
+            Order::SetLimits(limits) if self.kill_at.is_none() => self.set_limits(limits),
+            _ => {}
         }
     }
 
-    fn set_limits(&mut self, limits: Limits, launcher: &Channel) {
+    fn set_limits(&mut self, limits: Limits) {
         match self.monitor.set_limits(limits) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
                 let verdict = self.monitor.over_new_limit();
                 self.condemn(verdict);
             }
-            Err(error) => drop(launcher.send(&Event::Warning(error.to_string()))),
+            Err(error) => self.tether.warn(error),
         }
     }
 

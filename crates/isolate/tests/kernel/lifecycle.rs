@@ -3,12 +3,11 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mohair_isolate::{
-    Ending, Event, Launch, Launcher, Limits, Settings, StartError, Status, User, read_records,
-};
+use mohair_isolate::{Ending, Event, Launch, Launcher, Limits, Settings, StartError, Status, User, boot_id};
+use mohair_model::ContainerId;
 use rustix::process::Signal;
 
 use crate::rig::{self, MB, Mode, PATIENCE, Ran, Rig, hog, is_running, parent_of, send, wait_until};
@@ -127,25 +126,91 @@ pub fn a_killed_daemon_leaves_nothing(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn containers_can_outlive_the_daemon_and_record_their_exit() -> Ran {
-    let dir = rig::temp_dir();
-    let settings = Settings { containers_outlive_daemon: true, ..rig::settings(dir.path(), Mode::Cgroups) };
+/// Leaves one container running, with neither daemon nor launcher.
+fn orphan(dir: &Path, mode: Mode) -> (Settings, Vec<u32>, Vec<PathBuf>) {
+    let settings = Settings { containers_outlive_daemon: true, ..rig::settings(dir, mode) };
     let (daemon, pids, cgroups) = lingering_daemon(&settings);
-    let supervisor = parent_of(pids[0]);
-    let launcher = parent_of(supervisor);
+    let launcher = parent_of(parent_of(pids[0]));
     drop(daemon);
     wait_until("the launcher to end", || !is_running(launcher));
-    assert!(read_records(&settings.state_dir)[0].outcome.is_none());
+    (settings, pids, cgroups)
+}
 
+fn adopt(settings: &Settings) -> (Rig, ContainerId) {
+    let (rig, id) = (Rig::start(settings.clone()), rig::container_id(1));
+    assert_eq!(Vec::from_iter(rig.launcher.inherited()), [&id]);
+    rig.launcher.adopt(id);
+    (rig, id)
+}
+
+pub fn an_exit_between_launchers_is_recorded(mode: Mode) -> Ran {
+    Rig::new(mode)?;
+    let dir = rig::temp_dir();
+    let (settings, pids, cgroups) = orphan(dir.path(), mode);
+    let supervisor = parent_of(pids[0]);
     fs::write(dir.path().join("local/go"), "").unwrap();
     wait_until("the supervisor to end", || !is_running(supervisor));
-    let record = read_records(&settings.state_dir).remove(0);
-    assert_eq!(record.outcome.unwrap().ending, Ending::Exited(Status::Code(7)));
     assert_eq!(cgroups.iter().find(|path| path.exists()), None);
 
-    let rig = Rig::start(settings.clone());
-    rig.launcher.forget(record.id);
-    wait_until("the record to go", || read_records(&settings.state_dir).is_empty());
+    let (rig, id) = adopt(&settings);
+    assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(7)));
+    rig.launcher.forget(id);
+    wait_until("the record to go", || fs::read_dir(&settings.state_dir).unwrap().count() == 0);
+    Ok(())
+}
+
+pub fn later_launchers_adopt_a_running_container(mode: Mode) -> Ran {
+    Rig::new(mode)?;
+    let dir = rig::temp_dir();
+    let (settings, pids, cgroups) = orphan(dir.path(), mode);
+    let supervisor = parent_of(pids[0]);
+    drop(adopt(&settings));
+    let (rig, id) = adopt(&settings);
+    assert_eq!(rig.cgroups(), cgroups);
+    rig.event(|event| matches!(event, Event::Usage { .. }).then_some(()));
+    rig.launcher.stop(id, rig::PATIENCE);
+    assert_eq!(rig.outcome(id).ending, Ending::Stopped(Status::Signal(15)));
+    rig.assert_gone(id, &pids);
+
+    wait_until("the supervisor to end", || !is_running(supervisor));
+    assert!(cgroups.iter().all(|path| path.exists()));
+    drop(rig);
+    assert_eq!(cgroups.iter().find(|path| path.exists()), None);
+    Ok(())
+}
+
+pub fn a_container_that_nobody_can_adopt_ends(mode: Mode) -> Ran {
+    Rig::new(mode)?;
+    let dir = rig::temp_dir();
+    let (settings, pids, cgroups) = orphan(dir.path(), mode);
+    fs::remove_dir_all(settings.state_dir).unwrap();
+    wait_until("the processes to end", || !pids.iter().copied().any(is_running));
+    wait_until("the cgroups to go", || !cgroups.iter().any(|path| path.exists()));
+    Ok(())
+}
+
+pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() -> Ran {
+    Rig::new(Mode::Cgroups)?;
+    let dir = rig::temp_dir();
+    let (settings, pids, _) = orphan(dir.path(), Mode::Cgroups);
+    let supervisor = parent_of(pids[0]);
+    send(Signal::KILL, supervisor);
+    wait_until("the supervisor to end", || !is_running(supervisor));
+
+    // By a record from another boot, whatever is in that cgroup now is a stranger.
+    let path = settings.state_dir.join(rig::container_id(1).to_string());
+    let record = fs::read_to_string(&path).unwrap();
+    let earlier = record.rsplit_once(' ').unwrap().0.replace(&boot_id(), "earlier");
+    fs::write(&path, format!("{earlier} {:08x}\n", crc32fast::hash(earlier.as_bytes()))).unwrap();
+    let (rig, id) = adopt(&settings);
+    assert_eq!(rig.outcome(id).ending, Ending::MachineRestarted);
+    assert!(is_running(pids[1]));
+    drop(rig);
+
+    fs::write(&path, record).unwrap();
+    let (rig, id) = adopt(&settings);
+    assert_eq!(rig.outcome(id).ending, Ending::SupervisorLost);
+    rig.assert_gone(id, &pids);
     Ok(())
 }
 

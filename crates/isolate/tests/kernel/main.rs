@@ -41,7 +41,7 @@ fn main() {
         lifecycle::a_container_gets_what_it_was_given_and_nothing_else,
         lifecycle::a_failed_launch_names_what_failed,
         lifecycle::signals_are_told_apart_from_stops,
-        lifecycle::containers_can_outlive_the_daemon_and_record_their_exit,
+        lifecycle::what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted,
         lifecycle::a_state_folder_serves_one_launcher,
         lifecycle::the_next_launcher_ends_what_a_crash_left_running,
         cgroups::limits_reach_the_kernel_and_follow_updates,
@@ -69,6 +69,9 @@ fn main() {
         lifecycle::what_the_first_process_leaves_is_killed,
         lifecycle::a_killed_supervisor_takes_its_container_along,
         lifecycle::a_killed_daemon_leaves_nothing,
+        lifecycle::an_exit_between_launchers_is_recorded,
+        lifecycle::later_launchers_adopt_a_running_container,
+        lifecycle::a_container_that_nobody_can_adopt_ends,
         lifecycle::usage_is_reported_while_running_and_at_the_end,
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

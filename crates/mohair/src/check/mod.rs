@@ -42,6 +42,7 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     let mut report = mohair_conf::check_dir(dir.as_deref(), &pairs);
     report.add(refusals_of_the_daemons(&report));
     report.add(mohair_conf::check_manager_state(&report.conf));
+    report.add(Findings(Vec::from_iter(mohair_node::RecoverySettings::warning(&report.conf))));
     let tree = match &report.policy {
         Some(policy) => {
             let cluster = args.cluster.map(|text| cluster_size(&text, &policy.types)).transpose();

@@ -158,6 +158,7 @@ impl LocalCluster {
             settings.scratch = self.folder.is_temporary().then(|| self.folder.path().to_owned());
             settings.conf_dir = plan.writes_conf.then(|| self.folder.conf_dir());
             settings.serves_web = plan.writes_conf;
+            settings.recovery = None;
             settings.share_gpus(number - 1, plan.nodes);
             settings.shuffle_port.take_if(|_| !plan.writes_conf);
             self.nodes.push(Node::start(settings).await?);

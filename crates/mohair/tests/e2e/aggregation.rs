@@ -163,7 +163,7 @@ fn logs_are_uploaded_as_the_containers_user_and_at_a_shutdown() {
     job.wait_for_line("started");
     let id = site.application_named("job");
     assert_eq!(site.report(id).log_aggregation_status(), Status::LogNotStart);
-    node.signal(Signal::TERM);
+    node.signal(Signal::INT);
     node.finish().success();
 
     wait_for_status(&site, id, Status::LogSucceeded);

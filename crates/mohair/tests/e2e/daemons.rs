@@ -37,7 +37,7 @@ fn a_node_that_stops_says_so_and_one_that_is_silent_expires() {
     ]);
     let _manager = site.start_manager();
     for (name, signal, cause) in
-        [("a", Signal::TERM, "shut down"), ("b", Signal::KILL, "was lost with its node")]
+        [("a", Signal::INT, "shut down"), ("b", Signal::KILL, "was lost with its node")]
     {
         let node = site.start_node(name);
         let mut run = site.script("", "echo started; exec sleep 600").start();

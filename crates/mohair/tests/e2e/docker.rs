@@ -242,6 +242,34 @@ fn split_site(docker: &Docker, gpus: &StandIns, more: &[(&str, &str)]) -> (Site,
 }
 
 #[test]
+fn a_restarted_node_adopts_its_containers_in_docker_and_their_gpus() {
+    let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+    let (site, [_manager, mut node]) = split_site(&docker, &gpus, &[]);
+    let start =
+        |gpus: u8, script: &str| site.script(&format!("--docker {IMAGE} --gpus {gpus}"), script).start();
+    let wait = "echo id $CONTAINER_ID; until [ -e go ]; do sleep 0.1; done";
+    let (mut holder, mut brief) =
+        (start(2, &format!("{wait}; {}; exit 6", gpus.probe())), start(0, &format!("{wait}; exit 7")));
+    let [holder_id, brief_id] =
+        [&mut holder, &mut brief].map(|run| run.wait_for_line("id container_").replace("id ", ""));
+
+    node.signal(Signal::KILL);
+    node.finish();
+    let release = |id: &str| docker.shell(&format!("docker exec -d {id} touch go"));
+    release(&brief_id);
+    wait_for("one container to end", || (docker.containers().lines().count() == 1).then_some(()));
+    let _node = site.mohair(&["nodemanager"]).env("DOCKER_HOST", docker.host()).start();
+    assert_eq!(brief.finish().code, 7);
+
+    let newcomer = start(2, &gpus.probe()).finish().success();
+    release(&holder_id);
+    let held = holder.finish();
+    assert_eq!(held.code, 6, "{held:?}");
+    assert_split_in_pairs(held.stdout.lines().skip(1).chain(newcomer.lines()));
+    docker.wait_until_empty();
+}
+
+#[test]
 fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
     let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
     let (site, _daemons) = split_site(&docker, &gpus, &[]);

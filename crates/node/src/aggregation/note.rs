@@ -39,7 +39,9 @@ impl Note {
     }
 
     pub(super) fn write(&self, root: &Path, id: ApplicationId) -> io::Result<()> {
-        fs::write(path(root, id), serde_json::to_vec(self)?)
+        let (path, bytes) = (path(root, id), serde_json::to_vec(self)?);
+        // On a full disk, writing it again could leave it empty.
+        if fs::read(&path).is_ok_and(|found| found == bytes) { Ok(()) } else { fs::write(path, bytes) }
     }
 }
 

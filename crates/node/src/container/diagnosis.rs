@@ -42,6 +42,15 @@ impl History {
                 let story = format!("Container {id} was lost with the Docker daemon: {error}.");
                 Exit::new(exit_status::ABORTED, ExitCause::Signal, story)
             }
+            Ending::MachineRestarted => {
+                let story = format!("Container {id} was lost: its node's machine was restarted.");
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+            }
+            Ending::RecordDamaged(path) => {
+                let story =
+                    format!("Container {id} has ended, but its record, {}, is damaged.", path.display());
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+            }
             Ending::SupervisorLost => Exit::new(
                 exit_status::ABORTED,
                 ExitCause::Signal,

@@ -46,12 +46,11 @@ impl LogLimit {
 
 /// Completes only when the logs in `folders`, one on each disk, pass a limit.
 pub(super) async fn until_passed(
-    limit: Option<LogLimit>,
+    limit: LogLimit,
     id: ContainerId,
     files: Files,
     folders: Vec<PathBuf>,
 ) -> Exit {
-    let Some(limit) = limit else { return std::future::pending().await };
     loop {
         tokio::time::sleep(limit.interval).await;
         let (files, folders) = (files.clone(), folders.clone());

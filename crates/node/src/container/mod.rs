@@ -8,25 +8,24 @@ mod localize;
 mod log_limit;
 mod script;
 mod spec;
+mod watch;
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use mohair_isolate::{FileError, FileOp, Files, Launch, Launcher, Outcome, Protection, UserError};
+use mohair_isolate::{FileError, FileOp, Files, Launch, Launcher, Protection, UserError};
 use mohair_model::{ApplicationId, ContainerId, Exit, exit_status, printable};
-use mohair_wire::proto::SignalContainerCommand;
-use rustix::process::Signal;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 pub(crate) use environment::NodeEnvironment;
 pub(crate) use log_limit::LogLimit;
 pub(crate) use spec::{Command, Spec, Variables};
+pub(crate) use watch::{Heirloom, Inheritance};
 
-use self::diagnosis::History;
 use self::environment::Surroundings;
+use self::watch::Watched;
 use crate::aggregation::{Aggregator, Note};
 use crate::application::Application;
 use crate::blocking;
@@ -40,6 +39,7 @@ use crate::ledger::{Admission, Ledger, Order};
 use crate::machine::Capacity;
 use crate::output::Logs;
 use crate::settings::Settings;
+use crate::state::Placement;
 use crate::tokens::Grant;
 
 /// Runs the containers of one node.
@@ -99,27 +99,51 @@ struct Workspace {
 struct Prepared {
     workspace: Workspace,
     leases: Vec<Lease>,
-    is_shell: bool,
-    /// The first word of its command.
-    program: String,
+    placement: Placement,
 }
 
 impl Runner {
     pub(crate) fn new_application(&self, id: ApplicationId, note: Note) -> Application {
-        let submitter = &note.owner.clone();
-        let pledge = self.aggregator.as_ref().map(|aggregator| aggregator.pledge(id, note));
-        let user = self.settings.isolation.run_as.user(submitter);
-        Application::new(id, submitter, user, &self.settings.folders, self.janitor.clone(), pledge)
+        let pledge = self.aggregator.as_ref().map(|aggregator| aggregator.pledge(id, note.clone()));
+        let user = self.settings.isolation.run_as.user(&note.owner);
+        Application::new(id, note, user, &self.settings.folders, self.janitor.clone(), pledge)
+    }
+
+    /// Gives an admitted container its task.
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        grant: Grant,
+        spec: Result<Spec, Failure>,
+        admission: Admission,
+        ledger: &Arc<Ledger>,
+    ) {
+        let (id, runner, ledger) = (grant.id, self.clone(), ledger.clone());
+        tokio::spawn(async move {
+            let exit = runner.run(grant, spec, admission, &ledger).await;
+            runner.conclude(id, exit, &ledger);
+        });
+    }
+
+    pub(crate) fn conclude(&self, id: ContainerId, exit: Exit, ledger: &Ledger) {
+        self.cache.trim();
+        if let Some(headline) = exit.diagnostics.lines().next().filter(|_| !ledger.journal.is_sealed()) {
+            tracing::info!(status = exit.status, "{}", printable(headline));
+        }
+        // Until the exit is in the journal, only the launcher's record of it would outlive a crash.
+        if ledger.finish(id, exit).is_ok() {
+            self.launcher.forget(id);
+        }
     }
 
     /// Returns once no process of the container is left.
-    pub(crate) async fn run(
-        self: Arc<Self>,
+    async fn run(
+        self: &Arc<Self>,
         mut grant: Grant,
         spec: Result<Spec, Failure>,
-        Admission { application, mut orders }: Admission,
+        Admission { application, mut orders, room }: Admission,
         ledger: &Ledger,
     ) -> Exit {
+        let spec = room.map_err(|error| Failure::Disks(error.to_string())).and(spec);
         let (id, gpus) = (grant.id, self.gpus.as_ref().map_or(0, |gpus| gpus.count_in(&grant.size)));
         let admitted = Instant::now();
         let prepared = tokio::select! {
@@ -129,15 +153,10 @@ impl Runner {
                 prepared.map_err(|failure| self.give_up(id, &failure))
             }
         };
-        let exit = match prepared.inspect(|_| ledger.tally().launched(admitted.elapsed())) {
+        match prepared.inspect(|_| ledger.tally().launched(admitted.elapsed())) {
             Ok((prepared, launch)) => self.supervise(grant, prepared, launch, orders, ledger).await,
             Err(exit) => exit,
-        };
-        self.cache.trim();
-        if let Some(headline) = exit.diagnostics.lines().next() {
-            tracing::info!(status = exit.status, "{}", printable(headline));
         }
-        exit
     }
 
     fn give_up(&self, id: ContainerId, failure: &Failure) -> Exit {
@@ -182,7 +201,19 @@ impl Runner {
             let counters = localize::counters(&leases, started.elapsed());
             launch.env.push(("LOCALIZATION_COUNTERS".into(), counters.into()));
         }
-        Ok((Prepared { workspace, leases, is_shell, program }, launch))
+        let own: Vec<_> = workspace.roots.local.iter().map(|local| application.folder_in(local)).collect();
+        let shared = leases.iter().filter(|lease| !own.iter().any(|own| lease.folder.starts_with(own)));
+        let placement = Placement {
+            work_dir: workspace.work_dir.clone(),
+            log_dir: workspace.log_dir.clone(),
+            log_dirs: workspace.log_dirs.clone(),
+            cached: shared.map(|lease| lease.folder.clone()).collect(),
+            gpus: launch.gpus.clone(),
+            is_in_docker: launch.docker.is_some(),
+            is_shell,
+            program,
+        };
+        Ok((Prepared { workspace, leases, placement }, launch))
     }
 
     /// Makes the container's folders, its credentials and its script. Blocks.
@@ -228,66 +259,22 @@ impl Runner {
 
     async fn supervise(
         &self,
-        mut grant: Grant,
-        Prepared { workspace, leases, is_shell, program }: Prepared,
+        grant: Grant,
+        Prepared { workspace, leases, placement }: Prepared,
         launch: Launch,
-        mut orders: UnboundedReceiver<Order>,
+        orders: UnboundedReceiver<Order>,
         ledger: &Ledger,
     ) -> Exit {
-        let (id, isolation) = (grant.id, &self.settings.isolation);
-        let limits = |grant: &Grant| limits::of(grant, isolation, &self.capacity);
-        let logs = Arc::new(Logs::new(workspace.files.clone(), workspace.log_dir.clone(), !is_shell));
-        let docker = self.settings.runtimes.docker.as_ref().ok().filter(|_| launch.docker.is_some());
-        let stop_grace = docker.and_then(|docker| docker.stop_grace).unwrap_or(isolation.stop_grace);
-        self.launcher.launch(Launch { limits: limits(&grant), ..launch });
-        ledger.launched(id, logs.clone());
-
-        let (mut stop, mut signals) = (None, Vec::new());
-        let (limit, folders) = (self.settings.log_limit.clone(), workspace.log_dirs.clone());
-        let mut flooded = pin!(log_limit::until_passed(limit, id, workspace.files.clone(), folders));
-        let outcome: Option<Box<Outcome>> = loop {
-            let order = tokio::select! {
-                order = orders.recv() => order.unwrap_or(Order::Reap(None)),
-                exit = &mut flooded, if stop.is_none() => Order::Stop(exit),
-            };
-            match order {
-                Order::Reap(outcome) => break outcome,
-                // The first reason is the true one.
-                Order::Stop(_) if stop.is_some() => {}
-                Order::Stop(exit) => {
-                    self.launcher.stop(id, stop_grace);
-                    stop = Some(exit);
-                }
-                Order::Resize(resized) => {
-                    self.launcher.set_limits(id, limits(&resized));
-                    grant = resized;
-                }
-                Order::Signal(command, cause) => {
-                    let signal = signal_for(command);
-                    self.launcher.signal(id, signal);
-                    signals.retain(|&(earlier, _)| earlier != signal);
-                    signals.push((signal, cause));
-                }
-            }
-        };
-        self.launcher.forget(id);
-
-        let history = History {
-            id,
-            is_shell,
-            program,
-            stop,
-            signals,
-            memory_mb: grant.size.memory_mb(),
-            node_memory_mb: self.capacity.size.memory_mb(),
-            processes_max: isolation.processes_max,
-        };
-        let mut exit = history.explain(outcome.as_deref());
-        if diagnosis::wants_stderr(&exit) {
-            exit.diagnostics.extend(workspace.gpus.as_ref().map(Assignment::failures));
-            let bytes_max = self.settings.folders.stderr_tail_bytes;
-            diagnosis::append_tails(&mut exit, &blocking(move || logs.error_tails(bytes_max)).await);
+        let logs =
+            Arc::new(Logs::new(workspace.files.clone(), placement.log_dir.clone(), !placement.is_shell));
+        if let Err(error) = ledger.launching(grant.id, &placement, logs.clone()) {
+            return self.give_up(grant.id, &Failure::Disks(error.to_string()));
         }
+        let limits = limits::of(&grant, &self.settings.isolation, &self.capacity);
+        self.launcher.launch(Launch { limits, ..launch });
+        let watched =
+            Watched { grant, placement: &placement, logs: Some(logs), gpus: workspace.gpus.as_ref() };
+        let exit = self.watch(watched, orders, ledger).await;
         drop((workspace, leases));
         exit
     }
@@ -307,15 +294,6 @@ async fn until_stopped(orders: &mut UnboundedReceiver<Order>, grant: &mut Grant)
             Order::Reap(_) => return diagnosis::launcher_lost(grant.id),
         }
     }
-}
-
-fn signal_for(command: SignalContainerCommand) -> i32 {
-    match command {
-        SignalContainerCommand::OutputThreadDump => Signal::QUIT,
-        SignalContainerCommand::GracefulShutdown => Signal::TERM,
-        SignalContainerCommand::ForcefulShutdown => Signal::KILL,
-    }
-    .as_raw()
 }
 
 impl Drop for Workspace {

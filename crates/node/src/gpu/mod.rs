@@ -129,6 +129,14 @@ impl Gpus {
         }
     }
 
+    /// For a container that held these cards before a restart. They are its even if they are not listed now.
+    pub(crate) fn reclaim(self: &Arc<Self>, holder: ContainerId, minors: &[u32]) -> Assignment {
+        let State { inventory, holders } = &mut *lock(&self.state);
+        holders.extend(minors.iter().map(|&minor| (minor, holder)));
+        let cards = inventory.cards.iter().filter(|card| card.minor.is_some_and(|it| minors.contains(&it)));
+        Assignment { gpus: self.clone(), holder, cards: cards.cloned().collect() }
+    }
+
     /// Waits for cards whose holders are still on their way out. The error completes "could not be launched".
     pub(crate) async fn assign(
         self: &Arc<Self>,

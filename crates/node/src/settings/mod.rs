@@ -22,6 +22,7 @@ use crate::StartError;
 use crate::aggregation::AggregationSettings;
 use crate::container::LogLimit;
 use crate::machine::{Capacity, Machine};
+use crate::recovery::EarlierPorts;
 
 const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
 const WEB_PORT: u16 = 8042;
@@ -36,6 +37,8 @@ pub struct Settings {
     pub serves_web: bool,
     /// Where to serve the output of maps, if the settings ask for that.
     pub shuffle_port: Option<Sourced<u16>>,
+    /// `None` keeps no state, and containers then end with this process.
+    pub recovery: Option<RecoverySettings>,
     pub(crate) types: ResourceTypes,
     pub(crate) network: NetworkSettings,
     pub(crate) size: SizeSettings,
@@ -52,6 +55,14 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug)]
+pub struct RecoverySettings {
+    /// The parent of the node's state folder.
+    pub(crate) dir: Sourced<PathBuf>,
+    /// Whether a node that is asked to stop will be started again.
+    pub(crate) is_supervised: bool,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct NetworkSettings {
     /// At least one.
     pub managers: Vec<Sourced<Address>>,
@@ -62,6 +73,7 @@ pub(crate) struct NetworkSettings {
     pub web_port_is_default: bool,
     /// The web port once it is open, and zero without one.
     pub http_port: u16,
+    pub earlier: EarlierPorts,
     pub owner_only: bool,
     /// How long the ResourceManager may be away. `None` is for ever.
     pub patience: Option<Duration>,
@@ -122,12 +134,14 @@ impl Settings {
         let disks = findings.keep(DiskSettings::from_conf(conf));
         let health_scripts = findings.keep(HealthScript::all_from_conf(conf));
         let shuffle_port = findings.keep(mohair_conf::shuffle_port(conf));
+        let recovery = findings.keep(RecoverySettings::from_conf(conf));
         let complete = || {
             Some(Self {
                 scratch: None,
                 conf_dir: conf.dir().map(PathBuf::from),
                 serves_web: true,
                 shuffle_port: shuffle_port?,
+                recovery: Some(recovery?),
                 types,
                 network: network?,
                 size: size?,
@@ -200,6 +214,28 @@ impl Settings {
     }
 }
 
+impl RecoverySettings {
+    /// For `mohair check`. Unlike the other findings, it depends on this machine.
+    pub fn warning(conf: &Conf) -> Option<Finding> {
+        let Sourced { value: path, origin } = Self::from_conf(conf).ok()?.dir;
+        let reason = mohair_conf::lost_at_reboot(&path)?;
+        let problem =
+            format!("a node's state in {} will not survive a reboot, since {reason}", path.display());
+        let fix = "set yarn.nodemanager.recovery.dir to a folder on a local disk, such as /var/lib/mohair";
+        Some(Finding::warning(&origin, problem, fix))
+    }
+
+    fn from_conf(conf: &Conf) -> Result<Self, Finding> {
+        let dir = conf.get::<PathBuf>("yarn.nodemanager.recovery.dir")?;
+        // Hadoop also takes a URI here.
+        let local = dir.value.to_str().and_then(|it| it.strip_prefix("file:")).map(PathBuf::from);
+        Ok(Self {
+            dir: dir.map(|path| local.unwrap_or(path)),
+            is_supervised: conf.flag("yarn.nodemanager.recovery.supervised").value,
+        })
+    }
+}
+
 impl NetworkSettings {
     fn from_conf(conf: &Conf) -> Result<Self, Finding> {
         let for_nodes = conf.optional::<i64>("yarn.nodemanager.resourcemanager.connect.max-wait.ms")?;
@@ -212,6 +248,7 @@ impl NetworkSettings {
             web_address: conf.address(web_key, WEB_PORT)?,
             web_port_is_default: !conf.is_set(web_key),
             http_port: 0,
+            earlier: EarlierPorts::default(),
             owner_only: conf.flag("mohair.security.owner-only").value,
             patience: patience.value.try_into().ok().map(Duration::from_millis),
             retry_pause_max: conf.millis("yarn.resourcemanager.connect.retry-interval.ms")?.value,

@@ -10,23 +10,34 @@ use mohair_wire::credentials;
 use sha1::Sha1;
 
 #[derive(Clone)]
-pub(crate) struct Key(Hmac<Sha1>);
+pub(crate) struct Key {
+    secret: Bytes,
+    keyed: Hmac<Sha1>,
+}
 
 impl Key {
+    pub(crate) fn new(secret: &[u8]) -> Option<Self> {
+        let keyed = Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty())?;
+        Some(Self { secret: Bytes::copy_from_slice(secret), keyed })
+    }
+
     /// It is the password of a job token.
     pub(super) fn from_token(mut token: Bytes) -> Option<Self> {
-        let password = credentials::take_token(&mut token)?.password;
-        Hmac::new_from_slice(&password).ok().filter(|_| !password.is_empty()).map(Self)
+        Self::new(&credentials::take_token(&mut token)?.password)
+    }
+
+    pub(crate) fn secret(&self) -> Bytes {
+        self.secret.clone()
     }
 
     pub(super) fn sign(&self, text: &str) -> String {
-        BASE64_STANDARD.encode(self.0.clone().chain_update(text).finalize().into_bytes())
+        BASE64_STANDARD.encode(self.keyed.clone().chain_update(text).finalize().into_bytes())
     }
 
     /// Takes the same time wherever the signature is wrong.
     pub(super) fn has_signed(&self, text: &str, signature: &str) -> bool {
         let signature = BASE64_STANDARD.decode(signature);
-        signature.is_ok_and(|bytes| self.0.clone().chain_update(text).verify_slice(&bytes).is_ok())
+        signature.is_ok_and(|bytes| self.keyed.clone().chain_update(text).verify_slice(&bytes).is_ok())
     }
 }
 

@@ -6,7 +6,7 @@
 mod key;
 mod output;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use mohair_conf::SHUFFLE_SERVICE;
@@ -22,7 +22,7 @@ pub(crate) use self::key::Key;
 use self::output::MapName;
 use crate::application::Application;
 use crate::ledger::Ledger;
-use crate::{blocking, lock};
+use crate::{address, blocking, lock};
 
 /// Both sides state these headers, and refuse any other values.
 const PROTOCOL: [(&str, &str); 2] = [("name", "mapreduce"), ("version", "1.0.0")];
@@ -46,10 +46,13 @@ struct Shuffle {
 impl ShufflePort {
     /// Masters are told the port, so when nobody chose it and it is taken, any other will do.
     /// `wanted` is left at the one that was opened.
-    pub(crate) fn open(ip: IpAddr, wanted: &mut Sourced<u16>) -> Result<Self, BindError> {
-        let open = |port| mohair_wire::listen(SocketAddr::new(ip, port), &wanted.origin);
+    pub(crate) fn open(
+        ip: IpAddr,
+        wanted: &mut Sourced<u16>,
+        earlier: Option<u16>,
+    ) -> Result<Self, BindError> {
         let is_chosen = wanted.origin.source != Source::Default;
-        let listener = open(wanted.value).or_else(|error| if is_chosen { Err(error) } else { open(0) })?;
+        let listener = address::listen_near(ip, earlier, wanted.value, is_chosen, &wanted.origin)?;
         wanted.value = listener.local_addr().map_or(wanted.value, |address| address.port());
         Ok(Self { listener, number: wanted.value })
     }

@@ -247,13 +247,13 @@ impl Tracker {
             self.ledger.settle(id);
         }
         for token in reply.containers_to_update.iter().filter_map(|it| it.container_token.as_ref()) {
-            if let Err(error) = self.verifier.grant(token, now()).and_then(|grant| self.ledger.resize(grant))
-            {
+            let resize = |grant| self.ledger.resize(grant, self.node.gpus.as_deref());
+            if let Err(error) = self.verifier.grant(token, now()).and_then(resize) {
                 tracing::warn!("cannot resize a container for the ResourceManager: {error}");
             }
         }
         for request in &reply.containers_to_signal {
-            let order = Order::Signal(request.command(), ExitCause::StoppedByOperator);
+            let order = Order::signal(request.command(), ExitCause::StoppedByOperator);
             if let Some(Err(error)) = request.container_id.read().map(|id| self.ledger.order(id, order)) {
                 tracing::warn!("cannot signal a container for the ResourceManager: {error}");
             }

@@ -67,7 +67,7 @@ pub struct Server<State, Caller> {
 pub struct BindError {
     address: String,
     origin: Origin,
-    cause: io::Error,
+    pub cause: io::Error,
 }
 
 /// Opens a port. `origin` is the setting to name if that fails.

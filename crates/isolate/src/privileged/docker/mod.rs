@@ -7,22 +7,24 @@ mod watch;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
 use self::logs::Logs;
 use super::Context;
-use crate::channel::{Channel, wait_for};
+use super::tether::Tether;
+use crate::channel::wait_for;
 use crate::docker::{self, Applicant, Docker, DockerError, DockerSettings, Engine};
 use crate::protocol::Order;
-use crate::{Account, Ending, Event, Launch, LaunchError, Limits, Outcome, Settings, Status};
+use crate::{Account, Ending, Launch, LaunchError, Limits, Outcome, Settings, Status};
 
 struct Job<'a> {
     context: &'a Context,
     engine: Engine<'a>,
     launch: &'a Launch,
-    launcher: &'a Channel,
+    tether: &'a mut Tether,
     limits: Limits,
     /// Whether it has been told to stop while its first process had yet to end.
     is_stopped: bool,
@@ -36,26 +38,24 @@ impl Settings {
     }
 }
 
-pub(super) fn supervise(context: &Context, launch: &Launch, request: &Docker, launcher: &Channel) -> Outcome {
+pub(super) fn supervise(
+    context: &Context,
+    launch: &Launch,
+    request: &Docker,
+    tether: &mut Tether,
+) -> Outcome {
     let Some((settings, engine)) = context.settings.docker.as_ref().zip(context.settings.engine()) else {
         return Ending::LaunchFailed(DockerError::Disabled.into()).into();
     };
-    let mut job = Job {
-        context,
-        engine,
-        launch,
-        launcher,
-        limits: launch.limits,
-        is_stopped: false,
-        is_created: false,
-    };
+    let mut job =
+        Job { context, engine, launch, tether, limits: launch.limits, is_stopped: false, is_created: false };
     let outcome = match job.run(settings, request) {
         Ok(outcome) => outcome,
         Err(_) if job.is_stopped => Ending::Stopped(Status::Signal(libc::SIGKILL)).into(),
         Err(error) => Ending::LaunchFailed(error).into(),
     };
     if let Some(Err(error)) = job.is_created.then(|| engine.remove(Some(launch.id))) {
-        job.warn(format!("Docker may still list {}: {error}", launch.id));
+        job.tether.warn(format!("Docker may still list {}: {error}", launch.id));
     }
     outcome
 }
@@ -137,7 +137,7 @@ impl Job<'_> {
         }
         let created = reply.or_refusal("create the container")?;
         for warning in created["Warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            self.warn(format!("Docker says of {id}: {warning}"));
+            self.tether.warn(format!("Docker says of {id}: {warning}"));
         }
         Ok(created["Id"].as_str().unwrap_or_default().to_owned())
     }
@@ -153,10 +153,6 @@ impl Job<'_> {
             ..own
         }
     }
-
-    fn warn(&self, text: String) {
-        let _ = self.launcher.send(&Event::Warning(text));
-    }
 }
 
 /// A reply that is read while the launcher's orders are taken.
@@ -168,17 +164,15 @@ struct UntilStopped<'a, 'b> {
 impl Read for UntilStopped<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !self.job.is_stopped {
-            let launcher = self.job.launcher;
-            let mut fds =
-                [PollFd::new(launcher, PollFlags::IN), PollFd::new(&self.connection, PollFlags::IN)];
+            let sources = [self.connection.as_fd()].into_iter().chain(self.job.tether.fd());
+            let mut fds: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             wait_for(&mut fds, None);
-            match fds.map(|fd| !fd.revents().is_empty()) {
-                [true, _] => match launcher.receive() {
-                    Ok(Order::Stop { .. }) | Err(_) => self.job.is_stopped = true,
-                    Ok(Order::SetLimits(limits)) => self.job.limits = limits,
-                    Ok(_) => {}
-                },
-                [_, true] => return self.connection.read(buffer),
+            let [has_reply, has_order] =
+                [0, 1].map(|at| fds.get(at).is_some_and(|fd| !fd.revents().is_empty()));
+            match self.job.tether.take_order(self.job.context, has_order) {
+                Some(Order::Stop { .. }) => self.job.is_stopped = true,
+                Some(Order::SetLimits(limits)) => self.job.limits = limits,
+                _ if has_reply => return self.connection.read(buffer),
                 _ => {}
             }
         }

@@ -37,7 +37,6 @@ struct Watch<'a, 'b> {
     /// Ready a moment before Docker removes the cgroup, and its counters with it.
     first_process: Option<OwnedFd>,
     died: Option<Instant>,
-    has_launcher: bool,
     /// Docker answers a kill only when it has worked, so the requests are left open and never read.
     signals: Vec<File>,
     kill_at: Option<Instant>,
@@ -54,7 +53,7 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
     // Zero if it has ended already.
     let pid =
         state().unwrap_or_default()["Pid"].as_u64().and_then(|pid| u32::try_from(pid).ok()).unwrap_or(0);
-    let _ = job.launcher.send(&Event::Started { id: job.launch.id, pid });
+    job.tether.send(&Event::Started { id: job.launch.id, pid });
     let cgroup = Cgroup::of_process(pid, id);
     let mut watch = Watch {
         monitor: Monitor::observing(&cgroup, job.limits, &job.context.settings),
@@ -67,7 +66,6 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
         id,
         logs,
         died: None,
-        has_launcher: true,
         signals: Vec::new(),
         kill_at: None,
         verdict: None,
@@ -97,8 +95,8 @@ impl Watch<'_, '_> {
         }
         self.output.take_if(|output| has_output && !self.logs.copy_some(output));
         self.exit.take_if(|exit| has_exit && !matches!(exit.read(&mut [0; 512]), Ok(1..)));
-        if has_order {
-            self.take_order();
+        if let Some(order) = self.job.tether.take_order(self.job.context, has_order) {
+            self.obey(order);
         }
         if self.kill_at.is_some_and(|time| time <= Instant::now()) {
             // Straight to the kernel too, where we may, in case the daemon hangs.
@@ -114,7 +112,7 @@ impl Watch<'_, '_> {
             self.output.as_ref().map(File::as_fd),
             self.exit.as_ref().map(File::as_fd),
             self.first_process.as_ref().map(OwnedFd::as_fd),
-            self.has_launcher.then(|| self.job.launcher.as_fd()),
+            self.job.tether.fd(),
         ];
         let [output, exit, process, launcher] =
             sources.map(|fd| Some(PollFd::from_borrowed_fd(fd?, PollFlags::IN)));
@@ -142,7 +140,7 @@ impl Watch<'_, '_> {
             ..now
         };
         if let Some(usage) = look.usage.filter(|usage| usage.cpu_ms >= self.usage.cpu_ms) {
-            let _ = self.job.launcher.send_unless_full(&Event::Usage { id: self.job.launch.id, usage });
+            self.job.tether.send_unless_full(&Event::Usage { id: self.job.launch.id, usage });
         }
         if let Some(verdict) = look.verdict {
             self.condemn(verdict);
@@ -155,18 +153,12 @@ impl Watch<'_, '_> {
         }
     }
 
-    fn take_order(&mut self) {
-        match self.job.launcher.receive() {
-            Ok(Order::Stop { grace }) => self.stop(grace),
-            Ok(Order::Signal(signal)) => self.signal(signal),
-            Ok(Order::SetLimits(limits)) if self.kill_at.is_none() => self.set_limits(limits),
-            Ok(_) => {}
-            Err(_) => {
-                self.has_launcher = false;
-                if !self.job.context.settings.containers_outlive_daemon {
-                    self.stop(Duration::ZERO);
-                }
-            }
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Stop { grace } => self.stop(grace),
+            Order::Signal(signal) => self.signal(signal),
+            Order::SetLimits(limits) if self.kill_at.is_none() => self.set_limits(limits),
+            _ => {}
         }
     }
 
@@ -200,7 +192,7 @@ impl Watch<'_, '_> {
                 let verdict = self.monitor.over_new_limit();
                 self.condemn(verdict);
             }
-            _ => self.job.warn(error.to_string()),
+            _ => self.job.tether.warn(error),
         }
     }
 

@@ -6,7 +6,7 @@ use mohair_wire::proto::*;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::stage::{APPLICATION, Stage, assert_says};
-use crate::support::{Run, is_alive, wait_for};
+use crate::support::is_alive;
 
 const SLEEPER: &str = "echo $$; exec sleep 600";
 /// `tail` keeps a whole line in memory, and this one is 400 MB long.
@@ -167,9 +167,9 @@ fn the_death_of_the_nodes_own_processes_is_not_the_containers_fault() {
     let launcher = parent_of(&parent_of(&pid));
     assert_eq!(parent_of(&launcher), stage.node.pid().as_raw_nonzero().to_string());
     kill(&launcher);
-    assert_death(stage.exit(id), -100, ExitCause::NodeLost, &["was lost"]);
     stage.node.finish().failure(&["launches containers has died"]);
-    wait_for("the container to die", || (!is_alive(&pid)).then_some(()));
-    // The next node in these folders removes the cgroups that the launcher could not.
-    stage.site.mohair(&["nodemanager"]).start().wait_for_line("has registered");
+    stage.start_node_again();
+    assert!(is_alive(&pid));
+    kill(&parent_of(&pid));
+    assert_death(stage.exit(id), -100, ExitCause::Signal, &["process that supervised it"]);
 }

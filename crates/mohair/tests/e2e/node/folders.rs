@@ -29,7 +29,7 @@ fn a_debug_delay_keeps_working_folders() {
     let job = stage.hadoop("true");
     stage.output(&job);
     stage.end_application(APPLICATION);
-    stage.node.signal(Signal::TERM);
+    stage.node.signal(Signal::INT);
     stage.node.finish().success();
     assert!(stage.work_dir(job.id()).join("launch_container.sh").exists());
 }
@@ -48,9 +48,7 @@ fn a_start_clears_leftovers_and_expired_logs_and_nothing_else() {
     let stage = Stage::at(site);
     doomed.iter().for_each(|folder| wait_until_gone(folder));
     let names = || fs::read_dir(&local).unwrap().map(|entry| entry.unwrap().file_name());
-    wait_for("the rest to go", || {
-        names().all(|name| name == "notes" || name == "mohair-state").then_some(())
-    });
+    wait_for("the rest to go", || names().all(|name| name == "notes").then_some(()));
     assert!(kept.iter().all(|folder| folder.exists()));
 
     // A second node in the same folders would delete the first one's.

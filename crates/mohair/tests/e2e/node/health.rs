@@ -3,7 +3,7 @@
 use std::fs;
 
 use mohair_model::ExitCause;
-use mohair_wire::proto::LocalResourceVisibility::Private;
+use mohair_wire::proto::LocalResourceVisibility::{Application, Private};
 
 use super::manager::ScriptedManager;
 use super::stage::{APPLICATION, OTHER_APPLICATION, Stage, assert_says, file};
@@ -98,7 +98,10 @@ fn a_full_disk_harms_neither_the_daemon_nor_the_next_container() {
     assert_says(stage.run(&fetcher("large", 8 << 20)).diagnostics, &["large", "No space left"]);
     wait_for("the next container", || (next().status == 0).then_some(()));
     assert_eq!(stage.run(&fetcher("cached", 3700 << 10)).status, 0);
-    wait_for("the cache to make way", || (stage.run(&fetcher("more", 1 << 20)).status == 0).then_some(()));
+    // The application's own, so that it cannot make way in its turn.
+    let more =
+        || stage.script("true").resource("more", file(&stage.write("more", vec![1; 1 << 20]), Application));
+    wait_for("the cache to make way", || (stage.run(&more()).status == 0).then_some(()));
 
     // Its complaint has no room either, and a write to a log that is lost ends the writer.
     let exit = stage.run(&stage.script("head -c 8M /dev/zero > $LOCAL_DIRS/spill 2>/dev/null"));

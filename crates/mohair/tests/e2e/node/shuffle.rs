@@ -91,11 +91,14 @@ fn assert_refused(reply: Reply, status: u16, why: &str) {
 
 #[test]
 fn a_reducer_gets_its_segments_until_the_job_ends() {
-    let stage = Stage::new(&[SERVICES, ANY_PORT]);
+    let mut stage = Stage::new(&[SERVICES, ANY_PORT]);
     let port = run_task(&stage, APPLICATION, "key");
     let large: Vec<_> = (0..300_000_u32).map(|number| (number % 251) as u8).collect();
     write_output(&stage, APPLICATION, "attempt_good", &[b"secret", &large, b"secret"]);
     write_output(&stage, APPLICATION, "attempt_2", &[b"secret", b""]);
+    // The port, the key and the output outlast the node.
+    stage.stop_node(rustix::process::Signal::KILL);
+    stage.start_node_again();
 
     let reply = fetch(&stage, port, 1, "attempt_good,attempt_2");
     let first = b"\x0cattempt_good\x8d\x04\x93\xe0\x8d\x04\x93\xe1\x01";

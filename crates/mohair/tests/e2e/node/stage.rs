@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, Exit, NodeId};
+use mohair_model::{ApplicationId, AttemptId, ContainerId, Exit, ExitCause, NodeId};
 use mohair_wire::convert::required;
 use mohair_wire::methods::{READ_OUTPUT, START_CONTAINERS, STOP_CONTAINERS};
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, Method, RemoteError};
 use prost::Message;
+use rustix::process::Signal;
 use tokio::runtime::Runtime;
 
 use super::manager::ScriptedManager;
-use crate::support::{Run, Running, Site, skip, wait_for};
+use crate::support::{Finished, Run, Running, Site, skip, wait_for};
 
 pub const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 1_700_000_000_000, sequence: 1 };
 pub const OTHER_APPLICATION: ApplicationId = ApplicationId { sequence: 2, ..APPLICATION };
@@ -58,6 +59,20 @@ impl Stage {
     pub fn registered(mut self) -> Self {
         self.node.wait_for_line("has registered");
         self
+    }
+
+    pub fn stop_node(&mut self, signal: Signal) -> Finished {
+        self.node.signal(signal);
+        self.node.finish()
+    }
+
+    pub fn start_node_again(&mut self) {
+        self.start_node_with(self.site.mohair(&["nodemanager"]));
+    }
+
+    pub fn start_node_with(&mut self, mut command: Command) {
+        self.node = command.start();
+        self.node.wait_for_line("has registered");
     }
 
     /// If not, the test is skipped.
@@ -211,7 +226,17 @@ impl Stage {
     /// Waits until the manager hears of the exit.
     #[track_caller]
     pub fn exit(&self, id: ContainerId) -> Exit {
-        wait_for(&format!("the exit of {id}"), || self.statuses(id).iter().find_map(ContainerStatus::exit))
+        let at_registration = || {
+            let listed = self.registration().container_statuses;
+            let it = listed.into_iter().find(|it| it.container_id == Some(id.into()))?;
+            Some(Exit::new(
+                it.container_exit_status(),
+                ExitCause::from_number(it.exit_cause?)?,
+                it.diagnostics(),
+            ))
+        };
+        let in_heartbeat = || self.statuses(id).iter().find_map(ContainerStatus::exit);
+        wait_for(&format!("the exit of {id}"), || in_heartbeat().or_else(at_registration))
     }
 
     #[track_caller]

@@ -142,14 +142,31 @@ fn a_restarted_manager_is_told_of_live_containers_and_unsettled_exits() {
 
 #[test]
 fn a_node_that_is_stopped_reports_its_containers_and_leaves_only_logs() {
+    for (signal, is_supervised) in [(Signal::INT, "true"), (Signal::TERM, "false")] {
+        let mut stage = Stage::new(&[("yarn.nodemanager.recovery.supervised", is_supervised)]);
+        let (id, pid) = stage.start_and_hear(&stage.script(SLEEPER));
+        stage.stop_node(signal).success();
+        let exit = stage.exit(id);
+        assert_eq!((exit.status, exit.cause), (-100, ExitCause::NodeShutdown));
+        assert!(stage.manager.state().has_unregistered && !is_alive(&pid));
+        assert!(!stage.work_dir(id).parent().unwrap().exists() && stage.log_dir(id).exists());
+    }
+}
+
+#[test]
+fn an_idle_node_says_goodbye_and_comes_back_under_its_id_if_it_can() {
     let mut stage = Stage::new(&[]);
-    let (id, pid) = stage.start_and_hear(&stage.script(SLEEPER));
-    stage.node.signal(Signal::TERM);
-    stage.node.finish().success();
-    let exit = stage.exit(id);
-    assert_eq!((exit.status, exit.cause), (-100, ExitCause::NodeShutdown));
-    assert!(stage.manager.state().has_unregistered && !is_alive(&pid));
-    assert!(!stage.work_dir(id).parent().unwrap().exists() && stage.log_dir(id).exists());
+    let id = stage.id();
+    stage.stop_node(Signal::TERM).success();
+    assert!(stage.manager.state().has_unregistered);
+    stage.start_node_again();
+    assert_eq!(stage.id(), id);
+
+    stage.stop_node(Signal::TERM).success();
+    let _squatter = wait_for("the port", || std::net::TcpListener::bind(id.to_string()).ok());
+    stage.start_node_again();
+    assert_ne!(stage.id(), id);
+    assert_says(stage.node.stderr(), &[&format!("cannot have port {} again", id.port)]);
 }
 
 #[test]

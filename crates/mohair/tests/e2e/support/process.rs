@@ -91,7 +91,9 @@ impl Drop for Running {
         if std::thread::panicking() {
             eprintln!("---- {}\n{}{}", self.command, self.stdout(), self.stderr());
         }
-        for signal in [Signal::CONT, Signal::TERM, Signal::KILL] {
+        // After SIGTERM our node's containers would wait for the next one.
+        let is_node = self.command.contains(r#"mohair" "nodemanager""#);
+        for signal in [Signal::CONT, if is_node { Signal::INT } else { Signal::TERM }, Signal::KILL] {
             let start = Instant::now();
             if self.child.try_wait().unwrap().is_none() {
                 let _ = kill_process_group(self.pid(), signal);

@@ -1,27 +1,40 @@
-//! The table of this node's containers and applications. It does no I/O.
+//! The table of this node's containers and applications. Its changes also go to the journal.
+
+mod stored;
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use mohair_isolate::Outcome;
 use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Timestamp, Usage, exit_status};
-use mohair_wire::proto::SignalContainerCommand;
+use mohair_wire::proto::{ContainerLaunchContext, SignalContainerCommand};
 use mohair_wire::{Exception, RemoteError};
+use prost::Message;
+use rustix::process::Signal;
 use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use crate::application::Application;
+use crate::gpu::Gpus;
 use crate::metrics::Tally;
 use crate::output::Logs;
+use crate::state::{ApplicationRecord, Blob, Interventions, Journal, Placement, Stage};
 use crate::tokens::Grant;
-use crate::{lock, now};
+use crate::{lock, now, shuffle};
 
 /// How long an ended container or application is remembered at least. It is also a token's usual life.
 const MEMORY_SPAN: Duration = Duration::from_secs(600);
+/// However long its logs are kept.
+const APPLICATION_SPAN_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     books: Mutex<Books>,
+    pub journal: Arc<Journal>,
+    /// An application's end is remembered for as long, so that a restart does not shorten it.
+    log_retention: Duration,
     /// Something has happened that the ResourceManager should hear of at once.
     pub news: Notify,
     emptied: Notify,
@@ -40,7 +53,7 @@ struct Books {
     /// Those of them that it has not been told of.
     unsent: Vec<ContainerId>,
     applications: HashMap<ApplicationId, Arc<Application>>,
-    /// With the time until which each is remembered.
+    /// With the time at which each ended.
     ended_applications: HashMap<ApplicationId, Timestamp>,
     is_closed: bool,
 }
@@ -51,6 +64,9 @@ struct Live {
     usage: Option<Usage>,
     orders: mpsc::UnboundedSender<Order>,
     launched: watch::Sender<Option<Arc<Logs>>>,
+    /// `None` if it is not in the journal.
+    stage: Option<Stage>,
+    interventions: Interventions,
 }
 
 #[derive(Debug)]
@@ -60,6 +76,8 @@ struct Ended {
     was_started: bool,
     /// No sooner than its token expires, so that the token cannot start it again.
     remember_until: Timestamp,
+    /// Those that a full disk turned away must not use up the room that is left for the others.
+    is_saved: bool,
 }
 
 /// What a container's task is told.
@@ -69,7 +87,7 @@ pub(crate) enum Order {
     Stop(Exit),
     Resize(Grant),
     /// With the cause to report if the signal ends it.
-    Signal(SignalContainerCommand, ExitCause),
+    Signal(i32, ExitCause),
     /// From the launcher: it has ended, and nothing is left of it. `None` if the launcher itself has died.
     Reap(Option<Box<Outcome>>),
 }
@@ -79,6 +97,8 @@ pub(crate) enum Order {
 pub(crate) struct Admission {
     pub application: Arc<Application>,
     pub orders: mpsc::UnboundedReceiver<Order>,
+    /// Whether the journal has room for it.
+    pub room: io::Result<()>,
 }
 
 /// A container as others are told of it.
@@ -105,6 +125,10 @@ pub(crate) enum Output {
 }
 
 impl Ledger {
+    pub(crate) fn new(journal: Arc<Journal>, log_retention: Duration) -> Self {
+        Self { journal, log_retention, ..Self::default() }
+    }
+
     pub(crate) fn has_started(&self, id: ContainerId) -> bool {
         let books = lock(&self.books);
         books.live.contains_key(&id) || books.ended.get(&id).is_some_and(|ended| ended.was_started)
@@ -114,9 +138,12 @@ impl Ledger {
     pub(crate) fn admit(
         &self,
         grant: &Grant,
+        context: &ContainerLaunchContext,
+        shuffle_key: Option<shuffle::Key>,
         new_application: impl FnOnce() -> Application,
     ) -> Result<Option<Admission>, RemoteError> {
         let (id, mut books) = (grant.id, lock(&self.books));
+        self.check_open()?;
         let refuse = |why: &str| Err(Exception::InvalidContainer.with(format!("Cannot start {id}: {why}")));
         match books.ended.get(&id) {
             Some(ended) if ended.was_started => return Ok(None),
@@ -128,23 +155,51 @@ impl Ledger {
             }
             None => {}
         }
-        let (sender, orders) = mpsc::unbounded_channel();
-        let live = Live { grant: grant.clone(), usage: None, orders: sender, launched: Default::default() };
-        books.live.insert(id, live);
         let application =
-            books.applications.entry(id.application()).or_insert_with(|| new_application().into());
-        Ok(Some(Admission { application: application.clone(), orders }))
+            books.applications.entry(id.application()).or_insert_with(|| new_application().into()).clone();
+        let is_rekeyed = shuffle_key.is_some_and(|key| {
+            let secret = key.secret();
+            lock(&application.shuffle_key).replace(key).is_none_or(|before| before.secret() != secret)
+        });
+        if !application.is_saved.swap(true, Ordering::Relaxed) || is_rekeyed {
+            application.save(&self.journal);
+        }
+        let (sender, orders) = mpsc::unbounded_channel();
+        let (mut live, mut room) = (Live::new(grant.clone(), sender), self.journal.make_room());
+        if room.is_ok() && self.journal.is_kept() {
+            live.stage = Some(Stage::Accepted(Blob(context.encode_to_vec().into())));
+            room = live.save(&self.journal);
+        }
+        books.live.insert(id, live);
+        Ok(Some(Admission { application, orders, room }))
     }
 
-    /// Enters an application that has files here from before a restart, and no container.
-    pub(crate) fn adopt(&self, application: Application) {
-        lock(&self.books).applications.insert(application.id, application.into());
+    /// What a sealed journal cannot take, the next node would not know of.
+    fn check_open(&self) -> Result<(), RemoteError> {
+        if self.journal.is_sealed() {
+            Err(Exception::NodeNotReady.with("This node is restarting"))
+        } else {
+            Ok(())
+        }
     }
 
-    pub(crate) fn launched(&self, id: ContainerId, logs: Arc<Logs>) {
-        if let Some(live) = lock(&self.books).live.get(&id) {
+    /// If this fails the container must not be launched, since the next node could not adopt it.
+    pub(crate) fn launching(
+        &self,
+        id: ContainerId,
+        placement: &Placement,
+        logs: Arc<Logs>,
+    ) -> io::Result<()> {
+        if let Some(live) = lock(&self.books).live.get_mut(&id) {
+            live.stage = live.stage.take().map(|_| Stage::Launched(placement.clone()));
+            live.save(&self.journal)?;
             live.launched.send_replace(Some(logs));
         }
+        Ok(())
+    }
+
+    pub(crate) fn interventions(&self, id: ContainerId) -> Interventions {
+        lock(&self.books).live.get(&id).map(|live| live.interventions.clone()).unwrap_or_default()
     }
 
     pub(crate) fn measured(&self, id: ContainerId, usage: Usage) {
@@ -154,33 +209,43 @@ impl Ledger {
     }
 
     /// Only once no process of it is left: the ResourceManager will give its resources away.
-    pub(crate) fn finish(&self, id: ContainerId, exit: Exit) {
+    /// Fails if the exit is not in the journal yet.
+    pub(crate) fn finish(&self, id: ContainerId, exit: Exit) -> io::Result<()> {
         let mut books = lock(&self.books);
-        let Some(Live { grant, launched, usage, .. }) = books.live.remove(&id) else { return };
+        // A failure may then be of this node's own making, so the next node finds out for itself.
+        self.check_open().map_err(io::Error::other)?;
+        let Some(Live { grant, launched, stage, usage, .. }) = books.live.remove(&id) else { return Ok(()) };
         lock(&self.tally).ended(&grant, usage, &exit);
         let remember_until = grant.expires.max(now() + MEMORY_SPAN);
         let logs = launched.borrow().clone();
-        books.end(id, Some(grant), Ended { exit, logs, was_started: true, remember_until });
+        books.end(
+            id,
+            Some(grant),
+            Ended { exit, logs, was_started: true, remember_until, is_saved: stage.is_some() },
+        );
         self.news.notify_one();
         if books.live.is_empty() {
             self.emptied.notify_one();
         }
+        books.save_ended(id, &self.journal)
     }
 
     /// Passes an order on. One for a container that has lately ended comes too late, but is no error.
     pub(crate) fn order(&self, id: ContainerId, order: Order) -> Result<(), RemoteError> {
-        let books = lock(&self.books);
-        match books.live.get(&id) {
-            Some(live) => live.tell(order),
-            None if books.ended.contains_key(&id) => {}
+        let Books { live, ended, .. } = &mut *lock(&self.books);
+        self.check_open()?;
+        match live.get_mut(&id) {
+            Some(live) => live.tell(order, &self.journal),
+            None if ended.contains_key(&id) => {}
             None => return Err(unknown(id)),
         }
         Ok(())
     }
 
-    pub(crate) fn resize(&self, grant: Grant) -> Result<(), RemoteError> {
+    pub(crate) fn resize(&self, grant: Grant, gpus: Option<&Gpus>) -> Result<(), RemoteError> {
         let id = grant.id;
         let mut books = lock(&self.books);
+        self.check_open()?;
         let live = books.live.get_mut(&id).ok_or_else(|| unknown(id))?;
         let (offered, current) = (grant.version, live.grant.version);
         if offered < current {
@@ -188,9 +253,16 @@ impl Ledger {
                 format!("The token is for version {offered} of {id}, which is at version {current}");
             return Err(Exception::InvalidContainer.with(message));
         }
+        let [held, wanted] = [&live.grant, &grant].map(|it| gpus.map_or(0, |gpus| gpus.count_in(&it.size)));
+        if held != wanted {
+            let message = format!(
+                "{id} cannot go from {held} to {wanted} GPUs, since it keeps those it started with; ask for a new container"
+            );
+            return Err(Exception::InvalidContainer.with(message));
+        }
         if offered > current {
             live.grant = grant.clone();
-            live.tell(Order::Resize(grant));
+            live.tell(Order::Resize(grant), &self.journal);
         }
         Ok(())
     }
@@ -198,23 +270,33 @@ impl Ledger {
     /// Stops a container for the ResourceManager. One that never came is ended on the spot, and now cannot.
     pub(crate) fn write_off(&self, id: ContainerId, exit: Exit) {
         let mut books = lock(&self.books);
-        if let Some(live) = books.live.get(&id) {
-            return live.tell(Order::Stop(exit));
+        if let Some(live) = books.live.get_mut(&id) {
+            return live.tell(Order::Stop(exit), &self.journal);
         }
         if !books.ended.contains_key(&id) {
             let remember_until = now() + MEMORY_SPAN;
-            books.end(id, None, Ended { exit, logs: None, was_started: false, remember_until });
+            books.end(
+                id,
+                None,
+                Ended { exit, logs: None, was_started: false, remember_until, is_saved: true },
+            );
+            let _ = books.save_ended(id, &self.journal);
             self.news.notify_one();
         }
     }
 
     pub(crate) fn end_application(&self, id: ApplicationId) {
         let mut books = lock(&self.books);
-        books.ended_applications.insert(id, now() + MEMORY_SPAN);
+        let at_ms = books.ended_applications.entry(id).or_insert_with(now).0;
+        let _ = self.journal.put(id, || ApplicationRecord::Ended { at_ms });
         books.applications.remove(&id);
-        for (container, live) in books.live.iter().filter(|(container, _)| container.application() == id) {
+        for (container, live) in books.live.iter_mut().filter(|(container, _)| container.application() == id)
+        {
             let status = exit_status::KILLED_AFTER_APPLICATION;
-            live.tell(Order::Stop(plain_exit(*container, status, ExitCause::ApplicationEnded)));
+            live.tell(
+                Order::Stop(plain_exit(*container, status, ExitCause::ApplicationEnded)),
+                &self.journal,
+            );
         }
     }
 
@@ -222,8 +304,16 @@ impl Ledger {
     pub(crate) fn close(&self, last_order: impl Fn(ContainerId) -> Order) {
         let mut books = lock(&self.books);
         books.is_closed = true;
+        self.journal
+            .remove(books.applications.keys().filter(|id| !books.ended_applications.contains_key(id)));
         books.applications.clear();
-        books.live.iter().for_each(|(&id, live)| live.tell(last_order(id)));
+        books.live.iter_mut().for_each(|(&id, live)| live.tell(last_order(id), &self.journal));
+    }
+
+    /// Whether nothing here would be worth a restart.
+    pub(crate) fn is_idle(&self) -> bool {
+        let books = lock(&self.books);
+        books.live.is_empty() && books.applications.is_empty()
     }
 
     pub(crate) async fn until_empty(&self) {
@@ -250,7 +340,10 @@ impl Ledger {
 
     /// The ResourceManager needs to hear no more of this exit.
     pub(crate) fn settle(&self, id: ContainerId) {
-        lock(&self.books).unsettled.remove(&id);
+        let mut books = lock(&self.books);
+        if books.unsettled.remove(&id).is_some() {
+            let _ = books.save_ended(id, &self.journal);
+        }
     }
 
     pub(crate) fn application(&self, id: ApplicationId) -> Option<Arc<Application>> {
@@ -289,15 +382,20 @@ impl Ledger {
     /// Forgets what ended long ago. Call it only just after a heartbeat.
     pub(crate) fn forget_old(&self, now: Timestamp) {
         let Books { ended, unsettled, applications, ended_applications, .. } = &mut *lock(&self.books);
-        ended.retain(|id, ended| {
+        let old = ended.extract_if(|id, ended| {
             // An exit waits for a slow master, and output for a slow reader, while the application lives.
             let is_awaited =
                 unsettled.contains_key(id) || ended.logs.as_ref().is_some_and(|logs| logs.is_awaited());
-            ended.remember_until > now || is_awaited && applications.contains_key(&id.application())
+            ended.remember_until <= now && !(is_awaited && applications.contains_key(&id.application()))
         });
+        let saved: Vec<_> = old.filter(|(_, ended)| ended.is_saved).map(|(id, _)| id).collect();
+        self.journal.remove(saved);
         ended.shrink_to_fit();
         unsettled.retain(|id, _| ended.contains_key(id));
-        ended_applications.retain(|_, until| *until > now);
+        let span = self.log_retention.clamp(MEMORY_SPAN, APPLICATION_SPAN_MAX);
+        let old: Vec<_> =
+            ended_applications.extract_if(|_, at| *at + span <= now).map(|(id, _)| id).collect();
+        self.journal.remove(old);
     }
 }
 
@@ -320,9 +418,37 @@ impl Books {
 }
 
 impl Live {
-    /// A task that has stopped listening is about to finish anyway.
-    fn tell(&self, order: Order) {
+    fn new(grant: Grant, orders: mpsc::UnboundedSender<Order>) -> Self {
+        let (launched, interventions) = Default::default();
+        Self { grant, usage: None, orders, launched, stage: None, interventions }
+    }
+
+    fn tell(&mut self, order: Order, journal: &Journal) {
+        let Interventions { stop, signals } = &mut self.interventions;
+        match &order {
+            // The first reason is the true one.
+            Order::Stop(_) if stop.is_some() => return,
+            Order::Stop(exit) => *stop = Some(exit.into()),
+            Order::Signal(..) if self.launched.borrow().is_none() => return,
+            Order::Signal(signal, cause) => drop(signals.insert(*signal, *cause as i32)),
+            Order::Resize(_) | Order::Reap(_) => {}
+        }
+        if !matches!(order, Order::Reap(_)) {
+            let _ = self.save(journal);
+        }
+        // A task that has stopped listening is about to finish anyway.
         let _ = self.orders.send(order);
+    }
+}
+
+impl Order {
+    pub(crate) fn signal(command: SignalContainerCommand, cause: ExitCause) -> Self {
+        let signal = match command {
+            SignalContainerCommand::OutputThreadDump => Signal::QUIT,
+            SignalContainerCommand::GracefulShutdown => Signal::TERM,
+            SignalContainerCommand::ForcefulShutdown => Signal::KILL,
+        };
+        Self::Signal(signal.as_raw(), cause)
     }
 }
 
@@ -349,7 +475,13 @@ mod tests {
         assert_eq!([told(false), told(false), told(true)], [1, 0, 1]);
 
         ledger.forget_old(now() + MEMORY_SPAN / 2);
-        assert!(ledger.admit(&grant, || unreachable!()).unwrap_err().message.contains("was released"));
+        assert!(
+            ledger
+                .admit(&grant, &Default::default(), None, || unreachable!())
+                .unwrap_err()
+                .message
+                .contains("was released")
+        );
 
         ledger.forget_old(now() + MEMORY_SPAN * 2);
         let books = lock(&ledger.books);

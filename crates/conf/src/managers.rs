@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use mohair_model::Sourced;
+use mohair_model::{Origin, Sourced};
 
 use crate::finding::quoted;
 use crate::spelling::nearest;
-use crate::{Address, Conf, Finding};
+use crate::{Address, Conf, Finding, Findings};
 
 const IDS: &str = "yarn.resourcemanager.ha.rm-ids";
 const OWN_ID: &str = "yarn.resourcemanager.ha.id";
+const ENABLED: &str = "yarn.resourcemanager.ha.enabled";
+const STORE: &str = "yarn.resourcemanager.store.class";
 const HOST: &str = "yarn.resourcemanager.hostname";
 
 /// One of a ResourceManager's ports.
@@ -55,7 +57,7 @@ impl Port {
 impl Conf {
     /// `None` without failover.
     pub fn manager_group(&self) -> Result<Option<Group>, Finding> {
-        let enabled = self.flag("yarn.resourcemanager.ha.enabled");
+        let enabled = self.flag(ENABLED);
         if !enabled.value {
             return Ok(None);
         }
@@ -117,6 +119,13 @@ impl Conf {
         }
     }
 
+    /// The setting that puts the ResourceManager's state in ZooKeeper, if one does.
+    pub fn zookeeper_user(&self) -> Result<Option<Origin>, Finding> {
+        let (failover, store) = (self.flag(ENABLED), self.class(STORE)?);
+        let store = (store.value == "ZKRMStateStore").then_some(store.origin);
+        Ok(failover.value.then_some(failover.origin).or(store))
+    }
+
     /// How long a master goes on looking for a ResourceManager.
     pub fn manager_patience(&self) -> Result<Duration, Finding> {
         if self.manager_group()?.is_some()
@@ -129,6 +138,43 @@ impl Conf {
         }
         let wait_ms = self.get::<i64>("yarn.resourcemanager.connect.max-wait.ms")?.value;
         Ok(wait_ms.try_into().map_or(Duration::MAX, Duration::from_millis))
+    }
+}
+
+/// Settings for failover that are valid, and do not do what their author expects.
+pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
+    let Some(group) = findings.keep(conf.manager_group()) else { return };
+    let ids = group.as_ref().map_or(&[][..], |group| &group.ids.value);
+    let ports = [Port::Client, Port::Scheduler, Port::Tracker, Port::Admin, Port::Web].map(Port::key);
+    for prefix in ports.into_iter().chain([HOST]).map(|key| format!("{key}.")).filter(|_| group.is_some()) {
+        for key in conf
+            .keys_under(&prefix)
+            .into_iter()
+            .filter(|key| !ids.iter().any(|id| key[prefix.len()..] == **id))
+        {
+            let fix = format!("end the key in one of {}, or add its id to {IDS}", ids.join(", "));
+            findings.push(Finding::warning(&conf.origin(key), "no ResourceManager has this id", fix));
+        }
+    }
+    if group.is_none() && conf.is_set(IDS) && !conf.is_set(ENABLED) {
+        let fix = format!("set {ENABLED} to true");
+        findings.push(Finding::warning(&conf.origin(IDS), "this has no effect while failover is off", fix));
+    }
+    if let Ok(store) = conf.class(STORE)
+        && group.is_some()
+        && conf.is_set(STORE)
+        && store.value != "ZKRMStateStore"
+    {
+        let problem = "with failover, the state is always kept in ZooKeeper";
+        findings.push(Finding::note(&store.origin, problem, "you may remove it"));
+    }
+    if let (Ok(Some(user)), Ok(acl)) = (conf.zookeeper_user(), conf.get::<String>("hadoop.zk.acl"))
+        && acl.value.contains("world:anyone")
+    {
+        let origin = if conf.is_set(&acl.origin.key) { acl.origin } else { user };
+        let problem = "whoever reaches ZooKeeper can read the keys that sign tokens, and so start containers";
+        let fix = "set hadoop.zk.auth to digest:USER:PASSWORD, and hadoop.zk.acl to auth::rwcda";
+        findings.push(Finding::warning(&origin, problem, fix));
     }
 }
 

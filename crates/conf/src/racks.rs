@@ -22,10 +22,10 @@ pub const DEFAULT_RACK: &str = "/default-rack";
 pub(crate) const MAPPING_CLASS: &str = "net.topology.node.switch.mapping.impl";
 const OUTPUT_BYTES_MAX: u64 = 1 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Racks(Mapping);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Mapping {
     OneRack,
     Table { path: Sourced<PathBuf>, racks: OnceLock<HashMap<String, String>> },

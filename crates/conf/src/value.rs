@@ -83,7 +83,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub(crate) fn parse(text: &str, default_port: u16) -> Option<Self> {
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
         // Hadoop's NetUtils reads an address as a URI, so it lets a scheme pass.
         let text = text.split_once("://").map_or(text, |(_, rest)| rest.trim_end_matches('/'));
         let (host, port) = match text.rsplit_once(':') {

@@ -8,8 +8,10 @@ use mohair_model::ApplicationId;
 use mohair_wire::{Exception, Gate, Peer, RemoteError};
 use nix::unistd::{Uid, User};
 
-use crate::Context;
+use crate::failover::Role;
+use crate::groups::Groups;
 use crate::refusal::remote;
+use crate::{Context, Settings};
 
 const NAME_BYTES_MAX: usize = 255;
 
@@ -74,6 +76,24 @@ impl Context {
             Some(acl) if !is_administrator => Err(Exception::AccessControl
                 .with(format!("User {} is not an administrator; see {}", caller.user, acl.origin))),
             _ => Ok(()),
+        }
+    }
+}
+
+impl Role {
+    /// A standby goes by its files as they are now.
+    pub async fn require_administrator(&self, caller: &Caller) -> Result<(), RemoteError> {
+        if let Ok(context) = self.context() {
+            return context.require_administrator(caller).await;
+        }
+        let Settings { administrators, static_groups, .. } = self.settings.refreshed();
+        let groups = Groups::new(static_groups).of(&caller.user).await;
+        let is_daemon =
+            User::from_uid(Uid::effective()).ok().flatten().is_some_and(|it| it.name == *caller.user);
+        match administrators.filter(|acl| !is_daemon && !acl.value.allows(&caller.user, &groups)) {
+            Some(acl) => Err(Exception::AccessControl
+                .with(format!("User {} is not an administrator; see {}", caller.user, acl.origin))),
+            None => Ok(()),
         }
     }
 }

@@ -13,6 +13,7 @@ use mohair_wire::proto::MohairNews;
 use mohair_wire::{Exception, RemoteError};
 use tokio::sync::oneshot;
 
+use crate::failover::Lease;
 pub use crate::state::State;
 use crate::store::{Mark, Progress};
 
@@ -23,6 +24,8 @@ type Task = Box<dyn FnOnce(&mut State) + Send>;
 pub struct Core {
     tasks: mpsc::Sender<Task>,
     pub progress: Progress,
+    /// Past its end, the thread takes no step and no answer goes out.
+    pub lease: Lease,
 }
 
 /// What an answer needs of the store.
@@ -45,11 +48,14 @@ pub fn time_of_day() -> Timestamp {
 }
 
 impl Core {
-    pub fn start(state: State) -> io::Result<Self> {
+    pub fn start(state: State, lease: Lease) -> io::Result<Self> {
         let clock = Clock { started: state.cluster.now().max(time_of_day()), since: Instant::now() };
         let ((tasks, inbox), progress) = (mpsc::channel(), state.store.progress().clone());
-        thread::Builder::new().name("core".to_owned()).spawn(move || serve(state, &inbox, &clock))?;
-        Ok(Self { tasks, progress })
+        let own_lease = lease.clone();
+        thread::Builder::new()
+            .name("core".to_owned())
+            .spawn(move || serve(state, &inbox, &clock, &own_lease))?;
+        Ok(Self { tasks, progress, lease })
     }
 
     /// Runs `task` on the core's thread. Everything else waits meanwhile, so keep it short.
@@ -89,7 +95,9 @@ impl Core {
             state.carry_out_effects();
             drop(reply.send((result, state.store.mark())));
         }));
-        replied.await.map_err(|_| Exception::Retriable.with("The ResourceManager is stopping"))
+        let reply = replied.await;
+        self.lease.check()?;
+        reply.map_err(|_| Exception::Retriable.with("The ResourceManager is stopping"))
     }
 
     pub async fn after<T>(
@@ -98,7 +106,9 @@ impl Core {
         wait: Wait,
         result: Result<T, RemoteError>,
     ) -> Result<T, RemoteError> {
-        match self.progress.reached(mark).await {
+        let stored = self.progress.reached(mark).await;
+        self.lease.check()?;
+        match stored {
             Err(failure) if wait == Wait::ToPromise => result.and(Err(failure)),
             _ => result,
         }
@@ -128,13 +138,16 @@ impl Core {
     }
 }
 
-fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, clock: &Clock) {
+fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, clock: &Clock, lease: &Lease) {
     state.carry_out_effects();
     loop {
         let task = match state.cluster.next_deadline() {
             Some(deadline) => tasks.recv_timeout(deadline.since(clock.now())),
             None => tasks.recv().map_err(RecvTimeoutError::from),
         };
+        if !lease.holds() {
+            return;
+        }
         state.cluster.advance(clock.now());
         state.carry_out_effects();
         match task {

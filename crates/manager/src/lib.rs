@@ -2,10 +2,12 @@
 //!
 //! One thread (`core`) owns the [`mohair_lifecycle::Cluster`]. The `services` decode a call, hand the
 //! core a closure, and encode what comes back; so reading protobuf, signing tokens and looking up names
-//! never hold up scheduling. Another thread writes the `store`.
+//! never hold up scheduling. Another thread writes the `store`. All of that is one `term`, of which a
+//! ResourceManager with `failover` may serve many; only the admin and web ports are open between them.
 
 mod access;
 mod core;
+mod failover;
 pub mod figures;
 mod groups;
 mod history;
@@ -18,6 +20,7 @@ mod services;
 mod settings;
 mod state;
 mod store;
+mod term;
 mod tokens;
 mod web;
 
@@ -30,26 +33,33 @@ use mohair_model::{Origin, ResourceTypes, Sourced};
 use mohair_scheduler::Acl;
 use mohair_wire::BindError;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::{RwLock, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::core::{Core, State, time_of_day};
+use crate::core::{Core, State};
+use crate::failover::{Campaign, Lease, Role, Wish};
 use crate::groups::Groups;
 use crate::links::Links;
 pub use crate::settings::Settings;
-use crate::store::{Backend, Folder, Forgetful, History, Local, Store};
+use crate::store::{Folder, History};
+use crate::term::{Premises, Term};
 use crate::tokens::Tokens;
-
-/// How many calls may go through the history at once.
-const HISTORY_SCANS_MAX: usize = 2;
 
 /// A running ResourceManager. Dropping it stops it, as abruptly as a crash.
 #[derive(Debug)]
 pub struct Manager {
     addresses: Addresses,
-    context: Arc<Context>,
+    role: Arc<Role>,
+    tenure: Tenure,
     tasks: JoinSet<()>,
+}
+
+#[derive(Debug)]
+enum Tenure {
+    /// Its state is on this machine, so it has no rival.
+    ForLife(Term),
+    /// The one task that runs its [`Campaign`].
+    Elected(JoinSet<Result<(), Crashed>>),
 }
 
 /// The ports that it listens on.
@@ -78,13 +88,20 @@ pub enum StartError {
          mohair.security.allow-root-containers=true"
     )]
     RootBeyondLoopback { address: SocketAddr, origin: Origin },
+    #[error("{path} in ZooKeeper {fault}. See {origin}")]
+    Tree { path: String, origin: Origin, fault: String },
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the ResourceManager has stopped on an internal error, printed above")]
-pub struct Crashed;
+pub enum Crashed {
+    #[error("the ResourceManager has stopped on an internal error, printed above")]
+    Bug,
+    /// On ZooKeeper, it starts anew for every term.
+    #[error(transparent)]
+    Start(#[from] StartError),
+}
 
 /// What every service works with.
 #[derive(Debug)]
@@ -106,8 +123,9 @@ struct Context {
 }
 
 impl Manager {
-    /// Opens the ports and starts serving.
-    pub async fn start(settings: Settings) -> Result<Self, StartError> {
+    /// Opens the ports and starts serving. On ZooKeeper it is a standby at first.
+    pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
+        let id = settings.assume_own_id()?;
         let open = |address| listen(address, &settings);
         let [client, scheduler, tracker, admin] = settings.addresses.each_ref().map(open);
         let (client, scheduler, tracker, admin) = (client?, scheduler?, tracker?, admin?);
@@ -120,47 +138,34 @@ impl Manager {
             web: web.as_ref().map(TcpListener::local_addr).transpose()?,
         };
 
-        let hosts = HostLists::read_at_start(&settings.conf)?;
-        let types = settings.policy.types.clone();
-        let folder = settings.state_folder.as_ref().map(Folder::open).transpose()?.map(Arc::new);
-        let mut backend: Box<dyn Backend> = match folder.clone() {
-            Some(folder) => Box::new(Local::new(folder)),
-            None => Box::new(Forgetful),
+        let links = addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default();
+        let premises = Premises::open(&settings, links)?;
+        let role = Arc::new(Role::new(settings.clone(), id));
+        let listeners = [client, scheduler, tracker];
+        let tenure = if let Some(ensemble) = settings.zookeeper.clone() {
+            drop(listeners);
+            // Better now than at the moment of a failover.
+            HostLists::read_at_start(&settings.conf)?;
+            let ports = [addresses.client, addresses.scheduler, addresses.tracker];
+            Tenure::Elected(JoinSet::from_iter([
+                Campaign::new(role.clone(), premises, ensemble, ports)?.run()
+            ]))
+        } else {
+            let backend = premises.local_backend();
+            let term = premises.recover(settings, backend, Lease::endless())?.serve(listeners);
+            role.set_context(Some(term.context.clone()));
+            Tenure::ForLife(term)
         };
-        let loaded = store::load(&mut *backend, &types, time_of_day())?;
-        let tokens = Tokens::new(&loaded.keys, loaded.started, types.clone());
-        let (to_launch, launches) = unbounded_channel();
-        let context = Arc::new(Context {
-            core: Core::start(State::recover(&settings, loaded, Store::start(backend)?, to_launch))?,
-            history: Arc::new(History::new(folder.clone(), types.clone())),
-            history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
-            folder,
-            figures: figures::Cache::default(),
-            tokens,
-            groups: Groups::new(settings.static_groups.clone()),
-            administrators: RwLock::new(settings.administrators.clone()),
-            hosts: RwLock::new(hosts.into()),
-            links: addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default(),
-            types,
-            settings,
-        });
         let mut tasks = JoinSet::new();
-        tasks.spawn(services::client::server(&context).serve(client));
-        tasks.spawn(services::master::server(&context).serve(scheduler));
-        tasks.spawn(services::tracker::server(&context).serve(tracker));
-        tasks.spawn(services::admin::server(&context).serve(admin));
+        tasks.spawn(services::admin::server(&role).serve(admin));
         if let Some((listener, address)) = web.zip(addresses.web) {
-            tasks.spawn(web::serve(context.clone(), listener, address));
+            tasks.spawn(web::serve(role.clone(), listener, address));
         }
-        tasks.spawn(queue_files::watch(context.clone()));
-        tasks.spawn(history::archive(context.clone()));
-        tasks.spawn(history::expire(context.clone()));
-        tasks.spawn(launcher::serve(context.clone(), launches));
 
         let Addresses { client, scheduler, tracker, admin, web } = addresses;
         let web = web.map(tracing::field::display);
         tracing::info!(%client, %scheduler, %tracker, %admin, web, "ResourceManager is listening");
-        Ok(Self { addresses, context, tasks })
+        Ok(Self { addresses, role, tenure, tasks })
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -175,24 +180,33 @@ impl Manager {
             }
             Ok(())
         };
-        let _ = self.context.core.with(kill).await;
+        if let Ok(context) = self.role.context() {
+            let _ = context.core.with(kill).await;
+        }
     }
 
-    /// Stores the latest accounts, and stops. Containers go on.
+    /// Stores the latest accounts, hands over to a standby if there is one, and stops. Containers go on.
     pub async fn stop(self) {
-        let save = |state: &mut State| {
-            state.cluster.checkpoint_all();
-            state.carry_out_effects();
-            state.store.commit();
-            Ok(())
-        };
-        let _ = self.context.core.with(save).await;
+        self.role.set_wish(Wish::Stop);
+        match self.tenure {
+            Tenure::ForLife(term) => term.save().await,
+            Tenure::Elected(mut campaign) => drop(campaign.join_next().await),
+        }
     }
 
-    /// Ends only on a bug. Its books can then no longer be trusted, so the process should exit.
+    /// Ends on a bug, after which its books cannot be trusted, or when it cannot go on with ZooKeeper.
     pub async fn crashed(&mut self) -> Crashed {
-        self.tasks.join_next().await;
-        Crashed
+        let tenure = async {
+            match &mut self.tenure {
+                Tenure::ForLife(term) => term.crashed().await,
+                Tenure::Elected(campaign) => return campaign.join_next().await?.ok()?.err(),
+            }
+            None
+        };
+        tokio::select! {
+            crash = tenure => crash.unwrap_or(Crashed::Bug),
+            _ = self.tasks.join_next() => Crashed::Bug,
+        }
     }
 }
 

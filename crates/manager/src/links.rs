@@ -41,7 +41,7 @@ pub fn logs_of(id: ContainerId, user: &str, web_address: &str) -> String {
 }
 
 /// 0.0.0.0 is no use in a link.
-fn reachable(mut address: Address) -> Address {
+pub fn reachable(mut address: Address) -> Address {
     if address.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified()) {
         address.host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     }

@@ -10,7 +10,9 @@ use mohair_model::Sourced;
 use mohair_scheduler::{Acl, Policy};
 use nix::unistd::{Uid, geteuid};
 
-#[derive(Debug)]
+use crate::failover::Ensemble;
+
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// Whether to open the web port. At first, true.
     pub serves_web: bool,
@@ -18,6 +20,8 @@ pub struct Settings {
     pub state_folder: Option<Sourced<PathBuf>>,
     /// How long finished applications are kept.
     pub(crate) history_time: Duration,
+    /// With it, only the history is in `state_folder`.
+    pub(crate) zookeeper: Option<Ensemble>,
     pub(crate) web: WebSettings,
     /// Kept for reading the queue files again.
     pub(crate) conf: Conf,
@@ -42,7 +46,7 @@ pub struct Settings {
     pub(crate) tag_length_max: Sourced<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct WebSettings {
     pub address: Sourced<Address>,
     pub port_is_default: bool,
@@ -85,11 +89,13 @@ impl Settings {
         let web = findings.keep(web(conf));
         let state_folder = findings.keep(mohair_conf::manager_state_folder(conf));
         let history_time = findings.keep(conf.seconds("mohair.resourcemanager.history.retain-seconds"));
+        let zookeeper = findings.keep(Ensemble::from_conf(conf));
         let complete = || {
             Some(Self {
                 serves_web: true,
                 state_folder: Some(state_folder?),
                 history_time: history_time?.value,
+                zookeeper: zookeeper?,
                 web: web?,
                 conf: conf.clone(),
                 policy: policy?,
@@ -108,6 +114,37 @@ impl Settings {
             })
         };
         complete().ok_or(findings)
+    }
+
+    /// With failover, finds which ResourceManager this is and takes on its addresses. Else the id is empty.
+    pub(crate) fn assume_own_id(&mut self) -> Result<String, Finding> {
+        let Some(peers) = self.zookeeper.as_ref().and_then(|it| it.peers.as_ref()) else {
+            return Ok(String::new());
+        };
+        let own = peers.own()?.clone();
+        // The others redirect to this very port, so no other will do.
+        (self.addresses, self.web.address, self.web.port_is_default) = (own.addresses, own.web, false);
+        if let Some(folder) = &mut self.state_folder {
+            // Two on one machine may share their settings.
+            folder.value.as_mut_os_string().push(format!("-{}", mohair_web::segment(&own.id)));
+        }
+        Ok(own.id)
+    }
+
+    /// With what `rmadmin` can refresh read again, since that may have been done to another while it was active.
+    pub(crate) fn refreshed(&self) -> Self {
+        let read = || {
+            let fresh = Self::from_conf(&self.conf.reload()?)?;
+            // The history on disk is read with the types of start-up.
+            let policy =
+                if fresh.policy.types == self.policy.types { fresh.policy } else { self.policy.clone() };
+            let Self { administrators, static_groups, conf, .. } = fresh;
+            Ok(Self { policy, administrators, static_groups, conf, ..self.clone() })
+        };
+        read().unwrap_or_else(|findings: Findings| {
+            tracing::error!("the settings stay as they were at start-up: {findings}");
+            self.clone()
+        })
     }
 
     /// A master's call is answered early enough for its next one to keep it alive.

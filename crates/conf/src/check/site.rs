@@ -21,6 +21,7 @@ pub(super) fn check(conf: &Conf, policy: &Policy, findings: &mut Findings) {
     enforcement(conf, findings);
     plugins(conf, policy, findings);
     services::check(conf, findings);
+    crate::managers::check(conf, findings);
     unused_queue_file(conf, findings);
     keys_in_job_files(conf, findings);
 }

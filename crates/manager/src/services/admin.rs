@@ -1,5 +1,8 @@
 //! `ResourceManagerAdministrationProtocol`: what `rmadmin` calls.
 
+use std::pin::Pin;
+use std::sync::Arc;
+
 use mohair_model::NodeId;
 use mohair_scheduler::LabelError;
 use mohair_wire::convert::required;
@@ -9,23 +12,46 @@ use mohair_wire::{Exception, RemoteError, Server, methods};
 use super::{Context, Reply, membership, refresh};
 use crate::access::{self, Caller};
 use crate::core::State;
+use crate::failover::Role;
 use crate::queue_files;
 
-pub fn server(context: &Context) -> Server<Context, Caller> {
-    Server::new(context.clone(), access::gate(context.settings.owner))
-        .route(methods::REFRESH_QUEUES, refresh_queues)
-        .route(methods::REFRESH_NODES, membership::refresh)
-        .route(methods::CHECK_DECOMMISSIONING, membership::draining)
-        .route(methods::UPDATE_NODE_RESOURCE, membership::resize)
-        .route(methods::REFRESH_GROUPS, refresh::groups)
-        .route(methods::REFRESH_ADMINISTRATORS, refresh::administrators)
-        .route(methods::REFRESH_PRIORITY_MAX, refresh::priority_max)
-        .route(methods::GET_SERVICE_STATUS, service_status)
-        .route(methods::MONITOR_HEALTH, monitor_health)
-        .route(methods::GET_GROUPS, get_groups)
-        .route(methods::ADD_LABELS, add_labels)
-        .route(methods::REMOVE_LABELS, remove_labels)
-        .route(methods::REPLACE_LABELS, replace_labels)
+pub fn server(role: &Arc<Role>) -> Server<Arc<Role>, Caller> {
+    Server::new(role.clone(), access::gate(role.settings.owner))
+        .route(methods::REFRESH_QUEUES, when_active(refresh_queues))
+        .route(methods::REFRESH_NODES, when_active(membership::refresh))
+        .route(methods::CHECK_DECOMMISSIONING, when_active(membership::draining))
+        .route(methods::UPDATE_NODE_RESOURCE, when_active(membership::resize))
+        .route(methods::REFRESH_GROUPS, when_active(refresh::groups))
+        .route(methods::REFRESH_ADMINISTRATORS, when_active(refresh::administrators))
+        .route(methods::REFRESH_PRIORITY_MAX, when_active(refresh::priority_max))
+        .route(methods::GET_GROUPS, when_active(get_groups))
+        .route(methods::ADD_LABELS, when_active(add_labels))
+        .route(methods::REMOVE_LABELS, when_active(remove_labels))
+        .route(methods::REPLACE_LABELS, when_active(replace_labels))
+        .route(methods::GET_SERVICE_STATUS, async |role, _, _| Ok(role.service_status()))
+        .route(methods::MONITOR_HEALTH, async |role, _, _| {
+            role.check_health().await.map(|()| MonitorHealthResponse {})
+        })
+        .route(methods::MAKE_ACTIVE, async |role, caller, request| {
+            role.require_administrator(&caller).await?;
+            role.make_active(request.req_info.req_source()).await.map(|()| TransitionToActiveResponse {})
+        })
+        .route(methods::MAKE_STANDBY, async |role, caller, request| {
+            role.require_administrator(&caller).await?;
+            role.make_standby(request.req_info.req_source()).await.map(|()| TransitionToStandbyResponse {})
+        })
+}
+
+type Pending<Response> = Pin<Box<dyn Future<Output = Reply<Response>> + Send>>;
+
+/// A handler that a standby refuses.
+fn when_active<Request, Response, Answer: Future<Output = Reply<Response>> + Send + 'static>(
+    handler: impl Fn(Context, Caller, Request) -> Answer,
+) -> impl Fn(Arc<Role>, Caller, Request) -> Pending<Response> {
+    move |role, caller, request| {
+        let answer = role.context().map(|context| handler(context, caller, request));
+        Box::pin(async { answer?.await })
+    }
 }
 
 async fn refresh_queues(
@@ -35,28 +61,6 @@ async fn refresh_queues(
 ) -> Reply<RefreshQueuesResponse> {
     context.require_administrator(&caller).await?;
     queue_files::reload(&context).await.map(|()| RefreshQueuesResponse {})
-}
-
-/// There is no standby.
-async fn service_status(
-    _: Context,
-    _: Caller,
-    _: GetServiceStatusRequest,
-) -> Reply<GetServiceStatusResponse> {
-    Ok(GetServiceStatusResponse {
-        state: HaServiceState::Active.into(),
-        ready_to_become_active: Some(true),
-        not_ready_reason: None,
-    })
-}
-
-/// Healthy, if the core answers.
-async fn monitor_health(
-    context: Context,
-    _: Caller,
-    _: MonitorHealthRequest,
-) -> Reply<MonitorHealthResponse> {
-    context.core.with(|_| Ok(MonitorHealthResponse {})).await
 }
 
 async fn get_groups(

@@ -21,6 +21,8 @@ pub enum Error {
     Damaged { what: String, fault: String },
     #[error("{} is damaged: {fault}. Restore it from a copy, or move it away to start without what it held", path.display())]
     DamagedFile { path: PathBuf, fault: String },
+    #[error("cannot read or write {path} in ZooKeeper: {cause}")]
+    ZooKeeper { path: String, cause: crate::failover::WriteError },
     #[error("cannot read or write {}: {cause}", path.display())]
     Database { path: PathBuf, cause: redb::Error },
 }

@@ -2,8 +2,8 @@
 
 use mohair_lifecycle::NodeView;
 use mohair_model::{ApplicationState, NodeId, NodeState, ResourceTypes, Resources};
-use mohair_web::{Error, Fields, Response, Value, build_version, fields};
-use mohair_wire::{HADOOP_VERSION, proto};
+use mohair_web::{Error, Fields, Value, fields};
+use mohair_wire::proto;
 
 use super::values::{Queues, named, percent, resource, unprefixed, vcores};
 use super::{Answer, Call};
@@ -11,25 +11,6 @@ use crate::core::State;
 use crate::reports;
 
 impl Call {
-    pub(super) fn info(&self) -> Response {
-        let started = self.context.tokens.manager_id;
-        let info = fields! {
-            "id": started,
-            "startedOn": started,
-            "state": "STARTED",
-            "haState": "ACTIVE",
-            "rmStateStoreName": "mohair",
-            "resourceManagerVersion": HADOOP_VERSION,
-            "resourceManagerBuildVersion": build_version(),
-            "resourceManagerVersionBuiltOn": "",
-            "hadoopVersion": HADOOP_VERSION,
-            "hadoopBuildVersion": build_version(),
-            "hadoopVersionBuiltOn": "",
-            "haZooKeeperConnectionState": "ResourceManager HA is not enabled.",
-        };
-        self.format.wrapped("clusterInfo", info)
-    }
-
     pub(super) async fn metrics(&self) -> Answer {
         let look = |state: &mut State| {
             Ok(application_metrics(state).and(resource_metrics(state)).and(node_metrics(state)))

@@ -13,6 +13,7 @@ mod launch;
 mod mohair;
 mod pages;
 mod proxy;
+mod role;
 mod values;
 
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ use tokio::net::TcpListener;
 
 use crate::Context;
 use crate::access::Caller;
+use crate::failover::Role;
 
 type Answer = Result<Response, Error>;
 
@@ -34,13 +36,23 @@ struct Call {
     format: Format,
 }
 
-pub async fn serve(context: Arc<Context>, listener: TcpListener, address: SocketAddr) {
-    let settings = &context.settings;
+pub async fn serve(role: Arc<Role>, listener: TcpListener, address: SocketAddr) {
+    let settings = &role.settings;
     let machine = nix::unistd::gethostname().unwrap_or_default();
     let names = settings.addresses.iter().chain([&settings.web.address]).map(|it| &*it.value.host);
     let guard = Guard::new(settings.owner.map(u32::from), address.ip(), names.chain(machine.to_str()));
     let answer = move |request: Request| {
-        Call { context: context.clone(), format: request.format(), request }.route(address)
+        let role = role.clone();
+        async move {
+            let context = role.context().ok();
+            match (role::describe(&role, context.as_deref(), &request), context) {
+                (Some(response), _) => Ok(response),
+                (None, Some(context)) => {
+                    Call { context, format: request.format(), request }.route(address).await
+                }
+                (None, None) => role::redirect(&role, &request),
+            }
+        }
     };
     mohair_web::serve(listener, guard, answer).await;
 }
@@ -77,7 +89,6 @@ impl Call {
 
     async fn read(&self, path: &[&str]) -> Answer {
         match path {
-            [] | ["info"] => Ok(self.info()),
             ["metrics"] => self.metrics().await,
             ["scheduler"] => self.scheduler().await,
             ["nodes"] => self.nodes().await,

@@ -24,6 +24,7 @@ const ADDRESS_KEYS: [&str; 4] = [
 ];
 const INCLUDED_HOSTS: &str = "yarn.resourcemanager.nodes.include-path";
 const FAILOVER: &str = "yarn.resourcemanager.ha.enabled";
+const STORE_KEY: &str = "yarn.resourcemanager.store.class";
 const WEB_KEY: &str = "yarn.resourcemanager.webapp.address";
 const STATE_KEY: &str = "mohair.resourcemanager.state-dir";
 const LOOPBACK_ANY_PORT: &str = "127.0.0.1:0";
@@ -132,6 +133,10 @@ impl LocalCluster {
     pub async fn start(conf: Conf, plan: &Plan, folder: Folder) -> anyhow::Result<Self> {
         // A site's files may name the state of its real ResourceManager.
         let conf = unless_typed(conf, STATE_KEY, &folder.path().to_string_lossy());
+        let conf = conf
+            .zookeeper_user()?
+            .into_iter()
+            .fold(conf, |conf, _| conf.with(STORE_KEY, "LeveldbRMStateStore"));
         let mut settings = mohair_manager::Settings::from_conf(&conf)?;
         settings.serves_web = plan.writes_conf;
         settings.state_folder.take_if(|_| !plan.writes_conf);

@@ -5,6 +5,7 @@ mod check;
 mod daemons;
 mod descriptors;
 mod docker;
+mod failover;
 mod flink;
 mod gpus;
 mod hadoop_tools;

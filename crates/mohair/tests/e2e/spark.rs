@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use crate::support::hdfs::Hdfs;
 use crate::support::java::{Clients, QUICK_START, program};
-use crate::support::{Cluster, Run, unconfigured};
+use crate::support::{Cluster, Run, Site, unconfigured};
 
 /// Several JVMs each: more than one such test at a time would starve the others.
 pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
-pub fn spark_submit(clients: &Clients, cluster: &Cluster, mode: &str) -> Command {
+pub fn spark_submit(clients: &Clients, cluster: &Site, mode: &str) -> Command {
     let mut command = unconfigured(clients.spark_home().join("bin/spark-submit"));
     command.env("SPARK_HOME", clients.spark_home()).env("HADOOP_CONF_DIR", cluster.conf_dir());
     command.env("SPARK_LOCAL_IP", "127.0.0.1").current_dir(cluster.path());

@@ -2,11 +2,13 @@
 
 mod labels;
 mod nodes;
+mod roles;
 
 use mohair_client::proto::*;
 use mohair_wire::methods;
 use serde_json::json;
 
+use self::roles::Order;
 use super::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
@@ -65,18 +67,44 @@ pub struct Args {
     /// Read dynamic-resources.xml again. Only Hadoop's ResourceManager has it
     #[arg(long = "refreshNodesResources", group = "action")]
     node_resources: bool,
-    /// Print "active" if the ResourceManager serves. An id names one of a failover pair, and is refused
+    /// Print "active" or "standby". With failover, name the ResourceManager by its id
     #[arg(long = "getServiceState", group = "action", value_name = "ID")]
     state_of: Option<Option<String>>,
+    /// Print the address and the state of every ResourceManager of a failover group
+    #[arg(long = "getAllServiceState", group = "action")]
+    all_states: bool,
+    /// Exit 0 if the ResourceManager serves, or as a standby could take over
+    #[arg(long = "checkHealth", group = "action", value_name = "ID")]
+    health_of: Option<Option<String>>,
+    /// Make the ResourceManager ID active
+    #[arg(long = "transitionToActive", groups = ["action", "transition"])]
+    to_active: bool,
+    /// Make the ResourceManager ID a standby
+    #[arg(long = "transitionToStandby", groups = ["action", "transition"])]
+    to_standby: bool,
+    /// With a transition: make it although failover is automatic
+    #[arg(long = "forcemanual", requires = "transition")]
+    is_manual: bool,
+    /// With -transitionToActive: have the active one stand down first
+    #[arg(long = "forceactive", requires = "to_active")]
+    may_depose: bool,
+    /// With a transition: one of yarn.resourcemanager.ha.rm-ids
+    #[arg(requires = "transition")]
+    id: Option<String>,
 }
 
 pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
     let client = &session.client;
     match args {
         Args { groups_of: Some(users), .. } => return print_groups(users, session).await,
-        Args { state_of: Some(None), .. } => return print_state(session).await,
-        Args { state_of: Some(Some(_)), .. } => {
-            return session.refuse("Cannot run -getServiceState when ResourceManager HA is not enabled");
+        Args { state_of: Some(id), .. } => return roles::execute(Order::State, id, session).await,
+        Args { health_of: Some(id), .. } => return roles::execute(Order::Health, id, session).await,
+        Args { all_states: true, .. } => return roles::print_all(session).await,
+        Args { to_active: true, is_manual, may_depose, id, .. } => {
+            return roles::execute(Order::Active { is_manual, may_depose }, id, session).await;
+        }
+        Args { to_standby: true, is_manual, id, .. } => {
+            return roles::execute(Order::Standby { is_manual }, id, session).await;
         }
         Args { queues: true, .. } => client.refresh_queues().await?,
         Args { drain_s: Some(seconds), follow, .. } => return nodes::drain(seconds, follow, session).await,
@@ -115,13 +143,6 @@ async fn refresh<Request: prost::Message + Default, Response: prost::Message + D
     session: &Session,
 ) -> Result<(), mohair_client::Error> {
     session.client.call(method, Request::default()).await.map(drop)
-}
-
-async fn print_state(Session { client, out, .. }: &Session) -> anyhow::Result<Outcome> {
-    let status = client.call(methods::GET_SERVICE_STATUS, Default::default()).await?;
-    let state = status.state().as_str_name().to_lowercase();
-    out.show(&state, json!({ "state": state }))?;
-    Ok(Outcome::Done)
 }
 
 async fn print_groups(mut users: Vec<String>, session: &Session) -> anyhow::Result<Outcome> {

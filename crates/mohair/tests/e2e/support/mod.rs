@@ -10,6 +10,7 @@ pub mod network;
 mod process;
 pub mod s3;
 pub mod terminal;
+pub mod zookeeper;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

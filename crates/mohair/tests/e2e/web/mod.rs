@@ -18,13 +18,13 @@ use crate::support::{DEADLINE, Site, wait_for};
 const JSON: &str = "Content-Type: application/json";
 
 /// A web server's `host:port`.
-struct Web(String);
+pub struct Web(pub String);
 
 #[derive(Debug)]
-struct Reply {
-    status: u16,
+pub struct Reply {
+    pub status: u16,
     head: String,
-    body: String,
+    pub body: String,
 }
 
 impl Web {
@@ -40,7 +40,7 @@ impl Web {
     }
 
     /// In HTTP/1.0, so that the reply is never in chunks.
-    fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Reply {
+    pub fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Reply {
         let mut request = format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n", body.len());
         if !headers.iter().any(|header| header.starts_with("Host:")) {
             request += &format!("Host: {}\r\n", self.0);
@@ -56,13 +56,13 @@ impl Web {
         Reply { status: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
     }
 
-    fn get(&self, path: &str) -> Reply {
+    pub fn get(&self, path: &str) -> Reply {
         self.send("GET", path, &[], "")
     }
 
     /// `path` is below `/ws/v1/cluster`.
     #[track_caller]
-    fn read(&self, path: &str) -> Value {
+    pub fn read(&self, path: &str) -> Value {
         self.send("GET", &format!("/ws/v1/cluster{path}"), &["Accept: application/json"], "")
             .expect(200)
             .json()
@@ -129,7 +129,7 @@ impl Reply {
         serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
         headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }

@@ -14,6 +14,8 @@ use crate::Settings;
 use crate::launcher::Launch;
 use crate::store::{self, Labels, Loaded, Name, Store, Stored};
 
+const LOGGED_CHARS_MAX: usize = 500;
+
 /// The cluster, and beside it what is in protobuf or belongs to the runtime.
 #[derive(Debug)]
 pub struct State {
@@ -102,6 +104,11 @@ impl State {
         self.node_labels.get(node).or_else(of_host).cloned().unwrap_or_default()
     }
 
+    /// Also true of a node that is waited for after a restart.
+    pub fn was_registered(&self, node: &NodeId) -> bool {
+        self.stored_nodes.contains(node)
+    }
+
     pub fn master_spec(&self, id: ApplicationId) -> Option<ContainerLaunchContext> {
         Message::decode(self.master_specs.get(&id)?.clone()).ok()
     }
@@ -159,7 +166,9 @@ impl State {
             ApplicationState::Killed => self.ended.killed += 1,
             _ => self.ended.finished += 1,
         }
-        let diagnostics = printable(app.diagnostics.lines().next().unwrap_or_default());
+        let start: String =
+            app.diagnostics.chars().take_while(|&c| c != '\n').take(LOGGED_CHARS_MAX).collect();
+        let diagnostics = printable(&start);
         tracing::info!(state = ?app.state, result = ?app.final_status, "{id} has ended. {diagnostics}");
     }
 

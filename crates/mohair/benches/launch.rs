@@ -2,13 +2,13 @@
 //!
 //!     cargo bench -p mohair --bench launch
 
-use std::error::Error;
+mod support;
+
 use std::fs;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use self::support::{Daemon, Outcome, Site};
 
 const RUNS: usize = 200;
 const BATCH: usize = 2000;
@@ -18,28 +18,10 @@ const PAUSE: Duration = Duration::from_millis(150);
 /// Supervisors wait a second for another container before they exit.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
-
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.0), Signal::INT);
-        let _ = self.0.wait();
-    }
-}
-
 fn main() -> Outcome<()> {
-    let folder = tempfile::tempdir()?;
-    write_conf(folder.path())?;
-    let mohair = |args: &[&str]| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mohair"));
-        command.env_remove("YARN_CONF_DIR").env("HADOOP_CONF_DIR", folder.path()).args(args);
-        command
-    };
-    let start = |daemon| mohair(&[daemon]).env("MOHAIR_LOG", "error").spawn().map(Daemon);
-    let (manager, node) = (start("resourcemanager")?, start("nodemanager")?);
-    let mut job = mohair(&["run", "--", "true"]);
+    let site = Site::new(&[])?;
+    let (manager, node) = (site.start("resourcemanager")?, site.start("nodemanager")?);
+    let mut job = site.mohair(&["run", "--", "true"]);
     time(&mut job)?;
     std::thread::sleep(SETTLING_TIME);
     let idle = weigh(&[&manager, &node])?;
@@ -63,7 +45,7 @@ fn main() -> Outcome<()> {
     let cores = std::thread::available_parallelism()?;
     let xargs =
         time(Command::new("sh").arg("-c").arg(format!("seq {BATCH} | xargs -n1 -P{cores} /bin/true")))?;
-    let ours = time(&mut mohair(&["run", "-n", &BATCH.to_string(), "--", "/bin/true"]))?;
+    let ours = time(&mut site.mohair(&["run", "-n", &BATCH.to_string(), "--", "/bin/true"]))?;
     let rate = |time: Duration| BATCH as f64 / time.as_secs_f64();
     println!(
         "mohair run -n {BATCH}: {:.0} containers a second, {:.2} of xargs -P{cores} at {:.0}",
@@ -75,17 +57,6 @@ fn main() -> Outcome<()> {
     println!("afterwards: {}", weigh(&[&manager, &node])?);
     drop(node);
     Ok(())
-}
-
-/// A loopback address of its own keeps Hadoop's default ports clear of any other cluster.
-fn write_conf(folder: &Path) -> Outcome<()> {
-    let [low, high, ..] = std::process::id().to_le_bytes();
-    let settings = [
-        ("yarn.resourcemanager.hostname", format!("127.{}.{low}.1", high.max(1))),
-        ("hadoop.tmp.dir", folder.join("data").display().to_string()),
-        ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "100".to_owned()),
-    ];
-    Ok(fs::write(folder.join("yarn-site.xml"), mohair_conf::to_xml(settings))?)
 }
 
 fn time(command: &mut Command) -> Outcome<Duration> {
@@ -101,7 +72,7 @@ fn median_and_p90_ms(mut times: Vec<Duration>) -> [f64; 2] {
 
 /// Proportional size counts a shared page once. Resident size counts it for each process that maps it.
 fn weigh(daemons: &[&Daemon]) -> Outcome<String> {
-    let daemons: Vec<String> = daemons.iter().map(|daemon| daemon.0.id().to_string()).collect();
+    let daemons: Vec<String> = daemons.iter().map(|daemon| daemon.pid().to_string()).collect();
     let mut family = daemons.clone();
     for next in 0.. {
         let Some(member) = family.get(next) else { break };

@@ -1,10 +1,12 @@
 //! `ResourceTracker`: nodes register, report, and collect their orders.
 
+use std::time::Duration;
+
 use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
     ContainerNews, Health, Heartbeat, Held, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
 };
-use mohair_model::{ResourceTypes, Timestamp, Usage};
+use mohair_model::{NodeState, ResourceTypes, Timestamp, Usage};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::token::Key;
@@ -40,15 +42,22 @@ async fn register(
         return Ok(turn_away(refusal));
     }
     let hosts = context.hosts.read().await;
-    if let Some((_, Some(exclusion))) = membership::judge(&hosts, vec![id.clone()]).await?.pop() {
-        // One that is draining may come back to finish.
+    let exclusion =
+        membership::judge(&hosts, vec![id.clone()]).await?.pop().and_then(|(_, exclusion)| exclusion);
+    let mut drain = None;
+    if let Some(exclusion) = exclusion {
+        // One that is draining may come back to finish. So may one that was, for all we know after a restart.
         let known = id.clone();
-        let state = context
-            .core
-            .with(move |state| Ok(state.cluster.node_view(&known).map(|node| node.state)))
-            .await?;
-        if state != Some(mohair_model::NodeState::Decommissioning) {
-            return Ok(turn_away(format!("Node {id} may not join: it is {}", exclusion.reason)));
+        let look = move |state: &mut State| {
+            Ok((state.cluster.node_view(&known).map(|node| node.state), state.was_registered(&known)))
+        };
+        match context.core.with(look).await? {
+            (Some(NodeState::Decommissioning), _) => {}
+            (None, true) => {
+                let usual = context.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
+                drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(usual)));
+            }
+            _ => return Ok(turn_away(format!("Node {id} may not join: it is {}", exclusion.reason))),
         }
     }
 
@@ -69,7 +78,10 @@ async fn register(
     let status = read_status(status);
     let register = move |state: &mut State| {
         let label = state.label_of(&id);
-        state.cluster.register_node(id, details, label, status, &holdings);
+        state.cluster.register_node(id.clone(), details, label, status, &holdings);
+        if let Some((reason, timeout)) = drain {
+            state.cluster.drain(&id, &reason, timeout);
+        }
         Ok(())
     };
     context.core.with(register).await?;

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::Error;
 
-/// Raise it when an older build would misread what this one writes, and add a sample to `tests/formats`.
+/// Raise it when an older build would misread what this one writes, and add a sample to the binary's `tests/samples`.
 pub const FORMAT: u8 = 1;
 
 const CHECKSUM_BYTES: usize = 4;

@@ -16,6 +16,7 @@ mod mapreduce;
 mod mixed;
 mod node;
 mod queues;
+mod recovery;
 mod run;
 mod simulate;
 mod skein;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::java::Clients;
-use crate::support::{Run, Site};
+use crate::support::{Run, Site, wait_for};
 
 /// Hadoop's ResourceManager serves anyone, so a node of ours that runs as root must be told that this is meant.
 const ACCEPT_ROOT: (&str, &str) = ("mohair.security.allow-root-containers", "true");
@@ -26,12 +26,25 @@ fn run_jobs(site: &Site) {
 }
 
 #[test]
-fn hadoops_node_joins_our_manager() {
+fn hadoops_node_joins_our_manager_and_keeps_its_containers_through_a_restart() {
     let Some(clients) = Clients::find() else { return };
-    let site = Site::new(&[]);
-    let (_manager, _node) = (site.start_manager(), site.start_hadoop_node(&clients, &[]));
+    let site = Site::new(&[("yarn.resourcemanager.connect.retry-interval.ms", "200")]);
+    let (mut manager, _node) = (site.start_manager(), site.start_hadoop_node(&clients, &[]));
     site.wait_for_nodes(1);
     run_jobs(&site);
+
+    let script =
+        format!("cd {}; echo >>starts; until [ -e go ]; do sleep 0.1; done; exit 5", site.path().display());
+    let mut run = site.script("--name across", &script).start();
+    wait_for("its start", || site.path().join("starts").exists().then_some(()));
+    manager.signal(rustix::process::Signal::KILL);
+    manager.finish();
+    let _manager = site.start_manager();
+    site.wait_for_report(site.application_named("across"), "its container", |report| {
+        report.app_resource_usage.as_ref().unwrap().num_used_containers() == 1
+    });
+    fs::write(site.path().join("go"), "").unwrap();
+    assert_eq!((run.finish().code, fs::read(site.path().join("starts")).unwrap().len()), (5, 1));
 }
 
 #[test]

@@ -54,26 +54,22 @@ impl Rules {
         containers: u64,
     ) -> Option<(NoteKind, String)> {
         let is_vcores = resource == VCORES_NAME;
+        let (is_less, is_more) =
+            (exceeds(resource, asked, charged, RATIO), exceeds(resource, charged, asked, RATIO));
+        let asked_each = asked / containers.max(1) as f64;
         let (kind, because) = match &self.memory_only {
-            Some(origin) if is_vcores && exceeds(resource, asked, charged, RATIO) => (
-                NoteKind::MemoryOnlyCalculator,
-                format!(
-                    "{origin} counts memory alone and charges each container 1 vcore; {} would count them",
-                    if origin.key.ends_with("calculator") {
-                        "DominantResourceCalculator"
-                    } else {
-                        "the Capacity or Fair scheduler"
-                    }
-                ),
-            ),
-            Some(_) if is_vcores => return None,
-            _ if is_vcores && exceeds(resource, asked, charged, RATIO) => (
-                NoteKind::Replaced,
-                "mohair.vcores or mohair.ycus, as a tag or a queue's setting, replaces what they ask"
-                    .to_owned(),
-            ),
-            _ if exceeds(resource, charged, asked, RATIO) => {
-                (NoteKind::Rounding, self.rounding(resource, asked / containers.max(1) as f64)?)
+            Some(origin) if is_vcores && is_less && asked_each > 1.0 => {
+                let is_fifo = !origin.key.ends_with("calculator");
+                let cure = if is_fifo { "the Fair scheduler" } else { "DominantResourceCalculator" };
+                let because = format!("{origin} counts memory alone and charges each container 1 vcore");
+                (NoteKind::MemoryOnlyCalculator, format!("{because}; {cure} would count them"))
+            }
+            _ if is_more && let Some(rounding) = self.rounding(resource, asked_each) => {
+                (NoteKind::Rounding, rounding)
+            }
+            _ if is_vcores && (is_less || is_more) => {
+                let setting = "mohair.vcores or mohair.ycus, as a tag or a queue's setting";
+                (NoteKind::Replaced, format!("{setting}, replaces what they ask"))
             }
             _ => return None,
         };
@@ -140,6 +136,13 @@ mod tests {
         let start = "2,304 vcores asked, 72 charged: yarn.scheduler.capacity.resource-calculator (default)";
         assert!(text.starts_with(start), "{text}");
         assert_eq!(only(&rules(&[FAIR]), &load, 72).0, NoteKind::Replaced);
+    }
+
+    #[test]
+    fn a_tag_that_changes_vcores_is_not_blamed_on_the_calculator_or_the_minimum() {
+        let load = |asked, charged| Load { vcores: figure(asked, charged, None), ..Load::default() };
+        assert_eq!(only(&rules(&[]), &load(10.0, 5.0), 10).0, NoteKind::Replaced);
+        assert_eq!(only(&rules(&[FAIR]), &load(10.0, 40.0), 10).0, NoteKind::Replaced);
     }
 
     #[test]

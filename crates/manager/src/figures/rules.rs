@@ -52,7 +52,8 @@ impl Rules {
         if asked_each * (kind.scale() as f64) < minimum as f64 {
             Some(format!("{of_minimum} raises each to at least {}", kind.describe(minimum)))
         } else {
-            (step > 1).then(|| format!("{of_step} rounds each up to a multiple of {}", kind.describe(step)))
+            (step > kind.scale())
+                .then(|| format!("{of_step} rounds each up to a multiple of {}", kind.describe(step)))
         }
     }
 

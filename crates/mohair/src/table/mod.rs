@@ -130,7 +130,7 @@ impl Table {
     pub fn fit(&self, natural: &[usize], width: usize, kept: Option<usize>) -> Layout {
         let least = |index: usize| match self.columns[index].kind {
             Kind::Text => natural[index].min(TEXT_WIDTH_MIN),
-            Kind::Id => natural[index].min(8),
+            Kind::Id => self.columns[index].title.len(),
             Kind::Number | Kind::Word => natural[index],
         };
         let mut shown: Vec<_> = (0..self.columns.len()).map(|index| (index, least(index))).collect();

@@ -18,22 +18,22 @@ const TABLE_HEIGHT_MIN: usize = 6;
 const PANE_HEIGHT_MAX: usize = 6;
 
 const HELP: &str = "\
-Asked is what jobs requested, charged is what the scheduler counts, and used is what the kernel measured.
-? stands for a use that is not measured, and + follows one that is measured only in part.
+Asked is what jobs requested, charged is what the scheduler counts, and used
+is what the kernel measured. A use of ? is not measured, and + only in part.
 
-1 2 3, Tab       Applications, queues, nodes
-Up Down, k j     Move; also PgUp, PgDn, Home and End
-Enter, Right     Open a queue's applications, an application's or a node's containers, a container's logs
-Esc, Left        Clear the filter, or go back
-< >              Sort by the previous or the next column
-r                Reverse the order
-/                Filter: only rows that hold every word
-q, Ctrl-C        Quit
+1 2 3, Tab     Applications, queues, nodes
+Up Down, k j   Move; also PgUp, PgDn, Home and End
+Enter, Right   Go down: to applications, to containers, to logs
+Esc, Left      Clear the filter, or go back
+< >            Sort by the previous or the next column
+r              Reverse the order
+/              Filter: only rows that hold every word
+q, Ctrl-C      Quit
 
 In a log
-Tab              The next file
-g, G             The start; the end, which is then followed
-0 to 9           That many tenths of the way in";
+Tab            The next file
+g, G           The start; the end, which is then followed
+0 to 9         That many tenths of the way in";
 
 type Lines = Vec<Line<'static>>;
 
@@ -87,8 +87,8 @@ fn tables(screen: &mut Screen, width: usize, height: usize) -> Lines {
     pane.truncate(spare(&lines) + 2);
 
     let room = height - lines.len() - pane.len();
-    screen.page = room.saturating_sub(3);
     lines.extend(table(screen.view_mut(), width, room));
+    screen.page = screen.view().rows_on_screen;
     lines.resize(height - pane.len(), Line::default());
     lines.extend(pane);
     lines
@@ -147,21 +147,24 @@ fn table(view: &mut View, width: usize, height: usize) -> Lines {
     let Some(table) = view.sheet.as_ref().map(|sheet| &sheet.table).filter(|_| !view.rows.is_empty()) else {
         return vec![Line::raw(view.emptiness()).dim()];
     };
-    let layout =
-        table.fit(&view.natural_widths, width, sorted.map(|(column, _)| column).filter(|_| width >= 40));
-    let mut lines = table.heading(
-        &layout,
-        "─",
-        sorted.map(|(column, descends)| (column, if descends { "▼" } else { "▲" })),
-    );
+    let kept = sorted.map(|(column, _)| column).filter(|_| width >= 40);
+    let layout = table.fit(&view.natural_widths, width, kept);
+    let marked = sorted.map(|(column, descends)| (column, if descends { "▼" } else { "▲" }));
+    let mut lines = table.heading(&layout, "─", marked);
     lines.drain(..lines.len().saturating_sub(height.saturating_sub(1)));
-    let room = height - lines.len();
-    view.scroll_within(room);
+    view.scroll_within(height - lines.len());
     let Some(sheet) = &view.sheet else { return lines };
-    lines.extend(view.rows.iter().enumerate().skip(view.top).take(room).map(|(at, &row)| {
+    for (at, &row) in view.rows.iter().enumerate().skip(view.top).take(height) {
         let line = sheet.table.line(row, &layout, true);
-        if at == view.cursor { Line::raw(format!("{line}{:width$}", "")).reversed() } else { line }
-    }));
+        lines.push(if at == view.cursor {
+            Line::raw(format!("{line}{:width$}", "")).reversed()
+        } else {
+            line
+        });
+        let below = |wait| Line::raw(cut(&format!("  └ waits: {}", inert(wait)), width)).yellow();
+        lines.extend(sheet.entries[row].wait.as_ref().map(below));
+    }
+    lines.truncate(height);
     lines
 }
 

@@ -149,7 +149,8 @@ fn plain(view: &View) -> String {
     } else {
         sheet.table.plain(view.rows.iter().copied())
     };
-    sheet.preface.iter().map(inert).chain([table]).collect::<Vec<_>>().join("\n")
+    let line = |(at, text)| format!("{}{}\n", if at == 0 { "" } else { "! " }, inert(text));
+    sheet.preface.iter().enumerate().map(line).chain([table]).collect()
 }
 
 /// Those of a kind that the header does not have, since the rest of the cluster outweighs them.

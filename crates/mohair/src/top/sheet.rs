@@ -24,6 +24,8 @@ pub struct Entry {
     /// What the row has no room for.
     pub summary: String,
     pub warnings: Vec<String>,
+    /// Why it waits, for a line of its own below the row.
+    pub wait: Option<String>,
 }
 
 /// Where a row leads.
@@ -80,13 +82,10 @@ impl Builder<'_> {
     }
 
     fn application(self, app: &Application) -> (Row, Entry) {
-        let (age, wait) = (
-            app.ended.unwrap_or(self.overview.cluster.now).saturating_sub(app.submitted),
-            app.waiting.as_ref(),
-        );
-        let why = wait.map(|wait| {
-            if self.is_plain { wait.text.clone() } else { format!("{}: {}", wait.label(), wait.problem()) }
-        });
+        let age = app.ended.unwrap_or(self.overview.cluster.now).saturating_sub(app.submitted);
+        let (wait, percent) = (app.waiting.as_ref(), f64::from(app.progress) * 100.0);
+        let why = wait.map(|wait| if self.is_plain { wait.text.clone() } else { wait.label() });
+        let why = Cell::text(why.unwrap_or_default()).styled(Style::new().yellow());
         let count = |count| if app.load.is_some() { Cell::count(count) } else { Cell::amount("", None) };
         let row = Row::default()
             .with("APPLICATION", Kind::Id, 20, Cell::number(app.submitted as f64, app.id))
@@ -95,12 +94,7 @@ impl Builder<'_> {
             .with("TYPE", Kind::Text, 2, Cell::text(&app.kind))
             .with("STATE", Kind::Word, 8, state_of(app))
             .with("TIME", Kind::Number, 5, Cell::number(age as f64, span_of_time(age)))
-            .with(
-                "DONE",
-                Kind::Number,
-                1,
-                Cell::number(app.progress.into(), format!("{:.0}%", app.progress * 100.0)),
-            )
+            .with("DONE", Kind::Number, 1, Cell::number(percent, format!("{percent:.0}%")))
             .with("CONT", Kind::Number, 9, count(app.containers.allocated));
         let row = if self.overview.is_hadoop {
             row
@@ -110,16 +104,11 @@ impl Builder<'_> {
         let row = self
             .loads(row, app.load.as_ref(), &[])
             .with("NAME", Kind::Text, 18, Cell::text(&app.name))
-            .with("WAITS", Kind::Text, 19, Cell::text(why.unwrap_or_default()).styled(Style::new().yellow()));
+            .with("WAITS", Kind::Word, 4, why);
         let warnings = wait.map(|wait| wait.text.clone()).into_iter().chain(texts(&app.notes)).collect();
-        (
-            row,
-            Entry {
-                target: Some(Target::Place(Place::Application(app.id))),
-                summary: summary(app),
-                warnings,
-            },
-        )
+        let target = Some(Target::Place(Place::Application(app.id)));
+        let wait = wait.map(|wait| wait.problem().to_owned());
+        (row, Entry { target, summary: summary(app), warnings, wait })
     }
 
     fn queue(self, queue: &Queue) -> (Row, Entry) {
@@ -146,7 +135,7 @@ impl Builder<'_> {
         let target = Some(Target::Place(Place::Queue(queue.path.clone())));
         (
             self.loads(row, Some(&queue.load), &limits),
-            Entry { target, summary, warnings: texts(&queue.notes).collect() },
+            Entry { target, summary, warnings: texts(&queue.notes).collect(), wait: None },
         )
     }
 
@@ -159,7 +148,7 @@ impl Builder<'_> {
             NodeState::Decommissioned => ("decommissioned", Style::new().dim()),
             NodeState::Shutdown => ("shutdown", Style::new().dim()),
         };
-        let enforces = node.enforces.as_deref();
+        let enforces = node.enforces.as_deref().map(without_folders);
         let row = Row::default()
             .with("NODE", Kind::Word, 20, Cell::text(&node.id))
             .with("STATE", Kind::Word, 19, Cell::text(state).styled(style))
@@ -168,21 +157,20 @@ impl Builder<'_> {
             .with("CONT", Kind::Number, 8, Cell::count(node.containers));
         let row = self
             .loads(row, Some(&node.load), &[("TOTAL", 9, &node.capacity)])
-            .with("ENFORCES", Kind::Text, 3, Cell::text(enforces.unwrap_or("?")))
-            .with("HEALTH", Kind::Text, 4, Cell::text(&node.health));
+            .with(
+                "HEALTH",
+                Kind::Text,
+                4,
+                Cell::text(if node.health.is_empty() { "-" } else { &node.health }),
+            )
+            .with("ENFORCES", Kind::Text, 3, Cell::text(enforces.as_deref().unwrap_or("?")));
         let enforces = enforces
             .map_or("It does not say what it enforces or uses".to_owned(), |it| format!("It enforces {it}"));
         let summary = format!("{} in {}: {}. {enforces}", node.id, node.rack, describe(&node.capacity));
         let troubles = [Some(&node.health).filter(|it| !it.is_empty()), node.shortfall.as_ref()];
         let warnings = troubles.into_iter().flatten().cloned().chain(texts(&node.notes)).collect();
-        (
-            row,
-            Entry {
-                target: node.id.parse().ok().map(|id| Target::Place(Place::Node(id))),
-                summary,
-                warnings,
-            },
-        )
+        let target = node.id.parse().ok().map(|id| Target::Place(Place::Node(id)));
+        (row, Entry { target, summary, warnings, wait: None })
     }
 
     fn container(self, container: &Container) -> (Row, Entry) {
@@ -206,7 +194,7 @@ impl Builder<'_> {
             .with("CAUSE", Kind::Text, 6, Cell::text(cause.unwrap_or_default()));
         let summary = format!("{}, a {role} on {}", container.id, container.node);
         let warnings = cause.map(|cause| format!("It {cause}")).into_iter().collect();
-        (row, Entry { target: Some(Target::Logs(container.clone().into())), summary, warnings })
+        (row, Entry { target: Some(Target::Logs(container.clone().into())), summary, warnings, wait: None })
     }
 
     /// For each resource: the `limits`, then asked, charged and used.
@@ -284,6 +272,11 @@ fn preface(Detail { application, diagnostics, .. }: &Detail) -> Vec<String> {
         .chain(diagnostics)
         .chain(texts(&application.notes))
         .collect()
+}
+
+/// A node also says where each of its cgroups is, which would fill the row.
+fn without_folders(enforces: &str) -> String {
+    enforces.split(", ").filter(|part| !part.starts_with("in /")).collect::<Vec<_>>().join(", ")
 }
 
 fn texts(notes: &[Note]) -> impl Iterator<Item = String> {

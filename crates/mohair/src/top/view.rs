@@ -15,6 +15,7 @@ pub struct View {
     pub cursor: usize,
     /// The first row on the screen.
     pub top: usize,
+    pub rows_on_screen: usize,
     /// Every word must be somewhere in a row.
     pub filter: String,
     /// A column's name. Without one, rows are as the ResourceManager lists them.
@@ -34,6 +35,7 @@ impl View {
             rows: Vec::new(),
             cursor: 0,
             top: 0,
+            rows_on_screen: 0,
             filter: String::new(),
             sort,
             is_reversed: false,
@@ -95,10 +97,21 @@ impl View {
         self.cursor = self.cursor.saturating_add_signed(rows).min(self.rows.len().saturating_sub(1));
     }
 
-    /// Scrolls as little as keeps the cursor on a screen of so many rows.
+    /// Scrolls as little as keeps the cursor on a screen of so many lines.
     pub fn scroll_within(&mut self, height: usize) {
-        let last_top = self.rows.len().saturating_sub(height);
-        self.top = self.top.max((self.cursor + 1).saturating_sub(height)).min(self.cursor).min(last_top);
+        let Some(Sheet { entries, .. }) = &self.sheet else { return };
+        let fitting = |rows: &mut dyn Iterator<Item = &usize>| {
+            let mut lines = 0;
+            let fits = |row: &&usize| {
+                lines += 1 + usize::from(entries[**row].wait.is_some());
+                lines <= height
+            };
+            rows.take_while(fits).count()
+        };
+        let top_to_show = |end: usize| end - fitting(&mut self.rows.iter().take(end).rev());
+        let end = self.rows.len();
+        self.top = self.top.max(top_to_show(self.cursor + 1)).min(top_to_show(end)).min(self.cursor);
+        self.rows_on_screen = fitting(&mut self.rows.iter().skip(self.top));
     }
 
     pub fn selected(&self) -> Option<&Entry> {

@@ -45,9 +45,7 @@ fn executors_under_the_memory_only_calculator_show_their_2304_vcores_beside_the_
         cluster.script("--name executors -n 75 --memory 247G --vcores 32", "exec sleep 600").start();
     let id = cluster.application_named("executors").to_string();
 
-    let text = once_when(&cluster, &[], |text| {
-        text.contains("72 allocated, 3 pending, ") || text.contains("72 allocated, 2 pending")
-    });
+    let text = once_when(&cluster, &[], |text| text.contains("72 allocated, 3 pending"));
     assert!(text.contains("24 running, 0 unhealthy"), "{text}");
     assert_eq!(row(&text, "   ")[..3], ["TOTAL", "ASKED", "CHARGED"], "{text}");
     assert_eq!(row(&text, "Vcores")[1..4], ["2304", "2304", "72"], "{text}");
@@ -98,7 +96,7 @@ fn top_is_driven_in_a_terminal_and_outlasts_its_manager() {
     terminal.resize(60, 20);
     let screen = terminal
         .wait_until("a narrow table", |screen| screen.contains("…_0002") && screen.contains("q quit"));
-    assert!(screen.contains("crowd") && screen.contains("WAITS"), "{screen}");
+    assert!(screen.contains("crowd") && screen.contains("waits: the nodes are full"), "{screen}");
     terminal.resize(150, 40);
 
     manager.signal(Signal::KILL);
@@ -123,8 +121,8 @@ fn browse(terminal: &Terminal) {
         screen.contains("3 allocated, ") && screen.contains("To let it run")
     });
     assert!(comes_before(&screen, "crowd", "日本語"), "{screen}");
-    let reason = screen.lines().find(|line| line.contains("crowd")).unwrap().split_once("crowd").unwrap().1;
-    assert!(reason.contains(": "), "{screen}");
+    let below = screen.lines().skip_while(|line| !line.contains("crowd")).nth(1).unwrap();
+    assert!(below.contains("waits: the nodes are full, with 0 MB free of 8 GB"), "{screen}");
     terminal.press("r");
     let screen = terminal.wait_until("the smaller first", |screen| comes_before(screen, "日本語", "crowd"));
     assert!(screen.contains("CHARGED▲"), "{screen}");

@@ -265,3 +265,34 @@ fn keys(screen: &Screen) -> Line<'static> {
     line.extend(keys.into_iter().flat_map(|(key, action)| [key.bold().cyan(), format!(" {action}  ").dim()]));
     line
 }
+
+#[cfg(test)]
+mod tests {
+    use mohair_manager::figures::{Cluster, Queue};
+
+    use super::super::sheet::Builder;
+    use super::super::source::Listing;
+    use super::*;
+
+    #[test]
+    fn every_size_of_terminal_is_filled_and_shows_the_cursor() {
+        let overview = Overview { cluster: Cluster::default(), is_hadoop: true };
+        let queues = (0..9).map(|number| Queue { path: format!("日本{number}"), ..Queue::default() });
+        let mut sheet =
+            Builder { overview: &overview, is_plain: false }.sheet(&Listing::Queues(queues.collect()));
+        sheet.entries.iter_mut().step_by(2).for_each(|entry| entry.wait = Some("full".to_owned()));
+        let mut view = View::new(Place::Queues);
+        view.show(sheet);
+        view.move_cursor(isize::MAX);
+        let mut screen = Screen::new(overview, view);
+        for (width, height) in
+            [0, 1, 2, 9, 40, 300].into_iter().flat_map(|it| (0..30).map(move |rows| (it, rows)))
+        {
+            screen.trouble = (height % 2 == 1).then(|| "it has gone ".repeat(20));
+            let drawn = lines(&mut screen, width, height);
+            assert_eq!(drawn.len(), height);
+            let has_cursor = drawn.iter().any(|line| line.to_string().starts_with("日本8 "));
+            assert!(has_cursor || height == 0, "{width} by {height}: {drawn:#?}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The work on which benchmarks measure a scheduler, be it Mohair's or Hadoop's.
+//!
+//! A [`Workload`] is plain data: nodes, a tree of queues, user limits, and how many containers of which sizes each
+//! application keeps running. A [`Player`] acts its nodes and masters against any scheduler, and checks every
+//! grant. A [`Recording`] is that play on Mohair's scheduler, which can be timed without the player's own cost.
+
+mod mix;
+mod plan;
+mod player;
+mod recording;
+
+pub use mix::{GPUS, Mix, TraceError};
+pub use plan::{Application, Demand, Pace, Scale, Workload};
+pub use player::{Beat, Held, Player, Violation};
+pub use recording::{Figures, Recording, thread_time};

@@ -1,0 +1,216 @@
+//! Acts a workload's nodes and masters, and checks what a scheduler grants them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fastrand::Rng;
+use mohair_model::{MILLI, Resources};
+
+use crate::plan::TURNOVER;
+use crate::{Pace, Workload};
+
+/// A container. Applications, demands and nodes go by their index in the workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Held {
+    pub application: usize,
+    pub demand: usize,
+    pub node: usize,
+    /// The scheduler's number for it, within its application.
+    pub number: i64,
+}
+
+/// One call to the scheduler. A node or a master with nothing new to say makes none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Beat {
+    Node {
+        node: usize,
+        ended: Vec<Held>,
+    },
+    /// For each demand that has grown, how many containers it now waits for.
+    Master {
+        application: usize,
+        waiting: Vec<(usize, u32)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    #[error("{0:?} was not asked for")]
+    NotAsked(Held),
+    #[error("{0:?} was granted as {1:?}, which is not the size that was asked for")]
+    WrongSize(Held, Resources),
+    #[error("{0:?} overfills its node")]
+    NodeOverfilled(Held),
+    #[error("{0:?} went to a user who was already above their limit")]
+    UserAboveLimit(Held),
+}
+
+#[derive(Debug)]
+pub struct Player<'a> {
+    workload: &'a Workload,
+    rng: Rng,
+    /// Nodes and then masters, by number, in the order of their heartbeats within each second.
+    order: Vec<usize>,
+    turns: usize,
+    due: VecDeque<Beat>,
+    running: Vec<Vec<Held>>,
+    /// By application and demand.
+    wishes: Vec<Vec<Wish>>,
+    used: Resources,
+    used_on_node: Vec<Resources>,
+    used_by_user: BTreeMap<(usize, usize), Resources>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Wish {
+    /// The scheduler has been asked for these.
+    waiting: u32,
+    unsaid: u32,
+}
+
+impl<'a> Player<'a> {
+    /// The cluster starts empty, and fills in the first second.
+    pub fn new(workload: &'a Workload, seed: u64) -> Self {
+        let (nodes, mut rng) = (workload.nodes.len(), Rng::with_seed(seed));
+        let mut order = Vec::from_iter(0..nodes + workload.applications.len());
+        rng.shuffle(&mut order);
+        let wishes = workload
+            .applications
+            .iter()
+            .map(|app| app.demands.iter().map(|demand| Wish { waiting: 0, unsaid: demand.count }).collect());
+        Self {
+            workload,
+            rng,
+            order,
+            turns: 0,
+            due: VecDeque::new(),
+            running: vec![Vec::new(); nodes],
+            wishes: wishes.collect(),
+            used: Resources::ZERO,
+            used_on_node: vec![Resources::ZERO; nodes],
+            used_by_user: BTreeMap::new(),
+        }
+    }
+
+    /// The time of the last beat.
+    pub fn elapsed_ms(&self) -> i64 {
+        (self.turns * 1000 / self.order.len()) as i64
+    }
+
+    /// How full the cluster is, in its scarcest resource.
+    pub fn fill(&self) -> f64 {
+        self.workload.share(&self.used)
+    }
+
+    pub fn containers_running(&self) -> usize {
+        self.running.iter().map(Vec::len).sum()
+    }
+
+    pub fn containers_waiting(&self) -> usize {
+        self.wishes.iter().flatten().map(|wish| wish.waiting as usize).sum()
+    }
+
+    /// Report the grants that one beat brings before taking the next.
+    pub fn next_beat(&mut self) -> Beat {
+        loop {
+            match self.due.pop_front() {
+                Some(Beat::Node { node, ended }) => {
+                    ended.iter().for_each(|held| self.end(held));
+                    return Beat::Node { node, ended };
+                }
+                Some(Beat::Master { application, .. }) => {
+                    let waiting = self.say_wishes(application);
+                    if !waiting.is_empty() {
+                        return Beat::Master { application, waiting };
+                    }
+                }
+                None => self.take_turn(),
+            }
+        }
+    }
+
+    pub fn granted(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
+        let app = &self.workload.applications[held.application];
+        let wish = self.wishes[held.application].get_mut(held.demand).filter(|wish| wish.waiting > 0);
+        wish.ok_or(Violation::NotAsked(held))?.waiting -= 1;
+        if *size != app.demands[held.demand].size {
+            return Err(Violation::WrongSize(held, size.clone()));
+        }
+        // Hadoop rounds a limit up to a whole minimum allocation, and lets the last container pass it.
+        let rounding = self.workload.share(&Resources::new(1024, MILLI));
+        let of_user = self.used_by_user.entry((app.leaf, app.user)).or_default();
+        if self.workload.share(of_user) > self.workload.user_cap() + rounding {
+            return Err(Violation::UserAboveLimit(held));
+        }
+        self.charge(&held, size);
+        if !self.used_on_node[held.node].fits_in(&self.workload.nodes[held.node]) {
+            return Err(Violation::NodeOverfilled(held));
+        }
+        self.running[held.node].push(held);
+        Ok(())
+    }
+
+    fn take_turn(&mut self) {
+        let node = self.order[self.turns % self.order.len()];
+        self.turns += 1;
+        let master = |application| Beat::Master { application, waiting: Vec::new() };
+        let Some(running) = self.running.get_mut(node) else {
+            return self.due.push_back(master(node - self.running.len()));
+        };
+        let ended: Vec<_> = running.extract_if(.., |_| self.rng.f64() < TURNOVER).collect();
+        match self.workload.pace {
+            _ if ended.is_empty() => {}
+            Pace::Heartbeats => self.due.push_back(Beat::Node { node, ended }),
+            Pace::Singly => {
+                for held in ended {
+                    self.due.extend([Beat::Node { node, ended: vec![held] }, master(held.application)]);
+                }
+            }
+        }
+    }
+
+    fn end(&mut self, held: &Held) {
+        self.wishes[held.application][held.demand].unsaid += 1;
+        self.charge(held, &self.workload.applications[held.application].demands[held.demand].size.times(-1));
+    }
+
+    fn say_wishes(&mut self, application: usize) -> Vec<(usize, u32)> {
+        let grown = self.wishes[application].iter_mut().enumerate().filter(|(_, wish)| wish.unsaid > 0);
+        let say = |(demand, wish): (usize, &mut Wish)| {
+            wish.waiting += std::mem::take(&mut wish.unsaid);
+            (demand, wish.waiting)
+        };
+        grown.map(say).collect()
+    }
+
+    fn charge(&mut self, held: &Held, amount: &Resources) {
+        let app = &self.workload.applications[held.application];
+        self.used += amount;
+        self.used_on_node[held.node] += amount;
+        *self.used_by_user.entry((app.leaf, app.user)).or_default() += amount;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Mix, Scale};
+
+    /// Grants the first application's first demand again and again, on the nodes that `node_of` gives.
+    fn first_violation(count: u32, size: Option<Resources>, node_of: fn(usize) -> usize) -> Violation {
+        let mut workload = Workload::new(Scale::TINY, &Mix::batch(), Pace::Heartbeats, 1);
+        workload.applications[0].demands[0].count = count;
+        let size = size.unwrap_or(workload.applications[0].demands[0].size.clone());
+        let mut player = Player::new(&workload, 1);
+        while !matches!(player.next_beat(), Beat::Master { application: 0, .. }) {}
+        let held = |number| Held { application: 0, demand: 0, node: node_of(number), number: number as i64 };
+        (0..).find_map(|number| player.granted(held(number), &size).err()).unwrap()
+    }
+
+    #[test]
+    fn every_kind_of_wrong_grant_is_noticed() {
+        assert!(matches!(first_violation(2, None, |_| 0), Violation::NotAsked(Held { number: 2, .. })));
+        assert!(matches!(first_violation(2, Some(Resources::ZERO), |_| 0), Violation::WrongSize(..)));
+        assert!(matches!(first_violation(9999, None, |_| 0), Violation::NodeOverfilled(_)));
+        assert!(matches!(first_violation(9999, None, |number| number % 100), Violation::UserAboveLimit(_)));
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::sync::Arc;
 
 /// The index of `memory-mb`, counted in MiB.
 pub const MEMORY: usize = 0;
@@ -20,8 +21,8 @@ const INLINE: usize = 4;
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resources {
     inline: [i64; INLINE],
-    /// Never ends in zero, so that equal amounts compare and hash equal.
-    rest: Option<Box<[i64]>>,
+    /// Never ends in zero, so that equal amounts compare and hash equal. One word, and cheap to clone or drop.
+    rest: Option<Arc<Vec<i64>>>,
 }
 
 impl Resources {
@@ -31,16 +32,25 @@ impl Resources {
         Self { inline: [memory_mb, vcores_milli, 0, 0], rest: None }
     }
 
+    #[inline]
     pub fn from_fn(width: usize, mut amount: impl FnMut(usize) -> i64) -> Self {
-        let inline = std::array::from_fn(|index| if index < width { amount(index) } else { 0 });
-        if width <= INLINE {
-            return Self { inline, rest: None };
+        if width > INLINE {
+            return Self::wide(width, &mut amount);
         }
+        let mut inline = [0; INLINE];
+        (0..width).for_each(|index| inline[index] = amount(index));
+        Self { inline, rest: None }
+    }
+
+    /// Kept out of line, so that the usual case compiles to a few instructions.
+    #[cold]
+    fn wide(width: usize, amount: &mut dyn FnMut(usize) -> i64) -> Self {
+        let inline = std::array::from_fn(&mut *amount);
         let mut rest: Vec<i64> = (INLINE..width).map(amount).collect();
         while rest.last() == Some(&0) {
             rest.pop();
         }
-        Self { inline, rest: (!rest.is_empty()).then(|| rest.into()) }
+        Self { inline, rest: (!rest.is_empty()).then(|| Arc::new(rest)) }
     }
 
     #[inline]
@@ -61,15 +71,17 @@ impl Resources {
         }
     }
 
+    #[inline]
     pub fn set(&mut self, index: usize, amount: i64) {
         if let Some(slot) = self.inline.get_mut(index) {
             *slot = amount;
         } else {
             let width = self.width().max(index + 1);
-            *self = Self::from_fn(width, |i| if i == index { amount } else { self.get(i) });
+            *self = Self::wide(width, &mut |i| if i == index { amount } else { self.get(i) });
         }
     }
 
+    #[inline]
     #[must_use]
     pub fn with(mut self, index: usize, amount: i64) -> Self {
         self.set(index, amount);
@@ -90,14 +102,15 @@ impl Resources {
     /// Whether no amount exceeds its counterpart in `room`.
     #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
+        if self.rest.is_none() && room.rest.is_none() {
+            return (0..INLINE).all(|index| self.inline[index] <= room.inline[index]);
+        }
         self.first_excess(room).is_none()
     }
 
     /// The first resource of which there is more here than in `room`.
-    #[inline]
     pub fn first_excess(&self, room: &Self) -> Option<usize> {
-        let exceeds = |&index: &usize| self.get(index) > room.get(index);
-        (0..INLINE).find(exceeds).or_else(|| (INLINE..self.width().max(room.width())).find(exceeds))
+        (0..self.width().max(room.width())).find(|&index| self.get(index) > room.get(index))
     }
 
     /// Combines two vectors index by index. `combine(0, 0)` must be zero.
@@ -108,7 +121,22 @@ impl Resources {
             let inline = std::array::from_fn(|index| combine(self.inline[index], other.inline[index]));
             return Self { inline, rest: None };
         }
-        Self::from_fn(self.width().max(other.width()), |index| combine(self.get(index), other.get(index)))
+        self.zip_wide(other, &combine)
+    }
+
+    /// `None` on overflow or past the first four types. Both are rare, and to saturate costs twice as much.
+    #[inline]
+    fn zip_exactly(&self, other: &Self, combine: impl Fn(i64, i64) -> Option<i64>) -> Option<[i64; INLINE]> {
+        if self.rest.is_some() || other.rest.is_some() {
+            return None;
+        }
+        let at = |index: usize| combine(self.inline[index], other.inline[index]);
+        Some([at(0)?, at(1)?, at(2)?, at(3)?])
+    }
+
+    #[cold]
+    fn zip_wide(&self, other: &Self, combine: &dyn Fn(i64, i64) -> i64) -> Self {
+        Self::wide(self.width().max(other.width()), &mut |index| combine(self.get(index), other.get(index)))
     }
 
     /// Changes every amount. `change(0)` must be zero.
@@ -133,7 +161,10 @@ impl Resources {
     #[inline]
     #[must_use]
     pub fn times(&self, count: i64) -> Self {
-        self.map(|amount| amount.saturating_mul(count))
+        match self.zip_exactly(self, |amount, _| amount.checked_mul(count)) {
+            Some(inline) => Self { inline, rest: None },
+            None => self.zip_wide(self, &move |amount, _| amount.saturating_mul(count)),
+        }
     }
 
     #[inline]
@@ -148,7 +179,10 @@ impl Add for &Resources {
 
     #[inline]
     fn add(self, other: Self) -> Resources {
-        self.zip(other, i64::saturating_add)
+        match self.zip_exactly(other, i64::checked_add) {
+            Some(inline) => Resources { inline, rest: None },
+            None => self.zip_wide(other, &i64::saturating_add),
+        }
     }
 }
 
@@ -157,21 +191,30 @@ impl Sub for &Resources {
 
     #[inline]
     fn sub(self, other: Self) -> Resources {
-        self.zip(other, i64::saturating_sub)
+        match self.zip_exactly(other, i64::checked_sub) {
+            Some(inline) => Resources { inline, rest: None },
+            None => self.zip_wide(other, &i64::saturating_sub),
+        }
     }
 }
 
 impl AddAssign<&Self> for Resources {
     #[inline]
     fn add_assign(&mut self, other: &Self) {
-        *self = &*self + other;
+        match self.zip_exactly(other, i64::checked_add) {
+            Some(inline) => self.inline = inline,
+            None => *self = self.zip_wide(other, &i64::saturating_add),
+        }
     }
 }
 
 impl SubAssign<&Self> for Resources {
     #[inline]
     fn sub_assign(&mut self, other: &Self) {
-        *self = &*self - other;
+        match self.zip_exactly(other, i64::checked_sub) {
+            Some(inline) => self.inline = inline,
+            None => *self = self.zip_wide(other, &i64::saturating_sub),
+        }
     }
 }
 
@@ -207,5 +250,10 @@ mod tests {
         let huge = Resources::new(i64::MAX, 0);
         assert_eq!(&huge + &huge, huge);
         assert_eq!(huge.times(3), huge);
+        let mut total = huge.times(-1);
+        total -= &huge;
+        assert_eq!((total.memory_mb(), &total - &huge), (i64::MIN, total.clone()));
+        total += &total.clone();
+        assert_eq!(total.memory_mb(), i64::MIN);
     }
 }

@@ -19,7 +19,7 @@ const CASES: [(&str, Scale); 7] = [
     ("tiny", Scale::TINY),
 ];
 const STRETCHES: usize = 15;
-const GRANTS_PER_STRETCH: usize = 30_000;
+const GRANTS_PER_STRETCH: usize = 20_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut names: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -56,7 +56,7 @@ fn print_row(name: &str) -> Result<(), Box<dyn Error>> {
     let mix = if name == "trace" { Mix::from_trace(&traces)? } else { Mix::batch() };
     let workload =
         Workload::new(scale, &mix, if name == "singly" { Pace::Singly } else { Pace::Heartbeats }, 1);
-    let recording = Recording::new(&workload, STRETCHES, GRANTS_PER_STRETCH)?;
+    let recording = Recording::new(&workload, STRETCHES, GRANTS_PER_STRETCH.min(10 * scale.nodes))?;
     let figures = recording.measure()?;
     let [slowest, median, fastest] = [0, STRETCHES / 2, STRETCHES - 1].map(|index| figures.rates[index]);
     println!(

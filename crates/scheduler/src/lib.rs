@@ -9,15 +9,19 @@
 //! Every size that is asked for gets one bit. Each node publishes the sizes it has room for, and each
 //! application the sizes it wants; a queue publishes what its members want and its maximum admits. All of
 //! them sit in tournaments, which find the best-ranked member that has a given bit. So one descent from the
-//! root reaches the ask whose turn it is, and an idle call is one comparison of two words. What bits cannot
-//! express (a user limit, a blacklist, a locality wait) parks the ask until that obstacle moves.
+//! root reaches the ask whose turn it is, and an idle call is one comparison of two words. A leaf that nobody
+//! competes with is served where it is, without a descent. What bits cannot express (a user limit, a
+//! blacklist, a locality wait) parks the ask until that obstacle moves.
+//!
+//! Only a change to the tree or to the cluster's size visits every queue. From 100 nodes on, that is done at
+//! most once in 50 ms for nodes, and one that has joined or changed takes no containers until then.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | [`policy`] | The site's rules, as plain data |
 //! | `state` | Nodes, queues and applications, their books, and the events that change them |
 //! | `rules` | Hadoop's arithmetic: sizes, shares, orders and limits |
-//! | `index` | Size classes and tournaments |
+//! | `index` | Size classes, ranks and tournaments |
 //! | `engine` | The decisions: activation, grants, reservations, gangs, preemption |
 //! | `report` | Views, reasons and the check of invariants |
 

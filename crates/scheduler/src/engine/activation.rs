@@ -4,18 +4,25 @@ use std::time::Duration;
 
 use super::Timer;
 use crate::Decision;
-use crate::state::{Phase, QueueKey, Scheduler};
+use crate::state::{AppKey, Phase, QueueKey, Scheduler};
 
 /// What one queue holds can move the limit on masters in every other. They are checked this long after.
 const MASTER_RECHECK: Duration = Duration::from_millis(20);
+/// A longer line of masters is not gone through for each change that could not let one of them start.
+const SHORT_LINE: usize = 32;
 
 impl Scheduler {
+    /// Notes a change to a leaf's masters or running applications. Gaining either `eases` no limit.
+    pub(crate) fn mark_leaf_changed(&mut self, leaf: QueueKey, eases: bool) {
+        *self.agenda.leaves.entry(leaf).or_default() |= eases;
+    }
+
     /// Takes one step, and says whether there was one to take.
     pub(super) fn activate(&mut self) -> bool {
         if self.agenda.queued_may_run || !self.agenda.newly_queued.is_empty() {
             self.start_queued();
-        } else if let Some(leaf) = self.agenda.leaves.pop_first() {
-            self.review_leaf(leaf);
+        } else if let Some((leaf, has_eased)) = self.agenda.leaves.pop_first() {
+            self.review_leaf(leaf, has_eased);
         } else {
             return false;
         }
@@ -33,14 +40,34 @@ impl Scheduler {
                 .get(key)
                 .is_some_and(|app| app.phase == Phase::Queued && self.running_excess(app).is_none())
             {
-                self.set_phase(key, Phase::AwaitingMaster);
+                self.line_up(key);
             }
         }
     }
 
-    fn review_leaf(&mut self, leaf: QueueKey) {
+    fn line_up(&mut self, key: AppKey) {
+        self.set_phase(key, Phase::AwaitingMaster);
+        let leaf = self.apps[key].leaf;
+        // If its master fits, then those before it come first.
+        let fits = self.master_excess(&self.apps[key]).is_none();
+        self.mark_leaf_changed(leaf, fits);
+    }
+
+    fn review_leaf(&mut self, leaf: QueueKey, has_eased: bool) {
         let Some(queue) = self.queues.get(leaf) else { return };
-        let waiting: Vec<_> = queue.awaiting_master.iter().map(|&(_, _, app)| app).collect();
+        if has_eased || queue.awaiting_master.len() <= SHORT_LINE {
+            self.start_masters(leaf);
+        } else {
+            self.agenda.leaves_awaiting_master.insert(leaf);
+        }
+        if self.is_fair() {
+            // Their shares have moved, and with them the right to reserve.
+            self.wake_askers(leaf);
+        }
+    }
+
+    fn start_masters(&mut self, leaf: QueueKey) {
+        let waiting: Vec<_> = self.queues[leaf].awaiting_master.iter().map(|&(_, _, app)| app).collect();
         // Like masters of one user fare alike, so a long line costs little.
         let mut refused = None;
         for key in waiting {
@@ -56,14 +83,6 @@ impl Scheduler {
             }
             self.set_phase(key, Phase::Active);
         }
-        if self.is_fair() {
-            // Their shares have moved, and with them the right to reserve.
-            let asking = self.queues[leaf].apps.values().copied().filter(|&app| self.apps[app].open_asks > 0);
-            for app in asking.collect::<Vec<_>>() {
-                self.unpark(app);
-                self.mark_seats_stale(app);
-            }
-        }
     }
 
     pub(super) fn recheck_masters_soon(&mut self) {
@@ -75,6 +94,9 @@ impl Scheduler {
     /// Wakes what no index can: masters behind their limit, gangs, and asks that share the last class.
     pub(super) fn retry_unindexed(&mut self) {
         self.recheck_masters_soon();
+        if self.agenda.retry_on_release.is_empty() {
+            return;
+        }
         for app in std::mem::take(&mut self.agenda.retry_on_release) {
             if self.apps.contains_key(app) {
                 self.unpark(app);

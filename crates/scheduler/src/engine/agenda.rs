@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mohair_model::Timestamp;
 
-use crate::state::{AppKey, AskKey, Column, NodeKey, Part, QueueKey, Scheduler};
+use crate::state::{AppKey, AskKey, NodeKey, Part, QueueKey, Scheduler};
 
 /// How often reservations are looked at again.
 const RESERVATION_REVIEW: Duration = Duration::from_secs(30);
@@ -14,14 +14,19 @@ const RESERVATION_REVIEW: Duration = Duration::from_secs(30);
 /// Keys in here may name things that have since been removed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Agenda {
-    /// The cluster's size or the queue tree changed.
+    /// The queue tree or the labels changed.
     pub limits: bool,
+    /// Nodes that have joined, changed or left since the limits were last worked out, and when that was.
+    pub uncounted_nodes: Vec<NodeKey>,
+    pub counted_at: Timestamp,
     /// A Fair queue began or ceased to run anything.
     pub fair_shares: bool,
     /// There is a new class of size, which no node knows of yet.
     pub all_nodes: bool,
     pub nodes: Vec<NodeKey>,
     pub seats: Vec<(AppKey, Part)>,
+    /// Leaves whose ancestors have yet to hear of a change.
+    pub lanes: Vec<(QueueKey, Part)>,
     /// Nodes where a reservation may now be met, or a warning withdrawn.
     pub reserved_nodes: BTreeSet<NodeKey>,
     /// Room was freed, or a limit eased, somewhere.
@@ -33,14 +38,16 @@ pub(crate) struct Agenda {
     pub queued: BTreeSet<(Reverse<i32>, u64, AppKey)>,
     pub newly_queued: Vec<AppKey>,
     pub queued_may_run: bool,
-    /// Leaves whose masters or running applications changed.
-    pub leaves: BTreeSet<QueueKey>,
+    /// Leaves whose masters or running applications changed, and whether a waiting master may start for it.
+    pub leaves: BTreeMap<QueueKey, bool>,
     pub leaves_awaiting_master: BTreeSet<QueueKey>,
 
     /// Timers that start counting when the time is next known.
     starting: Vec<(Timer, Duration)>,
     due_at: BTreeMap<Timer, Timestamp>,
     in_order: BTreeSet<(Timestamp, Timer)>,
+    /// The first time in `in_order`, which every step looks at.
+    next_deadline: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +56,8 @@ pub(crate) enum Timer {
     Startup,
     /// The last call left work undone.
     Unfinished,
+    /// Nodes that changed in quick succession are counted together.
+    NodeCount,
     /// An ask will take a node farther away.
     Locality(AppKey, AskKey),
     /// Other queues have changed, so the limits on masters may have grown.
@@ -66,6 +75,15 @@ impl Timer {
 }
 
 impl Agenda {
+    /// Whether there are limits to work out, reservations to meet or applications to start.
+    pub fn has_chores(&self) -> bool {
+        let counts = self.uncounted_nodes.len()
+            + self.reserved_nodes.len()
+            + self.newly_queued.len()
+            + self.leaves.len();
+        self.limits || self.fair_shares || self.queued_may_run || counts > 0
+    }
+
     pub fn start_timer(&mut self, timer: Timer, delay: Duration) {
         self.starting.push((timer, delay));
     }
@@ -75,6 +93,7 @@ impl Agenda {
             self.in_order.remove(&(earlier, timer));
         }
         self.in_order.insert((at, timer));
+        self.next_deadline = self.in_order.first().map(|&(at, _)| at);
     }
 
     /// Sets a timer unless it is already running.
@@ -85,12 +104,24 @@ impl Agenda {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.in_order.first().map(|&(at, _)| at)
+        self.next_deadline
+    }
+
+    pub fn is_anything_due(&self, now: Timestamp) -> bool {
+        self.next_deadline.is_some_and(|at| at <= now)
+    }
+
+    /// Has every leaf with a waiting master reviewed.
+    pub fn recheck_masters(&mut self) {
+        self.leaves
+            .extend(std::mem::take(&mut self.leaves_awaiting_master).into_iter().map(|leaf| (leaf, true)));
     }
 
     pub fn start_counting(&mut self, now: Timestamp) {
-        for (timer, delay) in std::mem::take(&mut self.starting) {
-            self.set_timer(timer, now + delay);
+        if !self.starting.is_empty() {
+            for (timer, delay) in std::mem::take(&mut self.starting) {
+                self.set_timer(timer, now + delay);
+            }
         }
     }
 
@@ -99,6 +130,7 @@ impl Agenda {
             self.in_order.iter().take_while(|&&(at, _)| at <= now).find(|&&(_, timer)| kind(timer))?;
         self.in_order.remove(&(at, timer));
         self.due_at.remove(&timer);
+        self.next_deadline = self.in_order.first().map(|&(at, _)| at);
         Some(timer)
     }
 }
@@ -114,7 +146,7 @@ impl Scheduler {
             self.agenda.keep_timer(Timer::Reservations, self.now + RESERVATION_REVIEW);
         }
         if let Some(preemption) = self.policy.preemption.as_ref().filter(|rules| !rules.observe_only)
-            && self.queues[self.root].lanes.iter().any(|lane| !lane.books[Column::Pending].is_zero())
+            && self.open_asks > 0
         {
             self.agenda
                 .keep_timer(Timer::Preemption, self.now + preemption.interval.max(Duration::from_millis(1)));

@@ -20,7 +20,7 @@ pub(super) struct Taker {
 impl Scheduler {
     pub(super) fn taker(&self, app: AppKey, key: AskKey) -> Taker {
         let ask = &self.apps[app].asks[&key];
-        Taker { app, key, part: ask.partition, charge: ask.charge.clone(), need: ask.need.clone() }
+        Taker { app, key, part: ask.partition, charge: Resources::clone(&ask.charge), need: ask.need.clone() }
     }
 
     /// Notes since when each Fair application has had less than it is owed.
@@ -117,7 +117,7 @@ impl Scheduler {
 
     fn outranks_within(&self, taker: &Taker, victim: &App, size: &Resources) -> bool {
         let (app, part) = (&self.apps[taker.app], taker.part);
-        let by_priority = self.queues[app.leaf].settings.order == Order::Fifo;
+        let by_priority = self.queues[app.leaf].order == Order::Fifo;
         let rules = self.policy.preemption.as_ref().and_then(|rules| rules.within_queue.as_ref());
         let priority_first = by_priority && rules.is_some_and(|rules| rules.priority_first);
         if victim.user == app.user || (priority_first && victim.priority != app.priority) {

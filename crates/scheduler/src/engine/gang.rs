@@ -81,8 +81,8 @@ impl Scheduler {
                 trial.stuck_at = Some(key);
                 break;
             };
-            trial.before.entry(key).or_insert_with(|| ask.clone());
-            trial.grants.push(self.place(app, key, node));
+            trial.before.entry(key).or_insert_with(|| Ask::clone(ask));
+            trial.grants.push(self.place(app, key, node).0);
         }
         trial
     }

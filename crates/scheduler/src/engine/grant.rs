@@ -1,14 +1,11 @@
-//! Finding the ask whose turn it is, judging it, and granting it.
+//! Judging the ask whose turn it is, and granting it.
 
 use mohair_model::{Resources, Timestamp};
 
 use super::placement::{Goal, Search};
 use super::{Nearness, Timer};
-use crate::index::{Class, Sizes};
-use crate::state::{
-    App, AppKey, AskKey, Column, Container, Fate, Lane, Member, NodeKey, Part, Phase, Purpose, QueueKey,
-    Scheduler,
-};
+use crate::index::Class;
+use crate::state::{App, AppKey, AskKey, Column, Lane, NodeKey, Part, Phase, Purpose, QueueKey, Scheduler};
 use crate::{Decision, Grant};
 
 /// What can be done for one ask.
@@ -32,9 +29,15 @@ pub(crate) enum Obstacle {
     },
 }
 
+/// What remains of an ask after a grant.
+pub(super) struct Left {
+    count: u32,
+    reserved: u32,
+}
+
 impl Scheduler {
     pub(crate) fn serve_next(&mut self) -> bool {
-        if let Some((app, key)) = (0..self.partitions.len()).find_map(|part| self.next_ask(part)) {
+        if let Some((app, key)) = self.next_ask() {
             self.serve(app, key);
         } else if let Some((app, key)) = self.next_borrower() {
             if !self.borrow(app, key) {
@@ -44,35 +47,6 @@ impl Scheduler {
             return false;
         }
         true
-    }
-
-    /// Descends from the root, at each level to the best-ranked member that wants something on offer.
-    fn next_ask(&self, part: Part) -> Option<(AppKey, AskKey)> {
-        let (mut offer, mut queue) = (self.partitions[part].offers.sizes(), self.root);
-        let key = loop {
-            let lane = self.lane(queue, part);
-            offer = offer.within(lane.admits);
-            match lane.waiting.best(offer, |_| true)? {
-                Member::Queue(child) => queue = child,
-                Member::App(app) => break app,
-            }
-        };
-        let app = &self.apps[key];
-        let classes = self.lane(queue, part).waiting.sizes_at(&app.seats[part].slot).shared(offer);
-        let mut asks = app.asks.iter().filter(|(_, ask)| ask.partition == part && ask.is_wanted());
-        asks.find(|(_, ask)| classes.contains(ask.class)).map(|(&ask, _)| (key, ask))
-    }
-
-    fn next_borrower(&self) -> Option<(AppKey, AskKey)> {
-        let offer =
-            self.lenders().map(|part| self.partitions[part].offers.sizes()).fold(Sizes::NONE, Sizes::union);
-        let app = self.borrowers.best(offer, |_| true)?;
-        let mut asks = self.apps[app].asks.iter().filter(|&(&key, ask)| ask.would_borrow(key));
-        asks.find(|(_, ask)| offer.run.contains(ask.class)).map(|(&key, _)| (app, key))
-    }
-
-    pub(crate) fn lenders(&self) -> impl Iterator<Item = Part> {
-        (0..self.partitions.len()).filter(|&part| !self.partitions[part].exclusive)
     }
 
     /// Every outcome changes the indexes, so that the same ask does not come up again unchanged.
@@ -85,20 +59,20 @@ impl Scheduler {
     }
 
     pub(crate) fn carry_out(&mut self, app: AppKey, key: AskKey, verdict: Verdict) {
-        let (leaf, ask) = (self.apps[app].leaf, &self.apps[app].asks[&key]);
-        let part = ask.partition;
         match verdict {
             Verdict::Grant(node) => self.grant(app, key, node),
             Verdict::Reserve(node) => self.reserve(app, key, node, false),
             Verdict::Hold(queue) => {
-                self.queues[queue].lanes[part].held_for = Some((app, ask.need.clone()));
-                self.refresh_lineage(queue, part);
+                let ask = &self.apps[app].asks[&key];
+                let held_for = &mut self.queues[queue].lanes[ask.partition].held_for;
+                self.rooms_held += u32::from(held_for.replace(Box::new((app, ask.need.clone()))).is_none());
+                self.mark_lane_stale(self.apps[app].leaf, ask.partition);
             }
             Verdict::Wait(Obstacle::MasterLimit) => {
                 self.set_phase(app, Phase::AwaitingMaster);
-                self.agenda.leaves_awaiting_master.insert(leaf);
+                self.agenda.leaves_awaiting_master.insert(self.apps[app].leaf);
             }
-            Verdict::Wait(Obstacle::UserLimit) => self.park_user(app, part),
+            Verdict::Wait(Obstacle::UserLimit) => self.park_user(app, self.apps[app].asks[&key].partition),
             Verdict::Wait(Obstacle::QueueMaximum(_)) => self.park(app, key, None, false),
             Verdict::Wait(Obstacle::NoNode { widens_at }) => self.park(app, key, widens_at, false),
         }
@@ -191,13 +165,13 @@ impl Scheduler {
             }
             return;
         }
-        let grant = self.place(app, key, node);
+        let (grant, Left { count, reserved }) = self.place(app, key, node);
         self.decisions.push(Decision::Granted(grant));
-        let ask = &self.apps[app].asks[&key];
-        if ask.count == 0 {
-            self.close_ask(app, key);
-        } else if ask.reserved > ask.count {
+        if reserved > count {
             self.cancel_needless_reservations(app);
+        }
+        if count == 0 {
+            self.forget_ask(app, key);
         }
         if key == AskKey::MASTER {
             self.apps[app].blacklist.clear();
@@ -207,23 +181,28 @@ impl Scheduler {
     }
 
     /// Counts one container off an ask, and charges it to a node.
-    pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> Grant {
-        let nearness =
-            self.nearness(&self.apps[app_key], key, at, Nearness::Anywhere).unwrap_or(Nearness::Anywhere);
-        let node = &self.nodes[at];
-        let (id, places) =
-            (node.id.clone(), (nearness != Nearness::Anywhere).then(|| node.places().map(Clone::clone)));
+    #[inline]
+    pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> (Grant, Left) {
+        let (app, node) = (&mut self.apps[app_key], &self.nodes[at]);
+        app.containers_issued += 1;
+        let (app, is_master) = (&self.apps[app_key], key == AskKey::MASTER);
+        let (container, ask) = (app.attempt.container(self.epoch, app.containers_issued), &app.asks[&key]);
+        let AskKey { priority, request_id, .. } = key;
+        let grant = Grant {
+            container,
+            node: node.id.clone(),
+            size: ask.size.clone(),
+            priority,
+            request_id,
+            is_master,
+        };
+        let (size, left) = (ask.charge.clone(), Left { count: ask.count - 1, reserved: ask.reserved });
+        let nearness = ask.names_places().then(|| self.nearness(app, key, at, Nearness::Anywhere).ok());
+        let nearness = nearness.flatten().unwrap_or(Nearness::Anywhere);
+        let places = (nearness != Nearness::Anywhere).then(|| node.places().map(Clone::clone));
         self.edit_ask(app_key, key, |ask| ask.count_off(places.as_ref(), nearness));
         self.unpark_ask(app_key, key);
-        let app = &mut self.apps[app_key];
-        app.containers_issued += 1;
-        let container = app.attempt.container(self.epoch, app.containers_issued);
-        let (size, is_master) = (app.asks[&key].size.clone(), key == AskKey::MASTER);
-        self.add_container(
-            app_key,
-            container,
-            Container { node: at, size: size.charged.clone(), is_master, fate: Fate::Running },
-        );
-        Grant { container, node: id, size, priority: key.priority, request_id: key.request_id, is_master }
+        self.add_container(app_key, container, at, size, is_master);
+        (grant, left)
     }
 }

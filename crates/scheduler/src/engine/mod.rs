@@ -9,6 +9,8 @@ mod placement;
 mod preemption;
 mod refresh;
 mod reservation;
+mod resize;
+mod turn;
 mod warnings;
 
 use mohair_model::Timestamp;
@@ -58,10 +60,11 @@ impl Scheduler {
                 break;
             }
             // Preemption waits until everything that fits has been granted.
-            let has_stepped = self.ring_next(|timer| !timer.preempts())
-                || self.trade_next()
+            let is_due = self.agenda.is_anything_due(self.now);
+            let has_stepped = (is_due && self.ring_next(|timer| !timer.preempts()))
+                || (!self.reservations.is_empty() && self.trade_next())
                 || serve_next(self)
-                || self.ring_next(Timer::preempts);
+                || (is_due && self.ring_next(Timer::preempts));
             if has_stepped {
                 continue;
             }
@@ -72,13 +75,18 @@ impl Scheduler {
             self.retry_unindexed();
         }
 
+        self.publish_lanes();
         self.keep_timers_running();
-        decisions.append(&mut self.decisions);
+        if decisions.is_empty() {
+            std::mem::swap(decisions, &mut self.decisions)
+        } else {
+            decisions.append(&mut self.decisions)
+        }
     }
 
-    /// Works off the agenda, until the indexes describe the cluster as it is.
+    /// Works off the agenda, until the indexes of nodes and leaves describe the cluster as it is.
     fn catch_up(&mut self) {
-        loop {
+        while self.agenda.has_chores() {
             self.refresh_limits();
             if let Some(node) = self.agenda.reserved_nodes.pop_first() {
                 self.settle_node(node);
@@ -97,9 +105,9 @@ impl Scheduler {
     fn ring_next(&mut self, kind: fn(Timer) -> bool) -> bool {
         let Some(timer) = self.agenda.pop_due(self.now, kind) else { return false };
         match timer {
-            Timer::Startup | Timer::Unfinished => {}
+            Timer::Startup | Timer::Unfinished | Timer::NodeCount => {}
             Timer::Locality(app, key) => self.unpark_ask(app, key),
-            Timer::Masters => self.agenda.leaves.append(&mut self.agenda.leaves_awaiting_master),
+            Timer::Masters => self.agenda.recheck_masters(),
             Timer::Reservations => self.review_reservations(),
             Timer::Preemption => self.preempt(),
             Timer::Kill(node) => self.kill_due(node),

@@ -48,39 +48,56 @@ pub(crate) struct Search<'a> {
     pub reach: Nearness,
 }
 
+impl Goal {
+    /// What a node has to offer.
+    fn sizes(self, ask: &Ask) -> Sizes {
+        match self {
+            Self::Run => Sizes::to_run(ClassSet::of(ask.class)),
+            Self::Reserve => Sizes { run: ClassSet::NONE, reserve: ClassSet::of(ask.class) },
+        }
+    }
+}
+
 impl Scheduler {
     /// The nearest node that has room or can be reserved, and the best-ranked among equally near ones.
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         let Search { app, key, ask, part, reach } = search;
-        let suits = |node| {
-            self.has_room(&self.nodes[node], search, goal) && self.nearness(app, key, node, reach).is_ok()
-        };
+        let suits = |node| self.suits(node, search, goal);
         if let Purpose::Growth(container) = key.purpose {
             return Some(app.containers[&container].node).filter(|&node| suits(node));
         }
+        let named = if ask.names_places() { self.find_named_node(search, goal) } else { None };
+        named.or_else(|| {
+            let goes_anywhere = ask.relaxed && reach == Nearness::Anywhere;
+            goes_anywhere.then(|| self.partitions[part].offers.best(goal.sizes(ask), suits))?
+        })
+    }
+
+    /// The same among an ask's hosts, and then its racks.
+    fn find_named_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
+        let Search { ask, part, reach, .. } = search;
+        let suits = |node| self.suits(node, search, goal);
         let rank = |&node: &NodeKey| self.node_rank(&self.nodes[node]);
         let on_hosts = ask.hosts.keys().filter_map(|host| self.places.get(host)).flatten().copied();
         if let Some(node) = on_hosts.filter(|&node| suits(node)).take(HOSTS_COMPARED_MAX).min_by_key(rank) {
             return Some(node);
         }
-        let (offers, class) = (&self.partitions[part].offers, ClassSet::of(ask.class));
-        let sizes = match goal {
-            Goal::Run => Sizes::to_run(class),
-            Goal::Reserve => Sizes { run: ClassSet::NONE, reserve: class },
-        };
         let racks = ask.racks.iter().filter(|(_, row)| row.relaxed && reach >= Nearness::Rack);
         let racks = racks.filter_map(|(rack, _)| self.places.get(rack));
-        let on_rack = if racks.clone().map(Vec::len).sum::<usize>() <= RACK_SCAN_MAX {
-            racks.flatten().copied().filter(|&node| suits(node)).min_by_key(rank)
-        } else {
-            offers.best(sizes, |node| ask.racks.contains_key(&self.nodes[node].rack) && suits(node))
-        };
-        on_rack.or_else(|| (ask.relaxed && reach == Nearness::Anywhere).then(|| offers.best(sizes, suits))?)
+        if racks.clone().map(Vec::len).sum::<usize>() <= RACK_SCAN_MAX {
+            return racks.flatten().copied().filter(|&node| suits(node)).min_by_key(rank);
+        }
+        let is_on_rack = |node| ask.racks.contains_key(&self.nodes[node].rack);
+        self.partitions[part].offers.best(goal.sizes(ask), |node| is_on_rack(node) && suits(node))
+    }
+
+    fn suits(&self, node: NodeKey, search: Search<'_>, goal: Goal) -> bool {
+        self.has_room(&self.nodes[node], search, goal) && self.nearness_for(search, node).is_ok()
     }
 
     pub(crate) fn has_room(&self, node: &Node, search: Search<'_>, goal: Goal) -> bool {
         node.partition == search.part
-            && node.unusable.is_none()
+            && node.takes_containers()
             && match goal {
                 Goal::Run => search.ask.need.fits_in(&node.open()),
                 Goal::Reserve => self.is_reservable(node) && search.ask.need.fits_in(&node.attainable()),
@@ -95,7 +112,12 @@ impl Scheduler {
         at: NodeKey,
         reach: Nearness,
     ) -> Result<Nearness, Refusal> {
-        let (ask, node) = (&app.asks[&key], &self.nodes[at]);
+        let ask = &app.asks[&key];
+        self.nearness_for(Search { app, key, ask, part: ask.partition, reach }, at)
+    }
+
+    fn nearness_for(&self, search: Search<'_>, at: NodeKey) -> Result<Nearness, Refusal> {
+        let (Search { app, key, ask, reach, .. }, node) = (search, &self.nodes[at]);
         let nearness = match (key.purpose, ask.racks.get(&node.rack)) {
             (Purpose::Growth(container), _) if app.containers[&container].node == at => Nearness::Host,
             (Purpose::Growth(_), _) => return Err(Refusal::NotNamed),
@@ -115,7 +137,7 @@ impl Scheduler {
 
     /// How far an ask will go by now, and when it will next go farther.
     pub(crate) fn reach(&self, ask: &Ask) -> (Nearness, Option<Timestamp>) {
-        if ask.hosts.is_empty() && ask.racks.is_empty() {
+        if !ask.names_places() {
             return (Nearness::Anywhere, None);
         }
         let (locality, since) = (&self.policy.locality, ask.passing_since.unwrap_or(self.now));
@@ -169,7 +191,7 @@ fn check_node_limit(app: &App, key: AskKey, ask: &Ask, node: NodeKey) -> Result<
         }
         Purpose::Growth(_) | Purpose::Worker => {}
     }
-    let after = held + &ask.charge;
+    let after = held + &*ask.charge;
     let passed = app.options.node_limit.iter().find(|&(&resource, limit)| after.get(resource) > limit.value);
     passed.map_or(Ok(()), |(&resource, _)| Err(Refusal::NodeLimit(Some(resource))))
 }

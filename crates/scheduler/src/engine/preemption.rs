@@ -196,7 +196,7 @@ impl Scheduler {
         let work_max = ROUND_WORK_MAX.min(round.work + SEARCH_WORK_MAX);
         for _ in 0..round.nodes.len() {
             let node = *round.nodes.front().filter(|_| round.work < work_max)?;
-            round.work += 1 + self.nodes[node].containers.len();
+            round.work += 1 + self.nodes[node].tenants.len();
             if let Some(cleared) = self.clear_room(round, taker, node, masters) {
                 return Some((node, cleared));
             }
@@ -218,14 +218,14 @@ impl Scheduler {
             .reservations
             .iter()
             .any(|&other| self.reservations[other].app == taker.app && self.reservations[other].is_claim);
-        if node.unusable.is_some()
+        if !node.takes_containers()
             || !need.fits_in(&node.capacity)
             || self.nearness(app, key, at, Nearness::Anywhere).is_err()
             || (claims_here && app.options.limits_nodes())
         {
             return None;
         }
-        let (leaf, mut candidates, mut marked) = (app.leaf, node.containers.clone(), Vec::new());
+        let (leaf, mut candidates, mut marked) = (app.leaf, self.containers_on(at), Vec::new());
         let may_lose = |victim: QueueKey| {
             round.leaf_allowances.get(&(victim, victim == leaf)).is_some_and(|&left| left > 0.0)
         };

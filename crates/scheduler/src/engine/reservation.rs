@@ -25,6 +25,7 @@ pub(crate) struct Reservation {
 
 impl Scheduler {
     /// A full node needs no reservation: nothing else could take its room.
+    #[inline]
     pub(crate) fn is_reservable(&self, node: &Node) -> bool {
         node.reservations.is_empty() && self.math.smallest.fits_in(&node.free())
     }
@@ -107,6 +108,9 @@ impl Scheduler {
 
     /// Cancels those for containers that are no longer wanted, or no longer wanted there. Claims go last.
     pub(crate) fn cancel_needless_reservations(&mut self, app: AppKey) {
+        if self.apps[app].reservations.is_empty() {
+            return;
+        }
         let mut reservations = self.apps[app].reservations.clone();
         reservations.sort_by_key(|&reservation| !self.reservations[reservation].is_claim);
         for reservation in reservations.into_iter().rev() {
@@ -187,7 +191,7 @@ impl Scheduler {
             let lane = self.lane(queue, part);
             let others = match (is_claim, app.forming_gang()) {
                 (false, _) => lane.books[Column::Claimed].clone(),
-                (true, Some(_)) => &app.seats[part].books[Column::Claimed] - &ask.charge,
+                (true, Some(_)) => &app.seats[part].books[Column::Claimed] - &*ask.charge,
                 (true, None) => Resources::ZERO,
             };
             let room = |limit: &Resources| (&(limit - &lane.books[Column::Used]) - &others).at_least_zero();
@@ -255,8 +259,9 @@ impl Scheduler {
             }
             let suits = |&key_of_node: &NodeKey| {
                 let node = &self.nodes[key_of_node];
-                (node.partition, &node.unusable, node.reservations.len())
-                    == (self.nodes[from].partition, &None, 0)
+                node.partition == self.nodes[from].partition
+                    && node.takes_containers()
+                    && node.reservations.is_empty()
                     && self.apps[app].asks[&key].need.fits_in(&node.attainable())
                     && self.nearness(&self.apps[app], key, key_of_node, Nearness::Anywhere).is_ok()
             };

@@ -40,7 +40,7 @@ impl Scheduler {
     }
 
     pub(super) fn set_fate(&mut self, (app, id): Victim, fate: Fate) {
-        let container = self.apps[app].containers.get_mut(&id).map(|container| {
+        let container = self.apps[app].containers.get_mut(id).map(|container| {
             let leaves = i64::from(fate != Fate::Running) - i64::from(container.fate != Fate::Running);
             container.fate = fate;
             (container.node, container.size.times(leaves))
@@ -62,10 +62,8 @@ impl Scheduler {
     }
 
     fn warned_on(&self, node: NodeKey) -> Vec<(Victim, Fate)> {
-        let fates = self.nodes[node]
-            .containers
-            .iter()
-            .map(|&(app, id)| ((app, id), self.apps[app].containers[&id].fate));
+        let fate = |(app, id)| ((app, id), self.apps[app].containers[&id].fate);
+        let fates = self.containers_on(node).into_iter().map(fate);
         fates.filter(|(_, fate)| matches!(fate, Fate::Warned { .. })).collect()
     }
 

@@ -3,6 +3,8 @@
 use std::ops::{BitAnd, BitOr};
 
 use mohair_model::Resources;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Class(u8);
@@ -21,15 +23,24 @@ pub(crate) struct Sizes {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ClassTable {
-    /// By class: its size, and how many asks have it. Unused classes stay until their bit is needed.
-    entries: Vec<(Resources, u32)>,
+    /// By class. Unused classes stay until their bit is needed, since every node has to hear of a new one.
+    entries: Vec<Entry>,
+    by_size: FxHashMap<Resources, Class>,
+    acquisitions: u64,
     /// By resource: ascending amounts, each with the classes that need no more.
     ladders: Vec<Vec<(i64, ClassSet)>>,
 }
 
+#[derive(Clone, Debug)]
+struct Entry {
+    size: Resources,
+    asks: u32,
+    last_acquired: u64,
+}
+
 /// How many asks there are of each class.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tally(Vec<(Class, u32)>);
+pub(crate) struct Tally(SmallVec<[(Class, u32); 3]>);
 
 impl Class {
     /// Shared by all sizes once the bits run out. It seems to fit everywhere, so its asks are tried one by one.
@@ -99,55 +110,63 @@ impl Sizes {
 impl ClassTable {
     /// The class for one more ask of this size, and whether the class is new.
     pub fn acquire(&mut self, size: &Resources) -> (Class, bool) {
-        if let Some(index) = self.entries.iter().position(|(known, _)| known == size) {
-            self.entries[index].1 += 1;
-            return (Class(index as u8), false);
-        }
-        let mut index = self.entries.len();
-        if index < usize::from(Class::OTHER.0) {
-            self.entries.push((size.clone(), 1));
-        } else if let Some(unused) = self.entries.iter().position(|&(_, asks)| asks == 0) {
-            index = unused;
-            self.entries[index] = (size.clone(), 1);
-        } else {
-            return (Class::OTHER, false);
-        }
-        self.build_ladders();
-        (Class(index as u8), true)
+        self.acquisitions += 1;
+        let known = self.by_size.get(size).copied();
+        let Some(class) = known.or_else(|| self.define(size)) else { return (Class::OTHER, false) };
+        let entry = &mut self.entries[usize::from(class.0)];
+        (entry.asks, entry.last_acquired) = (entry.asks + 1, self.acquisitions);
+        (class, known.is_none())
     }
 
     pub fn release(&mut self, class: Class) {
-        if let Some((_, asks)) = self.entries.get_mut(usize::from(class.0)) {
-            *asks -= 1;
+        if let Some(entry) = self.entries.get_mut(usize::from(class.0)) {
+            entry.asks -= 1;
         }
     }
 
     /// `None` for [`Class::OTHER`].
     pub fn size(&self, class: Class) -> Option<&Resources> {
-        self.entries.get(usize::from(class.0)).map(|(size, _)| size)
+        self.entries.get(usize::from(class.0)).map(|entry| &entry.size)
     }
 
     /// The classes that fit in `room`, where a shortfall counts as zero.
+    #[inline]
     pub fn fitting(&self, room: &Resources) -> ClassSet {
-        let mut fitting = ClassSet::ALL;
+        let mut fitting = ClassSet((1 << self.entries.len()) - 1);
         for (resource, ladder) in self.ladders.iter().enumerate() {
             let amount = room.get(resource).max(0);
+            if ladder.last().is_some_and(|&(most, _)| most <= amount) {
+                continue;
+            }
             let rungs = ladder.partition_point(|&(needed, _)| needed <= amount);
             fitting = fitting & rungs.checked_sub(1).map_or(ClassSet::NONE, |rung| ladder[rung].1);
         }
         fitting | ClassSet::of(Class::OTHER)
     }
 
-    fn build_ladders(&mut self) {
+    /// Gives a size a new bit, or else the one that has been unused for longest.
+    #[cold]
+    fn define(&mut self, size: &Resources) -> Option<Class> {
+        let entry = Entry { size: size.clone(), asks: 0, last_acquired: 0 };
+        let mut index = self.entries.len();
+        if index < usize::from(Class::OTHER.0) {
+            self.entries.push(entry);
+        } else {
+            let unused = (0..index).filter(|&index| self.entries[index].asks == 0);
+            index = unused.min_by_key(|&index| self.entries[index].last_acquired)?;
+            self.by_size.remove(&std::mem::replace(&mut self.entries[index], entry).size);
+        }
+        self.by_size.insert(size.clone(), Class(index as u8));
         let needed = |size: &Resources| (0..size.width()).rfind(|&resource| size.get(resource) > 0);
-        let last = self.entries.iter().filter_map(|(size, _)| needed(size)).max().unwrap_or(0);
+        let last = self.entries.iter().filter_map(|entry| needed(&entry.size)).max().unwrap_or(0);
         self.ladders = (0..=last).map(|resource| self.ladder(resource)).collect();
+        Some(Class(index as u8))
     }
 
     fn ladder(&self, resource: usize) -> Vec<(i64, ClassSet)> {
         let classes = (0..).map(Class).zip(&self.entries).take(self.entries.len());
         let mut ladder: Vec<_> =
-            classes.map(|(class, (size, _))| (size.get(resource), ClassSet::of(class))).collect();
+            classes.map(|(class, entry)| (entry.size.get(resource), ClassSet::of(class))).collect();
         ladder.sort_by_key(|&(amount, _)| amount);
         for rung in 1..ladder.len() {
             ladder[rung].1 = ladder[rung].1 | ladder[rung - 1].1;

@@ -1,7 +1,11 @@
-//! The two structures that spare the engine from scanning.
+//! The structures that spare the engine from scanning.
 
 mod classes;
+mod offers;
+mod rank;
 mod tournament;
 
 pub(crate) use classes::{Class, ClassSet, ClassTable, Sizes, Tally};
-pub(crate) use tournament::{Rank, Slot, Tournament};
+pub(crate) use offers::{Offers, Shelf};
+pub(crate) use rank::{NodeRank, Rank};
+pub(crate) use tournament::{Slot, Tournament};

@@ -1,143 +1,196 @@
 //! Finds the best-ranked member that offers or wants one of some sizes.
 
-use super::Sizes;
+use smallvec::SmallVec;
 
-/// Lower comes first, field by field.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
-    tier: u64,
-    measures: [u64; 2],
-    tie: u64,
-}
+use super::{Rank, Sizes};
 
 /// A member's place in one tournament. Empty while it has no sizes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Slot(Option<u32>);
 
 /// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
+///
+/// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
+/// come last. The two are apart because a change mostly climbs far in one, and hardly at all in the other.
 #[derive(Clone, Debug)]
-pub(crate) struct Tournament<M> {
-    members: Vec<Option<(Rank, M)>>,
-    /// The final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members come last.
-    matches: Vec<Match>,
-    vacant: Vec<u32>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Match {
-    winner: u32,
-    sizes: Sizes,
-}
-
-impl Rank {
-    /// Measures below zero count as zero, and undefined ones as infinite. `tie` must be unique.
-    pub fn new(tier: u64, measures: [f64; 2], tie: u64) -> Self {
-        // The bits of a non-negative float sort as the float does.
-        let bits =
-            |measure: f64| if measure.is_nan() { f64::INFINITY } else { measure.max(0.0).abs() }.to_bits();
-        Self { tier, measures: measures.map(bits), tie }
-    }
-}
-
-impl<M> Default for Tournament<M> {
-    fn default() -> Self {
-        Self { members: Vec::new(), matches: Vec::new(), vacant: Vec::new() }
-    }
-}
-
-impl<M: Copy> Tournament<M> {
+pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
+    all_sizes: Sizes,
+    winners: Vec<Rank<WORDS>>,
+    sizes: Vec<Sizes>,
+    /// By slot. A vacant slot still names its last member.
+    members: Vec<M>,
+    vacant: SmallVec<[u32; 4]>,
+}
+
+/// The best member found so far, in one tournament or in several.
+pub(super) struct Leader<M, const WORDS: usize> {
+    rank: Rank<WORDS>,
+    pub member: Option<M>,
+}
+
+impl Slot {
+    pub fn is_empty(self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<M, const WORDS: usize> Leader<M, WORDS> {
+    pub const NOBODY: Self = Self { rank: Rank::VACANT, member: None };
+}
+
+impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
+    fn default() -> Self {
+        let (winners, sizes, members, vacant) = Default::default();
+        Self { all_sizes: Sizes::NONE, winners, sizes, members, vacant }
+    }
+}
+
+impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     pub fn sizes(&self) -> Sizes {
-        self.matches.get(1).map_or(Sizes::NONE, |last| last.sizes)
+        self.all_sizes
     }
 
-    pub fn sizes_at(&self, slot: &Slot) -> Sizes {
-        slot.0.map_or(Sizes::NONE, |index| self.matches[self.members.len() + index as usize].sizes)
+    pub fn sizes_at(&self, slot: Slot) -> Sizes {
+        slot.0.map_or(Sizes::NONE, |slot| self.sizes[self.members.len() + slot as usize])
     }
 
-    /// Enters a member, or updates it.
-    pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank, sizes: Sizes) {
-        if sizes == Sizes::NONE {
-            return self.leave(slot);
-        }
-        let index = *slot.0.get_or_insert_with(|| self.take_vacancy());
-        self.members[index as usize] = Some((rank, member));
-        self.replay(index, sizes);
+    /// Enters a member, or updates it. `sizes` must not be empty.
+    pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank<WORDS>, sizes: Sizes) {
+        let slot = *slot.0.get_or_insert_with(|| self.take_vacancy(member));
+        self.replay(slot, rank.in_slot(slot), sizes);
     }
 
+    #[inline]
     pub fn leave(&mut self, slot: &mut Slot) {
-        if let Some(index) = slot.0.take() {
-            self.members[index as usize] = None;
-            self.vacant.push(index);
-            self.replay(index, Sizes::NONE);
+        if let Some(slot) = slot.0.take() {
+            self.vacant.push(slot);
+            self.replay(slot, Rank::VACANT, Sizes::NONE);
         }
     }
 
     /// The best-ranked member whose sizes meet `sizes`, among those that `accepts`.
+    #[inline]
     pub fn best(&self, sizes: Sizes, accepts: impl Fn(M) -> bool) -> Option<M> {
-        let last = self.matches.get(1).filter(|last| last.sizes.meets(sizes))?;
-        let mut best = None;
-        self.search(self.members.len() + last.winner as usize, sizes, &accepts, &mut best);
-        if best.is_none() {
-            self.search(1, sizes, &accepts, &mut best);
-        }
-        best.map(|(_, member)| member)
+        let mut leader = Leader::NOBODY;
+        self.challenge(&mut leader, sizes, &accepts);
+        leader.member
     }
 
-    fn search(&self, at: usize, sizes: Sizes, accepts: &impl Fn(M) -> bool, best: &mut Option<(Rank, M)>) {
-        let Match { winner, sizes: below } = self.matches[at];
-        let Some((rank, member)) = self.members[winner as usize].filter(|_| below.meets(sizes)) else {
+    /// Replaces `leader` with the best such member, if that is better.
+    #[inline]
+    pub(super) fn challenge(
+        &self,
+        leader: &mut Leader<M, WORDS>,
+        sizes: Sizes,
+        accepts: &impl Fn(M) -> bool,
+    ) {
+        if self.all_sizes.meets(sizes) {
+            // The overall winner will mostly do, and then the search from the top ends at once.
+            self.search(self.members.len() + self.winners[1].slot(), leader, sizes, accepts);
+            self.search(1, leader, sizes, accepts);
+        }
+    }
+
+    #[inline]
+    fn search(&self, at: usize, leader: &mut Leader<M, WORDS>, sizes: Sizes, accepts: &impl Fn(M) -> bool) {
+        let rank = self.winners[at];
+        if !rank.precedes(leader.rank) || !self.sizes[at].meets(sizes) {
             return;
-        };
-        if best.is_some_and(|(best, _)| best <= rank) {
-            return;
         }
-        if at < self.members.len() {
-            let winning_side = 2 * at + usize::from(self.matches[2 * at].winner != winner);
-            self.search(winning_side, sizes, accepts, best);
-            self.search(winning_side ^ 1, sizes, accepts, best);
-        } else if accepts(member) {
-            *best = Some((rank, member));
+        match at.checked_sub(self.members.len()).map(|slot| self.members[slot]) {
+            Some(member) if accepts(member) => *leader = Leader { rank, member: Some(member) },
+            Some(_) => {}
+            None => self.search_below(at, leader, sizes, accepts),
         }
     }
 
-    fn replay(&mut self, index: u32, sizes: Sizes) {
-        let mut at = self.members.len() + index as usize;
-        self.matches[at] = Match { winner: index, sizes };
-        while at > 1 {
-            at /= 2;
-            let outcome = self.play(at);
-            if outcome == self.matches[at] && outcome.winner != index {
-                return;
-            }
-            self.matches[at] = outcome;
-        }
+    fn search_below(
+        &self,
+        at: usize,
+        leader: &mut Leader<M, WORDS>,
+        sizes: Sizes,
+        accepts: &impl Fn(M) -> bool,
+    ) {
+        let winning_side = 2 * at + usize::from(self.winners[2 * at + 1].precedes(self.winners[2 * at]));
+        self.search(winning_side, leader, sizes, accepts);
+        self.search(winning_side ^ 1, leader, sizes, accepts);
     }
 
-    fn play(&self, at: usize) -> Match {
-        let (left, right) = (&self.matches[2 * at], &self.matches[2 * at + 1]);
-        let winner = match (&self.members[left.winner as usize], &self.members[right.winner as usize]) {
-            (Some((left_rank, _)), Some((right_rank, _))) if right_rank < left_rank => right.winner,
-            (None, _) => right.winner,
-            _ => left.winner,
-        };
-        Match { winner, sizes: left.sizes.union(right.sizes) }
+    fn replay(&mut self, slot: u32, rank: Rank<WORDS>, sizes: Sizes) {
+        let at = self.members.len() + slot as usize;
+        climb(&mut self.winners, at, rank, Rank::winner);
+        climb(&mut self.sizes, at, sizes, Sizes::union);
+        self.all_sizes = self.sizes[1];
     }
 
-    fn take_vacancy(&mut self) -> u32 {
-        if let Some(index) = self.vacant.pop() {
-            return index;
-        }
+    fn take_vacancy(&mut self, member: M) -> u32 {
+        let slot = self.vacant.pop().unwrap_or_else(|| self.grow(member));
+        self.members[slot as usize] = member;
+        slot
+    }
+
+    /// Doubles the slots, and returns the first new one.
+    #[cold]
+    fn grow(&mut self, filler: M) -> u32 {
         let (old, new) = (self.members.len(), (self.members.len() * 2).max(1));
-        let mut matches = vec![Match::default(); new];
-        matches.extend_from_slice(&self.matches[old..]);
-        matches.extend((old..new).map(|index| Match { winner: index as u32, sizes: Sizes::NONE }));
-        self.matches = matches;
-        self.members.resize(new, None);
-        for at in (1..new).rev() {
-            self.matches[at] = self.play(at);
-        }
+        self.winners = rebuild(&self.winners[old..], new, Rank::VACANT, Rank::winner);
+        self.sizes = rebuild(&self.sizes[old..], new, Sizes::NONE, Sizes::union);
+        self.members.resize(new, filler);
         self.vacant.extend((old as u32 + 1..new as u32).rev());
         old as u32
+    }
+}
+
+/// Sets a member's value, and plays the matches above it until one ends as it did before.
+#[inline]
+fn climb<T: Copy + PartialEq>(tree: &mut [T], mut at: usize, mut value: T, play: impl Fn(T, T) -> T) {
+    while tree[at] != value {
+        tree[at] = value;
+        if at == 1 {
+            break;
+        }
+        value = play(value, tree[at ^ 1]);
+        at /= 2;
+    }
+}
+
+fn rebuild<T: Copy>(members: &[T], slots: usize, vacant: T, play: impl Fn(T, T) -> T) -> Vec<T> {
+    let mut tree = vec![vacant; 2 * slots];
+    tree[slots..][..members.len()].copy_from_slice(members);
+    for at in (1..slots).rev() {
+        tree[at] = play(tree[2 * at], tree[2 * at + 1]);
+    }
+    tree
+}
+
+#[cfg(test)]
+mod tests {
+    use mohair_model::Resources;
+
+    use super::*;
+    use crate::index::{ClassSet, ClassTable};
+
+    #[test]
+    fn the_best_member_is_the_one_that_a_scan_finds() {
+        let (mut rng, mut table) = (fastrand::Rng::with_seed(1), ClassTable::default());
+        let classes = Vec::from_iter((0..5).map(|size| table.acquire(&Resources::new(size, 0)).0));
+        let mut tournament = Tournament::default();
+        let mut members = [(Slot::default(), None); 100];
+        for _ in 0..5000 {
+            let (member, class) = (rng.usize(..members.len()), classes[rng.usize(..classes.len())]);
+            let (slot, entry) = &mut members[member];
+            let rank = Rank::new(rng.u64(..2), [rng.u8(..3).into(), rng.u8(..3).into()], member as u64);
+            *entry = (rng.u8(..4) > 0).then_some((rank, class));
+            match entry {
+                Some(_) => tournament.enter(slot, member, rank, Sizes::to_run(ClassSet::of(class))),
+                None => tournament.leave(slot),
+            }
+            let (class, accepts) = (classes[rng.usize(..classes.len())], |member| member % 3 > 0);
+            let entries = (0..members.len()).filter_map(|member| Some((members[member].1?, member)));
+            let scanned = entries.filter(|&((_, has), member)| has == class && accepts(member));
+            let expected = scanned.map(|((rank, _), member)| (rank, member)).min().map(|(_, member)| member);
+            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class)), accepts), expected);
+        }
     }
 }

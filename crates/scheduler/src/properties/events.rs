@@ -119,9 +119,8 @@ impl World {
         let containers: Vec<_> = scheduler
             .apps
             .values()
-            .flat_map(|app| app.containers.keys())
-            .chain(scheduler.strays.keys())
-            .copied()
+            .flat_map(|app| app.containers.ids(app.id))
+            .chain(scheduler.strays.keys().copied())
             .collect();
         let (attempt, container) = (rng.choice(&attempts).copied(), rng.choice(&containers).copied());
         match (rng.u8(..100), attempt, container) {

@@ -86,7 +86,7 @@ fn check_grant(scheduler: &Scheduler, id: ContainerId) {
 
 fn keeps_node_limit(app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
     let workers = app.containers.values().filter(|held| held.node == node && !held.is_master);
-    let sizes: Vec<_> = workers.map(|held| &held.size).chain(extra).collect();
+    let sizes: Vec<_> = workers.map(|held| &*held.size).chain(extra).collect();
     let total = |resource| sizes.iter().map(|size| size.get(resource)).sum::<i64>();
     sizes.len() == 1
         || (app.options.node_containers_max.as_ref().is_none_or(|max| sizes.len() <= max.value as usize)
@@ -97,7 +97,8 @@ fn keeps_node_limit(app: &App, node: NodeKey, extra: Option<&Resources>) -> bool
 fn check_kill(scheduler: &Scheduler, id: ContainerId, decisions: &[Decision]) {
     let at = app_of(scheduler, id).containers[&id].node;
     let node = &scheduler.nodes[at];
-    let containers = node.containers.iter().map(|(app, id)| &scheduler.apps[*app].containers[id]);
+    let containers =
+        scheduler.containers_on(at).into_iter().map(|(app, id)| &scheduler.apps[app].containers[&id]);
     let staying = containers
         .filter(|held| held.fate == Fate::Running)
         .fold(Resources::ZERO, |sum, held| &sum + &held.size);
@@ -168,7 +169,7 @@ pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
             );
             continue;
         };
-        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && ask.charge == why.size);
+        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && *ask.charge == why.size);
         let holds = match app.phase {
             Phase::Active => asks.any(|(&key, ask)| is_true_of_ask(scheduler, app, key, ask, &why.cause)),
             _ => is_true_of_app(scheduler, app, app.home, &why.cause),
@@ -225,7 +226,7 @@ fn is_true_of_ask(scheduler: &Scheduler, app: &App, key: AskKey, ask: &Ask, caus
                 && used + ask.need.get(*resource) > *limit
         }
         Cause::QueueRoomHeld { queue, holder, .. } => {
-            lane(queue).held_for.as_ref().is_some_and(|(app, _)| scheduler.apps[*app].id == *holder)
+            lane(queue).held_for.as_deref().is_some_and(|(app, _)| scheduler.apps[*app].id == *holder)
         }
         Cause::TooLarge { .. } => usable(scheduler, part).all(|(_, node)| !ask.need.fits_in(&node.capacity)),
         Cause::Full { resource, free: told, .. } => {

@@ -7,6 +7,8 @@ use crate::index::Class;
 use crate::state::{AppKey, AskKey, NodeKey, Part, Phase, Purpose, QueueKey};
 
 pub fn serve_next(scheduler: &mut Scheduler) -> bool {
+    // Fair ranks queues by their demand, which is added up here.
+    scheduler.publish_lanes();
     for part in 0..scheduler.partitions.len() {
         for app in apps_in_turn(scheduler, scheduler.root, part) {
             let asks = scheduler.apps[app]

@@ -27,11 +27,19 @@ impl Scheduler {
         for (part, partition) in self.partitions.iter().enumerate() {
             let nodes =
                 || self.nodes.values().filter(|node| node.partition == part && node.unusable.is_none());
-            same((&partition.label, "total"), &partition.total, &sum(nodes().map(|node| &node.capacity)))?;
+            let (_, total) = partition.add_up_nodes();
+            if self.agenda.uncounted_nodes.is_empty() {
+                same((&partition.label, "counted"), &partition.total, &total)?;
+            }
+            same((&partition.label, "total"), &total, &sum(nodes().map(|node| &node.capacity)))?;
             same((&partition.label, "used"), &partition.used, &sum(nodes().map(|node| &node.used)))?;
             self.apps.iter().try_for_each(|(key, app)| self.check_seat(key, app, part))?;
             self.queues.keys().try_for_each(|queue| self.check_lane(queue, part))?;
         }
+        let asks = self.apps.values().flat_map(|app| app.asks.values());
+        same("open asks", self.open_asks as usize, asks.filter(|ask| ask.count > 0).count())?;
+        let lanes = self.queues.values().flat_map(|queue| &queue.lanes);
+        same("rooms held", self.rooms_held as usize, lanes.filter(|lane| lane.held_for.is_some()).count())?;
         let mut running = BTreeMap::new();
         for app in self.apps.values().filter(|app| app.is_running()) {
             *running.entry(app.user_name.clone()).or_insert(0) += 1;
@@ -49,21 +57,22 @@ impl Scheduler {
         };
         let strays = self.strays.values().filter(|(at, _)| *at == key).map(|(_, size)| size);
         let reserved = self.reservations.values().filter(|reservation| reservation.node == key);
-        same((&node.id, "containers"), node.containers.len(), containers().count())?;
+        same((&node.id, "containers"), node.tenants.len(), containers().count())?;
+        same((&node.id, "strays"), node.strays as usize, strays.clone().count())?;
         same(
             (&node.id, "used"),
             &node.used,
-            &sum(containers().map(|container| &container.size).chain(strays)),
+            &sum(containers().map(|container| &*container.size).chain(strays)),
         )?;
         same(
             (&node.id, "masters"),
             &node.masters,
-            &sum(containers().filter(|c| c.is_master).map(|c| &c.size)),
+            &sum(containers().filter(|c| c.is_master).map(|c| &*c.size)),
         )?;
         same(
             (&node.id, "leaving"),
             &node.leaving,
-            &sum(containers().filter(|c| c.fate != Fate::Running).map(|c| &c.size)),
+            &sum(containers().filter(|c| c.fate != Fate::Running).map(|c| &*c.size)),
         )?;
         same(
             (&node.id, "reserved"),
@@ -72,8 +81,12 @@ impl Scheduler {
         )?;
         same(
             (&node.id, "offer"),
-            self.partitions[node.partition].offers.sizes_at(&node.slot),
-            self.offer(node),
+            self.partitions[node.partition].offers.sizes_at(node.shelf),
+            if node.takes_containers() {
+                self.offer(node, self.classes.fitting(&node.attainable()))
+            } else {
+                Sizes::NONE
+            },
         )?;
         let is_warned = containers().any(|container| matches!(container.fate, Fate::Warned { .. }));
         same((&node.id, "warnings without a claim"), is_warned && self.takers_on(key).next().is_none(), false)
@@ -91,7 +104,7 @@ impl Scheduler {
             let own = || self.reservations.values().filter(|own| (own.app, own.key) == (key, ask_key));
             same((app.id, ask_key, "reserved"), ask.reserved, (own().count() as u32).min(ask.count))?;
             let is_orphan =
-                matches!(ask_key.purpose, Purpose::Growth(id) if !app.containers.contains_key(&id));
+                matches!(ask_key.purpose, Purpose::Growth(id) if app.containers.get(id).is_none());
             let is_lost = (ask.parked || ask.parked_borrowing) && !self.picky.contains(&(key, ask_key));
             same((app.id, ask_key, "orphaned or lost"), (is_orphan, is_lost), (false, false))?;
             books[Column::Pending] += &ask.pending();
@@ -102,6 +115,10 @@ impl Scheduler {
             books[Column::Masters] = seat.books[Column::Masters].clone();
         }
         same((app.id, "books"), &seat.books, &books)?;
+        let growths = app.asks.keys().filter(|key| matches!(key.purpose, Purpose::Growth(_)));
+        same((app.id, "growths"), app.growths as usize, growths.count())?;
+        let must_be_listed = app.is_asker || (app.phase == Phase::Active && app.open_asks > 0);
+        same((app.id, "among the askers"), self.queues[app.leaf].askers.contains(&key), must_be_listed)?;
         let wanted =
             app.asks.values().filter(|ask| ask.partition == part && ask.is_wanted()).map(|ask| ask.class);
         same::<crate::index::ClassSet>(
@@ -111,7 +128,7 @@ impl Scheduler {
         )?;
         same(
             (app.id, "published"),
-            self.lane(app.leaf, part).waiting.sizes_at(&seat.slot),
+            self.lane(app.leaf, part).waiting.sizes_at(seat.slot),
             self.wants(app, part),
         )
     }
@@ -132,16 +149,17 @@ impl Scheduler {
             recounted,
         )?;
         for column in Column::ALL {
+            let pending = (column == Column::Pending).then(|| self.pending_in(key, part));
             same(
                 (&queue.path, column),
-                &lane.books[column],
+                pending.as_ref().unwrap_or(&lane.books[column]),
                 &sum(apps().map(|app| &app.seats[part].books[column])),
             )?;
         }
         let mut active_use = Resources::ZERO;
         for (name, &user_key) in &queue.users {
             let (user, own) = (&self.users[user_key], || apps().filter(|app| app.user == user_key));
-            for column in Column::ALL {
+            for column in Column::ALL.into_iter().filter(|&column| column != Column::Pending) {
                 same(
                     (name, column),
                     &user.seats[part].books[column],
@@ -153,8 +171,8 @@ impl Scheduler {
             active_use += &user.seats[part].books.taken().times(user.is_active.into());
         }
         same((&queue.path, "use by active users"), &lane.active_use, &active_use)?;
-        let published = queue.parent.map(|parent| self.lane(parent, part).waiting.sizes_at(&lane.slot));
-        let wants = lane.waiting.sizes().within(lane.admits);
+        let published = queue.parent.map(|parent| self.lane(parent, part).waiting.sizes_at(lane.slot));
+        let wants = lane.waiting.sizes().within(self.admits(lane));
         same((&queue.path, "published"), published.unwrap_or(wants), wants)?;
         let could_be_served = queue.parent.is_none()
             && self.hold.is_none()

@@ -6,7 +6,7 @@ use mohair_model::{ApplicationId, NodeId, Resources, Timestamp};
 
 use crate::NodeSpec;
 use crate::policy::{Policy, QueuePolicy};
-use crate::state::{Column, Part, Phase, QueueKey, Scheduler};
+use crate::state::{Column, Part, Partition, Phase, QueueKey, Scheduler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueView {
@@ -129,22 +129,18 @@ impl Scheduler {
             capacity: node.capacity.clone(),
             used: node.used.clone(),
             reserved: node.reserved.clone(),
-            containers: node.containers.len(),
+            containers: node.tenants.len(),
         })
     }
 
     /// The unlabelled partition, then each label.
     pub fn labels(&self) -> Vec<LabelView> {
         let partitions = self.partitions.iter().filter(|partition| !partition.removed);
-        partitions
-            .map(|partition| LabelView {
-                label: partition.label.clone(),
-                exclusive: partition.exclusive,
-                nodes: partition.node_count,
-                total: partition.total.clone(),
-                used: partition.used.clone(),
-            })
-            .collect()
+        let view = |partition: &Partition| {
+            let (label, (nodes, total)) = (partition.label.clone(), partition.add_up_nodes());
+            LabelView { label, exclusive: partition.exclusive, nodes, total, used: partition.used.clone() }
+        };
+        partitions.map(view).collect()
     }
 
     /// Also answers for a removed application, until its last container is released.
@@ -176,7 +172,7 @@ impl Scheduler {
             is_leaf: queue.is_leaf(),
             made_on_demand: queue.made_on_demand,
             children: queue.children.iter().map(|&child| self.queues[child].path.clone()).collect(),
-            settings: queue.settings.clone(),
+            settings: QueuePolicy::clone(&queue.settings),
             shares: parts.map(|part| self.share_view(key, part)).collect(),
             active_applications: queue.active,
             pending_applications: queue.admitted - queue.active,
@@ -234,7 +230,7 @@ impl Scheduler {
             steady_share,
             used: lane.books[Column::Used].clone(),
             reserved: lane.books[Column::Reserved].clone(),
-            pending: lane.books[Column::Pending].clone(),
+            pending: self.pending_in(key, part),
             masters_used: lane.books[Column::Masters].clone(),
             masters_max: leaf.and_then(|leaf| {
                 Some(self.master_limit(leaf, part, self.master_fraction(leaf, part)?.value))

@@ -24,7 +24,7 @@ impl Scheduler {
             phase if let Some(Hold { nodes, until, origin }) = self.hold.clone() => {
                 let cause = Cause::Recovering { nodes, remaining: until.since(self.now), origin };
                 match app.asks.iter().find(|(_, ask)| ask.count > 0) {
-                    Some((&key, ask)) => (cause, ask.charge.clone(), key == AskKey::MASTER),
+                    Some((&key, ask)) => (cause, Resources::clone(&ask.charge), key == AskKey::MASTER),
                     None if phase == Phase::Active => return None,
                     None => (cause, Resources::ZERO, true),
                 }
@@ -40,7 +40,7 @@ impl Scheduler {
                     let is_gang = app.forming_gang().is_some() && key.purpose == Purpose::Worker;
                     let cause =
                         if is_gang { self.explain_gang(app, key) } else { self.explain_ask(app, key) };
-                    Some((cause?, ask.charge.clone(), key == AskKey::MASTER))
+                    Some((cause?, Resources::clone(&ask.charge), key == AskKey::MASTER))
                 })?
             }
         };
@@ -86,7 +86,7 @@ impl Scheduler {
     }
 
     fn usable_nodes(&self, part: Part) -> impl Iterator<Item = (NodeKey, &Node)> {
-        self.nodes.iter().filter(move |(_, node)| node.partition == part && node.unusable.is_none())
+        self.nodes.iter().filter(move |(_, node)| node.partition == part && node.takes_containers())
     }
 
     /// When only reservations put a user over their limit, the lack of room is the better reason.
@@ -143,9 +143,8 @@ impl Scheduler {
         let (used, limit) =
             (self.users[app.user].seats[part].books.taken(), self.user_limit(app.leaf, part, app.user)?);
         let serves = |percent, factor| {
-            self.math
-                .compare(&used, &self.user_limit_under(app.leaf, part, app.user, percent, factor), total)
-                .is_le()
+            let rule = self.user_rule(app.leaf, part, percent, factor);
+            self.math.compare(&used, &self.user_limit_under(&rule, app.leaf, part, app.user), total).is_le()
         };
         // Each setting is tried with the other out of the way, which shows whether it binds at all.
         let (percent, factor) = (&limits.percent_min, &limits.factor);
@@ -180,7 +179,7 @@ impl Scheduler {
         let (origin, used, limit) = (setting.origin.clone(), lane.books.taken(), lane.limit.as_ref()?);
         let Some(resource) = ask.need.first_excess(&(limit - &used).at_least_zero()) else {
             let holder =
-                lane.held_for.as_ref().and_then(|&(holder, _)| self.apps.get(holder)).unwrap_or(app).id;
+                lane.held_for.as_deref().and_then(|&(holder, _)| self.apps.get(holder)).unwrap_or(app).id;
             return Some(Cause::QueueRoomHeld { queue, holder, origin });
         };
         let needed =
@@ -218,15 +217,14 @@ impl Scheduler {
     /// A claim is the news even when there are more containers to come. A plain reservation only when there are none.
     fn explain_reservation(&self, app: &App, key: AskKey) -> Option<Cause> {
         let own = || app.reservations.iter().map(|&own| &self.reservations[own]).filter(|own| own.key == key);
-        let leaving = |node: &Node| {
-            node.containers
-                .iter()
-                .filter(|(app, id)| self.apps[*app].containers[id].fate != Fate::Running)
-                .count()
+        let leaving = |node| {
+            let fates =
+                self.containers_on(node).into_iter().map(|(app, id)| self.apps[app].containers[&id].fate);
+            fates.filter(|&fate| fate != Fate::Running).count()
         };
-        let claims = own().filter(|own| own.is_claim).map(|claim| &self.nodes[claim.node]);
-        if let Some(node) = claims.max_by_key(|node| leaving(node)) {
-            return Some(Cause::Preempting { node: node.id.clone(), containers: leaving(node) });
+        let claims = own().filter(|own| own.is_claim).map(|claim| claim.node);
+        if let Some(node) = claims.max_by_key(|&node| leaving(node)) {
+            return Some(Cause::Preempting { node: self.nodes[node].id.clone(), containers: leaving(node) });
         }
         let ask = Some(&app.asks[&key]).filter(|ask| ask.reserved >= ask.count)?;
         let node = &self.nodes[own().next()?.node];
@@ -308,7 +306,7 @@ fn explain_node_limit(app: &App, ask: &Ask, resource: Option<usize>, nodes: &[No
     let (limit, needed) = match resource {
         Some(resource) => (
             app.options.node_limit.get(&resource).cloned(),
-            held.map(|(held, _)| (held + &ask.charge).get(resource)).min(),
+            held.map(|(held, _)| (held + &*ask.charge).get(resource)).min(),
         ),
         None => (
             app.options.node_containers_max.clone().map(|max| max.map(i64::from)),

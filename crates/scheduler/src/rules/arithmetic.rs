@@ -18,6 +18,13 @@ pub(crate) struct Arithmetic {
     pub smallest: Resources,
 }
 
+/// Amounts with their dominant share, which settles nearly every comparison.
+#[derive(Clone, Debug)]
+pub(super) struct Measured {
+    pub amounts: Resources,
+    pub share: f64,
+}
+
 impl Arithmetic {
     pub fn of(policy: &Policy) -> Self {
         let calculator = match &policy.mode {
@@ -57,8 +64,23 @@ impl Arithmetic {
         [first, (0..self.width).filter(|&resource| resource != first).reduce(larger).unwrap_or(first)]
     }
 
+    #[inline]
     pub fn dominant_share(&self, amounts: &Resources, total: &Resources) -> f64 {
-        share(amounts, total, self.dominant(amounts, total))
+        let first = share(amounts, total, MEMORY);
+        if self.memory_only() {
+            return first;
+        }
+        let larger = |best: f64, next: f64| if next > best { next } else { best };
+        let of_built_in = larger(first, share(amounts, total, VCORES));
+        (VCORES + 1..self.width).map(|resource| share(amounts, total, resource)).fold(of_built_in, larger)
+    }
+
+    pub(super) fn measure(&self, amounts: Resources, total: &Resources) -> Measured {
+        Measured { share: self.dominant_share(&amounts, total), amounts }
+    }
+
+    pub(super) fn compare_measured(&self, left: &Measured, right: &Measured, total: &Resources) -> Ordering {
+        left.share.total_cmp(&right.share).then_with(|| self.compare(&left.amounts, &right.amounts, total))
     }
 
     pub fn ratio(&self, amounts: &Resources, total: &Resources) -> f32 {
@@ -86,10 +108,6 @@ impl Arithmetic {
         if self.compare(&left, &right, total).is_ge() { left } else { right }
     }
 
-    pub fn smaller(&self, left: Resources, right: Resources, total: &Resources) -> Resources {
-        if self.compare(&left, &right, total).is_le() { left } else { right }
-    }
-
     /// Applies `change` to each amount in whole numbers, and drops any fraction of the result.
     pub fn in_wholes(&self, amounts: &Resources, change: impl Fn(f64) -> f64) -> Resources {
         Resources::from_fn(self.width, |resource| {
@@ -104,7 +122,7 @@ impl Arithmetic {
 
     /// Multiplies, and rounds up to a multiple of the minimum allocation.
     pub fn scale_up(&self, amounts: &Resources, factor: f32) -> Resources {
-        let round = if self.memory_only() { f64::round } else { f64::ceil };
+        let round = |amount: f64| if self.memory_only() { amount.round() } else { amount.ceil() };
         self.round_up(&self.in_wholes(amounts, |amount| round(amount * f64::from(factor))))
     }
 

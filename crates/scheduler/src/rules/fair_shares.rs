@@ -36,8 +36,7 @@ impl Scheduler {
     ) -> Vec<Resources> {
         let queue = &self.queues[parent];
         let mut shares = vec![Resources::ZERO; queue.children.len()];
-        let is_divided =
-            |&(resource, _): &(usize, _)| resource == MEMORY || queue.settings.order == Order::Drf;
+        let is_divided = |&(resource, _): &(usize, _)| resource == MEMORY || queue.order == Order::Drf;
         for (resource, kind) in self.policy.types.iter().filter(is_divided) {
             let claimant = |&child: &QueueKey| {
                 let (child, lane) = (&self.queues[child], self.lane(child, part));
@@ -60,7 +59,7 @@ impl Scheduler {
     pub(crate) fn app_share(&self, app: &App, part: Part) -> Resources {
         let (leaf, share) = (&self.queues[app.leaf], &self.lane(app.leaf, part).fair_share);
         let first = || leaf.apps.values().map(|&key| &self.apps[key]).find(|app| app.is_running());
-        match leaf.settings.order {
+        match leaf.order {
             _ if !app.is_running() => Resources::ZERO,
             Order::Fifo if first().is_some_and(|first| first.id == app.id) => share.clone(),
             Order::Fifo => Resources::ZERO,
@@ -76,7 +75,7 @@ impl Scheduler {
         amounts: &Resources,
         bound: &Resources,
     ) -> bool {
-        match self.queues[leaf].settings.order {
+        match self.queues[leaf].order {
             Order::Drf => self.math.compare(amounts, bound, &self.partitions[part].total).is_lt(),
             _ => amounts.memory_mb() < bound.memory_mb(),
         }

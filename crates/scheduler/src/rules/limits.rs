@@ -1,9 +1,11 @@
-//! The limits on queues, users, masters and running applications.
+//! The limits on queues, masters and running applications.
+
+use std::collections::BTreeSet;
 
 use mohair_model::{ApplicationId, Resources, Sourced, VCORES};
 
 use crate::policy::{Order, UserLimits};
-use crate::state::{App, Column, Lane, Part, QueueKey, Scheduler, UserKey};
+use crate::state::{App, Column, Lane, Part, QueueKey, Scheduler};
 
 /// A master that would pass a limit.
 #[derive(Clone, Debug)]
@@ -24,9 +26,18 @@ pub(crate) struct RunningExcess<'a> {
 
 impl Lane {
     /// What is left below the maximum. `None` where it has no maximum of its own.
+    #[inline]
     pub(crate) fn room(&self) -> Option<Resources> {
-        let room = self.limit.as_ref()? - &self.books.taken();
-        Some(self.held_for.as_ref().map_or(room.clone(), |(_, held)| &room - held).at_least_zero())
+        self.limit.as_ref().map(|limit| self.room_below(limit))
+    }
+
+    #[inline(never)]
+    fn room_below(&self, limit: &Resources) -> Resources {
+        let mut room = limit - &self.books.taken();
+        if let Some((_, held)) = self.held_for.as_deref() {
+            room -= held;
+        }
+        room.at_least_zero()
     }
 }
 
@@ -35,28 +46,16 @@ impl Scheduler {
     pub fn headroom(&self, id: ApplicationId) -> Resources {
         let Some(app) = self.live_app(id).map(|key| &self.apps[key]) else { return Resources::ZERO };
         let part = app.asks.values().next().map_or(app.home, |ask| ask.partition);
-        let (lane, mut free) = (self.lane(app.leaf, part), self.partitions[part].free());
-        let mut shunned: Vec<_> =
-            app.blacklist.iter().filter_map(|place| self.places.get(place)).flatten().collect();
-        shunned.sort_unstable();
-        shunned.dedup();
-        for node in shunned.into_iter().map(|&node| &self.nodes[node]) {
-            if node.partition == part && node.unusable.is_none() {
-                free -= &node.free();
-            }
-        }
-        let mut room = free.each_min(&(&self.current_limit(app.leaf, part) - &lane.books.taken()));
-        for below_maximum in self.lineage(app.leaf).filter_map(|queue| self.lane(queue, part).room()) {
+        let lane = self.lane(app.leaf, part);
+        let (limit, taken) = self.limit_and_use(app.leaf, part);
+        let mut room = self.free_for(app, part).each_min(&(&limit - &taken));
+        for below_maximum in self.lanes_above(app.leaf, part).filter_map(Lane::room) {
             room = room.each_min(&below_maximum);
         }
         if self.is_fair() {
             let of_share = room.each_min(&(&lane.fair_share - &lane.books[Column::Used]));
             let by_memory = || room.clone().with(mohair_model::MEMORY, of_share.memory_mb());
-            room = if self.queues[app.leaf].settings.order == Order::Drf {
-                of_share.clone()
-            } else {
-                by_memory()
-            };
+            room = if self.queues[app.leaf].order == Order::Drf { of_share.clone() } else { by_memory() };
         } else if let Some(limit) = self.user_limit(app.leaf, part, app.user) {
             room = room.each_min(&(&limit - &self.users[app.user].seats[part].books.taken()));
         }
@@ -67,90 +66,45 @@ impl Scheduler {
         room.at_least_zero()
     }
 
+    /// What is free in a partition, on the nodes that an application has not blacklisted.
+    fn free_for(&self, app: &App, part: Part) -> Resources {
+        let mut free = self.partitions[part].free();
+        if app.blacklist.is_empty() {
+            return free;
+        }
+        let shunned =
+            BTreeSet::from_iter(app.blacklist.iter().filter_map(|place| self.places.get(place)).flatten());
+        for node in shunned.into_iter().map(|&node| &self.nodes[node]) {
+            if node.partition == part && node.takes_containers() {
+                free -= &node.free();
+            }
+        }
+        free
+    }
+
     /// The most that a queue could hold while the others keep what they have.
     pub(crate) fn current_limit(&self, queue: QueueKey, part: Part) -> Resources {
-        let lane = self.lane(queue, part);
-        let Some(parent) = self.queues[queue].parent else { return lane.maximum.clone() };
-        let others = &self.lane(parent, part).books.taken() - &lane.books.taken();
-        let limit = (&self.current_limit(parent, part) - &others).each_min(&lane.maximum).at_least_zero();
-        if self.is_fair() { limit } else { self.math.round_down(&limit) }
+        self.limit_and_use(queue, part).0
+    }
+
+    /// Its current limit, and what it has taken.
+    fn limit_and_use(&self, key: QueueKey, part: Part) -> (Resources, Resources) {
+        let queue = &self.queues[key];
+        let (lane, taken) = (&queue.lanes[part], queue.lanes[part].books.taken());
+        let Some(parent) = queue.parent else { return (lane.maximum.clone(), taken) };
+        let (mut limit, mut others) = self.limit_and_use(parent, part);
+        others -= &taken;
+        limit -= &others;
+        let limit = limit.zip(&lane.maximum, |limit, maximum| limit.min(maximum).max(0));
+        (if self.is_fair() { limit } else { self.math.round_down(&limit) }, taken)
     }
 
     /// The first queue from `leaf` upward that has no room for `need`.
     pub(crate) fn full_queue(&self, leaf: QueueKey, part: Part, need: &Resources) -> Option<QueueKey> {
-        self.lineage(leaf)
-            .find(|&queue| self.lane(queue, part).room().is_some_and(|room| !need.fits_in(&room)))
-    }
-
-    pub(crate) fn user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> Option<Resources> {
-        let limits = self.queues[leaf].settings.users.as_ref()?;
-        Some(self.user_limit_under(leaf, part, user, limits.percent_min.value, limits.factor.value))
-    }
-
-    /// Hadoop's `UsersManager.computeUserLimit`.
-    pub(crate) fn user_limit_under(
-        &self,
-        leaf: QueueKey,
-        part: Part,
-        user: UserKey,
-        percent: f32,
-        factor: f32,
-    ) -> Resources {
-        let (math, total, minimum) = (&self.math, &self.partitions[part].total, &self.policy.sizing.minimum);
-        let (queue, lane) = (&self.queues[leaf], self.lane(leaf, part));
-        let guarantee = math.larger(lane.guarantee.clone(), minimum.clone(), total);
-        let cap = self.user_cap(lane, &guarantee, factor);
-        let consumed = math.scale_up(total, lane.user_shares);
-        let current =
-            if math.compare(&consumed, &guarantee, total).is_lt() { guarantee } else { &consumed + minimum };
-        let floor = math.in_wholes(&current, |amount| ((amount * f64::from(percent)).floor() / 100.0).ceil());
-        let weights = queue.active_weight as f32;
-        let split = |amount: f64| {
-            if queue.active_users > 0 && weights > 0.0 {
-                (amount as f32 / weights).ceil().into()
-            } else {
-                0.0
-            }
-        };
-        let even = math.in_wholes(&(&lane.active_use + minimum), split);
-        let limit = math.round_up(&math.smaller(math.larger(even, floor, total), cap, total));
-        match self.users[user].weight {
-            1.0 => limit,
-            weight => math.round_down(&math.scale_down(&limit, weight)),
-        }
-    }
-
-    fn user_cap(&self, lane: &Lane, guarantee: &Resources, factor: f32) -> Resources {
-        if factor < 0.0 || lane.guarantee.is_zero() {
-            self.math.round_down(&lane.maximum)
-        } else {
-            self.math.scale_down(guarantee, factor)
-        }
-    }
-
-    /// The highest that the limit of a user of weight 1 can go.
-    pub(crate) fn user_limit_ceiling(&self, leaf: QueueKey, part: Part) -> Option<Resources> {
-        let (lane, total) = (self.lane(leaf, part), &self.partitions[part].total);
-        let factor = self.queues[leaf].settings.users.as_ref()?.factor.value;
-        let guarantee = self.math.larger(lane.guarantee.clone(), self.policy.sizing.minimum.clone(), total);
-        Some(self.math.round_up(&self.user_cap(lane, &guarantee, factor)).each_min(&lane.maximum))
-    }
-
-    /// A user is served for as long as what they hold is not above their limit, whatever the next size.
-    pub(crate) fn passes_user_limit(
-        &self,
-        leaf: QueueKey,
-        part: Part,
-        user: UserKey,
-        held: &Resources,
-    ) -> bool {
-        let is_above =
-            |limit: Resources| self.math.compare(held, &limit, &self.partitions[part].total).is_gt();
-        !held.is_zero() && self.user_limit(leaf, part, user).is_some_and(is_above)
-    }
-
-    pub(crate) fn is_over_user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> bool {
-        self.passes_user_limit(leaf, part, user, &self.users[user].seats[part].books.taken())
+        let height = self
+            .lanes_above(leaf, part)
+            .position(|lane| lane.room().is_some_and(|room| !need.fits_in(&room)));
+        self.lineage(leaf).nth(height?)
     }
 
     pub(crate) fn master_fraction(&self, leaf: QueueKey, part: Part) -> Option<&Sourced<f32>> {

@@ -6,5 +6,7 @@ mod fair_shares;
 mod limits;
 mod order;
 mod sizing;
+mod user_limits;
 
 pub(crate) use arithmetic::Arithmetic;
+pub(crate) use user_limits::UserRule;

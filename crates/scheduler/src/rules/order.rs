@@ -3,7 +3,7 @@
 use mohair_model::Resources;
 
 use super::arithmetic::share;
-use crate::index::Rank;
+use crate::index::{NodeRank, Rank};
 use crate::policy::{Order, Placement};
 use crate::state::{App, Column, Lane, Node, Part, QueueKey, Scheduler};
 
@@ -18,8 +18,7 @@ struct Contender<'a> {
 
 impl Scheduler {
     pub(crate) fn queue_rank(&self, key: QueueKey, parent: QueueKey, part: Part) -> Rank {
-        let (queue, lane, order) =
-            (&self.queues[key], self.lane(key, part), self.queues[parent].settings.order);
+        let (queue, lane, order) = (&self.queues[key], self.lane(key, part), self.queues[parent].order);
         if self.is_fair() {
             let contender = Contender {
                 used: &lane.books[Column::Used],
@@ -54,7 +53,7 @@ impl Scheduler {
     }
 
     pub(crate) fn app_rank(&self, app: &App, part: Part) -> Rank {
-        let (order, books) = (self.queues[app.leaf].settings.order, &app.seats[part].books);
+        let (order, books) = (self.queues[app.leaf].order, &app.seats[part].books);
         if !matches!(order, Order::Fair | Order::Drf) {
             return Rank::new(highest_first(app.priority), [0.0; 2], app.arrival);
         }
@@ -95,11 +94,11 @@ impl Scheduler {
     }
 
     /// Nodes with GPUs come last, which costs nothing to asks that fit only there.
-    pub(crate) fn node_rank(&self, node: &Node) -> Rank {
+    pub(crate) fn node_rank(&self, node: &Node) -> NodeRank {
         let has_gpus = self.math.gpu.is_some_and(|gpu| node.capacity.get(gpu) > 0);
         let load = self.math.dominant_share(&node.used, &node.capacity);
         let measure = if self.policy.placement == Placement::Pack { 1.0 - load } else { load };
-        Rank::new(has_gpus.into(), [measure, 0.0], node.arrival)
+        NodeRank::of_node(has_gpus, measure, node.arrival)
     }
 }
 

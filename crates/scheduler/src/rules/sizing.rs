@@ -22,10 +22,13 @@ impl Scheduler {
     ) -> Result<ContainerSize, AskError> {
         let options = (purpose != Purpose::Master).then_some(&app.options);
         let vcores = options.and_then(|options| options.vcores_milli.as_ref()).map(|vcores| vcores.value);
-        let meant = vcores.map_or(asked.clone(), |vcores| asked.clone().with(VCORES, vcores));
-        self.check_bounds(app.leaf, &meant)?;
-        if self.nodes_bound_sizes() {
-            self.check_some_node_holds(&meant)?;
+        let meant = match vcores {
+            Some(vcores) => &asked.clone().with(VCORES, vcores),
+            None => asked,
+        };
+        self.check_bounds(app.leaf, meant)?;
+        if self.nodes_bound_sizes() && !self.node_sizes.any_holds(meant) {
+            self.refuse_for_closest_node(meant)?;
         }
         let size = self.round(asked, vcores, &self.container_max(Some(app.leaf)));
         // A queue's default lets an oversized container run alone on its node. A tag means what it says.
@@ -59,13 +62,19 @@ impl Scheduler {
     }
 
     pub(crate) fn container_max(&self, leaf: Option<QueueKey>) -> Resources {
-        let largest = |resource| self.node_sizes.keys().map(|size| size.get(resource)).max();
-        Resources::from_fn(self.math.width, |resource| {
-            let configured = self.configured_max(leaf, resource).map_or(i64::MAX, |bound| bound.value);
-            largest(resource)
-                .filter(|_| self.nodes_bound_sizes())
-                .map_or(configured, |largest| largest.min(configured))
-        })
+        let configured = match leaf {
+            Some(leaf) => &self.queues[leaf].container_max,
+            None => &self.configured_container_max(None),
+        };
+        match self.node_sizes.most().filter(|_| self.nodes_bound_sizes()) {
+            Some(most) => most.each_min(configured),
+            None => configured.clone(),
+        }
+    }
+
+    pub(crate) fn configured_container_max(&self, leaf: Option<QueueKey>) -> Resources {
+        let bound = |resource| self.configured_max(leaf, resource).map_or(i64::MAX, |bound| bound.value);
+        Resources::from_fn(self.math.width, bound)
     }
 
     fn configured_max(&self, leaf: Option<QueueKey>, resource: usize) -> Option<&Sourced<i64>> {
@@ -79,6 +88,11 @@ impl Scheduler {
     }
 
     pub(crate) fn check_bounds(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
+        let is_within = Resources::ZERO.fits_in(asked) && asked.fits_in(&self.queues[leaf].container_max);
+        if is_within && !self.is_fair() { Ok(()) } else { self.check_each_bound(leaf, asked) }
+    }
+
+    fn check_each_bound(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
         if (self.math.width..asked.width()).any(|resource| asked.get(resource) != 0) {
             return Err(AskError::UnknownResource);
         }
@@ -120,13 +134,13 @@ impl Scheduler {
         })
     }
 
-    fn check_some_node_holds(&self, asked: &Resources) -> Result<(), AskError> {
+    fn refuse_for_closest_node(&self, asked: &Resources) -> Result<(), AskError> {
         // The node that comes closest: short of the fewest resources, and by the least.
         let distance = |size: &&Resources| {
             let short = (asked - size).at_least_zero();
             ((0..self.math.width).filter(|&resource| short.get(resource) > 0).count(), short)
         };
-        match self.node_sizes.keys().min_by_key(distance) {
+        match self.node_sizes.all().min_by_key(distance) {
             Some(closest) => self.refuse_unless_fits(asked, closest),
             None => Ok(()),
         }

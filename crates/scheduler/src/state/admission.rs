@@ -86,6 +86,7 @@ impl Scheduler {
 
     fn vet(&mut self, submission: &Submission, tagged: JobOptions, leaf: QueueKey) -> Result<App, Rejection> {
         let Submission { user, groups, recovered, .. } = submission;
+        let tagged = if tagged == *self.no_options { self.no_options.clone() } else { Arc::new(tagged) };
         let mut app = App::new(submission, tagged, self.next_arrival(), self.partitions.len());
         app.leaf = leaf;
         if !recovered {
@@ -106,7 +107,7 @@ impl Scheduler {
                 ),
                 other => other?,
             };
-            (app.master_size, app.home) = (Some(size), part);
+            (app.master_size, app.home) = (Some(Box::new(size)), part);
         } else {
             app.home = self.partition_for(leaf, submission.label.as_deref()).unwrap_or(UNLABELLED);
         }

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, Resources, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, Resources, Timestamp};
+use smallvec::{SmallVec, smallvec};
 
 use super::{
-    AppKey, Ask, AskKey, Books, Column, Container, Fate, NodeKey, Part, QueueKey, ReservationKey, Scheduler,
-    UNLABELLED, UserKey, count,
+    AppKey, Ask, AskKey, Books, Column, Fate, Holdings, NodeKey, Part, PerPart, QueueKey, ReservationKey,
+    Scheduler, UNLABELLED, UserKey, count,
 };
 use crate::index::{Slot, Tally};
 use crate::policy::JobOptions;
@@ -25,28 +26,32 @@ pub(crate) struct App {
     pub priority: i32,
     pub label: Option<String>,
     /// The options in its tags, and those in force once its queue's defaults are added.
-    pub tagged: JobOptions,
-    pub options: JobOptions,
+    pub tagged: Arc<JobOptions>,
+    pub options: Arc<JobOptions>,
     /// `None` for an unmanaged master.
-    pub master_size: Option<ContainerSize>,
+    pub master_size: Option<Box<ContainerSize>>,
     /// The partition that its master is charged to.
     pub home: Part,
 
     pub phase: Phase,
     pub attempt: AttemptId,
     pub containers_issued: i64,
-    pub asks: BTreeMap<AskKey, Ask>,
+    pub asks: BTreeMap<AskKey, Box<Ask>>,
     /// How many of them want at least one container.
     pub open_asks: u32,
+    /// How many of them would enlarge a container.
+    pub growths: u32,
+    /// Whether it is among its leaf's `askers`.
+    pub is_asker: bool,
     pub blacklist: BTreeSet<Arc<str>>,
     /// Set until the gang has been granted.
-    pub gang: Option<Gang>,
+    pub gang: Option<Box<Gang>>,
 
-    pub containers: BTreeMap<ContainerId, Container>,
+    pub containers: Holdings,
     /// What its workers hold on each node, and how many they are. Kept only under a node limit.
     pub per_node: BTreeMap<NodeKey, (Resources, u32)>,
     pub reservations: Vec<ReservationKey>,
-    pub seats: Vec<Seat>,
+    pub seats: PerPart<Seat>,
     /// The sizes it would run on borrowed nodes.
     pub borrowing: Tally,
     pub borrowing_slot: Slot,
@@ -99,7 +104,7 @@ pub(crate) struct User {
     pub open_asks: u32,
     /// Asking for more, with an application that may be served.
     pub is_active: bool,
-    pub seats: Vec<UserSeat>,
+    pub seats: PerPart<UserSeat>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -107,11 +112,11 @@ pub(crate) struct UserSeat {
     pub books: Books,
     /// Their dominant share of the partition.
     pub share: f32,
-    pub parked: Vec<AppKey>,
+    pub parked: SmallVec<[AppKey; 2]>,
 }
 
 impl App {
-    pub fn new(submission: &Submission, tagged: JobOptions, arrival: u64, partitions: usize) -> Self {
+    pub fn new(submission: &Submission, tagged: Arc<JobOptions>, arrival: u64, partitions: usize) -> Self {
         Self {
             id: submission.id,
             arrival,
@@ -130,12 +135,14 @@ impl App {
             containers_issued: 0,
             asks: BTreeMap::new(),
             open_asks: 0,
+            growths: 0,
+            is_asker: false,
             blacklist: BTreeSet::new(),
             gang: None,
-            containers: BTreeMap::new(),
+            containers: Holdings::default(),
             per_node: BTreeMap::new(),
             reservations: Vec::new(),
-            seats: vec![Seat::default(); partitions],
+            seats: smallvec![Seat::default(); partitions],
             borrowing: Tally::default(),
             borrowing_slot: Slot::default(),
             below_share_since: None,
@@ -163,7 +170,7 @@ impl App {
 
     /// The gang, once the master is out of its way.
     pub fn forming_gang(&self) -> Option<&Gang> {
-        self.gang.as_ref().filter(|_| !self.asks.contains_key(&AskKey::MASTER))
+        self.gang.as_deref().filter(|_| !self.asks.contains_key(&AskKey::MASTER))
     }
 }
 
@@ -180,13 +187,14 @@ impl Scheduler {
             .containers
             .values()
             .filter(|container| !container.is_master && container.fate == Fate::Running);
-        let kept = if spec.keeps_containers || spec.resumed { workers.count() as u32 } else { 0 };
+        let workers = workers.count() as u32;
+        let kept = if spec.keeps_containers || spec.resumed { workers } else { 0 };
         let missing = app.options.gang.as_ref().map_or(0, |gang| gang.value.saturating_sub(kept));
-        app.gang = (missing > 0).then_some(Gang { size: missing, parked: false, last_try: None });
+        app.gang = (missing > 0).then(|| Box::new(Gang { size: missing, parked: false, last_try: None }));
         if spec.resumed {
             return self.set_phase(key, Phase::Active);
         }
-        if let Some(size) = app.master_size.clone() {
+        if let Some(size) = app.master_size.as_deref().cloned() {
             let (home, need) = (app.home, self.math.counted(&size.charged));
             let mut others =
                 self.nodes.values().filter(|node| node.unusable.is_none() && !spec.avoid.contains(&node.id));
@@ -260,7 +268,7 @@ impl Scheduler {
         let (home, change) = (app.home, &due - &app.seats[app.home].books[Column::Masters]);
         if !change.is_zero() {
             self.post(key, home, Column::Masters, &change);
-            self.agenda.leaves.insert(self.apps[key].leaf);
+            self.mark_leaf_changed(self.apps[key].leaf, !is_charged);
         }
     }
 
@@ -308,7 +316,7 @@ impl Scheduler {
             let weight = weights.and_then(|weights| weights.get(&*app.user_name)).copied().unwrap_or(1.0);
             self.users.insert(User {
                 weight,
-                seats: vec![UserSeat::default(); app.seats.len()],
+                seats: smallvec![UserSeat::default(); app.seats.len()],
                 ..User::default()
             })
         });
@@ -324,20 +332,24 @@ impl Scheduler {
         let (leaf, user) = (app.leaf, app.user);
         let queue = &mut self.queues[leaf];
         queue.apps.remove(&app.arrival);
+        queue.askers.remove(&key);
+        app.is_asker = false;
         self.borrowers.leave(&mut app.borrowing_slot);
         for (part, seat) in app.seats.iter_mut().enumerate() {
             let (lane, parked) = (&mut queue.lanes[part], &mut self.users[user].seats[part].parked);
             lane.waiting.leave(&mut seat.slot);
             seat.over_user_limit = false;
-            parked.retain(|&other| other != key);
-            lane.parked_users.retain(|&other| other != user || !parked.is_empty());
+            parked.retain(|other| *other != key);
+            lane.parked_users.retain(|other| *other != user || !parked.is_empty());
         }
         if self.users[user].residents == 0 {
             queue.users.remove(&app.user_name);
             self.users.remove(user);
         }
+        // The leaf may be removed before the next call.
         for part in 0..self.partitions.len() {
-            self.refresh_lineage(leaf, part);
+            self.wake_users(leaf, part);
+            self.publish_lineage(leaf, part);
         }
         self.expire_later(leaf);
     }
@@ -353,7 +365,7 @@ impl Scheduler {
         for part in 0..self.partitions.len() {
             for column in Column::ALL {
                 let amount = self.apps[key].seats[part].books[column].times(sign.into());
-                self.post_above(key, part, column, &amount);
+                self.post_above(leaf, self.apps[key].user, part, column, &amount);
             }
         }
         self.update_activity(key);
@@ -363,19 +375,23 @@ impl Scheduler {
     }
 
     fn running_changed(&mut self, leaf: QueueKey, fell: bool) {
-        self.agenda.leaves.insert(leaf);
+        self.mark_leaf_changed(leaf, fell);
         self.agenda.queued_may_run |= fell;
         self.agenda.fair_shares |= self.is_fair() && self.queues[leaf].running == u32::from(!fell);
     }
 
     pub(super) fn adopt_queue_defaults(&mut self, key: AppKey) {
         let app = &mut self.apps[key];
+        let defaults = &self.queues[app.leaf].settings.job_options;
         app.options = app.tagged.clone();
-        app.options.inherit(&self.queues[app.leaf].settings.job_options);
+        if *defaults != *self.no_options {
+            Arc::make_mut(&mut app.options).inherit(defaults);
+        }
         app.per_node.clear();
-        for container in
-            app.containers.values().filter(|container| app.options.limits_nodes() && !container.is_master)
-        {
+        if !app.options.limits_nodes() {
+            return;
+        }
+        for container in app.containers.values().filter(|container| !container.is_master) {
             let (held, count) = app.per_node.entry(container.node).or_default();
             *held += &container.size;
             *count += 1;
@@ -385,8 +401,8 @@ impl Scheduler {
     /// Something about an application changed that could let any of its asks go ahead, or change its turn.
     pub(super) fn reconsider(&mut self, key: AppKey) {
         let leaf = self.apps[key].leaf;
-        self.update_lineage(leaf, |queue| queue.lanes.iter_mut().for_each(|lane| lane.held_for = None));
-        self.agenda.leaves.insert(leaf);
+        (0..self.partitions.len()).for_each(|part| self.stop_holding_room(leaf, part));
+        self.mark_leaf_changed(leaf, self.apps[key].has_attempt());
         self.agenda.newly_queued.push(key);
         self.agenda.has_freed = true;
         self.unpark(key);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, AttemptId, ContainerId, Resources, Timestamp};
+use smallvec::SmallVec;
 
 use super::{AppKey, Column, Part, Scheduler, UNLABELLED};
 use crate::engine::Nearness;
@@ -36,7 +37,7 @@ pub(crate) struct Ask {
     /// For a growth, the size that the container will have.
     pub size: ContainerSize,
     /// What one grant adds to the books.
-    pub charge: Resources,
+    pub charge: Arc<Resources>,
     /// The part of `charge` that has to fit.
     pub need: Resources,
     pub class: Class,
@@ -76,6 +77,10 @@ impl AskKey {
 }
 
 impl Ask {
+    pub fn names_places(&self) -> bool {
+        !self.hosts.is_empty() || !self.racks.is_empty()
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.count > self.reserved && !self.parked
     }
@@ -88,7 +93,13 @@ impl Ask {
     }
 
     pub fn pending(&self) -> Resources {
-        self.charge.map(|amount| amount.saturating_mul(self.count.into()).min(PENDING_MAX))
+        self.pending_beyond(0)
+    }
+
+    /// What it has pending now, less what it would have with a count of `other`.
+    fn pending_beyond(&self, other: u32) -> Resources {
+        let pending = |amount: i64, count: u32| amount.saturating_mul(count.into()).min(PENDING_MAX);
+        self.charge.map(|amount| pending(amount, self.count) - pending(amount, other))
     }
 
     /// Counts off one container, and the rows that its place satisfies.
@@ -131,24 +142,26 @@ impl Scheduler {
         if self.apps[app].asks.len() + rows.iter().filter(|row| row.count > 0).count() > ASKS_MAX {
             return Err(AskError::TooMany(ASKS_MAX));
         }
-        let vetted = rows.iter().map(|row| self.vet_row(app, row)).collect::<Result<Vec<_>, _>>()?;
-        for (row, vetted) in rows.iter().zip(vetted) {
+        let mut vetted = SmallVec::<[_; 4]>::new();
+        for row in rows {
+            vetted.push(self.vet_row(app, row)?);
+        }
+        for (row, vetted) in rows.iter().zip(&mut vetted) {
             let key = AskKey::of_row(row);
             let existing = self.apps[app].asks.get(&key);
             // The row for any node decides the size and the label.
             let differs = |(size, part): &(ContainerSize, Part)| {
                 existing.is_none_or(|ask| row.place == ANY && (ask.size != *size || ask.partition != *part))
             };
-            if let Some((size, part)) = vetted.filter(differs) {
+            if let Some((size, part)) = vetted.take_if(|vetted| differs(vetted)) {
                 self.open_ask(app, key, size, part);
             }
             self.edit_ask(app, key, |ask| ask.apply(row));
         }
         self.cancel_needless_reservations(app);
-        for row in rows {
-            let is_spent =
-                |ask: &Ask| ask.count == 0 && (row.place == ANY || ask.hosts.len() + ask.racks.len() == 0);
-            if self.apps[app].asks.get(&AskKey::of_row(row)).is_some_and(is_spent) {
+        for row in rows.iter().filter(|row| row.count == 0) {
+            let is_spent = |ask: &Ask| ask.count == 0 && (row.place == ANY || !ask.names_places());
+            if self.apps[app].asks.get(&AskKey::of_row(row)).is_some_and(|ask| is_spent(ask)) {
                 self.close_ask(app, AskKey::of_row(row));
             }
         }
@@ -201,10 +214,10 @@ impl Scheduler {
             Purpose::Growth(container) => &size.charged - &self.apps[app].containers[&container].size,
             Purpose::Master | Purpose::Worker => size.charged.clone(),
         };
-        let need = self.math.counted(&charge);
+        let (need, charge) = (self.math.counted(&charge), self.shared_sizes.share(&charge));
         let (class, is_new) = self.classes.acquire(&need);
         self.agenda.all_nodes |= is_new;
-        let ask = Ask {
+        let ask = Box::new(Ask {
             size,
             charge,
             need,
@@ -218,18 +231,32 @@ impl Scheduler {
             passing_since: None,
             parked: false,
             parked_borrowing: false,
-        };
-        self.apps[app].asks.insert(key, ask);
+        });
+        let app = &mut self.apps[app];
+        app.growths += u32::from(matches!(key.purpose, Purpose::Growth(_)));
+        app.asks.insert(key, ask);
     }
 
-    pub(crate) fn close_ask(&mut self, app: AppKey, key: AskKey) -> Option<Ask> {
-        self.edit_ask(app, key, |ask| ask.count = 0);
-        if self.apps[app].asks.get(&key)?.reserved > 0 {
+    pub(crate) fn close_ask(&mut self, app: AppKey, key: AskKey) -> Option<Box<Ask>> {
+        let &Ask { count, reserved, .. } = &**self.apps[app].asks.get(&key)?;
+        if count > 0 {
+            self.edit_ask(app, key, |ask| ask.count = 0);
+        }
+        if reserved > 0 {
             self.cancel_needless_reservations(app);
         }
-        let ask = self.apps[app].asks.remove(&key)?;
+        self.forget_ask(app, key)
+    }
+
+    /// Removes an ask that wants nothing and has nothing reserved.
+    pub(crate) fn forget_ask(&mut self, app_key: AppKey, key: AskKey) -> Option<Box<Ask>> {
+        let app = &mut self.apps[app_key];
+        let ask = app.asks.remove(&key)?;
+        app.growths -= u32::from(matches!(key.purpose, Purpose::Growth(_)));
         self.classes.release(ask.class);
-        self.picky.remove(&(app, key));
+        if !self.picky.is_empty() {
+            self.picky.remove(&(app_key, key));
+        }
         Some(ask)
     }
 
@@ -238,9 +265,9 @@ impl Scheduler {
         let app = &mut self.apps[app_key];
         let Some(ask) = app.asks.get_mut(&key) else { return };
         let flags = |ask: &Ask| [ask.is_wanted(), ask.would_borrow(key), ask.count > 0].map(i32::from);
-        let (before, pending_before) = (flags(ask), ask.pending());
+        let (before, count_before) = (flags(ask), ask.count);
         change(ask);
-        let (after, pending) = (flags(ask), &ask.pending() - &pending_before);
+        let (after, pending) = (flags(ask), ask.pending_beyond(count_before));
         let [wanted, borrowing, open] = [0, 1, 2].map(|flag| after[flag] - before[flag]);
         let part = ask.partition;
         if wanted != 0 {
@@ -253,8 +280,10 @@ impl Scheduler {
             let user = &mut self.users[app.user];
             app.open_asks = app.open_asks.saturating_add_signed(open);
             user.open_asks = user.open_asks.saturating_add_signed(open);
+            self.open_asks = self.open_asks.saturating_add_signed(open.into());
             self.update_activity(app_key);
         }
+        self.mark_seat_stale(app_key, part);
         self.post(app_key, part, Column::Pending, &pending);
     }
 }

@@ -1,46 +1,34 @@
 //! Containers, from their grant to their release.
 
-use mohair_model::{ContainerId, Resources, Timestamp};
+use std::sync::Arc;
 
-use super::{AppKey, AskKey, Column, NodeKey, Purpose, Scheduler};
+use mohair_model::{ContainerId, Resources};
+
+use super::{AppKey, AskKey, Column, Container, Fate, NodeKey, Purpose, Scheduler, Tenant};
 use crate::{AskError, Decision, Restored};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Container {
-    pub node: NodeKey,
-    pub size: Resources,
-    pub is_master: bool,
-    pub fate: Fate,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Running,
-    Warned {
-        kill_at: Timestamp,
-    },
-    /// Preempted, and still holding its space.
-    Killed,
-}
 
 impl Scheduler {
     /// Frees a container's space. Call it once its node has reported it empty. Repeats do nothing.
     pub fn release(&mut self, id: ContainerId) {
-        if let Some((node, size)) = self.strays.remove(&id) {
-            self.occupy(node, &size.times(-1));
-            return self.freed_room_on(node);
-        }
-        let Some((app, container)) = self.container(id) else { return };
-        let (node, was_leaving) = (container.node, container.fate != Fate::Running);
-        self.cancel_growth(app, id);
-        self.remove_container(app, id);
-        self.nodes[node].recent_releases += 1;
-        self.freed_room_on(node);
-        if was_leaving {
+        let app = self.app_keys.get(&id.application()).copied();
+        let Some((app, container)) = app.and_then(|app| Some((app, self.remove_container(app, id)?))) else {
+            return self.release_stray(id);
+        };
+        self.nodes[container.node].recent_releases += 1;
+        self.freed_room_on(container.node);
+        if container.fate != Fate::Running {
             self.review_claims();
         }
         self.unpark(app);
         self.forget_if_done(app);
+    }
+
+    fn release_stray(&mut self, id: ContainerId) {
+        if let Some((node, size)) = self.strays.remove(&id) {
+            self.nodes[node].strays -= 1;
+            self.occupy(node, &size.times(-1));
+            self.freed_room_on(node);
+        }
     }
 
     /// Charges a container that was granted before a restart, whether or not it fits.
@@ -54,14 +42,12 @@ impl Scheduler {
         let size = self.known_amounts(&restored.charged);
         let Some(&app) = self.app_keys.get(&id.application()) else {
             self.occupy(node, &size);
+            self.nodes[node].strays += 1;
             self.strays.insert(id, (node, size));
             return;
         };
-        self.add_container(
-            app,
-            id,
-            Container { node, size, is_master: restored.is_master, fate: Fate::Running },
-        );
+        let size = self.shared_sizes.share(&size);
+        self.add_container(app, id, node, size, restored.is_master);
         if !restored.is_master && self.apps[app].gang.is_some() {
             // A worker shows that the gang has already started.
             self.cancel_reservations_of(app);
@@ -99,52 +85,55 @@ impl Scheduler {
 
     fn container(&self, id: ContainerId) -> Option<(AppKey, &Container)> {
         let app = *self.app_keys.get(&id.application())?;
-        Some((app, self.apps[app].containers.get(&id)?))
+        Some((app, self.apps[app].containers.get(id)?))
     }
 
     pub(super) fn cancel_growth(&mut self, app: AppKey, id: ContainerId) {
-        self.close_ask(app, AskKey::of(Purpose::Growth(id)));
-    }
-
-    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: crate::ContainerSize) {
-        self.edit_container(app, id, |container| container.size = size.charged.clone());
-        self.decisions.push(Decision::Resized { container: id, size });
-    }
-
-    pub(crate) fn edit_container(
-        &mut self,
-        app: AppKey,
-        id: ContainerId,
-        change: impl FnOnce(&mut Container),
-    ) {
-        self.post_container(app, id, -1);
-        self.apps[app].containers.entry(id).and_modify(change);
-        self.post_container(app, id, 1);
-    }
-
-    pub(crate) fn add_container(&mut self, app: AppKey, id: ContainerId, container: Container) {
-        self.nodes[container.node].containers.push((app, id));
-        self.apps[app].containers.insert(id, container);
-        self.post_container(app, id, 1);
-    }
-
-    pub(crate) fn remove_container(&mut self, app: AppKey, id: ContainerId) {
-        self.post_container(app, id, -1);
-        let Some(container) = self.apps[app].containers.remove(&id) else { return };
-        let on_node = &mut self.nodes[container.node].containers;
-        if let Some(index) = on_node.iter().position(|&(_, other)| other == id) {
-            on_node.swap_remove(index);
+        if self.apps[app].growths > 0 {
+            self.close_ask(app, AskKey::of(Purpose::Growth(id)));
         }
     }
 
+    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: crate::ContainerSize) {
+        let before = self.apps[app].containers[&id].clone();
+        let after = Container { size: self.shared_sizes.share(&size.charged), ..before };
+        self.post_container(app, &before, -1);
+        self.post_container(app, &after, 1);
+        self.apps[app].containers.insert(id, after);
+        self.decisions.push(Decision::Resized { container: id, size });
+    }
+
+    pub(crate) fn add_container(
+        &mut self,
+        app: AppKey,
+        id: ContainerId,
+        node: NodeKey,
+        size: Arc<Resources>,
+        is_master: bool,
+    ) {
+        let tenancy = self.nodes[node].tenants.insert(Tenant::new(app, id)) as u32;
+        let container = Container { node, tenancy, size, is_master, fate: Fate::Running };
+        self.post_container(app, &container, 1);
+        self.apps[app].containers.insert(id, container);
+    }
+
+    pub(crate) fn remove_container(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
+        self.cancel_growth(app, id);
+        let container = self.apps[app].containers.remove(id)?;
+        self.nodes[container.node].tenants.remove(container.tenancy as usize);
+        self.post_container(app, &container, -1);
+        Some(container)
+    }
+
     /// Adds a container to every total that counts it, or takes it away.
-    pub(super) fn post_container(&mut self, app_key: AppKey, id: ContainerId, sign: i32) {
-        let app = &mut self.apps[app_key];
-        let Container { node: node_key, ref size, is_master, fate } = app.containers[&id];
-        let (amount, node) = (size.times(sign.into()), &mut self.nodes[node_key]);
+    pub(super) fn post_container(&mut self, app_key: AppKey, container: &Container, sign: i32) {
+        let &Container { node: node_key, ref size, is_master, fate, .. } = container;
+        let (app, node) = (&mut self.apps[app_key], &mut self.nodes[node_key]);
+        let amount = size.times(sign.into());
         let part = node.partition;
         if is_master {
             node.masters += &amount;
+            node.attainable_sizes = None;
         } else if app.options.limits_nodes() {
             let (held, count) = app.per_node.entry(node_key).or_default();
             *held += &amount;

@@ -7,7 +7,7 @@ use mohair_model::Resources;
 
 use super::{NodeKey, Part, QueueKey, ReservationKey, Scheduler};
 use crate::LabelError;
-use crate::index::Tournament;
+use crate::index::{Offers, Tournament};
 use crate::policy::DEFAULT_PARTITION;
 
 pub(crate) const UNLABELLED: Part = 0;
@@ -21,11 +21,12 @@ pub(crate) struct Partition {
     pub removed: bool,
     /// How many usable nodes there are of each capacity.
     pub node_sizes: BTreeMap<Resources, u32>,
+    /// Their number and their sum, when the queues' limits were last worked out.
     pub node_count: u32,
     pub total: Resources,
     /// What containers hold on the usable nodes.
     pub used: Resources,
-    pub offers: Tournament<NodeKey>,
+    pub offers: Offers<NodeKey>,
     /// Reservations that would move to any node with room, oldest first.
     pub trades: Tournament<ReservationKey>,
 }
@@ -33,6 +34,12 @@ pub(crate) struct Partition {
 impl Partition {
     pub fn new(label: &str, exclusive: bool) -> Self {
         Self { label: label.into(), exclusive, ..Self::default() }
+    }
+
+    /// The number of usable nodes, and the sum of their capacities.
+    pub fn add_up_nodes(&self) -> (u32, Resources) {
+        let sizes = self.node_sizes.iter().map(|(size, &count)| size.times(count.into()));
+        (self.node_sizes.values().sum(), sizes.fold(Resources::ZERO, |sum, size| &sum + &size))
     }
 
     pub fn free(&self) -> Resources {
@@ -108,8 +115,11 @@ impl Scheduler {
 
     /// The partition for an ask in `leaf`. With labels off, Hadoop ignores the label, and so do we.
     pub(super) fn partition_for(&self, leaf: QueueKey, label: Option<&str>) -> Result<Part, LabelError> {
+        if !self.policy.labels_enabled {
+            return Ok(UNLABELLED);
+        }
         let default = self.queues[leaf].settings.label_default.as_ref().map(|label| label.value.as_str());
-        let label = label.or(default).filter(|_| self.policy.labels_enabled).unwrap_or(DEFAULT_PARTITION);
+        let label = label.or(default).unwrap_or(DEFAULT_PARTITION);
         let part = self.require_partition(label.trim())?;
         self.check_access(leaf, part)?;
         Ok(part)

@@ -5,7 +5,9 @@ mod apps;
 mod asks;
 mod books;
 mod containers;
+mod holdings;
 mod labels;
+mod node_sizes;
 mod nodes;
 mod queues;
 mod reload;
@@ -17,18 +19,20 @@ use std::sync::Arc;
 use mohair_model::{ApplicationId, ContainerId, NodeId, Resources, Timestamp};
 use rustc_hash::FxHashMap;
 use slotmap::{SlotMap, new_key_type};
+use smallvec::SmallVec;
 
 pub(crate) use apps::{App, Phase, User};
 pub(crate) use asks::{Ask, AskKey, Purpose};
 pub(crate) use books::{Books, Column};
-pub(crate) use containers::{Container, Fate};
+pub(crate) use holdings::{Container, Fate, Holdings, SharedSizes, Tenant};
 pub(crate) use labels::{Partition, UNLABELLED};
+pub(crate) use node_sizes::NodeSizes;
 pub(crate) use nodes::Node;
 pub(crate) use queues::{Lane, Member, Queue};
 
 use crate::engine::{Agenda, Reservation};
 use crate::index::{ClassTable, Tournament};
-use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, Mode, Policy};
+use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, JobOptions, Mode, Policy};
 use crate::rules::Arithmetic;
 use crate::{Decision, Hold};
 
@@ -42,6 +46,9 @@ new_key_type! {
 
 /// An index into [`Scheduler::partitions`], and into everything that is kept per partition.
 pub(crate) type Part = usize;
+
+/// One for each partition. Most clusters have only one, which then lies within its owner.
+pub(crate) type PerPart<T> = SmallVec<[T; 1]>;
 
 /// One cluster's queues, nodes and applications. See the [crate documentation](crate).
 #[derive(Clone, Debug)]
@@ -60,20 +67,27 @@ pub struct Scheduler {
     pub(crate) node_keys: FxHashMap<NodeId, NodeKey>,
     /// The nodes behind each host, `host:port` and rack.
     pub(crate) places: FxHashMap<Arc<str>, Vec<NodeKey>>,
-    /// How many nodes there are of each capacity, usable or not.
-    pub(crate) node_sizes: BTreeMap<Resources, u32>,
+    /// Of all nodes, usable or not.
+    pub(crate) node_sizes: NodeSizes,
 
     pub(crate) root: QueueKey,
     pub(crate) queues: SlotMap<QueueKey, Queue>,
     pub(crate) queue_keys: BTreeMap<Arc<str>, QueueKey>,
+    /// How many lanes keep room for a large ask.
+    pub(crate) rooms_held: u32,
     pub(crate) users: SlotMap<UserKey, User>,
     pub(crate) running_by_user: BTreeMap<Arc<str>, u32>,
 
     pub(crate) apps: SlotMap<AppKey, App>,
     pub(crate) app_keys: FxHashMap<ApplicationId, AppKey>,
+    /// How many asks want at least one container.
+    pub(crate) open_asks: u64,
     /// Restored containers of unknown applications, which take room on their node and in no queue.
     pub(crate) strays: BTreeMap<ContainerId, (NodeKey, Resources)>,
     pub(crate) reservations: SlotMap<ReservationKey, Reservation>,
+    pub(crate) shared_sizes: SharedSizes,
+    /// What most applications have for options, and share.
+    pub(crate) no_options: Arc<JobOptions>,
 
     pub(crate) classes: ClassTable,
     /// Applications that would use idle nodes of a non-exclusive partition.
@@ -99,16 +113,20 @@ impl Scheduler {
             nodes: SlotMap::default(),
             node_keys: FxHashMap::default(),
             places: FxHashMap::default(),
-            node_sizes: BTreeMap::new(),
+            node_sizes: NodeSizes::default(),
             root: QueueKey::default(),
             queues: SlotMap::default(),
             queue_keys: BTreeMap::new(),
+            rooms_held: 0,
             users: SlotMap::default(),
             running_by_user: BTreeMap::new(),
             apps: SlotMap::default(),
             app_keys: FxHashMap::default(),
+            open_asks: 0,
             strays: BTreeMap::new(),
             reservations: SlotMap::default(),
+            shared_sizes: SharedSizes::default(),
+            no_options: Arc::default(),
             classes: ClassTable::default(),
             borrowers: Tournament::default(),
             picky: BTreeSet::new(),

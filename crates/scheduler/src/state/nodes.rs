@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use mohair_model::{ContainerId, NodeId, Resources};
+use mohair_model::{NodeId, Resources};
+use slab::Slab;
 
-use super::{AppKey, NodeKey, Part, ReservationKey, Scheduler, UNLABELLED, count};
-use crate::index::Slot;
+use super::{NodeKey, Part, ReservationKey, Scheduler, Tenant, UNLABELLED, count};
+use crate::index::{ClassSet, Shelf};
 use crate::{LabelError, NodeSpec};
 
 #[derive(Clone, Debug)]
@@ -19,28 +20,44 @@ pub(crate) struct Node {
     pub capacity: Resources,
     /// Why it takes no containers.
     pub unusable: Option<String>,
+    /// Whether the queues' limits were worked out with it as it is now. Until then it takes no containers.
+    pub is_counted: bool,
     pub used: Resources,
     /// The part of `used` that masters hold, which waiting will not free.
     pub masters: Resources,
+    /// The sizes that fit beside its masters, once that has been worked out.
+    pub attainable_sizes: Option<ClassSet>,
     pub reserved: Resources,
     /// The part of `used` that preemption is taking back.
     pub leaving: Resources,
-    pub containers: Vec<(AppKey, ContainerId)>,
+    pub tenants: Slab<Tenant>,
+    /// How many of the scheduler's strays are here.
+    pub strays: u32,
     /// Oldest first. There is more than one only when preemption clears room for several asks.
     pub reservations: Vec<ReservationKey>,
     /// Containers that ended here since reservations were last reviewed.
     pub recent_releases: u32,
-    pub slot: Slot,
+    pub shelf: Shelf,
 }
 
 impl Node {
+    pub fn takes_containers(&self) -> bool {
+        self.is_counted && self.unusable.is_none()
+    }
+
+    #[inline]
     pub fn free(&self) -> Resources {
         (&self.capacity - &self.used).at_least_zero()
     }
 
     /// The room that is not kept for anybody.
+    #[inline]
     pub fn open(&self) -> Resources {
-        (&(&self.capacity - &self.used) - &self.reserved).at_least_zero()
+        if self.reservations.is_empty() {
+            self.free()
+        } else {
+            (&self.free() - &self.reserved).at_least_zero()
+        }
     }
 
     /// The most room that waiting could ever bring.
@@ -56,6 +73,7 @@ impl Node {
 
 impl Scheduler {
     /// Adds a usable node. One that is already there is removed first, with its containers.
+    /// In a large cluster it may be 50 ms before it is granted any: see the [crate documentation](crate).
     pub fn add_node(&mut self, spec: NodeSpec) {
         self.remove_node(&spec.id);
         let node = Node {
@@ -66,14 +84,17 @@ impl Scheduler {
             partition: self.partition_named(&spec.label).unwrap_or(UNLABELLED),
             capacity: self.known_amounts(&spec.capacity),
             unusable: None,
+            is_counted: false,
             used: Resources::ZERO,
             masters: Resources::ZERO,
+            attainable_sizes: None,
             reserved: Resources::ZERO,
             leaving: Resources::ZERO,
-            containers: Vec::new(),
+            tenants: Slab::new(),
+            strays: 0,
             reservations: Vec::new(),
             recent_releases: 0,
-            slot: Slot::default(),
+            shelf: Shelf::default(),
         };
         let key = self.nodes.insert(node);
         self.node_keys.insert(spec.id, key);
@@ -88,7 +109,9 @@ impl Scheduler {
         let Some(key) = self.node_keys.remove(id) else { return };
         self.cancel_reservations_on(key);
         let strays = self.strays.iter().filter(|(_, (node, _))| *node == key).map(|(&id, _)| id);
-        let containers: Vec<_> = self.nodes[key].containers.iter().map(|&(_, id)| id).chain(strays).collect();
+        let strays = strays.take(self.nodes[key].strays as usize);
+        let containers: Vec<_> =
+            self.containers_on(key).into_iter().map(|(_, id)| id).chain(strays).collect();
         for container in containers {
             self.release(container);
         }
@@ -136,14 +159,15 @@ impl Scheduler {
             return;
         }
         self.cancel_reservations_on(key);
-        let containers = self.nodes[key].containers.clone();
-        for &(app, id) in &containers {
-            self.cancel_growth(app, id);
-            self.post_container(app, id, -1);
+        let copy = |(app, id)| (app, id, self.apps[app].containers[&id].clone());
+        let containers: Vec<_> = self.containers_on(key).into_iter().map(copy).collect();
+        for (app, id, container) in &containers {
+            self.cancel_growth(*app, *id);
+            self.post_container(*app, container, -1);
         }
         self.change_node(key, |node| node.partition = partition);
-        for &(app, id) in &containers {
-            self.post_container(app, id, 1);
+        for (app, _, container) in &containers {
+            self.post_container(*app, container, 1);
         }
     }
 
@@ -158,24 +182,27 @@ impl Scheduler {
     fn enrol_node(&mut self, key: NodeKey, sign: i32) {
         let node = &mut self.nodes[key];
         let partition = &mut self.partitions[node.partition];
-        count(&mut self.node_sizes, &node.capacity, sign);
+        self.node_sizes.count(&node.capacity, sign);
         if node.unusable.is_none() {
             count(&mut partition.node_sizes, &node.capacity, sign);
             partition.used += &node.used.times(sign.into());
         }
-        partition.offers.leave(&mut node.slot);
-        self.agenda.nodes.push(key);
-        self.agenda.limits = true;
+        partition.offers.leave(&mut node.shelf);
+        (node.is_counted, node.attainable_sizes) = (false, None);
+        self.agenda.uncounted_nodes.push(key);
     }
 
     /// Adds to what a node's containers hold.
+    #[inline]
     pub(crate) fn occupy(&mut self, key: NodeKey, amount: &Resources) {
         let node = &mut self.nodes[key];
         node.used += amount;
         if node.unusable.is_none() {
             self.partitions[node.partition].used += amount;
         }
-        self.agenda.nodes.push(key);
+        if self.agenda.nodes.last() != Some(&key) {
+            self.agenda.nodes.push(key);
+        }
     }
 
     pub(super) fn known_amounts(&self, amounts: &Resources) -> Resources {

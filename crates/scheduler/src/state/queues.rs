@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_model::Resources;
+use smallvec::{SmallVec, smallvec};
 
-use super::{AppKey, Books, Part, QueueKey, Scheduler, UserKey};
+use super::{AppKey, Books, Part, PerPart, QueueKey, Scheduler, UserKey};
 use crate::engine::Timer;
 use crate::index::{ClassSet, Slot, Tournament};
-use crate::policy::{QueuePolicy, Share};
+use crate::policy::{Order, QueuePolicy, Share};
+use crate::rules::UserRule;
 
 /// How long an undeclared Fair queue may stay empty.
 const FAIR_IDLE_MAX: Duration = Duration::from_secs(300);
@@ -23,9 +25,13 @@ pub(crate) struct Queue {
     /// Breaks ties among siblings.
     pub position: u64,
     /// With everything inherited filled in, and without its children.
-    pub settings: QueuePolicy,
+    pub settings: Box<QueuePolicy>,
+    /// A copy from `settings`, which an allocation then has no need to read.
+    pub order: Order,
+    /// The largest container that its settings and the cluster's allow.
+    pub container_max: Resources,
     pub made_on_demand: bool,
-    pub lanes: Vec<Lane>,
+    pub lanes: PerPart<Lane>,
     /// Applications in the subtree, counting those that only have containers left.
     pub residents: u32,
     /// Those of them that have not been removed.
@@ -37,6 +43,8 @@ pub(crate) struct Queue {
 
     /// A leaf's residents, by arrival.
     pub apps: BTreeMap<u64, AppKey>,
+    /// Those that have asked for something while active. Any that no longer ask are dropped when next seen.
+    pub askers: BTreeSet<AppKey>,
     /// A leaf's applications that wait for the limit on masters, in their turn.
     pub awaiting_master: BTreeSet<(Reverse<i32>, u64, AppKey)>,
     pub users: BTreeMap<Arc<str>, UserKey>,
@@ -62,24 +70,29 @@ pub(crate) struct Lane {
     pub fair_share: Resources,
     /// Fair's steady share, among all queues.
     pub steady_share: Resources,
-    /// Memory used and wanted, within the maximum.
+    /// Under Fair: memory used and wanted, within the maximum.
     pub demand_mb: i64,
     pub children_demand_mb: i64,
 
+    pub user_rule: Option<UserRule>,
     /// What a leaf's active users hold.
     pub active_use: Resources,
     /// The sum of its users' dominant shares, and the changes since it was last added up afresh.
     pub user_shares: f32,
     pub user_share_changes: u32,
     /// Its users who are over their limit and have applications parked.
-    pub parked_users: Vec<UserKey>,
+    pub parked_users: SmallVec<[UserKey; 2]>,
+    /// Whether that is all of its active users.
+    pub all_users_parked: bool,
 
     /// The children or applications that want something.
     pub waiting: Tournament<Member>,
-    /// The sizes that may pass through it.
+    /// The sizes that may pass through it. Kept up only while something waits.
     pub admits: ClassSet,
     /// Room below the maximum that is kept for a large ask, until anything changes in the subtree.
-    pub held_for: Option<(AppKey, Resources)>,
+    pub held_for: Option<Box<(AppKey, Resources)>>,
+    /// It is a leaf that has changed since its ancestors last heard.
+    pub is_stale: bool,
     pub slot: Slot,
 }
 
@@ -105,8 +118,9 @@ impl Scheduler {
     pub(crate) fn update_lineage(&mut self, queue: QueueKey, mut change: impl FnMut(&mut Queue)) {
         let mut next = Some(queue);
         while let Some(key) = next {
-            change(&mut self.queues[key]);
-            next = self.queues[key].parent;
+            let queue = &mut self.queues[key];
+            change(queue);
+            next = queue.parent;
         }
     }
 
@@ -118,6 +132,13 @@ impl Scheduler {
             stack.extend(self.queues[queue].children.iter().rev());
         }
         order
+    }
+
+    /// The lanes of a queue and then of its ancestors.
+    pub(crate) fn lanes_above(&self, queue: QueueKey, part: Part) -> impl Iterator<Item = &Lane> {
+        let queues =
+            std::iter::successors(Some(&self.queues[queue]), |queue| Some(&self.queues[queue.parent?]));
+        queues.map(move |queue| &queue.lanes[part])
     }
 
     pub(crate) fn lane(&self, queue: QueueKey, part: Part) -> &Lane {
@@ -149,12 +170,13 @@ impl Scheduler {
         self.agenda.limits = true;
         let key = match self.queue_keys.get(&path) {
             Some(&key) => {
-                self.queues[key].settings = settings;
+                (self.queues[key].order, *self.queues[key].settings) = (settings.order, settings);
                 key
             }
             None => self.insert_queue(path, parent, settings),
         };
         self.queues[key].made_on_demand = false;
+        self.queues[key].container_max = self.configured_container_max(Some(key));
         key
     }
 
@@ -164,14 +186,17 @@ impl Scheduler {
             parent,
             children: Vec::new(),
             position: 0,
-            settings,
+            order: settings.order,
+            settings: Box::new(settings),
             made_on_demand: false,
-            lanes: vec![Lane::default(); self.partitions.len()],
+            container_max: Resources::ZERO,
+            lanes: smallvec![Lane::default(); self.partitions.len()],
             residents: 0,
             admitted: 0,
             running: 0,
             active: 0,
             apps: BTreeMap::new(),
+            askers: BTreeSet::new(),
             awaiting_master: BTreeSet::new(),
             users: BTreeMap::new(),
             active_users: 0,

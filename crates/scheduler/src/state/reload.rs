@@ -77,7 +77,8 @@ impl Scheduler {
         }
         for key in undeclared {
             let Some(queue @ &Queue { parent: Some(parent), .. }) = self.queues.get(key) else { continue };
-            let template = self.template(parent, queue.is_leaf()).unwrap_or_else(|| queue.settings.clone());
+            let template =
+                self.template(parent, queue.is_leaf()).unwrap_or_else(|| QueuePolicy::clone(&queue.settings));
             let name = queue.settings.name.clone();
             self.install_queue(Some(parent), &name, &template);
             self.queues[key].made_on_demand = true;

@@ -6,3 +6,4 @@ mod limits;
 mod placement;
 mod preemption;
 mod rig;
+mod scale;

@@ -1,7 +1,7 @@
 //! The CPU time of filling a scheduler with nodes and applications: `cargo bench -p mohair-scheduler --bench start_up`.
 //!
-//! It schedules after every one of them, as the ResourceManager does, and 10,000 arrive in a second of its time.
-//! A word after `--` chooses the cases whose names have it.
+//! As in the ResourceManager, it schedules after each node and each submission, and once after a recovery.
+//! They arrive at 10,000 in a second of its time.
 
 use std::io;
 
@@ -23,21 +23,22 @@ impl Run {
         Self { scheduler: Scheduler::new(policy, 0, Timestamp(0)), events: 0 }
     }
 
-    fn repeat(&mut self, count: usize, event: impl Fn(&mut Scheduler, usize)) -> &mut Self {
-        for number in 0..count {
+    /// Schedules after each `batch` of events.
+    fn repeat(&mut self, batch: usize, event: impl Fn(&mut Scheduler, usize)) -> &mut Self {
+        for number in 0..COUNT {
             event(&mut self.scheduler, number);
             self.events += 1;
-            self.scheduler.schedule(Timestamp(self.events * 1000 / COUNT as i64), &mut Vec::new());
+            if (number + 1) % batch == 0 {
+                self.scheduler.schedule(Timestamp(self.events * 1000 / COUNT as i64), &mut Vec::new());
+            }
         }
         self
     }
 
-    fn time(&mut self, name: &str, event: impl Fn(&mut Scheduler, usize)) -> io::Result<()> {
-        if std::env::args().skip(1).all(|word| word == "--bench" || name.contains(&word)) {
-            let started = thread_time()?;
-            self.repeat(COUNT, event);
-            println!("| {name} | {} ms |", (thread_time()? - started).as_millis());
-        }
+    fn time(&mut self, name: &str, batch: usize, event: impl Fn(&mut Scheduler, usize)) -> io::Result<()> {
+        let started = thread_time()?;
+        self.repeat(batch, event);
+        println!("| {name} | {} ms |", (thread_time()? - started).as_millis());
         Ok(())
     }
 }
@@ -73,13 +74,15 @@ fn main() -> io::Result<()> {
     let made_leaves = |number| Some(format!("root.user{}", number % 1000));
 
     println!("| 10,000 times | CPU time |\n|---|---|");
-    capacity().time("A node joins, under 1,000 leaves", join)?;
-    capacity()
-        .repeat(COUNT, ask_for_too_much)
-        .time("A node joins, and 10,000 applications wait for it", join)?;
-    capacity().repeat(COUNT, join).time("A node registers again", join)?;
-    capacity().time("An application is recovered, among 1,000 leaves", recover(|_| None))?;
-    capacity().time("An application is recovered, all in one leaf", recover(one_leaf))?;
-    fair().time("Fair: an application is recovered, all in one leaf", recover(one_leaf))?;
-    fair().time("Fair: an application is recovered, and 1,000 leaves are made for them", recover(made_leaves))
+    capacity().time("A node joins, under 1,000 leaves", 1, join)?;
+    capacity().repeat(1, ask_for_too_much).time("The same, while 10,000 applications wait", 1, join)?;
+    capacity().repeat(1, join).time("A node registers again", 1, join)?;
+    for (batch, event) in [(COUNT, "is recovered"), (1, "arrives alone")] {
+        let name = |place| format!("An application {event}, {place}");
+        capacity().time(&name("among 1,000 leaves"), batch, recover(|_| None))?;
+        capacity().time(&name("in one leaf"), batch, recover(one_leaf))?;
+        fair().time(&name("in one Fair leaf"), batch, recover(one_leaf))?;
+        fair().time(&name("among 1,000 Fair leaves made on demand"), batch, recover(made_leaves))?;
+    }
+    Ok(())
 }

@@ -13,8 +13,8 @@
 //! competes with is served where it is, without a descent. What bits cannot express (a user limit, a
 //! blacklist, a locality wait) parks the ask until that obstacle moves.
 //!
-//! Only a change to the tree or to the cluster's size visits every queue. From 100 nodes on, that is done at
-//! most once in 50 ms for nodes, and one that has joined or changed takes no containers until then.
+//! Only a change to the tree or to the cluster's size visits every queue. From 100 nodes or 1,000 waiting asks
+//! on, nodes bring that about at most once in 50 ms, and one that has joined or changed takes nothing until then.
 //!
 //! | Module | Job |
 //! |---|---|

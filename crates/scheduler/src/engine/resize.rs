@@ -7,9 +7,10 @@ use mohair_model::Resources;
 use super::Timer;
 use crate::state::{Part, QueueKey, Scheduler};
 
-/// That visits every queue. So from this many nodes on, those that change in quick succession are counted
-/// together, as if they had come up to [`COUNT_PAUSE`] later.
+/// That visits every queue and all that waits. So from either of these sizes on, nodes that change in quick
+/// succession are counted together, as if they had come up to [`COUNT_PAUSE`] later.
 const MANY_NODES: u32 = 100;
+const MANY_ASKS: u64 = 1000;
 const COUNT_PAUSE: Duration = Duration::from_millis(50);
 
 impl Scheduler {
@@ -41,7 +42,7 @@ impl Scheduler {
         }
         let due_at = self.agenda.counted_at + COUNT_PAUSE;
         let counted: u32 = self.partitions.iter().map(|partition| partition.node_count).sum();
-        let is_due = counted < MANY_NODES || self.now >= due_at;
+        let is_due = (counted < MANY_NODES && self.open_asks < MANY_ASKS) || self.now >= due_at;
         if !is_due {
             self.agenda.keep_timer(Timer::NodeCount, due_at);
         }

@@ -18,7 +18,10 @@ impl Scheduler {
         }
         let tagged = JobOptions::from_tags(&submission.tags, &self.policy.types, self.policy.ycus_per_core)?;
         let leaf = self.route(submission)?;
-        self.refresh_limits();
+        // No limit applies to a recovered application, so queues made for many of them are sized once.
+        if !submission.recovered {
+            self.refresh_limits();
+        }
         let app = self.vet(submission, tagged, leaf).inspect_err(|_| self.remove_if_idle(leaf))?;
         let queue = &self.queues[leaf];
         let lifetime = if submission.recovered {

@@ -24,7 +24,7 @@ pub struct Claim {
 pub enum WriteError {
     #[error("another ResourceManager has taken over")]
     Fenced,
-    #[error("ZooKeeper has not confirmed its lease in time")]
+    #[error("its lease has ended, since ZooKeeper was silent or refused a write")]
     LeaseEnded,
     #[error("ZooKeeper says: {0}")]
     Refused(#[from] Error),

@@ -17,8 +17,9 @@ use crate::support::{Run, Running, Site, own_loopback_address, wait_for};
 const IDS: [&str; 2] = ["rm1", "rm2"];
 /// Long enough that a loaded machine does not cost a ResourceManager its lease.
 const SESSION_MS: &str = "8000";
-/// Room for several masters at once.
-const ROOMY: [(&str, &str); 2] = [
+/// Room for several masters at once, whose Java clients do not pause for half a minute.
+const ROOMY: [(&str, &str); 3] = [
+    ("yarn.resourcemanager.connect.retry-interval.ms", "500"),
     ("yarn.nodemanager.resource.memory-mb", "16384"),
     ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
 ];

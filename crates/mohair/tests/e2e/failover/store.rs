@@ -47,7 +47,7 @@ fn records(zookeeper: &ZooKeeper) -> BTreeMap<String, Vec<u8>> {
 
 /// A job that passes only if all of its 800 KB of variables arrive. Its record holds them twice.
 fn submit_large(site: &Site) -> ApplicationId {
-    let mut job = Job::new(["sh", "-c", "[ $(env | grep -cE '^BIG.=(0123456789){10000}$') = 8 ]"]);
+    let mut job = Job::new(["sh", "-c", "[ $(env | grep ^BIG | sed s/0123456789/x/g | wc -c) = 80048 ]"]);
     job.environment =
         (0..8).map(|it| (format!("BIG{it}").into(), "0123456789".repeat(10_000).into())).collect();
     site.ask(async |client| job.submit_detached(&client).await)

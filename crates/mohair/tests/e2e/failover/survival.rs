@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::TcpListener;
 use std::sync::PoisonError;
 
 use mohair_client::proto::FinalApplicationStatus::{AppFailed, AppSucceeded};
-use mohair_conf::Port;
 use mohair_model::ApplicationId;
 use serde_json::{Value, json};
 
@@ -33,6 +33,8 @@ impl<'a> Jobs<'a> {
         submit.args([
             "--conf",
             "spark.task.maxFailures=1",
+            "--conf",
+            "spark.ui.port=0",
             "--conf",
             &format!("spark.ui.enabled={}", mode == "client"),
         ]);
@@ -126,7 +128,9 @@ fn spark_and_run_outlast_their_manager_and_their_node_daemon() {
 fn spark_and_run_outlast_each_manager_of_a_pair() {
     let Some(clients) = Clients::find() else { return };
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let Some(pair) = Pair::new(&[]) else { return };
+    // Java may take any loopback address for localhost, and then admits a proxy only from 127.0.0.1.
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let Some(pair) = Pair::new(&[("yarn.resourcemanager.webapp.address.rm2", &proxy)]) else { return };
     let ([mut first, mut second], site) = (pair.start_both(), &pair.site);
     let _node = site.start_node("node");
     site.wait_for_nodes(1);
@@ -136,7 +140,7 @@ fn spark_and_run_outlast_each_manager_of_a_pair() {
         kill(&mut first);
         wait_until_active(site, "rm2");
         first = pair.start("rm1");
-        let web = Web(site.conf().manager(Port::Web, "rm2").unwrap().value.to_string());
+        let web = Web(proxy);
         wait_for("Spark's page through the new proxy", || (web.get(&page).status == 200).then_some(()));
     });
     jobs.through(1, || {

@@ -190,6 +190,7 @@ impl Cluster {
                 (app.queue, app.priority) = (admission.queue, admission.priority);
                 app.deadline = admission.lifetime.map(|lifetime| self.now + lifetime);
                 self.timers.extend(app.deadline.map(|deadline| (deadline, Timer::Lifetime(id))));
+                self.count_admission(id);
                 self.start_attempt(id);
             }
             Err(rejection) => {
@@ -290,6 +291,7 @@ impl Cluster {
         if let Some(deadline) = app.deadline {
             self.timers.remove(&(deadline, Timer::Lifetime(id)));
         }
+        self.count_end(id);
         self.scheduler.remove_application(id);
         self.effects.extend([Effect::Save(id), Effect::ApplicationEnded(id)]);
     }

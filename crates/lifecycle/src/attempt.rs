@@ -158,6 +158,7 @@ impl Cluster {
             self.check_master_silence(id);
         }
         self.application_mut(id.application).launched.get_or_insert(now);
+        self.count_master_launch(id);
         self.effects.push(Effect::News(Topic::Launch(id.application)));
     }
 

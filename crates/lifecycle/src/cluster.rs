@@ -6,7 +6,7 @@ use std::time::Duration;
 use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp};
 use mohair_scheduler::{Decision, Policy, Scheduler};
 
-use crate::{Application, Container, Lease, Node};
+use crate::{Application, Container, Counters, Lease, Node};
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -89,6 +89,7 @@ pub struct Cluster {
     pub(crate) absent_masters: BTreeMap<NodeId, Vec<ContainerId>>,
     pub(crate) timers: BTreeSet<(Timestamp, Timer)>,
     pub(crate) effects: Vec<Effect>,
+    pub(crate) counters: Counters,
     decisions: Vec<Decision>,
 }
 
@@ -112,6 +113,7 @@ impl Cluster {
             absent_masters: BTreeMap::new(),
             timers: BTreeSet::new(),
             effects: Vec::new(),
+            counters: Counters::default(),
             decisions: Vec::new(),
         }
     }

@@ -157,6 +157,7 @@ impl Cluster {
             created: now,
             expires: now,
         };
+        self.count_grant(&lease);
         self.insert_container(Container::new(lease, Phase::Granted));
 
         if grant.is_master {
@@ -259,6 +260,7 @@ impl Cluster {
         self.scheduler.release(id);
         self.node_mut(node).containers.remove(&id);
         self.checkpoint_later(id.application());
+        self.count_exit(&container, exit);
         let is_adopted = id.epoch() < self.epoch.into();
         let spending = &mut self.application_mut(id.application()).spending;
         // After a restart a node reports an exit again, unless it had been told that the master knew.

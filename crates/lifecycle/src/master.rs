@@ -8,6 +8,7 @@ use mohair_model::{
 };
 use mohair_scheduler::{ANY, AskRow};
 
+use crate::counters::AskTimes;
 use crate::{
     Attempt, Cluster, Effect, Lease, NodeView, Refusal, Registration, Resize, ResizeRefusal, Topic,
     next_response_id,
@@ -24,6 +25,7 @@ pub(crate) struct Session {
     /// Containers that are about to be preempted. Every reply lists them all.
     pub warned: BTreeSet<ContainerId>,
     pub has_new_warning: bool,
+    pub asked: AskTimes,
     /// False again after a restart of the ResourceManager.
     pub is_registered: bool,
     /// Exits that their nodes keep until it has heard of them, so that a crash here loses none.
@@ -97,6 +99,7 @@ impl Cluster {
             // A quick master can be here before its node's reply.
             self.mark_launched(id);
         }
+        self.count_master_registration(id);
         let now = self.now;
         let attempt = self.live_attempt(id)?;
         let Session { last_reply, connection: first_connection, is_registered, .. } = &attempt.session;
@@ -168,7 +171,8 @@ impl Cluster {
         }
         self.scheduler.ask(id, &call.asks)?;
         self.scheduler.blacklist(id, &call.blacklisted, &call.unblacklisted);
-        let attempt = self.live_attempt(id)?;
+        let (now, attempt) = (self.now, self.live_attempt(id)?);
+        attempt.session.asked.note(&call.asks, now);
         attempt.progress = if call.progress.is_nan() { 0.0 } else { call.progress.clamp(0.0, 1.0) };
         attempt.set_tracking_url(call.tracking_url.as_deref());
         Ok(())

@@ -89,10 +89,12 @@ impl Core {
         &self,
         task: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> Result<(T, Mark), RemoteError> {
-        let (reply, replied) = oneshot::channel();
+        let ((reply, replied), queued) = (oneshot::channel(), Instant::now());
         let _ = self.tasks.send(Box::new(move |state| {
+            let began = Instant::now();
             let result = task(state);
             state.carry_out_effects();
+            state.times.note(queued, began);
             drop(reply.send((result, state.store.mark())));
         }));
         let reply = replied.await;

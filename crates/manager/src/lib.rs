@@ -13,6 +13,7 @@ mod groups;
 mod history;
 mod launcher;
 mod links;
+mod metrics;
 mod queue_files;
 mod refusal;
 mod reports;

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::Settings;
 use crate::launcher::Launch;
+use crate::metrics::CoreTimes;
 use crate::store::{self, Labels, Loaded, Name, Store, Stored};
 
 const LOGGED_CHARS_MAX: usize = 500;
@@ -26,6 +27,7 @@ pub struct State {
     /// By `host:port`, or by `host:0` for all of a host's nodes, whether or not they have registered.
     pub node_labels: HashMap<NodeId, String>,
     pub ended: Ended,
+    pub times: CoreTimes,
     /// Held calls, each of which ends when its sender is dropped.
     pub waiting: HashMap<Topic, Vec<oneshot::Sender<()>>>,
     pub awaiting_retirement: Option<oneshot::Sender<()>>,
@@ -57,6 +59,7 @@ impl State {
             master_specs: HashMap::new(),
             node_labels: HashMap::new(),
             ended: Ended::default(),
+            times: CoreTimes::default(),
             waiting: HashMap::new(),
             awaiting_retirement: None,
             stored_nodes: nodes.clone(),

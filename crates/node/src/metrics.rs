@@ -3,7 +3,7 @@
 use std::iter::once;
 use std::time::Duration;
 
-use mohair_model::{Exit, ExitCounts, Histogram, Resources, Timestamp, Usage, VCORES};
+use mohair_model::{Exit, ExitCounts, Histogram, Resources, Timestamp, Usage};
 use mohair_web::{Labels, Metrics, Response};
 
 use crate::container::Runner;
@@ -51,7 +51,7 @@ impl Tally {
 
 pub(crate) fn scrape(ledger: &Ledger, runner: &Runner) -> Response {
     let tally = ledger.tally().clone();
-    let mut metrics = Metrics::of_process(tally.since);
+    let mut metrics = Metrics::of_process();
     write_load(&mut metrics, &ledger.containers(), runner);
     write_tally(&mut metrics, &tally);
     write_health(&mut metrics, runner);
@@ -72,7 +72,7 @@ fn write_load(metrics: &mut Metrics, containers: &[Report], runner: &Runner) {
             State::Ended(_) => continue,
         }
         if let Some(grant) = grant {
-            asked += &grant.size.clone().with(VCORES, grant.weight_vcores_milli);
+            asked += grant.asked.as_ref().unwrap_or(&grant.size);
             charged += &grant.size;
         }
     }

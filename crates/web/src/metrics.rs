@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::fs;
 
-use mohair_model::{Histogram, Timestamp, printable};
+use mohair_model::{Histogram, printable};
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Resource, getrlimit};
 
@@ -34,19 +34,22 @@ impl Labels {
 
 impl Metrics {
     /// Starts with the figures of this process, under the names that Prometheus's own clients give them.
-    pub fn of_process(started: Timestamp) -> Self {
+    pub fn of_process() -> Self {
         let mut metrics = Self(String::new());
         let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
         metrics.gauges("mohair_build_info", "The version, as a label.", [(version, 1)]);
-        metrics.gauge("process_start_time_seconds", "When the daemon started.", started.0 as f64 / 1000.0);
 
         let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
         // The second field is a name, which may hold anything.
         let field = |number: usize| stat.rsplit(") ").next()?.split(' ').nth(number - 3)?.parse::<u64>().ok();
+        let machine = fs::read_to_string("/proc/stat").unwrap_or_default();
+        let booted = machine.lines().find_map(|line| line.strip_prefix("btime ")?.parse::<u64>().ok());
+        let started = booted.zip(field(22)).map(|(booted, ticks)| booted + ticks / clock_ticks_per_second());
         let ticks = field(14).zip(field(15)).map(|(user, system)| user + system);
         let seconds = ticks.map(|ticks| (Labels::NONE, ticks as f64 / clock_ticks_per_second() as f64));
         metrics.counters("process_cpu_seconds_total", "The daemon's own CPU time.", seconds);
         for (name, help, value) in [
+            ("process_start_time_seconds", "When it started.", started),
             (
                 "process_resident_memory_bytes",
                 "Its resident size.",

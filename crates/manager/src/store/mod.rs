@@ -24,7 +24,7 @@ pub use self::history::{Detail, History};
 pub use self::local::{Forgetful, Local};
 pub use self::records::{Labels, Loaded, Name, load};
 pub use self::seal::seal;
-pub use self::writer::{Mark, Progress, Store};
+pub use self::writer::{Commits, Mark, Progress, Store};
 
 /// New contents by the name of their record. `None` deletes it.
 pub type Changes = BTreeMap<String, Option<Bytes>>;

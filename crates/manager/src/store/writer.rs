@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use bytes::Bytes;
+use mohair_model::Histogram;
 use mohair_wire::{Exception, RemoteError};
 use tokio::sync::watch;
 
-use super::{Backend, Changes, Name};
+use super::{Backend, Changes, Error, Name};
 
 /// How long a change that nobody waits for may wait for company.
 const LINGER: Duration = Duration::from_millis(250);
@@ -37,6 +38,14 @@ struct Written {
     up_to: Mark,
     /// Why the last try failed.
     failure: Option<String>,
+    commits: Commits,
+}
+
+/// Every try since start-up.
+#[derive(Clone, Debug, Default)]
+pub struct Commits {
+    pub times: Histogram,
+    pub failures: u64,
 }
 
 #[derive(Debug)]
@@ -83,7 +92,7 @@ impl Progress {
     pub async fn reached(&self, mark: Mark) -> Result<(), RemoteError> {
         let mut progress = self.0.clone();
         match progress.wait_for(|it| it.up_to >= mark || it.failure.is_some()).await.as_deref() {
-            Ok(Written { up_to, failure: Some(failure) }) if *up_to < mark => {
+            Ok(Written { up_to, failure: Some(failure), .. }) if *up_to < mark => {
                 Err(Exception::Retriable
                     .with(format!("The ResourceManager cannot store its state: {failure}")))
             }
@@ -95,6 +104,10 @@ impl Progress {
     /// Waits through any failure. False if the store has been closed.
     pub async fn reached_at_last(&self, mark: Mark) -> bool {
         self.0.clone().wait_for(|it| it.up_to >= mark).await.is_ok()
+    }
+
+    pub fn commits(&self) -> Commits {
+        self.0.borrow().commits.clone()
     }
 
     pub fn failure(&self) -> Option<String> {
@@ -117,11 +130,11 @@ fn write(mut backend: Box<dyn Backend>, orders: &mpsc::Receiver<Order>, written:
                 Order::Commit(latest) => mark = latest,
             }
         }
-        let is_awaited = matches!(&*written.borrow(), Written { up_to, failure: None } if *up_to < mark);
+        let is_awaited = matches!(&*written.borrow(), Written { up_to, failure: None, .. } if *up_to < mark);
         if is_open && !is_awaited && *due.get_or_insert_with(|| Instant::now() + LINGER) > Instant::now() {
             continue;
         }
-        let result = if changes.is_empty() { Ok(()) } else { backend.commit(&changes) };
+        let result = if changes.is_empty() { Ok(()) } else { commit(&mut *backend, &changes, written) };
         let failure = result.err().map(|error| error.to_string());
         match (&failure, &written.borrow().failure) {
             (Some(failure), None) => {
@@ -135,7 +148,22 @@ fn write(mut backend: Box<dyn Backend>, orders: &mpsc::Receiver<Order>, written:
             written.send_modify(|written| written.failure = failure);
         } else {
             (changes, due) = (Changes::new(), None);
-            written.send_replace(Written { up_to: mark, failure });
+            written.send_modify(|written| (written.up_to, written.failure) = (mark, None));
         }
     }
+}
+
+fn commit(
+    backend: &mut dyn Backend,
+    changes: &Changes,
+    written: &watch::Sender<Written>,
+) -> Result<(), Error> {
+    let began = Instant::now();
+    let result = backend.commit(changes);
+    written.send_if_modified(|Written { commits, .. }| {
+        commits.times.observe(began.elapsed());
+        commits.failures += u64::from(result.is_err());
+        false
+    });
+    result
 }

@@ -10,14 +10,17 @@ pub fn describe(queues: &Queues) -> Fields {
     fields! { "type": Value::Subclass("fairScheduler"), "rootQueue": queue(queues.root(), queues) }
 }
 
-fn queue(view: &QueueView, queues: &Queues) -> Fields {
-    let (share, containers) = (&view.shares[0], queues.containers(view));
-    let demand = (&share.used + &share.pending).each_min(&share.maximum);
-    let policy = match view.settings.order {
+pub fn policy_name(view: &QueueView) -> &'static str {
+    match view.settings.order {
         Order::Drf => "DRF",
         Order::Fifo => "FIFO",
         _ => "fair",
-    };
+    }
+}
+
+fn queue(view: &QueueView, queues: &Queues) -> Fields {
+    let (share, containers) = (&view.shares[0], queues.containers(view));
+    let demand = (&share.used + &share.pending).each_min(&share.maximum);
     fields! {
         "type": view.is_leaf.then_some(Value::Subclass("fairSchedulerLeafQueueInfo")),
         "maxApps": running_max(view),
@@ -36,7 +39,7 @@ fn queue(view: &QueueView, queues: &Queues) -> Fields {
         "allocatedContainers": containers.allocated,
         "reservedContainers": containers.reserved,
         "queueName": &view.path,
-        "schedulingPolicy": policy,
+        "schedulingPolicy": policy_name(view),
         "preemptable": view.settings.preemptable != Some(false),
         "childQueues": queues.children(view, queue),
         "numPendingApps": view.is_leaf.then_some(view.pending_applications),

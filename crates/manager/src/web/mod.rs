@@ -7,14 +7,14 @@ mod attempts;
 mod capacity;
 mod changes;
 mod cluster;
-mod fair;
+pub mod fair;
 mod input;
 mod launch;
 mod mohair;
 mod pages;
 mod proxy;
 mod role;
-mod values;
+pub mod values;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -50,7 +50,9 @@ pub async fn serve(role: Arc<Role>, listener: TcpListener, address: SocketAddr) 
                 (None, Some(context)) => {
                     Call { context, format: request.format(), request }.route(address).await
                 }
-                (None, None) => role::redirect(&role, &request),
+                (None, None) => {
+                    crate::metrics::of_standby(&request).unwrap_or_else(|| role::redirect(&role, &request))
+                }
             }
         }
     };
@@ -75,6 +77,8 @@ impl Call {
             (Method::PUT, ["ws", "v1", "cluster", "apps", id, "priority"]) => {
                 self.set_priority(id.parse()?).await
             }
+            (Method::GET, ["metrics"]) => crate::metrics::prometheus(&self.context).await,
+            (Method::GET, ["jmx"]) => crate::metrics::jmx(&self.context, &self.request).await,
             (_, ["proxy", "redirect", id, ..]) => self.enter_proxy(id.parse()?, 3),
             (_, ["proxy", id]) if !self.request.head.uri.path().ends_with('/') => {
                 self.enter_proxy(id.parse()?, 2)

@@ -79,6 +79,10 @@ fn standby_describes_itself_and_redirects(site: &Site) {
         ["ACTIVE", "STANDBY"]
     );
     assert_eq!([&active, &standby].map(|it| it.get("/isActive").status), [200, 405]);
+    for (server, is_active, state) in [(&active, 1, "active"), (&standby, 0, "standby")] {
+        assert!(server.get("/metrics").body.contains(&format!("\nmohair_manager_active {is_active}\n")));
+        assert!(server.get("/jmx?qry=*:name=RMInfo,*").body.contains(&format!(r#""State" : "{state}""#)));
+    }
     for (method, path) in
         [("GET", "/ws/v1/cluster/apps?states=RUNNING"), ("POST", "/ws/v1/cluster/apps"), ("GET", "/")]
     {

@@ -3,7 +3,9 @@
 mod clients;
 mod guards;
 mod hadoop;
+mod jmx;
 mod logs;
+mod metrics;
 mod proxy;
 mod rest;
 

@@ -1,0 +1,238 @@
+//! Hadoop's `ClusterMetrics`, `QueueMetrics` and `RMInfo`. As there, a queue's amounts are of the unlabelled nodes.
+
+use std::collections::{HashMap, HashSet};
+
+use mohair_lifecycle::{COUNTED_QUEUES_MAX, Ends, QueueCounters};
+use mohair_model::{ApplicationState, Histogram, ResourceTypes, Resources, Timestamp, VCORES};
+use mohair_scheduler::QueueView;
+use mohair_scheduler::policy::Mode;
+use serde_json::Value;
+
+use super::Reading;
+use super::jmx::{Bean, Query};
+use crate::Context;
+use crate::figures::{Application, Queue};
+
+/// Running applications are counted by their age, from these minutes on.
+const AGES_MINUTES: [i64; 4] = [0, 60, 300, 1440];
+
+/// A bean under construction.
+struct Attributes<'a> {
+    list: Vec<(String, Value)>,
+    types: &'a ResourceTypes,
+}
+
+pub fn role(state: &str) -> Bean {
+    let attributes = vec![("State".into(), state.into()), ("SecurityEnabled".into(), false.into())];
+    Bean { name: "RMInfo".to_owned(), attributes }
+}
+
+pub fn of_active(context: &Context, reading: &Reading, query: &Query) -> Vec<Bean> {
+    let (mut counters, mut applications) = (HashMap::<_, QueueCounters>::new(), HashMap::<_, Vec<_>>::new());
+    for (path, more) in &reading.counters.queues {
+        lineage(path).for_each(|path| counters.entry(path).or_default().add(more));
+    }
+    for app in &reading.snapshot.applications {
+        lineage(&app.queue).for_each(|path| applications.entry(path).or_default().push(app));
+    }
+    counters.entry("root").or_default().ends.failed += reading.counters.rejected;
+
+    let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    let tagged = |tag: &str, value: &str| {
+        let tags = [(tag, value), ("Context", "yarn"), ("Hostname", &host)];
+        let list = tags.map(|(tag, value)| (format!("tag.{tag}"), value.into())).into();
+        Attributes { list, types: &context.types }
+    };
+    let mut cluster = tagged("ClusterMetrics", "ResourceManager");
+    cluster.of_cluster(reading, &counters["root"]);
+    let mut beans =
+        vec![role("active"), Bean { name: "ClusterMetrics".to_owned(), attributes: cluster.list }];
+
+    let queues = reading.snapshot.queues.iter().zip(&reading.snapshot.queue_views);
+    let wanted = queues.map(|it| (bean_name(&it.0.path), it)).filter(|(name, _)| query.wants(name));
+    for (name, (queue, view)) in wanted.take(COUNTED_QUEUES_MAX) {
+        let (mut bean, counters) =
+            (tagged("Queue", &queue.path), counters.remove(&*queue.path).unwrap_or_default());
+        let applications = applications.remove(&*queue.path).unwrap_or_default();
+        match context.settings.policy.mode {
+            Mode::Capacity(_) => bean.of_capacity(view),
+            Mode::Fair(_) => bean.of_fair(view),
+        }
+        bean.of_applications(&applications, &counters, reading);
+        bean.of_containers(queue, view, &counters);
+        beans.push(Bean { name, attributes: bean.list });
+    }
+    beans
+}
+
+/// `root`, `root.a`, `root.a.b`
+fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
+}
+
+fn bean_name(path: &str) -> String {
+    let path = path.replace([',', '=', ':', '"', '*', '?', '\n'], "_");
+    path.split('.')
+        .enumerate()
+        .fold("QueueMetrics".to_owned(), |name, (depth, it)| format!("{name},q{depth}={it}"))
+}
+
+impl Attributes<'_> {
+    fn put(&mut self, name: impl Into<String>, value: impl Into<Value>) {
+        self.list.push((name.into(), value.into()));
+    }
+
+    fn vcores(&self, amounts: &Resources) -> i64 {
+        self.types[VCORES].whole(amounts.vcores_milli()).min(i32::MAX.into())
+    }
+
+    fn size(&mut self, stem: &str, amounts: &Resources) {
+        self.put(format!("{stem}MB"), amounts.memory_mb());
+        self.put(format!("{stem}VCores"), self.vcores(amounts));
+    }
+
+    fn other_types(&mut self, stem: &str, amounts: &Resources) {
+        for (index, kind) in self.types.iter().skip(VCORES + 1) {
+            self.put(format!("{stem}.{}", kind.name()), kind.whole(amounts.get(index)));
+        }
+    }
+
+    /// Hadoop's mean is of its latest interval. This is since start-up.
+    fn delay(&mut self, stem: &str, times: &Histogram) {
+        self.put(format!("{stem}DelayNumOps"), times.count());
+        self.put(format!("{stem}DelayAvgTime"), times.sum().as_millis() as f64 / times.count().max(1) as f64);
+    }
+
+    fn of_cluster(&mut self, Reading { snapshot, counters, .. }: &Reading, root: &QueueCounters) {
+        let (cluster, nodes) = (&snapshot.cluster, snapshot.cluster.nodes);
+        self.delay("AMContainerAllocation", &root.master_waits);
+        self.delay("AMLaunch", &counters.master_launches);
+        self.delay("AMRegister", &counters.master_registrations);
+        for (name, amount) in [
+            ("CapabilityMB", cluster.capacity.memory),
+            ("CapabilityVirtualCores", cluster.capacity.vcores),
+            ("UtilizedMB", cluster.load.memory.used.unwrap_or(0.0)),
+            ("UtilizedVirtualCores", cluster.load.vcores.used.unwrap_or(0.0)),
+        ] {
+            self.put(name, amount.round() as i64);
+        }
+        for (name, &amount) in &cluster.capacity.others {
+            self.put(format!("Capability.{name}"), amount as i64);
+        }
+        for (name, count) in [
+            ("ContainerAssignedPerSecond", counters.grants_in_the_second_before(Timestamp(cluster.now))),
+            ("NumActiveNMs", nodes.running),
+            ("NumDecommissionedNMs", nodes.decommissioned),
+            ("NumDecommissioningNMs", nodes.decommissioning),
+            ("NumLostNMs", nodes.lost),
+            ("NumShutdownNMs", nodes.shutdown),
+            ("NumUnhealthyNMs", nodes.unhealthy),
+            // There is no such state, and there are no such queues.
+            ("NumRebootedNMs", 0),
+            ("RmDispatcherEventQueueSize", 0),
+            ("SchedulerDispatcherEventQueueSize", 0),
+        ] {
+            self.put(name, count);
+        }
+    }
+
+    fn of_capacity(&mut self, view: &QueueView) {
+        let share = &view.shares[0];
+        self.size("AMResourceLimit", share.masters_max.as_ref().unwrap_or(&Resources::ZERO));
+        self.size("UsedAMResource", &share.masters_used);
+        self.size("Guaranteed", &share.guarantee);
+        self.size("MaxCapacity", &share.maximum);
+        self.other_types("GuaranteedCapacity", &share.guarantee);
+        self.other_types("MaxCapacity", &share.maximum);
+        for (name, fraction) in [
+            ("UsedCapacity", share.used_capacity),
+            ("AbsoluteUsedCapacity", share.absolute_used_capacity),
+            ("GuaranteedCapacity", share.capacity),
+            ("GuaranteedAbsoluteCapacity", share.absolute_capacity),
+            ("MaxCapacity", share.maximum_capacity),
+            ("MaxAbsoluteCapacity", share.absolute_maximum_capacity),
+        ] {
+            self.put(name, (f64::from(fraction) * 1e6).round() / 1e6);
+        }
+    }
+
+    fn of_fair(&mut self, view: &QueueView) {
+        let share = &view.shares[0];
+        self.put("tag.SchedulingPolicy", crate::web::fair::policy_name(view));
+        self.size("AmResourceUsage", &share.masters_used);
+        self.size("MaxAMShare", share.masters_max.as_ref().unwrap_or(&Resources::ZERO));
+        self.size("FairShare", &share.fair_share);
+        self.size("SteadyFairShare", &share.steady_share);
+        self.size("MinShare", &share.guarantee);
+        self.size("MaxShare", &share.maximum);
+        self.put("MaxApps", crate::web::values::running_max(view));
+    }
+
+    fn of_applications(&mut self, live: &[&Application], counters: &QueueCounters, reading: &Reading) {
+        let now = reading.snapshot.cluster.now;
+        let is_running =
+            |app: &Application| app.state == ApplicationState::Running || app.containers.allocated > 0;
+        let mut by_age = [0; AGES_MINUTES.len()];
+        for app in live.iter().filter(|app| is_running(app)) {
+            let minutes = (now - app.launched.unwrap_or(now)).max(0) / 60_000;
+            by_age[AGES_MINUTES.partition_point(|&from| from <= minutes) - 1] += 1;
+        }
+        for (from, count) in AGES_MINUTES.into_iter().zip(by_age) {
+            self.put(format!("running_{from}"), count);
+        }
+        // In Hadoop's words, an application is active while it asks for more.
+        let active = || live.iter().filter(|app| is_running(app) && app.containers.pending > 0);
+        self.put("ActiveApplications", active().count());
+        self.put("ActiveUsers", active().map(|app| (&app.queue, &app.user)).collect::<HashSet<_>>().len());
+
+        for (stem, ends, takes_all) in
+            [("Apps", counters.ends, true), ("UnmanagedApps", counters.unmanaged_ends, false)]
+        {
+            let Ends { succeeded, gave_up, failed, killed } = ends;
+            let own =
+                || live.iter().filter(|app| takes_all || reading.unmanaged.binary_search(&app.id).is_ok());
+            let (all, running) = (own().count() as u64, own().filter(|app| is_running(app)).count() as u64);
+            for (name, count) in [
+                ("Submitted", all + succeeded + gave_up + failed + killed),
+                ("Pending", all - running),
+                ("Running", running),
+                ("Completed", succeeded + gave_up),
+                ("Failed", failed),
+                ("Killed", killed),
+            ] {
+                self.put(format!("{stem}{name}"), count);
+            }
+        }
+    }
+
+    fn of_containers(&mut self, queue: &Queue, view: &QueueView, counters: &QueueCounters) {
+        let share = &view.shares[0];
+        let available = (&(&share.fair_share - &share.used) - &share.reserved).at_least_zero();
+        for (stem, amounts, containers) in [
+            ("Allocated", &share.used, Some(queue.containers.allocated)),
+            ("Available", &available, None),
+            ("Pending", &share.pending, Some(queue.containers.pending)),
+            ("Reserved", &share.reserved, Some(queue.containers.reserved)),
+        ] {
+            self.size(stem, amounts);
+            self.other_types(&format!("{stem}Resource"), amounts);
+            self.list.extend(containers.map(|count| (format!("{stem}Containers"), count.into())));
+        }
+        self.delay("AppAttemptFirstContainerAllocation", &counters.master_waits);
+        self.put(
+            "AggregateContainersAllocated",
+            counters.master_waits.count() + counters.worker_waits.count(),
+        );
+        self.put(
+            "AggregateContainersReleased",
+            counters.exits.by_name().map(|(_, count)| count).sum::<u64>(),
+        );
+        self.put("AggregateContainersPreempted", counters.preempted_containers);
+        self.put("AggregateMemoryMBPreempted", counters.preempted.memory_mb());
+        self.put("AggregateVcoresPreempted", self.vcores(&counters.preempted));
+        let seconds = counters.preempted_ms.map(|amount| amount / 1000);
+        self.put("AggregateMemoryMBSecondsPreempted", seconds.memory_mb());
+        self.put("AggregateVcoreSecondsPreempted", self.types[VCORES].whole(seconds.vcores_milli()));
+        self.other_types("AggregatePreemptedSeconds", &seconds);
+    }
+}

@@ -38,14 +38,14 @@ unpack() {
 
     local module order=10
     for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk \
-        netfs fscache 9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4; do
+        netfs fscache 9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay; do
         find "$root" \( -name "$module.ko" -o -name "$module.ko.xz" \) \
             -exec cp {} "$cache/base/mod/$((order++))-$module.ko" \;
     done
-    mv "$root"/boot/vmlinuz-* "$cache/vmlinuz"
+    cp "$root"/boot/vmlinuz-* "$cache/vmlinuz"
     rm -rf "$cache/debs" "${root:?}"/{boot,lib/modules,usr/lib/modules}
 }
-(flock 9; [ -f "$cache/vmlinuz" ] || unpack) 9>"$cache/lock"
+(flock 9; [ "$cache/vmlinuz" -nt "$rigs/v2-guest.sh" ] || unpack) 9>"$cache/lock"
 
 job=$(mktemp -d)
 trap 'rm -rf "$job"' EXIT

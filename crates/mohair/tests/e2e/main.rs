@@ -15,6 +15,7 @@ mod logs;
 mod mapreduce;
 mod mixed;
 mod node;
+mod package;
 mod queues;
 mod recovery;
 mod run;

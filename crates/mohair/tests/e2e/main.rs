@@ -12,6 +12,7 @@ mod hadoop_tools;
 mod help;
 mod isolation;
 mod logs;
+mod manual;
 mod mapreduce;
 mod mixed;
 mod node;

@@ -23,7 +23,7 @@ pub struct Caller {
 }
 
 /// A caller whose groups have been looked up.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rights {
     pub user: Arc<str>,
     pub groups: Vec<String>,

@@ -112,6 +112,7 @@ struct Context {
     history: Arc<History>,
     history_scans: Arc<Semaphore>,
     figures: figures::Cache,
+    pages: web::Pages,
     tokens: Tokens,
     groups: Groups,
     /// `None` when ACLs are off.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mohair_conf::InForce;
 use mohair_wire::{Exception, RemoteError};
 
 use crate::Context;
@@ -18,15 +19,19 @@ pub async fn reload(context: &Context) -> Result<(), RemoteError> {
     let result = async {
         let previous = context.core.with(|state| Ok(state.cluster.scheduler().policy().clone())).await?;
         let conf = context.settings.conf.clone();
-        let read = tokio::task::spawn_blocking(move || mohair_conf::reload_policy(&conf, &previous));
-        let policy = read.await.map_err(|error| kept(&error))?.map_err(|findings| kept(&findings))?;
+        let read = tokio::task::spawn_blocking(move || {
+            mohair_conf::reload_policy(&conf, &previous)
+                .and_then(|it| Ok((it, InForce::new(&conf.reload()?))))
+        });
+        let (policy, fresh) =
+            read.await.map_err(|error| kept(&error))?.map_err(|findings| kept(&findings))?;
         let apply = move |state: &mut crate::core::State| {
             state
                 .cluster
                 .change_scheduler(|scheduler| scheduler.reconfigure(policy))
                 .map_err(|error| kept(&error))
         };
-        context.core.with(apply).await
+        context.core.with(apply).await.map(|()| context.pages.in_force().refresh_queues(&fresh))
     };
     result
         .await

@@ -22,6 +22,8 @@ pub struct Settings {
     pub(crate) history_time: Duration,
     /// With it, only the history is in `state_folder`.
     pub(crate) zookeeper: Option<Ensemble>,
+    /// What finds the faults that the page of settings lists. At first, [`mohair_conf::check`].
+    pub check: fn(&Conf) -> mohair_conf::Report,
     pub(crate) web: WebSettings,
     /// Kept for reading the queue files again.
     pub(crate) conf: Conf,
@@ -93,6 +95,7 @@ impl Settings {
         let complete = || {
             Some(Self {
                 serves_web: true,
+                check: mohair_conf::check,
                 state_folder: Some(state_folder?),
                 history_time: history_time?.value,
                 zookeeper: zookeeper?,

@@ -73,6 +73,7 @@ impl Premises {
             history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
             folder: self.folder,
             figures: figures::Cache::default(),
+            pages: crate::web::Pages::new(&settings.conf),
             tokens,
             groups: Groups::new(settings.static_groups.clone()),
             administrators: RwLock::new(settings.administrators.clone()),
@@ -96,6 +97,9 @@ impl Recovered {
         tasks.spawn(history::archive(context.clone()));
         tasks.spawn(history::expire(context.clone()));
         tasks.spawn(launcher::serve(context.clone(), launches));
+        if context.settings.serves_web {
+            tasks.spawn(crate::web::keep_sampling(context.clone()));
+        }
         Term { context, tasks }
     }
 }

@@ -39,7 +39,9 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
     mohair_conf::check_manager_state(&conf).iter().for_each(|finding| tracing::warn!("{finding}"));
-    let mut manager = Manager::start(mohair_manager::Settings::from_conf(&conf)?).await?;
+    let mut settings = mohair_manager::Settings::from_conf(&conf)?;
+    settings.check = crate::check::fully;
+    let mut manager = Manager::start(settings).await?;
     let _retention = crate::retention::start(
         &conf.clone().with("yarn.resourcemanager.address", manager.addresses().client),
     )?;

@@ -40,7 +40,7 @@ function morph(old, fresh, kept) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
   freshes.forEach((child, index) => (olds[index] ? morph(olds[index], child, kept) : old.append(child)));
@@ -62,7 +62,9 @@ function switchLiveness() {
 const isBusy = () => isPaused || document.hidden || !getSelection().isCollapsed || one(":popover-open");
 
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
+  const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(30000) });
+  // A standby points at the active ResourceManager, where only the browser itself may follow.
+  if (response.type === "opaqueredirect") return location.reload();
   const fresh = one("main", new DOMParser().parseFromString(await response.text(), "text/html"));
   if (response.status >= 500 || !fresh) throw new Error(response.statusText);
   if (isBusy()) return;

@@ -92,6 +92,13 @@ impl From<&mohair_lifecycle::Container> for Live {
     }
 }
 
+impl Application {
+    /// What anyone may see of it.
+    pub(crate) fn bare(app: &mohair_lifecycle::Application) -> Self {
+        Self { containers: ContainerCounts::default(), ..Copied::at_rest(app).figures }
+    }
+}
+
 impl Live {
     fn of(books: &Books, id: ContainerId) -> Option<Self> {
         books.container(id).map(Self::from)
@@ -145,6 +152,16 @@ impl Context {
             Detail { now, application: app.complete(&rules), diagnostics, containers, sizes }
         })
         .await
+    }
+
+    /// Those that have ended, and have yet to go to the history.
+    pub(crate) async fn just_ended(&self) -> Result<Vec<Application>, RemoteError> {
+        let mut reader = Reader::new(&self.core);
+        let ids = |state: &State| {
+            state.cluster.applications().filter(|app| app.state.is_final()).map(|app| app.id()).collect()
+        };
+        let ids = reader.once(ids).await?;
+        reader.each(ids, |books, id| books.application(id).ok().map(Application::bare)).await
     }
 
     /// Those that the reader may view.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use mohair_conf::Conf;
+use mohair_conf::{Conf, Finding};
 use mohair_wire::proto::*;
 use mohair_wire::{Exception, RemoteError};
 
@@ -11,10 +11,17 @@ use crate::access::Caller;
 use crate::core::State;
 use crate::settings;
 
-async fn fresh_conf(context: &Context, caller: &Caller) -> Reply<Conf> {
+/// Reads the setting `key` from the files as they are now.
+async fn fresh<T>(
+    context: &Context,
+    caller: &Caller,
+    key: &str,
+    read: impl FnOnce(&Conf) -> Result<T, Finding>,
+) -> Reply<T> {
     context.require_administrator(caller).await?;
     let conf = context.settings.conf.clone();
-    tokio::task::spawn_blocking(move || conf.reload()).await.map_err(kept)?.map_err(kept)
+    let conf = tokio::task::spawn_blocking(move || conf.reload()).await.map_err(kept)?.map_err(kept)?;
+    read(&conf).map_err(kept).inspect(|_| context.pages.in_force().refresh(key, &conf))
 }
 
 fn kept(why: impl Display) -> RemoteError {
@@ -26,9 +33,8 @@ pub async fn groups(
     caller: Caller,
     _: RefreshUserToGroupsMappingsRequest,
 ) -> Reply<RefreshUserToGroupsMappingsResponse> {
-    context
-        .groups
-        .start_afresh(settings::static_groups(&fresh_conf(&context, &caller).await?).map_err(kept)?);
+    let key = "hadoop.user.group.static.mapping.overrides";
+    context.groups.start_afresh(fresh(&context, &caller, key, settings::static_groups).await?);
     Ok(RefreshUserToGroupsMappingsResponse {})
 }
 
@@ -38,7 +44,7 @@ pub async fn administrators(
     caller: Caller,
     _: RefreshAdminAclsRequest,
 ) -> Reply<RefreshAdminAclsResponse> {
-    let listed = settings::administrators(&fresh_conf(&context, &caller).await?).map_err(kept)?;
+    let listed = fresh(&context, &caller, "yarn.admin.acl", settings::administrators).await?;
     if let Some(acl) = &mut *context.administrators.write().await {
         *acl = listed;
     }
@@ -50,8 +56,8 @@ pub async fn priority_max(
     caller: Caller,
     _: RefreshClusterMaxPriorityRequest,
 ) -> Reply<RefreshClusterMaxPriorityResponse> {
-    let conf = fresh_conf(&context, &caller).await?;
-    let priority_max = conf.get("yarn.cluster.max-application-priority").map_err(kept)?.value;
+    let key = "yarn.cluster.max-application-priority";
+    let priority_max = fresh(&context, &caller, key, |conf| conf.get(key)).await?.value;
     let apply = move |State { cluster, .. }: &mut State| {
         let mut policy = cluster.scheduler().policy().clone();
         policy.priority_max = priority_max;

@@ -1,4 +1,4 @@
-//! The web port: Hadoop's `/ws/v1/cluster`, the proxy to masters' own pages, and a few plain pages.
+//! The web port: Hadoop's `/ws/v1/cluster`, the proxy to masters' own pages, and our own pages.
 //!
 //! Whatever changes an application goes through the handler of the matching RPC call, with its checks.
 
@@ -23,6 +23,7 @@ use mohair_scheduler::policy::Mode;
 use mohair_web::{Error, Format, Guard, Method, Request, Response, StatusCode, fields, point_to};
 use tokio::net::TcpListener;
 
+pub use self::pages::{Pages, keep_sampling};
 use crate::Context;
 use crate::access::Caller;
 use crate::failover::Role;
@@ -85,8 +86,7 @@ impl Call {
             }
             (_, ["proxy", id, ..]) => self.proxy(id.parse()?, own_address.ip()).await,
             (Method::GET, []) => point_to(StatusCode::FOUND, "/cluster"),
-            (Method::GET, ["cluster"] | ["cluster", "apps"]) => self.front_page().await,
-            (Method::GET, ["cluster", "app", id]) => self.application_page(id.parse()?).await,
+            (_, ["cluster", rest @ ..]) => self.page(rest).await,
             _ => Err(self.request.unknown()),
         }
     }

@@ -58,6 +58,13 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     Ok(if report.findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// The command's findings, for a ResourceManager to show.
+pub fn fully(conf: &mohair_conf::Conf) -> Report {
+    let mut report = mohair_conf::check(conf);
+    report.add(refusals_of_the_daemons(&report));
+    report
+}
+
 /// What each daemon says of its own settings, for the keys that have no error yet.
 fn refusals_of_the_daemons(report: &Report) -> Findings {
     let mut refusals = mohair_node::Settings::from_conf(&report.conf).err().unwrap_or_default();

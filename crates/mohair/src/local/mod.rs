@@ -139,6 +139,7 @@ impl LocalCluster {
             .fold(conf, |conf, _| conf.with(STORE_KEY, "LeveldbRMStateStore"));
         let mut settings = mohair_manager::Settings::from_conf(&conf)?;
         settings.serves_web = plan.writes_conf;
+        settings.check = crate::check::fully;
         settings.state_folder.take_if(|_| !plan.writes_conf);
         let manager = Manager::start(settings).await?;
         let mohair_manager::Addresses { client, scheduler, tracker, admin, web } = manager.addresses();

@@ -1,5 +1,6 @@
 //! What the end-to-end tests share.
 
+pub mod browser;
 mod cluster;
 pub mod docker;
 pub mod gpus;

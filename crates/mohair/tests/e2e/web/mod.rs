@@ -6,6 +6,7 @@ mod hadoop;
 mod jmx;
 mod logs;
 mod metrics;
+mod pages;
 mod proxy;
 mod rest;
 

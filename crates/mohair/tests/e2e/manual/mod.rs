@@ -12,7 +12,7 @@ use std::sync::PoisonError;
 
 use regex_lite::Regex;
 
-use crate::spark::ONE_AT_A_TIME;
+use crate::spark::{ONE_AT_A_TIME, jars_in_place};
 use crate::support::java::{Clients, QUICK_START};
 use crate::support::network::with_only_loopback;
 use crate::support::{Run, public_folder, repository, wait_for};
@@ -40,13 +40,20 @@ fn shows(output: &str, line: &str) -> bool {
 }
 
 /// Returns how many blocks it ran.
-fn follow(page: &str, more_programs: &Path) -> usize {
+fn follow(page: &str, spark: Option<&Clients>) -> usize {
     let (home, blocks) = (public_folder(), blocks(page));
     let own = Path::new(env!("CARGO_BIN_EXE_mohair")).parent().unwrap();
-    let path = format!("{}:{}:{}", own.display(), more_programs.display(), std::env::var("PATH").unwrap());
+    let mut path = format!("{}:{}", own.display(), std::env::var("PATH").unwrap());
+    if let Some(clients) = spark {
+        path = format!("{}/bin:{path}", clients.spark_home().display());
+        // As a site would, so that each job does not zip them again.
+        let [_, setting] = jars_in_place(clients);
+        fs::write(home.path().join("spark-defaults.conf"), setting).unwrap();
+    }
     let terminal = |script: &str| {
         let mut bash = Command::new("bash");
         bash.args(["-ec", script]).env_clear().env("HOME", home.path()).env("PATH", &path).current_dir(&home);
+        bash.env("SPARK_CONF_DIR", home.path());
         // Java does not take its home from the environment.
         bash.env("JAVA_TOOL_OPTIONS", format!("{QUICK_START} -Duser.home={}", home.path().display()));
         bash
@@ -80,7 +87,7 @@ fn follow(page: &str, more_programs: &Path) -> usize {
 
 #[test]
 fn the_readme_works_as_written() {
-    assert!(follow("README.md", Path::new("/nonexistent")) >= 3);
+    assert!(follow("README.md", None) >= 3);
 }
 
 #[test]
@@ -88,7 +95,7 @@ fn the_quick_start_works_as_written() {
     let Some(clients) = Clients::find() else { return };
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     // Spark's driver listens on every address.
-    with_only_loopback(|| assert!(follow("docs/quick-start.md", &clients.spark_home().join("bin")) >= 8));
+    with_only_loopback(|| assert!(follow("docs/quick-start.md", Some(&clients)) >= 8));
 }
 
 #[test]

@@ -56,7 +56,13 @@ fn read(site: &Site) -> Beans {
             for (name, value) in bean.as_object().unwrap() {
                 let key = format!("{} {name}", bean["name"].as_str().unwrap());
                 let is_among = |parts: &[&str]| parts.iter().any(|part| key.contains(part));
-                let value = if is_among(&UNLIKE) { value.is_f64().into() } else { value.clone() };
+                let is_fairs_activity =
+                    bean.get("tag.SchedulingPolicy").is_some() && name.starts_with("Active");
+                let value = if is_among(&UNLIKE) || is_fairs_activity {
+                    value.is_f64().into()
+                } else {
+                    value.clone()
+                };
                 if !is_among(&ABSENT) {
                     all.insert(key, value);
                 }

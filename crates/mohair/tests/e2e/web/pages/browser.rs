@@ -54,7 +54,7 @@ impl Reader<'_> {
         let foreign =
             "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(origin + '/'))";
         assert_eq!(self.eval(foreign), json!([]), "{name}");
-        assert_eq!(self.complaints(), [json!(0); 0], "{name}");
+        assert_eq!(json!(self.complaints()), json!([]), "{name}");
     }
 
     #[track_caller]

@@ -28,7 +28,7 @@ FailureAction=exit-force
 
 [Service]
 Type=oneshot
-ExecStart=/bin/bash -c 'bash /trial && touch /passed || journalctl --no-pager --lines=100'
+ExecStart=/bin/bash -c 'bash /trial && touch /passed || journalctl --no-pager --lines=100 --unit="mohair-*"'
 StandardOutput=append:/output
 UNIT
 # Straight to the host, so that it is not lost if the guest runs out of time.
@@ -36,7 +36,8 @@ touch "$root/output"
 mount --bind /run/job/output "$root/output"
 
 mkdir /sys/fs/cgroup/machine
-echo $$ >/sys/fs/cgroup/machine/cgroup.procs
-container=trial unshare --pid --fork --cgroup --mount chroot "$root" sh -ec \
-    'mount -t proc proc /proc; mount -t cgroup2 cgroup2 /sys/fs/cgroup; exec /lib/systemd/systemd --unit=trial.service --show-status=no' || true
+boot='mount -t proc proc /proc; mount -t cgroup2 cgroup2 /sys/fs/cgroup; exec /lib/systemd/systemd --unit=trial.service --show-status=no'
+# Only systemd may enter its cgroup: while another process is there, it can share out no controller.
+container=trial unshare --pid --fork --mount sh -ec 'echo 0 >/sys/fs/cgroup/machine/cgroup.procs; exec "$@"' sh \
+    unshare --cgroup chroot "$root" sh -ec "$boot" || true
 [ -e "$root/passed" ]

@@ -66,7 +66,9 @@ impl Journal {
         if spare.metadata()?.len() > file.metadata()?.len() {
             std::mem::swap(&mut file, &mut spare);
         }
-        spare.set_len(0)?;
+        if spare.metadata()?.len() > 0 {
+            spare.set_len(0)?;
+        }
         let bytes = read(&file, file.metadata()?.len())?;
         let mut contents = Contents::parse(&bytes);
         let declined = contents.records.extract_if(.., |name, (json, _)| !take_in(name, json));

@@ -10,6 +10,7 @@ use mohair_wire::proto::LocalResourceVisibility::{Application, Private, Public};
 use mohair_wire::proto::*;
 use mohair_wire::token::Key;
 use mohair_wire::{Channel, Login, RemoteError};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 
 use super::manager::ScriptedManager;
@@ -33,16 +34,22 @@ impl Waiter {
     }
 
     pub fn start_as(stage: &Stage, then: &str, adjust: impl FnOnce(Job) -> Job) -> Self {
-        let script = format!("echo $$; until [ -e $GATE ]; do sleep 0.05; done; {then}");
+        let script = format!("echo $$; read line < $GATE; {then}");
         let job = adjust(stage.script(&script));
         let gate = stage.site.path().join(format!("gate-{}", job.id()));
+        Command::new("mkfifo").args(["-m", "644"]).arg(&gate).finish().success();
         let job = job.variable("GATE", gate.to_str().unwrap());
         let (id, pid) = stage.start_and_hear(&job);
         Self { job, id, pid, gate }
     }
 
     pub fn release(&self) {
-        fs::write(&self.gate, "").unwrap();
+        // Without a reader, a plain open would wait for ever.
+        let open = || {
+            rustix::fs::open(&self.gate, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        };
+        let gate = wait_for(&format!("{} to wait", self.id), || open().ok());
+        rustix::io::write(gate, b"\n").unwrap();
     }
 
     pub fn wait_until_dead(&self) {
@@ -74,8 +81,7 @@ mod kernel {
         let failing = Waiter::start(&stage, "echo oops >&2; exit 7");
         let (hog, grown) = (Waiter::start_as(&stage, HOG, small), Waiter::start_as(&stage, HOG, small));
         resize(&stage, &grown.job.clone().memory_mb(64)).unwrap();
-        let stubborn =
-            Waiter::start(&stage, "trap '' TERM; echo deaf; while [ -e $GATE ]; do sleep 0.05; done");
+        let stubborn = Waiter::start(&stage, "trap '' TERM; echo deaf; read line < $GATE");
         stubborn.release();
         stage.hear(stubborn.id, stubborn.pid.len());
         stage.stop(stubborn.id.attempt, stubborn.id).unwrap();
@@ -84,8 +90,7 @@ mod kernel {
         let before = stage.registration();
 
         stage.stop_node(Signal::KILL);
-        [&failing, &hog].iter().for_each(|it| it.release());
-        fs::remove_file(&stubborn.gate).unwrap();
+        [&failing, &hog, &stubborn].iter().for_each(|it| it.release());
         [&failing, &hog, &stubborn].iter().for_each(|it| it.wait_until_dead());
         stage.start_node_again();
 

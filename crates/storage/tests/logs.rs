@@ -78,6 +78,17 @@ fn logs_come_back_as_they_were_and_links_are_left_out() {
     }
 }
 
+/// The samples were written by `Site::new(compression, "out")` and must never change.
+#[test]
+fn the_committed_samples_still_open() {
+    for compression in ["none", "gz"] {
+        let site = Site::new(compression, "another text");
+        let sample = format!("{}/tests/samples/logs-1-{compression}.tfile", env!("CARGO_MANIFEST_DIR"));
+        fs::copy(sample, site.path(FILE)).unwrap();
+        assert_eq!(site.read().unwrap(), ["1 empty: ", "1 stdout: out", "2 🧶: x"]);
+    }
+}
+
 #[test]
 fn a_second_upload_keeps_the_first() {
     let site = Site::new("none", "out");

@@ -30,6 +30,7 @@ pub struct Settings {
     /// As at start-up. The core has the one in force.
     pub(crate) policy: Policy,
     pub(crate) limits: Limits,
+    pub(crate) port_limits: mohair_web::Limits,
     pub(crate) racks: Racks,
     /// For clients, masters, nodes and administrators.
     pub(crate) addresses: [Sourced<Address>; 4],
@@ -92,6 +93,7 @@ impl Settings {
         let state_folder = findings.keep(mohair_conf::manager_state_folder(conf));
         let history_time = findings.keep(conf.seconds("mohair.resourcemanager.history.retain-seconds"));
         let zookeeper = findings.keep(Ensemble::from_conf(conf));
+        let port_limits = findings.keep(mohair_web::Limits::from_conf(conf));
         let complete = || {
             Some(Self {
                 serves_web: true,
@@ -103,6 +105,7 @@ impl Settings {
                 conf: conf.clone(),
                 policy: policy?,
                 limits: limits?,
+                port_limits: port_limits?,
                 racks: racks?,
                 addresses: [clients?, masters?, nodes?, admins?],
                 bind_host: bind_host?.filter(|it| !it.value.is_empty()),

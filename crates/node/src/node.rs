@@ -107,7 +107,7 @@ impl Node {
             tasks.spawn(port.serve(id.clone(), ledger.clone(), runner.clone()));
         }
         if let Some(port) = shuffle_port {
-            tasks.spawn(port.serve(ledger.clone()));
+            tasks.spawn(port.serve(ledger.clone(), settings.network.limits.http));
         }
 
         let service = Service {

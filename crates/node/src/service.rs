@@ -10,8 +10,8 @@ use mohair_wire::methods::{
     STOP_CONTAINERS, UPDATE_CONTAINER,
 };
 use mohair_wire::proto::{self, ContainerExceptionMap, ContainerState, ContainerSubState, Token};
+use mohair_wire::token::Identifier;
 use mohair_wire::{Exception, Gate, RemoteError, Server, hold_time};
-use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::RwLockReadGuard;
 use tokio::time::timeout;
@@ -41,7 +41,9 @@ impl Service {
     pub(crate) async fn serve(self, listener: TcpListener) {
         let verifier = self.verifier.clone();
         let gate = Gate::Token(Box::new(move |identifier| verifier.caller(identifier)));
+        let limits = self.runner.settings.network.limits.rpc;
         Server::new(Arc::new(self), gate)
+            .within(limits)
             .route(START_CONTAINERS, async |node, caller, request| {
                 let _inside = node.enter().await?;
                 let starts = request.start_container_request.into_iter();
@@ -142,7 +144,7 @@ impl Service {
 
 /// The container that a token names, true or not: clients file a refusal under it.
 fn claimed_container(token: &Token) -> Option<proto::ContainerId> {
-    proto::ContainerTokenIdentifier::decode(&*token.identifier).ok()?.container_id
+    proto::ContainerTokenIdentifier::claimed(&token.identifier)?.container_id
 }
 
 fn managed(caller: Caller, id: Option<proto::ContainerId>) -> Result<ContainerId, RemoteError> {

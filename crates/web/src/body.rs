@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
+use mohair_wire::port::{Held, Seat};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -62,6 +63,29 @@ impl Part {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::File { length, .. } | Self::Unopened { length, .. } => *length,
+        }
+    }
+}
+
+/// Bytes that count against their connection until the last of them has been written.
+struct Charged {
+    bytes: Bytes,
+    _held: Held,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Body {
+    pub(crate) fn charge_to(&mut self, seat: &Seat) {
+        let Source::Parts { parts, .. } = &mut self.0 else { return };
+        for part in parts {
+            if let Part::Bytes(bytes) = part {
+                *bytes = Bytes::from_owner(Charged { _held: seat.hold(bytes.len()), bytes: bytes.clone() });
+            }
         }
     }
 }

@@ -7,8 +7,9 @@ use std::net::IpAddr;
 
 use hyper::header::ORIGIN;
 use hyper::http::uri::Authority;
+use mohair_wire::PortLimits;
 
-use crate::{Error, Request};
+use crate::{Error, Limits, Request};
 
 #[derive(Clone, Debug)]
 pub struct Guard {
@@ -16,15 +17,24 @@ pub struct Guard {
     pub(crate) owner: Option<u32>,
     /// What the settings call this machine. On loopback, no other name is answered to.
     names: Option<Vec<String>>,
+    pub(crate) limits: PortLimits,
 }
 
 impl Guard {
     /// For a port whose requests carry their own proof.
-    pub const OPEN: Self = Self { owner: None, names: None };
+    pub fn open() -> Self {
+        Self { owner: None, names: None, limits: Limits::default().http }
+    }
 
     /// For a port on `ip`, which the settings know by `names`.
     pub fn new<'a>(owner: Option<u32>, ip: IpAddr, names: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { owner, names: ip.is_loopback().then(|| names.into_iter().map(str::to_owned).collect()) }
+        let names = ip.is_loopback().then(|| names.into_iter().map(str::to_owned).collect());
+        Self { owner, names, ..Self::open() }
+    }
+
+    #[must_use]
+    pub fn within(self, limits: PortLimits) -> Self {
+        Self { limits, ..self }
     }
 
     /// `uid` is the caller's, if it is on this machine.
@@ -44,6 +54,14 @@ impl Guard {
         if !request.method().is_safe() && is_from_another_origin(request) {
             return Err(Error::forbidden("A web page from another origin cannot change anything here"));
         }
+        // Ours change nothing. So such a page is a master's, which the proxy serves from our origin, or
+        // that of a stranger who has pointed a name at this machine.
+        if !request.method().is_safe() && request.is_for_programs() && is_from_a_page(request) {
+            return Err(Error::forbidden(
+                "No web page can change anything here, since it might be an application's or from another \
+                 origin. Use the command line, or a client that sends no Origin header",
+            ));
+        }
         Ok(())
     }
 
@@ -55,6 +73,10 @@ impl Guard {
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || names.iter().map(String::as_str).chain(["localhost"]).any(|it| it.eq_ignore_ascii_case(host))
     }
+}
+
+fn is_from_a_page(request: &Request) -> bool {
+    request.head.headers.contains_key(ORIGIN) || request.header("sec-fetch-site").is_some()
 }
 
 fn is_from_another_origin(request: &Request) -> bool {

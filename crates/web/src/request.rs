@@ -2,26 +2,34 @@
 
 use std::net::SocketAddr;
 use std::str::FromStr;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use hyper::header::{COOKIE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
+use mohair_wire::port::{Seat, Turn};
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 
-use crate::{Body, Error, Format};
+use crate::{Body, Error, Format, segment};
 
 /// A submission with thousands of files is about a megabyte.
 const BODY_BYTES_MAX: usize = 8 << 20;
-const BODY_TIME_MAX: Duration = Duration::from_secs(60);
+/// Where Hadoop's clients, and browsers, keep the name that they gave at first.
+const COOKIE_NAME: &str = "hadoop.auth";
+const NAME_PARAMETER: &str = "user.name";
 
 #[derive(Debug)]
 pub struct Request {
     pub head: Parts,
     pub body: Body,
     pub peer: SocketAddr,
+    pub(crate) seat: Seat,
+    /// Shared with the server, so that it lasts until the answer even if the request is dropped sooner.
+    pub(crate) turn: Arc<Mutex<Option<Turn>>>,
 }
 
 impl Request {
@@ -43,6 +51,40 @@ impl Request {
     /// The host and port by which the caller knows this server.
     pub fn host(&self) -> Option<&str> {
         self.header("host")
+    }
+
+    /// Under `/ws/`, where errors are documents and not pages.
+    pub(crate) fn is_for_programs(&self) -> bool {
+        self.segments().first().is_some_and(|first| first == "ws")
+    }
+
+    /// Who the caller says it is: in the query, or else in the cookie that an earlier query earned it.
+    pub fn user(&self) -> Option<String> {
+        self.param(NAME_PARAMETER).or_else(|| {
+            let lines = self.head.headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok());
+            let mut cookies =
+                lines.flat_map(|line| line.split(';')).filter_map(|it| it.trim().split_once('='));
+            let (_, claims) = cookies.find(|(name, _)| *name == COOKIE_NAME)?;
+            let user = claims.trim_matches('"').split('&').find_map(|claim| claim.strip_prefix("u="))?;
+            Some(percent_decode_str(user).decode_utf8_lossy().into_owned()).filter(|user| !user.is_empty())
+        })
+    }
+
+    /// It proves nothing, just as the name does not, so it is neither signed nor does it expire.
+    pub(crate) fn cookie_to_set(&self) -> Option<HeaderValue> {
+        let user = segment(&self.param(NAME_PARAMETER)?).to_string();
+        let claims = format!("u={user}&p={user}&t=simple&e={}", i64::MAX);
+        format!("{COOKIE_NAME}=\"{claims}\"; Path=/; HttpOnly; SameSite=Lax").try_into().ok()
+    }
+
+    pub(crate) async fn take_turn(&self) {
+        let turn = self.seat.turn().await;
+        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = Some(turn);
+    }
+
+    /// Lets the caller's other requests be worked on. Call it before waiting for someone who may be slow.
+    pub fn give_up_turn(&self) {
+        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// The first value that the query gives to `name`. An empty one counts as none.
@@ -73,24 +115,33 @@ impl Request {
     }
 
     pub async fn read_body(&mut self) -> Result<Bytes, Error> {
-        let body = Limited::new(std::mem::take(&mut self.body), BODY_BYTES_MAX);
-        match timeout(BODY_TIME_MAX, body.collect()).await {
-            Ok(Ok(collected)) => Ok(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => Err(Error::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("A request's body may have at most {} MiB", BODY_BYTES_MAX >> 20),
-            )),
-            Ok(Err(error)) => Err(Error::bad_request(format!("The request's body broke off: {error}"))),
-            Err(_) => {
-                Err(Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time"))
-            }
-        }
+        self.give_up_turn();
+        let late = || Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time");
+        let (body, seat) = (std::mem::take(&mut self.body), &self.seat);
+        let bytes =
+            timeout(seat.limits().stall_time_max, collect(body, seat)).await.map_err(|_| late())??;
+        let _held = seat.hold(bytes.len());
+        self.take_turn().await;
+        Ok(bytes)
     }
 
     /// The answer to a request that no route matches.
     pub fn unknown(&self) -> Error {
         Error::not_found(format!("There is no {} {} here", self.head.method, self.head.uri.path()))
     }
+}
+
+async fn collect(mut body: Body, seat: &Seat) -> Result<Bytes, Error> {
+    let mut bytes = Vec::new();
+    while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= BODY_BYTES_MAX as u64 {
+        let _held = seat.hold(bytes.len());
+        let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
+        let frame =
+            frame.map_err(|error| Error::bad_request(format!("The request's body broke off: {error}")))?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    let refusal = format!("A request's body may have at most {} MiB", BODY_BYTES_MAX >> 20);
+    Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, refusal))
 }
 
 fn preferred(accept: &str) -> Format {

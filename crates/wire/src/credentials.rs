@@ -1,13 +1,16 @@
 //! The credentials file (`container_tokens`), in both of Hadoop's formats.
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::Message;
 
+use crate::metered::{self, Undecodable};
 use crate::proto::{Credentials, CredentialsKv, Token};
 
 const MAGIC: &[u8] = b"HDTS";
 const WRITABLE: u8 = 0;
 const PROTOBUF: u8 = 1;
+/// Of tokens, and of secrets. A job has one for each file system and service that it uses.
+const ENTRIES_MAX: usize = 10_000;
+const FIELDS_PER_ENTRY: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CredentialsError {
@@ -17,6 +20,8 @@ pub enum CredentialsError {
     UnknownFormat(u8),
     #[error("the credentials are cut short or damaged")]
     Damaged,
+    #[error("the credentials hold more than the limit of {ENTRIES_MAX} tokens or secrets")]
+    TooMany,
 }
 
 /// No bytes at all mean no credentials, as in a launch context that sets none.
@@ -30,10 +35,13 @@ pub fn read(mut bytes: Bytes) -> Result<Credentials, CredentialsError> {
     bytes.advance(MAGIC.len());
     match bytes.try_get_u8().map_err(|_| CredentialsError::Damaged)? {
         WRITABLE => read_writable(&mut bytes),
-        PROTOBUF => Credentials::decode_length_delimited(bytes).ok(),
-        format => return Err(CredentialsError::UnknownFormat(format)),
+        PROTOBUF => match metered::take::<Credentials>(&mut bytes, 2 * ENTRIES_MAX * FIELDS_PER_ENTRY) {
+            Ok((read, _)) if read.tokens.len().max(read.secrets.len()) <= ENTRIES_MAX => Ok(read),
+            Err(Undecodable::Malformed(_)) => Err(CredentialsError::Damaged),
+            _ => Err(CredentialsError::TooMany),
+        },
+        format => Err(CredentialsError::UnknownFormat(format)),
     }
-    .ok_or(CredentialsError::Damaged)
 }
 
 /// Always the older format, which every version of Hadoop reads.
@@ -66,17 +74,24 @@ impl Credentials {
     }
 }
 
-fn read_writable(bytes: &mut Bytes) -> Option<Credentials> {
-    let mut credentials = Credentials::default();
-    for _ in 0..take_vint(bytes)? {
-        let alias = take_text(bytes)?;
-        credentials.tokens.push(CredentialsKv { alias, token: Some(take_token(bytes)?), secret: None });
+fn read_writable(bytes: &mut Bytes) -> Result<Credentials, CredentialsError> {
+    let tokens = take_entries(bytes, |bytes| {
+        Some(CredentialsKv { alias: take_text(bytes)?, token: Some(take_token(bytes)?), secret: None })
+    })?;
+    let secrets = take_entries(bytes, |bytes| {
+        Some(CredentialsKv { alias: take_text(bytes)?, token: None, secret: Some(take_string(bytes)?) })
+    })?;
+    Ok(Credentials { tokens, secrets })
+}
+
+fn take_entries(
+    bytes: &mut Bytes,
+    take: fn(&mut Bytes) -> Option<CredentialsKv>,
+) -> Result<Vec<CredentialsKv>, CredentialsError> {
+    match take_vint(bytes).ok_or(CredentialsError::Damaged)? {
+        count @ ..=ENTRIES_MAX => (0..count).map(|_| take(bytes).ok_or(CredentialsError::Damaged)).collect(),
+        _ => Err(CredentialsError::TooMany),
     }
-    for _ in 0..take_vint(bytes)? {
-        let alias = take_text(bytes)?;
-        credentials.secrets.push(CredentialsKv { alias, token: None, secret: Some(take_string(bytes)?) });
-    }
-    Some(credentials)
 }
 
 /// One token in the older format, which is also what `Token.encodeToUrlString` encodes.
@@ -122,6 +137,7 @@ pub fn put_string(out: &mut Vec<u8>, string: &[u8]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use prost::Message;
 
     use super::*;
 
@@ -162,6 +178,14 @@ mod tests {
             assert_eq!(out, encoded);
             assert_eq!(take_vint(&mut out.into()), Some(value));
         }
+    }
+
+    #[test]
+    fn too_many_entries_are_refused_in_both_formats() {
+        let many = Credentials { secrets: vec![Default::default(); ENTRIES_MAX + 1], tokens: Vec::new() };
+        let protobuf = [MAGIC, &[PROTOBUF], &many.encode_length_delimited_to_vec()].concat();
+        assert_eq!(read(write(&many)), Err(CredentialsError::TooMany));
+        assert_eq!(read(protobuf.into()), Err(CredentialsError::TooMany));
     }
 
     #[test]

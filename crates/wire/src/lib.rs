@@ -7,17 +7,22 @@
 pub mod convert;
 pub mod credentials;
 pub mod methods;
+pub mod port;
 pub mod token;
 
 mod exception;
+mod metered;
 mod peer;
 mod rpc;
 
 pub use exception::{Exception, RemoteError};
 pub use methods::Method;
 pub use peer::loopback_peer_uid;
+pub use port::{BindError, PortLimits, listen};
 pub use rpc::channel::{CallError, Channel, Ends, Login};
-pub use rpc::server::{BindError, Gate, Peer, Server, hold_time, listen};
+#[doc(hidden)]
+pub use rpc::in_memory;
+pub use rpc::server::{Gate, Peer, Server, hold_time};
 
 /// The release of Hadoop whose protocols are spoken here. Hadoop's daemons can demand a minimum of a peer.
 pub const HADOOP_VERSION: &str = "3.5.0";

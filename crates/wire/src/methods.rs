@@ -15,6 +15,12 @@ pub struct Method<Request, Response> {
 /// The protocol of our own calls, on every port. Hadoop answers it with an error that is not retried.
 pub const MOHAIR_PROTOCOL: &str = "mohair.Extensions";
 
+/// Whether a call is one of ours that only waits for news, and so costs nothing and is safe to abandon.
+pub(crate) fn is_held(target: &RequestHeader) -> bool {
+    target.declaring_class_protocol_name == MOHAIR_PROTOCOL
+        && (target.method_name.starts_with("await") || target.method_name == READ_OUTPUT.name)
+}
+
 macro_rules! protocols {
     ($($protocol:expr => { $($method:ident = $name:literal: $request:ty => $response:ty;)* })*) => {
         $($(

@@ -13,9 +13,17 @@ use subtle::ConstantTimeEq;
 use crate::proto::{self, Token};
 use crate::{Exception, RemoteError, random_bytes};
 
+/// Real ones have a few hundred.
+const IDENTIFIER_BYTES_MAX: usize = 32 << 10;
+
 /// What a token says.
 pub trait Identifier: Message + Default {
     const KIND: &str;
+
+    /// What `identifier` claims, true or not.
+    fn claimed(identifier: &[u8]) -> Option<Self> {
+        (identifier.len() <= IDENTIFIER_BYTES_MAX).then(|| Self::decode(identifier).ok())?
+    }
 
     /// The key that signed it.
     fn signer(&self) -> i32;
@@ -102,9 +110,9 @@ pub fn expected_password<'a, I: Identifier>(
     identifier: &[u8],
     keys: impl IntoIterator<Item = &'a Key>,
 ) -> Result<(I, Bytes), RemoteError> {
-    let decoded = I::decode(identifier).map_err(|_| invalid::<I>("cannot be read"))?;
+    let decoded = I::claimed(identifier).ok_or_else(|| invalid::<I>("cannot be read"))?;
     let key = keys.into_iter().find(|key| key.id == decoded.signer());
-    let key = key.ok_or_else(|| invalid::<I>("was not issued by the running ResourceManager"))?;
+    let key = key.ok_or_else(|| invalid::<I>("has expired, or is not from this cluster"))?;
     Ok((decoded, key.password(identifier)))
 }
 

@@ -17,6 +17,7 @@ use crate::queue_files;
 
 pub fn server(role: &Arc<Role>) -> Server<Arc<Role>, Caller> {
     Server::new(role.clone(), access::gate(role.settings.owner))
+        .within(role.settings.port_limits.rpc)
         .route(methods::REFRESH_QUEUES, when_active(refresh_queues))
         .route(methods::REFRESH_NODES, when_active(membership::refresh))
         .route(methods::CHECK_DECOMMISSIONING, when_active(membership::draining))

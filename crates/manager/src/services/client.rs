@@ -14,6 +14,7 @@ use crate::refusal::remote;
 
 pub fn server(context: &Context) -> Server<Context, Caller> {
     Server::new(context.clone(), access::gate(context.settings.owner))
+        .within(context.settings.port_limits.rpc)
         .route(methods::GET_NEW_APPLICATION, new_application)
         .route(methods::SUBMIT_APPLICATION, submit)
         .route(methods::AWAIT_LAUNCH, await_launch)

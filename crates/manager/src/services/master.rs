@@ -34,6 +34,7 @@ pub fn server(context: &Context) -> Server<Context, Master> {
         Ok((Master { attempt: required(&token.app_attempt_id)?, connection }, password))
     }));
     Server::new(context.clone(), gate)
+        .within(context.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
         .route(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, await_news)

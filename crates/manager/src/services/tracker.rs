@@ -19,6 +19,7 @@ use crate::reports::logs::upload_of;
 
 pub fn server(context: &Context) -> Server<Context, Caller> {
     Server::new(context.clone(), access::gate(context.settings.owner))
+        .within(context.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
         .route(methods::NODE_HEARTBEAT, heartbeat)
         .route(methods::AWAIT_NODE_NEWS, await_news)

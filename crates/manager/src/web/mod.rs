@@ -41,7 +41,8 @@ pub async fn serve(role: Arc<Role>, listener: TcpListener, address: SocketAddr) 
     let settings = &role.settings;
     let machine = nix::unistd::gethostname().unwrap_or_default();
     let names = settings.addresses.iter().chain([&settings.web.address]).map(|it| &*it.value.host);
-    let guard = Guard::new(settings.owner.map(u32::from), address.ip(), names.chain(machine.to_str()));
+    let guard = Guard::new(settings.owner.map(u32::from), address.ip(), names.chain(machine.to_str()))
+        .within(settings.port_limits.http);
     let answer = move |request: Request| {
         let role = role.clone();
         async move {
@@ -129,7 +130,7 @@ impl Call {
 
     /// As over RPC, the caller's word is taken for its name.
     fn caller(&self) -> Result<Caller, Error> {
-        let user = self.request.param("user.name");
+        let user = self.request.user();
         Ok(Caller::new(
             user.as_ref().unwrap_or(&self.context.settings.web.anonymous_user),
             self.request.peer.ip(),

@@ -25,8 +25,9 @@ const FORWARDED: [HeaderName; 9] = [
     header::RANGE,
     header::USER_AGENT,
 ];
-/// These describe the master's connection, not its reply.
-const DROPPED: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "upgrade"];
+/// These describe the master's connection, not its reply. The last would let its script answer for our pages.
+const DROPPED: [&str; 6] =
+    ["connection", "keep-alive", "trailer", "transfer-encoding", "upgrade", "service-worker-allowed"];
 /// Marks our requests, so that a master which registers this very proxy cannot make it call itself for ever.
 const VIA: &str = "1.1 mohair";
 
@@ -80,6 +81,7 @@ impl Call {
             return Err(failure("needs TLS. Mohair has none yet; open it directly"));
         }
 
+        self.request.give_up_turn();
         let mut request = mohair_web::Outgoing::builder().method(&self.request.head.method).uri(page);
         for (name, value) in self.request.head.headers.iter().filter(|(name, _)| FORWARDED.contains(name)) {
             request = request.header(name, value);

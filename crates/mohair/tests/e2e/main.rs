@@ -11,6 +11,7 @@ mod gpus;
 mod hadoop_tools;
 mod help;
 mod isolation;
+mod limits;
 mod logs;
 mod manual;
 mod mapreduce;

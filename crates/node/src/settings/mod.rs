@@ -79,6 +79,7 @@ pub(crate) struct NetworkSettings {
     pub patience: Option<Duration>,
     pub retry_pause_max: Duration,
     pub allow_root_containers: bool,
+    pub limits: mohair_web::Limits,
 }
 
 #[derive(Clone, Debug)]
@@ -253,6 +254,7 @@ impl NetworkSettings {
             patience: patience.value.try_into().ok().map(Duration::from_millis),
             retry_pause_max: conf.millis("yarn.resourcemanager.connect.retry-interval.ms")?.value,
             allow_root_containers: conf.flag("mohair.security.allow-root-containers").value,
+            limits: mohair_web::Limits::from_conf(conf)?,
         })
     }
 }

@@ -14,7 +14,7 @@ use mohair_model::{ApplicationId, ContainerId, Source, Sourced, printable};
 use mohair_web::header::{CONNECTION, HeaderValue};
 use mohair_web::{Body, Error, Guard, Method, Request, Response, StatusCode};
 use mohair_wire::proto::StringBytesMap;
-use mohair_wire::{BindError, Exception, RemoteError};
+use mohair_wire::{BindError, Exception, PortLimits, RemoteError};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -57,10 +57,11 @@ impl ShufflePort {
         Ok(Self { listener, number: wanted.value })
     }
 
-    pub(crate) async fn serve(self, ledger: Arc<Ledger>) {
+    pub(crate) async fn serve(self, ledger: Arc<Ledger>, limits: PortLimits) {
         tracing::info!("{SHUFFLE_SERVICE} is listening on port {}", self.number);
         let shuffle = Arc::new(Shuffle { port: self.number, ledger, lookups: Semaphore::new(LOOKUPS_MAX) });
-        mohair_web::serve(self.listener, Guard::OPEN, move |request| shuffle.clone().answer(request)).await;
+        let guard = Guard::open().within(limits);
+        mohair_web::serve(self.listener, guard, move |request| shuffle.clone().answer(request)).await;
     }
 }
 

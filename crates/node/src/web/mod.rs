@@ -45,7 +45,7 @@ impl WebPort {
         let (listener, address) = address::listen_for_web(network, own_ip, trusts_only_root)?;
         let owner = (trusts_only_root || network.owner_only).then(|| geteuid().as_raw());
         let guard = Guard::new(owner, address.ip(), [&*id.host, &network.web_address.value.host]);
-        Ok(Self { listener, address, guard })
+        Ok(Self { listener, address, guard: guard.within(network.limits.http) })
     }
 
     pub(crate) fn number(&self) -> u16 {

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
@@ -138,7 +138,7 @@ fn lock(calls: &Mutex<Calls>) -> MutexGuard<'_, Calls> {
 }
 
 async fn drive(
-    mut reader: FrameReader,
+    mut reader: FrameReader<OwnedReadHalf>,
     mut writer: OwnedWriteHalf,
     mut requests: mpsc::Receiver<Frame>,
     calls: Arc<Mutex<Calls>>,
@@ -166,8 +166,8 @@ async fn drive(
     lock(&calls).end(why);
 }
 
-async fn read_reply(
-    reader: &mut FrameReader,
+pub(super) async fn read_reply(
+    reader: &mut FrameReader<impl AsyncRead + Unpin>,
     bytes_max: usize,
 ) -> Result<(u32, Result<Bytes, RemoteError>), Fatal> {
     let mut frame = reader.frame(bytes_max).await?;
@@ -182,9 +182,9 @@ async fn read_reply(
     }
 }
 
-async fn prove_token(
-    reader: &mut FrameReader,
-    writer: &mut OwnedWriteHalf,
+pub(super) async fn prove_token(
+    reader: &mut FrameReader<impl AsyncRead + Unpin>,
+    writer: &mut (impl AsyncWrite + Unpin),
     token: &Token,
 ) -> Result<(), Fatal> {
     let sasl = |message| Frame::starting(&header(CALL_SASL, Bytes::new())).and(&message);

@@ -4,37 +4,53 @@ use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-/// Hadoop's `ipc.maximum.data.length`.
+use crate::metered;
+
+/// The longest reply that a client reads, as Hadoop's `ipc.maximum.response.length`.
 pub const FRAME_BYTES_MAX: usize = 128 << 20;
 /// All that a stranger may send at once, before it has said who it is.
 pub const HANDSHAKE_BYTES_MAX: usize = 64 << 10;
 
 const READ_BYTES: usize = 2048;
 const FRAMES_PER_WRITE: usize = 64;
+/// Past this, joining frames costs more than the system calls that it saves.
+const JOINED_BYTES_MAX: usize = 256 << 10;
 
 #[derive(Debug)]
-pub struct FrameReader {
-    socket: OwnedReadHalf,
+pub struct FrameReader<Socket> {
+    socket: Socket,
     buffer: BytesMut,
 }
 
-impl FrameReader {
-    pub fn new(socket: OwnedReadHalf) -> Self {
+impl<Socket: AsyncRead + Unpin> FrameReader<Socket> {
+    pub fn new(socket: Socket) -> Self {
         Self { socket, buffer: BytesMut::new() }
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// How much the buffer must hold for the next frame, as far as can be told yet.
+    pub fn wanted(&self, bytes_max: usize) -> io::Result<usize> {
+        match (&self.buffer[..]).try_get_u32().unwrap_or(0) as usize {
+            length if length <= bytes_max => Ok(4 + length),
+            length => Err(malformed(format!("a frame of {length} bytes is over the limit of {bytes_max}"))),
+        }
     }
 
     /// Safe to cancel: nothing is consumed until all of it has arrived.
     pub async fn frame(&mut self, bytes_max: usize) -> io::Result<Bytes> {
         self.fill(4).await?;
-        let length = (&self.buffer[..]).get_u32() as usize;
-        if length > bytes_max {
-            return Err(malformed(format!("a frame of {length} bytes is over the limit of {bytes_max}")));
-        }
-        Ok(self.exactly(4 + length).await?.slice(4..))
+        Ok(self.exactly(self.wanted(bytes_max)?).await?.slice(4..))
+    }
+
+    pub async fn discard_all(&mut self) -> io::Result<()> {
+        self.buffer = BytesMut::new();
+        tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await.map(drop)
     }
 
     /// A copy, so that a field kept from a message does not keep the whole buffer alive.
@@ -50,10 +66,12 @@ impl FrameReader {
     }
 
     /// Memory grows with the bytes that arrive, not with those announced.
-    async fn fill(&mut self, length: usize) -> io::Result<()> {
+    pub async fn fill(&mut self, length: usize) -> io::Result<()> {
         while self.buffer.len() < length {
             self.buffer.reserve(READ_BYTES);
-            if self.socket.read_buf(&mut self.buffer).await? == 0 {
+            // Reading far ahead would have every frame of a long pipeline copy all those behind it.
+            let ahead = (length - self.buffer.len()).max(READ_BYTES);
+            if self.socket.read_buf(&mut (&mut self.buffer).limit(ahead)).await? == 0 {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed"));
             }
         }
@@ -88,7 +106,7 @@ impl AsRef<[u8]> for Frame {
 
 /// The next message of a frame.
 pub fn take<M: Message + Default>(frame: &mut Bytes) -> io::Result<M> {
-    M::decode_length_delimited(frame).map_err(malformed)
+    metered::take(frame, usize::MAX).map(|(message, _)| message).map_err(malformed)
 }
 
 pub fn malformed(fault: impl ToString) -> io::Error {
@@ -97,16 +115,18 @@ pub fn malformed(fault: impl ToString) -> io::Error {
 
 /// Writes frames until the senders are gone. Those that queue up meanwhile share one system call.
 pub async fn write_all<F: AsRef<[u8]>>(
-    socket: &mut OwnedWriteHalf,
+    socket: &mut (impl AsyncWrite + Unpin),
     frames: &mut mpsc::Receiver<F>,
 ) -> io::Result<()> {
-    let mut batch = Vec::new();
+    let mut batch = Vec::<F>::new();
     while frames.recv_many(&mut batch, FRAMES_PER_WRITE).await > 0 {
-        match batch.as_slice() {
-            [only] => socket.write_all(only.as_ref()).await?,
-            many => socket.write_all(&many.iter().map(F::as_ref).collect::<Vec<_>>().concat()).await?,
+        if batch.len() > 1 && batch.iter().map(|it| it.as_ref().len()).sum::<usize>() <= JOINED_BYTES_MAX {
+            socket.write_all(&batch.iter().map(F::as_ref).collect::<Vec<_>>().concat()).await?;
+            batch.clear();
         }
-        batch.clear();
+        for frame in batch.drain(..) {
+            socket.write_all(frame.as_ref()).await?;
+        }
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The server's side of everything before the first call: the greeting, SASL and the context.
 
 use std::io;
+use std::net::SocketAddr;
 
 use bytes::Bytes;
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::digest::{self, Exchange};
 use super::frame::{self, Frame, FrameReader, HANDSHAKE_BYTES_MAX, malformed};
@@ -66,12 +66,14 @@ impl RpcResponseHeader {
     }
 }
 
-pub struct Handshake<'a> {
-    pub reader: &'a mut FrameReader,
-    pub writer: &'a mut OwnedWriteHalf,
+pub struct Handshake<'a, Reader, Writer> {
+    pub reader: &'a mut FrameReader<Reader>,
+    pub writer: &'a mut Writer,
+    /// Our address and the client's.
+    pub ends: (SocketAddr, SocketAddr),
 }
 
-impl Handshake<'_> {
+impl<Reader: AsyncRead + Unpin, Writer: AsyncWrite + Unpin> Handshake<'_, Reader, Writer> {
     /// Who the client is, in the gate's terms.
     pub async fn run<Caller>(mut self, gate: &Gate<Caller>) -> Result<Caller, Fatal> {
         let uses_sasl = self.greeting().await?;
@@ -85,7 +87,7 @@ impl Handshake<'_> {
                 }
                 let context: IpcConnectionContext = self.expect(CALL_CONTEXT).await?;
                 let user = context.user_info.and_then(|info| info.effective_user).unwrap_or_default();
-                let (local, address) = (self.writer.local_addr()?, self.writer.peer_addr()?);
+                let (local, address) = self.ends;
                 Ok(admit(Peer { user, address, uid: loopback_peer_uid(local, address) })?)
             }
             Gate::Token(_) if !uses_sasl => Err(Exception::AccessControl

@@ -5,7 +5,9 @@ mod connection;
 mod digest;
 mod frame;
 mod handshake;
+pub mod in_memory;
 pub mod server;
+mod session;
 
 /// `hrpc` and the version. The service class and the way to authenticate follow.
 const GREETING: &[u8; 5] = b"hrpc\x09";

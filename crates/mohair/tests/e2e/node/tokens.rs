@@ -41,7 +41,7 @@ fn a_container_token_is_checked_in_every_part() {
         Token { password: good.password.clone(), ..stage.sign(&job.clone().memory_mb(9999).grant) };
     for (caller, token, fault) in [
         (attempt, enlarged, "wrong password"),
-        (attempt, Token::default(), "not issued"),
+        (attempt, Token::default(), "not from this cluster"),
         (attempt, signed(|it| it.nm_host_addr = Some("127.0.0.1:1".into())), "is for 127.0.0.1:1"),
         (attempt, signed(|it| it.expiry_time_stamp = Some(1)), "expired"),
         (attempt, signed(|it| it.rm_identifier = Some(0)), "previous ResourceManager"),

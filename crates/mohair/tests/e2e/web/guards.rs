@@ -26,12 +26,19 @@ fn a_page_from_another_origin_can_neither_submit_nor_kill() {
         kill(header).refusal(403, "another origin");
         web.send("POST", "/ws/v1/cluster/apps", &[JSON, header], "{}").refusal(403, "another origin");
     }
+    // A master's page behind the proxy has our origin, and so has a page whose name was pointed at us.
+    for header in [&*format!("Origin: http://{}", web.0), "Sec-Fetch-Site: same-origin"] {
+        kill(header).refusal(403, "No web page");
+        web.send("POST", "//%77s/v1/cluster/apps", &[JSON, header], "{}").refusal(403, "No web page");
+    }
+    let form = "Content-Type: text/plain";
+    web.send("POST", "/ws/v1/cluster/apps", &[form], "{}").refusal(415, "application/json");
     kill("Host: elsewhere.test").refusal(403, "listens on loopback");
     let preflight =
         web.send("OPTIONS", "/ws/v1/cluster/apps", &["Origin: http://elsewhere.test"], "").expect(200);
     assert_eq!((preflight.header("Access-Control-Allow-Origin"), &*preflight.body), (None, ""));
     assert_eq!(web.read(&format!("/apps/{id}/state")), json!({"state": "ACCEPTED"}));
-    kill(&format!("Origin: http://{}", web.0)).expect(202);
+    kill("User-Agent: curl").expect(202);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod mixed;
 mod node;
 mod package;
 mod queues;
+mod readers;
 mod recovery;
 mod run;
 mod simulate;

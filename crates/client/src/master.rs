@@ -138,7 +138,10 @@ impl Master {
     fn learn_nodes(&mut self, tokens: &[NmToken]) -> Result<(), Error> {
         for NmToken { node_id, token } in tokens {
             let (id, token) = (required(node_id)?, token.clone().ok_or(Error::Incomplete("a node's token"))?);
-            self.nodes.insert(id.clone(), Node::new(&id, token));
+            match self.nodes.get(&id) {
+                Some(node) => node.renew(token),
+                None => drop(self.nodes.insert(id.clone(), Node::new(&id, token))),
+            }
         }
         Ok(())
     }

@@ -24,6 +24,11 @@ impl Node {
         Self(Channel::new(id, Login::Token(token)).patience(PATIENCE))
     }
 
+    /// Clones that follow running containers need it too, should their connection break.
+    pub(crate) fn renew(&self, token: Token) {
+        self.0.renew(Login::Token(token));
+    }
+
     /// The same connection, with every call tried only once.
     pub(crate) fn impatient(self) -> Self {
         Self(self.0.patience(Duration::ZERO))

@@ -1,8 +1,9 @@
 //! `container-executor.cfg`: what a node's privileged side may do, whatever a request says.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mohair_model::{Origin, Sourced};
+use mohair_model::{Origin, Source, Sourced};
 
 use crate::conf::invalid;
 use crate::finding::quoted;
@@ -73,6 +74,19 @@ impl ExecutorConfig {
     /// The file that was read, if there was one.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
+    }
+
+    /// For a node that runs as root: whoever can change the file decides what root will do.
+    pub fn require_only_root_can_change(&self) -> Result<(), Finding> {
+        let is_exposed =
+            |path: &&Path| path.metadata().is_ok_and(|it| it.uid() != 0 || it.mode() & 0o022 != 0);
+        let Some(path) = self.path().filter(is_exposed) else { return Ok(()) };
+        let source = Source::File { path: path.to_string_lossy().into(), line: 0 };
+        Err(Finding::at(
+            source,
+            "a user other than root can change it",
+            "run chown root and chmod go-w on it",
+        ))
     }
 
     /// Unlike in the XML files, the first of two duplicates wins.

@@ -14,7 +14,6 @@ use crate::cluster::{Timer, spell};
 use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
 const FAILURES_KEPT: usize = 10;
-pub(crate) const DIAGNOSTICS_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct ApplicationSpec {
@@ -285,8 +284,8 @@ impl Cluster {
         mut diagnostics: String,
     ) {
         let now = self.now;
+        mohair_model::truncate_start(&mut diagnostics, self.limits.diagnostics_bytes_max);
         let app = self.application_mut(id);
-        mohair_model::truncate_start(&mut diagnostics, DIAGNOSTICS_BYTES_MAX);
         (app.state, app.final_status, app.diagnostics, app.ended) = (state, status, diagnostics, Some(now));
         if let Some(deadline) = app.deadline {
             self.timers.remove(&(deadline, Timer::Lifetime(id)));

@@ -8,7 +8,6 @@ use mohair_model::{
 };
 use mohair_scheduler::AttemptSpec;
 
-use crate::application::DIAGNOSTICS_BYTES_MAX;
 use crate::cluster::{Timer, spell};
 use crate::master::Session;
 use crate::{Application, Cluster, Effect, Refusal, Topic};
@@ -257,12 +256,12 @@ impl Cluster {
         state: AttemptState,
         diagnostics: &str,
     ) {
-        let now = self.now;
+        let (now, bytes_max) = (self.now, self.limits.diagnostics_bytes_max);
         let Some(attempt) = self.application_mut(application).attempts.last_mut() else { return };
         (attempt.state, attempt.ended) = (state, Some(now));
         let Session { unheard, unconfirmed, .. } = std::mem::take(&mut attempt.session);
         attempt.diagnostics = diagnostics.to_owned();
-        truncate_start(&mut attempt.diagnostics, DIAGNOSTICS_BYTES_MAX);
+        truncate_start(&mut attempt.diagnostics, bytes_max);
         let id = attempt.id;
         if let Some(due) = attempt.watched_until.take() {
             self.timers.remove(&(due, Timer::SilentMaster(id)));

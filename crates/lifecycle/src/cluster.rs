@@ -23,6 +23,8 @@ pub struct Limits {
     pub recovery_wait: Sourced<Duration>,
     /// How many applications may stay after their end, waiting for news of their logs.
     pub ended_max: usize,
+    /// How much of the end of any diagnostics, or of a health report, is kept.
+    pub diagnostics_bytes_max: usize,
     /// How long after an application's end its nodes may say nothing of its logs. `None` without aggregation.
     pub log_upload_time: Option<Duration>,
 }

@@ -36,6 +36,8 @@ pub(crate) struct Session {
     pub early_releases: BTreeSet<ContainerId>,
     /// Nodes for which it has a token.
     known_nodes: BTreeSet<NodeId>,
+    /// Those tokens are by a key that is being retired.
+    has_old_node_tokens: bool,
     /// The connection that it registered on.
     connection: u64,
     last_reply: Option<Arc<Allocation>>,
@@ -69,6 +71,8 @@ pub struct Allocation {
     pub granted: Vec<Lease>,
     /// Of those, the first on each node for which the master has no token yet.
     pub first_on_node: Vec<usize>,
+    /// One container on each node for which the master needs a token by the new key.
+    pub on_renewed_nodes: Vec<Lease>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Each with whether it grew.
     pub resized: Vec<(Lease, bool)>,
@@ -159,6 +163,13 @@ impl Cluster {
         self.reply(id, next_response_id(expected), refused_resizes)
     }
 
+    /// The key of node tokens has changed, so every master's next reply brings it new ones.
+    pub fn renew_node_tokens(&mut self) {
+        for attempt in self.applications.values_mut().filter_map(|app| app.attempts.last_mut()) {
+            attempt.session.has_old_node_tokens = true;
+        }
+    }
+
     /// All of them, or on an error none.
     fn take_wishes(&mut self, id: AttemptId, call: &AllocateCall) -> Result<(), Refusal> {
         if call.blacklisted.iter().any(|place| place == ANY) {
@@ -188,11 +199,19 @@ impl Cluster {
         let mut session = std::mem::take(&mut self.live_attempt(id)?.session);
         let granted: Vec<Lease> =
             session.granted.drain(..).filter_map(|container| self.acquire(container)).collect();
+        let mut on_renewed_nodes = Vec::new();
+        if std::mem::take(&mut session.has_old_node_tokens) {
+            session.known_nodes.clear();
+            let leases = self.containers_of(id.application).map(|container| &container.lease);
+            on_renewed_nodes
+                .extend(leases.filter(|lease| session.known_nodes.insert(lease.node.clone())).cloned());
+        }
         let is_first = |&index: &usize| session.known_nodes.insert(granted[index].node.clone());
         let lease_of = |container: &ContainerId| Some(self.containers.get(container)?.lease.clone());
         let reply = Arc::new(Allocation {
             response_id,
             first_on_node: (0..granted.len()).filter(is_first).collect(),
+            on_renewed_nodes,
             granted,
             exits: std::mem::take(&mut session.exits),
             resized: std::mem::take(&mut session.resized),

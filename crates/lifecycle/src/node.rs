@@ -285,7 +285,7 @@ impl Cluster {
     }
 
     fn take_exit(&mut self, node: &NodeId, id: ContainerId, mut exit: Exit) {
-        mohair_model::truncate_start(&mut exit.diagnostics, crate::application::DIAGNOSTICS_BYTES_MAX);
+        mohair_model::truncate_start(&mut exit.diagnostics, self.limits.diagnostics_bytes_max);
         let is_master = self.containers[&id].lease.is_master;
         self.end_container(id, exit);
         if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
@@ -312,7 +312,8 @@ impl Cluster {
     }
 
     /// As in Hadoop, an unhealthy node loses its containers.
-    fn set_health(&mut self, id: &NodeId, health: Health) {
+    fn set_health(&mut self, id: &NodeId, mut health: Health) {
+        mohair_model::truncate_start(&mut health.report, self.limits.diagnostics_bytes_max);
         let node = self.node_mut(id);
         let before = std::mem::replace(&mut node.health, health);
         let Health { is_unhealthy, report, .. } = &node.health;

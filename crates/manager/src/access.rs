@@ -1,17 +1,20 @@
 //! Who is calling, and what they may do.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use mohair_lifecycle::Cluster;
-use mohair_model::ApplicationId;
+use mohair_lifecycle::{Application, Cluster};
+use mohair_model::{ApplicationId, Sourced};
+use mohair_scheduler::Acl;
+use mohair_web::Groups;
 use mohair_wire::{Exception, Gate, Peer, RemoteError};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 
+use crate::Context;
+use crate::core::State;
 use crate::failover::Role;
-use crate::groups::Groups;
 use crate::refusal::remote;
-use crate::{Context, Settings};
 
 const NAME_BYTES_MAX: usize = 255;
 
@@ -29,6 +32,8 @@ pub struct Rights {
     pub groups: Vec<String>,
     /// With ACLs off, everyone is.
     pub is_administrator: bool,
+    /// Whether lists leave out what they may not view.
+    pub filters_lists: bool,
 }
 
 /// Takes a client's word for its name. With an `owner`, only that user's processes get as far.
@@ -61,22 +66,44 @@ impl Caller {
 
 impl Context {
     pub async fn rights(&self, caller: &Caller) -> Rights {
-        let groups = self.groups.of(&caller.user).await;
-        let is_administrator = self.administrators.read().await.as_ref().is_none_or(|acl| {
-            let is_daemon =
-                || User::from_uid(Uid::effective()).ok().flatten().is_some_and(|it| it.name == *caller.user);
-            acl.value.allows(&caller.user, &groups) || is_daemon()
-        });
-        Rights { user: caller.user.clone(), groups, is_administrator }
+        let (user, acls) = (caller.user.clone(), &self.settings.acls);
+        if !acls.are_enabled {
+            return Rights { user, groups: Vec::new(), is_administrator: true, filters_lists: false };
+        }
+        let groups = self.groups.of(&user).await;
+        let is_administrator = is_administrator(&self.administrators.read().await.value, &user, &groups);
+        Rights { user, groups, is_administrator, filters_lists: acls.filters_lists }
     }
 
-    pub async fn require_administrator(&self, caller: &Caller) -> Result<(), RemoteError> {
-        let is_administrator = self.rights(caller).await.is_administrator;
-        match &*self.administrators.read().await {
-            Some(acl) if !is_administrator => Err(Exception::AccessControl
-                .with(format!("User {} is not an administrator; see {}", caller.user, acl.origin))),
-            _ => Ok(()),
+    /// As in Hadoop, this holds with ACLs off too.
+    pub async fn require_administrator(&self, Caller { user, .. }: &Caller) -> Result<(), RemoteError> {
+        let groups = self.groups.of(user).await;
+        require_listed(&*self.administrators.read().await, user, &groups)
+    }
+
+    /// Which applications belong in a list for `rights`. It can be asked away from the core.
+    pub async fn listable(
+        &self,
+        rights: &Rights,
+        only_viewable: bool,
+    ) -> Result<impl Fn(&Application) -> bool + Send + Sync + use<>, RemoteError> {
+        let mut filter = None;
+        if !rights.is_administrator && (only_viewable || rights.filters_lists) {
+            let rights = rights.clone();
+            let survey = move |State { cluster, .. }: &mut State| {
+                let paths = cluster.scheduler().queues().into_iter().map(|queue| queue.path);
+                let queues: HashMap<_, _> =
+                    paths.map(|it| (it.clone(), rights.administers(&it, cluster))).collect();
+                Ok((rights, queues))
+            };
+            filter = Some(self.core.survey(survey).await?);
         }
+        Ok(move |app: &Application| {
+            filter.as_ref().is_none_or(|(rights, queues)| {
+                rights.is_named_by(app, &app.spec.viewers)
+                    || lineage(&app.queue).find_map(|path| queues.get(path).copied()?) == Some(true)
+            })
+        })
     }
 }
 
@@ -86,53 +113,71 @@ impl Role {
         if let Ok(context) = self.context() {
             return context.require_administrator(caller).await;
         }
-        let Settings { administrators, static_groups, .. } = self.settings.refreshed();
-        let groups = Groups::new(static_groups).of(&caller.user).await;
-        let is_daemon =
-            User::from_uid(Uid::effective()).ok().flatten().is_some_and(|it| it.name == *caller.user);
-        match administrators.filter(|acl| !is_daemon && !acl.value.allows(&caller.user, &groups)) {
-            Some(acl) => Err(Exception::AccessControl
-                .with(format!("User {} is not an administrator; see {}", caller.user, acl.origin))),
-            None => Ok(()),
-        }
+        let acls = self.settings.refreshed().acls;
+        let groups = Groups::new(acls.static_groups).of(&caller.user).await;
+        require_listed(&acls.administrators, &caller.user, &groups)
     }
 }
 
+fn is_administrator(administrators: &Acl, user: &str, groups: &[String]) -> bool {
+    static DAEMON: LazyLock<Option<String>> = LazyLock::new(mohair_web::daemon_user);
+    administrators.allows(user, groups) || DAEMON.as_deref() == Some(user)
+}
+
+fn require_listed(administrators: &Sourced<Acl>, user: &str, groups: &[String]) -> Result<(), RemoteError> {
+    if is_administrator(&administrators.value, user, groups) {
+        return Ok(());
+    }
+    Err(Exception::AccessControl
+        .with(format!("User {user} is not an administrator; see {}", administrators.origin)))
+}
+
 impl Rights {
+    /// Whether they may see more of it than its name, owner, queue, state and times.
+    pub fn may_view(&self, app: &Application, cluster: &Cluster) -> bool {
+        self.is_allowed(app, &app.spec.viewers, cluster)
+    }
+
+    pub fn require_view(&self, app: &Application, cluster: &Cluster) -> Result<(), RemoteError> {
+        if self.may_view(app, cluster) { Ok(()) } else { Err(self.refusal("VIEW_APP", app)) }
+    }
+
     pub fn require_control_of(&self, id: ApplicationId, cluster: &Cluster) -> Result<(), RemoteError> {
-        let (app, Self { user, groups, .. }) = (cluster.application(id).map_err(remote)?, self);
-        if self.is_administrator
-            || app.user() == &**user
-            || app.spec.modifiers.allows(user, groups)
-            || cluster.scheduler().may_administer(user, groups, id)
-        {
-            return Ok(());
+        let app = cluster.application(id).map_err(remote)?;
+        if self.is_allowed(app, &app.spec.modifiers, cluster) {
+            Ok(())
+        } else {
+            Err(self.refusal("MODIFY_APP", app))
         }
-        Err(Exception::AccessControl.with(format!(
-            "User {user} cannot perform operation MODIFY_APP on {id}: only {}, the administrators of queue {} and \
-             those in yarn.admin.acl can",
+    }
+
+    fn is_allowed(&self, app: &Application, acl: &Acl, cluster: &Cluster) -> bool {
+        self.is_named_by(app, acl)
+            || lineage(&app.queue).find_map(|path| self.administers(path, cluster)) == Some(true)
+    }
+
+    fn is_named_by(&self, app: &Application, acl: &Acl) -> bool {
+        self.is_administrator || app.user() == &*self.user || acl.allows(&self.user, &self.groups)
+    }
+
+    /// `None` if there is no such queue.
+    fn administers(&self, queue: &str, cluster: &Cluster) -> Option<bool> {
+        cluster.scheduler().queue_rights(&self.user, &self.groups, queue).map(|(_, administers)| administers)
+    }
+
+    fn refusal(&self, operation: &str, app: &Application) -> RemoteError {
+        Exception::AccessControl.with(format!(
+            "User {} cannot perform operation {operation} on {}: only {}, those in its {operation} ACL, the \
+             administrators of queue {} and those in yarn.admin.acl can",
+            self.user,
+            app.id(),
             app.user(),
             app.queue
-        )))
+        ))
     }
 }
 
-impl Rights {
-    pub fn may_view(&self, app: &mohair_lifecycle::Application, cluster: &Cluster) -> bool {
-        let Self { user, groups, .. } = self;
-        self.is_administrator
-            || app.user() == &**user
-            || app.spec.viewers.allows(user, groups)
-            || cluster.scheduler().may_administer(user, groups, app.id())
-    }
-
-    pub fn require_view(
-        &self,
-        app: &mohair_lifecycle::Application,
-        cluster: &Cluster,
-    ) -> Result<(), RemoteError> {
-        let refusal =
-            || Exception::AccessControl.with(format!("User {} may not view {}", self.user, app.id()));
-        self.may_view(app, cluster).then_some(()).ok_or_else(refusal)
-    }
+/// A queue and its ancestors. One that is gone leaves its finished applications to the nearest that is not.
+fn lineage(queue: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(queue), |path| Some(path.rsplit_once('.')?.0)).chain(["root"])
 }

@@ -11,7 +11,7 @@ use mohair_lifecycle::Topic;
 use mohair_model::Timestamp;
 use mohair_wire::proto::MohairNews;
 use mohair_wire::{Exception, RemoteError};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::failover::Lease;
 pub use crate::state::State;
@@ -23,6 +23,7 @@ type Task = Box<dyn FnOnce(&mut State) + Send>;
 #[derive(Debug)]
 pub struct Core {
     tasks: mpsc::Sender<Task>,
+    surveys: Semaphore,
     pub progress: Progress,
     /// Past its end, the thread takes no step and no answer goes out.
     pub lease: Lease,
@@ -55,7 +56,7 @@ impl Core {
         thread::Builder::new()
             .name("core".to_owned())
             .spawn(move || serve(state, &inbox, &clock, &own_lease))?;
-        Ok(Self { tasks, progress, lease })
+        Ok(Self { tasks, surveys: Semaphore::new(1), progress, lease })
     }
 
     /// Runs `task` on the core's thread. Everything else waits meanwhile, so keep it short.
@@ -64,6 +65,18 @@ impl Core {
         task: impl FnOnce(&mut State) -> Result<T, RemoteError> + Send + 'static,
     ) -> Result<T, RemoteError> {
         let (result, mark) = self.run(task).await?;
+        self.after(mark, Wait::ToTell, result).await
+    }
+
+    /// As [`with`](Self::with), for a task that reads all nodes or queues. Only one is queued at a time, so
+    /// no number of them holds up heartbeats and grants.
+    pub async fn survey<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut State) -> Result<T, RemoteError> + Send + 'static,
+    ) -> Result<T, RemoteError> {
+        let turn = self.surveys.acquire().await;
+        let (result, mark) = self.run(task).await?;
+        drop(turn);
         self.after(mark, Wait::ToTell, result).await
     }
 

@@ -9,8 +9,8 @@ mod access;
 mod core;
 mod failover;
 pub mod figures;
-mod groups;
 mod history;
+mod keys;
 mod launcher;
 mod links;
 mod metrics;
@@ -32,6 +32,7 @@ use std::sync::Arc;
 use mohair_conf::{Address, Finding, HostLists};
 use mohair_model::{Origin, ResourceTypes, Sourced};
 use mohair_scheduler::Acl;
+use mohair_web::Groups;
 use mohair_wire::BindError;
 use tokio::net::TcpListener;
 use tokio::sync::{RwLock, Semaphore};
@@ -39,7 +40,6 @@ use tokio::task::JoinSet;
 
 use crate::core::{Core, State};
 use crate::failover::{Campaign, Lease, Role, Wish};
-use crate::groups::Groups;
 use crate::links::Links;
 pub use crate::settings::Settings;
 use crate::store::{Folder, History};
@@ -115,8 +115,7 @@ struct Context {
     pages: web::Pages,
     tokens: Tokens,
     groups: Groups,
-    /// `None` when ACLs are off.
-    administrators: RwLock<Option<Sourced<Acl>>>,
+    administrators: RwLock<Sourced<Acl>>,
     links: Links,
     /// Held for the whole of a registration or a refresh, so that no node slips in between the two lists.
     hosts: RwLock<Arc<HostLists>>,

@@ -1,16 +1,17 @@
 //! The ResourceManager's settings, read once into typed values.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use mohair_conf::{Address, Conf, Finding, Findings, Racks};
 use mohair_lifecycle::Limits;
 use mohair_model::Sourced;
-use mohair_scheduler::{Acl, Policy};
+use mohair_scheduler::Policy;
+use mohair_web::AclSettings;
 use nix::unistd::{Uid, geteuid};
 
 use crate::failover::Ensemble;
+use crate::keys;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -42,9 +43,9 @@ pub struct Settings {
     pub(crate) owner: Option<Uid>,
     /// Containers would run as root, and nobody has accepted that.
     pub(crate) guards_root: bool,
-    /// As at start-up. `None` when ACLs are off.
-    pub(crate) administrators: Option<Sourced<Acl>>,
-    pub(crate) static_groups: HashMap<String, Vec<String>>,
+    /// As at start-up.
+    pub(crate) acls: AclSettings,
+    pub(crate) key_schedules: [keys::Schedule; 3],
     pub(crate) tags_max: Sourced<usize>,
     pub(crate) tag_length_max: Sourced<usize>,
 }
@@ -55,8 +56,6 @@ pub(crate) struct WebSettings {
     pub port_is_default: bool,
     /// Hadoop's proxy server, where a site runs one. Masters then answer only that.
     pub separate_proxy: Option<Address>,
-    /// Who a caller is that gives no name.
-    pub anonymous_user: String,
     pub takes_submissions: Sourced<bool>,
 }
 
@@ -67,7 +66,6 @@ impl Settings {
         let guards_root = geteuid().is_root()
             && !executor.ends_with("LinuxContainerExecutor")
             && !conf.flag("mohair.security.allow-root-containers").value;
-        let administrators = Some(administrators(conf)?).filter(|_| conf.flag("yarn.acl.enable").value);
         // Each is read before any is refused, so that `check` can report them all.
         let (policy, mut findings) = match mohair_conf::policy(conf) {
             Ok(policy) => (Some(policy), Findings::default()),
@@ -86,7 +84,8 @@ impl Settings {
             findings.keep(positive_time(conf, "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms"));
         let drain_seconds =
             findings.keep(conf.get("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs"));
-        let static_groups = findings.keep(static_groups(conf));
+        let acls = findings.keep(AclSettings::from_conf(conf));
+        let key_schedules = limits.as_ref().and_then(|limits| findings.keep(keys::schedules(conf, limits)));
         let tags_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tags"));
         let tag_length_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tag.length"));
         let web = findings.keep(web(conf));
@@ -113,8 +112,8 @@ impl Settings {
                 drain_seconds: drain_seconds?.value,
                 owner: (guards_root || conf.flag("mohair.security.owner-only").value).then(geteuid),
                 guards_root,
-                administrators,
-                static_groups: static_groups?,
+                acls: acls?,
+                key_schedules: key_schedules?,
                 tags_max: tags_max?,
                 tag_length_max: tag_length_max?,
             })
@@ -144,8 +143,10 @@ impl Settings {
             // The history on disk is read with the types of start-up.
             let policy =
                 if fresh.policy.types == self.policy.types { fresh.policy } else { self.policy.clone() };
-            let Self { administrators, static_groups, conf, .. } = fresh;
-            Ok(Self { policy, administrators, static_groups, conf, ..self.clone() })
+            let Self { acls, conf, .. } = fresh;
+            // Whether ACLs are on at all is settled at start-up.
+            let acls = AclSettings { are_enabled: self.acls.are_enabled, ..acls };
+            Ok(Self { policy, acls, conf, ..self.clone() })
         };
         read().unwrap_or_else(|findings: Findings| {
             tracing::error!("the settings stay as they were at start-up: {findings}");
@@ -166,7 +167,6 @@ fn web(conf: &Conf) -> Result<WebSettings, Finding> {
         address: conf.address(key, 8088)?,
         port_is_default: !conf.is_set(key),
         separate_proxy: has_proxy.then(|| conf.address(proxy_key, 9099)).transpose()?.map(|it| it.value),
-        anonymous_user: conf.get("hadoop.http.staticuser.user")?.value,
         takes_submissions: conf.flag("yarn.webapp.enable-rest-app-submissions"),
     })
 }
@@ -186,6 +186,8 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
         attempts_default: attempts("yarn.resourcemanager.am.max-attempts")?,
         attempts_max: attempts("yarn.resourcemanager.am.global.max-attempts")?,
         ended_max: conf.get("yarn.resourcemanager.max-completed-applications")?.value,
+        diagnostics_bytes_max: (conf.get::<u32>("yarn.app.attempt.diagnostics.limit.kc")?.value as usize)
+            << 10,
         log_upload_time: Some(conf.millis("yarn.log-aggregation-status.time-out.ms")?.value)
             .filter(|_| conf.flag("yarn.log-aggregation-enable").value),
     })
@@ -197,21 +199,4 @@ fn positive_time(conf: &Conf, key: &str) -> Result<Sourced<Duration>, Finding> {
         return Err(Finding::error(&time.origin, "is zero", "write a number of milliseconds above zero"));
     }
     Ok(time)
-}
-
-pub(crate) fn administrators(conf: &Conf) -> Result<Sourced<Acl>, Finding> {
-    const KEY: &str = "yarn.admin.acl";
-    let text = conf.untrimmed(KEY)?.unwrap_or_else(|| Sourced::default_of(KEY, String::new()));
-    Ok(text.map(|text| Acl::parse(&text)))
-}
-
-/// `ann=staff,dev;bob=`
-pub(crate) fn static_groups(conf: &Conf) -> Result<HashMap<String, Vec<String>>, Finding> {
-    let text = conf.get_or("hadoop.user.group.static.mapping.overrides", String::new())?.value;
-    let entry = |entry: &str| {
-        let (user, groups) = entry.split_once('=').unwrap_or((entry, ""));
-        let groups = groups.split(',').map(str::trim).filter(|group| !group.is_empty());
-        (user.trim().to_owned(), groups.map(str::to_owned).collect())
-    };
-    Ok(text.split(';').map(entry).collect())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mohair_conf::HostLists;
+use mohair_web::Groups;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{RwLock, Semaphore};
@@ -10,12 +11,11 @@ use tokio::task::JoinSet;
 
 use crate::core::{Core, State, time_of_day};
 use crate::failover::Lease;
-use crate::groups::Groups;
 use crate::launcher::{self, Launch};
 use crate::links::Links;
 use crate::store::{self, Backend, Folder, Forgetful, History, Local, Store};
 use crate::tokens::Tokens;
-use crate::{Context, Settings, StartError, figures, history, queue_files, services};
+use crate::{Context, Settings, StartError, figures, history, keys, queue_files, services};
 
 /// How many calls may go through the history at once.
 const HISTORY_SCANS_MAX: usize = 2;
@@ -75,8 +75,8 @@ impl Premises {
             figures: figures::Cache::default(),
             pages: crate::web::Pages::new(&settings.conf),
             tokens,
-            groups: Groups::new(settings.static_groups.clone()),
-            administrators: RwLock::new(settings.administrators.clone()),
+            groups: Groups::new(settings.acls.static_groups.clone()),
+            administrators: RwLock::new(settings.acls.administrators.clone()),
             hosts: RwLock::new(hosts.into()),
             links: self.links,
             types,
@@ -95,6 +95,7 @@ impl Recovered {
         tasks.spawn(services::tracker::server(&context).serve(nodes));
         tasks.spawn(queue_files::watch(context.clone()));
         tasks.spawn(history::archive(context.clone()));
+        tasks.spawn(keys::roll(context.clone()));
         tasks.spawn(history::expire(context.clone()));
         tasks.spawn(launcher::serve(context.clone(), launches));
         if context.settings.serves_web {

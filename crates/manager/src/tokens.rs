@@ -1,62 +1,46 @@
-//! The ResourceManager's keys, and the tokens that it signs with them.
+//! The tokens that the ResourceManager signs.
+
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use mohair_lifecycle::Lease;
 use mohair_model::{AttemptId, NodeId, ResourceTypes, Timestamp};
 use mohair_wire::proto::{
-    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType, MasterKey,
-    NmToken, NmTokenIdentifier, Resource, Token,
+    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType, NmToken,
+    NmTokenIdentifier, Resource, Token,
 };
-use mohair_wire::token::Key;
+
+use crate::keys::{Kind, Ring, Rings, StoredKeys};
 
 #[derive(Debug)]
 pub struct Tokens {
-    pub master_key: Key,
-    pub node_key: Key,
-    pub container_key: Key,
+    rings: RwLock<Rings>,
     /// Nodes refuse containers granted by an earlier run.
     pub manager_id: i64,
     types: ResourceTypes,
 }
 
-/// The keys as they are stored, so that tokens outlive a restart. Of each kind, the last signs.
-#[derive(Clone, prost::Message)]
-#[prost(skip_debug)]
-pub struct StoredKeys {
-    #[prost(message, repeated, tag = "1")]
-    master: Vec<MasterKey>,
-    #[prost(message, repeated, tag = "2")]
-    node: Vec<MasterKey>,
-    #[prost(message, repeated, tag = "3")]
-    container: Vec<MasterKey>,
-}
-
-impl StoredKeys {
-    /// Makes a key of each kind that has none.
-    pub fn complete(&mut self) {
-        for keys in [&mut self.master, &mut self.node, &mut self.container] {
-            if keys.is_empty() {
-                keys.push((&Key::generate()).into());
-            }
-        }
-    }
-}
-
-impl std::fmt::Debug for StoredKeys {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("StoredKeys")
-    }
-}
-
 impl Tokens {
     pub fn new(keys: &StoredKeys, started: Timestamp, types: ResourceTypes) -> Self {
-        let [master_key, node_key, container_key] = [&keys.master, &keys.node, &keys.container]
-            .map(|keys| keys.last().map_or_else(Key::generate, Key::from));
-        Self { master_key, node_key, container_key, manager_id: started.0, types }
+        Self { rings: RwLock::new(keys.rings(started)), manager_id: started.0, types }
+    }
+
+    pub fn rings(&self) -> RwLockReadGuard<'_, Rings> {
+        self.rings.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `rings` must be in the store already.
+    pub fn replace(&self, rings: Rings) {
+        *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
+    }
+
+    pub fn with_ring<T>(&self, kind: Kind, read: impl FnOnce(&Ring) -> T) -> T {
+        read(&self.rings()[kind as usize])
     }
 
     /// Lets a master call the ResourceManager. The master fills in the service.
     pub fn for_master(&self, attempt: AttemptId) -> Token {
-        let key = &self.master_key;
+        // Nobody else verifies these, so a new key need not wait.
+        let key = self.with_ring(Kind::Master, |ring| ring.newest().clone());
         key.sign(
             &AmrmTokenIdentifier { app_attempt_id: Some(attempt.into()), key_id: Some(key.id()) },
             String::new(),
@@ -65,26 +49,28 @@ impl Tokens {
 
     /// Lets a master call one node.
     pub fn for_node(&self, attempt: AttemptId, node: &NodeId, user: &str) -> NmToken {
+        let key = self.with_ring(Kind::Node, |ring| ring.current.clone());
         let identifier = NmTokenIdentifier {
             app_attempt_id: Some(attempt.into()),
             node_id: Some(node.into()),
             app_submitter: Some(user.to_owned()),
-            key_id: Some(self.node_key.id()),
+            key_id: Some(key.id()),
         };
-        NmToken { node_id: Some(node.into()), token: Some(self.node_key.sign(&identifier, node.to_string())) }
+        NmToken { node_id: Some(node.into()), token: Some(key.sign(&identifier, node.to_string())) }
     }
 
-    /// A container, with the token that starts it. The same lease always gives the same bytes.
+    /// A container, with the token that starts it. The same lease and key always give the same bytes.
     pub fn container(&self, lease: &Lease) -> Container {
         let (node, resource) = (lease.node.to_string(), Some(Resource::new(&lease.size, &self.types)));
         let kind = if lease.is_master { ContainerType::ApplicationMaster } else { ContainerType::Task };
+        let key = self.with_ring(Kind::Container, |ring| ring.current.clone());
         let identifier = ContainerTokenIdentifier {
             container_id: Some(lease.id.into()),
             nm_host_addr: Some(node.clone()),
             app_submitter: Some(lease.user.to_string()),
             resource: resource.clone(),
             expiry_time_stamp: Some(lease.expires.0),
-            master_key_id: Some(self.container_key.id()),
+            master_key_id: Some(key.id()),
             rm_identifier: Some(self.manager_id),
             priority: Some(lease.priority.into()),
             creation_time: Some(lease.created.0),
@@ -104,7 +90,7 @@ impl Tokens {
             node_http_address: Some(format!("{}:{}", lease.node.host, lease.http_port)),
             resource,
             priority: Some(lease.priority.into()),
-            container_token: Some(self.container_key.sign(&identifier, node)),
+            container_token: Some(key.sign(&identifier, node)),
             allocation_request_id: Some(lease.request_id),
             version: Some(lease.version),
         }

@@ -60,6 +60,9 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
     let mut signals = StopSignals::listen()?;
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
+    if rustix::process::geteuid().is_root() {
+        mohair_conf::ExecutorConfig::load(&conf)?.require_only_root_can_change()?;
+    }
     let node = Node::start(mohair_node::Settings::from_conf(&conf)?).await?;
     systemd::announce_ready();
     mohair_isolate::shed_start_up_code();

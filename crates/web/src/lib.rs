@@ -1,13 +1,15 @@
-//! What the daemons' web ports have in common.
+//! What the daemons' web ports have in common, and the settings for who may do what on any port.
 //!
 //! [`serve`] admits a caller by a [`Guard`] and hands each [`Request`] to one function, which routes by
 //! matching on its method and the segments of its path. Hadoop's REST replies are [`Fields`], written as
 //! JSON or XML as the caller prefers; every other reply is one of the [`pages`] or a streamed [`Body`].
 
+mod acls;
 mod body;
 mod client;
 mod error;
 mod fields;
+mod groups;
 mod guard;
 mod limits;
 mod markup;
@@ -16,10 +18,12 @@ pub mod pages;
 mod request;
 mod server;
 
+pub use acls::{AclSettings, daemon_user};
 pub use body::{Body, Opener, Part};
 pub use client::{SendError, send, send_from};
 pub use error::Error;
 pub use fields::{Fields, Format, Value};
+pub use groups::Groups;
 pub use guard::Guard;
 pub use hyper::{Method, StatusCode, Uri, header};
 pub use limits::Limits;

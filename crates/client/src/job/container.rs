@@ -24,6 +24,7 @@ pub struct Run {
     pub id: ContainerId,
     pub node: Node,
     pub web_address: String,
+    pub user: String,
     pub events: Option<mpsc::Sender<Event>>,
     /// Changes when the ResourceManager has restarted.
     pub restarts: watch::Receiver<u32>,
@@ -162,8 +163,9 @@ impl Run {
         for (stream, name, lines) in [(Stream::Stdout, "stdout", stdout), (Stream::Stderr, "stderr", stderr)]
         {
             let (node, id, (sender, mut pieces)) = (self.web_address.clone(), self.id, mpsc::channel(1));
+            let web = NodeWeb::new(&self.user, 0, Duration::ZERO);
             let reader = tokio::task::spawn_blocking(move || {
-                let mut log = NodeWeb::new("mohair", 0, Duration::ZERO).bare(&node, id, name, 0)?;
+                let mut log = web.bare(&node, id, name, 0)?;
                 let mut bytes = vec![0; 64 << 10];
                 while let count @ 1.. = log.read(&mut bytes)?
                     && sender.blocking_send(bytes[..count].to_vec()).is_ok()

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use mohair_model::{ContainerId, Exit, ExitCause, FinalStatus};
 use mohair_wire::convert::required;
-use mohair_wire::proto::{AllocateRequest, AllocateResponse, Container, MohairJob, ResourceRequest};
+use mohair_wire::proto::{
+    AllocateRequest, AllocateResponse, Container, ContainerTokenIdentifier, MohairJob, ResourceRequest,
+};
+use mohair_wire::token::Identifier;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -146,9 +149,14 @@ impl Supervisor {
         let tries = self.tried.pop().unwrap_or(0) + 1;
         let (sender, verdict) = oneshot::channel();
         self.verdicts.insert(id, sender);
+        let grant = container
+            .container_token
+            .as_ref()
+            .and_then(|it| ContainerTokenIdentifier::claimed(&it.identifier));
         let run = Run {
             id,
             node: self.master.node_of(&container)?.impatient(),
+            user: grant.and_then(|grant| grant.app_submitter).unwrap_or_default(),
             web_address: container.node_http_address().to_owned(),
             events: self.events.clone(),
             restarts: self.restarts.subscribe(),

@@ -67,6 +67,7 @@ impl World {
             attempts_default: 2,
             attempts_max: 3,
             ended_max: 2,
+            diagnostics_bytes_max: 64 << 10,
             log_upload_time: None,
         };
         let mut world = Self {

@@ -96,8 +96,14 @@ impl Context {
             Question::ContainersOn(node) => aside(self.containers_on(node, rights).await?, json_of).await,
             Question::Applications => {
                 let snapshot = self.snapshot().await?;
+                let is_filtered = rights.filters_lists;
                 let hidden = self.hidden_from(&snapshot, rights).await?;
-                aside(snapshot, move |it| json(&it.applications_but(&hidden))).await
+                aside(snapshot, move |snapshot| {
+                    let mut listed = snapshot.applications_but(&hidden);
+                    listed.retain(|app| !is_filtered || !hidden.contains(&app.id));
+                    json(&listed)
+                })
+                .await
             }
             Question::Application(id) => aside(self.detail(id, rights).await?, json_of).await,
             Question::Usage { from, to } => aside(self.usage(from, to, rights).await?, json_of).await,

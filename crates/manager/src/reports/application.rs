@@ -61,6 +61,33 @@ pub fn application(app: &Application, cluster: &Cluster, links: &Links) -> Appli
     }
 }
 
+/// What is left of a report for someone who may not view the application. The blanks are Hadoop's.
+pub fn concealed(report: ApplicationReport) -> ApplicationReport {
+    let absent = || Some(ABSENT.to_owned());
+    let unknown = || Some(Resource { memory: Some(-1), virtual_cores: Some(-1), ..Default::default() });
+    let usage = ApplicationResourceUsageReport {
+        num_used_containers: Some(-1),
+        num_reserved_containers: Some(-1),
+        used_resources: unknown(),
+        reserved_resources: unknown(),
+        needed_resources: unknown(),
+        ..Default::default()
+    };
+    let attempt = ApplicationAttemptId { application_id: report.application_id, attempt_id: Some(-1) };
+    ApplicationReport {
+        host: absent(),
+        rpc_port: Some(-1),
+        tracking_url: absent(),
+        original_tracking_url: absent(),
+        diagnostics: absent(),
+        app_resource_usage: Some(usage),
+        current_application_attempt_id: Some(attempt),
+        progress: Some(0.0),
+        log_aggregation_status: None,
+        ..report
+    }
+}
+
 pub fn attempt(attempt: &Attempt, app: &Application, links: &Links) -> ApplicationAttemptReport {
     let state = match attempt.state {
         AttemptState::Scheduled => YarnApplicationAttemptState::AppAttemptScheduled,

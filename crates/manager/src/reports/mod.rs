@@ -10,7 +10,7 @@ use mohair_wire::proto::{
     self, ContainerReport, MohairEnforcement, NodeReport, Resource, ResourceUtilization,
 };
 
-pub use self::application::{ABSENT, application, attempt, iso_8601, registration, state_of};
+pub use self::application::{ABSENT, application, attempt, concealed, iso_8601, registration, state_of};
 pub use self::queue::queue;
 use crate::links;
 

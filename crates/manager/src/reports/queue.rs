@@ -9,10 +9,17 @@ use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode};
 use mohair_wire::proto::{GetQueueInfoRequest, QueueInfo, QueueState, QueueStatistics, Resource};
 
 use super::count;
+use crate::access::Rights;
 use crate::links::Links;
 
-pub fn queue(view: &QueueView, cluster: &Cluster, wanted: &GetQueueInfoRequest, links: &Links) -> QueueInfo {
-    describe(view, cluster, wanted, links, &cluster.applications().collect::<Vec<_>>())
+pub fn queue(
+    view: &QueueView,
+    cluster: &Cluster,
+    wanted: &GetQueueInfoRequest,
+    links: &Links,
+    rights: &Rights,
+) -> QueueInfo {
+    describe(view, cluster, wanted, links, rights, &cluster.applications().collect::<Vec<_>>())
 }
 
 /// `candidates` holds at least every application in the queue's subtree.
@@ -21,6 +28,7 @@ fn describe(
     cluster: &Cluster,
     wanted: &GetQueueInfoRequest,
     links: &Links,
+    rights: &Rights,
     candidates: &[&Application],
 ) -> QueueInfo {
     let is_within = |app: &&Application| {
@@ -43,7 +51,9 @@ fn describe(
         .iter()
         .filter(|_| wanted.include_child_queues())
         .filter_map(|path| scheduler.queue(path));
-    let listed = members.iter().filter(|app| wanted.include_applications() && !app.state.is_final());
+    let listed = members.iter().filter(|app| {
+        wanted.include_applications() && !app.state.is_final() && rights.may_view(app, cluster)
+    });
     QueueInfo {
         // Fair has always named a queue by its path.
         queue_name: Some(
@@ -71,7 +81,9 @@ fn describe(
             preemption.is_none()
         }),
         intra_queue_preemption_disabled: Some(!preempts_within),
-        child_queues: children.map(|child| describe(&child, cluster, &deeper, links, &members)).collect(),
+        child_queues: children
+            .map(|child| describe(&child, cluster, &deeper, links, rights, &members))
+            .collect(),
         applications: listed.map(|app| super::application(app, cluster, links)).collect(),
         queue_statistics: Some(statistics(view, cluster, &members)),
         ..if is_fair { fair_fields(view, cluster) } else { QueueInfo::default() }

@@ -1,7 +1,8 @@
 //! `ApplicationMasterProtocol`. The token says which attempt is calling.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
 use mohair_lifecycle::{
     AllocateCall, Allocation, Lease, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
@@ -14,24 +15,29 @@ use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
 use mohair_wire::{Exception, Gate, Server, methods};
 
-use super::{Context, Reply};
+use super::{Context, Reply, lengths};
 use crate::core::{State, Wait};
+use crate::keys::Kind;
 use crate::refusal::remote;
 use crate::reports;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Master {
     attempt: AttemptId,
     /// Tells a call that is repeated after a broken connection from one that is made twice.
     connection: u64,
+    /// The key of the latest token that was shown, or sent, on this connection.
+    key_id: Arc<AtomicI32>,
 }
 
 pub fn server(context: &Context) -> Server<Context, Master> {
-    let (key, connections) = (context.tokens.master_key.clone(), AtomicU64::new(0));
+    let (for_gate, connections) = (context.clone(), AtomicU64::new(0));
     let gate = Gate::Token(Box::new(move |identifier| {
-        let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, [&key])?;
+        let ring = for_gate.tokens.with_ring(Kind::Master, Clone::clone);
+        let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, ring.iter())?;
+        let key_id = Arc::new(token.key_id().into());
         let connection = connections.fetch_add(1, Ordering::Relaxed);
-        Ok((Master { attempt: required(&token.app_attempt_id)?, connection }, password))
+        Ok((Master { attempt: required(&token.app_attempt_id)?, connection, key_id }, password))
     }));
     Server::new(context.clone(), gate)
         .within(context.settings.port_limits.rpc)
@@ -43,12 +49,14 @@ pub fn server(context: &Context) -> Server<Context, Master> {
 
 async fn register(
     context: Context,
-    Master { attempt, connection }: Master,
+    Master { attempt, connection, .. }: Master,
     request: RegisterApplicationMasterRequest,
 ) -> Reply<RegisterApplicationMasterResponse> {
     if !request.placement_constraints.is_empty() {
         return Err(no_placement_constraints());
     }
+    lengths::check("The master's host", request.host(), lengths::NAME)?;
+    lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let registration = Registration {
         host: request.host().to_owned(),
         port: request.rpc_port(),
@@ -85,14 +93,17 @@ async fn register(
 
 async fn allocate(
     context: Context,
-    Master { attempt, .. }: Master,
+    Master { attempt, key_id, .. }: Master,
     request: AllocateRequest,
 ) -> Reply<AllocateResponse> {
     let updates = request.update_requests.clone();
     let call = read_call(request, &context.types)?;
     let allocation =
         context.core.at_once(move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
-    Ok(write_allocation(&context, attempt, &allocation, &updates))
+    let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
+    let am_rm_token =
+        (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
+    Ok(AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) })
 }
 
 async fn await_news(
@@ -109,6 +120,7 @@ async fn finish(
     Master { attempt, .. }: Master,
     request: FinishApplicationMasterRequest,
 ) -> Reply<FinishApplicationMasterResponse> {
+    lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let finish = move |state: &mut State| {
         let (status, diagnostics) =
             (request.final_application_status().into(), request.diagnostics().to_owned());
@@ -132,8 +144,12 @@ fn read_call(request: AllocateRequest, types: &ResourceTypes) -> Reply<AllocateC
     if !request.scheduling_requests.is_empty() {
         return Err(no_placement_constraints());
     }
+    lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let (response_id, progress) = (request.response_id(), request.progress());
     let blacklist = request.blacklist_request.unwrap_or_default();
+    for place in &blacklist.blacklist_additions {
+        lengths::check("A name on the blacklist", place, lengths::NAME)?;
+    }
     Ok(AllocateCall {
         response_id,
         progress,
@@ -151,6 +167,8 @@ fn read_call(request: AllocateRequest, types: &ResourceTypes) -> Reply<AllocateC
 }
 
 fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Reply<AskRow> {
+    lengths::check("The host or rack of a request", ask.resource_name(), lengths::NAME)?;
+    lengths::check("The label of a request", ask.node_label_expression(), lengths::NAME)?;
     let size = ask
         .capability
         .as_ref()
@@ -186,7 +204,11 @@ fn write_allocation(
     updates: &[UpdateContainerRequest],
 ) -> AllocateResponse {
     let (tokens, types) = (&context.tokens, &context.types);
-    let first_leases = allocation.first_on_node.iter().map(|&index| &allocation.granted[index]);
+    let first_leases = allocation
+        .first_on_node
+        .iter()
+        .map(|&index| &allocation.granted[index])
+        .chain(&allocation.on_renewed_nodes);
     let updated = |(lease, has_grown): &(Lease, bool)| {
         let kind = if *has_grown {
             ContainerUpdateType::IncreaseResource

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod client;
+mod lengths;
 pub mod master;
 mod membership;
 pub mod queries;

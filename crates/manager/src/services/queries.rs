@@ -11,7 +11,7 @@ use mohair_wire::proto::{self, *};
 
 use super::{Context, Reply};
 use crate::access::Caller;
-use crate::core::Wait;
+use crate::core::{State, Wait};
 use crate::history::Wanted;
 use crate::refusal::remote;
 use crate::reports;
@@ -20,16 +20,22 @@ async fn read<T: Send + 'static>(
     context: &Context,
     look: impl FnOnce(&Cluster) -> Result<T, Refusal> + Send + 'static,
 ) -> Reply<T> {
-    context.core.with(|state| look(&state.cluster).map_err(remote)).await
+    context.core.survey(|state| look(&state.cluster).map_err(remote)).await
 }
 
-/// As [`read`], for a call about one application, which may be in the history.
-async fn read_about<T: Send + 'static>(
+/// As [`read`], for a call about one application, which may be in the history. The caller must be allowed to view it.
+async fn view<T: Send + 'static>(
     context: &Context,
+    caller: &Caller,
     id: ApplicationId,
     look: impl FnOnce(&Cluster) -> Result<T, Refusal> + Send + 'static,
 ) -> Reply<T> {
-    context.with_application(id, Wait::ToTell, |state| look(&state.cluster).map_err(remote)).await
+    let rights = context.rights(caller).await;
+    let checked = move |State { cluster, .. }: &mut State| {
+        rights.require_view(cluster.application(id).map_err(remote)?, cluster)?;
+        look(cluster).map_err(remote)
+    };
+    context.with_application(id, Wait::ToTell, checked).await
 }
 
 pub async fn application(
@@ -38,9 +44,13 @@ pub async fn application(
     request: GetApplicationReportRequest,
 ) -> Reply<GetApplicationReportResponse> {
     let (id, links) = (required(&request.application_id)?, context.links.clone());
-    let look = move |cluster: &Cluster| {
-        let app = cluster.application(id)?;
+    let rights = context.rights(&caller).await;
+    let look = move |State { cluster, .. }: &mut State| {
+        let app = cluster.application(id).map_err(remote)?;
         let mut report = reports::application(app, cluster, &links);
+        if !rights.may_view(app, cluster) {
+            return Ok((reports::concealed(report), None));
+        }
         if let Some(why) = cluster.scheduler().why(id) {
             report.diagnostics = Some(why.to_string());
         }
@@ -49,7 +59,7 @@ pub async fn application(
         let launched = app.attempt().filter(|attempt| is_owners && attempt.state == AttemptState::Launched);
         Ok((report, launched.map(|attempt| attempt.id)))
     };
-    let (mut report, launched) = read_about(&context, id, look).await?;
+    let (mut report, launched) = context.with_application(id, Wait::ToTell, look).await?;
     report.am_rm_token = launched.map(|attempt| context.tokens.for_master(attempt));
     Ok(GetApplicationReportResponse { application_report: Some(report) })
 }
@@ -61,10 +71,14 @@ pub async fn applications(
 ) -> Reply<GetApplicationsResponse> {
     let links = context.links.clone();
     let limit = filter.limit.map(|limit| limit.try_into().unwrap_or(0));
-    let wanted =
-        Wanted { ended: ends(&filter), limit, passes: move |app: &_| passes(app, &filter, &caller.user) };
-    let applications =
-        context.list(wanted, move |app, cluster| reports::application(app, cluster, &links)).await?;
+    let (rights, ended) = (context.rights(&caller).await, ends(&filter));
+    let is_listed = context.listable(&rights, filter.scope() == ApplicationsRequestScope::Viewable).await?;
+    let passes = move |app: &_| passes(app, &filter, &caller.user) && is_listed(app);
+    let describe = move |app: &Application, cluster: &Cluster| {
+        let report = reports::application(app, cluster, &links);
+        if rights.may_view(app, cluster) { report } else { reports::concealed(report) }
+    };
+    let applications = context.list(Wanted { ended, limit, passes }, describe).await?;
     Ok(GetApplicationsResponse { applications })
 }
 
@@ -101,7 +115,7 @@ pub fn passes(app: &Application, filter: &GetApplicationsRequest, caller: &str) 
 
 pub async fn explain(
     context: Context,
-    _: Caller,
+    caller: Caller,
     request: MohairExplainRequest,
 ) -> Reply<MohairExplainResponse> {
     let id = required(&request.application_id)?;
@@ -118,12 +132,12 @@ pub async fn explain(
             logs: reports::logs::by_node(app, cluster),
         })
     };
-    read_about(&context, id, look).await
+    view(&context, &caller, id, look).await
 }
 
 pub async fn attempt(
     context: Context,
-    _: Caller,
+    caller: Caller,
     request: GetApplicationAttemptReportRequest,
 ) -> Reply<GetApplicationAttemptReportResponse> {
     let (id, links) = (required(&request.application_attempt_id)?, context.links.clone());
@@ -132,13 +146,13 @@ pub async fn attempt(
         cluster.attempt(id).map(|it| reports::attempt(it, app, &links)).ok_or(Refusal::UnknownAttempt(id))
     };
     Ok(GetApplicationAttemptReportResponse {
-        application_attempt_report: Some(read_about(&context, id.application, look).await?),
+        application_attempt_report: Some(view(&context, &caller, id.application, look).await?),
     })
 }
 
 pub async fn attempts(
     context: Context,
-    _: Caller,
+    caller: Caller,
     request: GetApplicationAttemptsRequest,
 ) -> Reply<GetApplicationAttemptsResponse> {
     let (id, links) = (required(&request.application_id)?, context.links.clone());
@@ -146,12 +160,12 @@ pub async fn attempts(
         let app = cluster.application(id)?;
         Ok(app.attempts.iter().map(|it| reports::attempt(it, app, &links)).collect())
     };
-    Ok(GetApplicationAttemptsResponse { application_attempts: read_about(&context, id, look).await? })
+    Ok(GetApplicationAttemptsResponse { application_attempts: view(&context, &caller, id, look).await? })
 }
 
 pub async fn container(
     context: Context,
-    _: Caller,
+    caller: Caller,
     request: GetContainerReportRequest,
 ) -> Reply<GetContainerReportResponse> {
     let (id, types) = (required(&request.container_id)?, context.types.clone());
@@ -163,13 +177,13 @@ pub async fn container(
             .ok_or(Refusal::UnknownContainer(id))
     };
     Ok(GetContainerReportResponse {
-        container_report: Some(read_about(&context, id.application(), look).await?),
+        container_report: Some(view(&context, &caller, id.application(), look).await?),
     })
 }
 
 pub async fn containers(
     context: Context,
-    _: Caller,
+    caller: Caller,
     request: GetContainersRequest,
 ) -> Reply<GetContainersResponse> {
     let (id, types) = (required(&request.application_attempt_id)?, context.types.clone());
@@ -180,7 +194,7 @@ pub async fn containers(
             containers: live.map(|container| reports::container(container, &types)).collect(),
         })
     };
-    read_about(&context, id.application, look).await
+    view(&context, &caller, id.application, look).await
 }
 
 pub async fn metrics(
@@ -276,13 +290,17 @@ pub async fn labels(
 }
 
 /// An unknown queue is an empty reply, as in Hadoop.
-pub async fn queue(context: Context, _: Caller, request: GetQueueInfoRequest) -> Reply<GetQueueInfoResponse> {
-    let links = context.links.clone();
+pub async fn queue(
+    context: Context,
+    caller: Caller,
+    request: GetQueueInfoRequest,
+) -> Reply<GetQueueInfoResponse> {
+    let (links, rights) = (context.links.clone(), context.rights(&caller).await);
     let look = move |cluster: &Cluster| {
         Ok(cluster
             .scheduler()
             .queue(request.queue_name())
-            .map(|view| reports::queue(&view, cluster, &request, &links)))
+            .map(|view| reports::queue(&view, cluster, &request, &links, &rights)))
     };
     Ok(GetQueueInfoResponse { queue_info: read(&context, look).await? })
 }

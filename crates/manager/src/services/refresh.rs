@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use mohair_conf::{Conf, Finding};
+use mohair_web::AclSettings;
 use mohair_wire::proto::*;
 use mohair_wire::{Exception, RemoteError};
 
 use super::{Context, Reply};
 use crate::access::Caller;
 use crate::core::State;
-use crate::settings;
 
 /// Reads the setting `key` from the files as they are now.
 async fn fresh<T>(
@@ -34,7 +34,7 @@ pub async fn groups(
     _: RefreshUserToGroupsMappingsRequest,
 ) -> Reply<RefreshUserToGroupsMappingsResponse> {
     let key = "hadoop.user.group.static.mapping.overrides";
-    context.groups.start_afresh(fresh(&context, &caller, key, settings::static_groups).await?);
+    context.groups.start_afresh(fresh(&context, &caller, key, AclSettings::from_conf).await?.static_groups);
     Ok(RefreshUserToGroupsMappingsResponse {})
 }
 
@@ -44,10 +44,8 @@ pub async fn administrators(
     caller: Caller,
     _: RefreshAdminAclsRequest,
 ) -> Reply<RefreshAdminAclsResponse> {
-    let listed = fresh(&context, &caller, "yarn.admin.acl", settings::administrators).await?;
-    if let Some(acl) = &mut *context.administrators.write().await {
-        *acl = listed;
-    }
+    let acls = fresh(&context, &caller, "yarn.admin.acl", AclSettings::from_conf).await?;
+    *context.administrators.write().await = acls.administrators;
     Ok(RefreshAdminAclsResponse {})
 }
 

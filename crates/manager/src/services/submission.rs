@@ -8,7 +8,7 @@ use mohair_wire::convert::required;
 use mohair_wire::proto::{ApplicationAccessType, ApplicationSubmissionContext};
 use mohair_wire::{Exception, credentials};
 
-use super::Reply;
+use super::{Reply, lengths};
 use crate::{Context, Settings};
 
 /// Hadoop cuts an application's type to this.
@@ -20,6 +20,7 @@ pub fn read(
     groups: Vec<String>,
     context: &Context,
 ) -> Reply<ApplicationSpec> {
+    lengths::check_submission(submitted)?;
     let positive = |number: i64| u64::try_from(number).ok().filter(|&number| number > 0);
     let submission = Submission {
         groups,

@@ -9,12 +9,12 @@ use mohair_lifecycle::{
 use mohair_model::{NodeState, ResourceTypes, Timestamp, Usage};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
-use mohair_wire::token::Key;
 use mohair_wire::{Server, hold_time, methods};
 
-use super::{Context, Reply, membership};
+use super::{Context, Reply, lengths, membership};
 use crate::access::{self, Caller};
 use crate::core::{State, Wait};
+use crate::keys::Kind;
 use crate::reports::logs::upload_of;
 
 pub fn server(context: &Context) -> Server<Context, Caller> {
@@ -32,6 +32,11 @@ async fn register(
     request: RegisterNodeManagerRequest,
 ) -> Reply<RegisterNodeManagerResponse> {
     let (id, types) = (required(&request.node_id)?, &context.types);
+    let enforcement = request.enforcement.clone().unwrap_or_default();
+    lengths::check("The node's host", &id.host, lengths::NAME)?;
+    for text in [request.nm_version(), enforcement.summary(), enforcement.shortfall()] {
+        lengths::check("The node's description of itself", text, lengths::URL)?;
+    }
     let capacity = request.resource.clone().unwrap_or_default().known_amounts(types).at_least_zero();
     let minimum = &context.settings.policy.sizing.minimum;
     if capacity.memory_mb() < minimum.memory_mb() || capacity.vcores_milli() < minimum.vcores_milli() {
@@ -86,9 +91,11 @@ async fn register(
         Ok(())
     };
     context.core.with(register).await?;
+    // A node keeps the last two keys that it was given, and its first heartbeat fetches any next one.
+    let current = |kind| Some(context.tokens.with_ring(kind, |ring| (&ring.current).into()));
     Ok(RegisterNodeManagerResponse {
-        container_token_master_key: Some((&context.tokens.container_key).into()),
-        nm_token_master_key: Some((&context.tokens.node_key).into()),
+        container_token_master_key: current(Kind::Container),
+        nm_token_master_key: current(Kind::Node),
         node_action: Some(NodeAction::Normal.into()),
         rm_identifier: Some(context.tokens.manager_id),
         rm_version: Some(mohair_wire::HADOOP_VERSION.to_owned()),
@@ -140,15 +147,16 @@ async fn heartbeat(
             return Ok(NodeHeartbeatResponse { node_action, diagnostics_message, ..Default::default() });
         }
     };
-    let unless_known = |key: &Key, known: Option<MasterKey>| {
-        known.is_none_or(|it| it.key_id() != key.id()).then(|| key.into())
+    let unless_known = |kind, known: Option<MasterKey>| {
+        let is_known = |id| known.is_some_and(|it| it.key_id() == id);
+        context.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
     Ok(NodeHeartbeatResponse {
         container_token_master_key: unless_known(
-            &context.tokens.container_key,
+            Kind::Container,
             request.last_known_container_token_master_key,
         ),
-        nm_token_master_key: unless_known(&context.tokens.node_key, request.last_known_nm_token_master_key),
+        nm_token_master_key: unless_known(Kind::Node, request.last_known_nm_token_master_key),
         ..reply
     })
 }

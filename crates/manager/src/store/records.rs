@@ -13,7 +13,7 @@ use prost::Message;
 use super::application::{self, Stored};
 use super::seal::{damaged, seal, unseal};
 use super::{Backend, Changes, Detail, Error};
-use crate::tokens::StoredKeys;
+use crate::keys::StoredKeys;
 
 /// What a damaged record's name gains. It is kept for whoever wants to look, and never read again.
 const SET_ASIDE: &str = "damaged-";
@@ -89,7 +89,7 @@ pub fn load(backend: &mut dyn Backend, types: &ResourceTypes, now: Timestamp) ->
     }
     let run = seal(&Run { epoch: loaded.epoch, started: loaded.started.0 });
     changes.extend(RUN_COPIES.map(|name| (name.to_owned(), Some(run.clone()))));
-    loaded.keys.complete();
+    loaded.keys.complete(now);
     changes.insert(Name::Keys.to_string(), Some(seal(&loaded.keys)));
     backend.commit(&changes)?;
     Ok(loaded)

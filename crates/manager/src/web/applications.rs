@@ -14,6 +14,7 @@ use mohair_wire::proto::{
 use super::attempts::Master;
 use super::values::{Usage, entries, every, named, unprefixed, usages, vcores};
 use super::{Answer, Call};
+use crate::access::Rights;
 use crate::core::{State, Wait};
 use crate::history::Wanted;
 use crate::links::Links;
@@ -40,9 +41,15 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    fn of(app: &Application, cluster: &Cluster, links: &Links, is_explained: bool) -> Self {
+    fn of(app: &Application, cluster: &Cluster, links: &Links, rights: &Rights, is_explained: bool) -> Self {
         let (id, scheduler) = (app.id(), cluster.scheduler());
         let mut report = reports::application(app, cluster, links);
+        let (state, elapsed_ms) = (app.state, app.ended.unwrap_or(cluster.now()).0 - app.submitted.0);
+        if !rights.may_view(app, cluster) {
+            let report = ApplicationReport { diagnostics: None, ..reports::concealed(report) };
+            let (master, load, spending, books, master_size) = Default::default();
+            return Self { id, report, master, state, elapsed_ms, load, spending, books, master_size };
+        }
         if let Some(why) = is_explained.then(|| scheduler.why(id)).flatten() {
             report.diagnostics = Some(why.to_string());
         }
@@ -52,8 +59,8 @@ impl Snapshot {
         Self {
             id,
             report,
-            state: app.state,
-            elapsed_ms: app.ended.unwrap_or(cluster.now()).0 - app.submitted.0,
+            state,
+            elapsed_ms,
             load: app.load.clone(),
             spending: Spending {
                 preempted: preempted.clone(),
@@ -109,7 +116,7 @@ impl Snapshot {
             "masterNodeId": master.map(|master| master.node.to_string()).unwrap_or_default(),
         };
         let settings = fields! {
-            "logAggregationStatus": unprefixed(report.log_aggregation_status().as_str_name()),
+            "logAggregationStatus": report.log_aggregation_status.map(|_| unprefixed(report.log_aggregation_status().as_str_name())),
             "unmanagedApplication": report.unmanaged_application(),
             "appNodeLabelExpression": label(report.app_node_label_expression()),
             "amNodeLabelExpression": label(report.am_node_label_expression()),
@@ -182,9 +189,21 @@ impl Call {
         })
     }
 
+    /// The same, for what only those may see who may view it.
+    pub(super) async fn view<T: Send + 'static>(
+        &self,
+        id: ApplicationId,
+        look: impl FnOnce(&Application, &Cluster) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let rights = self.rights().await?;
+        Ok(self
+            .look_at(id, move |app, cluster| rights.require_view(app, cluster).map(|()| look(app, cluster)))
+            .await??)
+    }
+
     pub(super) async fn snapshot(&self, id: ApplicationId) -> Result<Snapshot, Error> {
-        let links = self.context.links.clone();
-        self.look_at(id, move |app, cluster| Snapshot::of(app, cluster, &links, true)).await
+        let (links, rights) = (self.context.links.clone(), self.rights().await?);
+        self.look_at(id, move |app, cluster| Snapshot::of(app, cluster, &links, &rights, true)).await
     }
 
     pub(super) async fn application(&self, id: ApplicationId) -> Answer {
@@ -221,8 +240,12 @@ impl Call {
         let status = self.request.param("finalStatus");
         let status = status.map(|text| named(&text, FinalApplicationStatus::as_str_name)).transpose()?;
         let (queue, ended) = (filter.queues.first().cloned(), ends(&filter));
+        let rights = self.rights().await?;
+        let is_listed = self.context.listable(&rights, false).await?;
         let passes = move |app: &Application| {
-            passes(app, &filter, "") && status.is_none_or(|status| status == app.final_status.into())
+            passes(app, &filter, "")
+                && is_listed(app)
+                && status.is_none_or(|status| status == app.final_status.into())
         };
         let waiting = AtomicUsize::new(0);
         let snapshot = move |app: &Application, cluster: &Cluster| {
@@ -231,6 +254,7 @@ impl Call {
                 app,
                 cluster,
                 &links,
+                &rights,
                 is_waiting && waiting.fetch_add(1, Ordering::Relaxed) < EXPLAINED_MAX,
             )
         };

@@ -33,9 +33,9 @@ pub fn within(application: ApplicationId, attempt: AttemptId) -> Result<AttemptI
 
 impl Call {
     pub(super) async fn attempts(&self, id: ApplicationId) -> Answer {
-        let links = self.context.links.clone();
+        let (links, rights) = (self.context.links.clone(), self.rights().await?);
         let describe = move |attempt: &Attempt, app: &Application, cluster: &Cluster| {
-            let master = Master::of(attempt, app, cluster);
+            let master = Master::of(attempt, app, cluster).filter(|_| rights.may_view(app, cluster));
             let text = |part: fn(&Master) -> String| master.as_ref().map(part).unwrap_or_default();
             let state = reports::attempt(attempt, app, &links).yarn_application_attempt_state();
             fields! {
@@ -66,7 +66,7 @@ impl Call {
                 .attempt(id)
                 .map(|it| (reports::attempt(it, app, &links), it.master.as_ref().map(|it| it.0)))
         };
-        let (report, container) = self.look_at(id.application, look).await?.ok_or_else(|| unknown(id))?;
+        let (report, container) = self.view(id.application, look).await?.ok_or_else(|| unknown(id))?;
         let attempt = fields! {
             "appAttemptId": id,
             "host": report.host(),
@@ -100,7 +100,7 @@ impl Call {
             let live = reports::containers_of(cluster.attempt(id)?, cluster);
             Some((live.map(|Container { lease, .. }| lease.clone()).collect(), cluster.now()))
         };
-        self.look_at(id.application, look).await?.ok_or_else(|| unknown(id))
+        self.view(id.application, look).await?.ok_or_else(|| unknown(id))
     }
 }
 

@@ -15,7 +15,7 @@ impl Call {
         let look = |state: &mut State| {
             Ok(application_metrics(state).and(resource_metrics(state)).and(node_metrics(state)))
         };
-        Ok(self.format.wrapped("clusterMetrics", self.context.core.with(look).await?))
+        Ok(self.format.wrapped("clusterMetrics", self.context.core.survey(look).await?))
     }
 
     pub(super) async fn nodes(&self) -> Answer {
@@ -27,7 +27,7 @@ impl Call {
             let wanted = cluster.nodes().filter(|(_, node)| is_wanted(node.state));
             Ok(wanted.filter_map(|(id, _)| cluster.node_view(id)).collect::<Vec<_>>())
         };
-        let nodes = self.context.core.with(look).await?;
+        let nodes = self.context.core.survey(look).await?;
         Ok(self.format.list("nodes", "node", nodes.iter().map(|it| node(it, &self.context.types))))
     }
 

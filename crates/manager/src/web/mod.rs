@@ -25,7 +25,7 @@ use tokio::net::TcpListener;
 
 pub use self::pages::{Pages, keep_sampling};
 use crate::Context;
-use crate::access::Caller;
+use crate::access::{Caller, Rights};
 use crate::failover::Role;
 
 type Answer = Result<Response, Error>;
@@ -120,7 +120,7 @@ impl Call {
     }
 
     async fn scheduler(&self) -> Answer {
-        let queues = self.context.core.with(|state| Ok(values::Queues::of(&state.cluster))).await?;
+        let queues = self.context.core.survey(|state| Ok(values::Queues::of(&state.cluster))).await?;
         let info = match self.context.settings.policy.mode {
             Mode::Capacity(_) => capacity::describe(&queues),
             Mode::Fair(_) => fair::describe(&queues),
@@ -132,9 +132,13 @@ impl Call {
     fn caller(&self) -> Result<Caller, Error> {
         let user = self.request.user();
         Ok(Caller::new(
-            user.as_ref().unwrap_or(&self.context.settings.web.anonymous_user),
+            user.as_ref().unwrap_or(&self.context.settings.acls.anonymous_user),
             self.request.peer.ip(),
         )?)
+    }
+
+    async fn rights(&self) -> Result<Rights, Error> {
+        Ok(self.context.rights(&self.caller()?).await)
     }
 
     /// `path` on this server, by the name that the caller used.

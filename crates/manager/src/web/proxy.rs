@@ -42,7 +42,7 @@ impl Call {
             let url = &reports::registration(app.attempt()?)?.tracking_url;
             (!matches!(&**url, "" | reports::ABSENT)).then(|| (url.clone(), app.state.is_final()))
         };
-        self.look_at(id, look).await
+        self.view(id, look).await
     }
 
     /// Sends the browser to the same page under `/proxy/<id>/`. `depth` segments of the path come before it.

@@ -10,7 +10,7 @@ use mohair_client::proto::{
 use mohair_client::{Client, Conf};
 use mohair_model::{ApplicationId, ContainerId, NodeId};
 use mohair_wire::convert::WireId;
-use mohair_wire::methods;
+use mohair_wire::{Exception, methods};
 use tokio::runtime::{Builder, Runtime};
 
 use super::args::Master;
@@ -51,6 +51,14 @@ impl Manager {
 
     pub fn report(&self) -> Result<ApplicationReport, mohair_client::Error> {
         self.runtime.block_on(self.client.report(self.application))
+    }
+
+    /// A ResourceManager that is away, or has forgotten the application, leaves it to the store's permissions.
+    pub fn check_right_to_view(&self) -> Result<(), mohair_client::Error> {
+        match self.runtime.block_on(self.client.explain(self.application)) {
+            Err(refusal) if refusal.exception() == Some(Exception::AccessControl) => Err(refusal),
+            _ => Ok(()),
+        }
     }
 
     pub fn hosts(&self) -> anyhow::Result<Vec<Host>> {

@@ -69,6 +69,14 @@ impl Search {
         if standing.upload() == Some(LogAggregationStatus::LogDisabled) {
             return Vec::new();
         }
+        // A report says nothing of logs to someone who may not view them.
+        if standing.report.is_some()
+            && standing.upload().is_none()
+            && let Err(refusal) = self.manager.check_right_to_view()
+        {
+            troubles.push(refusal.into());
+            return Vec::new();
+        }
         let owner = self.owner.as_deref().or(standing.report.as_ref().map(ApplicationReport::user));
         let files = self
             .store

@@ -3,13 +3,16 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use mohair_wire::methods::{GET_APPLICATIONS, GET_CLUSTER_METRICS, GET_GROUPS};
+use mohair_model::Resources;
+use mohair_wire::methods::{
+    ALLOCATE, FINISH_MASTER, GET_APPLICATIONS, GET_CLUSTER_METRICS, GET_GROUPS, REGISTER_MASTER,
+};
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, Method};
 use prost::Message;
 use rustix::process::{Resource, Rlimit, prlimit};
 
-use crate::support::{DEADLINE, Running, Site, wait_for};
+use crate::support::{DEADLINE, Run, Running, Site, is_root, wait_for};
 
 const SHUFFLE_PORT: u16 = 13562;
 
@@ -151,7 +154,7 @@ fn clients_that_are_silent_stall_or_never_read_are_closed_and_working_ones_are_n
     let daemons = Daemons::start(&[("mohair.limits.stall-ms", "2000"), ("mohair.limits.idle-ms", "2000")]);
     daemons.submit_bulky();
     let (clients, web) = (&daemons.rpc[0], &daemons.http[0]);
-    let mut job = crate::support::Run::start(&mut daemons.site.script("", "sleep 5; echo patient"));
+    let mut job = daemons.site.script("", "sleep 5; echo patient").start();
     let ports = || daemons.rpc.iter().chain(&daemons.http);
     let mut silent: Vec<_> =
         ports().flat_map(|address| [send(address, b""), send(address, b"hrpc")]).collect();
@@ -223,4 +226,84 @@ fn a_client_that_floods_calls_and_reads_no_reply_holds_up_only_itself() {
     assert!(bursts < 1000, "the daemon reads on, although its replies are not read");
     daemons.assert_serving();
     assert!(peak_resident_mb(&daemons.manager) < before + 100, "the replies to {bursts} bursts were kept");
+}
+
+#[test]
+fn texts_past_their_limits_are_refused_and_diagnostics_keep_their_end() {
+    let site = Site::new(&[("yarn.app.attempt.diagnostics.limit.kc", "1")]);
+    let _daemons = [site.start_manager(), site.start_node("node")];
+    site.wait_for_nodes(1);
+    let long = |bytes: usize| Some("x".repeat(bytes));
+    let plain = || ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
+    let with_spec = |spec| ApplicationSubmissionContext { am_container_spec: Some(spec), ..plain() };
+    let acls = vec![ApplicationAclMap { access_type: None, acl: long(32_769) }];
+    for (submission, complaint) in [
+        (ApplicationSubmissionContext { application_name: long(65_537), ..plain() }, "limit is 65536"),
+        (ApplicationSubmissionContext { queue: long(1025), ..plain() }, "limit is 1024"),
+        (
+            ApplicationSubmissionContext { application_tags: vec!["x".repeat(101)], ..plain() },
+            "max-tag.length",
+        ),
+        (
+            with_spec(ContainerLaunchContext { application_ac_ls: acls, ..Default::default() }),
+            "limit is 32768",
+        ),
+        (
+            with_spec(ContainerLaunchContext { command: vec!["x".repeat(32 << 20)], ..Default::default() }),
+            "33554432",
+        ),
+    ] {
+        let refusal = site.block_on(site.client().submit(submission)).unwrap_err().to_string();
+        assert!(refusal.contains(complaint), "{refusal}");
+    }
+
+    let id = site.ask(async |client| client.submit(plain()).await);
+    let token = site.wait_for_report(id, "a token", |it| it.am_rm_token.is_some()).am_rm_token.unwrap();
+    let master = Channel::new(site.client().scheduler_address(), Login::Token(token));
+    site.block_on(async {
+        master.call(REGISTER_MASTER, &Default::default()).await.unwrap();
+        let blacklist =
+            ResourceBlacklistRequest { blacklist_additions: vec!["x".repeat(1025)], ..Default::default() };
+        let ask = ResourceRequest { resource_name: long(1025), ..Default::default() };
+        for request in [
+            AllocateRequest { blacklist_request: Some(blacklist), ..Default::default() },
+            AllocateRequest { ask: vec![ask], ..Default::default() },
+            AllocateRequest { tracking_url: long(8193), ..Default::default() },
+        ] {
+            assert!(
+                master.call(ALLOCATE, &request).await.unwrap_err().to_string().contains("and the limit is")
+            );
+        }
+        // The hosts of a large cluster, and more containers than it could ever hold.
+        let row = |place: String| ResourceRequest {
+            resource_name: Some(place),
+            capability: Some(mohair_wire::proto::Resource::new(
+                &Resources::new(1024, 1000),
+                &Default::default(),
+            )),
+            num_containers: Some(i32::MAX),
+            ..Default::default()
+        };
+        let ask = (0..30_000).map(|number| format!("host{number}")).chain(["*".into()]).map(row).collect();
+        master.call(ALLOCATE, &AllocateRequest { ask, ..Default::default() }).await.unwrap();
+        let diagnostics = Some("x".repeat(1 << 20) + "the end");
+        master
+            .call(FINISH_MASTER, &FinishApplicationMasterRequest { diagnostics, ..Default::default() })
+            .await
+            .unwrap();
+    });
+    let kept = site.report(id).diagnostics.unwrap();
+    assert!(kept.len() < 1100 && kept.ends_with("the end"), "{} bytes", kept.len());
+}
+
+#[test]
+fn a_root_node_refuses_an_executor_file_that_others_can_change() {
+    if !is_root("the rule for root's nodes") {
+        return;
+    }
+    let site = Site::new(&[]);
+    let path = site.conf_dir().join("container-executor.cfg");
+    std::fs::write(&path, "min.user.id=1000\n").unwrap();
+    std::os::unix::fs::chown(&path, Some(65534), None).unwrap();
+    site.mohair(&["nodemanager"]).finish().failure(&["container-executor.cfg", "chown root"]);
 }

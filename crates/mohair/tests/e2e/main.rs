@@ -21,6 +21,7 @@ mod package;
 mod queues;
 mod readers;
 mod recovery;
+mod rolling;
 mod run;
 mod simulate;
 mod skein;

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use mohair_model::ApplicationId;
+use mohair_scheduler::Acl;
 use serde::{Deserialize, Serialize};
 
 const FORMAT_VERSION: u32 = 1;
@@ -22,6 +23,12 @@ pub(crate) struct Note {
 impl Note {
     pub(super) fn new(owner: &str, acls: Vec<(String, String)>) -> Self {
         Self { version: FORMAT_VERSION, owner: owner.to_owned(), acls }
+    }
+
+    /// Who may view the application, as its master told this node.
+    pub(crate) fn viewers(&self) -> Acl {
+        let listed = self.acls.iter().find(|(right, _)| right == "VIEW_APP");
+        listed.map(|(_, acl)| Acl::parse(acl)).unwrap_or_default()
     }
 
     pub(crate) fn read_all(roots: &[PathBuf]) -> BTreeMap<ApplicationId, Self> {
@@ -47,4 +54,16 @@ impl Note {
 
 pub(super) fn path(root: &Path, id: ApplicationId) -> PathBuf {
     root.join(format!("{id}{SUFFIX}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_sample_still_opens() {
+        let notes = Note::read_all(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/notes-1")]);
+        let note = &notes[&ApplicationId { cluster_timestamp: 7, sequence: 1 }];
+        assert_eq!((&*note.owner, note.viewers()), ("ann", Acl::parse("bo ops")));
+    }
 }

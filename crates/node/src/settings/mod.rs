@@ -80,6 +80,9 @@ pub(crate) struct NetworkSettings {
     pub retry_pause_max: Duration,
     pub allow_root_containers: bool,
     pub limits: mohair_web::Limits,
+    pub acls: mohair_web::AclSettings,
+    /// Where the node asks who may view an application.
+    pub managers_for_clients: Vec<Sourced<Address>>,
 }
 
 #[derive(Clone, Debug)]
@@ -255,6 +258,8 @@ impl NetworkSettings {
             retry_pause_max: conf.millis("yarn.resourcemanager.connect.retry-interval.ms")?.value,
             allow_root_containers: conf.flag("mohair.security.allow-root-containers").value,
             limits: mohair_web::Limits::from_conf(conf)?,
+            acls: mohair_web::AclSettings::from_conf(conf)?,
+            managers_for_clients: conf.managers(mohair_conf::Port::Client)?,
         })
     }
 }

@@ -8,6 +8,7 @@ use mohair_web::pages::{Frame, LogFile, LogView, Window};
 use mohair_web::{Error, Request, Response, StatusCode, segment};
 
 use super::Web;
+use super::access::View;
 use crate::ledger::{Report, State};
 
 #[derive(Template)]
@@ -39,7 +40,7 @@ fn frame(title: &str, is_live: bool) -> Frame<'_> {
 }
 
 impl Web {
-    pub(super) fn front_page(&self) -> Response {
+    pub(super) fn front_page(&self, view: &View) -> Response {
         let types = &self.runner.settings.types;
         let row = |Report { id, grant, state }| {
             let (state, tone) = match state {
@@ -50,7 +51,8 @@ impl Web {
             let (user, size) = grant.map(|it| (it.submitter, types.describe(&it.size))).unwrap_or_default();
             Row { id, state, tone, user, size }
         };
-        let mut containers: Vec<_> = self.ledger.containers().into_iter().map(row).collect();
+        let listed = self.ledger.containers().into_iter().filter(|it| view.lists(it.id.application()));
+        let mut containers: Vec<_> = listed.map(row).collect();
         containers.sort_by_key(|row| row.id);
         let page = FrontPage { id: &self.id, size: types.describe(&self.runner.capacity.size), containers };
         frame(&format!("Node {}", self.id), true).around(page)

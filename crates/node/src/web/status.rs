@@ -5,6 +5,7 @@ use mohair_web::{Error, Fields, Format, Request, Response, Value, build_version,
 use mohair_wire::HADOOP_VERSION;
 
 use super::Web;
+use super::access::View;
 use crate::ledger::{Report, State};
 
 /// Hadoop's. An application here is in the third for as long as it is here at all.
@@ -50,7 +51,7 @@ impl Web {
         format.wrapped("nodeInfo", info)
     }
 
-    pub(super) fn applications(&self, request: &Request) -> Result<Response, Error> {
+    pub(super) fn applications(&self, request: &Request, view: &View) -> Result<Response, Error> {
         let (state, user) =
             (request.param("state").unwrap_or_else(|| RUNNING.to_owned()), request.param("user"));
         if !APPLICATION_STATES.contains(&&*state) {
@@ -61,6 +62,7 @@ impl Web {
         let mut applications = self.ledger.submitters();
         applications
             .retain(|_, submitter| state == RUNNING && user.as_ref().is_none_or(|it| it == submitter));
+        applications.retain(|&id, _| view.lists(id));
         let described = applications.iter().map(|(&id, user)| application(id, user, &containers));
         Ok(request.format().list("apps", "app", described))
     }
@@ -71,19 +73,25 @@ impl Web {
         Ok(format.wrapped("app", application(id, &user, &self.ledger.containers())))
     }
 
-    pub(super) fn containers(&self, request: &Request) -> Response {
+    pub(super) fn containers(&self, request: &Request, view: &View) -> Response {
         let containers = self.ledger.containers();
-        let described = containers.iter().map(|report| self.describe(report, request));
+        let listed = containers.iter().filter(|report| view.lists(report.id.application()));
+        let described = listed.map(|report| self.describe(report, request, view));
         request.format().list("containers", "container", described)
     }
 
-    pub(super) fn container(&self, id: ContainerId, request: &Request) -> Result<Response, Error> {
+    pub(super) fn container(
+        &self,
+        id: ContainerId,
+        request: &Request,
+        view: &View,
+    ) -> Result<Response, Error> {
         let found = self.ledger.containers().into_iter().find(|report| report.id == id);
         let report = found.ok_or_else(|| Error::not_found(format!("container with id, {id}, not found")))?;
-        Ok(request.format().wrapped("container", self.describe(&report, request)))
+        Ok(request.format().wrapped("container", self.describe(&report, request, view)))
     }
 
-    fn describe(&self, Report { id, grant, state }: &Report, request: &Request) -> Fields {
+    fn describe(&self, Report { id, grant, state }: &Report, request: &Request, view: &View) -> Fields {
         let (state, status, diagnostics) = match state {
             State::Preparing => ("LOCALIZING", exit_status::UNKNOWN, ""),
             State::Running(_) => (RUNNING, exit_status::UNKNOWN, ""),
@@ -92,7 +100,11 @@ impl Web {
         let (size, user) =
             grant.as_ref().map(|grant| (grant.size.clone(), &*grant.submitter)).unwrap_or_default();
         let site = request.host().map(|host| format!("http://{host}")).unwrap_or_default();
-        let logs = self.logs_of(*id).unwrap_or_default();
+        // Diagnostics end with the last lines of stderr.
+        let (diagnostics, logs) = match view.shows(id.application()) {
+            true => (diagnostics, self.logs_of(*id).unwrap_or_default()),
+            false => ("", Vec::new()),
+        };
         fields! {
             "id": *id,
             "state": state,

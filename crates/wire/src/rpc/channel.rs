@@ -2,8 +2,8 @@
 //! a call that got no answer.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -60,7 +60,7 @@ struct Shared {
     servers: Vec<Server>,
     /// The one to try first.
     current: AtomicUsize,
-    login: Login,
+    login: RwLock<Arc<Login>>,
 }
 
 #[derive(Debug)]
@@ -98,7 +98,7 @@ impl Channel {
     pub fn new(address: impl ToString, login: Login) -> Self {
         let server = |address: &str| Server { address: address.to_owned(), connection: Mutex::default() };
         let servers = address.to_string().split(',').map(server).collect();
-        let shared = Shared { servers, current: AtomicUsize::new(0), login };
+        let shared = Shared { servers, current: AtomicUsize::new(0), login: RwLock::new(login.into()) };
         Self { shared: Arc::new(shared), patience: Duration::ZERO, hold: Duration::ZERO }
     }
 
@@ -114,6 +114,15 @@ impl Channel {
         Self { hold, ..self }
     }
 
+    /// From now on, this channel and its clones open their connections with `login`.
+    pub fn renew(&self, login: Login) {
+        *self.shared.login.write().unwrap_or_else(PoisonError::into_inner) = login.into();
+    }
+
+    fn login(&self) -> Arc<Login> {
+        self.shared.login.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// The server that answered last, or that will be tried next.
     pub fn address(&self) -> &str {
         &self.current().address
@@ -127,7 +136,7 @@ impl Channel {
     /// Connects and no more. Unlike a failed call, a failure here is sure to have had no effect.
     pub async fn reach(&self, protocol: &str) -> Result<(), CallError> {
         let server = self.current();
-        server.connect(protocol, &self.shared.login).await.map(drop).map_err(|fatal| server.explain(fatal))
+        server.connect(protocol, &self.login()).await.map(drop).map_err(|fatal| server.explain(fatal))
     }
 
     pub async fn call<Request: Message, Response: Message + Default>(
@@ -170,7 +179,7 @@ impl Channel {
         method: &Method<Request, Response>,
         request: &Request,
     ) -> Result<(Response, Ends), CallError> {
-        let Shared { servers, current, login } = &*self.shared;
+        let (Shared { servers, current, .. }, login) = (&*self.shared, &*self.login());
         let (mut index, mut failures) = (current.load(Relaxed), Vec::new());
         while failures.len() < servers.len() {
             let server = &servers[index];
@@ -199,7 +208,7 @@ impl Channel {
 
     /// Ends when a server other than `silent` is serving. A timeout could not tell frozen from busy.
     async fn successor_of(&self, silent: usize, protocol: &str) -> usize {
-        let Shared { servers, login, .. } = &*self.shared;
+        let (servers, login) = (&self.shared.servers, &*self.login());
         sleep(self.hold).await;
         loop {
             sleep(GLANCE_INTERVAL).await;

@@ -1,5 +1,6 @@
 //! The web ports: REST, containers' logs, and the proxy.
 
+mod acls;
 mod clients;
 mod guards;
 mod hadoop;

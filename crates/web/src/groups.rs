@@ -10,6 +10,8 @@ use nix::unistd::{Group, User, getgrouplist};
 /// Hadoop's `hadoop.security.groups.cache.secs`. The database may be a slow server.
 const CACHE_TIME: Duration = Duration::from_secs(300);
 const CACHED_MAX: usize = 10_000;
+/// No account has a longer name, and the cache must not hold whatever a caller sends.
+const NAME_BYTES_MAX: usize = 255;
 
 #[derive(Debug)]
 pub struct Groups(Mutex<Known>);
@@ -40,6 +42,9 @@ impl Groups {
     pub async fn of(&self, user: &str) -> Vec<String> {
         if let Some(groups) = self.known().groups_of(user) {
             return groups;
+        }
+        if user.len() > NAME_BYTES_MAX {
+            return Vec::new();
         }
         let name = user.to_owned();
         let groups =

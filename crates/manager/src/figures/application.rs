@@ -155,10 +155,18 @@ impl Context {
     }
 
     /// Those that have ended, and have yet to go to the history.
-    pub(crate) async fn just_ended(&self) -> Result<Vec<Application>, RemoteError> {
+    pub(crate) async fn just_ended(
+        &self,
+        is_listed: impl Fn(&mohair_lifecycle::Application) -> bool + Send + 'static,
+    ) -> Result<Vec<Application>, RemoteError> {
         let mut reader = Reader::new(&self.core);
-        let ids = |state: &State| {
-            state.cluster.applications().filter(|app| app.state.is_final()).map(|app| app.id()).collect()
+        let ids = move |state: &State| {
+            state
+                .cluster
+                .applications()
+                .filter(|app| app.state.is_final() && is_listed(app))
+                .map(|app| app.id())
+                .collect()
         };
         let ids = reader.once(ids).await?;
         reader.each(ids, |books, id| books.application(id).ok().map(Application::bare)).await

@@ -98,7 +98,9 @@ impl Visit {
         filter: Filter,
         count: usize,
     ) -> Result<Vec<Application>, Error> {
-        let mut ended = self.context.just_ended().await?;
+        let is_listed = Arc::new(self.context.listable(&self.rights, false).await?);
+        let (for_core, is_filtered) = (is_listed.clone(), self.rights.filters_lists);
+        let mut ended = self.context.just_ended(move |app| for_core(app)).await?;
         let hidden = self.context.hidden_from(snapshot, self.rights.clone()).await?;
         let snapshot = snapshot.clone();
         let in_memory = move || {
@@ -106,6 +108,7 @@ impl Visit {
             let has_ended: HashSet<_> = ended.iter().map(|app| app.id).collect();
             let mut live = snapshot.applications_but(&hidden);
             live.retain(|app| !has_ended.contains(&app.id) && filter.passes(app));
+            live.retain(|app| !is_filtered || !hidden.contains(&app.id));
             let charge = |app: &Application| Some(app.load.as_ref()?.get(filter.query.get("sort"))?.charged);
             live.sort_by_cached_key(|app| Reverse((charge(app).map(|it| (1000.0 * it) as i64), app.id)));
             ended.retain(|app| filter.passes(app));
@@ -121,7 +124,9 @@ impl Visit {
         let seen: HashSet<_> = found.iter().map(|app| app.id).collect();
         let gather = move |found: &mut Vec<Application>, app: mohair_lifecycle::Application| {
             found.extend(
-                Some(Application::bare(&app)).filter(|app| filter.passes(app) && !seen.contains(&app.id)),
+                is_listed(&app)
+                    .then(|| Application::bare(&app))
+                    .filter(|app| filter.passes(app) && !seen.contains(&app.id)),
             );
             if found.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };

@@ -93,7 +93,7 @@ impl Call {
             Some("settings") => "Settings",
             Some(_) => "",
         };
-        let has_acls = self.context.settings.administrators.is_some();
+        let has_acls = self.context.settings.acls.are_enabled;
         let visit = Visit { rights: self.context.rights(&caller).await, caller, call: self, tab, has_acls };
         Ok(visit.route(path).await.unwrap_or_else(|error| visit.refusal(error)))
     }
@@ -102,6 +102,10 @@ impl Call {
 impl Visit {
     async fn route(&self, path: &[&str]) -> Answer {
         let request = &self.request;
+        if path.first() == Some(&"logs") || path.last() == Some(&"logs") {
+            // They wait for nodes.
+            request.give_up_turn();
+        }
         match (request.method(), path) {
             (Method::POST, ["app", id, "kill"]) => self.kill(id.parse()?).await,
             (Method::GET, path) => match *path {

@@ -188,6 +188,8 @@ fn only_those_who_may_modify_an_application_change_it_and_lists_can_be_filtered(
     let (id, master) = (cluster.id, cluster.master);
     for (user, is_listed) in [("vera", true), ("quinn", true), ("otto", false)] {
         assert_eq!(cluster.listed_for(user, ApplicationsRequestScope::All).len(), usize::from(is_listed));
+        let page = cluster.web.get(&format!("/cluster/apps?user.name={user}"));
+        assert_eq!(page.body.contains(&id.to_string()), is_listed, "{user}: {page:?}");
         let lists = [
             cluster.web.get(&format!("/ws/v1/cluster/apps?user.name={user}")),
             cluster.web.get(&format!("/ws/v1/mohair/apps?user.name={user}")),

@@ -64,6 +64,8 @@ pub struct Application {
     pub(crate) owner: Arc<str>,
     /// Every node that may hold files of it.
     pub(crate) nodes: BTreeSet<NodeId>,
+    /// Nodes where a launch of its has failed.
+    pub(crate) failed_on: BTreeSet<NodeId>,
     /// Up to when its accounts were stored before a restart.
     pub(crate) saved: Timestamp,
     pub(crate) checkpoint_due: Option<Timestamp>,
@@ -106,6 +108,7 @@ impl Application {
             failure_count: 0,
             logs: BTreeMap::new(),
             nodes: BTreeSet::new(),
+            failed_on: BTreeSet::new(),
             saved: now,
             checkpoint_due: None,
         }

@@ -111,10 +111,12 @@ impl Cluster {
     }
 
     pub fn master_launch_failed(&mut self, id: AttemptId, error: &str) {
-        if self.live_attempt(id).is_ok_and(|attempt| attempt.awaits_launch()) {
-            self.fail(id, true, format!("The ApplicationMaster of {id} could not be launched: {error}"));
-            self.settle();
-        }
+        let attempt = self.live_attempt(id).ok().filter(|attempt| attempt.awaits_launch());
+        let Some((_, node)) = attempt.and_then(|attempt| attempt.master.clone()) else { return };
+        let is_at_fault = !self.nodes[&node].watch.is_suspect();
+        self.fail(id, is_at_fault, format!("The ApplicationMaster of {id} could not be launched: {error}"));
+        self.note_failed_launch(&node, id.application, error);
+        self.settle();
     }
 
     /// An operator's order. Does nothing to an attempt that has ended.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp};
 use mohair_scheduler::{Decision, Policy, Scheduler};
 
-use crate::{Application, Container, Counters, Lease, Node};
+use crate::{Application, Container, Counters, Lease, Node, SuspicionLimits};
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -14,6 +14,7 @@ pub struct Limits {
     pub master_expiry: Sourced<Duration>,
     /// How long a node may stay silent.
     pub node_expiry: Sourced<Duration>,
+    pub suspicion: SuspicionLimits,
     /// How long a master may hold a container without starting it.
     pub start_expiry: Sourced<Duration>,
     /// Attempts for an application that gives no number.
@@ -45,6 +46,8 @@ pub enum Effect {
     Retired,
     /// Also for a node that did not come back after a restart.
     NodeChanged(NodeId),
+    /// Why a node is now passed over, or with `None` that it no longer is.
+    NodeSuspected(NodeId, Option<String>),
 }
 
 /// Something to wait for.
@@ -63,6 +66,7 @@ pub enum Topic {
 pub(crate) enum Timer {
     SilentMaster(AttemptId),
     SilentNode(NodeId),
+    SetAside(NodeId),
     Unstarted(ContainerId),
     Lifetime(ApplicationId),
     Checkpoint(ApplicationId),
@@ -85,6 +89,8 @@ pub struct Cluster {
     pub(crate) nodes: BTreeMap<NodeId, Node>,
     /// Nodes that were lost or shut down, oldest first.
     pub(crate) departed: VecDeque<NodeId>,
+    /// Nodes where launches kept failing.
+    pub(crate) set_aside: BTreeSet<NodeId>,
     /// Nodes from before a restart that are still waited for.
     pub(crate) awaited: BTreeSet<NodeId>,
     /// Masters from before a restart, by the node that has yet to confirm them.
@@ -111,6 +117,7 @@ impl Cluster {
             containers: BTreeMap::new(),
             nodes: BTreeMap::new(),
             departed: VecDeque::new(),
+            set_aside: BTreeSet::new(),
             awaited: BTreeSet::new(),
             absent_masters: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -156,6 +163,7 @@ impl Cluster {
             match self.timers.pop_first().expect("there is a first").1 {
                 Timer::SilentMaster(attempt) => self.check_master_silence(attempt),
                 Timer::SilentNode(node) => self.check_node_silence(&node),
+                Timer::SetAside(node) => self.give_another_chance(&node),
                 Timer::Unstarted(container) => self.take_back_unstarted(container),
                 Timer::Lifetime(application) => self.end_lifetime(application),
                 Timer::Checkpoint(application) => self.checkpoint(application),

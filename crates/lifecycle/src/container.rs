@@ -10,7 +10,7 @@ use mohair_scheduler::Grant;
 
 use crate::accounts::{cpu_rate, mebibytes};
 use crate::cluster::{Timer, spell};
-use crate::{Cluster, Effect, Run};
+use crate::{Attempt, Cluster, Effect, Run};
 
 /// CPU use is a rate over at least this long.
 const RATE_SPAN_MIN_MS: i64 = 900;
@@ -99,7 +99,6 @@ impl Container {
         use ExitCause::{Exited, NeverStarted, Released, StoppedByManager};
         let usage = exit.usage.or(self.usage);
         let (status, cause) = match self.phase {
-            Phase::Granted => return None,
             Phase::Stopping(Released | NeverStarted) if usage.is_none() && exit.cause != Exited => {
                 return None;
             }
@@ -146,8 +145,8 @@ impl Cluster {
             node: grant.node.clone(),
             http_port,
             user: app.owner.clone(),
-            asked: grant.size.asked,
-            size: grant.size.charged,
+            asked: grant.size.asked.clone(),
+            size: grant.size.charged.clone(),
             cpu_weight_milli: grant.size.enforced.vcores_milli(),
             ycus: grant.size.ycus,
             priority: grant.priority,
@@ -166,7 +165,7 @@ impl Cluster {
             let lease = self.acquire(id).expect("it was just granted");
             self.effects.extend([Effect::Save(id.application()), Effect::LaunchMaster(lease)]);
         } else {
-            self.tell_master(id, |session| session.granted.push(id));
+            self.tell_master(id, |session| session.granted.push(grant));
         }
     }
 
@@ -195,9 +194,29 @@ impl Cluster {
             self.timers.remove(&(start_by, Timer::Unstarted(id)));
         }
         if let Some(usage) = usage {
+            if container.usage.is_none() {
+                self.note_good_launch(id);
+            }
             let now = self.now;
             self.repost(id, |container| container.measure(usage, now));
         }
+    }
+
+    /// Undoes a grant that its master has not heard of, and says whether it was one. A master counts on its
+    /// ask standing until it sees a container, and does not repeat it.
+    pub(crate) fn retract(&mut self, id: ContainerId) -> bool {
+        if self.containers.get(&id).is_none_or(|container| container.phase != Phase::Granted) {
+            return false;
+        }
+        self.remove_container(id, None);
+        if let Ok(Attempt { session, .. }) = self.live_attempt(id.attempt)
+            && let Some(index) = session.granted.iter().position(|grant| grant.container == id)
+        {
+            session.warned.remove(&id);
+            let grant = session.granted.remove(index);
+            self.scheduler.ask_again(grant);
+        }
+        true
     }
 
     pub(crate) fn release(&mut self, id: ContainerId) {
@@ -213,6 +232,9 @@ impl Cluster {
 
     /// Decides a container's end: its master hears of it now, and its node is ordered to see to it.
     pub(crate) fn stop_container(&mut self, id: ContainerId, cause: ExitCause, diagnostics: String) {
+        if self.retract(id) {
+            return;
+        }
         let Some(container) = self.containers.get_mut(&id).filter(|container| !container.is_stopping())
         else {
             return;
@@ -223,15 +245,9 @@ impl Cluster {
         if let Phase::Acquired { start_by } = phase {
             self.timers.remove(&(start_by, Timer::Unstarted(id)));
         }
-        if phase != Phase::Granted {
-            self.order(&node, |orders| orders.stops.push((id, exit.clone())));
-        }
+        self.order(&node, |orders| orders.stops.push((id, exit.clone())));
         // Hadoop's nodes say nothing of a container that they never ran.
-        let will_confirm = match phase {
-            Phase::Acquired { .. } => self.nodes[&node].confirms_every_stop(),
-            phase => phase == Phase::Running,
-        };
-        if !will_confirm {
+        if phase != Phase::Running && !self.nodes[&node].confirms_every_stop() {
             self.remove_container(id, None);
         }
         self.announce_exit(id, is_master, exit);
@@ -239,6 +255,9 @@ impl Cluster {
 
     /// Its node is rid of it, or is gone.
     pub(crate) fn end_container(&mut self, id: ContainerId, exit: Exit) {
+        if self.retract(id) {
+            return;
+        }
         let Some(container) = self.remove_container(id, Some(&exit)) else { return };
         if !container.is_stopping() {
             self.announce_exit(id, container.lease.is_master, exit);

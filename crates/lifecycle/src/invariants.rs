@@ -57,6 +57,7 @@ impl Cluster {
         }
         let timers_max = self.containers.len() + self.nodes.len() - self.departed.len()
             + 3 * (self.applications.len() - self.retired.len())
+            + self.set_aside.len()
             + usize::from(self.epoch > 0);
         require(self.timers.len() <= timers_max, || format!("timers leak: {:?}", self.timers))
     }

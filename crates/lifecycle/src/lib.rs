@@ -24,6 +24,7 @@ mod node;
 mod recovery;
 mod resize;
 mod retirement;
+mod suspicion;
 
 pub use accounts::{Load, Run, SizeUse, Spending};
 pub use application::{Application, ApplicationSpec};
@@ -37,6 +38,7 @@ pub use master::{AllocateCall, Allocation, Welcome};
 pub use node::{ContainerNews, Health, Heartbeat, Node, NodeDetails, NodeView, Orders, Signal, Utilization};
 pub use recovery::{Held, Holdings};
 pub use resize::{Resize, ResizeFault, ResizeRefusal};
+pub use suspicion::SuspicionLimits;
 
 /// Response ids count up and wrap to zero, as Hadoop's do.
 fn next_response_id(id: i32) -> i32 {

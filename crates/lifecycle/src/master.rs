@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mohair_model::{
     ApplicationState, AttemptId, AttemptState, ContainerId, Exit, FinalStatus, NodeId, Resources,
 };
-use mohair_scheduler::{ANY, AskRow};
+use mohair_scheduler::{ANY, AskRow, Grant};
 
 use crate::counters::AskTimes;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 /// A master's inbox, and where its conversation stands.
 #[derive(Debug, Default)]
 pub(crate) struct Session {
-    pub granted: Vec<ContainerId>,
+    pub granted: Vec<Grant>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Each with whether it grew.
     pub resized: Vec<(Lease, bool)>,
@@ -119,6 +119,9 @@ impl Cluster {
         (attempt.state, attempt.registration, attempt.last_heard) =
             (AttemptState::Running, Some(registration), now);
         (attempt.session.connection, attempt.session.is_registered) = (connection, true);
+        if let Some((master, _)) = attempt.master {
+            self.note_good_launch(master);
+        }
         self.effects.push(Effect::Checkpoint(id.application));
 
         let inherited = self
@@ -198,7 +201,7 @@ impl Cluster {
     ) -> Result<Arc<Allocation>, Refusal> {
         let mut session = std::mem::take(&mut self.live_attempt(id)?.session);
         let granted: Vec<Lease> =
-            session.granted.drain(..).filter_map(|container| self.acquire(container)).collect();
+            session.granted.drain(..).filter_map(|grant| self.acquire(grant.container)).collect();
         let mut on_renewed_nodes = Vec::new();
         if std::mem::take(&mut session.has_old_node_tokens) {
             session.known_nodes.clear();

@@ -9,9 +9,9 @@ use mohair_model::{
 };
 use mohair_scheduler::NodeSpec;
 
-use crate::cluster::{Timer, spell};
 use crate::container::Phase;
 use crate::decommission::Drain;
+use crate::suspicion::Watch;
 use crate::{Cluster, Effect, Holdings, Lease, Load, NodeLogs, Refusal, Topic, next_response_id};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
@@ -98,8 +98,7 @@ pub struct Node {
     /// Live applications that have run on it.
     pub(crate) applications: BTreeSet<ApplicationId>,
     pub(crate) drain: Option<Drain>,
-    last_heard: Timestamp,
-    watched_until: Timestamp,
+    pub(crate) watch: Watch,
     inbox: Orders,
     last_reply: Option<Arc<Orders>>,
 }
@@ -137,8 +136,7 @@ impl Node {
             heard: Vec::new(),
             applications: BTreeSet::new(),
             drain: None,
-            last_heard: now,
-            watched_until: now,
+            watch: Watch::new(now),
             inbox: Orders::default(),
             last_reply: None,
         }
@@ -172,7 +170,7 @@ impl Cluster {
             state: node.state,
             details: node.details.clone(),
             health: Health {
-                report: node.awaited(self.now).unwrap_or_else(|| node.health.report.clone()),
+                report: node.awaited(self.now).unwrap_or_else(|| node.health_report()),
                 ..node.health
             },
             utilization: node.utilization,
@@ -192,10 +190,10 @@ impl Cluster {
         status: Heartbeat,
         holdings: &Holdings,
     ) {
+        self.stop_watching(&id);
         let (fresh, earlier) = (Node::new(details, self.now), self.nodes.remove(&id));
         let is_first_visit = earlier.is_none();
         let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
-            self.timers.remove(&(earlier.watched_until, Timer::SilentNode(id.clone())));
             self.scheduler.resize_node(&id, &fresh.details.capacity);
             earlier.strays.iter().for_each(|&stray| self.scheduler.release(stray));
             let Node { load, containers, unheard, applications, drain, .. } = earlier;
@@ -240,8 +238,10 @@ impl Cluster {
     }
 
     pub fn heartbeat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<Orders>, Refusal> {
+        if active(&mut self.nodes, id)?.watch.hear(self.now) {
+            self.end_silence(id);
+        }
         let node = active(&mut self.nodes, id)?;
-        node.last_heard = self.now;
         let expected = node.last_reply.as_ref().map_or(0, |reply| reply.response_id);
         match &node.last_reply {
             Some(reply) if next_response_id(heartbeat.response_id) == expected => return Ok(reply.clone()),
@@ -287,6 +287,7 @@ impl Cluster {
     fn take_exit(&mut self, node: &NodeId, id: ContainerId, mut exit: Exit) {
         mohair_model::truncate_start(&mut exit.diagnostics, self.limits.diagnostics_bytes_max);
         let is_master = self.containers[&id].lease.is_master;
+        self.judge_launch(node, id, &exit);
         self.end_container(id, exit);
         if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
             attempt.session.unheard.push((node.clone(), id));
@@ -342,6 +343,7 @@ impl Cluster {
             self.announce_node(id);
         }
         self.scheduler.set_node_unusable(id, reason);
+        self.keep_some_node_in_use();
     }
 
     /// Its containers stay, even if they no longer fit. The size lasts until the node registers again.
@@ -378,29 +380,16 @@ impl Cluster {
         Ok(())
     }
 
-    pub(crate) fn check_node_silence(&mut self, id: &NodeId) {
-        let (now, limit) = (self.now, self.limits.node_expiry.clone());
-        let node = self.node_mut(id);
-        node.watched_until = node.last_heard + limit.value;
-        if node.watched_until > now {
-            let due = node.watched_until;
-            self.timers.insert((due, Timer::SilentNode(id.clone())));
-        } else {
-            let diagnostics =
-                format!("Node {id} was silent for {}, the limit in {}.", spell(limit.value), limit.origin);
-            self.depart(id, NodeState::Lost, diagnostics);
-        }
-    }
-
     pub(crate) fn depart(&mut self, id: &NodeId, state: NodeState, diagnostics: String) {
+        self.stop_watching(id);
         let node = self.node_mut(id);
         (node.state, node.inbox, node.last_reply, node.drain) = (state, Orders::default(), None, None);
         node.health.report.clone_from(&diagnostics);
         (node.applications, node.unheard, node.heard) = Default::default();
-        let (containers, due) = (node.containers.clone(), node.watched_until);
+        let containers = node.containers.clone();
         std::mem::take(&mut node.strays).into_iter().for_each(|stray| self.scheduler.release(stray));
-        self.timers.remove(&(due, Timer::SilentNode(id.clone())));
         self.scheduler.remove_node(id);
+        self.keep_some_node_in_use();
         let cause = if state == NodeState::Lost { ExitCause::NodeLost } else { ExitCause::NodeShutdown };
         for container in containers {
             self.end_container(container, Exit::new(exit_status::ABORTED, cause, diagnostics.clone()));

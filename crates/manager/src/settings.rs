@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mohair_conf::{Address, Conf, Finding, Findings, Racks};
-use mohair_lifecycle::Limits;
+use mohair_lifecycle::{Limits, SuspicionLimits};
 use mohair_model::Sourced;
 use mohair_scheduler::Policy;
 use mohair_web::AclSettings;
@@ -181,6 +181,7 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
     Ok(Limits {
         master_expiry: positive_time(conf, "yarn.am.liveness-monitor.expiry-interval-ms")?,
         node_expiry: positive_time(conf, "yarn.nm.liveness-monitor.expiry-interval-ms")?,
+        suspicion: suspicion(conf)?,
         start_expiry: positive_time(conf, "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms")?,
         recovery_wait: conf.millis("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms")?,
         attempts_default: attempts("yarn.resourcemanager.am.max-attempts")?,
@@ -190,6 +191,30 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
             << 10,
         log_upload_time: Some(conf.millis("yarn.log-aggregation-status.time-out.ms")?.value)
             .filter(|_| conf.flag("yarn.log-aggregation-enable").value),
+    })
+}
+
+fn suspicion(conf: &Conf) -> Result<SuspicionLimits, Finding> {
+    /// A busy machine can pause for this long, however often it is meant to report.
+    const SILENCE_MIN: Duration = Duration::from_secs(3);
+    let several = |key| match conf.get::<u16>(key)? {
+        Sourced { value: 1, origin } => {
+            Err(Finding::error(&origin, "would act on a single mishap", "write 2 or more, or 0 for never"))
+        }
+        count => Ok(count),
+    };
+    // Its own faults are reported where it is read for the nodes.
+    let interval = conf.millis("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms");
+    let heartbeat_interval = interval.map_or(Duration::ZERO, |it| it.value);
+    let silence = |missed: u16| match missed {
+        0 => Duration::ZERO,
+        _ => heartbeat_interval.saturating_mul(missed.into()).max(SILENCE_MIN),
+    };
+    Ok(SuspicionLimits {
+        heartbeat_interval,
+        silence: several("mohair.resourcemanager.suspect.missed-heartbeats")?.map(silence),
+        failed_applications: several("mohair.resourcemanager.suspect.failed-applications")?.map(usize::from),
+        set_aside_time: positive_time(conf, "mohair.resourcemanager.suspect.set-aside-ms")?,
     })
 }
 

@@ -138,6 +138,13 @@ impl State {
                 Effect::ApplicationEnded(id) => self.note_end(id),
                 Effect::Retired => self.awaiting_retirement = None,
                 Effect::NodeChanged(id) => is_awaited |= self.note_node(id),
+                Effect::NodeSuspected(id, Some(reason)) => {
+                    tracing::warn!(
+                        "node {id} is suspect, and gets no new containers: {}",
+                        printable(&reason)
+                    );
+                }
+                Effect::NodeSuspected(id, None) => tracing::info!("node {id} is no longer suspect"),
             }
         }
         for app in changed.into_iter().filter_map(|id| self.cluster.application(id).ok()) {

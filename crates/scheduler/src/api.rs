@@ -114,6 +114,17 @@ pub struct Grant {
     pub priority: i32,
     pub request_id: i64,
     pub is_master: bool,
+    pub terms: Terms,
+}
+
+/// What else a grant's ask said, so that it can be made again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// Its application wants its containers together.
+    pub is_gang: bool,
+    pub(crate) label: Option<Arc<str>>,
+    /// Hosts and racks, if no others will do.
+    pub(crate) only_at: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -40,7 +40,7 @@ mod state;
 
 pub use api::{
     ANY, Admission, AskRow, AttemptSpec, ContainerSize, Decision, Grant, Hold, MasterAsk, NodeSpec, Restored,
-    Submission,
+    Submission, Terms,
 };
 pub use error::{AskError, LabelError, Rejection, ReloadError};
 pub use policy::{Acl, Policy};

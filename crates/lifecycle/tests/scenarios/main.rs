@@ -5,4 +5,5 @@ mod containers;
 mod nodes;
 mod random;
 mod recovery;
+mod suspects;
 mod world;

@@ -10,6 +10,7 @@ use mohair_scheduler::policy::QueuePolicy;
 use mohair_scheduler::{AskRow, MasterAsk, Policy, Submission};
 
 pub const GIGABYTE: Resources = Resources::new(1024, MILLI);
+pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct World {
@@ -50,6 +51,11 @@ fn stored(app: &Application, now: Timestamp) -> Application {
 impl World {
     /// Nodes of 4 GB. Masters expire after 15 minutes, nodes after 60, and unstarted containers after 10.
     pub fn with_nodes(names: &[&str]) -> Self {
+        Self::suspecting_after(Duration::ZERO, names)
+    }
+
+    /// Heartbeats are due every second.
+    pub fn suspecting_after(silence: Duration, names: &[&str]) -> Self {
         let mut leaf = QueuePolicy::capacity("root.default");
         let whole =
             mohair_scheduler::policy::Amounts::Uniform(mohair_scheduler::policy::Amount::Percent(100.0));
@@ -62,6 +68,12 @@ impl World {
         let limits = Limits {
             master_expiry: Sourced::default_of("master-expiry", 15 * MINUTE),
             node_expiry: Sourced::default_of("node-expiry", 60 * MINUTE),
+            suspicion: SuspicionLimits {
+                heartbeat_interval: SECOND,
+                silence: Sourced::default_of("silence", silence),
+                failed_applications: Sourced::default_of("failed-applications", 3),
+                set_aside_time: Sourced::default_of("set-aside", 5 * MINUTE),
+            },
             start_expiry: Sourced::default_of("start-expiry", 10 * MINUTE),
             recovery_wait: Sourced::default_of("recovery-wait", MINUTE),
             attempts_default: 2,

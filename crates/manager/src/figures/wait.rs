@@ -29,6 +29,7 @@ const UNKNOWN: &str = "unknown";
 kinds! {
     Recovering => "recovering",
     NoUsableNode => "no_usable_node",
+    SuspectNodes => "suspect_nodes",
     LabelForbidden => "label_forbidden",
     RunningLimit => "running_limit",
     MasterLimit => "master_limit",

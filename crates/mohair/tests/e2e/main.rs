@@ -28,6 +28,7 @@ mod skein;
 mod spark;
 mod stores;
 mod support;
+mod suspects;
 mod top;
 mod usage;
 mod web;

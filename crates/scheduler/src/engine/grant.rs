@@ -195,6 +195,7 @@ impl Scheduler {
             priority,
             request_id,
             is_master,
+            terms: self.terms(app, key, at),
         };
         let (size, left) = (ask.charge.clone(), Left { count: ask.count - 1, reserved: ask.reserved });
         let nearness = ask.names_places().then(|| self.nearness(app, key, at, Nearness::Anywhere).ok());

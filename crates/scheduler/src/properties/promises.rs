@@ -68,7 +68,7 @@ fn check_grant(scheduler: &Scheduler, id: ContainerId) {
     let container = &app.containers[&id];
     let (node, need) = (&scheduler.nodes[container.node], scheduler.math.counted(&container.size));
     assert!(
-        node.unusable.is_none() && is_within(&node.used, &node.capacity, &need),
+        node.takes_containers() && is_within(&node.used, &node.capacity, &need),
         "{id} overfills its node"
     );
     for queue in scheduler.lineage(app.leaf).filter(|_| scheduler.partitions[node.partition].exclusive) {
@@ -112,7 +112,7 @@ fn check_kill(scheduler: &Scheduler, id: ContainerId, decisions: &[Decision]) {
 }
 
 fn usable(scheduler: &Scheduler, part: Part) -> impl Iterator<Item = (NodeKey, &Node)> {
-    scheduler.nodes.iter().filter(move |(_, node)| node.partition == part && node.unusable.is_none())
+    scheduler.nodes.iter().filter(move |(_, node)| node.partition == part && node.takes_containers())
 }
 
 fn nodes_with_room<'a>(scheduler: &'a Scheduler, ask: &'a Ask) -> impl Iterator<Item = (NodeKey, &'a Node)> {

@@ -40,6 +40,11 @@ pub enum Cause {
         nodes: usize,
         out: Vec<(NodeId, String)>,
     },
+    /// `named` lists some of the `nodes` that could hold it, each with the reason why it is passed over.
+    SuspectNodes {
+        nodes: usize,
+        named: Vec<(NodeId, String)>,
+    },
     LabelForbidden {
         queue: Arc<str>,
         label: Arc<str>,
@@ -193,10 +198,10 @@ impl Why {
                 format!("no node{} has registered", labelled(label))
             }
             Cause::NoUsableNode { label, nodes, out } => {
-                let mut reasons: Vec<_> =
-                    out.iter().map(|(node, reason)| format!("{node}: {reason}")).collect();
-                reasons.extend((*nodes > out.len()).then(|| format!("and {} more", nodes - out.len())));
-                format!("no node{} is usable ({})", labelled(label), reasons.join("; "))
+                format!("no node{} is usable ({})", labelled(label), with_reasons(out, *nodes))
+            }
+            Cause::SuspectNodes { nodes, named } => {
+                format!("the nodes that could hold it are suspect ({})", with_reasons(named, *nodes))
             }
             Cause::LabelForbidden { queue, label, origin } => {
                 format!("queue {queue} may not use label {label}, under {origin}")
@@ -319,6 +324,7 @@ impl Why {
                 format!("wait at most {} s, under {origin}", remaining.as_millis().div_ceil(1000))
             }
             Cause::NoUsableNode { label, .. } => format!("start or repair a NodeManager{}", labelled(label)),
+            Cause::SuspectNodes { .. } => "repair those nodes, or wait for room on another".to_owned(),
             Cause::LabelForbidden { label, origin, .. } => format!("add {label} to {}", origin.key),
             Cause::RunningLimit { running, limit, .. } => or_wait(
                 &[Change { origin: limit.origin.clone(), to: (running + 1).to_string() }],
@@ -365,6 +371,12 @@ impl Why {
             }
         }
     }
+}
+
+fn with_reasons(named: &[(NodeId, String)], nodes: usize) -> String {
+    let mut reasons: Vec<_> = named.iter().map(|(node, reason)| format!("{node}: {reason}")).collect();
+    reasons.extend((nodes > named.len()).then(|| format!("and {} more", nodes - named.len())));
+    reasons.join("; ")
 }
 
 fn labelled(label: &str) -> String {

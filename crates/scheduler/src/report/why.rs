@@ -80,7 +80,7 @@ impl Scheduler {
                 (Verdict::Wait(Obstacle::UserLimit), _) if self.user_limit_binds(app, ask) => {
                     self.explain_user_limit(app, part)
                 }
-                _ => Some(self.explain_nodes(app, key)),
+                _ => self.explain_suspects(app, key).or_else(|| Some(self.explain_nodes(app, key))),
             }
         })
     }
@@ -229,6 +229,23 @@ impl Scheduler {
         let ask = Some(&app.asks[&key]).filter(|ask| ask.reserved >= ask.count)?;
         let node = &self.nodes[own().next()?.node];
         Some(Cause::Reserved { node: node.id.clone(), short: (&ask.need - &node.free()).at_least_zero() })
+    }
+
+    /// Suspect nodes are the reason if one of them would do, or if there are no others.
+    fn explain_suspects(&self, app: &App, key: AskKey) -> Option<Cause> {
+        let ask = &app.asks[&key];
+        let has_others = self.usable_nodes(ask.partition).any(|(_, node)| ask.need.fits_in(&node.capacity));
+        let would_do = |&(at, node): &(NodeKey, &Node)| {
+            node.partition == ask.partition
+                && ask.need.fits_in(&if has_others { node.free() } else { node.capacity.clone() })
+                && self.nearness(app, key, at, Nearness::Anywhere).is_ok()
+        };
+        let suspects = self.nodes.iter().filter(would_do);
+        let mut named: Vec<_> =
+            suspects.filter_map(|(_, node)| Some((node.id.clone(), node.suspicion.clone()?))).collect();
+        let nodes = named.len();
+        named.truncate(NAMED_MAX);
+        (nodes > 0).then_some(Cause::SuspectNodes { nodes, named })
     }
 
     fn explain_nodes(&self, app: &App, key: AskKey) -> Cause {

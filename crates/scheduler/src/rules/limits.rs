@@ -75,7 +75,7 @@ impl Scheduler {
         let shunned =
             BTreeSet::from_iter(app.blacklist.iter().filter_map(|place| self.places.get(place)).flatten());
         for node in shunned.into_iter().map(|&node| &self.nodes[node]) {
-            if node.partition == part && node.takes_containers() {
+            if node.partition == part && node.is_counted && node.unusable.is_none() {
                 free -= &node.free();
             }
         }

@@ -197,7 +197,7 @@ impl Scheduler {
         if let Some(size) = app.master_size.as_deref().cloned() {
             let (home, need) = (app.home, self.math.counted(&size.charged));
             let mut others =
-                self.nodes.values().filter(|node| node.unusable.is_none() && !spec.avoid.contains(&node.id));
+                self.nodes.values().filter(|node| node.takes_containers() && !spec.avoid.contains(&node.id));
             if !spec.avoid.is_empty()
                 && others.any(|node| node.partition == home && need.fits_in(&node.capacity))
             {

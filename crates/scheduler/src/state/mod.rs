@@ -12,6 +12,7 @@ mod nodes;
 mod queues;
 mod reload;
 mod routing;
+mod suspects;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

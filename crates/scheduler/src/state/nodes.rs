@@ -12,6 +12,8 @@ use crate::{LabelError, NodeSpec};
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub id: NodeId,
+    /// Why it is passed over for now, though it still counts toward the cluster's size.
+    pub suspicion: Option<String>,
     /// `host:port`.
     pub address: Arc<str>,
     pub rack: Arc<str>,
@@ -42,7 +44,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn takes_containers(&self) -> bool {
-        self.is_counted && self.unusable.is_none()
+        self.is_counted && self.unusable.is_none() && self.suspicion.is_none()
     }
 
     #[inline]
@@ -79,6 +81,7 @@ impl Scheduler {
         let node = Node {
             address: spec.id.to_string().into(),
             id: spec.id.clone(),
+            suspicion: None,
             rack: spec.rack.into(),
             arrival: self.next_arrival(),
             partition: self.partition_named(&spec.label).unwrap_or(UNLABELLED),

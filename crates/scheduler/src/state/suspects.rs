@@ -1,0 +1,70 @@
+//! Passing over a node for a while, and taking back a grant that its master never heard of.
+
+use mohair_model::NodeId;
+
+use super::asks::RackRow;
+use super::{App, AskKey, NodeKey, Purpose, Scheduler, UNLABELLED};
+use crate::{Grant, Terms};
+
+/// How many of a strict ask's places a grant remembers, beside its own.
+const PLACES_KEPT: usize = 32;
+
+impl Scheduler {
+    /// With a reason, nothing is granted, reserved or preempted on the node. Unlike an unusable one it still
+    /// counts toward the cluster's size, so no queue's limit moves.
+    pub fn set_node_suspect(&mut self, id: &NodeId, reason: Option<String>) {
+        let Some(&key) = self.node_keys.get(id) else { return };
+        if reason.is_some() {
+            self.cancel_reservations_on(key);
+        }
+        let node = &mut self.nodes[key];
+        node.suspicion = reason;
+        self.partitions[node.partition].offers.leave(&mut node.shelf);
+        self.agenda.nodes.push(key);
+        self.agenda.has_freed = true;
+    }
+
+    /// Whether another node with the same label takes containers.
+    pub fn has_stand_in(&self, id: &NodeId) -> bool {
+        let Some(part) = self.node_keys.get(id).map(|&key| self.nodes[key].partition) else { return false };
+        self.nodes.values().any(|node| node.partition == part && node.takes_containers() && node.id != *id)
+    }
+
+    /// Puts a worker's grant back among the asks. Its container must be released as well.
+    pub fn ask_again(&mut self, grant: Grant) {
+        let Grant { container, size, priority, request_id, terms: Terms { label, only_at, .. }, .. } = grant;
+        let Some(app) = self.current_attempt(container.attempt) else { return };
+        let Some(partition) = self.partition_named(label.as_deref().unwrap_or_default()) else { return };
+        let key = AskKey { purpose: Purpose::Worker, priority, request_id };
+        if !self.apps[app].asks.contains_key(&key) {
+            self.open_ask(app, key, size, partition);
+        }
+        self.edit_ask(app, key, |ask| {
+            ask.count = ask.count.saturating_add(1);
+            ask.relaxed &= only_at.is_empty();
+            for place in only_at {
+                let count = if place.starts_with('/') {
+                    &mut ask.racks.entry(place).or_insert(RackRow { count: 0, relaxed: true }).count
+                } else {
+                    ask.hosts.entry(place).or_default()
+                };
+                *count = count.saturating_add(1);
+            }
+        });
+        self.unpark(app);
+    }
+
+    /// Of an ask that is about to be granted on `at`.
+    #[inline]
+    pub(crate) fn terms(&self, app: &App, key: AskKey, at: NodeKey) -> Terms {
+        let (ask, mut only_at) = (&app.asks[&key], Vec::new());
+        if !ask.relaxed {
+            let racks = ask.racks.iter().filter(|(_, row)| row.relaxed).map(|(rack, _)| rack);
+            only_at.extend(ask.hosts.keys().chain(racks).take(PLACES_KEPT).cloned());
+            let own = &self.nodes[at].address;
+            only_at.extend((only_at.len() == PLACES_KEPT).then(|| own.clone()));
+        }
+        let label = (ask.partition != UNLABELLED).then(|| self.partitions[ask.partition].label.clone());
+        Terms { is_gang: app.options.gang.is_some(), label, only_at }
+    }
+}

@@ -180,9 +180,13 @@ impl Cluster {
             } else {
                 format!("the limit in {origin}")
             };
+            // After a restart nobody expires a node that never returns, and so nothing else excuses its master.
+            let is_absent = |(_, node): &(_, NodeId)| self.absent_masters.contains_key(node);
+            let is_at_fault =
+                !self.attempt(id).and_then(|attempt| attempt.master.as_ref()).is_some_and(is_absent);
             self.fail(
                 id,
-                true,
+                is_at_fault,
                 format!("The ApplicationMaster of {id} was silent for {}, {source}.", spell(expiry)),
             );
         }
@@ -268,7 +272,12 @@ impl Cluster {
         if let Some(due) = attempt.watched_until.take() {
             self.timers.remove(&(due, Timer::SilentMaster(id)));
         }
-        self.acknowledge(unheard.into_iter().chain(unconfirmed));
+        let exits = [unheard, unconfirmed].concat();
+        let hosts = self.containers_of(application).map(|container| container.lease.node.clone());
+        for node in exits.iter().map(|(node, _)| node.clone()).chain(hosts).collect::<Vec<_>>() {
+            self.nodes.entry(node).and_modify(|node| node.awaits_store = true);
+        }
+        self.acknowledge(exits);
         self.scheduler.end_attempt(id);
         self.effects.extend([Topic::Master(id), Topic::Launch(application)].map(Effect::News));
     }

@@ -78,7 +78,7 @@ pub struct Cluster {
     pub(crate) limits: Limits,
     pub(crate) scheduler: Scheduler,
     pub(crate) now: Timestamp,
-    started: Timestamp,
+    pub(crate) started: Timestamp,
     pub(crate) epoch: u32,
     last_sequence: i32,
     pub(crate) applications: BTreeMap<ApplicationId, Application>,

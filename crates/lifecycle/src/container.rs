@@ -328,7 +328,7 @@ impl Cluster {
 }
 
 /// The status of a container that the ResourceManager stops.
-fn status_after(cause: ExitCause) -> i32 {
+pub(crate) fn status_after(cause: ExitCause) -> i32 {
     match cause {
         ExitCause::Preempted => exit_status::PREEMPTED,
         ExitCause::ApplicationEnded => exit_status::KILLED_AFTER_APPLICATION,

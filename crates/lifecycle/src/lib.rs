@@ -17,6 +17,7 @@ mod container;
 mod counters;
 mod decommission;
 mod error;
+mod heartbeat;
 mod invariants;
 mod logs;
 mod master;

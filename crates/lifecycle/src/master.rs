@@ -104,12 +104,14 @@ impl Cluster {
             self.mark_launched(id);
         }
         self.count_master_registration(id);
-        let now = self.now;
+        let (now, started) = (self.now, self.started);
         let attempt = self.live_attempt(id)?;
         let Session { last_reply, connection: first_connection, is_registered, .. } = &attempt.session;
-        let is_repeat = last_reply.is_none()
-            && *first_connection != connection
-            && attempt.registration.as_ref() == Some(&registration);
+        // After a restart, the first `allocate` may be an old one that was long under way.
+        let is_repeat =
+            last_reply.as_ref().is_none_or(|reply| reply.response_id == 1 && attempt.started < started)
+                && *first_connection != connection
+                && attempt.registration.as_ref() == Some(&registration);
         match attempt.state {
             AttemptState::Launched => {}
             AttemptState::Running if is_repeat || !is_registered => {}

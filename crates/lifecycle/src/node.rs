@@ -7,12 +7,10 @@ use mohair_model::{
     ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, NodeState, Resources, Timestamp,
     Usage, exit_status,
 };
-use mohair_scheduler::NodeSpec;
 
-use crate::container::Phase;
 use crate::decommission::Drain;
 use crate::suspicion::Watch;
-use crate::{Cluster, Effect, Holdings, Lease, Load, NodeLogs, Refusal, Topic, next_response_id};
+use crate::{Cluster, Effect, Lease, Load, NodeLogs, Refusal, Topic};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
 const DEPARTED_KEPT: usize = 1000;
@@ -78,6 +76,8 @@ pub struct Orders {
     pub capacity: Option<Resources>,
     /// Exits that the node may forget, since their masters have heard of them.
     pub acknowledged: Vec<ContainerId>,
+    /// They follow from the end of an attempt or an application, so they must not leave before that is stored.
+    pub awaits_store: bool,
 }
 
 #[derive(Debug)]
@@ -94,13 +94,17 @@ pub struct Node {
     /// Exits that it is to keep until their masters have heard of them.
     pub(crate) unheard: BTreeSet<ContainerId>,
     /// Exits that it may forget. They are no news, and wait for its next heartbeat.
-    heard: Vec<ContainerId>,
+    pub(crate) heard: Vec<ContainerId>,
+    /// Whether its next orders tell of an end that a crash could still undo.
+    pub(crate) awaits_store: bool,
+    /// Running containers that its last registration left out. That may have been an old call, long under way.
+    pub(crate) missing: BTreeSet<ContainerId>,
     /// Live applications that have run on it.
     pub(crate) applications: BTreeSet<ApplicationId>,
     pub(crate) drain: Option<Drain>,
     pub(crate) watch: Watch,
-    inbox: Orders,
-    last_reply: Option<Arc<Orders>>,
+    pub(crate) inbox: Orders,
+    pub(crate) last_reply: Option<Arc<Orders>>,
 }
 
 /// A node at one moment, for a report.
@@ -123,7 +127,7 @@ impl Node {
         self.containers.iter().copied()
     }
 
-    fn new(details: NodeDetails, now: Timestamp) -> Self {
+    pub(crate) fn new(details: NodeDetails, now: Timestamp) -> Self {
         Self {
             state: NodeState::Running,
             details: Arc::new(details),
@@ -134,6 +138,8 @@ impl Node {
             strays: BTreeSet::new(),
             unheard: BTreeSet::new(),
             heard: Vec::new(),
+            awaits_store: false,
+            missing: BTreeSet::new(),
             applications: BTreeSet::new(),
             drain: None,
             watch: Watch::new(now),
@@ -181,139 +187,8 @@ impl Cluster {
         })
     }
 
-    /// `status` lists all its containers. A node that is already registered keeps those that it still has.
-    pub fn register_node(
-        &mut self,
-        id: NodeId,
-        details: NodeDetails,
-        label: String,
-        status: Heartbeat,
-        holdings: &Holdings,
-    ) {
-        self.stop_watching(&id);
-        let (fresh, earlier) = (Node::new(details, self.now), self.nodes.remove(&id));
-        let is_first_visit = earlier.is_none();
-        let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
-            self.scheduler.resize_node(&id, &fresh.details.capacity);
-            earlier.strays.iter().for_each(|&stray| self.scheduler.release(stray));
-            let Node { load, containers, unheard, applications, drain, .. } = earlier;
-            Node { load, containers, unheard, applications, drain, ..fresh }
-        } else {
-            self.departed.retain(|departed| *departed != id);
-            let (rack, capacity) = (fresh.details.rack.clone(), fresh.details.capacity.clone());
-            self.scheduler.add_node(NodeSpec { id: id.clone(), rack, capacity, label });
-            fresh
-        };
-        self.nodes.insert(id.clone(), node);
-        self.check_node_silence(&id);
-        self.effects.push(Effect::NodeChanged(id.clone()));
-        self.update_usability(&id);
-
-        self.adopt(&id, &holdings.containers, is_first_visit);
-        self.reconcile(&id, &status);
-        self.take_status(&id, status);
-        self.welcome_back(&id);
-        for &application in &holdings.applications {
-            match self.applications.get(&application).and_then(|app| app.live_attempt()) {
-                Some(_) => self.note_presence(application, &id),
-                None => self.order(&id, |orders| orders.ended_applications.push(application)),
-            }
-        }
-        self.settle();
-    }
-
-    /// Writes off what a returning node no longer has, and repeats the orders that it may have missed.
-    fn reconcile(&mut self, node: &NodeId, status: &Heartbeat) {
-        let reported: BTreeSet<ContainerId> = status.containers.iter().map(|&(id, _)| id).collect();
-        for id in self.nodes[node].containers.clone() {
-            match (self.containers.get(&id).map(|container| container.phase), reported.contains(&id)) {
-                (Some(Phase::Running | Phase::Stopping(_)), false) => {
-                    let diagnostics = format!("Node {node} came back without it.");
-                    self.end_container(id, Exit::new(exit_status::ABORTED, ExitCause::NodeLost, diagnostics));
-                }
-                (Some(Phase::Stopping(_)), true) => self.write_off(node, id),
-                _ => {}
-            }
-        }
-    }
-
-    pub fn heartbeat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<Orders>, Refusal> {
-        if active(&mut self.nodes, id)?.watch.hear(self.now) {
-            self.end_silence(id);
-        }
-        let node = active(&mut self.nodes, id)?;
-        let expected = node.last_reply.as_ref().map_or(0, |reply| reply.response_id);
-        match &node.last_reply {
-            Some(reply) if next_response_id(heartbeat.response_id) == expected => return Ok(reply.clone()),
-            _ if heartbeat.response_id == expected => {}
-            _ => return Err(Refusal::NodeOutOfStep(id.clone())),
-        }
-        self.take_status(id, heartbeat);
-        self.settle();
-        self.finish_drain_if_due(id);
-        let node = active(&mut self.nodes, id)?;
-        let orders = Orders {
-            response_id: next_response_id(expected),
-            acknowledged: std::mem::take(&mut node.heard),
-            ..std::mem::take(&mut node.inbox)
-        };
-        Ok(node.last_reply.insert(Arc::new(orders)).clone())
-    }
-
-    fn take_status(&mut self, node: &NodeId, status: Heartbeat) {
-        for (id, news) in status.containers {
-            let is_ours = self.containers.get(&id).is_some_and(|container| container.lease.node == *node);
-            match news {
-                ContainerNews::Running(usage) if is_ours => self.mark_running(id, usage),
-                ContainerNews::Running(_) => self.write_off(node, id),
-                ContainerNews::Ended(exit) if is_ours => self.take_exit(node, id, exit),
-                ContainerNews::Ended(_) => {
-                    let node = self.node_mut(node);
-                    node.heard.extend(Some(id).filter(|id| !node.unheard.contains(id)));
-                    if node.strays.remove(&id) {
-                        self.scheduler.release(id);
-                    }
-                }
-            }
-        }
-        if let Some(utilization) = status.utilization {
-            self.node_mut(node).utilization = utilization;
-        }
-        if let Some(health) = status.health {
-            self.set_health(node, health);
-        }
-    }
-
-    fn take_exit(&mut self, node: &NodeId, id: ContainerId, mut exit: Exit) {
-        mohair_model::truncate_start(&mut exit.diagnostics, self.limits.diagnostics_bytes_max);
-        let is_master = self.containers[&id].lease.is_master;
-        self.judge_launch(node, id, &exit);
-        self.end_container(id, exit);
-        if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
-            attempt.session.unheard.push((node.clone(), id));
-            self.node_mut(node).unheard.insert(id);
-        } else {
-            self.node_mut(node).heard.push(id);
-        }
-    }
-
-    /// Lets nodes forget exits.
-    pub(crate) fn acknowledge(&mut self, exits: impl IntoIterator<Item = (NodeId, ContainerId)>) {
-        for (node, id) in exits {
-            if let Some(node) = self.nodes.get_mut(&node) {
-                node.heard.extend(node.unheard.take(&id));
-            }
-        }
-    }
-
-    fn write_off(&mut self, node: &NodeId, id: ContainerId) {
-        let diagnostics = "The ResourceManager no longer counts it as running.";
-        let exit = Exit::new(exit_status::KILLED_BY_MANAGER, ExitCause::StoppedByManager, diagnostics);
-        self.order(node, |orders| orders.stops.push((id, exit)));
-    }
-
     /// As in Hadoop, an unhealthy node loses its containers.
-    fn set_health(&mut self, id: &NodeId, mut health: Health) {
+    pub(crate) fn set_health(&mut self, id: &NodeId, mut health: Health) {
         mohair_model::truncate_start(&mut health.report, self.limits.diagnostics_bytes_max);
         let node = self.node_mut(id);
         let before = std::mem::replace(&mut node.health, health);
@@ -426,7 +301,10 @@ impl Cluster {
 }
 
 /// The node, or else what to tell it.
-fn active<'a>(nodes: &'a mut BTreeMap<NodeId, Node>, id: &NodeId) -> Result<&'a mut Node, Refusal> {
+pub(crate) fn active<'a>(
+    nodes: &'a mut BTreeMap<NodeId, Node>,
+    id: &NodeId,
+) -> Result<&'a mut Node, Refusal> {
     match nodes.get_mut(id) {
         Some(node) if node.state.is_active() => Ok(node),
         Some(node) if node.state == NodeState::Decommissioned => {

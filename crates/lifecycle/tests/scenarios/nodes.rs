@@ -29,6 +29,7 @@ fn a_node_that_registers_again_keeps_what_it_still_runs() {
         world.report(lease, ContainerNews::Running(None));
     }
     world.register("a", &[leases[0].id]);
+    (0..3).for_each(|_| drop(world.beat("a")));
     assert_eq!(world.poll(master).exits.iter().map(|exit| exit.0).collect::<Vec<_>>(), [leases[1].id]);
 }
 

@@ -6,10 +6,10 @@ use mohair_scheduler::Cause;
 
 use crate::world::*;
 
-const RUNNING: ContainerNews = ContainerNews::Running(None);
+pub const RUNNING: ContainerNews = ContainerNews::Running(None);
 
 /// An unmanaged master with `count` containers running on node `a`.
-fn busy(count: u32) -> (World, AttemptId, Vec<Lease>) {
+pub fn busy(count: u32) -> (World, AttemptId, Vec<Lease>) {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
     let leases = world.ask(master, count);

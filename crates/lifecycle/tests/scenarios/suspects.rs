@@ -134,6 +134,8 @@ fn a_node_where_three_applications_fail_to_launch_is_set_aside_for_a_while() {
     );
     let master = world.master();
     assert_eq!(hosts(&world.ask(master, 5)), ["b"; 4]);
+    let why = world.cluster.scheduler().why(master.application).unwrap().to_string();
+    assert!(why.contains("a:1: set aside"), "{why}");
     world.wait(5 * MINUTE);
     assert_eq!(hosts(&world.poll(master).granted), ["a"]);
 }

@@ -9,6 +9,8 @@ use mohair_model::*;
 use mohair_scheduler::policy::QueuePolicy;
 use mohair_scheduler::{AskRow, MasterAsk, Policy, Submission};
 
+use crate::common::stored;
+
 pub const GIGABYTE: Resources = Resources::new(1024, MILLI);
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -29,23 +31,6 @@ pub fn node(name: &str) -> NodeId {
 
 pub fn exited(status: i32) -> ContainerNews {
     ContainerNews::Ended(Exit::new(status, ExitCause::Exited, ""))
-}
-
-/// What a store keeps of an application.
-fn stored(app: &Application, now: Timestamp) -> Application {
-    let attempt = |from: &Attempt| {
-        let mut to = Attempt::new(from.id, from.started);
-        (to.state, to.ended, to.is_at_fault) = (from.state, from.ended, from.is_at_fault);
-        (to.master, to.registration) = (from.master.clone(), from.registration.clone());
-        to
-    };
-    let mut to = Application::new(app.spec.clone(), app.submitted);
-    (to.queue, to.priority, to.deadline) = (app.queue.clone(), app.priority, app.deadline);
-    (to.state, to.final_status, to.launched, to.ended) =
-        (app.state, app.final_status, app.launched, app.ended);
-    to.attempts = app.attempts.iter().map(attempt).collect();
-    to.spending = Spending { charged_ms: app.spent_ms(now), counted_until: now, ..app.spending.clone() };
-    to
 }
 
 impl World {

@@ -67,7 +67,7 @@ async fn register(
         let acls = state.master_spec(attempt.application).map(|spec| spec.application_ac_ls);
         Ok((welcome, acls.unwrap_or_default()))
     };
-    let (welcome, application_ac_ls) = context.core.at_once(register).await?;
+    let (welcome, application_ac_ls) = answer(&context, register).await?;
 
     let nodes: BTreeSet<_> = welcome.inherited.iter().map(|lease| &lease.node).collect();
     let counts_cpu = !matches!(&context.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
@@ -99,11 +99,22 @@ async fn allocate(
     let updates = request.update_requests.clone();
     let call = read_call(request, &context.types)?;
     let allocation =
-        context.core.at_once(move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
+        answer(&context, move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
     let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
     let am_rm_token =
         (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
     Ok(AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) })
+}
+
+/// Only a refusal waits for the store: a master leaves on hearing of its end, which a crash must not undo.
+async fn answer<T: Send + 'static>(
+    context: &Context,
+    task: impl FnOnce(&mut State) -> Reply<T> + Send + 'static,
+) -> Reply<T> {
+    match context.core.run(task).await? {
+        (Ok(reply), _) => Ok(reply),
+        (refusal, mark) => context.core.after(mark, Wait::ToTell, refusal).await,
+    }
 }
 
 async fn await_news(

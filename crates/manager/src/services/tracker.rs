@@ -132,10 +132,7 @@ async fn heartbeat(
     let reply = match orders {
         Ok(orders) => {
             let reply = write_orders(&context, &orders);
-            // A node must not delete an application's files, or forget its master's exit, for an end that is not stored.
-            let tells_of_an_end = !orders.ended_applications.is_empty()
-                || orders.acknowledged.iter().any(|id| id.sequence() == 1);
-            if tells_of_an_end { context.core.after(mark, Wait::ToTell, Ok(reply)).await? } else { reply }
+            if orders.awaits_store { context.core.after(mark, Wait::ToTell, Ok(reply)).await? } else { reply }
         }
         Err(refusal) => {
             let action = if matches!(refusal, Refusal::NodeDismissed(_)) {

@@ -228,7 +228,8 @@ impl Scheduler {
         }
         let ask = Some(&app.asks[&key]).filter(|ask| ask.reserved >= ask.count)?;
         let node = &self.nodes[own().next()?.node];
-        Some(Cause::Reserved { node: node.id.clone(), short: (&ask.need - &node.free()).at_least_zero() })
+        let short = (&ask.need - &node.free()).at_least_zero();
+        self.explain_suspects(app, key).or(Some(Cause::Reserved { node: node.id.clone(), short }))
     }
 
     /// Suspect nodes are the reason if one of them would do, or if there are no others.

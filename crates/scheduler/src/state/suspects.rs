@@ -27,7 +27,9 @@ impl Scheduler {
     /// Whether another node with the same label takes containers.
     pub fn has_stand_in(&self, id: &NodeId) -> bool {
         let Some(part) = self.node_keys.get(id).map(|&key| self.nodes[key].partition) else { return false };
-        self.nodes.values().any(|node| node.partition == part && node.takes_containers() && node.id != *id)
+        let mut sound =
+            self.nodes.values().filter(|node| node.unusable.is_none() && node.suspicion.is_none());
+        sound.any(|node| node.partition == part && node.id != *id)
     }
 
     /// Puts a worker's grant back among the asks. Its container must be released as well.

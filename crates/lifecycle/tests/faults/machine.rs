@@ -1,0 +1,249 @@
+//! A worker machine: its processes, and a NodeManager that is either ours or Hadoop's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Held, Holdings, Lease, NodeDetails, Orders};
+use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, exit_status};
+
+use crate::network::{Envelope, Event, Link, Network, Party, Reply, Request, Token};
+use crate::plan::{Flaw, gigabytes};
+
+pub struct Machine {
+    pub id: NodeId,
+    pub capacity: Resources,
+    /// Hadoop's repeats an exit until it is acknowledged, and ignores an order for a container that it lacks.
+    pub is_hadoop: bool,
+    pub processes: BTreeMap<ContainerId, Process>,
+    journal: Journal,
+    daemon: Option<Daemon>,
+    down_until: i64,
+    pub unhealthy_until: i64,
+    pub cannot_launch_until: i64,
+}
+
+pub struct Process {
+    pub token: Token,
+    ends_at: i64,
+    exit: Exit,
+}
+
+/// What a restart of the daemon keeps.
+#[derive(Default)]
+struct Journal {
+    /// Each with whether it had been started.
+    ended: BTreeMap<ContainerId, bool>,
+    /// Exits that the ResourceManager has not acknowledged.
+    unsettled: BTreeMap<ContainerId, (Held, Exit)>,
+    applications: BTreeSet<ApplicationId>,
+    ended_applications: BTreeSet<ApplicationId>,
+}
+
+struct Daemon {
+    link: Link,
+    /// The run whose tokens it takes. It starts nothing while it registers.
+    manager: Option<usize>,
+    response_id: i32,
+    next_beat: i64,
+    unsent: Vec<ContainerId>,
+}
+
+pub fn machine_of(node: &NodeId) -> usize {
+    node.port.into()
+}
+
+impl Machine {
+    pub fn new(index: u16, net: &mut Network) -> Self {
+        Self {
+            id: NodeId::new("host", index),
+            capacity: gigabytes(net.rng.i64(4..=6)),
+            is_hadoop: net.rng.u8(..3) == 0,
+            processes: BTreeMap::new(),
+            journal: Journal::default(),
+            daemon: None,
+            down_until: 0,
+            unhealthy_until: 0,
+            cannot_launch_until: 0,
+        }
+    }
+
+    pub fn stop_daemon(&mut self, until: i64) {
+        (self.daemon, self.down_until) = (None, self.down_until.max(until));
+    }
+
+    pub fn reboot(&mut self, until: i64, net: &mut Network) {
+        self.stop_daemon(until);
+        for id in self.processes.keys().copied().collect::<Vec<_>>() {
+            self.end(id, Exit::new(exit_status::ABORTED, ExitCause::NodeLost, ""), net);
+        }
+    }
+
+    /// It comes back empty.
+    pub fn lose(&mut self, until: i64, net: &mut Network) {
+        self.reboot(until, net);
+        net.truth.exits.retain(|id, _| !self.journal.ended.contains_key(id));
+        self.journal = Journal::default();
+    }
+
+    /// What should not be here once all work is done. Hadoop's takes on an application that has ended.
+    pub fn leftover(&self) -> Option<String> {
+        let Journal { unsettled, applications, .. } = &self.journal;
+        let process = self.processes.keys().next().map(|id| format!("{id} still runs"));
+        let files = applications.first().filter(|_| !self.is_hadoop);
+        process
+            .or_else(|| unsettled.keys().next().map(|id| format!("the exit of {id} is never acknowledged")))
+            .or_else(|| files.map(|id| format!("{} keeps the files of {id}", self.id)))
+    }
+
+    pub fn tick(&mut self, net: &mut Network) {
+        while let Some((&id, process)) = self.processes.iter().find(|(_, it)| it.ends_at <= net.now) {
+            self.end(id, process.exit.clone(), net);
+        }
+        if net.now < self.down_until {
+            return;
+        }
+        let mut daemon = self.daemon.take().unwrap_or_else(|| Daemon {
+            link: Link::new(Party::Machine(machine_of(&self.id)), net),
+            manager: None,
+            response_id: 0,
+            next_beat: 0,
+            unsent: Vec::new(),
+        });
+        let has_reason = daemon.manager.is_none() || net.now >= daemon.next_beat || !daemon.unsent.is_empty();
+        if !daemon.link.is_busy(net) && has_reason {
+            let request = self.next_request(&mut daemon, net);
+            daemon.link.call(request, net);
+            daemon.next_beat = net.now + 1000;
+        }
+        self.daemon = Some(daemon);
+    }
+
+    fn next_request(&mut self, daemon: &mut Daemon, net: &Network) -> Request {
+        let (unsent, Journal { unsettled, applications, .. }) =
+            (std::mem::take(&mut daemon.unsent), &mut self.journal);
+        let is_told = |id| self.is_hadoop || daemon.manager.is_none() || unsent.contains(id);
+        let ended = unsettled.iter().filter(|(id, _)| is_told(*id));
+        let ended = ended.map(|(&id, (_, exit))| (id, ContainerNews::Ended(exit.clone())));
+        let status = Heartbeat {
+            response_id: daemon.response_id,
+            containers: self
+                .processes
+                .keys()
+                .map(|&id| (id, ContainerNews::Running(None)))
+                .chain(ended)
+                .collect(),
+            health: Some(Health { is_unhealthy: net.now < self.unhealthy_until, ..Health::default() }),
+            utilization: None,
+        };
+        if daemon.manager.is_some() {
+            unsettled.retain(|id, _| !(net.flaw == Some(Flaw::ForgetsExits) && unsent.contains(id)));
+            return Request::Heartbeat(self.id.clone(), status);
+        }
+        let running = self.processes.values().map(|process| Held::from(&process.token.lease));
+        let holdings = Holdings {
+            containers: running.chain(unsettled.values().map(|(held, _)| held.clone())).collect(),
+            applications: applications.iter().copied().collect(),
+        };
+        let details = NodeDetails {
+            capacity: self.capacity.clone(),
+            rack: "/r".to_owned(),
+            enforces: (!self.is_hadoop).then(String::new),
+            ..NodeDetails::default()
+        };
+        Request::RegisterNode(self.id.clone(), details, status, holdings)
+    }
+
+    pub fn take_reply(&mut self, envelope: Envelope, reply: Reply, net: &mut Network) {
+        let Some(daemon) = &mut self.daemon else { return };
+        match daemon.link.answered(envelope).map(|_| reply) {
+            None => {}
+            Some(Reply::Done) => {
+                (daemon.manager, daemon.response_id, daemon.next_beat) = (Some(daemon.link.run()), 0, 0);
+            }
+            Some(Reply::Orders(orders)) => {
+                daemon.response_id = orders.response_id;
+                self.obey(&orders, net);
+            }
+            Some(_) => daemon.manager = None,
+        }
+    }
+
+    fn obey(&mut self, orders: &Orders, net: &mut Network) {
+        for (id, exit) in &orders.stops {
+            if self.processes.contains_key(id) {
+                self.stop(*id, exit, net);
+            } else if !self.is_hadoop && !self.journal.ended.contains_key(id) {
+                self.record_end(never_came(*id), exit.clone(), false);
+            }
+        }
+        for &application in &orders.ended_applications {
+            self.journal.applications.remove(&application);
+            self.journal.ended_applications.insert(application);
+            let exit = Exit::new(exit_status::KILLED_AFTER_APPLICATION, ExitCause::ApplicationEnded, "");
+            let own = self.processes.keys().copied().filter(|id| id.application() == application);
+            own.collect::<Vec<_>>().into_iter().for_each(|id| self.stop(id, &exit, net));
+        }
+        orders.acknowledged.iter().for_each(|id| drop(self.journal.unsettled.remove(id)));
+    }
+
+    /// A process takes its time to go.
+    fn stop(&mut self, id: ContainerId, exit: &Exit, net: &mut Network) {
+        let (process, by) = (self.processes.get_mut(&id).expect("it runs"), net.now + net.rng.i64(0..2000));
+        if by < process.ends_at {
+            let unexplained = Exit::new(exit_status::KILLED_BY_MANAGER, ExitCause::StoppedByManager, "");
+            (process.ends_at, process.exit) = (by, if self.is_hadoop { unexplained } else { exit.clone() });
+        }
+    }
+
+    /// `None` while its daemon is away or registering.
+    pub fn start(&mut self, token: Token, net: &mut Network) -> Option<Reply> {
+        let manager = self.daemon.as_ref()?.manager?;
+        let Lease { id, is_master, expires, .. } = token.lease;
+        let was_started = self.processes.contains_key(&id) || self.journal.ended.get(&id) == Some(&true);
+        let refusal = match was_started {
+            true if !self.is_hadoop => return Some(Reply::Done),
+            _ if was_started || self.journal.ended.contains_key(&id) => "its token is spent",
+            _ if token.issuer != manager && net.flaw != Some(Flaw::TakesOldTokens) => {
+                "another manager's token"
+            }
+            _ if expires < net.time() => "its token has expired",
+            _ if !self.is_hadoop && self.journal.ended_applications.contains(&id.application()) => {
+                "its application has ended"
+            }
+            _ => "",
+        };
+        if !refusal.is_empty() {
+            return Some(Reply::NotStarted(refusal));
+        }
+        let exited = |code| Exit::new(code, ExitCause::Exited, "");
+        let (ends_at, exit) = if net.now < self.cannot_launch_until {
+            (net.now, Exit::new(exit_status::UNKNOWN, ExitCause::LaunchFailed, ""))
+        } else if is_master {
+            net.after(0, Event::StartMaster(id.attempt, Some(token.lease.clone())));
+            (i64::MAX, exited(0))
+        } else {
+            (net.now + net.rng.i64(200..10_000), exited((net.rng.i32(0..30) - 26).max(0)))
+        };
+        net.truth.start(id);
+        self.journal.applications.insert(id.application());
+        self.processes.insert(id, Process { token, ends_at, exit });
+        Some(Reply::Done)
+    }
+
+    pub fn end(&mut self, id: ContainerId, exit: Exit, net: &mut Network) {
+        let Some(process) = self.processes.remove(&id) else { return };
+        net.note(format_args!("{id} ends on {}: {} {:?}", self.id, exit.status, exit.cause));
+        net.truth.end(id, &exit);
+        self.record_end(Held::from(&process.token.lease), exit, true);
+    }
+
+    fn record_end(&mut self, held: Held, exit: Exit, was_started: bool) {
+        self.daemon.iter_mut().for_each(|daemon| daemon.unsent.push(held.id));
+        self.journal.ended.insert(held.id, was_started);
+        self.journal.unsettled.insert(held.id, (held, exit));
+    }
+}
+
+fn never_came(id: ContainerId) -> Held {
+    let (asked, size, created) = Default::default();
+    Held { id, asked, size, created, cpu_weight_milli: 0, priority: 0, request_id: 0, version: 0 }
+}

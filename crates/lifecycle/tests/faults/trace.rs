@@ -1,0 +1,79 @@
+//! Events as lines. Idle chatter is left out, since it would push a failure's cause out of sight.
+
+use mohair_lifecycle::{ContainerNews, Heartbeat};
+use mohair_model::{ContainerId, Exit};
+
+use crate::network::{Envelope, Event, Reply, Request};
+
+pub fn describe(event: &Event) -> Option<String> {
+    let (Envelope { from, to, connection }, what) = match event {
+        Event::Request(envelope, request) => (envelope, describe_request(request)?),
+        Event::Reply(envelope, reply) => (envelope, describe_reply(reply)?),
+        Event::Tick => return None,
+        Event::StartMaster(attempt, _) => return Some(format!("the master of {attempt} starts")),
+        Event::MasterExits(..) => return None,
+        other => return Some(format!("{other:?}")),
+    };
+    Some(format!("{from:?} > {to:?} #{connection} {what}"))
+}
+
+fn describe_request(request: &Request) -> Option<String> {
+    Some(match request {
+        Request::Report(_) => return None,
+        Request::Submit(spec) => format!("submit {}", spec.submission.id),
+        Request::Kill(id) => format!("kill {id}"),
+        Request::FailAttempt(id) => format!("fail the attempt of {id}"),
+        Request::RegisterMaster(id) => format!("register {id}"),
+        Request::Finish(id, status) => format!("finish {id} as {status:?}"),
+        Request::Start(token) => format!("start {}", token.lease.id),
+        Request::RegisterNode(_, _, status, _) => {
+            format!("register{}", list("with", status.containers.iter().map(|it| it.0.to_string())))
+        }
+        Request::Heartbeat(_, Heartbeat { response_id, containers, .. }) => {
+            let ended = containers.iter().filter_map(|(id, news)| match news {
+                ContainerNews::Ended(exit) => Some(ending(&(*id, exit.clone()))),
+                ContainerNews::Running(_) => None,
+            });
+            unless_empty("heartbeat", *response_id, [list("ended", ended)])?
+        }
+        Request::Allocate(_, call) => {
+            let asks = list("asks", call.asks.iter().map(|row| row.count));
+            unless_empty("allocate", call.response_id, [asks, list("releases", &call.releases)])?
+        }
+        other => format!("{other:?}"),
+    })
+}
+
+fn describe_reply(reply: &Reply) -> Option<String> {
+    match reply {
+        Reply::Live(_) => None,
+        Reply::Inherited(leases) => {
+            Some(format!("welcome{}", list("inherits", leases.iter().map(|it| it.id))))
+        }
+        Reply::Allocation(it) => {
+            let granted = it.granted.iter().map(|lease| format!("{} on {}", lease.id, lease.node));
+            let parts = [list("grants", granted), list("ended", it.exits.iter().map(ending))];
+            unless_empty("allocation", it.response_id, parts)
+        }
+        Reply::Orders(it) => {
+            let stops = list("stop", it.stops.iter().map(ending));
+            let parts = [stops, list("clear", &it.ended_applications), list("forget", &it.acknowledged)];
+            unless_empty("orders", it.response_id, parts)
+        }
+        Reply::Refused(refusal) => Some(format!("refused: {refusal}")),
+        other => Some(format!("{other:?}")),
+    }
+}
+
+fn ending((id, exit): &(ContainerId, Exit)) -> String {
+    format!("{id} ({:?})", exit.cause)
+}
+
+fn list(heading: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { String::new() } else { format!(", {heading} {}", items.join(" ")) }
+}
+
+fn unless_empty<const N: usize>(name: &str, number: i32, parts: [String; N]) -> Option<String> {
+    Some(parts.concat()).filter(|text| !text.is_empty()).map(|text| format!("{name} {number}{text}"))
+}

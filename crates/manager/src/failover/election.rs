@@ -19,7 +19,7 @@ use super::settings::Ensemble;
 
 /// The data of our root znode. A later layout will have another number.
 const LAYOUT: &str = "mohair-store 1";
-const LEASE: &str = "lease";
+pub const LEASE: &str = "lease";
 pub const FENCE: &str = "fence";
 /// Ephemeral. Its owner is to be active next, because an operator said so.
 const HEIR: &str = "heir";

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio::runtime::Handle;
-use zookeeper_client::{Error, MultiWriter};
+use zookeeper_client::{Acl, Error, MultiWriter};
 
 use super::claim::{Claim, WriteError};
+use super::election::{FENCE, LEASE};
 use super::settings::Ensemble;
 use crate::store::{self, Backend, Changes};
 
@@ -86,7 +87,23 @@ impl Records {
         }
         self.litter = parts.into_keys().collect();
         self.folders = folders.into_iter().chain([top]).collect();
+        self.close_if_open().await?;
         Ok(records)
+    }
+
+    /// An ACL binds only the znodes made under it, so a tree from before it would stay open to anyone.
+    async fn close_if_open(&self) -> Result<(), Error> {
+        let (client, Ensemble { acl, root, .. }) = (&self.claim.client, &*self.ensemble);
+        let is_open = |acl: &[Acl]| acl.iter().any(|it| it.scheme() == "world");
+        if is_open(acl) || !is_open(&client.get_acl(&root.value).await?.0) {
+            return Ok(());
+        }
+        let own = [LEASE, FENCE].map(|name| self.ensemble.path(name));
+        let records = self.known.iter().flat_map(|(path, parts)| parts.iter().chain([path]));
+        let paths = records.chain(&self.litter).chain(&self.folders).chain(&own);
+        pipelined(paths.map(|path| client.set_acl(path, acl, None))).await?;
+        // Last, since it is the sign that the rest are done.
+        client.set_acl(&root.value, acl, None).await.map(drop)
     }
 
     async fn write_all(&mut self, changes: &Changes) -> Result<(), WriteError> {

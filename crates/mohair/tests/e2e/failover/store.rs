@@ -123,7 +123,12 @@ fn the_first_layout_still_opens_and_a_later_one_is_refused_untouched() {
     let sample = fs::read_to_string(repository().join("tests/formats/zookeeper-1.txt")).unwrap();
     let znodes = sample.lines().map(|line| line.split_once(' ').unwrap_or((line, "")));
     zookeeper.put(None, znodes.map(|(path, data)| (path.to_owned(), BASE64_STANDARD.decode(data).unwrap())));
-    let site = site_on(&zookeeper, &[("mohair.resourcemanager.history.retain-seconds", "4000000000")]);
+    let settings = [
+        ("mohair.resourcemanager.history.retain-seconds", "4000000000"),
+        ("hadoop.zk.auth", "digest:yarn:secret"),
+        ("hadoop.zk.acl", "auth::rwcda"),
+    ];
+    let site = site_on(&zookeeper, &settings);
     let manager = start(&site);
     let state = |name| site.report(site.application_named(name)).yarn_application_state();
     assert_eq!(
@@ -132,9 +137,17 @@ fn the_first_layout_still_opens_and_a_later_one_is_refused_untouched() {
     );
     assert!(!manager.stderr().contains("damaged"), "{}", manager.stderr());
     drop(manager);
+    // The sample was open to anyone, and the ACL has come since.
+    let paths = zookeeper.tree(LOGIN, ROOT).into_keys();
+    zookeeper.session(None, async |stranger| {
+        for path in paths {
+            assert_eq!(stranger.get_data(&path).await.err(), Some(zookeeper_client::Error::NoAuth), "{path}");
+        }
+        Ok(())
+    });
 
-    zookeeper.put(None, [(ROOT.to_owned(), b"mohair-store 2".to_vec())]);
-    let before = zookeeper.tree(None, ROOT);
+    zookeeper.put(LOGIN, [(ROOT.to_owned(), b"mohair-store 2".to_vec())]);
+    let before = zookeeper.tree(LOGIN, ROOT);
     site.mohair(&["resourcemanager"]).finish().failure(&[ROOT, "mohair-store 2"]);
-    assert_eq!(zookeeper.tree(None, ROOT), before);
+    assert_eq!(zookeeper.tree(LOGIN, ROOT), before);
 }

@@ -96,10 +96,7 @@ impl Campaign {
                 }
                 _ => {
                     if self.role.trouble().is_none() {
-                        tracing::warn!(
-                            "{trouble}. No ResourceManager is active without it; see {}",
-                            address.origin
-                        );
+                        tracing::warn!("{trouble}. Nothing is served without it; see {}", address.origin);
                     }
                     self.role
                         .status

@@ -98,7 +98,7 @@ impl<'a> Jobs<'a> {
         let executors = |number| BTreeSet::from_iter(self.lines(&format!("busy-{number}")));
         assert_eq!((executors(0).len(), executors(0)), (2, executors(1)));
         let containers =
-            fs::read_dir(self.site.path().join(format!("node/userlogs/{}", self.spark_id))).unwrap();
+            fs::read_dir(self.site.path().join(format!("node/logs/userlogs/{}", self.spark_id))).unwrap();
         assert_eq!(containers.count(), 3, "a master and two executors");
     }
 }

@@ -6,6 +6,7 @@ mod daemons;
 mod doctor;
 mod figures;
 mod gpu_trial;
+mod load;
 mod local;
 mod logging;
 mod logs;
@@ -70,6 +71,8 @@ enum Command {
     Check(check::Args),
     /// Show who would get what on an imagined cluster, and why the rest would wait
     Simulate(simulate::Args),
+    /// Play many nodes and masters against a spare ResourceManager, and say what it can hold
+    Load(load::Args),
     /// Say what this machine can enforce, and how to fix what it cannot
     Doctor(doctor::Args),
     #[command(flatten)]
@@ -103,6 +106,7 @@ fn execute(Cli { overrides, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Usage(args) => on_one_thread(usage::execute(args, overrides)),
         Command::Check(args) => check::execute(args, overrides),
         Command::Simulate(args) => simulate::execute(args, overrides),
+        Command::Load(args) => on_one_thread(load::execute(args, overrides)),
         Command::Doctor(args) => doctor::execute(args, overrides),
         Command::Yarn(command) => yarn::execute(command, overrides),
         Command::Completions(args) => manual::print_completions(&args),

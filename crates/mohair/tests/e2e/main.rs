@@ -12,6 +12,7 @@ mod hadoop_tools;
 mod help;
 mod isolation;
 mod limits;
+mod load;
 mod logs;
 mod manual;
 mod mapreduce;

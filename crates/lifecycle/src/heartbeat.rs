@@ -32,7 +32,10 @@ impl Cluster {
         let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
             self.scheduler.resize_node(&id, &fresh.details.capacity);
             earlier.strays.iter().for_each(|&stray| self.scheduler.release(stray));
-            let inbox = Orders { ended_applications: earlier.inbox.ended_applications, ..Orders::default() };
+            // Its last reply may not have arrived, and an old registration does not list all that it has.
+            let told = earlier.last_reply.iter().flat_map(|reply| reply.ended_applications.iter().copied());
+            let ended_applications = told.chain(earlier.inbox.ended_applications).collect();
+            let inbox = Orders { ended_applications, ..Orders::default() };
             let Node { load, containers, unheard, heard, awaits_store, applications, drain, .. } = earlier;
             Node { load, containers, unheard, heard, awaits_store, applications, drain, inbox, ..fresh }
         } else {

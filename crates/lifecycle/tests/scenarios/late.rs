@@ -97,3 +97,12 @@ fn a_node_that_starts_a_container_after_its_application_ended_is_told_to_clear_u
     world.register("a", &[]);
     assert_eq!(world.report(&leases[0], exited(0)).ended_applications, [master.application]);
 }
+
+#[test]
+fn an_order_to_clear_up_outlives_a_lost_reply_and_an_old_registration() {
+    let (mut world, master, _) = busy(1);
+    world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
+    world.beat("a");
+    world.register("a", &[]);
+    assert_eq!(world.beat("a").ended_applications, [master.application]);
+}

@@ -39,6 +39,8 @@ pub(crate) struct App {
     pub asks: BTreeMap<AskKey, Box<Ask>>,
     /// How many of them want at least one container.
     pub open_asks: u32,
+    /// No fewer than the hosts and racks that they name.
+    pub places_max: usize,
     /// How many of them would enlarge a container.
     pub growths: u32,
     /// Whether it is among its leaf's `askers`.
@@ -135,6 +137,7 @@ impl App {
             containers_issued: 0,
             asks: BTreeMap::new(),
             open_asks: 0,
+            places_max: 0,
             growths: 0,
             is_asker: false,
             blacklist: BTreeSet::new(),

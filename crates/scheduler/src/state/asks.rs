@@ -142,6 +142,7 @@ impl Scheduler {
         if self.apps[app].asks.len() + rows.iter().filter(|row| row.count > 0).count() > ASKS_MAX {
             return Err(AskError::TooMany(ASKS_MAX));
         }
+        self.count_places(app, rows.iter().filter(|row| row.count > 0 && row.place != ANY).count())?;
         let mut vetted = SmallVec::<[_; 4]>::new();
         for row in rows {
             vetted.push(self.vet_row(app, row)?);
@@ -168,6 +169,19 @@ impl Scheduler {
         if !rows.is_empty() {
             self.wake_gang(app);
         }
+        Ok(())
+    }
+
+    /// Rows replace each other, so the true number is found only when the estimate passes the limit.
+    fn count_places(&mut self, app: AppKey, more: usize) -> Result<(), AskError> {
+        let app = &mut self.apps[app];
+        if app.places_max + more > ASKS_MAX {
+            app.places_max = app.asks.values().map(|ask| ask.hosts.len() + ask.racks.len()).sum();
+        }
+        if app.places_max + more > ASKS_MAX {
+            return Err(AskError::TooMany(ASKS_MAX));
+        }
+        app.places_max += more;
         Ok(())
     }
 

@@ -38,7 +38,7 @@ fn it_loads_our_manager_unless_that_is_in_use() {
     let site = Site::new(&[]);
     let _manager = site.start_manager();
     churn(&site);
-    load(&site, "--resources memory-mb=1T").finish().failure(&["1 TB"]);
+    load(&site, "--resources memory-mb=1T").finish().failure(&["1024 GB"]);
 
     let _node = site.start_node("real");
     site.wait_for_nodes(1);

@@ -283,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_full_port_takes_its_room_from_the_client_with_the_most_idle_connections() {
-        let door = Door::new(PortLimits { connections_max: 200, ..PortLimits::default() }, 0);
+        let door = Door::new(PortLimits { connections_max: 200, ..PortLimits::default() }, 1);
         let [modest, greedy] = [[192, 0, 2, 1], [192, 0, 2, 2]].map(IpAddr::from);
         let first = door.admit(greedy).0;
         let flood: Vec<_> = (0..198).map(|_| door.admit(greedy).0).collect();

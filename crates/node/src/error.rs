@@ -66,11 +66,13 @@ pub enum Dismissal {
     UntrustedManager { address: String, fault: &'static str },
     #[error("the process that launches containers has died; start the node again")]
     LauncherLost,
+    #[error("an internal error, printed above, has ended its reports to the ResourceManager")]
+    Bug,
 }
 
 impl Dismissal {
     /// Whether a restart may be all that it takes, so that containers are worth keeping.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::LauncherLost)
+        matches!(self, Self::Unreachable { .. } | Self::LauncherLost | Self::Bug)
     }
 }

@@ -48,6 +48,8 @@ pub use settings::{RecoverySettings, Settings};
 /// Must come first in `main`: a node starts its own binary again to launch containers and to fetch
 /// files as other users. Returns only if this process is no such helper.
 pub fn run_if_helper() {
+    // rustix reads such constants once. Before Linux 6.4 it cannot after a change of user, and panics.
+    let _ = rustix::param::clock_ticks_per_second();
     mohair_isolate::run_if_helper();
     errand::run_if_sent::<fetch::Fetching>();
     errand::run_if_sent::<aggregation::Delivery>();

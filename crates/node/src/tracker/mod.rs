@@ -43,6 +43,17 @@ pub(crate) struct Introduction {
 /// Where the node stands with the ResourceManager. `None` until it first registers or is dismissed.
 pub(crate) type Standing = Option<Result<(), Dismissal>>;
 
+/// A node that no longer reports must stop, so that it can be restarted. Otherwise it would only look alive.
+struct PanicAlarm<'a>(&'a watch::Sender<Standing>);
+
+impl Drop for PanicAlarm<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.send_replace(Some(Err(Dismissal::Bug)));
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Tracker {
     node: Introduction,
@@ -85,6 +96,7 @@ impl Tracker {
 
     /// Reports until `leave` completes, and then says goodbye.
     pub(crate) async fn run(mut self, standing: &watch::Sender<Standing>, leave: impl Future) {
+        let _alarm = PanicAlarm(standing);
         tokio::select! {
             Err(dismissal) = self.stay(standing) => drop(standing.send_replace(Some(Err(dismissal)))),
             _ = leave => if self.is_registered && timeout(FAREWELL_TIME_MAX, self.say_goodbye()).await.is_err() {

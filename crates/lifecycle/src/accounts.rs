@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use mohair_model::{ContainerId, ExitCause, MILLI, NodeId, Resources, Timestamp, Usage};
 
-use crate::{Application, Cluster, Container};
+use crate::{Application, Cluster, Container, Lease, Node};
 
 const RUNS_KEPT: usize = 100;
 const SIZES_KEPT: usize = 32;
@@ -83,12 +83,12 @@ pub(crate) fn cpu_rate(cpu_ms: u64, elapsed_ms: i64) -> i64 {
 impl Load {
     /// Counts a container in, or with a `sign` of -1 out.
     pub(crate) fn post(&mut self, container: &Container, sign: i32) {
-        let (lease, times) = (&container.lease, i64::from(sign));
+        let (shape, times) = (&container.lease.shape, i64::from(sign));
         self.containers = self.containers.saturating_add_signed(sign);
-        self.asked += &lease.asked.times(times);
-        self.charged += &lease.size.times(times);
+        self.asked += &shape.asked.times(times);
+        self.charged += &shape.size.times(times);
         if let Some(used) = container.used() {
-            self.measured += &lease.size.times(times);
+            self.measured += &shape.size.times(times);
             self.used += &used.times(times);
         }
     }
@@ -144,34 +144,43 @@ impl Application {
         let since = now.0.saturating_sub(self.spending.counted_until.0).max(0);
         &self.spending.charged_ms + &self.load.charged.times(since)
     }
+
+    /// Its load is about to change.
+    fn count_until(&mut self, now: Timestamp) {
+        if self.spending.counted_until != now {
+            (self.spending.charged_ms, self.spending.counted_until) = (self.spent_ms(now), now);
+        }
+    }
 }
 
 impl Cluster {
     /// Its containers by size, those that still run included.
     pub fn sizes_of(&self, app: &Application) -> Vec<SizeUse> {
         let mut sizes = app.spending.sizes.clone();
-        for Container { lease, usage, .. } in self.containers_of(app.id()).filter(|it| it.has_started()) {
-            let size = size_in(&mut sizes, lease.is_master, &lease.asked, &lease.size);
-            size.count(&lease.size, self.now.0.saturating_sub(lease.created.0), *usage);
+        for container in self.containers_of(app.id()).filter(|it| it.has_started()) {
+            let Lease { is_master, shape, created, .. } = &container.lease;
+            let size = size_in(&mut sizes, *is_master, &shape.asked, &shape.size);
+            size.count(&shape.size, self.now.0.saturating_sub(created.0), container.usage());
         }
         sizes
     }
 
-    /// Counts a container into the loads of its application and its node, or with a `sign` of -1 out.
-    pub(crate) fn post(&mut self, id: ContainerId, sign: i32) {
-        let container = &self.containers[&id];
-        let app =
-            self.applications.get_mut(&id.application()).expect("an application outlives its containers");
-        (app.spending.charged_ms, app.spending.counted_until) = (app.spent_ms(self.now), self.now);
-        app.load.post(container, sign);
-        let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
-        node.load.post(container, sign);
-    }
-
     /// Changes a container's size or use, and the loads with it.
     pub(crate) fn repost(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
-        self.post(id, -1);
-        self.containers.entry(id).and_modify(change);
-        self.post(id, 1);
+        let Some(app) = self.applications.get_mut(&id.application()) else { return };
+        app.count_until(self.now);
+        let Some(container) = app.containers.get_mut(id) else { return };
+        let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
+        let mut loads = [&mut app.load, &mut node.load];
+        loads.iter_mut().for_each(|load| load.post(container, -1));
+        change(container);
+        loads.iter_mut().for_each(|load| load.post(container, 1));
     }
+}
+
+/// Counts a container into the loads of its application and its node, or with a `sign` of -1 out.
+pub(crate) fn post(container: &Container, sign: i32, app: &mut Application, node: &mut Node, now: Timestamp) {
+    app.count_until(now);
+    app.load.post(container, sign);
+    node.load.post(container, sign);
 }

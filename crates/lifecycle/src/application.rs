@@ -11,6 +11,8 @@ use mohair_model::{
 use mohair_scheduler::{Acl, Rejection, Submission};
 
 use crate::cluster::{Timer, spell};
+use crate::lease::Shapes;
+use crate::tables::Containers;
 use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
 const FAILURES_KEPT: usize = 10;
@@ -62,8 +64,12 @@ pub struct Application {
     pub logs: BTreeMap<NodeId, NodeLogs>,
     /// Shared by all its leases.
     pub(crate) owner: Arc<str>,
-    /// Every node that may hold files of it.
-    pub(crate) nodes: BTreeSet<NodeId>,
+    pub(crate) shapes: Shapes,
+    pub(crate) containers: Containers,
+    /// No later than the first of them must be started.
+    pub(crate) unstarted_due: Option<Timestamp>,
+    /// Some of the nodes in `logs` have yet to be told to delete its files.
+    pub(crate) has_files: bool,
     /// Nodes where a launch of its has failed.
     pub(crate) failed_on: BTreeSet<NodeId>,
     /// Up to when its accounts were stored before a restart.
@@ -107,7 +113,10 @@ impl Application {
             failures: VecDeque::new(),
             failure_count: 0,
             logs: BTreeMap::new(),
-            nodes: BTreeSet::new(),
+            shapes: Shapes::default(),
+            containers: Containers::default(),
+            unstarted_due: None,
+            has_files: false,
             failed_on: BTreeSet::new(),
             saved: now,
             checkpoint_due: None,
@@ -163,12 +172,12 @@ impl Cluster {
     }
 
     pub fn applications(&self) -> impl Iterator<Item = &Application> {
-        self.applications.values()
+        self.applications.iter().map(|(_, app)| app)
     }
 
     /// In the order of their ids, for reading a few at a time.
     pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        self.applications.range(first..).map(|(_, app)| app)
+        self.applications.values_from(first)
     }
 
     /// Returns whether the application is new. As in Hadoop, a size that cannot be had or a queue's ACL
@@ -186,7 +195,7 @@ impl Cluster {
             self.scheduler.check_size(id, size).inspect_err(|_| self.scheduler.remove_application(id))?;
         }
 
-        let app = self.applications.entry(id).or_insert(Application::new(spec, self.now));
+        let app = self.applications.insert(id, Application::new(spec, self.now));
         match admission {
             Ok(admission) => {
                 (app.queue, app.priority) = (admission.queue, admission.priority);
@@ -303,7 +312,9 @@ impl Cluster {
         for container in self.container_ids_of(id) {
             self.stop_container(container, cause, diagnostics.to_owned());
         }
-        for node in std::mem::take(&mut self.application_mut(id).nodes) {
+        let app = self.application_mut(id);
+        app.has_files = false;
+        for node in Vec::from_iter(app.logs.keys().cloned()) {
             if self.nodes.get_mut(&node).is_some_and(|node| node.applications.remove(&id)) {
                 self.order(&node, |orders| orders.ended_applications.push(id));
             }

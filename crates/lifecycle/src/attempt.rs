@@ -10,7 +10,7 @@ use mohair_scheduler::AttemptSpec;
 
 use crate::cluster::{Timer, spell};
 use crate::master::Session;
-use crate::{Application, Cluster, Effect, Refusal, Topic};
+use crate::{Application, Cluster, Container, Effect, Refusal, Topic};
 
 /// Attempts that the cluster is to blame for are not counted, so without this there could be no end of them.
 const ATTEMPTS_KEPT: usize = 100;
@@ -248,7 +248,7 @@ impl Cluster {
         }
         let keeps_containers = app.spec.keeps_containers;
         for container in self.container_ids_of(application) {
-            if !(keeps_containers && self.containers[&container].can_be_inherited()) {
+            if !(keeps_containers && self.container(container).is_some_and(Container::can_be_inherited)) {
                 self.stop_container(container, ExitCause::StoppedByManager, format!("{id} has failed."));
             }
         }
@@ -275,7 +275,7 @@ impl Cluster {
         let exits = [unheard, unconfirmed].concat();
         let hosts = self.containers_of(application).map(|container| container.lease.node.clone());
         for node in exits.iter().map(|(node, _)| node.clone()).chain(hosts).collect::<Vec<_>>() {
-            self.nodes.entry(node).and_modify(|node| node.awaits_store = true);
+            self.node_mut(&node).awaits_store = true;
         }
         self.acknowledge(exits);
         self.scheduler.end_attempt(id);

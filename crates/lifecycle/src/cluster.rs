@@ -6,7 +6,8 @@ use std::time::Duration;
 use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp};
 use mohair_scheduler::{Decision, Policy, Scheduler};
 
-use crate::{Application, Container, Counters, Lease, Node, SuspicionLimits};
+use crate::tables::Table;
+use crate::{Application, Counters, Lease, Node, SuspicionLimits};
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -67,7 +68,7 @@ pub(crate) enum Timer {
     SilentMaster(AttemptId),
     SilentNode(NodeId),
     SetAside(NodeId),
-    Unstarted(ContainerId),
+    Unstarted(ApplicationId),
     Lifetime(ApplicationId),
     Checkpoint(ApplicationId),
     Recovery,
@@ -81,12 +82,10 @@ pub struct Cluster {
     pub(crate) started: Timestamp,
     pub(crate) epoch: u32,
     last_sequence: i32,
-    pub(crate) applications: BTreeMap<ApplicationId, Application>,
+    pub(crate) applications: Table<ApplicationId, Application>,
     /// Applications that have ended and hold nothing.
     pub(crate) retired: BTreeSet<ApplicationId>,
-    /// Sorted by application, so that one's containers are a range.
-    pub(crate) containers: BTreeMap<ContainerId, Container>,
-    pub(crate) nodes: BTreeMap<NodeId, Node>,
+    pub(crate) nodes: Table<NodeId, Node>,
     /// Nodes that were lost or shut down, oldest first.
     pub(crate) departed: VecDeque<NodeId>,
     /// Nodes where launches kept failing.
@@ -112,10 +111,9 @@ impl Cluster {
             started: now,
             epoch,
             last_sequence: 0,
-            applications: BTreeMap::new(),
+            applications: Table::new(),
             retired: BTreeSet::new(),
-            containers: BTreeMap::new(),
-            nodes: BTreeMap::new(),
+            nodes: Table::new(),
             departed: VecDeque::new(),
             set_aside: BTreeSet::new(),
             awaited: BTreeSet::new(),
@@ -164,7 +162,7 @@ impl Cluster {
                 Timer::SilentMaster(attempt) => self.check_master_silence(attempt),
                 Timer::SilentNode(node) => self.check_node_silence(&node),
                 Timer::SetAside(node) => self.give_another_chance(&node),
-                Timer::Unstarted(container) => self.take_back_unstarted(container),
+                Timer::Unstarted(application) => self.take_back_unstarted(application),
                 Timer::Lifetime(application) => self.end_lifetime(application),
                 Timer::Checkpoint(application) => self.checkpoint(application),
                 Timer::Recovery => self.stop_waiting_for_nodes(),

@@ -1,52 +1,31 @@
 //! A container, from its grant until its node is rid of it.
 
-use std::sync::Arc;
-
 use mohair_model::{
     ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, Resources, Timestamp, Usage,
     exit_status,
 };
 use mohair_scheduler::Grant;
 
-use crate::accounts::{cpu_rate, mebibytes};
+use crate::accounts::{cpu_rate, mebibytes, post};
 use crate::cluster::{Timer, spell};
-use crate::{Attempt, Cluster, Effect, Run};
+use crate::{Attempt, Cluster, Effect, Lease, Run, Shape};
 
 /// CPU use is a rate over at least this long.
 const RATE_SPAN_MIN_MS: i64 = 900;
 /// A node repeats its last sample until it has a new one. After this long, the container is just idle.
 const SAMPLE_AGE_MAX_MS: i64 = 10_000;
 
-/// All that a master and a node are told of a container.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Lease {
-    pub id: ContainerId,
-    pub node: NodeId,
-    pub http_port: u16,
-    pub user: Arc<str>,
-    pub asked: Resources,
-    /// What it is charged.
-    pub size: Resources,
-    /// The vcores that its share of CPU time follows.
-    pub cpu_weight_milli: i64,
-    /// A hard cap on CPU time.
-    pub ycus: Option<u32>,
-    pub priority: i32,
-    pub request_id: i64,
-    pub is_master: bool,
-    /// Rises with every change of size.
-    pub version: i32,
-    pub created: Timestamp,
-    /// When its token runs out.
-    pub expires: Timestamp,
-}
-
 #[derive(Debug)]
 pub struct Container {
     pub lease: Lease,
-    /// As its node last reported it.
-    pub usage: Option<Usage>,
     pub(crate) phase: Phase,
+    /// Absent until its node reports a measure, which Hadoop's never do.
+    meter: Option<Box<Meter>>,
+}
+
+#[derive(Debug)]
+struct Meter {
+    usage: Usage,
     /// Thousandths of a core, between its last two samples.
     cpu_milli: i64,
     /// When the last of those was taken, and its CPU time.
@@ -68,12 +47,17 @@ pub(crate) enum Phase {
 
 impl Container {
     pub(crate) fn new(lease: Lease, phase: Phase) -> Self {
-        Self { sampled: (lease.created, 0), lease, usage: None, phase, cpu_milli: 0 }
+        Self { lease, phase, meter: None }
+    }
+
+    /// As its node last reported it.
+    pub fn usage(&self) -> Option<Usage> {
+        self.meter.as_ref().map(|meter| meter.usage)
     }
 
     /// Its memory and CPU, as last measured.
     pub fn used(&self) -> Option<Resources> {
-        self.usage.map(|usage| Resources::new(mebibytes(usage.memory_bytes), self.cpu_milli))
+        self.meter.as_ref().map(|meter| Resources::new(mebibytes(meter.usage.memory_bytes), meter.cpu_milli))
     }
 
     pub fn has_started(&self) -> bool {
@@ -81,12 +65,14 @@ impl Container {
     }
 
     fn measure(&mut self, usage: Usage, now: Timestamp) {
-        let is_new = self.usage.replace(usage) != Some(usage);
-        let elapsed_ms = now.0.saturating_sub(self.sampled.0.0);
+        let (is_new, sampled) = (self.usage() != Some(usage), (self.lease.created, 0));
+        let meter = self.meter.get_or_insert_with(|| Box::new(Meter { usage, cpu_milli: 0, sampled }));
+        meter.usage = usage;
+        let elapsed_ms = now.0.saturating_sub(meter.sampled.0.0);
         if elapsed_ms >= if is_new { RATE_SPAN_MIN_MS } else { SAMPLE_AGE_MAX_MS } {
             // No machine has a million cores, and the loads must not saturate on a node's word.
-            self.cpu_milli = cpu_rate(usage.cpu_ms.saturating_sub(self.sampled.1), elapsed_ms).min(1 << 30);
-            self.sampled = (now, usage.cpu_ms);
+            meter.cpu_milli = cpu_rate(usage.cpu_ms.saturating_sub(meter.sampled.1), elapsed_ms).min(1 << 30);
+            meter.sampled = (now, usage.cpu_ms);
         }
     }
 
@@ -97,7 +83,7 @@ impl Container {
     /// `None` for one that was taken back unused.
     fn run(&self, exit: &Exit, ended: Timestamp) -> Option<Run> {
         use ExitCause::{Exited, NeverStarted, Released, StoppedByManager};
-        let usage = exit.usage.or(self.usage);
+        let usage = exit.usage.or(self.usage());
         let (status, cause) = match self.phase {
             Phase::Stopping(Released | NeverStarted) if usage.is_none() && exit.cause != Exited => {
                 return None;
@@ -108,7 +94,7 @@ impl Container {
         };
         let Lease { id, is_master, created, .. } = self.lease;
         let (node, asked, charged) =
-            (self.lease.node.clone(), self.lease.asked.clone(), self.lease.size.clone());
+            (self.lease.node.clone(), self.lease.shape.asked.clone(), self.lease.shape.size.clone());
         Some(Run { id, node, is_master, asked, charged, created, ended, status, cause, usage })
     }
 
@@ -120,12 +106,19 @@ impl Container {
 
 impl Cluster {
     pub fn container(&self, id: ContainerId) -> Option<&Container> {
-        self.containers.get(&id)
+        self.applications.get(&id.application())?.containers.get(id)
     }
 
+    pub(crate) fn container_mut(&mut self, id: ContainerId) -> Option<&mut Container> {
+        self.applications.get_mut(&id.application())?.containers.get_mut(id)
+    }
+
+    /// In the order of their ids.
     pub fn containers_of(&self, application: ApplicationId) -> impl Iterator<Item = &Container> {
-        let bound = |attempt, number| ContainerId { attempt: application.attempt(attempt), number };
-        self.containers.range(bound(0, 0)..=bound(i32::MAX, i64::MAX)).map(|(_, container)| container)
+        let app = self.applications.get(&application);
+        let mut containers = Vec::from_iter(app.into_iter().flat_map(|app| app.containers.unsorted()));
+        containers.sort_unstable_by_key(|container| container.lease.id);
+        containers.into_iter()
     }
 
     pub(crate) fn container_ids_of(&self, application: ApplicationId) -> Vec<ContainerId> {
@@ -140,15 +133,18 @@ impl Cluster {
         }
         let http_port = self.node_mut(&grant.node).details.http_port;
         let app = self.application_mut(id.application());
-        let lease = Lease {
-            id,
-            node: grant.node.clone(),
-            http_port,
+        let shape = app.shapes.share(Shape {
             user: app.owner.clone(),
             asked: grant.size.asked.clone(),
             size: grant.size.charged.clone(),
             cpu_weight_milli: grant.size.enforced.vcores_milli(),
             ycus: grant.size.ycus,
+        });
+        let lease = Lease {
+            id,
+            node: grant.node.clone(),
+            http_port,
+            shape,
             priority: grant.priority,
             request_id: grant.request_id,
             is_master: grant.is_master,
@@ -170,42 +166,50 @@ impl Cluster {
     }
 
     pub(crate) fn insert_container(&mut self, container: Container) {
-        let (id, node) = (container.lease.id, &container.lease.node);
-        self.node_mut(node).containers.insert(id);
-        self.note_presence(id.application(), node);
-        self.containers.insert(id, container);
-        self.post(id, 1);
+        let id = container.lease.id;
+        self.note_presence(id.application(), &container.lease.node);
+        let app = self.applications.get_mut(&id.application()).expect("only a live one is given containers");
+        let node = self.nodes.get_mut(&container.lease.node).expect("it is on a registered node");
+        post(&container, 1, app, node, self.now);
+        node.containers.insert(&id);
+        app.containers.insert(container);
     }
 
     /// Hands out a granted container. `None` if it has been taken back since.
     pub(crate) fn acquire(&mut self, id: ContainerId) -> Option<Lease> {
-        let container = self.containers.get_mut(&id).filter(|container| container.phase == Phase::Granted)?;
+        let app = self.applications.get_mut(&id.application())?;
+        let container = app.containers.get_mut(id).filter(|container| container.phase == Phase::Granted)?;
         let start_by = self.now + self.limits.start_expiry.value;
         (container.phase, container.lease.expires) = (Phase::Acquired { start_by }, start_by);
-        self.timers.insert((start_by, Timer::Unstarted(id)));
+        if app.unstarted_due.is_none() {
+            app.unstarted_due = Some(start_by);
+            self.timers.insert((start_by, Timer::Unstarted(id.application())));
+        }
         Some(container.lease.clone())
     }
 
-    /// Its node reports that it lives.
-    pub(crate) fn mark_running(&mut self, id: ContainerId, usage: Option<Usage>) {
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        if let Phase::Acquired { start_by } = container.phase {
+    /// A node reports that it lives. Returns whether it is counted on that node.
+    pub(crate) fn mark_running(&mut self, id: ContainerId, node: &NodeId, usage: Option<Usage>) -> bool {
+        let Some(container) = self.container_mut(id).filter(|it| it.lease.node == *node) else {
+            return false;
+        };
+        if let Phase::Acquired { .. } = container.phase {
             container.phase = Phase::Running;
-            self.timers.remove(&(start_by, Timer::Unstarted(id)));
         }
         if let Some(usage) = usage {
-            if container.usage.is_none() {
+            if container.meter.is_none() {
                 self.note_good_launch(id);
             }
             let now = self.now;
             self.repost(id, |container| container.measure(usage, now));
         }
+        true
     }
 
     /// Undoes a grant that its master has not heard of, and says whether it was one. A master counts on its
     /// ask standing until it sees a container, and does not repeat it.
     pub(crate) fn retract(&mut self, id: ContainerId) -> bool {
-        if self.containers.get(&id).is_none_or(|container| container.phase != Phase::Granted) {
+        if self.container(id).is_none_or(|container| container.phase != Phase::Granted) {
             return false;
         }
         self.remove_container(id, None);
@@ -223,11 +227,26 @@ impl Cluster {
         self.stop_container(id, ExitCause::Released, "Container released by application".to_owned());
     }
 
-    pub(crate) fn take_back_unstarted(&mut self, id: ContainerId) {
+    /// Takes back the containers that are overdue, and sets the application's timer for the next.
+    pub(crate) fn take_back_unstarted(&mut self, application: ApplicationId) {
+        let acquired = |container: &Container| match container.phase {
+            Phase::Acquired { start_by } => Some((start_by, container.lease.id)),
+            _ => None,
+        };
+        let (now, app) = (self.now, self.application_mut(application));
+        let (mut overdue, waiting): (Vec<_>, Vec<_>) =
+            app.containers.unsorted().filter_map(acquired).partition(|&(start_by, _)| start_by <= now);
+        let due = waiting.iter().map(|&(start_by, _)| start_by).min();
+        app.unstarted_due = due;
+        self.timers.extend(due.map(|due| (due, Timer::Unstarted(application))));
+
         let limit = &self.limits.start_expiry;
         let diagnostics =
             format!("It was not started within {}, the limit in {}.", spell(limit.value), limit.origin);
-        self.stop_container(id, ExitCause::NeverStarted, diagnostics);
+        overdue.sort_unstable();
+        for (_, id) in overdue {
+            self.stop_container(id, ExitCause::NeverStarted, diagnostics.clone());
+        }
     }
 
     /// Decides a container's end: its master hears of it now, and its node is ordered to see to it.
@@ -235,16 +254,12 @@ impl Cluster {
         if self.retract(id) {
             return;
         }
-        let Some(container) = self.containers.get_mut(&id).filter(|container| !container.is_stopping())
-        else {
+        let Some(container) = self.container_mut(id).filter(|container| !container.is_stopping()) else {
             return;
         };
-        let exit = Exit { usage: container.usage, ..Exit::new(status_after(cause), cause, diagnostics) };
+        let exit = Exit { usage: container.usage(), ..Exit::new(status_after(cause), cause, diagnostics) };
         let phase = std::mem::replace(&mut container.phase, Phase::Stopping(cause));
         let (node, is_master) = (container.lease.node.clone(), container.lease.is_master);
-        if let Phase::Acquired { start_by } = phase {
-            self.timers.remove(&(start_by, Timer::Unstarted(id)));
-        }
         self.order(&node, |orders| orders.stops.push((id, exit.clone())));
         // Hadoop's nodes say nothing of a container that they never ran.
         if phase != Phase::Running && !self.nodes[&node].confirms_every_stop() {
@@ -272,12 +287,12 @@ impl Cluster {
 
     /// `exit` is `None` for one that never ran.
     fn remove_container(&mut self, id: ContainerId, exit: Option<&Exit>) -> Option<Container> {
-        self.containers.get(&id)?;
-        self.post(id, -1);
-        let (container, now) = (self.containers.remove(&id)?, self.now);
-        let Lease { node, size, created, .. } = &container.lease;
+        let (app, now) = (self.applications.get_mut(&id.application())?, self.now);
+        let container = app.containers.remove(id)?;
+        let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
+        post(&container, -1, app, node, now);
+        node.containers.remove(&id);
         self.scheduler.release(id);
-        self.node_mut(node).containers.remove(&id);
         self.checkpoint_later(id.application());
         self.count_exit(&container, exit);
         let is_adopted = id.epoch() < self.epoch.into();
@@ -287,15 +302,12 @@ impl Cluster {
         if let Some(run) = exit.filter(|_| !is_counted).and_then(|exit| container.run(exit, now)) {
             spending.note_run(run);
         }
-        match container.phase {
-            Phase::Acquired { start_by } => drop(self.timers.remove(&(start_by, Timer::Unstarted(id)))),
-            Phase::Stopping(ExitCause::Preempted) => {
-                spending.preempted_ms += &size.times(now.0 - created.0);
-                spending.preempted += size;
-                spending.preempted_containers += 1;
-                spending.preempted_masters += u64::from(container.lease.is_master);
-            }
-            _ => {}
+        if container.phase == Phase::Stopping(ExitCause::Preempted) {
+            let Lease { shape, created, is_master, .. } = &container.lease;
+            spending.preempted_ms += &shape.size.times(now.0 - created.0);
+            spending.preempted += &shape.size;
+            spending.preempted_containers += 1;
+            spending.preempted_masters += u64::from(*is_master);
         }
         self.retire_if_done(id.application());
         Some(container)

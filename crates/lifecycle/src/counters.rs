@@ -191,8 +191,8 @@ impl Cluster {
         }
         if *phase == Phase::Stopping(ExitCause::Preempted) {
             queue.preempted_containers += 1;
-            queue.preempted += &lease.size;
-            queue.preempted_ms += &lease.size.times(self.now.0 - lease.created.0);
+            queue.preempted += &lease.shape.size;
+            queue.preempted_ms += &lease.shape.size.times(self.now.0 - lease.created.0);
         }
     }
 

@@ -72,7 +72,7 @@ impl Node {
             1 => vec!["1 container".to_owned()],
             many => vec![format!("{many} containers")],
         };
-        parts.extend(self.applications.iter().take(NAMED_MAX).map(ToString::to_string));
+        parts.extend(self.applications.sorted().iter().take(NAMED_MAX).map(ToString::to_string));
         parts.extend(
             self.applications.len().checked_sub(NAMED_MAX + 1).map(|more| format!("{} more", more + 1)),
         );

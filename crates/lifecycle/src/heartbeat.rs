@@ -9,8 +9,7 @@ use mohair_scheduler::NodeSpec;
 use crate::container::{Phase, status_after};
 use crate::node::active;
 use crate::{
-    Cluster, Container, ContainerNews, Effect, Heartbeat, Holdings, Node, NodeDetails, Orders, Refusal,
-    next_response_id,
+    Cluster, ContainerNews, Effect, Heartbeat, Holdings, Node, NodeDetails, Orders, Refusal, next_response_id,
 };
 
 /// Calls carry no sign of their age. But a node that answers this many replies in turn did register just now.
@@ -69,8 +68,8 @@ impl Cluster {
     /// Notes what a returning node no longer has, and repeats the orders that it may have missed.
     fn reconcile(&mut self, node: &NodeId, status: &Heartbeat) {
         let reported: BTreeSet<ContainerId> = status.containers.iter().map(|&(id, _)| id).collect();
-        for id in self.nodes[node].containers.clone() {
-            let Container { phase, usage, .. } = self.containers[&id];
+        for id in self.nodes[node].containers.sorted() {
+            let Some((phase, usage)) = self.container(id).map(|it| (it.phase, it.usage())) else { continue };
             let is_reported = reported.contains(&id);
             match phase {
                 // Its token may yet arrive, so only the node can say that it never will run.
@@ -133,14 +132,16 @@ impl Cluster {
 
     fn take_status(&mut self, node: &NodeId, status: Heartbeat) {
         for (id, news) in status.containers {
-            let is_ours = self.containers.get(&id).is_some_and(|container| container.lease.node == *node);
             match news {
-                ContainerNews::Running(usage) if is_ours => self.mark_running(id, usage),
-                ContainerNews::Running(_) => {
-                    self.write_off(node, id);
-                    self.note_files(id.application(), node);
+                ContainerNews::Running(usage) => {
+                    if !self.mark_running(id, node, usage) {
+                        self.write_off(node, id);
+                        self.note_files(id.application(), node);
+                    }
                 }
-                ContainerNews::Ended(exit) if is_ours => self.take_exit(node, id, exit),
+                ContainerNews::Ended(exit) if self.container(id).is_some_and(|it| it.lease.node == *node) => {
+                    self.take_exit(node, id, exit);
+                }
                 ContainerNews::Ended(_) => {
                     if self.nodes[node].confirms_every_stop() {
                         // Hadoop's nodes repeat an exit, so theirs says nothing of what they hold now.
@@ -176,7 +177,7 @@ impl Cluster {
         let is_master = self.applications.get(&id.application()).is_some_and(|app| app.is_master(id));
         if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
             attempt.session.unheard.push((node.clone(), id));
-            self.node_mut(node).unheard.insert(id);
+            self.node_mut(node).unheard.insert(&id);
         } else {
             let node = self.node_mut(node);
             node.heard.push(id);
@@ -187,8 +188,10 @@ impl Cluster {
     /// Lets nodes forget exits.
     pub(crate) fn acknowledge(&mut self, exits: impl IntoIterator<Item = (NodeId, ContainerId)>) {
         for (node, id) in exits {
-            if let Some(node) = self.nodes.get_mut(&node) {
-                node.heard.extend(node.unheard.take(&id));
+            if let Some(node) = self.nodes.get_mut(&node)
+                && node.unheard.remove(&id)
+            {
+                node.heard.push(id);
             }
         }
     }

@@ -18,9 +18,10 @@ impl Cluster {
     /// Checks the books of nodes, applications and the scheduler against each other. For tests: it is slow.
     pub fn check_invariants(&self) -> Result<(), String> {
         self.scheduler.check_invariants()?;
-        for (id, node) in &self.nodes {
-            let on_node = self.containers.values().filter(|container| container.lease.node == *id);
-            require(on_node.clone().map(|it| &it.lease.id).eq(&node.containers), || {
+        let containers = Vec::from_iter(self.applications().flat_map(|app| self.containers_of(app.id())));
+        for (id, node) in self.nodes.iter() {
+            let on_node = containers.iter().copied().filter(|container| container.lease.node == *id);
+            require(on_node.clone().map(|it| it.lease.id).eq(node.containers()), || {
                 format!("{id} lists others")
             })?;
             require(load_of(on_node) == node.load, || format!("{id} miscounts"))?;
@@ -33,7 +34,7 @@ impl Cluster {
                 format!("{id} is gone, but has containers")
             })?;
         }
-        for (&id, app) in &self.applications {
+        for (&id, app) in self.applications.iter() {
             require(load_of(self.containers_of(id)) == app.load, || format!("{id} miscounts"))?;
             let live = app.attempts.iter().filter(|attempt| !attempt.has_ended()).count();
             require(live == 1 || (live == 0 && app.state.is_final()), || {
@@ -45,18 +46,17 @@ impl Cluster {
                 format!("{id} is wrongly retired or not")
             })?;
         }
-        for (&id, container) in &self.containers {
-            require(self.applications.contains_key(&id.application()), || {
-                format!("{id} has no application")
+        for Container { lease, phase, .. } in containers {
+            let Phase::Acquired { start_by } = *phase else { continue };
+            let application = lease.id.application();
+            let is_timed =
+                |due| due <= start_by && self.timers.contains(&(due, Timer::Unstarted(application)));
+            require(self.applications[&application].unstarted_due.is_some_and(is_timed), || {
+                format!("{} never expires", lease.id)
             })?;
-            if let Phase::Acquired { start_by } = container.phase {
-                require(self.timers.contains(&(start_by, Timer::Unstarted(id))), || {
-                    format!("{id} never expires")
-                })?;
-            }
         }
-        let timers_max = self.containers.len() + self.nodes.len() - self.departed.len()
-            + 3 * (self.applications.len() - self.retired.len())
+        let timers_max = self.nodes.len() - self.departed.len()
+            + 4 * (self.applications.len() - self.retired.len())
             + self.set_aside.len()
             + usize::from(self.epoch > 0);
         require(self.timers.len() <= timers_max, || format!("timers leak: {:?}", self.timers))

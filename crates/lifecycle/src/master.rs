@@ -9,6 +9,7 @@ use mohair_model::{
 use mohair_scheduler::{ANY, AskRow, Grant};
 
 use crate::counters::AskTimes;
+use crate::tables::Members;
 use crate::{
     Attempt, Cluster, Effect, Lease, NodeView, Refusal, Registration, Resize, ResizeRefusal, Topic,
     next_response_id,
@@ -35,7 +36,7 @@ pub(crate) struct Session {
     /// Containers from before a restart that it gave back before their nodes returned.
     pub early_releases: BTreeSet<ContainerId>,
     /// Nodes for which it has a token.
-    known_nodes: BTreeSet<NodeId>,
+    known_nodes: Members<NodeId>,
     /// Those tokens are by a key that is being retired.
     has_old_node_tokens: bool,
     /// The connection that it registered on.
@@ -130,7 +131,8 @@ impl Cluster {
             .containers_of(id.application)
             .filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
         let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
-        self.live_attempt(id)?.session.known_nodes.extend(inherited.iter().map(|lease| lease.node.clone()));
+        let known_nodes = &mut self.live_attempt(id)?.session.known_nodes;
+        inherited.iter().for_each(|lease| _ = known_nodes.insert(&lease.node));
         let size_max = self.scheduler.maximum_allocation(Some(id.application));
         let app = self.application_mut(id.application);
         app.state = ApplicationState::Running;
@@ -170,9 +172,11 @@ impl Cluster {
 
     /// The key of node tokens has changed, so every master's next reply brings it new ones.
     pub fn renew_node_tokens(&mut self) {
-        for attempt in self.applications.values_mut().filter_map(|app| app.attempts.last_mut()) {
-            attempt.session.has_old_node_tokens = true;
-        }
+        self.applications.change_each(|app| {
+            if let Some(attempt) = app.attempts.last_mut() {
+                attempt.session.has_old_node_tokens = true;
+            }
+        });
     }
 
     /// All of them, or on an error none.
@@ -202,17 +206,18 @@ impl Cluster {
         refused_resizes: Vec<ResizeRefusal>,
     ) -> Result<Arc<Allocation>, Refusal> {
         let mut session = std::mem::take(&mut self.live_attempt(id)?.session);
-        let granted: Vec<Lease> =
-            session.granted.drain(..).filter_map(|grant| self.acquire(grant.container)).collect();
+        let granted: Vec<Lease> = std::mem::take(&mut session.granted)
+            .into_iter()
+            .filter_map(|grant| self.acquire(grant.container))
+            .collect();
         let mut on_renewed_nodes = Vec::new();
         if std::mem::take(&mut session.has_old_node_tokens) {
-            session.known_nodes.clear();
+            session.known_nodes = Members::default();
             let leases = self.containers_of(id.application).map(|container| &container.lease);
-            on_renewed_nodes
-                .extend(leases.filter(|lease| session.known_nodes.insert(lease.node.clone())).cloned());
+            on_renewed_nodes.extend(leases.filter(|lease| session.known_nodes.insert(&lease.node)).cloned());
         }
-        let is_first = |&index: &usize| session.known_nodes.insert(granted[index].node.clone());
-        let lease_of = |container: &ContainerId| Some(self.containers.get(container)?.lease.clone());
+        let is_first = |&index: &usize| session.known_nodes.insert(&granted[index].node);
+        let lease_of = |container: &ContainerId| Some(self.container(*container)?.lease.clone());
         let reply = Arc::new(Allocation {
             response_id,
             first_on_node: (0..granted.len()).filter(is_first).collect(),

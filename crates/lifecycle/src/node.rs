@@ -1,6 +1,6 @@
 //! A node, from its registration until it leaves or falls silent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mohair_model::{
@@ -10,6 +10,7 @@ use mohair_model::{
 
 use crate::decommission::Drain;
 use crate::suspicion::Watch;
+use crate::tables::{Members, Table};
 use crate::{Cluster, Effect, Lease, Load, NodeLogs, Refusal, Topic};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
@@ -88,11 +89,11 @@ pub struct Node {
     /// Of the whole machine, and of its containers.
     pub utilization: [Utilization; 2],
     pub load: Load,
-    pub(crate) containers: BTreeSet<ContainerId>,
+    pub(crate) containers: Members<ContainerId>,
     /// Containers that were written off, and take up room until it reports their end.
     pub(crate) strays: BTreeSet<ContainerId>,
     /// Exits that it is to keep until their masters have heard of them.
-    pub(crate) unheard: BTreeSet<ContainerId>,
+    pub(crate) unheard: Members<ContainerId>,
     /// Exits that it may forget. They are no news, and wait for its next heartbeat.
     pub(crate) heard: Vec<ContainerId>,
     /// Whether its next orders tell of an end that a crash could still undo.
@@ -100,7 +101,7 @@ pub struct Node {
     /// Running containers that its last registration left out. That may have been an old call, long under way.
     pub(crate) missing: BTreeSet<ContainerId>,
     /// Live applications that have run on it.
-    pub(crate) applications: BTreeSet<ApplicationId>,
+    pub(crate) applications: Members<ApplicationId>,
     pub(crate) drain: Option<Drain>,
     pub(crate) watch: Watch,
     pub(crate) inbox: Orders,
@@ -124,7 +125,7 @@ pub struct NodeView {
 
 impl Node {
     pub fn containers(&self) -> impl Iterator<Item = ContainerId> {
-        self.containers.iter().copied()
+        self.containers.sorted().into_iter()
     }
 
     pub(crate) fn new(details: NodeDetails, now: Timestamp) -> Self {
@@ -134,13 +135,13 @@ impl Node {
             health: Health { checked: now, ..Health::default() },
             utilization: Default::default(),
             load: Load::default(),
-            containers: BTreeSet::new(),
+            containers: Members::default(),
             strays: BTreeSet::new(),
-            unheard: BTreeSet::new(),
+            unheard: Members::default(),
             heard: Vec::new(),
             awaits_store: false,
             missing: BTreeSet::new(),
-            applications: BTreeSet::new(),
+            applications: Members::default(),
             drain: None,
             watch: Watch::new(now),
             inbox: Orders::default(),
@@ -196,7 +197,7 @@ impl Cluster {
         if (*is_unhealthy, report) == (before.is_unhealthy, &before.report) {
             return;
         }
-        let lost = if *is_unhealthy { node.containers.clone() } else { BTreeSet::new() };
+        let lost = if *is_unhealthy { node.containers.sorted() } else { Vec::new() };
         let diagnostics = format!("Node {id} is unhealthy: {report}");
         self.update_usability(id);
         for container in lost {
@@ -233,10 +234,10 @@ impl Cluster {
 
     /// The application may have files on the node, until it ends.
     pub(crate) fn note_presence(&mut self, application: ApplicationId, node: &NodeId) {
-        if self.node_mut(node).applications.insert(application) {
+        if self.node_mut(node).applications.insert(&application) {
             let http_port = self.node_mut(node).details.http_port;
             let app = self.application_mut(application);
-            app.nodes.insert(node.clone());
+            app.has_files = true;
             app.logs.insert(node.clone(), NodeLogs::at(http_port));
             self.checkpoint_later(application);
         }
@@ -261,7 +262,7 @@ impl Cluster {
         (node.state, node.inbox, node.last_reply, node.drain) = (state, Orders::default(), None, None);
         node.health.report.clone_from(&diagnostics);
         (node.applications, node.unheard, node.heard) = Default::default();
-        let containers = node.containers.clone();
+        let containers = node.containers.sorted();
         std::mem::take(&mut node.strays).into_iter().for_each(|stray| self.scheduler.release(stray));
         self.scheduler.remove_node(id);
         self.keep_some_node_in_use();
@@ -279,10 +280,11 @@ impl Cluster {
 
     /// Tells every master that a node has become usable, or has ceased to be.
     fn announce_node(&mut self, id: &NodeId) {
-        let attempts = self.applications.values_mut().filter_map(|app| app.attempts.last_mut());
-        for attempt in attempts.filter(|attempt| attempt.state == AttemptState::Running) {
-            attempt.session.changed_nodes.insert(id.clone());
-        }
+        self.applications.change_each(|app| {
+            if let Some(attempt) = app.attempts.last_mut().filter(|it| it.state == AttemptState::Running) {
+                attempt.session.changed_nodes.insert(id.clone());
+            }
+        });
         self.effects.push(Effect::NodeChanged(id.clone()));
     }
 
@@ -301,10 +303,7 @@ impl Cluster {
 }
 
 /// The node, or else what to tell it.
-pub(crate) fn active<'a>(
-    nodes: &'a mut BTreeMap<NodeId, Node>,
-    id: &NodeId,
-) -> Result<&'a mut Node, Refusal> {
+pub(crate) fn active<'a>(nodes: &'a mut Table<NodeId, Node>, id: &NodeId) -> Result<&'a mut Node, Refusal> {
     match nodes.get_mut(id) {
         Some(node) if node.state.is_active() => Ok(node),
         Some(node) if node.state == NodeState::Decommissioned => {

@@ -11,7 +11,7 @@ use mohair_scheduler::{Admission, Hold, Rejection, Restored, Submission};
 
 use crate::cluster::Timer;
 use crate::container::Phase;
-use crate::{Application, Cluster, Container, Effect, Lease};
+use crate::{Application, Cluster, Container, Effect, Lease, Shape};
 
 /// How long the accounts of a live application may go unsaved.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
@@ -41,8 +41,8 @@ pub struct Held {
 
 impl From<&Lease> for Held {
     fn from(lease: &Lease) -> Self {
-        let Lease { id, cpu_weight_milli, priority, request_id, version, created, .. } = *lease;
-        let (asked, size) = (lease.asked.clone(), lease.size.clone());
+        let Lease { id, priority, request_id, version, created, .. } = *lease;
+        let Shape { asked, size, cpu_weight_milli, .. } = Shape::clone(&lease.shape);
         Self { id, asked, size, cpu_weight_milli, priority, request_id, version, created }
     }
 }
@@ -126,7 +126,7 @@ impl Cluster {
         let mut released = Vec::new();
         for held in containers {
             let id = held.id;
-            if self.containers.contains_key(&id) {
+            if self.container(id).is_some() {
                 continue;
             }
             let is_master = self.applications.get(&id.application()).is_some_and(|app| app.is_master(id));
@@ -166,15 +166,12 @@ impl Cluster {
         let app = self.application_mut(id.application());
         let created = held.created.min(now);
         app.spending.charged_ms += &held.size.times((now.0 - created.max(app.saved).0).max(0));
+        let (user, asked, size) = (app.owner.clone(), held.asked.clone(), held.size.clone());
         let lease = Lease {
             id,
             node: node.clone(),
             http_port,
-            user: app.owner.clone(),
-            asked: held.asked.clone(),
-            size: held.size.clone(),
-            cpu_weight_milli,
-            ycus: None,
+            shape: app.shapes.share(Shape { user, asked, size, cpu_weight_milli, ycus: None }),
             priority,
             request_id,
             is_master: app.is_master(id),
@@ -198,7 +195,7 @@ impl Cluster {
     /// All that a node reported has been booked.
     pub(crate) fn welcome_back(&mut self, node: &NodeId) {
         for master in self.absent_masters.remove(node).unwrap_or_default() {
-            if !self.containers.contains_key(&master) {
+            if self.container(master).is_none() {
                 let diagnostics = format!("Node {node} did not have it when the ResourceManager came back.");
                 self.master_exited(
                     master,

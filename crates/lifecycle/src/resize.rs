@@ -1,9 +1,11 @@
 //! Growing and shrinking a running container: Hadoop's container updates.
 
+use std::sync::Arc;
+
 use mohair_model::{AttemptId, ContainerId, Resources};
 use mohair_scheduler::ContainerSize;
 
-use crate::{Cluster, Container};
+use crate::Cluster;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resize {
@@ -55,15 +57,14 @@ impl Cluster {
 
     /// As in Hadoop, the node hears of a smaller size from us, and of a larger one from the master.
     pub(crate) fn apply_resize(&mut self, id: ContainerId, size: ContainerSize) {
-        let Some(container) = self.containers.get(&id) else { return };
-        let has_grown = !size.charged.fits_in(&container.lease.size);
-        let expires = self.now + self.limits.start_expiry.value;
-        self.repost(id, |Container { lease, .. }| {
-            (lease.asked, lease.size, lease.expires) = (size.asked, size.charged, expires);
-            lease.cpu_weight_milli = size.enforced.vcores_milli();
-            lease.version = lease.version.saturating_add(1);
-        });
-        let lease = self.containers[&id].lease.clone();
+        let Some(mut lease) = self.container(id).map(|container| container.lease.clone()) else { return };
+        let has_grown = !size.charged.fits_in(&lease.shape.size);
+        let shape = Arc::make_mut(&mut lease.shape);
+        (shape.asked, shape.size, shape.cpu_weight_milli) =
+            (size.asked, size.charged, size.enforced.vcores_milli());
+        (lease.version, lease.expires) =
+            (lease.version.saturating_add(1), self.now + self.limits.start_expiry.value);
+        self.repost(id, |container| container.lease = lease.clone());
         if !has_grown {
             self.order(&lease.node, |orders| orders.resized.push(lease.clone()));
         }

@@ -2,13 +2,17 @@
 
 use mohair_model::ApplicationId;
 
+use crate::cluster::Timer;
 use crate::{Application, Cluster, Effect, LogUpload};
 
 impl Cluster {
     pub(crate) fn retire_if_done(&mut self, id: ApplicationId) {
         let Some(app) = self.applications.get(&id) else { return };
         let is_over = app.state.is_final() && app.live_attempt().is_none();
-        if is_over && app.load.containers == 0 && app.nodes.is_empty() && self.retired.insert(id) {
+        if is_over && app.load.containers == 0 && !app.has_files && self.retired.insert(id) {
+            if let Some(due) = self.application_mut(id).unstarted_due.take() {
+                self.timers.remove(&(due, Timer::Unstarted(id)));
+            }
             self.checkpoint(id);
             self.effects.push(Effect::Retired);
         }

@@ -148,7 +148,7 @@ impl Cluster {
 
     /// But for a gang's, whose other members would then start without it.
     fn move_unheard_grants(&mut self, node: &NodeId) {
-        for id in self.nodes[node].containers.clone() {
+        for id in self.nodes[node].containers.sorted() {
             let unheard = self.attempt(id.attempt).map_or(&[][..], |attempt| &attempt.session.granted);
             if unheard.iter().any(|grant| grant.container == id && !grant.terms.is_gang) {
                 self.retract(id);
@@ -158,7 +158,7 @@ impl Cluster {
 
     /// Each needs a new attempt, which does not count against its application.
     fn move_waiting_masters(&mut self, node: &NodeId) {
-        for id in self.nodes[node].containers.clone() {
+        for id in self.nodes[node].containers.sorted() {
             let is_waiting = self.attempt(id.attempt).is_some_and(|it| it.state == AttemptState::Allocated)
                 && self.container(id).is_some_and(|container| !container.has_started());
             if is_waiting && self.scheduler.has_stand_in(node) {
@@ -183,7 +183,14 @@ impl Cluster {
 
     /// One that was granted before the trouble began proves nothing.
     pub(crate) fn note_good_launch(&mut self, id: ContainerId) {
-        let Some(lease) = self.containers.get(&id).map(|container| &container.lease) else { return };
+        let Some(lease) = self
+            .applications
+            .get(&id.application())
+            .and_then(|app| app.containers.get(id))
+            .map(|it| &it.lease)
+        else {
+            return;
+        };
         let Some(Node { watch, .. }) = self.nodes.get_mut(&lease.node) else { return };
         if watch.failures.values().any(|&failed| failed <= lease.created) {
             watch.failures.clear();

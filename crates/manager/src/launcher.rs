@@ -66,7 +66,8 @@ async fn start(
 
     let container_token = tokens.container(&lease).container_token;
     let start = StartContainerRequest { container_launch_context: Some(spec), container_token };
-    let login = Login::Token(tokens.for_node(attempt, &lease.node, &lease.user).token.unwrap_or_default());
+    let login =
+        Login::Token(tokens.for_node(attempt, &lease.node, &lease.shape.user).token.unwrap_or_default());
     let node = Channel::new(&lease.node, login).patience(PATIENCE);
     let request = StartContainersRequest { start_container_request: vec![start] };
     match node.call(methods::START_CONTAINERS, &request).await?.failed_requests.pop() {

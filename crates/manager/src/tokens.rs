@@ -49,7 +49,7 @@ impl Tokens {
 
     /// Lets a master call one node.
     pub fn for_node(&self, attempt: AttemptId, node: &NodeId, user: &str) -> NmToken {
-        let key = self.with_ring(Kind::Node, |ring| ring.current.clone());
+        let key = &self.rings()[Kind::Node as usize].current;
         let identifier = NmTokenIdentifier {
             app_attempt_id: Some(attempt.into()),
             node_id: Some(node.into()),
@@ -61,13 +61,14 @@ impl Tokens {
 
     /// A container, with the token that starts it. The same lease and key always give the same bytes.
     pub fn container(&self, lease: &Lease) -> Container {
-        let (node, resource) = (lease.node.to_string(), Some(Resource::new(&lease.size, &self.types)));
+        let (node, resource) =
+            (address(&lease.node.host, lease.node.port), Some(Resource::new(&lease.shape.size, &self.types)));
         let kind = if lease.is_master { ContainerType::ApplicationMaster } else { ContainerType::Task };
-        let key = self.with_ring(Kind::Container, |ring| ring.current.clone());
+        let key = &self.rings()[Kind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {
             container_id: Some(lease.id.into()),
             nm_host_addr: Some(node.clone()),
-            app_submitter: Some(lease.user.to_string()),
+            app_submitter: Some(lease.shape.user.to_string()),
             resource: resource.clone(),
             expiry_time_stamp: Some(lease.expires.0),
             master_key_id: Some(key.id()),
@@ -79,15 +80,16 @@ impl Tokens {
             execution_type: Some(ExecutionType::Guaranteed.into()),
             version: Some(lease.version),
             allocation_request_id: Some(lease.request_id),
-            cpu_weight_milli: Some(lease.cpu_weight_milli)
-                .filter(|&milli| milli != lease.size.vcores_milli()),
-            ycus: lease.ycus.map(i64::from),
-            asked: (lease.asked != lease.size).then(|| Resource::new(&lease.asked, &self.types)),
+            cpu_weight_milli: Some(lease.shape.cpu_weight_milli)
+                .filter(|&milli| milli != lease.shape.size.vcores_milli()),
+            ycus: lease.shape.ycus.map(i64::from),
+            asked: (lease.shape.asked != lease.shape.size)
+                .then(|| Resource::new(&lease.shape.asked, &self.types)),
         };
         Container {
             id: Some(lease.id.into()),
             node_id: Some((&lease.node).into()),
-            node_http_address: Some(format!("{}:{}", lease.node.host, lease.http_port)),
+            node_http_address: Some(address(&lease.node.host, lease.http_port)),
             resource,
             priority: Some(lease.priority.into()),
             container_token: Some(key.sign(&identifier, node)),
@@ -95,4 +97,9 @@ impl Tokens {
             version: Some(lease.version),
         }
     }
+}
+
+/// `format!` would take twice as long, and every grant needs two.
+fn address(host: &str, port: u16) -> String {
+    [host, ":", &port.to_string()].concat()
 }

@@ -10,11 +10,13 @@ pub mod methods;
 pub mod port;
 pub mod token;
 
+mod codec;
 mod exception;
 mod metered;
 mod peer;
 mod rpc;
 
+pub use codec::Parts;
 pub use exception::{Exception, RemoteError};
 pub use methods::Method;
 pub use peer::loopback_peer_uid;

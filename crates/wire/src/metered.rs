@@ -44,14 +44,17 @@ impl Metered<'_> {
 }
 
 impl Buf for Metered<'_> {
+    #[inline]
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
 
+    #[inline]
     fn chunk(&self) -> &[u8] {
         if self.is_spent() { &NO_KEY[..NO_KEY.len().min(self.bytes.len())] } else { self.bytes }
     }
 
+    #[inline]
     fn advance(&mut self, count: usize) {
         self.steps += 1;
         self.bytes.advance(count);

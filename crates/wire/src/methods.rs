@@ -1,7 +1,8 @@
 //! Every call that Mohair makes or serves.
 
-use std::marker::PhantomData;
+use prost::Message;
 
+use crate::codec::{Codec, Parts};
 use crate::proto::*;
 
 /// A call: where it lives, what it takes and what it returns.
@@ -9,7 +10,20 @@ use crate::proto::*;
 pub struct Method<Request, Response> {
     pub protocol: &'static str,
     pub name: &'static str,
-    messages: PhantomData<fn(Request) -> Response>,
+    pub(crate) request: Codec<Request>,
+    pub(crate) response: Codec<Response>,
+}
+
+impl<Request: Message + Default, Response: Message + Default> Method<Request, Response> {
+    /// Also for a caller that has its own, lighter types for a known method's messages.
+    pub const fn new(protocol: &'static str, name: &'static str) -> Self {
+        Self { protocol, name, request: Codec::new(), response: Codec::new() }
+    }
+
+    /// For [`Server::route_in_parts`](crate::Server::route_in_parts).
+    pub fn reply_of(&self, parts: impl Iterator<Item = Response>) -> Parts<Response> {
+        self.response.join(parts)
+    }
 }
 
 /// The protocol of our own calls, on every port. Hadoop answers it with an error that is not retried.
@@ -24,8 +38,7 @@ pub(crate) fn is_held(target: &RequestHeader) -> bool {
 macro_rules! protocols {
     ($($protocol:expr => { $($method:ident = $name:literal: $request:ty => $response:ty;)* })*) => {
         $($(
-            pub const $method: &Method<$request, $response> =
-                &Method { protocol: $protocol, name: $name, messages: PhantomData };
+            pub static $method: &Method<$request, $response> = &Method::new($protocol, $name);
         )*)*
 
         /// The protocol, name, request and response of every method, to compare with Hadoop's.

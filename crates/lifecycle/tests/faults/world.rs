@@ -172,7 +172,7 @@ impl World {
         };
         let counted: Vec<_> =
             machine.processes.values().filter(|it| !is_in_gap(it)).map(|it| &it.token.lease).collect();
-        let used = counted.iter().fold(Resources::ZERO, |sum, lease| &sum + &lease.size);
+        let used = counted.iter().fold(Resources::ZERO, |sum, lease| &sum + &lease.shape.size);
         truth.require(used.memory_mb() <= machine.capacity.memory_mb(), || {
             let ids: Vec<_> = counted.iter().map(|lease| lease.id.to_string()).collect();
             format!("{} is over-committed, with {} MB in {ids:?}", machine.id, used.memory_mb())

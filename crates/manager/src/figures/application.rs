@@ -88,7 +88,7 @@ impl Copied {
 
 impl From<&mohair_lifecycle::Container> for Live {
     fn from(container: &mohair_lifecycle::Container) -> Self {
-        Self { lease: container.lease.clone(), usage: container.usage, used: container.used() }
+        Self { lease: container.lease.clone(), usage: container.usage(), used: container.used() }
     }
 }
 
@@ -114,7 +114,7 @@ impl Live {
             started: lease.created.0,
             ended: None,
             exit: None,
-            load: Tally::of_one(&lease.asked, &lease.size, used).to_load(&rules.types),
+            load: Tally::of_one(&lease.shape.asked, &lease.shape.size, used).to_load(&rules.types),
             peak_memory_mb: usage.map(|usage| peak_mb(usage) as f64),
         }
     }

@@ -167,7 +167,8 @@ impl Account {
             Tally::of_one(asked, charged, usage.map(|usage| over_its_life(usage, held_ms)))
         };
         for Live { lease, usage, .. } in &self.live {
-            let tally = tally(&lease.asked, &lease.size, *usage, now.saturating_sub(lease.created.0));
+            let tally =
+                tally(&lease.shape.asked, &lease.shape.size, *usage, now.saturating_sub(lease.created.0));
             sum.count(&tally, overlap(lease.created.0, now));
         }
         for run in &self.spending.runs {

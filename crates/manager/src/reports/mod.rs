@@ -68,17 +68,18 @@ pub fn containers_of<'a>(
     cluster.containers_of(attempt.id.application).filter(move |container| is_live && !container.is_stopping())
 }
 
-pub fn container(Container { lease, usage, .. }: &Container, types: &ResourceTypes) -> ContainerReport {
+pub fn container(container: &Container, types: &ResourceTypes) -> ContainerReport {
+    let (lease, usage) = (&container.lease, container.usage());
     let web = format!("{}:{}", lease.node.host, lease.http_port);
     ContainerReport {
         container_id: Some(lease.id.into()),
-        resource: Some(Resource::new(&lease.size, types)),
+        resource: Some(Resource::new(&lease.shape.size, types)),
         node_id: Some((&lease.node).into()),
         priority: Some(lease.priority.into()),
         creation_time: Some(lease.created.0),
         finish_time: Some(0),
         diagnostics_info: None,
-        log_url: Some(links::logs_of(lease.id, &lease.user, &web)),
+        log_url: Some(links::logs_of(lease.id, &lease.shape.user, &web)),
         container_exit_status: Some(0),
         container_state: Some(proto::ContainerState::CRunning.into()),
         node_http_address: Some(format!("http://{web}")),

@@ -13,7 +13,7 @@ use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
-use mohair_wire::{Exception, Gate, Server, methods};
+use mohair_wire::{Exception, Gate, Parts, Server, methods};
 
 use super::{Context, Reply, lengths};
 use crate::core::{State, Wait};
@@ -42,7 +42,7 @@ pub fn server(context: &Context) -> Server<Context, Master> {
     Server::new(context.clone(), gate)
         .within(context.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
-        .route(methods::ALLOCATE, allocate)
+        .route_in_parts(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, await_news)
         .route(methods::FINISH_MASTER, finish)
 }
@@ -95,7 +95,7 @@ async fn allocate(
     context: Context,
     Master { attempt, key_id, .. }: Master,
     request: AllocateRequest,
-) -> Reply<AllocateResponse> {
+) -> Reply<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
     let call = read_call(request, &context.types)?;
     let allocation =
@@ -103,7 +103,12 @@ async fn allocate(
     let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
     let am_rm_token =
         (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
-    Ok(AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) })
+    let granted = allocation.granted.iter().map(|lease| AllocateResponse {
+        allocated_containers: vec![context.tokens.container(lease)],
+        ..Default::default()
+    });
+    let rest = AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) };
+    Ok(methods::ALLOCATE.reply_of(granted.chain([rest])))
 }
 
 /// Only a refusal waits for the store: a master leaves on hearing of its end, which a crash must not undo.
@@ -208,6 +213,7 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Reply<
     })
 }
 
+/// All but the grants.
 fn write_allocation(
     context: &Context,
     attempt: AttemptId,
@@ -238,8 +244,10 @@ fn write_allocation(
     };
     AllocateResponse {
         response_id: Some(allocation.response_id),
-        allocated_containers: allocation.granted.iter().map(|lease| tokens.container(lease)).collect(),
-        nm_tokens: first_leases.map(|lease| tokens.for_node(attempt, &lease.node, &lease.user)).collect(),
+        allocated_containers: Vec::new(),
+        nm_tokens: first_leases
+            .map(|lease| tokens.for_node(attempt, &lease.node, &lease.shape.user))
+            .collect(),
         completed_container_statuses: allocation
             .exits
             .iter()
@@ -265,7 +273,7 @@ fn write_preemption(leases: &[Lease], types: &ResourceTypes) -> Option<Preemptio
     let as_amount = |lease: &Lease| ResourceRequest {
         priority: Some(lease.priority.into()),
         resource_name: Some(lease.node.host.to_string()),
-        capability: Some(Resource::new(&lease.size, types)),
+        capability: Some(Resource::new(&lease.shape.size, types)),
         num_containers: Some(1),
         ..Default::default()
     };

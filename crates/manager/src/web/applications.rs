@@ -69,7 +69,7 @@ impl Snapshot {
                 ..Spending::default()
             },
             books: scheduler.application(id).filter(|_| !app.state.is_final()),
-            master_size: container.map(|it| it.lease.size.clone()).unwrap_or_default(),
+            master_size: container.map(|it| it.lease.shape.size.clone()).unwrap_or_default(),
             master,
         }
     }

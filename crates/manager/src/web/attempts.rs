@@ -110,17 +110,17 @@ fn unknown(id: AttemptId) -> Error {
 
 fn container(lease: &Lease, now: Timestamp, types: &ResourceTypes) -> Fields {
     let web_address = format!("{}:{}", lease.node.host, lease.http_port);
-    let amounts = types.iter().map(|(index, kind)| (kind.name(), kind.whole(lease.size.get(index))));
+    let amounts = types.iter().map(|(index, kind)| (kind.name(), kind.whole(lease.shape.size.get(index))));
     fields! {
         "containerId": lease.id,
-        "allocatedMB": lease.size.memory_mb(),
-        "allocatedVCores": vcores(&lease.size, types),
+        "allocatedMB": lease.shape.size.memory_mb(),
+        "allocatedVCores": vcores(&lease.shape.size, types),
         "assignedNodeId": &lease.node,
         "priority": lease.priority,
         "startedTime": lease.created.0,
         "finishedTime": 0,
         "elapsedTime": now.0 - lease.created.0,
-        "logUrl": logs_of(lease.id, &lease.user, &web_address),
+        "logUrl": logs_of(lease.id, &lease.shape.user, &web_address),
         "containerExitStatus": 0,
         "containerState": "RUNNING",
         "nodeHttpAddress": format!("http://{web_address}"),

@@ -7,7 +7,6 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use prost::Message;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -139,7 +138,7 @@ impl Channel {
         server.connect(protocol, &self.login()).await.map(drop).map_err(|fatal| server.explain(fatal))
     }
 
-    pub async fn call<Request: Message, Response: Message + Default>(
+    pub async fn call<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
@@ -148,7 +147,7 @@ impl Channel {
     }
 
     /// Also says which connection the reply came over.
-    pub async fn call_with_ends<Request: Message, Response: Message + Default>(
+    pub async fn call_with_ends<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
@@ -174,7 +173,7 @@ impl Channel {
     }
 
     /// Goes once round the servers, until one serves.
-    async fn call_each<Request: Message, Response: Message + Default>(
+    async fn call_each<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
@@ -223,7 +222,7 @@ impl Channel {
 }
 
 impl Server {
-    async fn call<Request: Message, Response: Message + Default>(
+    async fn call<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,

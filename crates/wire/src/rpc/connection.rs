@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -87,7 +86,7 @@ impl Connection {
         lock(&self.calls).end(Fatal::Broken(why.into()));
     }
 
-    pub async fn call<Request: Message, Response: Message + Default>(
+    pub async fn call<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
@@ -105,12 +104,13 @@ impl Connection {
             declaring_class_protocol_name: method.protocol.to_owned(),
             client_protocol_version: 1,
         };
-        let frame =
-            Frame::starting(&header(id.cast_signed(), self.client_id.clone())).and(&target).and(request);
+        let frame = Frame::starting(&header(id.cast_signed(), self.client_id.clone()))
+            .and(&target)
+            .and_by(method.request, request);
         // If the connection has ended, so has the wait for the reply.
         let _ = self.requests.send(frame).await;
         match reply.await {
-            Ok(body) => Ok(frame::take(&mut body?)?),
+            Ok(body) => Ok((method.response.read)(&mut body?, usize::MAX).map_err(malformed)?.0),
             Err(_) => Err(match &lock(&self.calls).ended {
                 Some(Fatal::Refused(error)) => error.clone().into(),
                 Some(Fatal::Broken(error)) => io::Error::new(error.kind(), error.to_string()).into(),

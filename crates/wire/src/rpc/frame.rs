@@ -7,6 +7,7 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+use crate::codec::Codec;
 use crate::metered;
 
 /// The longest reply that a client reads, as Hadoop's `ipc.maximum.response.length`.
@@ -90,8 +91,18 @@ impl Frame {
         Self(bytes).and(header)
     }
 
-    pub fn and(mut self, message: &impl Message) -> Self {
-        message.encode_length_delimited(&mut self.0).expect("a Vec grows to fit");
+    pub fn and(self, message: &impl Message) -> Self {
+        self.and_written(message.encoded_len(), |bytes| message.encode_raw(bytes))
+    }
+
+    pub fn and_by<M>(self, codec: Codec<M>, message: &M) -> Self {
+        self.and_written((codec.length)(message), |bytes| (codec.write)(message, bytes))
+    }
+
+    pub fn and_written(mut self, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        self.0.reserve(prost::length_delimiter_len(length) + length);
+        prost::encode_length_delimiter(length, &mut self.0).expect("a Vec grows to fit");
+        write(&mut self.0);
         let length = (self.0.len() - 4) as u32;
         self.0[..4].copy_from_slice(&length.to_be_bytes());
         self

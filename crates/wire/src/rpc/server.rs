@@ -8,16 +8,15 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use prost::Message;
 use tokio::net::TcpListener;
 
 use super::frame::{Frame, malformed};
-use crate::metered::{self, FIELDS_MAX};
+use crate::metered::FIELDS_MAX;
 use crate::methods::Method;
 use crate::port::{PortLimits, accept_all};
 use crate::proto::rpc_response_header::{RpcErrorCode, RpcStatus};
 use crate::proto::{RequestHeader, RpcResponseHeader};
-use crate::{Exception, RemoteError};
+use crate::{Exception, Parts, RemoteError};
 
 const HOLD_TIME_MAX: Duration = Duration::from_secs(30);
 
@@ -76,22 +75,49 @@ where
     /// Calls of one connection run concurrently. They run to their end whatever becomes of the client,
     /// except for those that only wait, which are dropped when it leaves.
     #[must_use]
-    pub fn route<Request, Response, Answer>(
-        mut self,
+    pub fn route<Request: 'static, Response: 'static, Answer>(
+        self,
         method: &Method<Request, Response>,
         handler: impl Fn(State, Caller, Request) -> Answer + Send + Sync + 'static,
     ) -> Self
     where
-        Request: Message + Default,
-        Response: Message,
         Answer: Future<Output = Result<Response, RemoteError>> + Send + 'static,
     {
+        let codec = method.response;
+        self.add_route(method, handler, move |frame, response| frame.and_by(codec, &response))
+    }
+
+    /// As [`route`](Self::route), for a handler whose reply can be long.
+    #[must_use]
+    pub fn route_in_parts<Request: 'static, Response: 'static, Answer>(
+        self,
+        method: &Method<Request, Response>,
+        handler: impl Fn(State, Caller, Request) -> Answer + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Parts<Response>, RemoteError>> + Send + 'static,
+    {
+        self.add_route(method, handler, |frame, Parts { bytes, .. }| {
+            frame.and_written(bytes.len(), |frame| frame.extend_from_slice(&bytes))
+        })
+    }
+
+    fn add_route<Request: 'static, Response, Written, Answer>(
+        mut self,
+        method: &Method<Request, Response>,
+        handler: impl Fn(State, Caller, Request) -> Answer + Send + Sync + 'static,
+        write: impl Fn(Frame, Written) -> Frame + Copy + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Written, RemoteError>> + Send + 'static,
+    {
+        let read = method.request.read;
         let route = move |state, caller, header: RpcResponseHeader, mut body| -> io::Result<Reply> {
-            let (request, fields) = metered::take(&mut body, FIELDS_MAX).map_err(malformed)?;
+            let (request, fields) = read(&mut body, FIELDS_MAX).map_err(malformed)?;
             let answer = handler(state, caller, request);
             let reply = async move {
                 match answer.await {
-                    Ok(response) => Frame::starting(&header).and(&response),
+                    Ok(response) => write(Frame::starting(&header), response),
                     Err(error) => refusal(header, RpcErrorCode::ErrorApplication, error),
                 }
             };

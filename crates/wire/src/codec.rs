@@ -1,0 +1,61 @@
+//! How a method's messages are written and read.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::metered::{self, Undecodable};
+
+type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
+
+/// Pointers, not a trait bound: the code behind them is then compiled once, in this crate, which is built for speed.
+pub(crate) struct Codec<M> {
+    pub length: fn(&M) -> usize,
+    /// Without its length.
+    pub write: fn(&M, &mut Vec<u8>),
+    /// As [`metered::take`].
+    pub read: Read<M>,
+}
+
+/// A message that is written a part at a time: protobuf joins messages that follow each other.
+///
+/// A reply with thousands of containers is then never in memory as thousands of small allocations.
+#[derive(Debug)]
+pub struct Parts<M> {
+    pub(crate) bytes: Vec<u8>,
+    of: PhantomData<fn(M)>,
+}
+
+impl<M: Message + Default> Codec<M> {
+    pub const fn new() -> Self {
+        Self {
+            length: M::encoded_len,
+            write: |message, bytes| message.encode_raw(bytes),
+            read: metered::take,
+        }
+    }
+}
+
+impl<M> Codec<M> {
+    pub fn join(self, parts: impl Iterator<Item = M>) -> Parts<M> {
+        let mut bytes = Vec::new();
+        parts.for_each(|part| (self.write)(&part, &mut bytes));
+        Parts { bytes, of: PhantomData }
+    }
+}
+
+impl<M> Clone for Codec<M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Codec<M> {}
+
+impl<M> fmt::Debug for Codec<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(std::any::type_name::<M>())
+    }
+}

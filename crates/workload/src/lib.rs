@@ -4,12 +4,14 @@
 //! application keeps running. A [`Player`] acts its nodes and masters against any scheduler, and checks every
 //! grant. A [`Recording`] is that play on Mohair's scheduler, which can be timed without the player's own cost.
 
+mod cases;
 mod mix;
 mod plan;
 mod player;
 mod recording;
 
+pub use cases::Case;
 pub use mix::{GPUS, Mix, TraceError};
 pub use plan::{Application, Demand, Pace, Scale, Workload};
 pub use player::{Beat, Held, Player, Violation};
-pub use recording::{Figures, Recording, thread_time};
+pub use recording::{Figures, Recording, WARM_UP_MS, thread_time};

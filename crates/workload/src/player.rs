@@ -18,7 +18,7 @@ pub struct Held {
     pub number: i64,
 }
 
-/// One call to the scheduler. A node or a master with nothing new to say makes none.
+/// The heartbeat of a node or a master.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Beat {
     Node {
@@ -118,12 +118,21 @@ impl<'a> Player<'a> {
                     return Beat::Node { node, ended };
                 }
                 Some(Beat::Master { application, .. }) => {
-                    let waiting = self.say_wishes(application);
-                    if !waiting.is_empty() {
-                        return Beat::Master { application, waiting };
-                    }
+                    return Beat::Master { application, waiting: self.say_wishes(application) };
                 }
                 None => self.take_turn(),
+            }
+        }
+    }
+
+    /// The next beat with an end or an ask in it. Hadoop's scheduler needs the others too, since it grants
+    /// only when a node calls.
+    pub fn next_news(&mut self) -> Beat {
+        loop {
+            match self.next_beat() {
+                Beat::Node { ended, .. } if ended.is_empty() => {}
+                Beat::Master { waiting, .. } if waiting.is_empty() => {}
+                news => return news,
             }
         }
     }
@@ -158,7 +167,6 @@ impl<'a> Player<'a> {
         };
         let ended: Vec<_> = running.extract_if(.., |_| self.rng.f64() < TURNOVER).collect();
         match self.workload.pace {
-            _ if ended.is_empty() => {}
             Pace::Heartbeats => self.due.push_back(Beat::Node { node, ended }),
             Pace::Singly => {
                 for held in ended {

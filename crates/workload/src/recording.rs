@@ -12,7 +12,7 @@ use mohair_scheduler::{AskRow, AttemptSpec, Decision, NodeSpec, Scheduler, Submi
 use crate::{Beat, GPUS, Held, Player, Violation, Workload};
 
 /// By then the cluster is full, and over a third of its first containers have been replaced.
-const WARM_UP_MS: i64 = 5000;
+pub const WARM_UP_MS: i64 = 5000;
 const NODES_PER_RACK: usize = 40;
 
 #[derive(Debug)]
@@ -153,7 +153,7 @@ impl<'a> Recording<'a> {
         let nodes: BTreeMap<_, _> =
             (0..workload.nodes.len()).map(|node| (workload.node_spec(node).id, node)).collect();
         let mut play = |player: &mut Player<'_>, stretch: &mut Stretch| {
-            let (call, mut decisions) = (workload.call(player.next_beat()), Vec::new());
+            let (call, mut decisions) = (workload.call(player.next_news()), Vec::new());
             let now = Timestamp(player.elapsed_ms());
             call.make(&mut scheduler, now, &mut decisions);
             stretch.calls.push((now, call));

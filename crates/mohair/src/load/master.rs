@@ -1,6 +1,5 @@
 //! An imaginary master. It replaces each container that ends, and checks each that it is granted.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,8 +8,10 @@ use mohair_model::{ApplicationId, ContainerId, ResourceTypes, Resources};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, methods};
+use rustc_hash::FxHashSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::messages::{ALLOCATE, Grant};
 use super::node::Node;
 use super::tally::Tally;
 
@@ -33,7 +34,7 @@ pub struct Master {
     size: Resources,
     /// False under the memory-only calculator.
     counts_cpu: bool,
-    live: HashSet<ContainerId>,
+    live: FxHashSet<ContainerId>,
     /// What the ResourceManager has yet to grant, as far as its replies show.
     open: u32,
     granted: u64,
@@ -53,7 +54,7 @@ impl Master {
         let channel = Channel::new(client.scheduler_address(), Login::Token(token));
         let welcome = channel.call(methods::REGISTER_MASTER, &Default::default()).await?;
         let counts_cpu = welcome.scheduler_resource_types().any(|it| it == SchedulerResourceTypes::Cpu);
-        Ok(Self { channel, size, counts_cpu, live: HashSet::new(), open: 0, granted: 0, asked: 0 })
+        Ok(Self { channel, size, counts_cpu, live: FxHashSet::default(), open: 0, granted: 0, asked: 0 })
     }
 
     /// Its first call is at `start`.
@@ -70,13 +71,13 @@ impl Master {
             let ask = self.next_ask(script, start.elapsed()).into_iter().collect();
             let request = AllocateRequest { response_id: Some(response_id), ask, ..Default::default() };
             let sent = Instant::now();
-            let reply = self.channel.call(methods::ALLOCATE, &request).await?;
-            tally.note_call(sent, reply.allocated_containers.len());
-            (response_id, due) = (reply.response_id(), sent + script.interval);
-            for container in &reply.allocated_containers {
+            let reply = self.channel.call(&ALLOCATE, &request).await?;
+            tally.note_call(sent, reply.grants.len());
+            (response_id, due) = (reply.response_id, sent + script.interval);
+            for container in &reply.grants {
                 self.start(container, script, nodes)?;
             }
-            for id in reply.completed_container_statuses.iter().filter_map(|it| it.container_id?.read()) {
+            for id in reply.exits.iter().filter_map(|it| it.id?.read()) {
                 self.live.remove(&id);
             }
         }
@@ -101,8 +102,8 @@ impl Master {
         })
     }
 
-    fn start(&mut self, container: &Container, script: &Script, nodes: &[Node]) -> anyhow::Result<()> {
-        let (id, size) = (required(&container.id)?, container.resource.clone().unwrap_or_default());
+    fn start(&mut self, container: &Grant, script: &Script, nodes: &[Node]) -> anyhow::Result<()> {
+        let (id, size) = (required(&container.id)?, container.size.clone().unwrap_or_default());
         let counted =
             |size: Resources| if self.counts_cpu { size } else { Resources::new(size.memory_mb(), 0) };
         let (size, wanted) = (counted(size.known_amounts(&script.types)), counted(self.size.clone()));
@@ -110,7 +111,7 @@ impl Master {
         ensure!(self.live.insert(id), "{id} was granted twice");
         ensure!(self.granted <= self.asked, "{id} was not asked for");
         ensure!(wanted.fits_in(&size), "{id} is smaller than what was asked for");
-        let node = container.node_id.as_ref().and_then(Node::number_of).and_then(|number| nodes.get(number));
+        let node = Node::number_of(&container.node.host).and_then(|number| nodes.get(number));
         let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
         node.start(id, size, Instant::now() + script.life)
     }

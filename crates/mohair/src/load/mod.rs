@@ -2,6 +2,7 @@
 
 mod args;
 mod master;
+mod messages;
 mod node;
 mod tally;
 

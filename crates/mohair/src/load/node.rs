@@ -6,13 +6,16 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use bytes::Bytes;
 use mohair_model::{ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Resources};
 use mohair_wire::convert::WireId;
-use mohair_wire::proto::{self, *};
+use mohair_wire::proto::*;
 use mohair_wire::{Channel, HADOOP_VERSION, methods};
+use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::messages::{HEARTBEAT, Heartbeat, Status};
 use super::tally::Tally;
 
 /// On loopback, so that the ResourceManager looks up no name and could reach no stranger.
@@ -32,15 +35,24 @@ pub struct Node {
 #[derive(Debug, Default)]
 struct Contents {
     /// All live equally long, so the first ends first.
-    containers: VecDeque<(Instant, ContainerId, Resources)>,
+    containers: VecDeque<Running>,
     used: Resources,
+}
+
+#[derive(Debug)]
+struct Running {
+    id: ContainerId,
+    size: Resources,
+    end: Instant,
+    /// Written once, and sent in every heartbeat.
+    status: Option<Bytes>,
 }
 
 /// A node's side of its conversation.
 #[derive(Debug)]
 pub struct Tracker {
     channel: Channel,
-    next: NodeHeartbeatRequest,
+    next: Heartbeat,
 }
 
 impl Node {
@@ -50,30 +62,26 @@ impl Node {
     }
 
     /// The inverse of [`new`](Self::new).
-    pub fn number_of(id: &proto::NodeId) -> Option<usize> {
-        id.host().parse::<Ipv4Addr>().ok()?.to_bits().checked_sub(FIRST_ADDRESS.to_bits())?.try_into().ok()
+    pub fn number_of(host: &[u8]) -> Option<usize> {
+        str::from_utf8(host)
+            .ok()?
+            .parse::<Ipv4Addr>()
+            .ok()?
+            .to_bits()
+            .checked_sub(FIRST_ADDRESS.to_bits())?
+            .try_into()
+            .ok()
     }
 
     pub fn start(&self, container: ContainerId, size: Resources, end: Instant) -> anyhow::Result<()> {
         let mut contents = self.contents.borrow_mut();
         contents.used += &size;
         ensure!(contents.used.fits_in(&self.capacity), "{container} over-commits node {}", self.id);
-        contents.containers.push_back((end, container, size));
+        contents.containers.push_back(Running { id: container, size, end, status: None });
         if contents.containers.len() == 1 {
             self.started.notify_one();
         }
         Ok(())
-    }
-
-    fn status(&self, response_id: i32, containers_statuses: Vec<ContainerStatus>) -> Option<NodeStatus> {
-        let health = NodeHealthStatus { is_node_healthy: Some(true), ..Default::default() };
-        Some(NodeStatus {
-            node_id: Some((&self.id).into()),
-            response_id: Some(response_id),
-            containers_statuses,
-            node_health_status: Some(health),
-            ..Default::default()
-        })
     }
 
     pub async fn register(&self, channel: Channel, types: &ResourceTypes) -> anyhow::Result<Tracker> {
@@ -82,7 +90,11 @@ impl Node {
             http_port: Some(PORT.into()),
             resource: Some(Resource::new(&self.capacity, types)),
             nm_version: Some(HADOOP_VERSION.to_owned()),
-            node_status: self.status(0, Vec::new()),
+            node_status: Some(NodeStatus {
+                node_id: Some((&self.id).into()),
+                node_health_status: Some(healthy()),
+                ..Default::default()
+            }),
             ..Default::default()
         };
         let reply = channel.call(methods::REGISTER_NODE, &request).await?;
@@ -92,10 +104,15 @@ impl Node {
             self.id,
             reply.diagnostics_message()
         );
-        let next = NodeHeartbeatRequest {
-            last_known_container_token_master_key: reply.container_token_master_key,
-            last_known_nm_token_master_key: reply.nm_token_master_key,
-            ..Default::default()
+        let next = Heartbeat {
+            status: Status {
+                node: (&self.id).into(),
+                response_id: 0,
+                containers: Vec::new(),
+                health: healthy(),
+            },
+            container_key: reply.container_token_master_key,
+            node_key: reply.nm_token_master_key,
         };
         Ok(Tracker { channel, next })
     }
@@ -107,18 +124,16 @@ impl Node {
         mut due: Instant,
         tally: &mut Tally,
     ) -> anyhow::Result<()> {
-        let mut response_id = 0;
         loop {
             self.wait_for_exit_or(due).await;
-            let (statuses, exits) = self.take_statuses();
-            tracker.next.node_status = self.status(response_id, statuses);
+            let exits = self.take_statuses(&mut tracker.next.status.containers);
             let sent = Instant::now();
-            let reply = tracker.channel.call(methods::NODE_HEARTBEAT, &tracker.next).await?;
+            let reply = tracker.channel.call(&HEARTBEAT, &tracker.next).await?;
             tally.note_call(sent, exits);
             if reply.node_action() != NodeAction::Normal {
                 bail!("node {} was lost: {}", self.id, reply.diagnostics_message());
             }
-            response_id = reply.response_id();
+            tracker.next.status.response_id = reply.response_id();
             let interval = Duration::from_millis(reply.next_heart_beat_interval().try_into().unwrap_or(0));
             due = Instant::now() + interval.max(INTERVAL_MIN);
             self.stop(reply.containers_to_cleanup.iter().filter_map(WireId::read));
@@ -127,38 +142,39 @@ impl Node {
 
     async fn wait_for_exit_or(&self, due: Instant) {
         loop {
-            let first_end = self.contents.borrow().containers.front().map_or(due, |&(end, ..)| end);
+            let first_end = self.contents.borrow().containers.front().map_or(due, |first| first.end);
             if timeout_at(due.min(first_end), self.started.notified()).await.is_err() {
                 return;
             }
         }
     }
 
-    /// Also returns how many have ended.
-    fn take_statuses(&self) -> (Vec<ContainerStatus>, usize) {
-        let (mut contents, now, mut statuses) = (self.contents.borrow_mut(), Instant::now(), Vec::new());
-        while let Some((_, id, size)) = contents.containers.pop_front_if(|(end, ..)| *end <= now) {
+    /// Returns how many have ended.
+    fn take_statuses(&self, statuses: &mut Vec<Bytes>) -> usize {
+        let (mut contents, now) = (self.contents.borrow_mut(), Instant::now());
+        statuses.clear();
+        while let Some(Running { id, size, .. }) = contents.containers.pop_front_if(|first| first.end <= now)
+        {
             contents.used -= &size;
-            statuses.push(ContainerStatus::complete(id, &Exit::new(0, ExitCause::Exited, "")));
+            statuses.push(
+                ContainerStatus::complete(id, &Exit::new(0, ExitCause::Exited, "")).encode_to_vec().into(),
+            );
         }
-        let exits = statuses.len();
-        let state = Some(ContainerState::CRunning.into());
-        let running = |&(_, id, _): &(_, ContainerId, _)| ContainerStatus {
-            container_id: Some(id.into()),
-            state,
-            ..Default::default()
-        };
-        statuses.extend(contents.containers.iter().map(running));
-        (statuses, exits)
+        let (exits, state) = (statuses.len(), Some(ContainerState::CRunning.into()));
+        for Running { id, status, .. } in &mut contents.containers {
+            let write = || ContainerStatus { container_id: Some((*id).into()), state, ..Default::default() };
+            statuses.push(status.get_or_insert_with(|| write().encode_to_vec().into()).clone());
+        }
+        exits
     }
 
     /// They end now, and so come first.
     fn stop(&self, ids: impl Iterator<Item = ContainerId>) {
         let Contents { containers, .. } = &mut *self.contents.borrow_mut();
         for id in ids {
-            let place = containers.iter().position(|&(_, other, _)| other == id);
-            if let Some((_, id, size)) = place.and_then(|place| containers.remove(place)) {
-                containers.push_front((Instant::now(), id, size));
+            let place = containers.iter().position(|other| other.id == id);
+            if let Some(stopped) = place.and_then(|place| containers.remove(place)) {
+                containers.push_front(Running { end: Instant::now(), ..stopped });
             }
         }
     }
@@ -167,4 +183,8 @@ impl Node {
         let request = UnRegisterNodeManagerRequest { node_id: Some((&self.id).into()) };
         let _ = tracker.channel.call(methods::UNREGISTER_NODE, &request).await;
     }
+}
+
+fn healthy() -> NodeHealthStatus {
+    NodeHealthStatus { is_node_healthy: Some(true), ..Default::default() }
 }

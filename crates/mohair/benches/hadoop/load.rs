@@ -1,0 +1,128 @@
+//! A whole ResourceManager over RPC, under `mohair load`, which checks every grant and every node.
+
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::Size;
+use crate::cluster::{Cluster, Settings, Side, Tuning};
+use crate::processes::{self, memory_mib};
+use crate::support::{Outcome, loopback_address};
+use crate::table::{Better, Samples, Sides};
+
+const SETTINGS: Settings<'static> = &[
+    ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
+    // With the usual ten minutes, no node could be lost in five.
+    ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
+];
+
+const TUNING: Tuning<'static> = Tuning { settings: &[], jvm: "-XX:+UseParallelGC -Xms6g -Xmx12g" };
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    allocations_per_second: f64,
+    allocate: Calls,
+    heartbeat: Calls,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Calls {
+    per_second: f64,
+    p99_ms: Option<f64>,
+}
+
+#[derive(Debug)]
+struct Hold {
+    report: Report,
+    containers: f64,
+    /// What the nodes and containers added to the process, and to Hadoop's heap after a full collection.
+    resident_mib: f64,
+    live_mib: f64,
+}
+
+pub fn rate_and_latency(size: Size) -> Outcome<()> {
+    let (cast, rate) = size.pick(("--nodes 2000 --masters 200", 1000), ("--nodes 5 --masters 2", 20));
+    let reports = Sides::measure(&Side::ALL, |side| {
+        let mut cluster = Cluster::new(side, SETTINGS, TUNING)?.with_manager()?;
+        let mut rounds = |count, flags: String| {
+            let round = |_| {
+                cluster.wait_for_nodes(0)?;
+                read(&processes::output(&mut load(&cluster, &format!("{cast} {flags}")))?)
+            };
+            (0..count).map(round).collect::<Outcome<Vec<_>>>()
+        };
+        let flat_out = "--containers 1000 --life 0s";
+        if side != Side::Mohair && size == Size::Full {
+            rounds(1, format!("{flat_out} --warm-up 0s --duration 30s"))?;
+        }
+        let (count, times) = size.pick((3, "--warm-up 4s --duration 8s"), (1, "--warm-up 0s --duration 1s"));
+        Ok([rounds(count, format!("{flat_out} {times}"))?, rounds(count, format!("--rate {rate} {times}"))?])
+    })?;
+    let rates = |reports: &[Report]| Samples::of(reports, |it| it.allocations_per_second);
+    reports
+        .print("Whole ResourceManager: allocations a second", Some(Better::Higher), |[fast, _]| rates(fast));
+    reports.print(&format!("... asked for {rate} a second, it grants"), None, |[_, steady]| rates(steady));
+    reports.print("... and p99 of `allocate` is, in ms", Some(Better::Lower), |[_, steady]| {
+        Samples(steady.iter().filter_map(|it| it.allocate.p99_ms).collect())
+    });
+    Ok(())
+}
+
+pub fn million(size: Size) -> Outcome<()> {
+    // With its defaults Hadoop has no other way to store a container, so the tuned one stands for both.
+    let holds = Sides::measure(&[Side::Mohair, Side::Tuned], |side| hold(side, size))?;
+    let print =
+        |measure, better, value: fn(&Hold) -> f64| holds.print(measure, better, |it| Samples::one(value(it)));
+    print(size.pick("10,000 nodes for five minutes: containers held", "Containers held"), None, |it| {
+        it.containers
+    });
+    print("... heartbeats answered a second", None, |it| it.report.heartbeat.per_second);
+    let bytes_each = "... bytes of resident memory for each container";
+    print(bytes_each, Some(Better::Lower), |it| it.resident_mib * f64::from(1 << 20) / it.containers);
+    let bytes_each = "... the same, counting only Hadoop's live heap";
+    print(bytes_each, Some(Better::Lower), |it| it.live_mib * f64::from(1 << 20) / it.containers);
+    Ok(())
+}
+
+fn hold(side: Side, size: Size) -> Outcome<Hold> {
+    let (cast, fill_seconds, hold_seconds) = size
+        .pick(("--nodes 10000 --masters 200 --containers 5000", 30, 300), ("--nodes 5 --masters 2", 2, 4));
+    let cluster = Cluster::new(side, SETTINGS, TUNING)?.with_manager()?;
+    let weigh = || -> Outcome<[f64; 2]> {
+        let resident = memory_mib(&cluster.pids())?;
+        Ok([resident, if side == Side::Mohair { resident } else { live_heap_mib(cluster.pids()[0])? }])
+    };
+    let before = weigh()?;
+    let flags =
+        format!("{cast} --life 1h --interval 1s --warm-up {fill_seconds}s --duration {hold_seconds}s");
+    let mut load = load(&cluster, &flags);
+    thread::scope(|scope| {
+        let printed = scope.spawn(move || processes::output(&mut load).map_err(|error| error.to_string()));
+        // It holds on past this for as long as its players took to join.
+        thread::sleep(Duration::from_secs(fill_seconds + hold_seconds * 9 / 10));
+        let (after, containers) = (weigh(), cluster.containers());
+        let report = read(&printed.join().map_err(|_| "the load's thread panicked")??)?;
+        let (after, containers) = (after?, containers?.into());
+        Ok(Hold { report, containers, resident_mib: after[0] - before[0], live_mib: after[1] - before[1] })
+    })
+}
+
+fn live_heap_mib(pid: u32) -> Outcome<f64> {
+    let classes = processes::output(Command::new("jcmd").arg(pid.to_string()).arg("GC.class_histogram"))?;
+    let total = classes.split_whitespace().last().unwrap_or_default();
+    Ok(total.parse::<f64>()? / f64::from(1 << 20))
+}
+
+fn load(cluster: &Cluster, flags: &str) -> Command {
+    let mut command = cluster.site.mohair(&["load", &loopback_address(1), "--json"]);
+    command.args(flags.split(' '));
+    command
+}
+
+fn read(printed: &str) -> Outcome<Report> {
+    Ok(serde_json::from_str(printed)?)
+}

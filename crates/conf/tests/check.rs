@@ -233,3 +233,18 @@ fn public_misspellings_are_named_and_real_keys_are_known() {
         }
     }
 }
+
+#[test]
+fn a_user_limit_factor_that_sets_no_cap_is_not_blamed_for_rounding() {
+    let is_blamed = |factor| {
+        let findings = with_queues(&[
+            ("CS.root.etl.capacity", "[memory=1024,vcores=1]"),
+            ("CS.root.web.capacity", "[memory=1024,vcores=1]"),
+            ("CS.root.etl.maximum-capacity", "[memory=2560,vcores=4]"),
+            ("CS.root.etl.user-limit-factor", factor),
+        ]);
+        findings.to_string().contains("no single user can reach")
+    };
+    assert!(is_blamed("1"));
+    assert!(!is_blamed("-1"));
+}

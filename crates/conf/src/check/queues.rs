@@ -42,7 +42,8 @@ fn unreachable_maxima(policy: &Policy, findings: &mut Findings) {
         else {
             continue;
         };
-        let Some(user_max) = &share.user_max else { continue };
+        // Without a cap, only rounding to whole containers keeps a user below the maximum.
+        let Some(user_max) = share.user_max.as_ref().filter(|_| users.factor.value >= 0.0) else { continue };
         let [reached, maximum, guarantee] =
             [user_max, &share.maximum, &share.guarantee].map(|it| it.memory_mb() as f64);
         if reached < 0.99 * maximum && guarantee > 0.0 {

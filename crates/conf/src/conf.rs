@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use mohair_model::{Origin, Source, Sourced};
 
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted, whole_file};
 use crate::properties::{Entries, Properties};
 use crate::{Address, Finding, Findings, Value, keys, variables};
 
@@ -60,7 +60,7 @@ impl Conf {
         match self.dir() {
             Some(dir) if dir.is_dir() => FILES.iter().for_each(|name| files.read(&dir.join(name))),
             Some(dir) => files.findings.push(Finding::at(
-                Source::File { path: dir.to_string_lossy().into(), line: 0 },
+                whole_file(dir),
                 "there is no such configuration directory",
                 "name the folder that holds yarn-site.xml, in YARN_CONF_DIR or HADOOP_CONF_DIR",
             )),
@@ -138,7 +138,7 @@ impl Conf {
     }
 
     /// `path`, taken from the configuration directory if it is relative.
-    pub fn beside_files(&self, path: &Path) -> PathBuf {
+    pub(crate) fn beside_files(&self, path: &Path) -> PathBuf {
         self.dir().map_or_else(|| path.to_owned(), |dir| dir.join(path))
     }
 
@@ -253,12 +253,4 @@ fn insert(entries: &mut Arc<Entries>, key: &str, value: &str, source: Source) {
     let key = key.trim();
     let entry = Sourced { value: value.into(), origin: Origin { key: key.into(), source } };
     Arc::make_mut(entries).insert(keys::current_name(key).into(), entry);
-}
-
-pub(crate) fn invalid(origin: &Origin, text: &str, wanted: &str) -> Finding {
-    let fix = match variables::first_variable(text) {
-        Some((_, name)) => format!("set the variable {}, or write {wanted}", quoted(name)),
-        None => format!("write {wanted}"),
-    };
-    Finding::error(origin, format!("{} is not a valid value", quoted(text)), fix)
 }

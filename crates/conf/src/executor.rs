@@ -3,10 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mohair_model::{Origin, Source, Sourced};
+use mohair_model::{Origin, Sourced};
 
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, missing_file, quoted, whole_file};
 use crate::text_file::TextFile;
 use crate::{Conf, Finding, Findings, Value};
 
@@ -34,8 +33,7 @@ impl ExecutorConfig {
         match (conf.optional::<PathBuf>(PATH_KEY)?, conf.dir()) {
             (Some(named), _) => {
                 let path = conf.beside_files(&named.value);
-                let problem = format!("{} does not exist", path.display());
-                Self::read(&path)?.ok_or_else(|| Finding::error(&named.origin, problem, "correct the path"))
+                Self::read(&path)?.ok_or_else(|| missing_file(&named.origin, &path))
             }
             (None, Some(dir)) => Ok(Self::read(&dir.join(EXECUTOR_FILE))?.unwrap_or_default()),
             (None, None) => Ok(Self::default()),
@@ -81,9 +79,8 @@ impl ExecutorConfig {
         let is_exposed =
             |path: &&Path| path.metadata().is_ok_and(|it| it.uid() != 0 || it.mode() & 0o022 != 0);
         let Some(path) = self.path().filter(is_exposed) else { return Ok(()) };
-        let source = Source::File { path: path.to_string_lossy().into(), line: 0 };
         Err(Finding::at(
-            source,
+            whole_file(path),
             "a user other than root can change it",
             "run chown root and chmod go-w on it",
         ))

@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use mohair_model::{Origin, Source, printable};
+
+use crate::variables;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -139,6 +142,24 @@ impl fmt::Display for Findings {
 
 impl std::error::Error for Finding {}
 impl std::error::Error for Findings {}
+
+/// `wanted` completes "write ...".
+pub(crate) fn invalid(origin: &Origin, text: &str, wanted: &str) -> Finding {
+    let fix = match variables::first_variable(text) {
+        Some((_, name)) => format!("set the variable {}, or write {wanted}", quoted(name)),
+        None => format!("write {wanted}"),
+    };
+    Finding::error(origin, format!("{} is not a valid value", quoted(text)), fix)
+}
+
+/// The setting at `origin` names a file that is not there.
+pub(crate) fn missing_file(origin: &Origin, path: &Path) -> Finding {
+    Finding::error(origin, format!("{} does not exist", path.display()), "correct the path")
+}
+
+pub(crate) fn whole_file(path: &Path) -> Source {
+    Source::File { path: path.to_string_lossy().into(), line: 0 }
+}
 
 /// A user's text in quotes, cut short so that a huge value cannot bury the message.
 pub(crate) fn quoted(text: &str) -> String {

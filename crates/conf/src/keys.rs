@@ -43,12 +43,12 @@ pub struct Key {
 
 impl Key {
     /// Whether it stands for every key with a prefix.
-    pub fn is_family(&self) -> bool {
+    pub(crate) fn is_family(&self) -> bool {
         self.name.ends_with('*')
     }
 
     /// The part after the path, if it is a setting of each Capacity queue.
-    pub fn queue_setting(&self) -> Option<&'static str> {
+    pub(crate) fn queue_setting(&self) -> Option<&'static str> {
         self.name.strip_prefix(EACH_QUEUE)
     }
 }
@@ -60,7 +60,7 @@ pub fn all() -> &'static [Key] {
     &ALL
 }
 
-/// The row for `key`. A queue's keys need the tree to be read, and are left to [`find_queue_setting`].
+/// The row for `key`. A queue's keys need the tree to be read, and are left to `find_queue_setting`.
 pub fn find(key: &str) -> Option<&'static Key> {
     static BY_NAME: LazyLock<HashMap<&str, &Key>> =
         LazyLock::new(|| all().iter().map(|row| (row.name, row)).collect());
@@ -71,7 +71,7 @@ pub fn find(key: &str) -> Option<&'static Key> {
 }
 
 /// The row for a Capacity queue's `setting`, such as `maximum-capacity`.
-pub fn find_queue_setting(setting: &str) -> Option<&'static Key> {
+pub(crate) fn find_queue_setting(setting: &str) -> Option<&'static Key> {
     static SETTINGS: LazyLock<Vec<(&str, &Key)>> =
         LazyLock::new(|| all().iter().filter_map(|row| Some((row.queue_setting()?, row))).collect());
     SETTINGS.iter().find(|(pattern, _)| matches(pattern, setting)).map(|(_, row)| *row)

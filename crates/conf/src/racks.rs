@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use mohair_model::Sourced;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::finding::missing_file;
 use crate::text_file::TextFile;
 use crate::{Conf, Finding};
 
@@ -98,9 +99,7 @@ fn address_of(host: &str) -> String {
 }
 
 fn read_table(path: &Sourced<PathBuf>) -> Result<HashMap<String, String>, Finding> {
-    let problem = format!("{} does not exist", path.value.display());
-    let file = TextFile::read(&path.value)?
-        .ok_or_else(|| Finding::error(&path.origin, problem, "correct the path"))?;
+    let file = TextFile::read(&path.value)?.ok_or_else(|| missing_file(&path.origin, &path.value))?;
     let rows = file.lines().filter_map(|(_, line)| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [host, rack] => Some((host.to_owned(), rack.to_owned())),
         _ => None,

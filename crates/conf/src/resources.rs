@@ -2,7 +2,7 @@
 
 use mohair_model::{MEMORY, ResourceType, ResourceTypes, Sourced, Unit, VCORES};
 
-use crate::conf::invalid;
+use crate::finding::invalid;
 use crate::{Conf, Finding};
 
 const TYPES: &str = "yarn.resource-types";

@@ -9,6 +9,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use mohair_model::Source;
 
 use crate::Finding;
+use crate::finding::whole_file;
 
 pub(crate) const FILE_BYTES_MAX: usize = 16 << 20;
 
@@ -27,9 +28,7 @@ impl TextFile {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, Finding> {
         let name = path.to_string_lossy();
-        let refuse = |problem: String, fix: &str| {
-            Finding::at(Source::File { path: name.as_ref().into(), line: 0 }, problem, fix)
-        };
+        let refuse = |problem: String, fix: &str| Finding::at(whole_file(path), problem, fix);
         match read_bounded(path) {
             Ok(bytes) if bytes.len() > FILE_BYTES_MAX => Err(refuse(
                 format!("the file is larger than the limit of {} MiB", FILE_BYTES_MAX >> 20),

@@ -14,6 +14,7 @@ use mohair_scheduler::policy::Policy;
 
 use crate::conf::FILES;
 use crate::executor::EXECUTOR_FILE;
+use crate::finding::whole_file;
 use crate::policy::{self, CAPACITY_FILE, SCHEDULER_CLASS};
 use crate::{Conf, FAIR_FILE, Finding, Findings, Severity};
 
@@ -73,9 +74,8 @@ pub fn check_dir(dir: Option<&Path>, overrides: &[(String, String)]) -> Report {
     if let Some(dir) =
         dir.filter(|dir| dir.is_dir() && !FILES.into_iter().chain(queue_and_node_files).any(has))
     {
-        let source = Source::File { path: dir.to_string_lossy().into(), line: 0 };
         let finding = Finding::at(
-            source,
+            whole_file(dir),
             "there is no configuration file here",
             "name the folder that holds yarn-site.xml",
         );

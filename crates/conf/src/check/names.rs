@@ -76,7 +76,7 @@ impl Judge<'_> {
                     self.searches += 1;
                     return Some(finding);
                 }
-                QueueKey::NotAQueues => return self.unknown(key, origin),
+                QueueKey::NotOfAQueue => return self.unknown(key, origin),
             },
             (None, None) => return self.unknown(key, origin),
         };

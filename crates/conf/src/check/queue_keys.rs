@@ -20,7 +20,7 @@ pub(super) struct Tree {
 pub(super) enum QueueKey {
     Known(&'static Key),
     Wrong(Finding),
-    NotAQueues,
+    NotOfAQueue,
 }
 
 impl Tree {
@@ -42,7 +42,7 @@ impl Tree {
         if !rest.starts_with("root.") {
             let Some((path, setting, _)) = undeclared.filter(|_| nearest_global(rest, may_search).is_none())
             else {
-                return QueueKey::NotAQueues;
+                return QueueKey::NotOfAQueue;
             };
             let whole =
                 self.paths.iter().filter(|_| may_search).find(|whole| whole.ends_with(&format!(".{path}")));

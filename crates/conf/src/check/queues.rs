@@ -1,6 +1,6 @@
 //! Queues that are valid, and do not do what their author expects.
 
-use mohair_model::{Origin, ResourceTypes, Resources, Source, Sourced};
+use mohair_model::{ResourceTypes, Resources, Source, Sourced};
 use mohair_scheduler::Scheduler;
 use mohair_scheduler::policy::{Acl, Calculator, DEFAULT_PARTITION, Mode, Policy, QueuePolicy};
 
@@ -94,8 +94,8 @@ fn ignored_vcores(conf: &Conf, findings: &mut Findings) {
         key.ends_with("vcores") || conf.written(key).is_some_and(|text| text.value.contains("vcores="))
     };
     let of_queues = conf.keys_under("yarn.scheduler.capacity.root.").into_iter().filter(names_vcores);
-    let origins = keys.into_iter().chain(of_queues).map(|key| conf.origin(key));
-    if let Some(origin) = origins.into_iter().find(|origin: &Origin| origin.source != Source::Default) {
+    let mut origins = keys.into_iter().chain(of_queues).map(|key| conf.origin(key));
+    if let Some(origin) = origins.find(|origin| origin.source != Source::Default) {
         findings.push(Finding::warning(
             &origin,
             "vcores are ignored in placing containers: DefaultResourceCalculator counts memory alone, and charges 1 vcore for each",

@@ -3,6 +3,7 @@
 use mohair_model::{GPU, MEMORY, MILLI, Origin, Source, VCORES};
 use mohair_scheduler::policy::Policy;
 
+use crate::finding::whole_file;
 use crate::policy::{CAPACITY_FILE, SCHEDULER_CLASS, SchedulerKind, scheduler_kind};
 use crate::racks::MAPPING_CLASS;
 use crate::resources::NODE_AMOUNT;
@@ -151,10 +152,9 @@ fn unused_queue_file(conf: &Conf, findings: &mut Findings) {
         Err(_) => return,
     };
     if let Some(path) = conf.dir().map(|dir| dir.join(name)).filter(|path| path.exists()) {
-        let source = Source::File { path: path.to_string_lossy().into(), line: 0 };
         let problem = "this file is not read, because another scheduler is in use";
         findings.push(
-            Finding::at(source, problem, format!("remove it, or change {SCHEDULER_CLASS}"))
+            Finding::at(whole_file(&path), problem, format!("remove it, or change {SCHEDULER_CLASS}"))
                 .with_severity(severity),
         );
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use mohair_model::{Origin, ResourceTypes, Source, Sourced};
 use mohair_scheduler::policy::{JobOptions, Placement, Policy};
 
-use crate::conf::invalid;
+use crate::finding::invalid;
 use crate::keys::{self, Status};
 use crate::{Conf, Finding, Findings, Value, resource_types};
 

@@ -6,8 +6,7 @@ use mohair_model::{Origin, Sourced};
 use mohair_scheduler::policy::{Fallback, Matcher, Rule, Target};
 use serde_json::{Map, Value};
 
-use crate::Finding;
-use crate::finding::quoted;
+use crate::finding::{missing_file, quoted};
 use crate::policy::Reader;
 use crate::spelling::suggest;
 use crate::text_file::TextFile;
@@ -54,8 +53,7 @@ fn text(reader: &mut Reader) -> Option<Sourced<String>> {
     }
     let named = reader.get::<PathBuf>(FILE)?;
     let path = reader.conf.beside_files(&named.value);
-    let missing =
-        || Finding::error(&named.origin, format!("{} does not exist", path.display()), "correct the path");
+    let missing = || missing_file(&named.origin, &path);
     let file = reader.findings.keep(TextFile::read(&path).and_then(|file| file.ok_or_else(missing)))?;
     Some(Sourced { origin: Origin { source: file.source(0), ..named.origin }, value: file.text })
 }

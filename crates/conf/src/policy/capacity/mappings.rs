@@ -4,8 +4,7 @@ use mohair_model::{Origin, Sourced};
 use mohair_scheduler::policy::{Fallback, Matcher, QueuePolicy, Rule, Target};
 
 use super::json_rules;
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::policy::Reader;
 
 const BY_USER: &str = "yarn.scheduler.capacity.queue-mappings";

@@ -14,6 +14,7 @@ use mohair_scheduler::policy::{
 };
 
 use super::{CAPACITY_FILE, CAPACITY_PREFIX as PREFIX, Reader};
+use crate::finding::invalid;
 
 const ROOT_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
 const CALCULATOR: &str = "yarn.scheduler.capacity.resource-calculator";
@@ -128,11 +129,7 @@ fn preemption(reader: &mut Reader) -> Option<Preemption> {
         let order = reader.get::<String>(&key("intra-queue-preemption.preemption-order-policy"))?;
         let priority_first = order.value.eq_ignore_ascii_case("priority_first");
         if !priority_first && !order.value.eq_ignore_ascii_case("userlimit_first") {
-            reader.findings.push(crate::conf::invalid(
-                &order.origin,
-                &order.value,
-                "userlimit_first or priority_first",
-            ));
+            reader.findings.push(invalid(&order.origin, &order.value, "userlimit_first or priority_first"));
         }
         preemption.within_queue = Some(WithinQueue {
             utilization_min: reader.get(&key("intra-queue-preemption.minimum-threshold"))?.value,

@@ -8,8 +8,7 @@ use mohair_scheduler::policy::{Acl, Order, PriorityAcl, QueuePolicy, UserLimits}
 
 use super::keys::QueueKeys;
 use super::shares;
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::policy::{Reader, sizing};
 
 /// Settings that do nothing on a parent. People expect them to be inherited.

@@ -8,8 +8,7 @@ use mohair_scheduler::policy::{Amount, Amounts, Share};
 use super::LEGACY_MODE;
 use super::keys::QueueKeys;
 use crate::Value;
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::policy::Reader;
 use crate::resources::parse_amount;
 

@@ -9,7 +9,7 @@ use mohair_scheduler::policy::{Amount, Amounts, OnDemand, QueuePolicy};
 use super::keys::{FLEXIBLE, QueueKeys};
 use super::queue::{self, Inherited};
 use super::{PREFIX, sums};
-use crate::finding::quoted;
+use crate::finding::{quoted, whole_file};
 use crate::policy::{CAPACITY_FILE, Reader};
 use crate::{Finding, Severity};
 
@@ -21,7 +21,7 @@ pub(super) fn read(reader: &mut Reader) -> QueuePolicy {
     let keys = QueueKeys::declared(&conf, "root".to_owned());
     let mut origin = conf.origin(&keys.key("queues"));
     if let (Source::Default, Some(dir), false) = (&origin.source, conf.dir(), keys.has("queues")) {
-        origin.source = Source::File { path: dir.join(CAPACITY_FILE).to_string_lossy().into(), line: 0 };
+        origin.source = whole_file(&dir.join(CAPACITY_FILE));
     }
     let root = declared(reader, &keys, origin, &Inherited::default());
     // A file that could not be read has its own error.

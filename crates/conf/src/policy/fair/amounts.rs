@@ -6,7 +6,7 @@ use mohair_model::{MEMORY, ResourceTypes, Sourced, VCORES};
 use mohair_scheduler::policy::{Amount, Amounts, Bounds};
 
 use super::origin;
-use crate::conf::invalid;
+use crate::finding::invalid;
 use crate::policy::Reader;
 use crate::xml::Element;
 

@@ -11,8 +11,7 @@ use mohair_model::{Origin, Source, Sourced};
 use mohair_scheduler::policy::{Mode, Order, Policy, Preemption, QueuePolicy, Wait};
 
 use super::{FAIR_FILE, Reader};
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::spelling::suggest;
 use crate::text_file::TextFile;
 use crate::xml::{self, Element};

@@ -3,8 +3,7 @@
 use mohair_scheduler::policy::{Policy, QueuePolicy, Rule, Target};
 
 use super::origin;
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::policy::Reader;
 use crate::xml::Element;
 

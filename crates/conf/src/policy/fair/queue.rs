@@ -7,8 +7,7 @@ use mohair_model::{Origin, Sourced};
 use mohair_scheduler::policy::{Acl, Amount, Amounts, OnDemand, Order, QueuePolicy};
 
 use super::{amounts, origin};
-use crate::conf::invalid;
-use crate::finding::quoted;
+use crate::finding::{invalid, quoted};
 use crate::policy::Reader;
 use crate::xml::Element;
 

@@ -43,16 +43,13 @@ impl Error {
             "message": &self.message,
             "javaClassName": format!("org.apache.hadoop.yarn.webapp.{name}"),
         };
-        self.with_status(format.wrapped("RemoteException", exception))
+        let mut response = format.wrapped("RemoteException", exception);
+        *response.status_mut() = self.status;
+        response
     }
 
     pub(crate) fn to_page(&self) -> Response {
         Frame::default().refusal(self)
-    }
-
-    fn with_status(&self, mut response: Response) -> Response {
-        *response.status_mut() = self.status;
-        response
     }
 }
 

@@ -27,7 +27,7 @@ pub use groups::Groups;
 pub use guard::Guard;
 pub use hyper::{Method, StatusCode, Uri, header};
 pub use limits::Limits;
-pub use markup::{Escaped, page, segment};
+pub use markup::{Escaped, segment};
 pub use metrics::{Labels, Metrics};
 pub use request::Request;
 pub use server::serve;

@@ -4,9 +4,6 @@ use std::fmt::{self, Write};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::Response;
-use crate::pages::Frame;
-
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Displays as itself in an element or a quoted attribute. What XML cannot hold at all becomes U+FFFD.
@@ -30,9 +27,4 @@ impl fmt::Display for Escaped<'_> {
 /// `text` as one segment of a URL's path, or one value in its query.
 pub fn segment(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, RESERVED)
-}
-
-/// `title` is text; `content` is HTML.
-pub fn page(title: &str, content: &str) -> Response {
-    Frame { title, ..Frame::default() }.around(format_args!("<h1>{}</h1>\n{content}", Escaped(title)))
 }

@@ -22,6 +22,7 @@ use super::{
 use crate::Context;
 use crate::access::Rights;
 use crate::core::State;
+use crate::reports::lineage;
 
 /// A snapshot is kept for this many times what it cost the core. A small cluster's is thus always fresh.
 const KEPT_PER_COST: u32 = 20;
@@ -186,9 +187,7 @@ impl Outline {
     ) -> Snapshot {
         let mut sums = HashMap::<&str, Sum>::new();
         for app in &applications {
-            let queue = app.figures.queue.as_str();
-            let ancestors = queue.match_indices('.').map(|(end, _)| &queue[..end]);
-            ancestors.chain([queue]).for_each(|path| sums.entry(path).or_default().add(app));
+            lineage(&app.figures.queue).for_each(|path| sums.entry(path).or_default().add(app));
         }
         let mut sum_of = |path: &str| sums.remove(path).unwrap_or_default();
         let (all, types) = (sum_of("root"), &self.rules.types);

@@ -12,6 +12,7 @@ use super::Reading;
 use super::jmx::{Bean, Query};
 use crate::Context;
 use crate::figures::{Application, Queue};
+use crate::reports::{lineage, policy_name, running_max, vcores};
 
 /// Running applications are counted by their age, from these minutes on.
 const AGES_MINUTES: [i64; 4] = [0, 60, 300, 1440];
@@ -65,11 +66,6 @@ pub fn of_active(context: &Context, reading: &Reading, query: &Query) -> Vec<Bea
     beans
 }
 
-/// `root`, `root.a`, `root.a.b`
-fn lineage(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
-}
-
 fn bean_name(path: &str) -> String {
     let path = path.replace([',', '=', ':', '"', '*', '?', '\n'], "_");
     path.split('.')
@@ -82,13 +78,9 @@ impl Attributes<'_> {
         self.list.push((name.into(), value.into()));
     }
 
-    fn vcores(&self, amounts: &Resources) -> i64 {
-        self.types[VCORES].whole(amounts.vcores_milli()).min(i32::MAX.into())
-    }
-
     fn size(&mut self, stem: &str, amounts: &Resources) {
         self.put(format!("{stem}MB"), amounts.memory_mb());
-        self.put(format!("{stem}VCores"), self.vcores(amounts));
+        self.put(format!("{stem}VCores"), vcores(amounts, self.types));
     }
 
     fn other_types(&mut self, stem: &str, amounts: &Resources) {
@@ -158,14 +150,14 @@ impl Attributes<'_> {
 
     fn of_fair(&mut self, view: &QueueView) {
         let share = &view.shares[0];
-        self.put("tag.SchedulingPolicy", crate::web::fair::policy_name(view));
+        self.put("tag.SchedulingPolicy", policy_name(view));
         self.size("AmResourceUsage", &share.masters_used);
         self.size("MaxAMShare", share.masters_max.as_ref().unwrap_or(&Resources::ZERO));
         self.size("FairShare", &share.fair_share);
         self.size("SteadyFairShare", &share.steady_share);
         self.size("MinShare", &share.guarantee);
         self.size("MaxShare", &share.maximum);
-        self.put("MaxApps", crate::web::values::running_max(view));
+        self.put("MaxApps", running_max(view));
     }
 
     fn of_applications(&mut self, live: &[&Application], counters: &QueueCounters, reading: &Reading) {
@@ -229,7 +221,7 @@ impl Attributes<'_> {
         );
         self.put("AggregateContainersPreempted", counters.preempted_containers);
         self.put("AggregateMemoryMBPreempted", counters.preempted.memory_mb());
-        self.put("AggregateVcoresPreempted", self.vcores(&counters.preempted));
+        self.put("AggregateVcoresPreempted", vcores(&counters.preempted, self.types));
         let seconds = counters.preempted_ms.map(|amount| amount / 1000);
         self.put("AggregateMemoryMBSecondsPreempted", seconds.memory_mb());
         self.put("AggregateVcoreSecondsPreempted", self.types[VCORES].whole(seconds.vcores_milli()));

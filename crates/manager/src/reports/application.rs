@@ -114,8 +114,13 @@ pub fn attempt(attempt: &Attempt, app: &Application, links: &Links) -> Applicati
     }
 }
 
+/// The address of the application's own pages, if its master gave one.
+pub fn own_url(app: &Application) -> Option<&str> {
+    Some(&*registration(app.attempt()?)?.tracking_url).filter(|url| !matches!(*url, "" | ABSENT))
+}
+
 /// What a master said of itself. One that failed or was killed is no longer there.
-pub fn registration(attempt: &Attempt) -> Option<&Registration> {
+fn registration(attempt: &Attempt) -> Option<&Registration> {
     attempt.registration.as_ref().filter(|_| !is_cut_short(attempt))
 }
 

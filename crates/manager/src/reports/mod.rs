@@ -5,18 +5,23 @@ pub mod logs;
 mod queue;
 
 use mohair_lifecycle::{Attempt, Cluster, Container, NodeView, Utilization};
-use mohair_model::{NodeState, ResourceTypes};
+use mohair_model::{NodeState, ResourceTypes, Resources, VCORES};
 use mohair_wire::proto::{
     self, ContainerReport, MohairEnforcement, NodeReport, Resource, ResourceUtilization,
 };
 
-pub use self::application::{ABSENT, application, attempt, concealed, iso_8601, registration, state_of};
-pub use self::queue::queue;
+pub use self::application::{ABSENT, application, attempt, concealed, iso_8601, own_url, state_of};
+pub use self::queue::{is_within, lineage, policy_name, queue, running_max};
 use crate::links;
 
 /// Hadoop's counts are 32 bits wide.
 pub fn count(number: usize) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
+}
+
+/// Rounded up to whole cores, as on the wire.
+pub fn vcores(amounts: &Resources, types: &ResourceTypes) -> i64 {
+    types[VCORES].whole(amounts.vcores_milli()).min(i32::MAX.into())
 }
 
 pub fn node_state(state: NodeState) -> proto::NodeState {

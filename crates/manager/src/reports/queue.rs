@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mohair_lifecycle::{Application, Cluster};
 use mohair_model::{ApplicationState, Resources, VCORES};
 use mohair_scheduler::QueueView;
-use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode};
+use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode, Order};
 use mohair_wire::proto::{GetQueueInfoRequest, QueueInfo, QueueState, QueueStatistics, Resource};
 
 use super::count;
@@ -31,10 +31,8 @@ fn describe(
     rights: &Rights,
     candidates: &[&Application],
 ) -> QueueInfo {
-    let is_within = |app: &&Application| {
-        app.queue.strip_prefix(&*view.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    };
-    let members: Vec<&Application> = candidates.iter().copied().filter(is_within).collect();
+    let members: Vec<_> =
+        candidates.iter().copied().filter(|app| is_within(&app.queue, &view.path)).collect();
     let (scheduler, share, settings) = (cluster.scheduler(), &view.shares[0], &view.settings);
     let is_fair = matches!(scheduler.policy().mode, Mode::Fair(_));
     let preemption = scheduler.policy().preemption.as_ref().filter(|_| settings.preemptable != Some(false));
@@ -110,7 +108,27 @@ fn fair_fields(view: &QueueView, cluster: &Cluster) -> QueueInfo {
     }
 }
 
-fn running_max(view: &QueueView) -> i32 {
+/// `root`, `root.a`, `root.a.b`
+pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
+}
+
+/// Whether the queue at `path` is `top` or lies below it.
+pub fn is_within(path: &str, top: &str) -> bool {
+    path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// The FairScheduler's word for the queue's order.
+pub fn policy_name(view: &QueueView) -> &'static str {
+    match view.settings.order {
+        Order::Drf => "DRF",
+        Order::Fifo => "FIFO",
+        _ => "fair",
+    }
+}
+
+/// `max-parallel-apps` or `maxRunningApps`.
+pub fn running_max(view: &QueueView) -> i32 {
     view.settings.running_max.as_ref().map_or(i32::MAX, |most| count(most.value as usize))
 }
 

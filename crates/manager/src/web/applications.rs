@@ -12,14 +12,14 @@ use mohair_wire::proto::{
 };
 
 use super::attempts::Master;
-use super::values::{Usage, entries, every, named, unprefixed, usages, vcores};
+use super::values::{Usage, entries, every, named, unprefixed, usages};
 use super::{Answer, Call};
 use crate::access::Rights;
 use crate::core::{State, Wait};
 use crate::history::Wanted;
 use crate::links::Links;
 use crate::refusal::remote;
-use crate::reports;
+use crate::reports::{self, vcores};
 use crate::services::queries::{ends, passes};
 
 /// Finding why an application waits takes the core's time, so a list says it only for the first ones.

@@ -4,10 +4,10 @@ use mohair_lifecycle::{Application, Attempt, Cluster, Container, Lease};
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Timestamp};
 use mohair_web::{Error, Fields, Value, fields};
 
-use super::values::{entries, unprefixed, vcores};
+use super::values::{entries, unprefixed};
 use super::{Answer, Call};
 use crate::links::logs_of;
-use crate::reports;
+use crate::reports::{self, vcores};
 
 /// Where an attempt's master runs, or ran.
 pub struct Master {

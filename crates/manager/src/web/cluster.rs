@@ -5,10 +5,10 @@ use mohair_model::{ApplicationState, NodeId, NodeState, ResourceTypes, Resources
 use mohair_web::{Error, Fields, Value, fields};
 use mohair_wire::proto;
 
-use super::values::{Queues, named, percent, resource, unprefixed, vcores};
+use super::values::{Queues, named, percent, resource, unprefixed};
 use super::{Answer, Call};
 use crate::core::State;
-use crate::reports;
+use crate::reports::{self, vcores};
 
 impl Call {
     pub(super) async fn metrics(&self) -> Answer {

@@ -1,21 +1,13 @@
 //! The queues, as Hadoop's FairScheduler describes them.
 
 use mohair_scheduler::QueueView;
-use mohair_scheduler::policy::Order;
 use mohair_web::{Fields, Value, fields};
 
-use super::values::{Queues, running_max};
+use super::values::Queues;
+use crate::reports::{policy_name, running_max};
 
 pub fn describe(queues: &Queues) -> Fields {
     fields! { "type": Value::Subclass("fairScheduler"), "rootQueue": queue(queues.root(), queues) }
-}
-
-pub fn policy_name(view: &QueueView) -> &'static str {
-    match view.settings.order {
-        Order::Drf => "DRF",
-        Order::Fifo => "FIFO",
-        _ => "fair",
-    }
 }
 
 fn queue(view: &QueueView, queues: &Queues) -> Fields {

@@ -7,14 +7,14 @@ mod attempts;
 mod capacity;
 mod changes;
 mod cluster;
-pub mod fair;
+mod fair;
 mod input;
 mod launch;
 mod mohair;
 mod pages;
 mod proxy;
 mod role;
-pub mod values;
+mod values;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

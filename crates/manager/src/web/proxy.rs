@@ -37,11 +37,9 @@ struct Target(Uri);
 
 impl Call {
     /// The address that an application registered, and whether that is now a history server's.
-    pub(super) async fn tracking_url(&self, id: ApplicationId) -> Result<Option<(String, bool)>, Error> {
-        let look = |app: &Application, _: &Cluster| {
-            let url = &reports::registration(app.attempt()?)?.tracking_url;
-            (!matches!(&**url, "" | reports::ABSENT)).then(|| (url.clone(), app.state.is_final()))
-        };
+    async fn tracking_url(&self, id: ApplicationId) -> Result<Option<(String, bool)>, Error> {
+        let look =
+            |app: &Application, _: &Cluster| Some((reports::own_url(app)?.to_owned(), app.state.is_final()));
         self.view(id, look).await
     }
 

@@ -4,14 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use mohair_lifecycle::Cluster;
-use mohair_model::{ResourceTypes, Resources, Timestamp, VCORES};
+use mohair_model::{ResourceTypes, Resources, Timestamp};
 use mohair_scheduler::QueueView;
 use mohair_web::{Error, Fields, Value, fields};
 
-/// Rounded up to whole cores, as on the wire.
-pub fn vcores(amounts: &Resources, types: &ResourceTypes) -> i64 {
-    types[VCORES].whole(amounts.vcores_milli()).min(i32::MAX.into())
-}
+use crate::reports::vcores;
 
 pub fn resource(amounts: &Resources, types: &ResourceTypes) -> Fields {
     let each = types.iter().map(|(index, kind)| {
@@ -154,9 +151,4 @@ impl Queues {
     pub fn resource(&self, amounts: &Resources) -> Fields {
         resource(amounts, &self.types)
     }
-}
-
-/// `max-parallel-apps` or `maxRunningApps`.
-pub fn running_max(queue: &QueueView) -> u32 {
-    queue.settings.running_max.as_ref().map_or(i32::MAX.cast_unsigned(), |most| most.value)
 }

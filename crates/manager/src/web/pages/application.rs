@@ -82,13 +82,12 @@ fn most_telling<'a>(detail: &'a Detail, story: &Story) -> Option<&'a Container> 
 
 impl Story {
     fn of(app: &Application, cluster: &Cluster, rights: &Rights) -> Self {
-        let own_pages = app.attempt().and_then(reports::registration).map(|it| &*it.tracking_url);
         Self {
             attempts: app.attempts.iter().rev().map(AttemptRow::of).collect(),
             failures: app.failures.iter().rev().cloned().collect(),
             failure_count: app.failure_count,
             is_unmanaged: app.is_unmanaged(),
-            has_own_pages: own_pages.is_some_and(|url| !matches!(url, "" | reports::ABSENT)),
+            has_own_pages: reports::own_url(app).is_some(),
             may_kill: !app.state.is_final() && rights.require_control_of(app.id(), cluster).is_ok(),
         }
     }

@@ -15,6 +15,7 @@ use super::query::{Pager, Query};
 use super::widgets::{self, Badge, Span, Time};
 use super::{Answer, Sheet, Visit, in_turn};
 use crate::figures::{Application, Cluster, Load, Snapshot, show};
+use crate::reports::is_within;
 
 const ROWS: usize = 50;
 /// Paging further would hold ever more in memory; a search reaches the rest.
@@ -137,8 +138,6 @@ impl Visit {
 impl Filter {
     fn passes(&self, app: &Application) -> bool {
         let (query, queue) = (&self.query, self.query.get("queue"));
-        let is_in_queue =
-            app.queue.strip_prefix(queue).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let is_found = || {
             let id = app.id.to_string();
             query.finds(
@@ -150,7 +149,7 @@ impl Filter {
         };
         (self.states.is_empty() || self.states.iter().any(|state| is_in(app, state)))
             && [&*app.user, ""].contains(&query.get("user"))
-            && (queue.is_empty() || is_in_queue)
+            && (queue.is_empty() || is_within(&app.queue, queue))
             && (query.get("q").is_empty() || is_found())
     }
 

@@ -2,176 +2,23 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use mohair_lifecycle::{Application, Cluster, Load, Spending};
-use mohair_model::{ApplicationId, ApplicationState, ResourceTypes, Resources};
-use mohair_scheduler::AppView;
-use mohair_web::{Error, Fields, Value, fields};
+use mohair_lifecycle::{Application, Cluster};
+use mohair_model::{ApplicationId, ApplicationState};
+use mohair_web::{Error, fields};
 use mohair_wire::Exception;
-use mohair_wire::proto::{
-    ApplicationReport, FinalApplicationStatus, GetApplicationsRequest, StringLongMap, YarnApplicationState,
-};
+use mohair_wire::proto::{FinalApplicationStatus, GetApplicationsRequest, YarnApplicationState};
 
-use super::attempts::Master;
-use super::values::{Usage, entries, every, named, unprefixed, usages};
+use super::app_info::AppInfo;
+use super::values::{every, named};
 use super::{Answer, Call};
-use crate::access::Rights;
 use crate::core::{State, Wait};
 use crate::history::Wanted;
-use crate::links::Links;
 use crate::refusal::remote;
-use crate::reports::{self, vcores};
+use crate::reports;
 use crate::services::queries::{ends, passes};
 
 /// Finding why an application waits takes the core's time, so a list says it only for the first ones.
 const EXPLAINED_MAX: usize = 100;
-
-/// An application at one moment, to be described away from the core's thread.
-pub struct Snapshot {
-    pub id: ApplicationId,
-    pub report: ApplicationReport,
-    pub master: Option<Master>,
-    state: ApplicationState,
-    elapsed_ms: i64,
-    load: Load,
-    /// Only what was preempted.
-    spending: Spending,
-    /// While it lives.
-    books: Option<AppView>,
-    master_size: Resources,
-}
-
-impl Snapshot {
-    fn of(app: &Application, cluster: &Cluster, links: &Links, rights: &Rights, is_explained: bool) -> Self {
-        let (id, scheduler) = (app.id(), cluster.scheduler());
-        let mut report = reports::application(app, cluster, links);
-        let (state, elapsed_ms) = (app.state, app.ended.unwrap_or(cluster.now()).0 - app.submitted.0);
-        if !rights.may_view(app, cluster) {
-            let report = ApplicationReport { diagnostics: None, ..reports::concealed(report) };
-            let (master, load, spending, books, master_size) = Default::default();
-            return Self { id, report, master, state, elapsed_ms, load, spending, books, master_size };
-        }
-        if let Some(why) = is_explained.then(|| scheduler.why(id)).flatten() {
-            report.diagnostics = Some(why.to_string());
-        }
-        let master = app.attempt().and_then(|attempt| Master::of(attempt, app, cluster));
-        let container = master.as_ref().and_then(|master| cluster.container(master.container));
-        let Spending { ref preempted, preempted_containers, preempted_masters, .. } = app.spending;
-        Self {
-            id,
-            report,
-            state,
-            elapsed_ms,
-            load: app.load.clone(),
-            spending: Spending {
-                preempted: preempted.clone(),
-                preempted_containers,
-                preempted_masters,
-                ..Spending::default()
-            },
-            books: scheduler.application(id).filter(|_| !app.state.is_final()),
-            master_size: container.map(|it| it.lease.size.clone()).unwrap_or_default(),
-            master,
-        }
-    }
-
-    pub fn state(&self) -> &'static str {
-        self.report.yarn_application_state().as_str_name()
-    }
-
-    pub fn final_status(&self) -> &'static str {
-        unprefixed(self.report.final_application_status().as_str_name())
-    }
-
-    fn describe(&self, types: &ResourceTypes, left_out: &[String]) -> Fields {
-        let (report, master) = (&self.report, self.master.as_ref());
-        let is_tracked = self.state != ApplicationState::Accepted && report.tracking_url() != reports::ABSENT;
-        let tracker = match self.state.is_final() {
-            _ if !is_tracked => "UNASSIGNED",
-            true => "History",
-            false => "ApplicationMaster",
-        };
-        let label = |label: &str| if label.starts_with('<') { String::new() } else { label.to_owned() };
-        let identity = fields! {
-            "id": self.id,
-            "user": report.user(),
-            "name": report.name(),
-            "queue": report.queue(),
-            "state": self.state(),
-            "finalStatus": self.final_status(),
-            "progress": 100.0 * report.progress(),
-            "trackingUI": tracker,
-            "trackingUrl": is_tracked.then(|| report.tracking_url()),
-            "diagnostics": report.diagnostics(),
-            "clusterId": self.id.cluster_timestamp,
-            "applicationType": report.application_type(),
-            "applicationTags": report.application_tags.join(","),
-            "priority": self.priority(),
-            "startedTime": report.start_time(),
-            "launchTime": report.launch_time(),
-            "finishedTime": report.finish_time(),
-            "elapsedTime": self.elapsed_ms,
-            "amContainerLogs": master.map(|master| &master.logs),
-            "amHostHttpAddress": master.map(|master| &master.web_address),
-            "amRPCAddress": (report.rpc_port() > 0).then(|| format!("{}:{}", report.host(), report.rpc_port())),
-            "masterNodeId": master.map(|master| master.node.to_string()).unwrap_or_default(),
-        };
-        let settings = fields! {
-            "logAggregationStatus": report.log_aggregation_status.map(|_| unprefixed(report.log_aggregation_status().as_str_name())),
-            "unmanagedApplication": report.unmanaged_application(),
-            "appNodeLabelExpression": label(report.app_node_label_expression()),
-            "amNodeLabelExpression": label(report.am_node_label_expression()),
-            "resourceInfo": self.books.as_ref().map(|books| self.usage(books, types)),
-            "timeouts": self.timeouts(),
-        };
-        let mut all = identity.and(self.resources(types)).and(settings);
-        all.0.retain(|(name, _)| !left_out.iter().any(|it| it == name));
-        all
-    }
-
-    fn resources(&self, types: &ResourceTypes) -> Fields {
-        let (usage, spending) = (self.report.app_resource_usage.clone().unwrap_or_default(), &self.spending);
-        // Hadoop's word for an application that has ended.
-        let live = |amount: &dyn Fn(&AppView) -> i64| self.books.as_ref().map_or(-1, amount);
-        let seconds = |map: &[StringLongMap]| entries(map.iter().map(|entry| (&*entry.key, entry.value)));
-        fields! {
-            "allocatedMB": live(&|_| self.load.charged.memory_mb()),
-            "allocatedVCores": live(&|_| vcores(&self.load.charged, types)),
-            "reservedMB": live(&|books| books.reserved.memory_mb()),
-            "reservedVCores": live(&|books| vcores(&books.reserved, types)),
-            "runningContainers": live(&|_| self.load.containers.into()),
-            "memorySeconds": usage.memory_seconds(),
-            "vcoreSeconds": usage.vcore_seconds(),
-            "queueUsagePercentage": usage.queue_usage_percentage(),
-            "clusterUsagePercentage": usage.cluster_usage_percentage(),
-            "resourceSecondsMap": seconds(&usage.application_resource_usage_map),
-            "preemptedResourceMB": spending.preempted.memory_mb(),
-            "preemptedResourceVCores": vcores(&spending.preempted, types),
-            "numNonAMContainerPreempted": spending.preempted_containers - spending.preempted_masters,
-            "numAMContainerPreempted": spending.preempted_masters,
-            "preemptedMemorySeconds": usage.preempted_memory_seconds(),
-            "preemptedVcoreSeconds": usage.preempted_vcore_seconds(),
-            "preemptedResourceSecondsMap":
-                (spending.preempted_containers > 0).then(|| seconds(&usage.application_preempted_resource_usage_map)),
-        }
-    }
-
-    /// All partitions together, as one.
-    fn usage(&self, AppView { used, reserved, pending, .. }: &AppView, types: &ResourceTypes) -> Fields {
-        let masters = Some([&self.master_size, &Resources::ZERO, &Resources::ZERO]);
-        usages([Usage { label: "", used, reserved, pending, masters }], types)
-    }
-
-    fn priority(&self) -> i32 {
-        self.report.priority.unwrap_or_default().priority()
-    }
-
-    fn timeouts(&self) -> Fields {
-        let timeouts = self.report.app_timeouts.iter().filter_map(|it| it.application_timeout.as_ref()).map(|it| {
-            fields! { "type": "LIFETIME", "expiryTime": it.expire_time(), "remainingTimeInSeconds": it.remaining_time() }
-        });
-        fields! { "timeout": Value::list(timeouts) }
-    }
-}
 
 impl Call {
     /// Reads one application on the core's thread.
@@ -201,14 +48,14 @@ impl Call {
             .await??)
     }
 
-    pub(super) async fn snapshot(&self, id: ApplicationId) -> Result<Snapshot, Error> {
+    pub(super) async fn app_info(&self, id: ApplicationId) -> Result<AppInfo, Error> {
         let (links, rights) = (self.context.links.clone(), self.rights().await?);
-        self.look_at(id, move |app, cluster| Snapshot::of(app, cluster, &links, &rights, true)).await
+        self.look_at(id, move |app, cluster| AppInfo::of(app, cluster, &links, &rights, true)).await
     }
 
     pub(super) async fn application(&self, id: ApplicationId) -> Answer {
         let described =
-            self.snapshot(id).await?.describe(&self.context.types, &self.request.params("deSelects"));
+            self.app_info(id).await?.describe(&self.context.types, &self.request.params("deSelects"));
         Ok(self.format.wrapped("app", described))
     }
 
@@ -228,7 +75,7 @@ impl Call {
     }
 
     pub(super) async fn timeouts(&self, id: ApplicationId) -> Answer {
-        Ok(self.format.wrapped("timeouts", self.snapshot(id).await?.timeouts()))
+        Ok(self.format.wrapped("timeouts", self.app_info(id).await?.timeouts()))
     }
 
     pub(super) async fn applications(&self) -> Answer {
@@ -248,17 +95,12 @@ impl Call {
                 && status.is_none_or(|status| status == app.final_status.into())
         };
         let waiting = AtomicUsize::new(0);
-        let snapshot = move |app: &Application, cluster: &Cluster| {
-            let is_waiting = app.state == ApplicationState::Accepted;
-            Snapshot::of(
-                app,
-                cluster,
-                &links,
-                &rights,
-                is_waiting && waiting.fetch_add(1, Ordering::Relaxed) < EXPLAINED_MAX,
-            )
+        let copy = move |app: &Application, cluster: &Cluster| {
+            let is_explained = app.state == ApplicationState::Accepted
+                && waiting.fetch_add(1, Ordering::Relaxed) < EXPLAINED_MAX;
+            AppInfo::of(app, cluster, &links, &rights, is_explained)
         };
-        let found = self.context.list(Wanted { passes, ended, limit }, snapshot).await?;
+        let found = self.context.list(Wanted { passes, ended, limit }, copy).await?;
         // A queue made on demand may have gone, and left its applications.
         if let Some(queue) = queue.filter(|_| found.is_empty()) {
             let unknown = Error::bad_request(format!("Unknown queue: {queue}"));

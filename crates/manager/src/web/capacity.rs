@@ -7,7 +7,8 @@ use mohair_scheduler::policy::{Amount, Amounts, Order};
 use mohair_scheduler::{Acl, QueueView, ShareView, UserView};
 use mohair_web::{Fields, Value, fields};
 
-use super::values::{Queues, Usage, usages};
+use super::queues::Queues;
+use super::values::{Usage, usages};
 use crate::reports::running_max;
 
 const NONE: &Resources = &Resources::ZERO;

@@ -10,7 +10,7 @@ use mohair_wire::proto::{
 
 use super::input::{self, Input};
 use super::values::resource;
-use super::{Answer, Call, launch};
+use super::{Answer, Call, submission};
 use crate::services::client;
 
 impl Call {
@@ -30,7 +30,7 @@ impl Call {
 
     pub(super) async fn submit(mut self) -> Answer {
         self.allow_submissions()?;
-        let submission = launch::submission(&Input::new(&input::read(&mut self.request).await?))?;
+        let submission = submission::read(&Input::new(&input::read(&mut self.request).await?))?;
         let id = required(&submission.application_id)?;
         let request = SubmitApplicationRequest { application_submission_context: Some(submission) };
         client::submit(self.context.clone(), self.caller()?, request).await?;
@@ -48,8 +48,8 @@ impl Call {
     pub(super) async fn kill(mut self, id: ApplicationId) -> Answer {
         let body = input::read(&mut self.request).await?;
         let body = Input::new(&body);
-        let (wanted, state) = (body.at("state").required(Input::text)?, self.snapshot(id).await?);
-        if wanted == state.state() {
+        let (wanted, before) = (body.at("state").required(Input::text)?, self.app_info(id).await?);
+        if wanted == before.state() {
             return self.state(id).await;
         }
         if wanted != "KILLED" {
@@ -63,7 +63,7 @@ impl Call {
         };
         client::kill(self.context.clone(), self.caller()?, request).await?;
         let mut response = self.state(id).await?;
-        if state.report.finish_time() == 0 {
+        if before.report.finish_time() == 0 {
             let (head, _) =
                 point_to(StatusCode::ACCEPTED, &self.url(self.request.head.uri.path()))?.into_parts();
             *response.status_mut() = head.status;

@@ -5,7 +5,8 @@ use mohair_model::{ApplicationState, NodeId, NodeState, ResourceTypes, Resources
 use mohair_web::{Error, Fields, Value, fields};
 use mohair_wire::proto;
 
-use super::values::{Queues, named, percent, resource, unprefixed};
+use super::queues::Queues;
+use super::values::{named, percent, resource, unprefixed};
 use super::{Answer, Call};
 use crate::core::State;
 use crate::reports::{self, vcores};

@@ -3,7 +3,7 @@
 use mohair_scheduler::QueueView;
 use mohair_web::{Fields, Value, fields};
 
-use super::values::Queues;
+use super::queues::Queues;
 use crate::reports::{policy_name, running_max};
 
 pub fn describe(queues: &Queues) -> Fields {

@@ -2,18 +2,20 @@
 //!
 //! Whatever changes an application goes through the handler of the matching RPC call, with its checks.
 
+mod app_info;
 mod applications;
 mod attempts;
 mod capacity;
 mod changes;
 mod cluster;
 mod fair;
+mod figures;
 mod input;
-mod launch;
-mod mohair;
 mod pages;
 mod proxy;
+mod queues;
 mod role;
+mod submission;
 mod values;
 
 use std::net::SocketAddr;
@@ -120,7 +122,7 @@ impl Call {
     }
 
     async fn scheduler(&self) -> Answer {
-        let queues = self.context.core.survey(|state| Ok(values::Queues::of(&state.cluster))).await?;
+        let queues = self.context.core.survey(|state| Ok(queues::Queues::of(&state.cluster))).await?;
         let info = match self.context.settings.policy.mode {
             Mode::Capacity(_) => capacity::describe(&queues),
             Mode::Fair(_) => fair::describe(&queues),

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 
 use super::input::Input;
 
-pub fn submission(body: &Input) -> Result<ApplicationSubmissionContext, Error> {
+pub fn read(body: &Input) -> Result<ApplicationSubmissionContext, Error> {
     let filled = |name| body.at(name).text().map(|text| text.filter(|text| !text.is_empty()));
     if filled("reservation-id")?.is_some() {
         return Err(body

@@ -6,8 +6,9 @@ use mohair_model::{ApplicationId, AttemptState, ContainerId, Exit, NodeId};
 use mohair_web::pages::{Count, LogView};
 use mohair_web::{Error, segment};
 
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Meter, Span, Time, counted, percent};
+use super::widgets::{self, Meter, Span, Time, counted, percent};
 use super::{Answer, Sheet, Visit};
 use crate::access::Rights;
 use crate::figures::{self, Container, Detail, MEMORY_NAME, Size, VCORES_NAME, show};

@@ -11,8 +11,9 @@ use mohair_model::{ApplicationState, FinalStatus, Timestamp};
 use mohair_web::pages::Count;
 use mohair_web::{Error, segment};
 
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Span, Time};
+use super::widgets::{self, Span, Time};
 use super::{Answer, Sheet, Visit, in_turn};
 use crate::figures::{Application, Cluster, Load, Snapshot, show};
 use crate::reports::is_within;

@@ -7,9 +7,10 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use mohair_web::segment;
 
+use super::badge::Badge;
 use super::nodes::ROWS;
 use super::query::Query;
-use super::widgets::{self, Badge};
+use super::widgets;
 use crate::figures::{MEMORY_NAME, Node, VCORES_NAME};
 
 const CARDS_MAX: usize = 48;

@@ -2,6 +2,7 @@
 
 mod application;
 mod applications;
+mod badge;
 mod chart;
 mod kill;
 mod logs;

@@ -7,9 +7,10 @@ use mohair_model::{ContainerId, GPU, NodeId};
 use mohair_web::{Error, segment};
 use serde_json::Value;
 
+use super::badge::Badge;
 use super::logs::NodePort;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Span, counted};
+use super::widgets::{self, Span, counted};
 use super::{Answer, Sheet, Visit};
 use crate::figures::{Container, Node, show};
 

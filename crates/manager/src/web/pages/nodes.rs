@@ -6,9 +6,10 @@ use askama::Template;
 use mohair_web::pages::Count;
 use mohair_web::{Error, segment};
 
+use super::badge::Badge;
 use super::map::Map;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, counted};
+use super::widgets::{self, counted};
 use super::{Answer, Sheet, Visit};
 use crate::figures::{Cluster, Node, show};
 

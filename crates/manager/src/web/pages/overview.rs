@@ -4,9 +4,10 @@ use askama::Template;
 use mohair_web::pages::Count;
 
 use super::applications::Table;
+use super::badge::Badge;
 use super::chart::Chart;
 use super::samples::Samples;
-use super::widgets::{Badge, Gauge, Span, gauges};
+use super::widgets::{Gauge, Span, gauges};
 use super::{Answer, Visit};
 use crate::figures::{Cluster, Node};
 

@@ -6,8 +6,8 @@ use mohair_conf::{Finding, Overview, Setting, Severity};
 use mohair_model::Source;
 use mohair_web::pages::Count;
 
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::Badge;
 use super::{Answer, Sheet, Visit};
 
 const ROWS: usize = 500;

@@ -15,8 +15,9 @@ use tokio::time::timeout;
 
 use self::aggregated::Uploaded;
 pub use self::on_node::NodePort;
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Span, Time};
+use super::widgets::{self, Span, Time};
 use super::{Answer, Sheet, Visit};
 use crate::figures::{Container, show};
 use crate::links;

@@ -1,0 +1,70 @@
+//! The state of an application, a node or a container, as a word in a colour.
+
+use askama::Template;
+use askama::filters::HtmlSafe;
+use mohair_model::{ApplicationState, FinalStatus, NodeState};
+
+use crate::figures;
+
+/// Hadoop has no state for such a node, so its health report starts with this.
+const SUSPECT: &str = "Suspect, and given no new containers: ";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Template)]
+#[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ word }}</span>"#)]
+pub struct Badge {
+    pub word: &'static str,
+    /// A class of the style sheet.
+    pub tone: &'static str,
+}
+
+impl HtmlSafe for Badge {}
+
+impl Badge {
+    pub const fn new(word: &'static str, tone: &'static str) -> Self {
+        Self { word, tone }
+    }
+
+    /// A master that ended in good order may still say that its job failed.
+    pub fn of_application(app: &figures::Application) -> Self {
+        match (app.state, app.final_status) {
+            (ApplicationState::Accepted, _) if app.waiting.is_some() => Self::new("Waiting", "warn"),
+            (ApplicationState::Accepted, _) => Self::new("Starting", "busy"),
+            (ApplicationState::Running, _) if app.waiting.is_some() && app.containers.allocated == 0 => {
+                Self::new("Waiting", "warn")
+            }
+            (ApplicationState::Running, _) => Self::new("Running", "busy"),
+            (ApplicationState::Killed, _) | (_, FinalStatus::Killed) => Self::new("Killed", "idle"),
+            (ApplicationState::Failed, _) | (_, FinalStatus::Failed) => Self::new("Failed", "bad"),
+            (_, FinalStatus::Succeeded) => Self::new("Succeeded", "good"),
+            _ => Self::new("Finished", "idle"),
+        }
+    }
+
+    pub fn of_node(node: &figures::Node) -> Self {
+        match node.state {
+            NodeState::Running => match node.health.strip_prefix(SUSPECT) {
+                Some(reason) if reason.starts_with("set aside") => Self::new("Set aside", "warn"),
+                Some(_) => Self::new("Suspect", "warn"),
+                None => Self::new("Running", "good"),
+            },
+            NodeState::Unhealthy => Self::new("Unhealthy", "bad"),
+            NodeState::Decommissioning => Self::new("Decommissioning", "warn"),
+            NodeState::Decommissioned => Self::new("Decommissioned", "idle"),
+            NodeState::Lost => Self::new("Lost", "bad"),
+            NodeState::Shutdown => Self::new("Shutdown", "idle"),
+        }
+    }
+
+    pub fn of_container(container: &figures::Container) -> Self {
+        use mohair_model::exit_status::*;
+        match container.exit.as_ref().map(|exit| exit.status) {
+            None => Self::new("Running", "busy"),
+            Some(SUCCESS) => Self::new("Succeeded", "good"),
+            Some(PREEMPTED) => Self::new("Preempted", "warn"),
+            Some(ABORTED | KILLED_BY_MASTER | KILLED_BY_MANAGER | KILLED_AFTER_APPLICATION) => {
+                Self::new("Stopped", "idle")
+            }
+            Some(_) => Self::new("Failed", "bad"),
+        }
+    }
+}

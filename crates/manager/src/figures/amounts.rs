@@ -38,6 +38,11 @@ pub struct Figure {
     pub reserved: f64,
 }
 
+/// Whether nodes can report how much of it is used.
+pub fn is_measurable(resource: &str) -> bool {
+    [MEMORY_NAME, VCORES_NAME].contains(&resource)
+}
+
 impl<T> ByResource<T> {
     /// `value` is given each type's index, and how much one of it is in [`Resources`].
     pub fn from_fn(types: &ResourceTypes, mut value: impl FnMut(usize, f64) -> T) -> Self {

@@ -14,7 +14,7 @@ mod snapshot;
 mod types;
 mod wait;
 
-pub use self::amounts::{Amounts, ByResource, Figure, Load, MEMORY_NAME, VCORES_NAME};
+pub use self::amounts::{Amounts, ByResource, Figure, Load, MEMORY_NAME, VCORES_NAME, is_measurable};
 pub use self::notes::{Note, NoteKind};
 pub(crate) use self::question::serve;
 pub use self::question::{BadQuestion, Question};

@@ -93,7 +93,7 @@ impl Context {
         for ids in in_core.chunks(BATCH) {
             let (rights, period) = (rights.clone(), ledger.period.clone());
             let copy = move |books: &Books, id| {
-                Some((id, Account::of(books.application(id).ok()?, books, &rights, &period)))
+                Some((id, Entry::of(books.application(id).ok()?, books, &rights, &period)))
             };
             for (id, account) in reader.each(ids.to_vec(), copy).await? {
                 counted.insert(id);
@@ -119,7 +119,7 @@ impl Context {
             let copy = move |State { cluster, .. }: &mut State| {
                 Ok(cluster
                     .application(id)
-                    .map_or(Entry::Outside, |app| Account::of(app, cluster, &rights, &period)))
+                    .map_or(Entry::Outside, |app| Entry::of(app, cluster, &rights, &period)))
             };
             ledger.enter(self.with_application(id, Wait::ToTell, copy).await?);
         }
@@ -140,17 +140,19 @@ fn overlaps(one: &Range<i64>, other: &Range<i64>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
-impl Account {
-    fn of(app: &Application, books: &Books, rights: &Rights, period: &Range<i64>) -> Entry {
+impl Entry {
+    fn of(app: &Application, books: &Books, rights: &Rights, period: &Range<i64>) -> Self {
         if !overlaps(&life_of(app, books.now().0), period) {
-            return Entry::Outside;
+            return Self::Outside;
         }
         if !rights.may_view(app, books) {
-            return Entry::Hidden;
+            return Self::Hidden;
         }
-        Entry::Open(Self::new(app, books.containers_of(app.id()).map(Live::from).collect(), books.now().0))
+        Self::Open(Account::new(app, books.containers_of(app.id()).map(Live::from).collect(), books.now().0))
     }
+}
 
+impl Account {
     fn new(app: &Application, live: Vec<Live>, now: i64) -> Self {
         let (user, queue, spending) = (app.user().to_owned(), app.queue.clone(), app.spending.clone().into());
         let first_grant = app.launched.unwrap_or(app.submitted).0;

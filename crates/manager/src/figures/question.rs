@@ -93,7 +93,7 @@ impl Context {
             Question::Cluster => Ok(json(&self.snapshot().await?.cluster)),
             Question::Queues => aside(self.snapshot().await?, |it| json(&it.queues)).await,
             Question::Nodes => aside(self.snapshot().await?, |it| json(&it.nodes)).await,
-            Question::ContainersOn(node) => aside(self.containers_on(node, rights).await?, json_of).await,
+            Question::ContainersOn(node) => aside(self.containers_on(node, rights).await?, json).await,
             Question::Applications => {
                 let snapshot = self.snapshot().await?;
                 let is_filtered = rights.filters_lists;
@@ -101,22 +101,18 @@ impl Context {
                 aside(snapshot, move |snapshot| {
                     let mut listed = snapshot.applications_but(&hidden);
                     listed.retain(|app| !is_filtered || !hidden.contains(&app.id));
-                    json(&listed)
+                    json(listed)
                 })
                 .await
             }
-            Question::Application(id) => aside(self.detail(id, rights).await?, json_of).await,
-            Question::Usage { from, to } => aside(self.usage(from, to, rights).await?, json_of).await,
+            Question::Application(id) => aside(self.detail(id, rights).await?, json).await,
+            Question::Usage { from, to } => aside(self.usage(from, to, rights).await?, json).await,
         }
     }
 }
 
-fn json(figures: &impl Serialize) -> String {
-    serde_json::to_string(figures).expect("figures have only text as keys")
-}
-
-fn json_of(figures: impl Serialize) -> String {
-    json(&figures)
+fn json(figures: impl Serialize) -> String {
+    serde_json::to_string(&figures).expect("figures have only text as keys")
 }
 
 /// Long work would hold up the calls of nodes and masters that share a worker thread with it.

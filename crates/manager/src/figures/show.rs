@@ -1,8 +1,9 @@
 //! Amounts as people read them: rounded, since they are sums and measurements.
 
 use mohair_model::GPU;
+use mohair_web::pages::Count;
 
-use super::amounts::{MEMORY_NAME, VCORES_NAME};
+use super::amounts::{Amounts, MEMORY_NAME, VCORES_NAME};
 
 /// `2304`, `12.5`, `0.25`
 pub fn plain(value: f64) -> String {
@@ -16,13 +17,7 @@ pub fn plain(value: f64) -> String {
 
 /// `2,304`, `0.5`
 pub fn number(value: f64) -> String {
-    let mut text = plain(value);
-    let mut end = text.find('.').unwrap_or(text.len());
-    while end > 3 + usize::from(value < 0.0) {
-        end -= 3;
-        text.insert(end, ',');
-    }
-    text
+    Count(plain(value)).to_string()
 }
 
 /// `512 MB`, `1.5 GB`, `17.4 TB`: binary, as everywhere in YARN.
@@ -44,6 +39,12 @@ pub fn amount(resource: &str, value: f64) -> String {
         (name, _) => name,
     };
     format!("{} {noun}", number(value))
+}
+
+/// `2 GB, 1 vcore`, and the rest where it is not zero.
+pub fn amounts(amounts: &Amounts) -> String {
+    let shown = amounts.iter().enumerate().filter(|&(index, (_, &value))| index < 2 || value > 0.0);
+    shown.map(|(_, (resource, &value))| amount(resource, value)).collect::<Vec<_>>().join(", ")
 }
 
 /// For a heading.

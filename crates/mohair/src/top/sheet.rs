@@ -1,7 +1,8 @@
 //! Applications, queues, nodes and containers, as tables.
 
 use mohair_manager::figures::{
-    Amounts, Application, Container, Detail, Figure, Load, MEMORY_NAME, Node, Note, Queue, VCORES_NAME, show,
+    Amounts, Application, Container, Detail, Figure, Load, MEMORY_NAME, Node, Note, Queue, is_measurable,
+    show,
 };
 use mohair_model::{ApplicationState, FinalStatus, NodeState};
 use ratatui::style::Style;
@@ -127,10 +128,10 @@ impl Builder<'_> {
         let summary = format!(
             "{}: a share of {}, and a maximum of {}. Pending: {} containers, of {}",
             queue.path,
-            describe(&queue.guarantee),
-            describe(&queue.maximum),
+            show::amounts(&queue.guarantee),
+            show::amounts(&queue.maximum),
             queue.containers.pending,
-            describe(&pending)
+            show::amounts(&pending)
         );
         let target = Some(Target::Place(Place::Queue(queue.path.clone())));
         (
@@ -166,7 +167,7 @@ impl Builder<'_> {
             .with("ENFORCES", Kind::Text, 3, Cell::text(enforces.as_deref().unwrap_or("?")));
         let enforces = enforces
             .map_or("It does not say what it enforces or uses".to_owned(), |it| format!("It enforces {it}"));
-        let summary = format!("{} in {}: {}. {enforces}", node.id, node.rack, describe(&node.capacity));
+        let summary = format!("{} in {}: {}. {enforces}", node.id, node.rack, show::amounts(&node.capacity));
         let troubles = [Some(&node.health).filter(|it| !it.is_empty()), node.shortfall.as_ref()];
         let warnings = troubles.into_iter().flatten().cloned().chain(texts(&node.notes)).collect();
         let target = node.id.parse().ok().map(|id| Target::Place(Place::Node(id)));
@@ -201,7 +202,7 @@ impl Builder<'_> {
     fn loads(self, mut row: Row, load: Option<&Load>, limits: &[(&'static str, u8, &Amounts)]) -> Row {
         for (resource, _) in self.overview.cluster.load.iter() {
             let figure = load.and_then(|load| load.get(resource));
-            let is_measurable = [MEMORY_NAME, VCORES_NAME].contains(&resource);
+            let is_measurable = is_measurable(resource);
             let mut add = |title, importance, cell: Option<Cell>| {
                 let cell = cell.unwrap_or_else(|| Cell::amount(resource, None));
                 row.0.push((Column::of_resource(resource, title, importance), cell));
@@ -281,10 +282,4 @@ fn without_folders(enforces: &str) -> String {
 
 fn texts(notes: &[Note]) -> impl Iterator<Item = String> {
     notes.iter().map(|note| note.text.clone())
-}
-
-/// Types other than memory and vcores are left out at zero.
-pub fn describe(amounts: &Amounts) -> String {
-    let shown = amounts.iter().enumerate().filter(|&(index, (_, &amount))| index < 2 || amount > 0.0);
-    shown.map(|(_, (resource, &amount))| show::amount(resource, amount)).collect::<Vec<_>>().join(", ")
 }

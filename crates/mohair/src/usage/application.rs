@@ -7,7 +7,7 @@ use super::field;
 use super::next_run::settings;
 use crate::table::text::inert;
 use crate::table::{Cell, Column, Kind, Table, span_of_time};
-use crate::top::sheet::{describe, summary};
+use crate::top::sheet::summary;
 
 pub fn text(detail: &Detail) -> String {
     let app = &detail.application;
@@ -79,7 +79,7 @@ fn advice(size: &Size, kind: &str) -> String {
         "For the {}{} of {}",
         role(size),
         if size.containers == 1 { "" } else { "s" },
-        inert(describe(&size.asked))
+        inert(show::amounts(&size.asked))
     );
     let Some(advice) = &size.advice else {
         return format!("{whom}, there is no advice: no use has been reported. Hadoop's nodes report none.");

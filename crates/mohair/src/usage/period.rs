@@ -1,6 +1,6 @@
 //! Resource-hours and waste, by user and queue.
 
-use mohair_manager::figures::{Hours, MEMORY_NAME, Period, Spent, VCORES_NAME, show};
+use mohair_manager::figures::{Hours, MEMORY_NAME, Period, Spent, is_measurable, show};
 
 use super::field;
 use crate::table::text::inert;
@@ -124,10 +124,6 @@ fn amounts(resource: &str, hours: &Hours) -> Vec<(&'static str, Option<f64>)> {
 
 fn unit(resource: &str) -> f64 {
     if resource == MEMORY_NAME { 1024.0 } else { 1.0 }
-}
-
-fn is_measurable(resource: &str) -> bool {
-    [MEMORY_NAME, VCORES_NAME].contains(&resource)
 }
 
 /// A container that ends before its first sample leaves a small gap on any node.

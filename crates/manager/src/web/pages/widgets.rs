@@ -7,6 +7,7 @@ use askama::filters::{HtmlSafe, Safe};
 use mohair_model::GPU;
 use mohair_web::Escaped;
 
+pub use crate::figures::show::amounts;
 use crate::figures::{self, Amounts, Figure, Load, MEMORY_NAME, VCORES_NAME, show};
 
 /// Asked, charged and used of one resource, as three bars.
@@ -47,12 +48,6 @@ pub fn percent(part: f64, whole: f64) -> String {
 /// Under a heading that names the resource.
 pub fn bare(resource: &str, amount: f64) -> String {
     if resource == MEMORY_NAME && amount != 0.0 { show::memory(amount) } else { show::number(amount) }
-}
-
-/// `2 GB, 1 vcore`, and the rest where it is not zero.
-pub fn amounts(amounts: &Amounts) -> String {
-    let shown = amounts.iter().enumerate().filter(|&(index, (_, &amount))| index < 2 || amount > 0.0);
-    shown.map(|(_, (resource, &amount))| show::amount(resource, amount)).collect::<Vec<_>>().join(", ")
 }
 
 /// The resources that tables have a column for.

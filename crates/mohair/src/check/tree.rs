@@ -6,6 +6,11 @@ use mohair_scheduler::policy::{Calculator, Mode, Order};
 use mohair_scheduler::{Policy, QueueView, Scheduler, ShareView};
 use serde_json::{Map, Value, json};
 
+use crate::table::text::aligned;
+
+/// A format's width has a bound, and a queue's name has none.
+const COLUMN_WIDTH_MAX: usize = 200;
+
 /// A heading, a JSON field, and the limit that they show.
 type Column = (&'static str, &'static str, fn(&ShareView) -> Option<&Resources>);
 
@@ -77,15 +82,7 @@ impl Tree {
             lines
                 .push([name].into_iter().chain(cells).chain([order(queue).into(), remarks(queue)]).collect());
         }
-        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-        // A format's width has a bound, and a queue's name has none.
-        let widths: Vec<_> = (0..lines[0].len()).map(|column| width(column).min(200)).collect();
-        let aligned = lines.iter().map(|line| {
-            let cells: Vec<_> =
-                line.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
-            cells.join("  ").trim_end().to_owned()
-        });
-        aligned.collect::<Vec<_>>().join("\n")
+        aligned(&lines, COLUMN_WIDTH_MAX)
     }
 
     fn cell(&self, limits: &[Limit]) -> String {

@@ -11,7 +11,7 @@ use super::Log;
 use super::args::{Choice, is_from};
 use super::manager::{Host, Manager};
 use super::node::Nodes;
-use crate::yarn::java_text::local_time;
+use crate::yarn::java_text;
 
 /// How long uploads that are under way are waited for. A node deletes its logs when its upload ends.
 const UPLOAD_WAIT: Duration = Duration::from_secs(10);
@@ -131,7 +131,7 @@ impl Search {
         file: &NodeFile,
         each: &mut impl FnMut(&Log, Contents) -> Result<(), Interruption>,
     ) -> Result<(), Interruption> {
-        let modified = local_time(file.status.modified_ms.unwrap_or_default(), "%a %b %d %H:%M:%S %z %Y");
+        let modified = java_text::date(file.status.modified_ms.unwrap_or_default());
         let mut interruption = None;
         let read = file.read(|entry, contents| {
             if !self.choice.has_container(entry.container) || !self.choice.has_log(&entry.name) {

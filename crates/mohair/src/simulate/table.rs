@@ -3,6 +3,9 @@
 use mohair_scheduler::QueueView;
 
 use super::play::Outcome;
+use crate::table::text::aligned;
+
+const COLUMN_WIDTH_MAX: usize = 80;
 
 pub fn render(name: &str, outcome: &Outcome) -> String {
     let describe = |amounts| outcome.types.describe(amounts);
@@ -32,12 +35,5 @@ pub fn render(name: &str, outcome: &Outcome) -> String {
 
 fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(80)
-    });
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{}\n", cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
+    aligned(&rows, COLUMN_WIDTH_MAX) + "\n"
 }

@@ -1,4 +1,4 @@
-//! Tables for `top` and `usage`: as plain text, or fitted to a terminal.
+//! Tables for people: as plain text, or fitted to a terminal.
 
 pub mod text;
 

@@ -56,6 +56,21 @@ pub fn wrap(text: &str, width: usize) -> Vec<&str> {
     lines
 }
 
+/// A line for each row, with the cells padded to their column's width. A cell that is longer than
+/// `width_max` pushes the rest of its own row along.
+pub fn aligned(rows: &[impl AsRef<[String]>], width_max: usize) -> String {
+    let width = |column: usize| {
+        rows.iter().map(|row| row.as_ref()[column].chars().count()).max().unwrap_or(0).min(width_max)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, |row| row.as_ref().len())).map(width).collect();
+    let lines = rows.iter().map(|row| {
+        let cells: Vec<_> =
+            row.as_ref().iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -55,8 +55,7 @@ async fn list(id: AttemptId, session: &Session) -> anyhow::Result<Outcome> {
             ("LOG-URL", 35),
         ],
     );
-    let time =
-        |ms| if ms > 0 { java_text::local_time(ms, "%a %b %d %H:%M:%S %z %Y") } else { ABSENT.to_owned() };
+    let time = |ms| if ms > 0 { java_text::date(ms) } else { ABSENT.to_owned() };
     for container in &containers {
         table.row([
             &id_or_absent(&container.container_id),

@@ -54,6 +54,11 @@ pub fn local_time(time_ms: i64, pattern: &str) -> String {
     }
 }
 
+/// `Times.format`
+pub fn date(time_ms: i64) -> String {
+    local_time(time_ms, "%a %b %d %H:%M:%S %z %Y")
+}
+
 /// The distinct `items`, in the order that a `HashSet` yields them.
 pub fn hash_order(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     let mut distinct = Vec::new();

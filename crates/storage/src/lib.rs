@@ -17,5 +17,5 @@ mod tree;
 pub use error::{FetchError, Problem};
 pub use fetch::{Fetch, Treatment};
 pub use location::Location;
-pub use logs::{LogEntry, LogError, LogStore, NodeFile, Upload, node_name};
+pub use logs::{LogEntry, LogError, LogStore, NodeFile, Upload, is_of_node, node_name};
 pub use store::{Place, Status, Stores};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId};
+use mohair_storage::{is_of_node, node_name};
 use regex_lite::Regex;
 
 /// Prints the logs of an application's containers, from its nodes or from where they were aggregated
@@ -112,7 +113,7 @@ impl Args {
             application,
             attempt,
             containers: Vec::from_iter(container),
-            node: self.node.as_ref().map(mohair_storage::node_name),
+            node: self.node.as_ref().map(node_name),
             names: if wants_all { Vec::new() } else { self.names.clone() },
             patterns: self.patterns.clone(),
         })
@@ -121,7 +122,7 @@ impl Args {
 
 impl Choice {
     pub fn has_node(&self, name: &str) -> bool {
-        self.node.as_ref().is_none_or(|node| is_from(name, node))
+        self.node.as_ref().is_none_or(|node| is_of_node(name, node))
     }
 
     pub fn has_container(&self, id: ContainerId) -> bool {
@@ -133,11 +134,6 @@ impl Choice {
         (self.names.is_empty() || self.names.iter().any(|wanted| wanted == name))
             && (self.patterns.is_empty() || self.patterns.iter().any(|pattern| pattern.is_match(name)))
     }
-}
-
-/// A node's later files have a time after its name.
-pub fn is_from(file_name: &str, node: &str) -> bool {
-    file_name.strip_prefix(node).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
 }
 
 fn master(text: &str) -> Result<Master, &'static str> {

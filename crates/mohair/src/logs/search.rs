@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use mohair_client::proto::{ApplicationReport, LogAggregationStatus, YarnApplicationState as State};
-use mohair_storage::{LogStore, NodeFile, node_name};
+use mohair_storage::{LogStore, NodeFile, is_of_node, node_name};
 
 use super::Log;
-use super::args::{Choice, is_from};
+use super::args::Choice;
 use super::manager::{Host, Manager};
 use super::node::Nodes;
 use crate::yarn::java_text;
@@ -114,7 +114,7 @@ impl Search {
         for host in hosts {
             let name = node_name(&host.id);
             let has_uploaded =
-                standing.has_ended && files.iter().any(|file| is_from(&file.status.name, &name));
+                standing.has_ended && files.iter().any(|file| is_of_node(&file.status.name, &name));
             if self.choice.has_node(&name) && !has_uploaded {
                 if !host.complaint.is_empty() {
                     let complaint = anyhow!("node {} has not uploaded its logs: {}", host.id, host.complaint);

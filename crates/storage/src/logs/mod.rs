@@ -65,6 +65,11 @@ pub fn node_name(node: &NodeId) -> String {
     node.to_string().replace(':', "_")
 }
 
+/// `node` is from [`node_name`]. A node's later files have a time after that.
+pub fn is_of_node(file_name: &str, node: &str) -> bool {
+    file_name.strip_prefix(node).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+}
+
 impl LogStore {
     pub fn from_conf(conf: &Conf) -> Result<Self, Finding> {
         let text = |key: &str| {

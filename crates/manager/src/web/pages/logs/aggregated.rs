@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, Weak};
 
 use mohair_model::{ApplicationId, ContainerId};
-use mohair_storage::{LogEntry, LogStore, node_name};
+use mohair_storage::{LogEntry, LogStore, is_of_node, node_name};
 use mohair_web::pages::LogFile;
 use mohair_web::{Error, StatusCode};
 use tokio::sync::Semaphore;
@@ -100,8 +100,7 @@ impl Uploaded {
         let reader = Arc::downgrade(&waiting);
         let scan = move || {
             let mut files = self.store.files(self.application, Some(&self.owner)).map_err(unreadable)?;
-            let is_own =
-                |name: &str| name == self.own_name || name.starts_with(&format!("{}_", self.own_name));
+            let is_own = |name: &str| is_of_node(name, &self.own_name);
             let has_own = files.iter().any(|it| is_own(&it.status.name));
             files.retain(|it| {
                 if has_own { is_own(&it.status.name) } else { it.status.name.starts_with(&self.host_prefix) }

@@ -1,4 +1,4 @@
-//! `mohair doctor`
+//! `mohair doctor`: what this machine can enforce, and how to fix what it cannot.
 
 use std::fmt::Write;
 use std::fs::Permissions;

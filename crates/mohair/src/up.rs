@@ -1,4 +1,4 @@
-//! `mohair up`
+//! `mohair up`: a local cluster in the foreground.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! `mohair why`
+//! `mohair why`: why an application waits, or why it failed.
 
 use std::process::ExitCode;
 

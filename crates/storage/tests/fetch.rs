@@ -1,3 +1,5 @@
+//! Fetching local files, folders and archives, sound and hostile.
+
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};

@@ -1,3 +1,5 @@
+//! What several test files need.
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,5 @@
+//! Why the state cannot be read or written.
+
 use std::io;
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `mohair top`
+//! `mohair top`: what is asked, charged and used, live or printed once.
 
 mod draw;
 mod hadoop;

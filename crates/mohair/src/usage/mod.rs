@@ -1,4 +1,4 @@
-//! `mohair usage`
+//! `mohair usage`: an application's next size, or what a period has cost.
 
 mod application;
 mod next_run;

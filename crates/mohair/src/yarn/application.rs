@@ -1,4 +1,4 @@
-//! `yarn application`
+//! `yarn application`: lists, shows, kills, moves and changes applications.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! `yarn applicationattempt`
+//! `yarn applicationattempt`: lists, shows and fails attempts.
 
 use mohair_client::proto::*;
 use mohair_model::{ApplicationId, AttemptId};

@@ -1,4 +1,4 @@
-//! `yarn cluster`
+//! `yarn cluster`: lists the nodes' labels and attributes.
 
 use mohair_client::proto::{NodeAttributeInfo, NodeLabel};
 use mohair_wire::methods;

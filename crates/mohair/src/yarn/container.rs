@@ -1,4 +1,4 @@
-//! `yarn container`
+//! `yarn container`: lists, shows and signals containers.
 
 use anyhow::Context;
 use mohair_client::proto::*;

@@ -1,4 +1,4 @@
-//! `yarn node`
+//! `yarn node`: lists and shows nodes.
 
 use mohair_client::proto::*;
 use mohair_model::NodeId;

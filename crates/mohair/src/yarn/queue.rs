@@ -1,4 +1,4 @@
-//! `yarn queue`
+//! `yarn queue`: lists and shows queues.
 
 use anyhow::Context;
 use mohair_client::proto::*;

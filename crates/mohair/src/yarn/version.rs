@@ -1,4 +1,4 @@
-//! `yarn version`
+//! `yarn version`: Hadoop's version for scripts, then our own.
 
 use std::ffi::OsString;
 use std::process::ExitCode;

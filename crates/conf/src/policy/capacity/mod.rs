@@ -1,4 +1,4 @@
-//! `capacity-scheduler.xml`.
+//! Reads `capacity-scheduler.xml`, and stands in for it where there is none.
 
 mod json_rules;
 mod keys;

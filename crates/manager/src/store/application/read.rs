@@ -1,3 +1,5 @@
+//! From the stored form to an application.
+
 use std::time::Duration;
 
 use mohair_lifecycle::{

@@ -1,3 +1,5 @@
+//! From an application to its stored form.
+
 use std::time::Duration;
 
 use bytes::Bytes;

@@ -1,4 +1,4 @@
-//! `yarn rmadmin`
+//! `yarn rmadmin`: an administrator's orders to the ResourceManager.
 
 mod labels;
 mod nodes;

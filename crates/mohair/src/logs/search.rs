@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use mohair_client::proto::{ApplicationReport, LogAggregationStatus, YarnApplicationState as State};
-use mohair_storage::{LogStore, NodeFile, node_name};
+use mohair_storage::{LogStore, NodeFile, is_of_node, node_name};
 
 use super::Log;
-use super::args::{Choice, is_from};
+use super::args::Choice;
 use super::manager::{Host, Manager};
 use super::node::Nodes;
-use crate::yarn::java_text::local_time;
+use crate::yarn::java_text;
 
 /// How long uploads that are under way are waited for. A node deletes its logs when its upload ends.
 const UPLOAD_WAIT: Duration = Duration::from_secs(10);
@@ -114,7 +114,7 @@ impl Search {
         for host in hosts {
             let name = node_name(&host.id);
             let has_uploaded =
-                standing.has_ended && files.iter().any(|file| is_from(&file.status.name, &name));
+                standing.has_ended && files.iter().any(|file| is_of_node(&file.status.name, &name));
             if self.choice.has_node(&name) && !has_uploaded {
                 if !host.complaint.is_empty() {
                     let complaint = anyhow!("node {} has not uploaded its logs: {}", host.id, host.complaint);
@@ -131,7 +131,7 @@ impl Search {
         file: &NodeFile,
         each: &mut impl FnMut(&Log, Contents) -> Result<(), Interruption>,
     ) -> Result<(), Interruption> {
-        let modified = local_time(file.status.modified_ms.unwrap_or_default(), "%a %b %d %H:%M:%S %z %Y");
+        let modified = java_text::date(file.status.modified_ms.unwrap_or_default());
         let mut interruption = None;
         let read = file.read(|entry, contents| {
             if !self.choice.has_container(entry.container) || !self.choice.has_log(&entry.name) {

@@ -6,8 +6,9 @@ use mohair_model::{ApplicationId, AttemptState, ContainerId, Exit, NodeId};
 use mohair_web::pages::{Count, LogView};
 use mohair_web::{Error, segment};
 
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Meter, Span, Time, counted, percent};
+use super::widgets::{self, Meter, Span, Time, counted, percent};
 use super::{Answer, Sheet, Visit};
 use crate::access::Rights;
 use crate::figures::{self, Container, Detail, MEMORY_NAME, Size, VCORES_NAME, show};
@@ -82,13 +83,12 @@ fn most_telling<'a>(detail: &'a Detail, story: &Story) -> Option<&'a Container> 
 
 impl Story {
     fn of(app: &Application, cluster: &Cluster, rights: &Rights) -> Self {
-        let own_pages = app.attempt().and_then(reports::registration).map(|it| &*it.tracking_url);
         Self {
             attempts: app.attempts.iter().rev().map(AttemptRow::of).collect(),
             failures: app.failures.iter().rev().cloned().collect(),
             failure_count: app.failure_count,
             is_unmanaged: app.is_unmanaged(),
-            has_own_pages: own_pages.is_some_and(|url| !matches!(url, "" | reports::ABSENT)),
+            has_own_pages: reports::own_url(app).is_some(),
             may_kill: !app.state.is_final() && rights.require_control_of(app.id(), cluster).is_ok(),
         }
     }

@@ -11,10 +11,12 @@ use mohair_model::{ApplicationState, FinalStatus, Timestamp};
 use mohair_web::pages::Count;
 use mohair_web::{Error, segment};
 
+use super::badge::Badge;
 use super::query::{Pager, Query};
-use super::widgets::{self, Badge, Span, Time};
+use super::widgets::{self, Span, Time};
 use super::{Answer, Sheet, Visit, in_turn};
 use crate::figures::{Application, Cluster, Load, Snapshot, show};
+use crate::reports::is_within;
 
 const ROWS: usize = 50;
 /// Paging further would hold ever more in memory; a search reaches the rest.
@@ -137,8 +139,6 @@ impl Visit {
 impl Filter {
     fn passes(&self, app: &Application) -> bool {
         let (query, queue) = (&self.query, self.query.get("queue"));
-        let is_in_queue =
-            app.queue.strip_prefix(queue).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let is_found = || {
             let id = app.id.to_string();
             query.finds(
@@ -150,7 +150,7 @@ impl Filter {
         };
         (self.states.is_empty() || self.states.iter().any(|state| is_in(app, state)))
             && [&*app.user, ""].contains(&query.get("user"))
-            && (queue.is_empty() || is_in_queue)
+            && (queue.is_empty() || is_within(&app.queue, queue))
             && (query.get("q").is_empty() || is_found())
     }
 

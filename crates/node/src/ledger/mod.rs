@@ -1,5 +1,7 @@
 //! The table of this node's containers and applications. Its changes also go to the journal.
 
+mod orders;
+mod reports;
 mod stored;
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,19 +10,18 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use mohair_isolate::Outcome;
-use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Timestamp, Usage, exit_status};
-use mohair_wire::proto::{ContainerLaunchContext, SignalContainerCommand};
+use mohair_model::{ApplicationId, ContainerId, Exit, Timestamp, Usage};
+use mohair_wire::proto::ContainerLaunchContext;
 use mohair_wire::{Exception, RemoteError};
 use prost::Message;
-use rustix::process::Signal;
 use tokio::sync::{Notify, RwLock, mpsc, watch};
 
+pub(crate) use self::orders::{Order, plain_exit};
+pub(crate) use self::reports::{Output, Report, State};
 use crate::application::Application;
-use crate::gpu::Gpus;
 use crate::metrics::Tally;
 use crate::output::Logs;
-use crate::state::{ApplicationRecord, Blob, Interventions, Journal, Placement, Stage};
+use crate::state::{Blob, Interventions, Journal, Placement, Stage};
 use crate::tokens::Grant;
 use crate::{lock, now, shuffle};
 
@@ -80,18 +81,6 @@ struct Ended {
     is_saved: bool,
 }
 
-/// What a container's task is told.
-#[derive(Debug)]
-pub(crate) enum Order {
-    /// With the exit to report.
-    Stop(Exit),
-    Resize(Grant),
-    /// With the cause to report if the signal ends it.
-    Signal(i32, ExitCause),
-    /// From the launcher: it has ended, and nothing is left of it. `None` if the launcher itself has died.
-    Reap(Option<Box<Outcome>>),
-}
-
 /// What a new container's task starts with.
 #[derive(Debug)]
 pub(crate) struct Admission {
@@ -99,29 +88,6 @@ pub(crate) struct Admission {
     pub orders: mpsc::UnboundedReceiver<Order>,
     /// Whether the journal has room for it.
     pub room: io::Result<()>,
-}
-
-/// A container as others are told of it.
-#[derive(Clone, Debug)]
-pub(crate) struct Report {
-    pub id: ContainerId,
-    pub grant: Option<Grant>,
-    pub state: State,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum State {
-    Preparing,
-    Running(Option<Usage>),
-    Ended(Exit),
-}
-
-/// Where to find a container's output.
-#[derive(Debug)]
-pub(crate) enum Output {
-    /// Gets a value at the launch, and is closed at the end.
-    Live(watch::Receiver<Option<Arc<Logs>>>),
-    Ended(Exit, Option<Arc<Logs>>),
 }
 
 impl Ledger {
@@ -198,10 +164,6 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn interventions(&self, id: ContainerId) -> Interventions {
-        lock(&self.books).live.get(&id).map(|live| live.interventions.clone()).unwrap_or_default()
-    }
-
     pub(crate) fn measured(&self, id: ContainerId, usage: Usage) {
         if let Some(live) = lock(&self.books).live.get_mut(&id) {
             lock(&self.tally).measured(&live.grant, live.usage.replace(usage), usage);
@@ -230,86 +192,6 @@ impl Ledger {
         books.save_ended(id, &self.journal)
     }
 
-    /// Passes an order on. One for a container that has lately ended comes too late, but is no error.
-    pub(crate) fn order(&self, id: ContainerId, order: Order) -> Result<(), RemoteError> {
-        let Books { live, ended, .. } = &mut *lock(&self.books);
-        self.check_open()?;
-        match live.get_mut(&id) {
-            Some(live) => live.tell(order, &self.journal),
-            None if ended.contains_key(&id) => {}
-            None => return Err(unknown(id)),
-        }
-        Ok(())
-    }
-
-    pub(crate) fn resize(&self, grant: Grant, gpus: Option<&Gpus>) -> Result<(), RemoteError> {
-        let id = grant.id;
-        let mut books = lock(&self.books);
-        self.check_open()?;
-        let live = books.live.get_mut(&id).ok_or_else(|| unknown(id))?;
-        let (offered, current) = (grant.version, live.grant.version);
-        if offered < current {
-            let message =
-                format!("The token is for version {offered} of {id}, which is at version {current}");
-            return Err(Exception::InvalidContainer.with(message));
-        }
-        let [held, wanted] = [&live.grant, &grant].map(|it| gpus.map_or(0, |gpus| gpus.count_in(&it.size)));
-        if held != wanted {
-            let message = format!(
-                "{id} cannot go from {held} to {wanted} GPUs, since it keeps those it started with; ask for a new container"
-            );
-            return Err(Exception::InvalidContainer.with(message));
-        }
-        if offered > current {
-            live.grant = grant.clone();
-            live.tell(Order::Resize(grant), &self.journal);
-        }
-        Ok(())
-    }
-
-    /// Stops a container for the ResourceManager. One that never came is ended on the spot, and now cannot.
-    pub(crate) fn write_off(&self, id: ContainerId, exit: Exit) {
-        let mut books = lock(&self.books);
-        if let Some(live) = books.live.get_mut(&id) {
-            return live.tell(Order::Stop(exit), &self.journal);
-        }
-        if !books.ended.contains_key(&id) {
-            let remember_until = now() + MEMORY_SPAN;
-            books.end(
-                id,
-                None,
-                Ended { exit, logs: None, was_started: false, remember_until, is_saved: true },
-            );
-            let _ = books.save_ended(id, &self.journal);
-            self.news.notify_one();
-        }
-    }
-
-    pub(crate) fn end_application(&self, id: ApplicationId) {
-        let mut books = lock(&self.books);
-        let at_ms = books.ended_applications.entry(id).or_insert_with(now).0;
-        let _ = self.journal.put(id, || ApplicationRecord::Ended { at_ms });
-        books.applications.remove(&id);
-        for (container, live) in books.live.iter_mut().filter(|(container, _)| container.application() == id)
-        {
-            let status = exit_status::KILLED_AFTER_APPLICATION;
-            live.tell(
-                Order::Stop(plain_exit(*container, status, ExitCause::ApplicationEnded)),
-                &self.journal,
-            );
-        }
-    }
-
-    /// Admits no more containers, and gives each one a last order.
-    pub(crate) fn close(&self, last_order: impl Fn(ContainerId) -> Order) {
-        let mut books = lock(&self.books);
-        books.is_closed = true;
-        self.journal
-            .remove(books.applications.keys().filter(|id| !books.ended_applications.contains_key(id)));
-        books.applications.clear();
-        books.live.iter_mut().for_each(|(&id, live)| live.tell(last_order(id), &self.journal));
-    }
-
     /// Whether nothing here would be worth a restart.
     pub(crate) fn is_idle(&self) -> bool {
         let books = lock(&self.books);
@@ -319,30 +201,6 @@ impl Ledger {
     pub(crate) async fn until_empty(&self) {
         while !lock(&self.books).live.is_empty() {
             self.emptied.notified().await;
-        }
-    }
-
-    pub(crate) fn report(&self, id: ContainerId) -> Result<Report, RemoteError> {
-        lock(&self.books).report(id).ok_or_else(|| unknown(id))
-    }
-
-    /// Every live container, and the exits not sent yet. With `repeat`, also those sent and not yet settled.
-    pub(crate) fn take_reports(&self, repeat: bool) -> Vec<Report> {
-        let mut books = lock(&self.books);
-        let unsent = std::mem::take(&mut books.unsent);
-        let ended = if repeat { books.unsettled.keys().copied().collect() } else { unsent };
-        books.live.keys().chain(&ended).filter_map(|&id| books.report(id)).collect()
-    }
-
-    pub(crate) fn has_unsent_exits(&self) -> bool {
-        !lock(&self.books).unsent.is_empty()
-    }
-
-    /// The ResourceManager needs to hear no more of this exit.
-    pub(crate) fn settle(&self, id: ContainerId) {
-        let mut books = lock(&self.books);
-        if books.unsettled.remove(&id).is_some() {
-            let _ = books.save_ended(id, &self.journal);
         }
     }
 
@@ -360,23 +218,6 @@ impl Ledger {
 
     pub(crate) fn submitters(&self) -> BTreeMap<ApplicationId, String> {
         lock(&self.books).applications.iter().map(|(&id, it)| (id, it.submitter.clone())).collect()
-    }
-
-    /// The live containers, and the ended ones that are not settled, in order. Each has its grant.
-    pub(crate) fn containers(&self) -> Vec<Report> {
-        let books = lock(&self.books);
-        let reports = books.live.keys().chain(books.unsettled.keys()).filter_map(|&id| books.report(id));
-        let mut started: Vec<_> = reports.filter(|report| report.grant.is_some()).collect();
-        started.sort_by_key(|report| report.id);
-        started
-    }
-
-    pub(crate) fn output(&self, id: ContainerId) -> Result<Output, RemoteError> {
-        let books = lock(&self.books);
-        let live = books.live.get(&id).map(|live| Output::Live(live.launched.subscribe()));
-        let ended =
-            || books.ended.get(&id).map(|ended| Output::Ended(ended.exit.clone(), ended.logs.clone()));
-        live.or_else(ended).ok_or_else(|| unknown(id))
     }
 
     /// Forgets what ended long ago. Call it only just after a heartbeat.
@@ -405,16 +246,6 @@ impl Books {
         self.unsettled.insert(id, grant);
         self.unsent.push(id);
     }
-
-    fn report(&self, id: ContainerId) -> Option<Report> {
-        if let Some(live) = self.live.get(&id) {
-            let state =
-                if live.launched.borrow().is_some() { State::Running(live.usage) } else { State::Preparing };
-            return Some(Report { id, grant: Some(live.grant.clone()), state });
-        }
-        let state = State::Ended(self.ended.get(&id)?.exit.clone());
-        Some(Report { id, grant: self.unsettled.get(&id).cloned().flatten(), state })
-    }
 }
 
 impl Live {
@@ -422,39 +253,6 @@ impl Live {
         let (launched, interventions) = Default::default();
         Self { grant, usage: None, orders, launched, stage: None, interventions }
     }
-
-    fn tell(&mut self, order: Order, journal: &Journal) {
-        let Interventions { stop, signals } = &mut self.interventions;
-        match &order {
-            // The first reason is the true one.
-            Order::Stop(_) if stop.is_some() => return,
-            Order::Stop(exit) => *stop = Some(exit.into()),
-            Order::Signal(..) if self.launched.borrow().is_none() => return,
-            Order::Signal(signal, cause) => drop(signals.insert(*signal, *cause as i32)),
-            Order::Resize(_) | Order::Reap(_) => {}
-        }
-        if !matches!(order, Order::Reap(_)) {
-            let _ = self.save(journal);
-        }
-        // A task that has stopped listening is about to finish anyway.
-        let _ = self.orders.send(order);
-    }
-}
-
-impl Order {
-    pub(crate) fn signal(command: SignalContainerCommand, cause: ExitCause) -> Self {
-        let signal = match command {
-            SignalContainerCommand::OutputThreadDump => Signal::QUIT,
-            SignalContainerCommand::GracefulShutdown => Signal::TERM,
-            SignalContainerCommand::ForcefulShutdown => Signal::KILL,
-        };
-        Self::Signal(signal.as_raw(), cause)
-    }
-}
-
-/// An exit whose cause says all there is to say.
-pub(crate) fn plain_exit(id: ContainerId, status: i32, cause: ExitCause) -> Exit {
-    Exit::new(status, cause, format!("Container {id} {cause}."))
 }
 
 /// Hadoop's clients look for these words.
@@ -464,6 +262,8 @@ fn unknown(id: ContainerId) -> RemoteError {
 
 #[cfg(test)]
 mod tests {
+    use mohair_model::{ExitCause, exit_status};
+
     use super::*;
 
     #[test]

@@ -28,7 +28,8 @@ pub struct Frame(Vec<u8>);
 
 impl Frame {
     pub fn new(message: &impl Serialize) -> io::Result<Self> {
-        let mut bytes = vec![0; 4];
+        let mut bytes = Vec::with_capacity(512);
+        bytes.extend([0; 4]);
         serde_json::to_writer(&mut bytes, message)?;
         let length = u32::try_from(bytes.len() - 4).ok().filter(|&length| length <= MESSAGE_BYTES_MAX);
         let length = length.ok_or(io::Error::from_raw_os_error(libc::E2BIG))?;

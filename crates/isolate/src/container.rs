@@ -7,6 +7,7 @@ use mohair_model::{ContainerId, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{UsageFields, id_text};
+use crate::text::{variables, words};
 use crate::{Docker, DockerError, FileError, LaunchError, User};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,8 +17,10 @@ pub struct Launch {
     pub user: User,
     pub program: Program,
     /// The arguments after the program's name.
+    #[serde(with = "words")]
     pub args: Vec<OsString>,
     /// The whole environment. Nothing is inherited.
+    #[serde(with = "variables")]
     pub env: Vec<(OsString, OsString)>,
     pub work_dir: PathBuf,
     /// Created as the user and appended to. `None` is `/dev/null`.
@@ -104,11 +107,14 @@ pub struct Outcome {
     pub forks_refused: u64,
     /// Why piped output could not be stored. The container's next write to that pipe raised SIGPIPE.
     pub lost_output: Option<FileError>,
+    /// Its output was piped, and both logs are empty.
+    #[serde(default)]
+    pub is_silent: bool,
 }
 
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
-        Self { ending, usage: Usage::default(), forks_refused: 0, lost_output: None }
+        Self { ending, usage: Usage::default(), forks_refused: 0, lost_output: None, is_silent: false }
     }
 }
 

@@ -29,6 +29,7 @@ mod resident;
 mod settings;
 #[expect(unsafe_code, reason = "the system calls that have no safe wrapper")]
 mod sys;
+mod text;
 mod users;
 
 pub use cgroup::{GPU_MINOR_MAX, own_limits};
@@ -41,6 +42,6 @@ pub use error::{Cause, FileError, LaunchError, StartError, UserError};
 pub use files::{FileEntry, FileOp, Files};
 pub use handle::Launcher;
 pub use privileged::{boot_id, lock_within, run_if_helper};
-pub use resident::shed_start_up_code;
+pub use resident::{keep_heap_small, shed_start_up_code, trim_heap};
 pub use settings::{CgroupSettings, NodeCaps, Settings};
 pub use users::{Account, User, UserPolicy, drop_privileges};

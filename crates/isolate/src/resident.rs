@@ -17,6 +17,28 @@ pub fn shed_start_up_code() {
     unsafe { libc::madvise(code.start as *mut libc::c_void, code.len(), libc::MADV_DONTNEED) };
 }
 
+/// For a daemon whose threads seldom allocate at once, to call before it starts any.
+///
+/// The C library would give each thread a heap, and keep large blocks once it has seen one freed.
+pub fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: they take no pointer.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+    }
+}
+
+/// Gives the heap's free pages back to the kernel.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The addresses in a line of `/proc/self/maps`, if they hold executable pages of a file.
 fn code_of_a_file(line: &str) -> Option<std::ops::Range<usize>> {
     let [range, "r-xp", _offset, _device, inode] = line.split_whitespace().take(5).collect::<Vec<_>>()[..]

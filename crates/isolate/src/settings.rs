@@ -33,6 +33,8 @@ pub struct Settings {
     pub stop_grace: Duration,
     /// Whether containers keep running when the daemon has gone, for the next one to adopt. If not, they are killed.
     pub containers_outlive_daemon: bool,
+    /// Whether to send [`Event::Started`](crate::Event::Started), which wakes two processes for each container.
+    pub reports_starts: bool,
     /// A folder to delete when the daemon has gone, however it went.
     pub scratch: Option<PathBuf>,
 }
@@ -53,6 +55,7 @@ impl Settings {
             sample_interval: Duration::from_secs(3),
             stop_grace: Duration::from_millis(250),
             containers_outlive_daemon: false,
+            reports_starts: true,
             scratch: None,
         }
     }

@@ -1,10 +1,14 @@
 //! The system calls that have no safe wrapper.
 
+use std::cell::Cell;
+use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
+
+use rustix::io::Errno;
 
 use crate::Status;
 use crate::cgroup::Instruction;
@@ -50,13 +54,30 @@ impl SingleThread {
 
     /// Starting in a cgroup avoids a move, which after a quiet spell waits milliseconds for RCU.
     fn clone_into(self, cgroup: BorrowedFd<'_>) -> io::Result<u32> {
-        const CLONE_INTO_CGROUP: u64 = 1 << 33;
-        // The kernel's `struct clone_args`, of which we set the flags, the exit signal and the cgroup.
-        let args: [u64; 11] =
-            [CLONE_INTO_CGROUP, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
+        let args = clone_args(0, Some(cgroup));
         // SAFETY: `args` outlives the call and shares nothing with the child, which makes this a fork.
         // The C library's fork handlers are skipped; with one thread they have no lock to repair.
         check(unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) })
+    }
+
+    /// Runs `child` in a new process that borrows this one's memory and stack, and waits until it has
+    /// replaced its program or returned. That costs a fraction of a fork. The `cgroup` is as for a fork.
+    ///
+    /// `child` must not allocate, since it may be killed at any moment, and then we go on with what it left.
+    pub fn vfork<T: Copy>(
+        self,
+        cgroup: Option<BorrowedFd<'_>>,
+        child: impl Fn(bool) -> T,
+    ) -> io::Result<(u32, Option<T>)> {
+        let returned = Cell::new(None);
+        let args = clone_args((libc::CLONE_VM | libc::CLONE_VFORK) as u64, cgroup);
+        let pid = clone_and_call(&args, &|| {
+            // Ours are all marked already, but those of the C library's plug-ins may not be.
+            // SAFETY: it takes no pointer, and closes nothing before an exec.
+            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+            returned.set(Some(child(cgroup.is_some())));
+        })?;
+        Ok((pid, returned.get()))
     }
 
     /// Closes the descriptors that the daemon had itself inherited without close-on-exec.
@@ -64,6 +85,80 @@ impl SingleThread {
     pub fn close_inherited(self) {
         close_all_but(&[]);
     }
+}
+
+/// The kernel's `struct clone_args`, of which we set the flags, the exit signal and the cgroup.
+fn clone_args(flags: u64, cgroup: Option<BorrowedFd<'_>>) -> [u64; 11] {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let (into, cgroup) = cgroup.map_or((0, 0), |fd| (CLONE_INTO_CGROUP, fd.as_raw_fd() as u64));
+    [flags | into, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup]
+}
+
+/// The C library has no `clone3`, and a child that shares our stack cannot return from its `syscall`.
+#[cfg(target_arch = "x86_64")]
+fn clone_and_call(args: &[u64; 11], child: &dyn Fn()) -> io::Result<u32> {
+    extern "C" fn enter(child: &&dyn Fn()) -> ! {
+        child();
+        // SAFETY: always sound.
+        unsafe { libc::_exit(1) }
+    }
+    let result: i64;
+    // SAFETY: we are suspended until the child has exec'd or exited. It uses only the stack below ours, as a
+    // call would, and never returns into our frames. We have no signal handler that could run in it.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            "test rax, rax",
+            "jnz 2f",
+            "mov rdi, r12",
+            "call {enter}",
+            "2:",
+            enter = sym enter,
+            inlateout("rax") libc::SYS_clone3 => result,
+            in("rdi") args.as_ptr(),
+            in("rsi") size_of_val(args),
+            in("r12") &raw const child,
+            clobber_abi("C"),
+        );
+    }
+    u32::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn clone_and_call(_: &[u64; 11], _: &dyn Fn()) -> io::Result<u32> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// A list of strings, as `exec` takes them.
+#[derive(Debug)]
+pub struct Words {
+    _text: Vec<u8>,
+    /// Into that text, and then null.
+    pointers: Vec<*const libc::c_char>,
+}
+
+impl Words {
+    /// Each word is given in parts.
+    pub fn new<'a, const N: usize>(words: impl Iterator<Item = [&'a [u8]; N]>) -> io::Result<Self> {
+        let (mut text, mut starts) = (Vec::new(), Vec::new());
+        for parts in words {
+            if parts.iter().any(|part| part.contains(&0)) {
+                return Err(io::Error::other("an argument or a variable holds a NUL byte"));
+            }
+            starts.push(text.len());
+            parts.iter().for_each(|part| text.extend_from_slice(part));
+            text.push(0);
+        }
+        let pointers = starts.into_iter().map(|start| text[start..].as_ptr().cast());
+        Ok(Self { pointers: pointers.chain([std::ptr::null()]).collect(), _text: text })
+    }
+}
+
+/// Replaces this program. A file that the kernel cannot run is given to `sh`.
+pub fn exec(path: &CStr, argv: &Words, env: &Words) -> Errno {
+    // SAFETY: both lists end in null, and their strings in NUL.
+    unsafe { libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), env.pointers.as_ptr()) };
+    Errno::from_raw_os_error(nix::Error::last_raw())
 }
 
 fn check(result: libc::c_long) -> io::Result<u32> {

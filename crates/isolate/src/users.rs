@@ -92,18 +92,48 @@ impl Account {
         self.uid == Uid::effective().as_raw()
     }
 
+    /// `None` if this process is that user already.
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        (!self.is_current()).then(|| Identity {
+            uid: self.uid.into(),
+            gid: self.gid.into(),
+            groups: self.groups().into_iter().map(Gid::from).collect(),
+        })
+    }
+
     /// Makes the whole process this user, with no way back.
     pub(crate) fn assume(&self) -> Result<(), UserError> {
-        if self.is_current() {
-            return Ok(());
-        }
-        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-        CString::new(self.name.as_str())
-            .map_err(|_| nix::Error::EINVAL)
-            .and_then(|name| unistd::initgroups(&name, gid))
-            .and_then(|()| unistd::setresgid(gid, gid, gid))
-            .and_then(|()| unistd::setresuid(uid, uid, uid))
-            .map_err(|errno| UserError::Switch { name: self.name.clone(), cause: errno.into() })
+        let assumed = self.identity().iter().try_for_each(Identity::assume);
+        assumed.map_err(|errno| UserError::Switch { name: self.name.clone(), cause: errno.into() })
+    }
+}
+
+/// What the kernel knows of a user.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Identity {
+    pub fn assume(&self) -> nix::Result<()> {
+        unistd::setgroups(&self.groups)?;
+        unistd::setresgid(self.gid, self.gid, self.gid)?;
+        unistd::setresuid(self.uid, self.uid, self.uid)
+    }
+
+    /// Does `work` with only this user's rights. The user gains none over this process.
+    pub fn borrow_for<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
+        let own = Self { uid: Uid::effective(), gid: Gid::effective(), groups: unistd::getgroups()? };
+        unistd::setgroups(&self.groups)?;
+        let result = unistd::setegid(self.gid).and_then(|()| unistd::seteuid(self.uid)).map(|()| work());
+        unistd::seteuid(own.uid)
+            .and_then(|()| unistd::setegid(own.gid))
+            .and_then(|()| unistd::setgroups(&own.groups))
+            // To go on would be to take that user for our own, and start their processes with our real ids.
+            .expect("a process can return to its saved ids");
+        result
     }
 }
 

@@ -56,6 +56,7 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
 }
 
 pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
+    mohair_isolate::keep_heap_small();
     args.log.start()?;
     let mut signals = StopSignals::listen()?;
     let conf = overrides.then(args.overrides).load()?;
@@ -65,13 +66,17 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
     }
     let node = Node::start(mohair_node::Settings::from_conf(&conf)?).await?;
     systemd::announce_ready();
-    mohair_isolate::shed_start_up_code();
+    let serve = async {
+        let _ = node.registered().await;
+        mohair_isolate::shed_start_up_code();
+        node.dismissed().await
+    };
     let (may_return, result) = tokio::select! {
         signal = signals.next() => {
             tracing::info!("stopping on {signal}");
             (!matches!(signal, Stop::Interrupt), Ok(ExitCode::SUCCESS))
         }
-        dismissal = node.dismissed() => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
+        dismissal = serve => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
     };
     if may_return {
         node.suspend().await;

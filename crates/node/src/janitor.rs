@@ -12,6 +12,8 @@ use tokio::sync::oneshot;
 
 /// A process that was just killed can still add a file to a folder that is being emptied.
 const SECOND_TRY_DELAY: Duration = Duration::from_secs(1);
+/// This long after the last deletion a burst of containers is over, and its memory is given back.
+const QUIET_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Janitor(mpsc::Sender<Message>);
@@ -63,9 +65,13 @@ impl Janitor {
 }
 
 fn work(launcher: &Launcher, messages: &mpsc::Receiver<Message>) {
-    let mut schedule = Schedule::default();
+    let (mut schedule, mut trim_at) = (Schedule::default(), None);
     loop {
+        if trim_at.take_if(|at| *at <= Instant::now()).is_some() {
+            mohair_isolate::trim_heap();
+        }
         while let Some((path, chore)) = schedule.take_due() {
+            trim_at = Some(Instant::now() + QUIET_TIME);
             let removed = match &chore.owner {
                 Some(owner) => owner.remove(&path),
                 None => launcher.remove_leftover(&path),
@@ -79,8 +85,10 @@ fn work(launcher: &Launcher, messages: &mpsc::Receiver<Message>) {
                 }
             }
         }
-        let next = schedule.by_time.first().map(|(due, _)| due.saturating_duration_since(Instant::now()));
-        match messages.recv_timeout(next.unwrap_or(Duration::MAX)) {
+        let next = schedule.by_time.first().map(|(due, _)| *due).into_iter().chain(trim_at).min();
+        match messages
+            .recv_timeout(next.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now())))
+        {
             Ok(Message::Remove { path, due, owner }) => {
                 schedule.add(path, Chore { due, owner, is_second_try: false });
             }

@@ -28,7 +28,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 const TAIL_LINES_MAX: usize = 20;
 /// A younger container is read when it ends. Most short ones are thus read once and never watched, which
 /// matters because closing an inotify descriptor holds up the end of a process for milliseconds.
-const YOUTH: Duration = Duration::from_millis(15);
+const YOUTH: Duration = Duration::from_millis(50);
 
 /// A launched container's log folder.
 #[derive(Debug)]
@@ -37,6 +37,7 @@ pub(crate) struct Logs {
     pub folder: PathBuf,
     launched: Instant,
     awaited: AtomicBool,
+    silent: AtomicBool,
 }
 
 /// The end of a log.
@@ -49,11 +50,20 @@ pub(crate) struct Tail {
 impl Logs {
     /// `is_streamed` says that a master will come for the output.
     pub(crate) fn new(files: Files, folder: PathBuf, is_streamed: bool) -> Self {
-        Self { files, folder, launched: Instant::now(), awaited: is_streamed.into() }
+        Self { files, folder, launched: Instant::now(), awaited: is_streamed.into(), silent: false.into() }
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
         self.awaited.load(Ordering::Relaxed)
+    }
+
+    /// It has ended without any output, so there is nothing to read or to remember.
+    pub(crate) fn note_silence(&self) {
+        self.silent.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_silent(&self) -> bool {
+        self.silent.load(Ordering::Relaxed)
     }
 
     /// The last lines that the launch script and the program wrote to stderr. Blocks.

@@ -4,6 +4,7 @@
 
 mod devices;
 mod enforcement;
+mod entrance;
 mod limits;
 mod mounts;
 mod oom;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use devices::GPU_MINOR_MAX;
 pub(crate) use devices::Instruction;
+pub(crate) use entrance::Entrance;
 pub use limits::own_limits;
 pub(crate) use limits::{CPU_PERIOD_US, cpu_shares, quota_us};
 pub(crate) use oom::{Oom, OomWatch};
@@ -104,10 +106,14 @@ impl Dir {
 
 /// Empty if the file is missing.
 fn read(dir: &Path, file: &str) -> String {
-    // These files claim a size of zero, so without room of our own they would be read in tiny steps.
-    let mut text = String::with_capacity(4096);
-    let _ = File::open(dir.join(file)).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
-    text
+    let (mut bytes, mut page) = (Vec::new(), [0; 4096]);
+    // These files claim a size of zero, so `fs::read` would read them in tiny steps.
+    if let Ok(mut file) = File::open(dir.join(file)) {
+        while let Ok(length @ 1..) = file.read(&mut page) {
+            bytes.extend_from_slice(&page[..length]);
+        }
+    }
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
 fn write(dir: &Path, file: &str, value: impl fmt::Display) -> Result<(), FileError> {
@@ -195,21 +201,6 @@ impl Cgroup {
     pub fn create(&self) -> Result<(), FileError> {
         self.dirs.iter().try_for_each(|dir| {
             fs::create_dir(&dir.path).map_err(|error| FileError::new("create the cgroup", &dir.path, error))
-        })
-    }
-
-    /// The v2 folder, for a process to be born in.
-    pub fn open_unified(&self) -> Option<File> {
-        File::open(&self.unified()?.path).ok()
-    }
-
-    /// Moves the calling process in. It must have one thread.
-    pub fn join(&self, already_in_unified: bool) -> Result<(), FileError> {
-        self.dirs.iter().try_for_each(|dir| match dir.version {
-            // A thread that moves itself skips the global lock, whose RCU wait costs milliseconds.
-            Version::V1 => dir.write("tasks", 0),
-            Version::V2 if already_in_unified => Ok(()),
-            Version::V2 => dir.write("cgroup.procs", 0),
         })
     }
 

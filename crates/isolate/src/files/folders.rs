@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -62,10 +61,8 @@ impl Folders {
         })
     }
 
-    pub fn enter(&self, path: &Path) -> Result<(), FileError> {
-        self.dir(path, Missing::Fail)
-            .and_then(|dir| Ok(rustix::process::fchdir(dir)?))
-            .map_err(|error| FileError::new("enter", path, error))
+    pub fn open_to_enter(&self, path: &Path) -> Result<OwnedFd, FileError> {
+        self.dir(path, Missing::Fail).map_err(|error| FileError::new("enter", path, error))
     }
 
     pub fn open_read(&self, path: &Path) -> Result<File, FileError> {
@@ -199,15 +196,28 @@ impl Folders {
 }
 
 fn descend(folder: &Path, names: &[&OsStr], missing: Missing<'_>) -> io::Result<OwnedFd> {
-    names.iter().try_fold(open_folder(folder, Missing::Fail)?, |dir, name| step(&dir, name, missing))
+    // What is to be created is most often only the last name.
+    let may_be_missing = usize::from(!matches!(missing, Missing::Fail));
+    let (known, rest) = names.split_at(names.len().saturating_sub(may_be_missing));
+    let mut path = folder.to_owned();
+    path.extend(known);
+    let (start, rest) = match open_at_once(&path) {
+        Ok(dir) => (dir, rest),
+        Err(_) => (open_folder(folder, Missing::Fail)?, names),
+    };
+    rest.iter().try_fold(start, |dir, name| step(&dir, name, missing))
 }
 
 fn open_folder(folder: &Path, missing: Missing<'_>) -> io::Result<OwnedFd> {
-    let flags = PATH_ONLY | OFlags::DIRECTORY;
-    // One call on Linux 5.6 and later. The slow way also explains a failure.
-    fs::openat2(fs::CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).or_else(|_| {
-        folder.iter().try_fold(fs::open("/", flags, Mode::empty())?, |dir, name| step(&dir, name, missing))
+    open_at_once(folder).or_else(|_| {
+        let root = fs::open("/", PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?;
+        folder.iter().try_fold(root, |dir, name| step(&dir, name, missing))
     })
+}
+
+/// Needs Linux 5.6. Going one name at a time also explains a failure.
+fn open_at_once(dir: &Path) -> rustix::io::Result<OwnedFd> {
+    fs::openat2(fs::CWD, dir, PATH_ONLY | OFlags::DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// As far as `path` exists.

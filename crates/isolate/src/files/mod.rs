@@ -23,10 +23,22 @@ use crate::{Account, Cause, FileError, LaunchError, User};
 /// One step of [`Files::apply`]. Each does what the method of the same name does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FileOp {
-    CreateDir { path: PathBuf, mode: u32 },
-    WritePrivate { path: PathBuf, contents: Vec<u8> },
-    Symlink { target: PathBuf, link: PathBuf },
-    Remove { path: PathBuf },
+    CreateDir {
+        path: PathBuf,
+        mode: u32,
+    },
+    WritePrivate {
+        path: PathBuf,
+        #[serde(with = "crate::text::bytes")]
+        contents: Vec<u8>,
+    },
+    Symlink {
+        target: PathBuf,
+        link: PathBuf,
+    },
+    Remove {
+        path: PathBuf,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

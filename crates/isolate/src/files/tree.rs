@@ -47,6 +47,10 @@ pub fn give_contents(dir: &OwnedFd, from: u32, to: &Account) -> io::Result<()> {
 /// Deletes `name` and all beneath it.
 pub fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let name = CString::new(name.as_bytes())?;
+    // Many a container leaves its folder empty.
+    if fs::unlinkat(parent, &name, AtFlags::REMOVEDIR).is_ok() {
+        return Ok(());
+    }
     let result = Change::Remove.visit(parent, &name).and_then(|dir| {
         let Some(dir) = dir else { return Ok(()) };
         walk(&dir, Change::Remove)?;

@@ -10,8 +10,10 @@ mod supervisor;
 mod tether;
 mod worker;
 
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
@@ -29,7 +31,7 @@ use crate::users::Users;
 use crate::{Enforcement, Event, Finding, Gap, Protection, Settings, StartError};
 use records::Records;
 
-const OOM_BIAS: &str = "/proc/self/oom_score_adj";
+const OOM_BIAS: &CStr = c"/proc/self/oom_score_adj";
 
 /// Becomes the launcher, and never returns, if this process was started as one.
 ///
@@ -67,8 +69,10 @@ fn run() -> io::Result<()> {
     let _ = rustix::thread::set_name(c"mohair-launcher");
     // A service manager signals every process of the unit. We leave when the daemon has.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT]).thread_block()?;
-    // A file that is too large is an error to report, and no reason to die.
-    SigSet::from(Signal::SIGXFSZ).thread_block()?;
+    // A file that is too large and a peer that has gone are errors to report, and no reason to die.
+    SigSet::from_iter([Signal::SIGXFSZ, Signal::SIGPIPE]).thread_block()?;
+    // Once for all containers, which then have only the mask to clear.
+    sys::reset_signal_actions();
     sys::discard_dead_children(true);
     become_reaper()?;
 
@@ -80,6 +84,7 @@ fn run() -> io::Result<()> {
             for warning in &context.parent.warnings {
                 let _ = node.send(&Event::Warning(warning.clone()));
             }
+            crate::shed_start_up_code();
             launcher::serve(&context, &node);
             Ok(())
         }
@@ -124,7 +129,8 @@ impl Context {
             Rlimit { current: open_files.maximum, ..open_files },
         );
         let folders = Folders::new(settings.folders.clone());
-        let is_oom_shielded = std::fs::read(OOM_BIAS).is_ok_and(|bias| bias.starts_with(b"-"));
+        let is_oom_shielded =
+            std::fs::read(OsStr::from_bytes(OOM_BIAS.to_bytes())).is_ok_and(|bias| bias.starts_with(b"-"));
         let context = Self { thread, settings, users, folders, records, parent, open_files, is_oom_shielded };
         Ok((context, Enforcement { findings }))
     }

@@ -1,7 +1,9 @@
 //! Copies a container's output from pipes into its log files.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, seteuid};
@@ -10,14 +12,24 @@ use rustix::event::{PollFd, PollFlags};
 use crate::{Account, FileError};
 
 /// What a pipe holds, unless the container has enlarged it.
-const CHUNK_BYTES: u64 = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// A pipe's read end, which does not block, and the file that the container's user has opened for it.
 #[derive(Debug)]
 pub(super) struct Stream {
-    pub pipe: File,
-    pub log: File,
-    pub path: PathBuf,
+    /// `None` once it has ended.
+    pipe: Option<PipeReader>,
+    log: File,
+    path: PathBuf,
+}
+
+impl Stream {
+    /// Also returns the pipe's other end.
+    pub fn leading_to(log: File, path: &Path) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok((Self { pipe: Some(reader), log, path: path.to_owned() }, writer.into()))
+    }
 }
 
 #[derive(Debug)]
@@ -35,7 +47,7 @@ impl Output {
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.streams.iter().map(|stream| PollFd::new(&stream.pipe, PollFlags::IN))
+        self.streams.iter().flat_map(|stream| &stream.pipe).map(|pipe| PollFd::new(pipe, PollFlags::IN))
     }
 
     /// Copies one chunk of each stream, so that a talkative container cannot keep us from watching it.
@@ -43,24 +55,30 @@ impl Output {
         self.copy(|_| CHUNK_BYTES);
     }
 
-    /// Copies what is in the pipes now, and closes them.
-    pub fn finish(mut self) -> Option<FileError> {
-        self.copy(|pipe| rustix::io::ioctl_fionread(pipe).unwrap_or(0));
-        self.loss
+    /// Copies what is in the pipes now, and closes them. Also returns whether both logs are known to be empty.
+    pub fn finish(mut self) -> (Option<FileError>, bool) {
+        self.copy(|pipe| rustix::io::ioctl_fionread(pipe).map_or(0, |bytes| bytes as usize));
+        let is_empty = |stream: &Stream| {
+            rustix::fs::fstat(&stream.log).is_ok_and(|it| it.st_size == 0 && it.st_nlink > 0)
+        };
+        (self.loss, matches!(&self.streams[..], [out, err] if is_empty(out) && is_empty(err)))
     }
 
-    fn copy(&mut self, amount: impl Fn(&File) -> u64) {
-        let mut chunk = Vec::new();
-        self.streams.retain(|Stream { pipe, log, path }| {
-            let amount = amount(pipe);
-            chunk.clear();
-            chunk.reserve(amount as usize);
-            // It stops short without an error only at the end of the stream.
-            let has_ended =
-                pipe.take(amount).read_to_end(&mut chunk).is_ok_and(|read| (read as u64) < amount);
-            let written = append(log, path, &chunk, self.writer);
-            written.map_err(|error| self.loss = Some(error)).is_ok() && !has_ended
-        });
+    fn copy(&mut self, amount: impl Fn(&PipeReader) -> usize) {
+        let mut chunk = [MaybeUninit::uninit(); CHUNK_BYTES];
+        for Stream { pipe, log, path } in &mut self.streams {
+            let mut left = pipe.as_ref().map_or(0, &amount);
+            while let Some(open) = pipe.as_ref().filter(|_| left > 0) {
+                let Ok((bytes, _)) = rustix::io::read(open, &mut chunk[..left.min(CHUNK_BYTES)]) else {
+                    break;
+                };
+                left -= bytes.len();
+                let written = append(log, path, bytes, self.writer).map_err(|error| self.loss = Some(error));
+                if bytes.is_empty() || written.is_err() {
+                    *pipe = None;
+                }
+            }
+        }
     }
 }
 

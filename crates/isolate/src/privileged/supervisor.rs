@@ -139,19 +139,16 @@ impl<'a> Supervisor<'a> {
         let monitor = Monitor::new(cgroup, launch.limits, &context.settings)?;
         let process = Process {
             account: &account,
-            cgroup,
+            cgroup: &cgroup.entrance()?,
             program: &launch.program,
             args: &launch.args,
             env: &launch.env,
-            surroundings: Surroundings::Container {
-                work_dir: &launch.work_dir,
-                stdout: launch.stdout.as_deref(),
-                stderr: launch.stderr.as_deref(),
-                piped: launch.piped,
-            },
+            surroundings: Surroundings::Container(launch),
         };
         let (first_pid, streams) = process.spawn(context)?;
-        tether.send(&Event::Started { id: launch.id, pid: first_pid });
+        if context.settings.reports_starts {
+            tether.send(&Event::Started { id: launch.id, pid: first_pid });
+        }
         Ok(Self {
             context,
             id: launch.id,
@@ -196,11 +193,13 @@ impl<'a> Supervisor<'a> {
             (false, Some(verdict)) => verdict,
             (false, None) => Ending::Exited(status),
         };
+        let (lost_output, is_silent) = self.output.finish();
         Outcome {
             ending,
             usage: self.monitor.final_usage(),
             forks_refused: self.forks_refused.unwrap_or_else(|| self.cgroup.forks_refused()),
-            lost_output: self.output.finish(),
+            lost_output,
+            is_silent,
         }
     }
 

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::Context;
 use super::exec::{Process, Surroundings};
-use crate::cgroup::Cgroup;
+use crate::cgroup::Entrance;
 use crate::channel::{Channel, Frame, wait_for};
 use crate::protocol::{FileAnswer, FileJob, Job};
 use crate::sys::{self, Children};
@@ -67,7 +67,7 @@ fn run_task(
     let (nodes_end, tasks_end) = Channel::pair().map_err(LaunchError::spawn)?;
     let process = Process {
         account: &context.users.resolve(user)?,
-        cgroup: &Cgroup::default(),
+        cgroup: &Entrance::default(),
         program: &Program::Mohair,
         args,
         env,

@@ -103,6 +103,9 @@ impl Runner {
             }
         };
 
+        if let Some(logs) = logs.as_ref().filter(|_| outcome.as_ref().is_some_and(|it| it.is_silent)) {
+            logs.note_silence();
+        }
         let Interventions { stop, signals } = ledger.interventions(id);
         let with_cause = |(signal, cause)| Some((signal, ExitCause::from_number(cause)?));
         let history = History {

@@ -179,7 +179,7 @@ impl Ledger {
         let Some(Live { grant, launched, stage, usage, .. }) = books.live.remove(&id) else { return Ok(()) };
         lock(&self.tally).ended(&grant, usage, &exit);
         let remember_until = grant.expires.max(now() + MEMORY_SPAN);
-        let logs = launched.borrow().clone();
+        let logs = launched.borrow().clone().filter(|logs| !logs.is_silent());
         books.end(
             id,
             Some(grant),

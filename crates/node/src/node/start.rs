@@ -185,6 +185,7 @@ fn equip(
     let capacity = settings.capacity()?;
     let for_launcher = mohair_isolate::Settings {
         containers_outlive_daemon: settings.recovery.is_some(),
+        reports_starts: tracing::enabled!(tracing::Level::DEBUG),
         ..settings.launcher(&capacity, for_launcher.clone(), roots.all().cloned().collect())
     };
     let launcher = Launcher::start(for_launcher, on_event)?;

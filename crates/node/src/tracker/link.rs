@@ -62,7 +62,7 @@ impl Link {
         method: &Method<Request, Response>,
         request: &Request,
     ) -> Result<Response, Dismissal> {
-        let (started, mut pause) = (Instant::now(), PAUSE_FIRST);
+        let started = Instant::now();
         let (mut has_warned, mut anonymous_replies) = (false, 0);
         loop {
             let error = match self.channel.call_with_ends(method, request).await {
@@ -85,8 +85,8 @@ impl Link {
             if waited >= QUIET_TIME && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!("waiting for the ResourceManager: {error}");
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(self.pause_max);
+            // So a node is never much later than the ResourceManager that it has waited for.
+            sleep((waited / 8).clamp(PAUSE_FIRST, self.pause_max)).await;
         }
     }
 

@@ -53,7 +53,9 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
     // Zero if it has ended already.
     let pid =
         state().unwrap_or_default()["Pid"].as_u64().and_then(|pid| u32::try_from(pid).ok()).unwrap_or(0);
-    job.tether.send(&Event::Started { id: job.launch.id, pid });
+    if job.context.settings.reports_starts {
+        job.tether.send(&Event::Started { id: job.launch.id, pid });
+    }
     let cgroup = Cgroup::of_process(pid, id);
     let mut watch = Watch {
         monitor: Monitor::observing(&cgroup, job.limits, &job.context.settings),
@@ -78,7 +80,12 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
         watch.step();
     }
     let ending = watch.ending(state());
-    Outcome { ending, usage: watch.usage, forks_refused: watch.forks_refused, lost_output: watch.logs.loss }
+    Outcome {
+        usage: watch.usage,
+        forks_refused: watch.forks_refused,
+        lost_output: watch.logs.loss,
+        ..ending.into()
+    }
 }
 
 impl Watch<'_, '_> {

@@ -86,7 +86,7 @@ pub enum Event {
         #[serde(with = "UsageFields")]
         usage: Usage,
     },
-    /// No process of the container is left, and its cgroup is gone. Every launch ends in one of these.
+    /// No process of the container is left, nor any cgroup of its name. Every launch ends in one of these.
     Exited {
         #[serde(with = "id_text")]
         id: ContainerId,

@@ -9,6 +9,7 @@ mod limits;
 mod mounts;
 mod oom;
 mod parent;
+mod spare;
 mod unified;
 
 use std::fs::{self, File, OpenOptions};
@@ -26,6 +27,7 @@ pub use limits::own_limits;
 pub(crate) use limits::{CPU_PERIOD_US, cpu_shares, quota_us};
 pub(crate) use oom::{Oom, OomWatch};
 pub(crate) use parent::Parent;
+pub(crate) use spare::Spare;
 
 use crate::processes::{keyed_number, numbers};
 use crate::{FileError, sys};

@@ -95,6 +95,11 @@ impl OomWatch {
         self.alarms.is_some()
     }
 
+    /// Whether memory had never run short, when [`Self::kill`] last looked. Only version 1 tells.
+    pub fn is_untouched(&self) -> bool {
+        self.alarms.as_ref().is_some_and(|(own, parents)| own.rung + parents.rung == 0)
+    }
+
     /// Why the kernel has killed a process of this cgroup, if it has.
     pub fn kill(&mut self) -> Option<Oom> {
         // The removal of a cgroup rings its alarm too, and leaves its files unreadable.

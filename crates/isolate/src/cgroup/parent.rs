@@ -63,6 +63,7 @@ impl Parent {
         {
             return Err(StartError::Hierarchy { hierarchy: hierarchy.clone(), gap: gap.clone() });
         }
+        parent.cgroup.remove_spares();
         parent.cap(caps, &mounts);
         parent.check_device_filter();
         Ok(parent)

@@ -67,6 +67,8 @@ pub(super) fn serve(context: &Context, node: &Channel) {
         launcher.remove_from_docker(None);
         context.records.write_off_all();
     }
+    // Their supervisors are leaving too, but the node does not wait for those.
+    context.parent.cgroup.remove_spares();
     context.parent.release();
     // Otherwise it falls to the last supervisor.
     if launcher.containers.is_empty() {

@@ -8,6 +8,7 @@ mod output;
 mod records;
 mod supervisor;
 mod tether;
+mod watch;
 mod worker;
 
 use std::ffi::{CStr, OsStr};

@@ -47,25 +47,14 @@ pub(super) struct Monitor<'a> {
 }
 
 impl<'a> Monitor<'a> {
-    /// Also gives the cgroup its limits.
-    pub fn new(cgroup: &'a Cgroup, limits: Limits, settings: &Settings) -> Result<Self, FileError> {
-        let mut monitor = Self::with(cgroup, cgroup.watch_oom()?, settings);
-        monitor.set_limits(limits)?;
-        Ok(monitor)
-    }
-
-    /// For a cgroup whose limits are somebody else's to set, and in which we may have no right to write.
-    pub fn observing(cgroup: &'a Cgroup, limits: Limits, settings: &Settings) -> Self {
-        Self { limits, ..Self::with(cgroup, cgroup.watch_oom().ok().flatten(), settings) }
-    }
-
-    fn with(cgroup: &'a Cgroup, oom: Option<OomWatch>, settings: &Settings) -> Self {
+    /// The cgroup has its `limits` already.
+    pub fn new(cgroup: &'a Cgroup, oom: Option<OomWatch>, limits: Limits, settings: &Settings) -> Self {
         let interval = settings.sample_interval.clamp(FIRST_PAUSE, Duration::from_secs(24 * 3600));
         Self {
             cgroup,
             oom,
-            limits: Limits::default(),
-            polls: settings.always_poll_memory || !cgroup.has_memory_controller(),
+            limits,
+            polls: polls_memory(cgroup, settings),
             interval,
             pause: FIRST_PAUSE,
             next_look: Instant::now() + FIRST_PAUSE,
@@ -80,16 +69,18 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// For a monitor that is only observing.
+    /// For a cgroup whose limits are somebody else's to set.
     pub fn note_limits(&mut self, limits: Limits) {
         self.limits = limits;
     }
 
     pub fn set_limits(&mut self, limits: Limits) -> Result<(), FileError> {
         let old = std::mem::replace(&mut self.limits, limits);
-        let for_kernel =
-            |limits: Limits| Limits { memory_bytes: limits.memory_bytes.filter(|_| !self.polls), ..limits };
-        self.cgroup.apply(&for_kernel(old), &for_kernel(limits))
+        self.cgroup.apply(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
+    }
+
+    pub fn into_oom_watch(self) -> Option<OomWatch> {
+        self.oom
     }
 
     pub fn processes(&self) -> Vec<u32> {
@@ -268,6 +259,19 @@ impl<'a> Monitor<'a> {
             peak_memory_bytes: self.peak_bytes,
         }
     }
+}
+
+/// Gives a new cgroup those of the `limits` that are the kernel's to enforce.
+pub(super) fn impose(cgroup: &Cgroup, limits: Limits, settings: &Settings) -> Result<(), FileError> {
+    cgroup.apply(&Limits::default(), &for_kernel(limits, polls_memory(cgroup, settings)))
+}
+
+fn polls_memory(cgroup: &Cgroup, settings: &Settings) -> bool {
+    settings.always_poll_memory || !cgroup.has_memory_controller()
+}
+
+fn for_kernel(limits: Limits, polls_memory: bool) -> Limits {
+    Limits { memory_bytes: limits.memory_bytes.filter(|_| !polls_memory), ..limits }
 }
 
 /// As in `ContainersMonitorImpl`: a process counts in full only once an earlier sample has seen it,

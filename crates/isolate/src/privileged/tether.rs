@@ -71,7 +71,12 @@ impl Tether {
         self.hold.iter_mut().for_each(Vec::clear);
     }
 
-    /// The first launcher, if it is still there. A later one has other settings, and forks its own supervisors.
+    /// A later one has other settings, and forks its own supervisors.
+    pub fn has_first_launcher(&self) -> bool {
+        self.hold.is_none()
+    }
+
+    /// The first launcher, if it is still there.
     pub fn into_launcher(self) -> Option<Channel> {
         self.launcher.filter(|_| self.hold.is_none())
     }

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use mohair_isolate::{CgroupSettings, Launcher, Limits, Protection, Settings, StartError};
+use mohair_isolate::{
+    CgroupSettings, Ending, Launcher, Limits, Outcome, Protection, Settings, StartError, Status,
+};
 
-use crate::rig::{self, MB, Mode, Ran, Rig, memory, need_root, wait_until};
+use crate::rig::{self, MB, Mode, Ran, Rig, hog, memory, need_root, wait_until};
 use crate::roles::Daemon;
 
 const NOBODY: u32 = 65534;
@@ -69,6 +71,35 @@ pub fn the_process_limit_refuses_forks() -> Ran {
     assert_eq!(rig.outcome(id).forks_refused, 1);
     assert_eq!(rig.pids(id, 4).len(), 4);
     rig.assert_gone(id, &rig.pids(id, 4));
+    Ok(())
+}
+
+pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> Ran {
+    let rig = Rig::new(Mode::Cgroups)?;
+    let limits = Limits { processes: Some(5), ..memory(256) };
+    let run = |script: &str, limits| {
+        let id = rig.shell(script, limits);
+        let outcome = rig.outcome(id);
+        rig.assert_gone(id, &[]);
+        (id, outcome)
+    };
+    let busy = "perl -e 'vec($x, 40 << 20, 8) = 1; 1 until (times)[0] + (times)[1] >= 0.2'";
+    let forks = "exec perl -e 'for (1..20) { $pid = fork // last; $pid or exec qw(sleep 300) }'";
+    for before in [busy, forks, &hog(300)] {
+        run(before, limits);
+        let (id, Outcome { ending, usage, forks_refused, .. }) = run("cat /proc/self/cgroup", limits);
+        assert_eq!((ending, forks_refused), (Ending::Exited(Status::Code(0)), 0));
+        assert!(usage.cpu_ms < 190 && usage.peak_memory_bytes < 20 * MB, "{usage:?}");
+        assert!(rig.stdout(id).contains(&format!("/{id}\n")));
+    }
+    assert!(matches!(run(&hog(300), limits).1.ending, Ending::MemoryLimit(_)));
+    run("true", limits);
+    assert!(matches!(run(&hog(100), memory(64)).1.ending, Ending::MemoryLimit(_)));
+
+    run("true", limits);
+    let cgroups = rig.cgroups();
+    drop(rig);
+    assert_eq!(cgroups.iter().find(|path| path.exists()), None);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -57,6 +58,26 @@ pub fn a_failed_launch_names_what_failed() -> Ran {
     assert_eq!(failure(Launch { work_dir: "/".into(), ..command("true") }), (None, outside));
     let not_text = rig.local.join(OsString::from_vec(vec![0xff]));
     assert!(failure(Launch { work_dir: not_text, ..command("true") }).1.contains("UTF-8"));
+    Ok(())
+}
+
+pub fn programs_are_found_as_a_shell_finds_them() -> Ran {
+    let rig = Rig::new(Mode::Bare)?;
+    let ending = |mode, path: &str| {
+        let launch =
+            Launch { env: vec![("PATH".into(), path.into())], ..rig.command(User::Daemon, &["tool"]) };
+        let tool = launch.work_dir.join("tool");
+        fs::write(&tool, "exit 7").unwrap();
+        fs::set_permissions(tool, fs::Permissions::from_mode(mode)).unwrap();
+        match rig.outcome(rig.launch(launch)).ending {
+            Ending::Exited(status) => Some(status.shell_code()),
+            Ending::LaunchFailed(error) => error.exit_code(),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(ending(0o700, "/no-such:/etc/passwd::/bin"), Some(7));
+    assert_eq!(ending(0o600, ".:/bin"), Some(126));
+    assert_eq!(ending(0o700, "/bin"), Some(127));
     Ok(())
 }
 

@@ -40,6 +40,7 @@ fn main() {
     let trials = trials![
         lifecycle::a_container_gets_what_it_was_given_and_nothing_else,
         lifecycle::a_failed_launch_names_what_failed,
+        lifecycle::programs_are_found_as_a_shell_finds_them,
         lifecycle::signals_are_told_apart_from_stops,
         lifecycle::what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted,
         lifecycle::a_state_folder_serves_one_launcher,
@@ -47,6 +48,7 @@ fn main() {
         cgroups::limits_reach_the_kernel_and_follow_updates,
         cgroups::a_capped_container_reports_its_throttling,
         cgroups::the_process_limit_refuses_forks,
+        cgroups::a_container_inherits_neither_counts_nor_limits_from_the_one_before,
         cgroups::an_ordinary_user_is_told_what_is_missing,
         cgroups::an_ordinary_user_enforces_in_a_delegated_cgroup,
         cgroups::a_configured_hierarchy_is_used_or_refused,

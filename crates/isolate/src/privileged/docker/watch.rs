@@ -16,7 +16,7 @@ use crate::cgroup::Cgroup;
 use crate::channel::wait_for;
 use crate::docker::{self, DockerError};
 use crate::privileged::monitor::Monitor;
-use crate::privileged::supervisor::GRACE_MAX;
+use crate::privileged::watch::GRACE_MAX;
 use crate::protocol::Order;
 use crate::{Ending, Event, Limits, Outcome, Status};
 
@@ -58,7 +58,8 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
     }
     let cgroup = Cgroup::of_process(pid, id);
     let mut watch = Watch {
-        monitor: Monitor::observing(&cgroup, job.limits, &job.context.settings),
+        // We may have no right to write in Docker's cgroup, as a watch needs.
+        monitor: Monitor::new(&cgroup, cgroup.watch_oom().ok().flatten(), job.limits, &job.context.settings),
         cgroup: &cgroup,
         output: Some(output),
         exit: engine.send(&format!("POST /containers/{id}/wait"), None).ok(),

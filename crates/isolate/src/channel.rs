@@ -36,6 +36,10 @@ impl Frame {
         bytes[..4].copy_from_slice(&length.to_le_bytes());
         Ok(Self(bytes))
     }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> io::Result<T> {
+        Ok(serde_json::from_str(str::from_utf8(&self.0[4..]).map_err(|_| io::ErrorKind::InvalidData)?)?)
+    }
 }
 
 #[derive(Debug)]
@@ -72,12 +76,23 @@ impl Channel {
         Ok(())
     }
 
+    /// Sends what the socket takes without waiting, and returns the rest, if there is any.
+    pub fn send_some(&self, mut frame: Frame) -> Option<Frame> {
+        let sent = rustix::net::send(self, &frame.0, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        frame.0.drain(..sent.unwrap_or(0));
+        (!frame.0.is_empty()).then_some(frame)
+    }
+
     /// Fails once the peer has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
         self.receive_with_fd().map(|(message, _)| message)
     }
 
     pub fn receive_with_fd<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
+        self.receive_frame().and_then(|(frame, fd)| Ok((frame.parse()?, fd)))
+    }
+
+    pub fn receive_frame(&self) -> io::Result<(Frame, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
         let mut header = [0; 4];
@@ -96,9 +111,10 @@ impl Channel {
         if length > MESSAGE_BYTES_MAX {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let mut body = vec![0; length as usize];
-        (&self.0).read_exact(&mut body)?;
-        Ok((serde_json::from_slice(&body)?, fd))
+        let mut bytes = vec![0; 4 + length as usize];
+        bytes[..4].copy_from_slice(&header);
+        (&self.0).read_exact(&mut bytes[4..])?;
+        Ok((Frame(bytes), fd))
     }
 
     /// The peer sees the end of our messages, and can still send its own.

@@ -6,12 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
 use mohair_model::ContainerId;
+use serde::Serialize;
 
 use crate::channel::{Channel, Frame};
 use crate::files::Folders;
@@ -35,7 +36,17 @@ pub struct Launcher {
 #[derive(Debug)]
 pub(crate) struct Link {
     pub folders: Folders,
+    line: Arc<Line>,
     outbox: mpsc::Sender<Outgoing>,
+}
+
+/// What a [`Link`] shares with its threads.
+#[derive(Debug)]
+struct Line {
+    channel: Channel,
+    /// How many requests in the outbox have not been sent in full.
+    backlog: Mutex<usize>,
+    asked_to_end: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -44,10 +55,22 @@ enum Outgoing {
     End,
 }
 
+impl Line {
+    fn backlog(&self) -> MutexGuard<'_, usize> {
+        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl Link {
-    /// Queues a request. If the launcher has gone it is dropped, and [`Event::LauncherLost`] tells of that.
-    fn post(&self, request: &Request, answer_to: Option<Channel>) -> io::Result<()> {
-        let _ = self.outbox.send(Outgoing::Request(Frame::new(request)?, answer_to));
+    /// Sends a request, or queues it if that would block. If the launcher has gone it is dropped, and
+    /// [`Event::LauncherLost`] tells of that.
+    fn post(&self, request: &impl Serialize, answer_to: Option<Channel>) -> io::Result<()> {
+        let (frame, mut backlog) = (Frame::new(request)?, self.line.backlog());
+        let is_direct = *backlog == 0 && answer_to.is_none();
+        if let Some(rest) = if is_direct { self.line.channel.send_some(frame) } else { Some(frame) } {
+            *backlog += 1;
+            let _ = self.outbox.send(Outgoing::Request(rest, answer_to));
+        }
         Ok(())
     }
 
@@ -75,8 +98,9 @@ impl Launcher {
             let _ = process.wait();
         })?;
         let (outbox, queue) = mpsc::channel();
-        let threads = start_threads(channel, process, queue, on_event).map_err(StartError::spawn)?;
-        let link = Arc::new(Link { folders: Folders::new(settings.folders), outbox });
+        let line = Arc::new(Line { channel, backlog: Mutex::new(0), asked_to_end: false.into() });
+        let threads = start_threads(line.clone(), process, queue, on_event).map_err(StartError::spawn)?;
+        let link = Arc::new(Link { folders: Folders::new(settings.folders), line, outbox });
         let inherited = inherited.into_iter().map(|it| it.0).collect();
         Ok(Self { link, users, enforcement, inherited, threads: Mutex::new(threads) })
     }
@@ -98,7 +122,7 @@ impl Launcher {
     /// Ends in exactly one [`Event::Exited`], whether or not the container starts.
     pub fn launch(&self, launch: Launch) {
         let id = launch.id;
-        if let Err(error) = self.link.post(&Request::Launch(Box::new(launch)), None) {
+        if let Err(error) = self.link.post(&Order::Launch(Box::new(launch)), None) {
             self.tell(&Request::Unsendable(id, error.into()));
         }
     }
@@ -141,7 +165,11 @@ impl Launcher {
     /// Does what the death of the daemon would do, and blocks until it is done: the containers are
     /// killed unless they are to outlive it, and the cgroups and the scratch folder are removed.
     pub fn shutdown(&self) {
+        let mut backlog = self.link.line.backlog();
+        // Never counted off, so that nothing more is sent.
+        *backlog += 1;
         let _ = self.link.outbox.send(Outgoing::End);
+        drop(backlog);
         let threads = mem::take(&mut *self.threads.lock().unwrap_or_else(PoisonError::into_inner));
         // The callback may hold the last reference, and a thread cannot wait for itself.
         for thread in threads.into_iter().filter(|other| other.thread().id() != thread::current().id()) {
@@ -170,23 +198,23 @@ fn spawn_process() -> io::Result<(Channel, Child)> {
 }
 
 fn start_threads(
-    channel: Channel,
+    line: Arc<Line>,
     mut process: Child,
     queue: mpsc::Receiver<Outgoing>,
     mut on_event: impl FnMut(Event) + Send + 'static,
 ) -> io::Result<Vec<JoinHandle<()>>> {
-    let shared = Arc::new((channel, AtomicBool::new(false)));
-    let for_writer = Arc::clone(&shared);
+    let for_writer = Arc::clone(&line);
     let writer = thread::Builder::new().name("launcher-out".into()).spawn(move || {
-        let (channel, asked_to_end) = &*for_writer;
+        let Line { channel, asked_to_end, .. } = &*for_writer;
         while let Ok(Outgoing::Request(frame, answer_to)) = queue.recv() {
             let _ = channel.send_frame(&frame, answer_to.as_ref().map(AsFd::as_fd));
+            *for_writer.backlog() -= 1;
         }
         asked_to_end.store(true, Ordering::SeqCst);
         channel.finish_sending();
     })?;
     let reader = thread::Builder::new().name("launcher-in".into()).spawn(move || {
-        let (channel, asked_to_end) = &*shared;
+        let Line { channel, asked_to_end, .. } = &*line;
         while let Ok(event) = channel.receive() {
             on_event(event);
         }

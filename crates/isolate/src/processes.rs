@@ -19,8 +19,9 @@ pub fn numbers(text: &str) -> impl Iterator<Item = u32> {
 
 /// The number after `key` in a file of `key value` lines.
 pub fn keyed_number(text: &str, key: &str) -> Option<u64> {
-    let mut lines = text.lines().map(str::split_ascii_whitespace);
-    lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
+    let value =
+        text.lines().find_map(|line| line.strip_prefix(key).filter(|rest| rest.starts_with([' ', '\t'])))?;
+    value.split_ascii_whitespace().next()?.parse().ok()
 }
 
 /// A process chooses its own name, which need not be UTF-8.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mohair_model::{ContainerId, Usage};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Enforcement, FileOp, Launch, Limits, StartError, User};
@@ -26,7 +27,9 @@ pub struct Inherited(#[serde(with = "id_text")] pub ContainerId);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Launch(Box<Launch>),
+    /// Sent as an [`Order::Launch`], which the launcher passes on as it came.
+    #[serde(skip_serializing)]
+    Launch(Heading),
     /// A launch that could not be put into a message. It fails by the same route as any other.
     Unsendable(#[serde(with = "id_text")] ContainerId, Cause),
     Order(#[serde(with = "id_text")] ContainerId, Order),
@@ -34,6 +37,14 @@ pub enum Request {
     Forget(#[serde(with = "id_text")] ContainerId),
     /// Comes with a socket of its own for the answer, so that a slow one holds up nothing else.
     Job(User, Job),
+}
+
+/// What the launcher reads of a [`Launch`].
+#[derive(Debug, Deserialize)]
+pub struct Heading {
+    #[serde(with = "id_text")]
+    pub id: ContainerId,
+    pub docker: Option<IgnoredAny>,
 }
 
 /// For a container's supervisor.

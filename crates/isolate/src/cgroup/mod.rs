@@ -2,6 +2,7 @@
 //!
 //! Each controller is used in whichever hierarchy holds it, so a hybrid host needs no special case.
 
+mod counters;
 mod devices;
 mod enforcement;
 mod entrance;
@@ -20,6 +21,7 @@ use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use counters::OpenFiles;
 pub use devices::GPU_MINOR_MAX;
 pub(crate) use devices::Instruction;
 pub(crate) use entrance::Entrance;
@@ -29,7 +31,7 @@ pub(crate) use oom::{Oom, OomWatch};
 pub(crate) use parent::Parent;
 pub(crate) use spare::Spare;
 
-use crate::processes::{keyed_number, numbers};
+use crate::processes::numbers;
 use crate::{FileError, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,14 +155,6 @@ pub(crate) struct Cgroup {
     dirs: Vec<Dir>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct MemoryCounters {
-    /// Both include the page cache.
-    pub current_bytes: u64,
-    pub peak_bytes: Option<u64>,
-    pub cache_bytes: u64,
-}
-
 impl Cgroup {
     fn dir(&self, controller: Controller) -> Option<&Dir> {
         self.dirs.iter().find(|dir| dir.controllers.contains(&controller))
@@ -243,38 +237,5 @@ impl Cgroup {
             }
         }
         Ok(())
-    }
-
-    pub fn cpu_time(&self) -> Option<Duration> {
-        match self.dir(Controller::CpuAccounting) {
-            Some(dir) => dir.number("cpuacct.usage").map(Duration::from_nanos),
-            None => keyed_number(&self.unified()?.read("cpu.stat"), "usage_usec").map(Duration::from_micros),
-        }
-    }
-
-    pub fn throttled_time(&self) -> Option<Duration> {
-        let dir = self.dir(Controller::Cpu)?;
-        let stat = dir.read("cpu.stat");
-        match dir.version {
-            Version::V1 => keyed_number(&stat, "throttled_time").map(Duration::from_nanos),
-            Version::V2 => keyed_number(&stat, "throttled_usec").map(Duration::from_micros),
-        }
-    }
-
-    pub fn memory(&self) -> Option<MemoryCounters> {
-        let dir = self.dir(Controller::Memory)?;
-        let stat = dir.read("memory.stat");
-        // Unlike `cache` and `file`, these leave out tmpfs, which the kernel cannot drop.
-        let cache =
-            [dir.pick("total_active_file", "active_file"), dir.pick("total_inactive_file", "inactive_file")];
-        Some(MemoryCounters {
-            current_bytes: dir.number(dir.pick("memory.usage_in_bytes", "memory.current"))?,
-            peak_bytes: dir.number(dir.pick("memory.max_usage_in_bytes", "memory.peak")),
-            cache_bytes: cache.iter().filter_map(|key| keyed_number(&stat, key)).sum(),
-        })
-    }
-
-    pub fn forks_refused(&self) -> u64 {
-        self.dir(Controller::Pids).and_then(|dir| keyed_number(&dir.read("pids.events"), "max")).unwrap_or(0)
     }
 }

@@ -13,7 +13,7 @@ use super::{Context, supervisor, worker};
 use crate::channel::{Channel, Frame, wait_for};
 use crate::processes::{Stat, descendants};
 use crate::protocol::{Job, Order, Request};
-use crate::{Ending, Event, Launch, LaunchError, Outcome, User, files, sys};
+use crate::{Ending, Event, LaunchError, Outcome, User, files, sys};
 
 /// How long we wait for killed processes. One that is stuck in the kernel may never die.
 const KILL_PATIENCE: Duration = Duration::from_secs(30);
@@ -57,8 +57,9 @@ pub(super) fn serve(context: &Context, node: &Channel) {
             launcher.spares.clear();
         }
         if launcher.relay(Some(node), spare_life_left) {
-            let Ok((request, fd)) = node.receive_with_fd() else { break };
-            launcher.handle(request, fd);
+            let Ok((frame, fd)) = node.receive_frame() else { break };
+            let Ok(request) = frame.parse() else { break };
+            launcher.handle(request, &frame, fd);
         }
     }
     launcher.spares.clear();
@@ -110,7 +111,7 @@ impl Launcher<'_> {
         let _ = self.node.send(event);
     }
 
-    fn handle(&mut self, request: Request, fd: Option<OwnedFd>) {
+    fn handle(&mut self, request: Request, frame: &Frame, fd: Option<OwnedFd>) {
         match request {
             Request::Launch(launch) if self.containers.contains_key(&launch.id) => {
                 self.report(&Event::Warning(format!("{} is running already", launch.id)));
@@ -118,7 +119,7 @@ impl Launcher<'_> {
             Request::Launch(launch) => {
                 self.has_used_docker |= launch.docker.is_some();
                 let id = launch.id;
-                match self.hand_over(launch) {
+                match self.hand_over(id, frame) {
                     Ok(supervised) => drop(self.containers.insert(id, supervised)),
                     Err(error) => self.fail(id, error),
                 }
@@ -141,13 +142,11 @@ impl Launcher<'_> {
         self.report(&Event::Exited { id, outcome: Ending::LaunchFailed(error).into() });
     }
 
-    fn hand_over(&mut self, launch: Box<Launch>) -> Result<Supervised, LaunchError> {
+    fn hand_over(&mut self, id: ContainerId, order: &Frame) -> Result<Supervised, LaunchError> {
         let Context { settings, records, .. } = self.context;
         // Made here, so that the next launcher knows of the container however soon this one dies.
-        let door = settings.containers_outlive_daemon.then(|| records.make_door(launch.id)).transpose()?;
-        let order = Frame::new(&Order::Launch(launch)).map_err(LaunchError::spawn)?;
-        let give =
-            |to: Supervised| to.channel.send_frame(&order, door.as_ref().map(AsFd::as_fd)).map(|()| to);
+        let door = settings.containers_outlive_daemon.then(|| records.make_door(id)).transpose()?;
+        let give = |to: Supervised| to.channel.send_frame(order, door.as_ref().map(AsFd::as_fd)).map(|()| to);
         match self.spares.pop().map(give) {
             Some(Ok(spare)) => Ok(spare),
             _ => self.fork_supervisor().and_then(give).map_err(LaunchError::spawn),

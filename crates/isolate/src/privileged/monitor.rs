@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mohair_model::Usage;
 use rustix::event::PollFd;
 
-use crate::cgroup::{Cgroup, Oom, OomWatch};
+use crate::cgroup::{Cgroup, Oom, OomWatch, OpenFiles};
 use crate::processes::{self, Footprint, Stat};
 use crate::{Ending, FileError, Limits, MemoryKill, ProcessMemory, Settings, Status, sys};
 
@@ -26,9 +26,22 @@ pub(super) struct Look {
     pub verdict: Option<Ending>,
 }
 
+/// What a monitor holds open of its cgroup.
+#[derive(Debug)]
+pub(super) struct Probes {
+    pub oom: Option<OomWatch>,
+    pub files: OpenFiles,
+}
+
+impl From<Option<OomWatch>> for Probes {
+    fn from(oom: Option<OomWatch>) -> Self {
+        Self { oom, files: OpenFiles::default() }
+    }
+}
+
 pub(super) struct Monitor<'a> {
     cgroup: &'a Cgroup,
-    oom: Option<OomWatch>,
+    probes: Probes,
     limits: Limits,
     /// Whether the memory limit is ours to enforce, and not the kernel's.
     polls: bool,
@@ -48,11 +61,11 @@ pub(super) struct Monitor<'a> {
 
 impl<'a> Monitor<'a> {
     /// The cgroup has its `limits` already.
-    pub fn new(cgroup: &'a Cgroup, oom: Option<OomWatch>, limits: Limits, settings: &Settings) -> Self {
+    pub fn new(cgroup: &'a Cgroup, probes: Probes, limits: Limits, settings: &Settings) -> Self {
         let interval = settings.sample_interval.clamp(FIRST_PAUSE, Duration::from_secs(24 * 3600));
         Self {
             cgroup,
-            oom,
+            probes,
             limits,
             polls: polls_memory(cgroup, settings),
             interval,
@@ -79,8 +92,12 @@ impl<'a> Monitor<'a> {
         self.cgroup.apply(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
     }
 
-    pub fn into_oom_watch(self) -> Option<OomWatch> {
-        self.oom
+    pub fn into_probes(self) -> Probes {
+        self.probes
+    }
+
+    pub fn forks_refused(&mut self) -> u64 {
+        self.cgroup.forks_refused(&mut self.probes.files)
     }
 
     pub fn processes(&self) -> Vec<u32> {
@@ -88,7 +105,7 @@ impl<'a> Monitor<'a> {
     }
 
     pub fn shortage_fd(&self) -> Option<PollFd<'_>> {
-        self.oom.as_ref().map(OomWatch::poll_fd)
+        self.probes.oom.as_ref().map(OomWatch::poll_fd)
     }
 
     pub fn next_look(&self) -> Instant {
@@ -101,7 +118,7 @@ impl<'a> Monitor<'a> {
 
     /// A kill may be moments away: this is the last chance to see who is large.
     pub fn note_shortage(&mut self) {
-        let is_last_warning = self.oom.as_ref().is_some_and(OomWatch::is_silent_about_kills);
+        let is_last_warning = self.probes.oom.as_ref().is_some_and(OomWatch::is_silent_about_kills);
         if is_last_warning || self.last_shortage_census.is_none_or(|time| time.elapsed() > CENSUS_PAUSE) {
             for process in largest(&self.census(), |footprint| footprint.bytes) {
                 self.remember(process);
@@ -156,7 +173,7 @@ impl<'a> Monitor<'a> {
 
     /// What the cgroup holds, without the page cache.
     fn measure_memory(&mut self) -> Option<u64> {
-        let counters = self.cgroup.memory()?;
+        let counters = self.cgroup.memory(&mut self.probes.files)?;
         self.peak_cache_bytes = self.peak_cache_bytes.max(counters.cache_bytes);
         // The kernel's peak catches what falls between our looks, but it counts the cache too.
         let peak_without_cache = counters.peak_bytes.unwrap_or(0).saturating_sub(self.peak_cache_bytes);
@@ -189,7 +206,7 @@ impl<'a> Monitor<'a> {
 
     /// The ending, if the kernel has killed any process of the container for lack of memory.
     pub fn kernel_verdict(&mut self) -> Option<Ending> {
-        Some(match self.oom.as_mut()?.kill()? {
+        Some(match self.probes.oom.as_mut()?.kill()? {
             Oom::OwnLimit => self.at_own_limit(),
             Oom::Host => Ending::HostOutOfMemory(self.facts()),
         })
@@ -246,15 +263,15 @@ impl<'a> Monitor<'a> {
         self.usage(0, &[])
     }
 
-    fn usage(&self, memory_bytes: u64, census: &[Footprint]) -> Usage {
-        let cpu = self.cgroup.cpu_time().unwrap_or_else(|| {
+    fn usage(&mut self, memory_bytes: u64, census: &[Footprint]) -> Usage {
+        let cpu = self.cgroup.cpu_time(&mut self.probes.files).unwrap_or_else(|| {
             let living = census.iter().filter_map(|footprint| Stat::read(footprint.pid));
             self.reaped_cpu + living.map(|stat| stat.cpu()).sum::<Duration>()
         });
         let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         Usage {
             cpu_ms: milliseconds(cpu),
-            throttled_ms: self.cgroup.throttled_time().map_or(0, milliseconds),
+            throttled_ms: self.cgroup.throttled_time(&mut self.probes.files).map_or(0, milliseconds),
             memory_bytes,
             peak_memory_bytes: self.peak_bytes,
         }

@@ -78,13 +78,16 @@ fn supervise(
         (Err(error), _) if context.settings.containers_outlive_daemon => failed(error.clone().into()),
         (_, Some(request)) => (docker::supervise(context, launch, request, tether), None),
         (_, None) => {
-            let fittings = vacancy.and_then(|it| it.cgroup.turn_into(&cgroup).then_some(it.fittings));
+            let fittings = vacancy.and_then(|mut it| {
+                it.cgroup.turn_into(&cgroup, &mut it.fittings.probes.files).then_some(it.fittings)
+            });
             Watch::start(context, launch, &cgroup, fittings, tether, deaths)
                 .map_or_else(failed, Watch::until_empty)
         }
     };
-    let vacancy = fittings.filter(|_| tether.has_first_launcher()).and_then(|fittings| {
-        Some(Vacancy { cgroup: cgroup.set_aside(kind.limits.memory_bytes)?, kind, fittings })
+    let vacancy = fittings.filter(|_| tether.has_first_launcher()).and_then(|mut fittings| {
+        let cgroup = cgroup.set_aside(kind.limits.memory_bytes, &mut fittings.probes.files)?;
+        Some(Vacancy { cgroup, kind, fittings })
     });
     if vacancy.is_none()
         && let Err(error) = cgroup.destroy()

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::Context;
 use super::exec::{Process, Surroundings};
-use super::monitor::{self, Monitor};
+use super::monitor::{self, Monitor, Probes};
 use super::output::Output;
 use super::tether::Tether;
 use crate::cgroup::{Cgroup, Entrance, OomWatch};
@@ -28,7 +28,7 @@ pub(super) const GRACE_MAX: Duration = Duration::from_secs(24 * 3600);
 /// What we hold open of a cgroup that is ready for a container.
 pub(super) struct Fittings {
     entrance: Entrance,
-    oom: Option<OomWatch>,
+    pub probes: Probes,
 }
 
 pub(super) struct Watch<'a> {
@@ -61,7 +61,7 @@ impl Fittings {
         }
         let oom = cgroup.watch_oom()?;
         monitor::impose(cgroup, launch.limits, settings)?;
-        Ok(Self { entrance: cgroup.entrance()?, oom })
+        Ok(Self { entrance: cgroup.entrance()?, probes: oom.into() })
     }
 }
 
@@ -76,7 +76,7 @@ impl<'a> Watch<'a> {
         deaths: &'a SignalFd,
     ) -> Result<Self, LaunchError> {
         let account = context.users.resolve(&launch.user)?;
-        let Fittings { entrance, oom } =
+        let Fittings { entrance, probes } =
             fittings.map_or_else(|| Fittings::create(cgroup, launch, &context.settings), Ok)?;
         let process = Process {
             account: &account,
@@ -97,7 +97,7 @@ impl<'a> Watch<'a> {
             tether,
             deaths,
             entrance: Some(entrance),
-            monitor: Monitor::new(cgroup, oom, launch.limits, &context.settings),
+            monitor: Monitor::new(cgroup, probes, launch.limits, &context.settings),
             output: Output::new(streams, &account),
             first_pid,
             first_status: None,
@@ -138,12 +138,12 @@ impl<'a> Watch<'a> {
         };
         let (lost_output, is_silent) = self.output.finish();
         let usage = self.monitor.final_usage();
-        let forks_refused = self.forks_refused.unwrap_or_else(|| self.cgroup.forks_refused());
-        let oom = self.monitor.into_oom_watch();
+        let forks_refused = self.forks_refused.unwrap_or_else(|| self.monitor.forks_refused());
+        let probes = self.monitor.into_probes();
         let is_unmarked = matches!(ending, Ending::Exited(_))
             && forks_refused + usage.throttled_ms == 0
-            && oom.as_ref().is_some_and(OomWatch::is_untouched);
-        let fittings = self.entrance.filter(|_| is_unmarked).map(|entrance| Fittings { entrance, oom });
+            && probes.oom.as_ref().is_some_and(OomWatch::is_untouched);
+        let fittings = self.entrance.filter(|_| is_unmarked).map(|entrance| Fittings { entrance, probes });
         (Outcome { ending, usage, forks_refused, lost_output, is_silent }, fittings)
     }
 
@@ -241,7 +241,7 @@ impl<'a> Watch<'a> {
     }
 
     fn kill(&mut self) {
-        self.forks_refused.get_or_insert_with(|| self.cgroup.forks_refused());
+        self.forks_refused.get_or_insert_with(|| self.monitor.forks_refused());
         self.entrance = None;
         self.cgroup.kill();
         let mut killed_groups = HashSet::new();

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Job;
 use super::logs::Logs;
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, OpenFiles};
 use crate::channel::wait_for;
 use crate::docker::{self, DockerError};
 use crate::privileged::monitor::Monitor;
@@ -59,7 +59,12 @@ pub(super) fn watch(job: &mut Job, id: &str, output: File, logs: Logs) -> Outcom
     let cgroup = Cgroup::of_process(pid, id);
     let mut watch = Watch {
         // We may have no right to write in Docker's cgroup, as a watch needs.
-        monitor: Monitor::new(&cgroup, cgroup.watch_oom().ok().flatten(), job.limits, &job.context.settings),
+        monitor: Monitor::new(
+            &cgroup,
+            cgroup.watch_oom().ok().flatten().into(),
+            job.limits,
+            &job.context.settings,
+        ),
         cgroup: &cgroup,
         output: Some(output),
         exit: engine.send(&format!("POST /containers/{id}/wait"), None).ok(),
@@ -139,7 +144,7 @@ impl Watch<'_, '_> {
         let now = self.monitor.final_usage();
         // A kill forbids forks itself.
         if self.kill_at.is_none() {
-            self.forks_refused = self.forks_refused.max(self.cgroup.forks_refused());
+            self.forks_refused = self.forks_refused.max(self.monitor.forks_refused());
         }
         let look = self.monitor.look();
         self.usage = Usage {
@@ -195,7 +200,7 @@ impl Watch<'_, '_> {
         let body = Value::from_iter(docker::resources(&for_docker));
         let reply = self.job.engine.call(&format!("POST /containers/{}/update", self.id), Some(&body));
         let Err(error) = reply.and_then(|reply| reply.or_refusal("resize the container")) else { return };
-        match self.cgroup.memory().zip(for_docker.memory_bytes) {
+        match self.cgroup.memory(&mut OpenFiles::default()).zip(for_docker.memory_bytes) {
             Some((held, limit)) if held.current_bytes > limit => {
                 let verdict = self.monitor.over_new_limit();
                 self.condemn(verdict);

@@ -1,5 +1,5 @@
 //! Bytes that are nearly always text. In JSON they are a string if they can be, and otherwise serde's own
-//! list of numbers, which takes ten times as long to write and to read.
+//! list of numbers, which is slow to write and to read.
 
 use std::ffi::OsString;
 use std::fmt;

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use super::{Cgroup, Controller, Dir, Version};
 use crate::processes::keyed_number;
 
-/// Three times the longest, `memory.stat`.
+/// Well above the longest, `memory.stat`.
 const FILE_BYTES_MAX: usize = 8 << 10;
 
 /// Those files of one cgroup that have been used. To open one costs more than to read it.

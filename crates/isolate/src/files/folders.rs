@@ -1,4 +1,4 @@
-//! Paths inside the node's folders, resolved one name at a time so that no link is ever followed.
+//! Paths inside the node's folders, resolved so that no link is ever followed.
 //!
 //! The folders themselves come from the operator and may be reached through links. Those are read once,
 //! at the start, so that whoever owns a parent cannot later point the privileged launcher somewhere else.

@@ -20,7 +20,7 @@ use crate::handle::Link;
 use crate::protocol::{FileAnswer, FileJob, Job};
 use crate::{Account, Cause, FileError, LaunchError, User};
 
-/// One step of [`Files::apply`]. Each does what the method of the same name does.
+/// One step of [`Files::apply`]. One that has a method of its name does what that does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FileOp {
     CreateDir {
@@ -32,6 +32,7 @@ pub enum FileOp {
         #[serde(with = "crate::text::bytes")]
         contents: Vec<u8>,
     },
+    /// Makes a link and its missing parents, in place of any file or link that was there.
     Symlink {
         target: PathBuf,
         link: PathBuf,
@@ -93,11 +94,6 @@ impl Files {
     /// Writes a file that only this user can read, in place of any that was there.
     pub fn write_private(&self, path: &Path, contents: &[u8]) -> Result<(), FileError> {
         self.apply(vec![FileOp::WritePrivate { path: path.to_owned(), contents: contents.to_owned() }])
-    }
-
-    /// Makes a link and its missing parents, in place of any file or link that was there.
-    pub fn symlink(&self, target: &Path, link: &Path) -> Result<(), FileError> {
-        self.apply(vec![FileOp::Symlink { target: target.to_owned(), link: link.to_owned() }])
     }
 
     /// Deletes a file or a whole tree, if it exists. Only this method can delete a claimed folder.

@@ -1,7 +1,7 @@
 //! One container's supervisor: the parent of its first process, and of every orphan that it makes.
 //!
 //! Because orphans fall to it, the container is empty exactly when the supervisor has no child.
-//! It can then take another, which saves a third of the cost of a launch.
+//! It can then take another, which saves a fork and often a cgroup.
 
 use std::fs::File;
 use std::os::fd::AsFd;

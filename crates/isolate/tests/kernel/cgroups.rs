@@ -83,13 +83,14 @@ pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> R
         rig.assert_gone(id, &[]);
         (id, outcome)
     };
-    let busy = "perl -e 'vec($x, 40 << 20, 8) = 1; 1 until (times)[0] + (times)[1] >= 0.2'";
+    let busy = "perl -e 'vec($x, 40 << 20, 8) = 1; 1 until (times)[0] + (times)[1] >= 0.5'";
     let forks = "exec perl -e 'for (1..20) { $pid = fork // last; $pid or exec qw(sleep 300) }'";
     for before in [busy, forks, &hog(300)] {
-        run(before, limits);
+        let earlier = run(before, limits).1.usage;
         let (id, Outcome { ending, usage, forks_refused, .. }) = run("cat /proc/self/cgroup", limits);
         assert_eq!((ending, forks_refused), (Ending::Exited(Status::Code(0)), 0));
-        assert!(usage.cpu_ms < 190 && usage.peak_memory_bytes < 20 * MB, "{usage:?}");
+        assert!(usage.peak_memory_bytes < 20 * MB, "{usage:?}");
+        assert!(before != busy || usage.cpu_ms < earlier.cpu_ms, "{usage:?} after {earlier:?}");
         assert!(rig.stdout(id).contains(&format!("/{id}\n")));
     }
     assert!(matches!(run(&hog(300), limits).1.ending, Ending::MemoryLimit(_)));

@@ -6,7 +6,9 @@ use std::net::Shutdown;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
-use mohair_isolate::{Ending, Launch, LaunchError, Limits, Settings, Status, User, UserError, UserPolicy};
+use mohair_isolate::{
+    Ending, FileOp, Launch, LaunchError, Limits, Settings, Status, User, UserError, UserPolicy,
+};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::rig::{self, Mode, Ran, Rig, Skip, is_running, need_root, wait_until};
@@ -132,7 +134,9 @@ pub fn users_are_kept_apart() -> Ran {
     let secret = first.work_dir.join("private/tokens");
     files.create_dir(secret.parent().unwrap(), 0o750).unwrap();
     files.write_private(&secret, b"secret\n").unwrap();
-    files.symlink("private".as_ref(), &first.work_dir.join("link")).unwrap();
+    files
+        .apply(vec![FileOp::Symlink { target: "private".into(), link: first.work_dir.join("link") }])
+        .unwrap();
     assert_eq!(owner_and_mode(&secret), (files.account().uid, 0o600));
     assert_eq!(rig.lines(rig.launch(first), 3), ["games", "games", "secret"]);
     assert_eq!(io::read_to_string(files.open_read(&secret).unwrap()).unwrap(), "secret\n");

@@ -1,17 +1,14 @@
-//! The system calls that have no safe wrapper.
+//! Making a process, and replacing its program.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Duration;
 
 use rustix::io::Errno;
 
-use crate::Status;
-use crate::cgroup::Instruction;
+use super::check;
 
 /// Proof that this process has one thread, so that a forked child may do anything its parent could.
 ///
@@ -161,10 +158,6 @@ pub fn exec(path: &CStr, argv: &Words, env: &Words) -> Errno {
     Errno::from_raw_os_error(nix::Error::last_raw())
 }
 
-fn check(result: libc::c_long) -> io::Result<u32> {
-    u32::try_from(result).map_err(|_| io::Error::last_os_error())
-}
-
 fn close_all_but(keep: &[BorrowedFd<'_>]) {
     let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();
     kept.sort_unstable();
@@ -188,114 +181,5 @@ fn close_range(first: u32, last: u32) {
             // SAFETY: as above.
             unsafe { libc::close(fd.cast_signed()) };
         }
-    }
-}
-
-/// Has `program` judge every use of a device in `cgroup`, beside any filter above, for as long as that lasts.
-pub fn attach_device_filter(cgroup: BorrowedFd<'_>, program: &[Instruction]) -> io::Result<()> {
-    const BPF_PROG_LOAD: libc::c_long = 5;
-    const BPF_PROG_ATTACH: libc::c_long = 8;
-    const BPF_PROG_TYPE_CGROUP_DEVICE: u32 = 15;
-    const BPF_CGROUP_DEVICE: u32 = 6;
-    const BPF_F_ALLOW_MULTI: u32 = 2;
-    /// The start of the kernel's `union bpf_attr`. It takes the rest to be zero.
-    #[repr(C)]
-    struct Load([u32; 2], [u64; 2]);
-
-    let addresses = [program.as_ptr() as u64, c"Apache-2.0".as_ptr() as u64];
-    let load = Load([BPF_PROG_TYPE_CGROUP_DEVICE, program.len() as u32], addresses);
-    // SAFETY: `load` and what it points to outlive the call, which only reads them.
-    let fd =
-        check(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &raw const load, size_of::<Load>()) })?;
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let _loaded = unsafe { OwnedFd::from_raw_fd(fd.cast_signed()) };
-    let attach = [cgroup.as_raw_fd().cast_unsigned(), fd, BPF_CGROUP_DEVICE, BPF_F_ALLOW_MULTI];
-    // SAFETY: `attach` outlives the call, and holds no pointer.
-    check(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, attach.as_ptr(), size_of_val(&attach)) })
-        .map(drop)
-}
-
-/// Gives every signal its default action. Ignored signals would otherwise stay ignored across exec.
-pub fn reset_signal_actions() {
-    // The kernel's `struct sigaction`, with no flags, no mask and the default action.
-    let default = [0_u64; 4];
-    let mask_bytes = size_of::<u64>();
-    for signal in 1..=libc::SIGRTMAX() {
-        // The C library refuses two signals that it reserves, and that its own `posix_spawn` leaves ignored.
-        // SAFETY: `default` outlives the call and installs no handler. SIGKILL and SIGSTOP fail harmlessly.
-        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0_usize, mask_bytes) };
-    }
-}
-
-/// Chooses whether the kernel discards this process's dead children or keeps them for `wait`.
-pub fn discard_dead_children(discard: bool) {
-    // SAFETY: no handler is installed.
-    unsafe { libc::signal(libc::SIGCHLD, if discard { libc::SIG_IGN } else { libc::SIG_DFL }) };
-}
-
-/// Signals one process, which may have gone already.
-pub fn kill(pid: u32, signal: i32) {
-    // A process outside our pid namespace is listed as 0, which here would mean our own group.
-    if let Ok(pid @ 1..) = i32::try_from(pid) {
-        // SAFETY: it takes no pointer.
-        unsafe { libc::kill(pid, signal) };
-    }
-}
-
-/// Signals the process group that `leader` started.
-pub fn kill_group(leader: u32, signal: i32) {
-    if let Ok(leader @ 2..) = i32::try_from(leader) {
-        // SAFETY: it takes no pointer.
-        unsafe { libc::killpg(leader, signal) };
-    }
-}
-
-#[derive(Debug)]
-pub enum Children {
-    None,
-    AllRunning,
-    /// This one has ended. It stays in `/proc` until it is given to [`reap`].
-    Dead(u32, Status),
-}
-
-pub fn peek_at_children() -> Children {
-    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
-    // SAFETY: `info` has room for what the kernel writes.
-    if unsafe { libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), flags) } != 0 {
-        return Children::None;
-    }
-    // SAFETY: zeroes are a valid `siginfo_t`, and `waitid` fills in only the SIGCHLD part of its union.
-    let (pid, how, number) = unsafe {
-        let info = info.assume_init();
-        (info.si_pid().unsigned_abs(), info.si_code, info.si_status())
-    };
-    match (pid, how) {
-        (0, _) => Children::AllRunning,
-        (_, libc::CLD_EXITED) => Children::Dead(pid, Status::Code(number)),
-        _ => Children::Dead(pid, Status::Signal(number)),
-    }
-}
-
-/// What a dead process and the children it had waited for consumed.
-#[derive(Debug)]
-pub struct Consumed {
-    pub cpu: Duration,
-    /// Of the largest one among them.
-    pub peak_resident_bytes: u64,
-}
-
-/// Waits for the child `pid` and removes it from the process table.
-pub fn reap(pid: u32) -> Consumed {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: `usage` has room for what the kernel writes, and zeroes are valid if it writes nothing.
-    let usage = unsafe {
-        libc::wait4(pid.cast_signed(), std::ptr::null_mut(), libc::__WALL, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    Consumed {
-        cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
-        peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
     }
 }

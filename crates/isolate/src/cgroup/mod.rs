@@ -2,12 +2,15 @@
 //!
 //! Each controller is used in whichever hierarchy holds it, so a hybrid host needs no special case.
 
+mod counters;
 mod devices;
 mod enforcement;
+mod entrance;
 mod limits;
 mod mounts;
 mod oom;
 mod parent;
+mod spare;
 mod unified;
 
 use std::fs::{self, File, OpenOptions};
@@ -18,14 +21,17 @@ use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use counters::OpenFiles;
 pub use devices::GPU_MINOR_MAX;
 pub(crate) use devices::Instruction;
+pub(crate) use entrance::Entrance;
 pub use limits::own_limits;
 pub(crate) use limits::{CPU_PERIOD_US, cpu_shares, quota_us};
 pub(crate) use oom::{Oom, OomWatch};
 pub(crate) use parent::Parent;
+pub(crate) use spare::Spare;
 
-use crate::processes::{keyed_number, numbers};
+use crate::processes::numbers;
 use crate::{FileError, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,10 +110,14 @@ impl Dir {
 
 /// Empty if the file is missing.
 fn read(dir: &Path, file: &str) -> String {
-    // These files claim a size of zero, so without room of our own they would be read in tiny steps.
-    let mut text = String::with_capacity(4096);
-    let _ = File::open(dir.join(file)).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
-    text
+    let (mut bytes, mut page) = (Vec::new(), [0; 4096]);
+    // These files claim a size of zero, so `fs::read` would read them in tiny steps.
+    if let Ok(mut file) = File::open(dir.join(file)) {
+        while let Ok(length @ 1..) = file.read(&mut page) {
+            bytes.extend_from_slice(&page[..length]);
+        }
+    }
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
 fn write(dir: &Path, file: &str, value: impl fmt::Display) -> Result<(), FileError> {
@@ -143,14 +153,6 @@ fn remove_subtree(top: &Path) -> io::Result<()> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Cgroup {
     dirs: Vec<Dir>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct MemoryCounters {
-    /// Both include the page cache.
-    pub current_bytes: u64,
-    pub peak_bytes: Option<u64>,
-    pub cache_bytes: u64,
 }
 
 impl Cgroup {
@@ -198,21 +200,6 @@ impl Cgroup {
         })
     }
 
-    /// The v2 folder, for a process to be born in.
-    pub fn open_unified(&self) -> Option<File> {
-        File::open(&self.unified()?.path).ok()
-    }
-
-    /// Moves the calling process in. It must have one thread.
-    pub fn join(&self, already_in_unified: bool) -> Result<(), FileError> {
-        self.dirs.iter().try_for_each(|dir| match dir.version {
-            // A thread that moves itself skips the global lock, whose RCU wait costs milliseconds.
-            Version::V1 => dir.write("tasks", 0),
-            Version::V2 if already_in_unified => Ok(()),
-            Version::V2 => dir.write("cgroup.procs", 0),
-        })
-    }
-
     /// `None` if there is no hierarchy to ask.
     pub fn processes(&self) -> Option<Vec<u32>> {
         let lists: String =
@@ -250,38 +237,5 @@ impl Cgroup {
             }
         }
         Ok(())
-    }
-
-    pub fn cpu_time(&self) -> Option<Duration> {
-        match self.dir(Controller::CpuAccounting) {
-            Some(dir) => dir.number("cpuacct.usage").map(Duration::from_nanos),
-            None => keyed_number(&self.unified()?.read("cpu.stat"), "usage_usec").map(Duration::from_micros),
-        }
-    }
-
-    pub fn throttled_time(&self) -> Option<Duration> {
-        let dir = self.dir(Controller::Cpu)?;
-        let stat = dir.read("cpu.stat");
-        match dir.version {
-            Version::V1 => keyed_number(&stat, "throttled_time").map(Duration::from_nanos),
-            Version::V2 => keyed_number(&stat, "throttled_usec").map(Duration::from_micros),
-        }
-    }
-
-    pub fn memory(&self) -> Option<MemoryCounters> {
-        let dir = self.dir(Controller::Memory)?;
-        let stat = dir.read("memory.stat");
-        // Unlike `cache` and `file`, these leave out tmpfs, which the kernel cannot drop.
-        let cache =
-            [dir.pick("total_active_file", "active_file"), dir.pick("total_inactive_file", "inactive_file")];
-        Some(MemoryCounters {
-            current_bytes: dir.number(dir.pick("memory.usage_in_bytes", "memory.current"))?,
-            peak_bytes: dir.number(dir.pick("memory.max_usage_in_bytes", "memory.peak")),
-            cache_bytes: cache.iter().filter_map(|key| keyed_number(&stat, key)).sum(),
-        })
-    }
-
-    pub fn forks_refused(&self) -> u64 {
-        self.dir(Controller::Pids).and_then(|dir| keyed_number(&dir.read("pids.events"), "max")).unwrap_or(0)
     }
 }

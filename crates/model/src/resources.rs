@@ -1,6 +1,7 @@
 //! An amount of every resource type.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ const INLINE: usize = 4;
 /// An index that was never set holds zero. Arithmetic saturates, since amounts come from peers.
 /// The first four types need no allocation. `Ord` is only for sorting: compare sizes with
 /// [`fits_in`](Self::fits_in).
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, Eq, PartialOrd, Ord)]
 pub struct Resources {
     inline: [i64; INLINE],
     /// Never ends in zero, so that equal amounts compare and hash equal. One word, and cheap to clone or drop.
@@ -37,9 +38,8 @@ impl Resources {
         if width > INLINE {
             return Self::wide(width, &mut amount);
         }
-        let mut inline = [0; INLINE];
-        (0..width).for_each(|index| inline[index] = amount(index));
-        Self { inline, rest: None }
+        let mut at = |index| if index < width { amount(index) } else { 0 };
+        Self { inline: [at(0), at(1), at(2), at(3)], rest: None }
     }
 
     /// Kept out of line, so that the usual case compiles to a few instructions.
@@ -96,7 +96,7 @@ impl Resources {
 
     #[inline]
     pub fn is_zero(&self) -> bool {
-        self.inline == [0; INLINE] && self.rest.is_none()
+        *self == Self::ZERO
     }
 
     /// Whether no amount exceeds its counterpart in `room`.
@@ -139,6 +139,11 @@ impl Resources {
         Self::wide(self.width().max(other.width()), &mut |index| combine(self.get(index), other.get(index)))
     }
 
+    #[cold]
+    fn assign_wide(&mut self, other: &Self, combine: fn(i64, i64) -> i64) {
+        *self = self.zip_wide(other, &combine);
+    }
+
     /// Changes every amount. `change(0)` must be zero.
     #[inline]
     #[must_use]
@@ -174,6 +179,24 @@ impl Resources {
     }
 }
 
+/// Word by word, since the derived forms call out to routines for bytes.
+impl PartialEq for Resources {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        (0..INLINE).all(|index| self.inline[index] == other.inline[index]) && self.rest == other.rest
+    }
+}
+
+impl Hash for Resources {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.inline.iter().for_each(|amount| amount.hash(state));
+        if let Some(rest) = &self.rest {
+            rest.hash(state);
+        }
+    }
+}
+
 impl Add for &Resources {
     type Output = Resources;
 
@@ -203,7 +226,7 @@ impl AddAssign<&Self> for Resources {
     fn add_assign(&mut self, other: &Self) {
         match self.zip_exactly(other, i64::checked_add) {
             Some(inline) => self.inline = inline,
-            None => *self = self.zip_wide(other, &i64::saturating_add),
+            None => self.assign_wide(other, i64::saturating_add),
         }
     }
 }
@@ -213,7 +236,7 @@ impl SubAssign<&Self> for Resources {
     fn sub_assign(&mut self, other: &Self) {
         match self.zip_exactly(other, i64::checked_sub) {
             Some(inline) => self.inline = inline,
-            None => *self = self.zip_wide(other, &i64::saturating_sub),
+            None => self.assign_wide(other, i64::saturating_sub),
         }
     }
 }

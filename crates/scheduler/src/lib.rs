@@ -22,6 +22,7 @@
 //! | `state` | Nodes, queues and applications, their books, and the events that change them |
 //! | `rules` | Hadoop's arithmetic: sizes, shares, orders and limits |
 //! | `index` | Size classes, ranks and tournaments |
+//! | `tables` | Compact collections for what every allocation reads |
 //! | `engine` | The decisions: activation, grants, reservations, gangs, preemption |
 //! | `report` | Views, reasons and the check of invariants |
 
@@ -37,6 +38,7 @@ mod properties;
 mod report;
 mod rules;
 mod state;
+mod tables;
 
 pub use api::{
     ANY, Admission, AskRow, AttemptSpec, ContainerSize, Decision, Grant, Hold, MasterAsk, NodeSpec, Restored,

@@ -92,15 +92,18 @@ impl Scheduler {
     }
 
     /// Wakes what no index can: masters behind their limit, gangs, and asks that share the last class.
-    pub(super) fn retry_unindexed(&mut self) {
+    /// Says whether there is anything to try at once.
+    #[inline]
+    pub(super) fn retry_unindexed(&mut self) -> bool {
         self.recheck_masters_soon();
         if self.agenda.retry_on_release.is_empty() {
-            return;
+            return false;
         }
         for app in std::mem::take(&mut self.agenda.retry_on_release) {
             if self.apps.contains_key(app) {
                 self.unpark(app);
             }
         }
+        true
     }
 }

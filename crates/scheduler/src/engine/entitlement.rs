@@ -5,7 +5,7 @@ use std::time::Duration;
 use mohair_model::{Resources, Timestamp};
 
 use crate::policy::Order;
-use crate::state::{App, AppKey, AskKey, Column, Part, Phase, QueueKey, Scheduler};
+use crate::state::{App, AppKey, AskKey, Column, Part, QueueKey, Scheduler};
 
 /// An application's wish for one more container, which is already in the books as claimed.
 #[derive(Clone, Debug)]
@@ -20,18 +20,20 @@ pub(super) struct Taker {
 impl Scheduler {
     pub(super) fn taker(&self, app: AppKey, key: AskKey) -> Taker {
         let ask = &self.apps[app].asks[&key];
-        Taker { app, key, part: ask.partition, charge: Resources::clone(&ask.charge), need: ask.need.clone() }
+        Taker {
+            app,
+            key,
+            part: ask.partition,
+            charge: ask.shape.charge.clone(),
+            need: ask.shape.need.clone(),
+        }
     }
 
     /// Notes since when each Fair application has had less than it is owed.
     pub(super) fn note_starvation(&mut self) {
         for key in Vec::from_iter(self.apps.keys()) {
             let (app, now) = (&self.apps[key], self.now);
-            let asking = || {
-                (0..app.seats.len()).filter(|&part| {
-                    app.phase == Phase::Active && !app.seats[part].books[Column::Pending].is_zero()
-                })
-            };
+            let asking = || (0..self.partitions.len()).filter(|&part| app.is_asking(part));
             let below_share =
                 asking().any(|part| self.is_below_share(app, part, &app.seats[part].books[Column::Used]));
             let below_minimum = asking().any(|part| {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::Verdict;
+use crate::Decision;
 use crate::state::{App, AppKey, Ask, AskKey, Purpose, Scheduler};
-use crate::{Decision, Grant};
 
 /// Containers placed for a gang, and the asks as they were before.
 #[derive(Debug, Default)]
 pub(crate) struct Trial {
-    pub grants: Vec<Grant>,
+    pub grants: Vec<Decision>,
     /// The ask that could not be placed.
     pub stuck_at: Option<AskKey>,
     before: BTreeMap<AskKey, Ask>,
@@ -45,7 +45,7 @@ impl Scheduler {
         let is_complete = self.apps[app].workers_wanted() >= size.into();
         let trial = if is_complete { self.try_gang(app, size) } else { Trial::default() };
         if is_complete && trial.stuck_at.is_none() {
-            self.decisions.extend(trial.grants.into_iter().map(Decision::Granted));
+            self.decisions.extend(trial.grants);
             for key in trial.before.into_keys() {
                 if self.apps[app].asks[&key].count == 0 {
                     self.close_ask(app, key);
@@ -82,18 +82,22 @@ impl Scheduler {
                 break;
             };
             trial.before.entry(key).or_insert_with(|| Ask::clone(ask));
-            trial.grants.push(self.place(app, key, node).0);
+            self.place(app, key, node);
+            trial.grants.extend(self.decisions.pop());
         }
         trial
     }
 
     fn undo(&mut self, app: AppKey, trial: Trial) {
         self.apps[app].containers_issued -= trial.grants.len() as i64;
-        for grant in trial.grants {
-            self.remove_container(app, grant.container);
+        for decision in trial.grants {
+            if let Decision::Granted(grant) = decision {
+                self.remove_container(app, grant.container);
+            }
         }
-        for (key, before) in trial.before {
-            self.edit_ask(app, key, |ask| *ask = Ask { parked: false, parked_borrowing: false, ..before });
+        for (key, mut before) in trial.before {
+            (before.parked, before.parked_borrowing) = (false, false);
+            self.edit_ask(app, key, |ask| *ask = before);
         }
     }
 }

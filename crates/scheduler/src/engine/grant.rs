@@ -36,26 +36,22 @@ pub(super) struct Left {
 }
 
 impl Scheduler {
-    pub(crate) fn serve_next(&mut self) -> bool {
-        if let Some((app, key)) = self.next_ask() {
-            self.serve(app, key);
-        } else if let Some((app, key)) = self.next_borrower() {
-            if !self.borrow(app, key) {
-                self.park(app, key, self.reach(&self.apps[app].asks[&key]).1, true);
-            }
-        } else {
-            return false;
-        }
-        true
-    }
-
-    /// Every outcome changes the indexes, so that the same ask does not come up again unchanged.
-    fn serve(&mut self, app: AppKey, key: AskKey) {
+    /// Says whether it granted one container. Every outcome changes the indexes, so that the same ask does not
+    /// come up again unchanged.
+    pub(super) fn serve(&mut self, app: AppKey, key: AskKey) -> bool {
         if self.apps[app].forming_gang().is_some() && key.purpose == Purpose::Worker {
-            return self.serve_gang(app);
+            self.serve_gang(app);
+            return false;
         }
         let verdict = self.assess(&self.apps[app], key);
         self.carry_out(app, key, verdict);
+        matches!(verdict, Verdict::Grant(_))
+    }
+
+    pub(super) fn serve_borrower(&mut self, app: AppKey, key: AskKey) {
+        if !self.borrow(app, key) {
+            self.park(app, key, self.reach(&self.apps[app].asks[&key]).1, true);
+        }
     }
 
     pub(crate) fn carry_out(&mut self, app: AppKey, key: AskKey, verdict: Verdict) {
@@ -65,7 +61,8 @@ impl Scheduler {
             Verdict::Hold(queue) => {
                 let ask = &self.apps[app].asks[&key];
                 let held_for = &mut self.queues[queue].lanes[ask.partition].held_for;
-                self.rooms_held += u32::from(held_for.replace(Box::new((app, ask.need.clone()))).is_none());
+                self.rooms_held +=
+                    u32::from(held_for.replace(Box::new((app, ask.shape.need.clone()))).is_none());
                 self.mark_lane_stale(self.apps[app].leaf, ask.partition);
             }
             Verdict::Wait(Obstacle::MasterLimit) => {
@@ -94,7 +91,7 @@ impl Scheduler {
         let may_reserve = || {
             widens_at.is_none()
                 && self.may_reserve(app, part)
-                && self.is_worth_reserving(app, part, &ask.need)
+                && self.is_worth_reserving(app, part, &ask.shape.need)
         };
         let found = match self.find_node(search, Goal::Run) {
             Some(node) => Some(Verdict::Grant(node)),
@@ -102,11 +99,12 @@ impl Scheduler {
             None => None,
         };
         let can_hold = |lane: &Lane| {
-            let holdable =
-                |room: &Resources| self.holdable(lane, room).is_some_and(|most| ask.need.fits_in(&most));
-            lane.room().is_none_or(|room| ask.need.fits_in(&room) || holdable(&room))
+            let holdable = |room: &Resources| {
+                self.holdable(lane, room).is_some_and(|most| ask.shape.need.fits_in(&most))
+            };
+            lane.room().is_none_or(|room| ask.shape.need.fits_in(&room) || holdable(&room))
         };
-        match (found, self.full_queue(app.leaf, part, &ask.need)) {
+        match (found, self.full_queue(app.leaf, part, &ask.shape.need)) {
             (None, _) => Verdict::Wait(Obstacle::NoNode { widens_at }),
             (Some(found), None) => found,
             (_, Some(full)) if self.lineage(full).all(|queue| can_hold(self.lane(queue, part))) => {
@@ -136,7 +134,9 @@ impl Scheduler {
         let now = self.now;
         self.edit_ask(app, key, |ask| {
             *(if borrowing { &mut ask.parked_borrowing } else { &mut ask.parked }) = true;
-            ask.passing_since = ask.passing_since.or(until.map(|_| now));
+            if until.is_some() {
+                ask.places_mut().passing_since.get_or_insert(now);
+            }
         });
         self.picky.insert((app, key));
         if let Some(until) = until {
@@ -159,14 +159,13 @@ impl Scheduler {
     }
 
     pub(super) fn grant(&mut self, app: AppKey, key: AskKey, node: NodeKey) {
-        if let Purpose::Growth(container) = key.purpose {
+        if let Some(container) = key.growing(self.apps[app].id) {
             if let Some(ask) = self.close_ask(app, key) {
-                self.set_size(app, container, ask.size);
+                self.set_size(app, container, ask.shape.size.clone());
             }
             return;
         }
-        let (grant, Left { count, reserved }) = self.place(app, key, node);
-        self.decisions.push(Decision::Granted(grant));
+        let Left { count, reserved } = self.place(app, key, node);
         if reserved > count {
             self.cancel_needless_reservations(app);
         }
@@ -180,30 +179,34 @@ impl Scheduler {
         }
     }
 
-    /// Counts one container off an ask, and charges it to a node.
+    /// Counts one container off an ask, charges it to a node, and adds the decision.
     #[inline]
-    pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> (Grant, Left) {
+    pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> Left {
         let (app, node) = (&mut self.apps[app_key], &self.nodes[at]);
         app.containers_issued += 1;
         let (app, is_master) = (&self.apps[app_key], key == AskKey::MASTER);
         let (container, ask) = (app.attempt.container(self.epoch, app.containers_issued), &app.asks[&key]);
         let AskKey { priority, request_id, .. } = key;
-        let grant = Grant {
+        self.decisions.push(Decision::Granted(Grant {
             container,
             node: node.id.clone(),
-            size: ask.size.clone(),
+            size: ask.shape.size.clone(),
             priority,
             request_id,
             is_master,
-            terms: self.terms(app, key, at),
-        };
-        let (size, left) = (ask.charge.clone(), Left { count: ask.count - 1, reserved: ask.reserved });
-        let nearness = ask.names_places().then(|| self.nearness(app, key, at, Nearness::Anywhere).ok());
-        let nearness = nearness.flatten().unwrap_or(Nearness::Anywhere);
-        let places = (nearness != Nearness::Anywhere).then(|| node.places().map(Clone::clone));
-        self.edit_ask(app_key, key, |ask| ask.count_off(places.as_ref(), nearness));
+            terms: self.terms(app, ask, at),
+        }));
+        let (size, left) = (ask.shape.charge.clone(), Left { count: ask.count - 1, reserved: ask.reserved });
+        if ask.names_places()
+            && let Ok(nearness @ (Nearness::Host | Nearness::Rack)) =
+                self.nearness(app, key, at, Nearness::Anywhere)
+            && let Some(ask) = self.apps[app_key].asks.get_mut(&key)
+        {
+            ask.count_off_places(node.places(), nearness);
+        }
+        self.edit_ask(app_key, key, |ask| ask.count -= 1);
         self.unpark_ask(app_key, key);
         self.add_container(app_key, container, at, size, is_master);
-        (grant, left)
+        left
     }
 }

@@ -25,8 +25,8 @@ pub(crate) use reservation::Reservation;
 use crate::Decision;
 use crate::state::Scheduler;
 
-/// One call takes at most this many steps, and leaves the rest to a deadline that has already come.
-const STEPS_MAX: u32 = 100_000;
+/// One call stops at this many steps or decisions, and leaves the rest to a deadline that has already come.
+const STEPS_MAX: usize = 100_000;
 
 impl Scheduler {
     /// Decides everything that can be decided at `now`, and appends it to `decisions`.
@@ -55,7 +55,7 @@ impl Scheduler {
             if self.hold.is_some() {
                 break;
             }
-            if step == STEPS_MAX {
+            if step.max(self.decisions.len()) >= STEPS_MAX {
                 self.agenda.set_timer(Timer::Unfinished, self.now);
                 break;
             }
@@ -68,14 +68,14 @@ impl Scheduler {
             if has_stepped {
                 continue;
             }
-            if std::mem::replace(&mut decided, self.decisions.len()) == self.decisions.len() {
+            // Grants move limits too, and change which nodes a gang would be placed on.
+            let has_decided = std::mem::replace(&mut decided, self.decisions.len()) < self.decisions.len();
+            if !has_decided || !self.retry_unindexed() {
                 break;
             }
-            // Grants move limits too, and change which nodes a gang would be placed on.
-            self.retry_unindexed();
         }
 
-        self.publish_lanes();
+        self.publish_all();
         self.keep_timers_running();
         if decisions.is_empty() {
             std::mem::swap(decisions, &mut self.decisions)
@@ -84,7 +84,7 @@ impl Scheduler {
         }
     }
 
-    /// Works off the agenda, until the indexes of nodes and leaves describe the cluster as it is.
+    /// Works off the agenda, until the index of nodes describes the cluster as it is.
     fn catch_up(&mut self) {
         while self.agenda.has_chores() {
             self.refresh_limits();
@@ -98,7 +98,6 @@ impl Scheduler {
             self.retry_unindexed();
         }
         self.refresh_nodes();
-        self.refresh_seats();
     }
 
     /// Handles one timer that is due.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use mohair_model::Timestamp;
 
-use crate::index::{ClassSet, Sizes};
+use crate::index::{Class, ClassSet, Sizes};
 use crate::policy::Wait;
-use crate::state::{App, Ask, AskKey, Node, NodeKey, Part, Purpose, Scheduler};
+use crate::state::{App, Ask, AskKey, Container, Node, NodeKey, Part, Purpose, Scheduler};
 
 /// The best of an ask's hosts is chosen among this many with room.
 const HOSTS_COMPARED_MAX: usize = 32;
@@ -63,8 +63,11 @@ impl Scheduler {
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         let Search { app, key, ask, part, reach } = search;
         let suits = |node| self.suits(node, search, goal);
-        if let Purpose::Growth(container) = key.purpose {
-            return Some(app.containers[&container].node).filter(|&node| suits(node));
+        if self.takes_any_node(search) {
+            return self.partitions[part].offers.best(goal.sizes(ask), |_| true);
+        }
+        if let Some(container) = self.growing(app, key) {
+            return Some(container.node).filter(|&node| suits(node));
         }
         let named = if ask.names_places() { self.find_named_node(search, goal) } else { None };
         named.or_else(|| {
@@ -73,21 +76,33 @@ impl Scheduler {
         })
     }
 
+    /// Whether the index alone can tell that a node suits.
+    fn takes_any_node(&self, Search { app, key, ask, .. }: Search<'_>) -> bool {
+        let is_choosy = !ask.relaxed || ask.names_places() || key.purpose == Purpose::Growth;
+        let is_indexed = ask.class != Class::OTHER && self.agenda.nodes.is_empty() && !self.agenda.all_nodes;
+        is_indexed && !is_choosy && app.blacklist.is_empty() && !app.options.limits_nodes()
+    }
+
+    /// The container that an ask would enlarge.
+    pub(crate) fn growing(&self, app: &App, key: AskKey) -> Option<Container> {
+        self.find_container(app, key.growing(app.id)?)
+    }
+
     /// The same among an ask's hosts, and then its racks.
     fn find_named_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         let Search { ask, part, reach, .. } = search;
         let suits = |node| self.suits(node, search, goal);
         let rank = |&node: &NodeKey| self.node_rank(&self.nodes[node]);
-        let on_hosts = ask.hosts.keys().filter_map(|host| self.places.get(host)).flatten().copied();
+        let on_hosts = ask.places().hosts.keys().filter_map(|host| self.places.get(host)).flatten().copied();
         if let Some(node) = on_hosts.filter(|&node| suits(node)).take(HOSTS_COMPARED_MAX).min_by_key(rank) {
             return Some(node);
         }
-        let racks = ask.racks.iter().filter(|(_, row)| row.relaxed && reach >= Nearness::Rack);
+        let racks = ask.places().racks.iter().filter(|(_, row)| row.relaxed && reach >= Nearness::Rack);
         let racks = racks.filter_map(|(rack, _)| self.places.get(rack));
         if racks.clone().map(Vec::len).sum::<usize>() <= RACK_SCAN_MAX {
             return racks.flatten().copied().filter(|&node| suits(node)).min_by_key(rank);
         }
-        let is_on_rack = |node| ask.racks.contains_key(&self.nodes[node].rack);
+        let is_on_rack = |node| ask.places().racks.contains_key(&self.nodes[node].details().rack);
         self.partitions[part].offers.best(goal.sizes(ask), |node| is_on_rack(node) && suits(node))
     }
 
@@ -99,8 +114,10 @@ impl Scheduler {
         node.partition == search.part
             && node.takes_containers()
             && match goal {
-                Goal::Run => search.ask.need.fits_in(&node.open()),
-                Goal::Reserve => self.is_reservable(node) && search.ask.need.fits_in(&node.attainable()),
+                Goal::Run => search.ask.shape.need.fits_in(&node.open()),
+                Goal::Reserve => {
+                    self.is_reservable(node) && search.ask.shape.need.fits_in(&node.attainable())
+                }
             }
     }
 
@@ -118,20 +135,25 @@ impl Scheduler {
 
     fn nearness_for(&self, search: Search<'_>, at: NodeKey) -> Result<Nearness, Refusal> {
         let (Search { app, key, ask, reach, .. }, node) = (search, &self.nodes[at]);
-        let nearness = match (key.purpose, ask.racks.get(&node.rack)) {
-            (Purpose::Growth(container), _) if app.containers[&container].node == at => Nearness::Host,
-            (Purpose::Growth(_), _) => return Err(Refusal::NotNamed),
+        let growing = self.growing(app, key);
+        let nearness = match (&growing, ask.places().racks.get(&node.details().rack)) {
+            (Some(container), _) if container.node == at => Nearness::Host,
+            (Some(_), _) => return Err(Refusal::NotNamed),
             _ if node.places().iter().any(|&place| app.blacklist.contains(place)) => {
                 return Err(Refusal::Blacklisted);
             }
-            _ if ask.hosts.contains_key(&node.id.host) || ask.hosts.contains_key(&node.address) => {
+            _ if ask.places().hosts.contains_key(&node.id.host)
+                || ask.places().hosts.contains_key(&node.details().address) =>
+            {
                 Nearness::Host
             }
             (_, Some(row)) if row.relaxed => Nearness::Rack,
             (_, None) if ask.relaxed => Nearness::Anywhere,
             _ => return Err(Refusal::NotNamed),
         };
-        check_node_limit(app, key, ask, at)?;
+        if !growing.is_some_and(|container| container.is_master) {
+            check_node_limit(app, key, ask, at)?;
+        }
         if nearness <= reach { Ok(nearness) } else { Err(Refusal::TooFarYet) }
     }
 
@@ -140,10 +162,10 @@ impl Scheduler {
         if !ask.names_places() {
             return (Nearness::Anywhere, None);
         }
-        let (locality, since) = (&self.policy.locality, ask.passing_since.unwrap_or(self.now));
+        let (locality, since) = (&self.policy.locality, ask.places().passing_since.unwrap_or(self.now));
         // There is no point in waiting for places that are not in the cluster.
-        let knows_host = ask.hosts.keys().any(|host| self.places.contains_key(host));
-        let knows_any = knows_host || ask.racks.keys().any(|rack| self.places.contains_key(rack));
+        let knows_host = ask.places().hosts.keys().any(|host| self.places.contains_key(host));
+        let knows_any = knows_host || ask.places().racks.keys().any(|rack| self.places.contains_key(rack));
         let for_host = if knows_host { self.wait(locality.host_wait.value, ask) } else { Duration::ZERO };
         let for_any = match locality.rack_wait.value {
             _ if !knows_any => Duration::ZERO,
@@ -169,7 +191,7 @@ impl Scheduler {
             Wait::Offers(offers) => (f64::from(offers) / nodes).min(1.0),
             Wait::FractionOfNodes(fraction) => f64::from(fraction).clamp(0.0, 1.0),
             Wait::ByAskSize => {
-                let spread = ((ask.hosts.len() + ask.racks.len()) as f64 / nodes).min(1.0);
+                let spread = (ask.places().len() as f64 / nodes).min(1.0);
                 (f64::from(ask.count) * spread / nodes).min(1.0)
             }
         };
@@ -183,15 +205,15 @@ fn check_node_limit(app: &App, key: AskKey, ask: &Ask, node: NodeKey) -> Result<
     let Some((held, count)) = app.per_node.get(&node) else { return Ok(()) };
     match key.purpose {
         Purpose::Master => return Ok(()),
-        Purpose::Growth(container) if *count == 1 || app.containers[&container].is_master => return Ok(()),
+        Purpose::Growth if *count == 1 => return Ok(()),
         Purpose::Worker
             if app.options.node_containers_max.as_ref().is_some_and(|max| *count >= max.value) =>
         {
             return Err(Refusal::NodeLimit(None));
         }
-        Purpose::Growth(_) | Purpose::Worker => {}
+        Purpose::Growth | Purpose::Worker => {}
     }
-    let after = held + &*ask.charge;
+    let after = held + &ask.shape.charge;
     let passed = app.options.node_limit.iter().find(|&(&resource, limit)| after.get(resource) > limit.value);
     passed.map_or(Ok(()), |(&resource, _)| Err(Refusal::NodeLimit(Some(resource))))
 }

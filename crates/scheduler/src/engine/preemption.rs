@@ -14,7 +14,7 @@ use super::entitlement::Taker;
 use super::placement::{Goal, Search};
 use super::warnings::Victim;
 use crate::policy::Preemption;
-use crate::state::{App, AppKey, AskKey, Column, Fate, NodeKey, Part, Phase, QueueKey, Scheduler};
+use crate::state::{App, AppKey, AskKey, Column, Fate, NodeKey, Part, QueueKey, Scheduler};
 
 /// How many containers one round may look at, and one search for a node within it.
 const ROUND_WORK_MAX: usize = 500_000;
@@ -56,9 +56,7 @@ impl Scheduler {
 
     /// The applications that may have a right to more, the worst off first.
     fn takers(&self, part: Part) -> Vec<AppKey> {
-        let asking = self.apps.iter().filter(|(_, app)| {
-            app.phase == Phase::Active && !app.seats[part].books[Column::Pending].is_zero()
-        });
+        let asking = self.apps.iter().filter(|(_, app)| app.is_asking(part));
         let mut takers: Vec<_> = asking
             .filter(|(_, app)| {
                 self.is_starved(app, part, &Resources::ZERO) || self.preempts_within(app.leaf, part)
@@ -98,7 +96,7 @@ impl Scheduler {
         victims.sort_by_key(|app| (app.priority, Reverse(app.arrival)));
         let mut seen = BTreeSet::new();
         let nodes =
-            victims.iter().flat_map(|app| app.containers.values().rev()).map(|container| container.node);
+            victims.iter().flat_map(|app| self.containers_of(app).into_iter().rev()).map(|(_, it)| it.node);
         // A reserved node already has part of the room, and perhaps all of it.
         let nodes =
             self.reservations.values().map(|reservation| reservation.node).chain(nodes.take(ROUND_WORK_MAX));
@@ -142,7 +140,7 @@ impl Scheduler {
     }
 
     fn charge_round(&self, round: &mut Round, taker: AppKey, (victim, container): Victim) {
-        let (leaf, size) = (self.apps[victim].leaf, &self.apps[victim].containers[&container].size);
+        let (leaf, size) = (self.apps[victim].leaf, &self.container(victim, container).size);
         let share = self.math.dominant_share(size, &self.partitions[round.part].total);
         round.allowance -= share;
         let is_within = leaf == self.apps[taker].leaf;
@@ -177,7 +175,7 @@ impl Scheduler {
             return false;
         };
         victims.extend(cleared);
-        if self.nodes[node].reservations.iter().any(|&other| !self.reservations[other].is_claim) {
+        if self.nodes[node].details().reservations.iter().any(|&other| !self.reservations[other].is_claim) {
             self.cancel_reservations_on(node);
         }
         self.reserve(app_key, key, node, true);
@@ -215,6 +213,7 @@ impl Scheduler {
     ) -> Option<Vec<Victim>> {
         let (app, node, key, need) = (&self.apps[taker.app], &self.nodes[at], taker.key, &taker.need);
         let claims_here = node
+            .details()
             .reservations
             .iter()
             .any(|&other| self.reservations[other].app == taker.app && self.reservations[other].is_claim);
@@ -230,14 +229,14 @@ impl Scheduler {
             round.leaf_allowances.get(&(victim, victim == leaf)).is_some_and(|&left| left > 0.0)
         };
         candidates.retain(|&(app, id)| {
-            may_lose(self.apps[app].leaf) && (masters || !self.apps[app].containers[&id].is_master)
+            may_lose(self.apps[app].leaf) && (masters || !self.container(app, id).is_master)
         });
         candidates.sort_by_key(|&(app, id)| {
-            (!self.apps[app].containers[&id].is_master, Reverse(self.apps[app].priority), id)
+            (!self.container(app, id).is_master, Reverse(self.apps[app].priority), id)
         });
         while let Some((resource, under)) = self.shortage(at, need, leaf) {
             let helps = |&(app, id): &Victim| {
-                let (app, container) = (&self.apps[app], &self.apps[app].containers[&id]);
+                let (app, container) = (&self.apps[app], self.container(app, id));
                 container.fate == Fate::Running
                     && container.size.get(resource) > 0
                     && self.lineage(app.leaf).any(|queue| queue == under)

@@ -59,15 +59,17 @@ impl Scheduler {
     pub(super) fn refresh_nodes(&mut self) {
         if std::mem::take(&mut self.agenda.all_nodes) {
             self.agenda.nodes = self.nodes.keys().collect();
-            self.nodes.values_mut().for_each(|node| node.attainable_sizes = None);
+            self.nodes.values_mut().for_each(|node| node.attainable_sizes = ClassSet::NONE);
         }
         while let Some(key) = self.agenda.nodes.pop() {
             let Some(node) = self.nodes.get(key).filter(|node| node.takes_containers()) else { continue };
-            let attainable =
-                node.attainable_sizes.unwrap_or_else(|| self.classes.fitting(&node.attainable()));
+            let attainable = match node.attainable_sizes {
+                ClassSet::NONE => self.classes.fitting(&node.attainable()),
+                known => known,
+            };
             let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
             let node = &mut self.nodes[key];
-            node.attainable_sizes = Some(attainable);
+            node.attainable_sizes = attainable;
             self.partitions[node.partition].offers.enter(&mut node.shelf, key, &node.capacity, rank, offer);
             if !self.picky.is_empty() {
                 self.wake_picky(key, offer);
@@ -94,25 +96,44 @@ impl Scheduler {
         }
     }
 
-    /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
-    pub(super) fn refresh_seats(&mut self) {
-        loop {
-            while let Some((key, part)) = self.agenda.seats.pop() {
-                self.refresh_seat(key, part);
+    /// Brings every queue's tournament up to date.
+    #[inline]
+    pub(crate) fn publish_all(&mut self) {
+        if !self.agenda.seats.is_empty() || !self.agenda.lanes.is_empty() {
+            self.wake_stale_users();
+            self.publish_seats();
+            self.publish_lanes();
+        }
+    }
+
+    /// Wakes the users who are no longer over their limit, in every leaf that has changed.
+    pub(super) fn wake_stale_users(&mut self) {
+        for index in 0..self.agenda.seats.len() {
+            let (key, part) = self.agenda.seats[index];
+            if let Some(app) = self.apps.get(key) {
+                self.mark_lane_stale(app.leaf, part);
             }
-            for index in 0..self.agenda.lanes.len() {
-                let (leaf, part) = self.agenda.lanes[index];
+        }
+        for index in 0..self.agenda.lanes.len() {
+            let (leaf, part) = self.agenda.lanes[index];
+            if self.queues.contains_key(leaf) {
                 self.wake_users(leaf, part);
-            }
-            if self.agenda.seats.is_empty() {
-                break;
             }
         }
     }
 
-    fn refresh_seat(&mut self, key: AppKey, part: Part) {
+    /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
+    pub(super) fn publish_seats(&mut self) {
+        while let Some((key, part)) = self.agenda.seats.pop() {
+            if let Some(app) = self.apps.get(key) {
+                self.publish_seat(key, part, self.wants(app, part));
+            }
+        }
+    }
+
+    pub(super) fn publish_seat(&mut self, key: AppKey, part: Part, wants: Sizes) {
         let Some(app) = self.apps.get(key) else { return };
-        let (leaf, wants) = (app.leaf, self.wants(app, part));
+        let leaf = app.leaf;
         let rank = (wants != Sizes::NONE).then(|| self.app_rank(app, part));
         let (seat, waiting) = (&mut self.apps[key].seats[part], &mut self.queues[leaf].lanes[part].waiting);
         seat.is_stale = false;
@@ -160,7 +181,7 @@ impl Scheduler {
     /// Idle nodes are lent to whoever has least of them.
     pub(crate) fn borrower_rank(&self, app: &App) -> Rank {
         let borrowed =
-            app.seats[UNLABELLED + 1..].iter().map(|seat| seat.books[Column::Used].memory_mb() as f64);
+            app.seats.iter().skip(UNLABELLED + 1).map(|seat| seat.books[Column::Used].memory_mb() as f64);
         Rank::new(0, [borrowed.sum(), 0.0], app.arrival)
     }
 
@@ -210,8 +231,7 @@ impl Scheduler {
         self.update_lineage(queue, |queue| {
             let (is_leaf, lane) = (queue.is_leaf(), &mut queue.lanes[part]);
             lane.children_demand_mb = lane.children_demand_mb.saturating_add(growth_mb);
-            let own_mb =
-                lane.books[Column::Used].memory_mb().saturating_add(lane.books[Column::Pending].memory_mb());
+            let own_mb = lane.books[Column::Used].memory_mb().saturating_add(lane.pending.memory_mb());
             let demand_mb =
                 lane.maximum.memory_mb().min(if is_leaf { own_mb } else { lane.children_demand_mb });
             growth_mb = demand_mb - std::mem::replace(&mut lane.demand_mb, demand_mb);
@@ -224,7 +244,7 @@ impl Scheduler {
         if !lane.accessible || lane.all_users_parked {
             return ClassSet::NONE;
         }
-        if lane.limit.is_some() { self.admits_below_limit(lane) } else { ClassSet::ALL }
+        if lane.is_limited { self.admits_below_limit(lane) } else { ClassSet::ALL }
     }
 
     fn admits_below_limit(&self, lane: &Lane) -> ClassSet {
@@ -233,16 +253,19 @@ impl Scheduler {
         self.classes.fitting(&room) | holdable
     }
 
-    /// Wakes the users who are no longer over their limit.
+    /// Wakes a leaf's users who are no longer over their limit.
+    #[inline]
     pub(crate) fn wake_users(&mut self, leaf: QueueKey, part: Part) {
-        let (mut index, mut active) = (0, 0);
-        let Some(queue) = self.queues.get(leaf) else { return };
-        let (active_users, lane) = (queue.active_users, &queue.lanes[part]);
-        if lane.parked_users.is_empty() && !lane.all_users_parked {
-            return;
+        let lane = self.lane(leaf, part);
+        if !lane.parked_users.is_empty() || lane.all_users_parked {
+            self.review_parked_users(leaf, part);
         }
+    }
+
+    fn review_parked_users(&mut self, leaf: QueueKey, part: Part) {
+        let (mut index, mut active, mut judge) = (0, 0, self.user_judge(leaf, part));
         while let Some(&user) = self.lane(leaf, part).parked_users.get(index) {
-            if self.is_over_user_limit(leaf, part, user) {
+            if judge.is_over(self, user) {
                 active += u32::from(self.users[user].is_active);
                 index += 1;
                 continue;
@@ -253,6 +276,7 @@ impl Scheduler {
                 self.mark_seat_stale(app, part);
             }
         }
-        self.queues[leaf].lanes[part].all_users_parked = active > 0 && active == active_users;
+        let queue = &mut self.queues[leaf];
+        queue.lanes[part].all_users_parked = active > 0 && active == queue.active_users;
     }
 }

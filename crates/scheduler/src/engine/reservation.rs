@@ -27,7 +27,7 @@ impl Scheduler {
     /// A full node needs no reservation: nothing else could take its room.
     #[inline]
     pub(crate) fn is_reservable(&self, node: &Node) -> bool {
-        node.reservations.is_empty() && self.math.smallest.fits_in(&node.free())
+        !node.is_reserved() && self.math.smallest.fits_in(&node.free())
     }
 
     pub(crate) fn may_reserve(&self, app: &App, part: Part) -> bool {
@@ -36,7 +36,7 @@ impl Scheduler {
             self.is_below(app.leaf, part, &app.seats[part].books[Column::Used], &self.app_share(app, part))
         };
         app.forming_gang().is_none()
-            && (app.reservations.len() as f32) < (fraction * self.partitions[part].node_count as f32).ceil()
+            && (app.reservations.len() as f32) < fraction * self.partitions[part].node_count as f32
             && (!self.is_fair() || is_starved())
     }
 
@@ -51,7 +51,7 @@ impl Scheduler {
         let arrival = self.next_arrival();
         let made = Reservation { app, key, node, is_claim, arrival, is_old: false, slot: Slot::default() };
         let reservation = self.reservations.insert(made);
-        self.nodes[node].reservations.push(reservation);
+        self.nodes[node].edit(|it| it.reservations.push(reservation));
         self.apps[app].reservations.push(reservation);
         self.post_reservation(reservation, 1);
         self.offer_to_trade(reservation);
@@ -61,8 +61,8 @@ impl Scheduler {
     fn post_reservation(&mut self, reservation: ReservationKey, sign: i32) {
         let Reservation { app, key, node, is_claim, .. } = self.reservations[reservation];
         let ask = &self.apps[app].asks[&key];
-        let (part, charge) = (ask.partition, ask.charge.times(sign.into()));
-        self.nodes[node].reserved += &ask.need.times(sign.into());
+        let (part, charge) = (ask.partition, ask.shape.charge.times(sign.into()));
+        self.nodes[node].edit(|it| it.reserved += &ask.shape.need.times(sign.into()));
         self.agenda.nodes.push(node);
         self.edit_ask(app, key, |ask| ask.reserved = ask.reserved.saturating_add_signed(sign));
         self.post(app, part, Column::Reserved, &charge);
@@ -74,9 +74,10 @@ impl Scheduler {
 
     fn lift(&mut self, reservation: ReservationKey) {
         self.post_reservation(reservation, -1);
-        let Some(mut lifted) = self.reservations.remove(reservation) else { return };
+        let mut lifted = self.reservations[reservation].clone();
+        self.reservations.remove(reservation);
         let node = &mut self.nodes[lifted.node];
-        node.reservations.retain(|&other| other != reservation);
+        node.edit(|it| it.reservations.retain(|&other| other != reservation));
         self.partitions[node.partition].trades.leave(&mut lifted.slot);
         self.apps[lifted.app].reservations.retain(|&other| other != reservation);
         self.freed_room_on(lifted.node);
@@ -101,7 +102,7 @@ impl Scheduler {
     }
 
     pub(crate) fn cancel_reservations_on(&mut self, node: NodeKey) {
-        while let Some(&reservation) = self.nodes[node].reservations.last() {
+        while let Some(&reservation) = self.nodes[node].details().reservations.last() {
             self.cancel_reservation(reservation);
         }
     }
@@ -124,7 +125,7 @@ impl Scheduler {
 
     pub(crate) fn freed_room_on(&mut self, key: NodeKey) {
         let node = &self.nodes[key];
-        if !node.reservations.is_empty() || !node.leaving.is_zero() {
+        if node.is_reserved() || node.is_being_cleared() {
             self.agenda.reserved_nodes.insert(key);
         }
         self.agenda.has_freed = true;
@@ -133,14 +134,14 @@ impl Scheduler {
     /// Grants what a node was kept for, if it now fits, and spares the containers that need not go.
     pub(super) fn settle_node(&mut self, key: NodeKey) {
         let Some(node) = self.nodes.get(key) else { return };
-        for reservation in node.reservations.clone() {
+        for reservation in node.details().reservations.clone() {
             let Some(&Reservation { app, key: ask, is_claim, .. }) = self.reservations.get(reservation)
             else {
                 continue;
             };
             if self.apps[app].forming_gang().is_some() && ask.purpose == Purpose::Worker {
                 self.settle_gang(app);
-            } else if !self.apps[app].asks[&ask].need.fits_in(&self.nodes[key].free()) {
+            } else if !self.apps[app].asks[&ask].shape.need.fits_in(&self.nodes[key].free()) {
                 continue;
             } else if self.may_redeem(reservation, key) {
                 self.lift(reservation);
@@ -162,11 +163,12 @@ impl Scheduler {
         let is_clear = |&claim: &ReservationKey| {
             let node = self.reservations[claim].node;
             let own = self.nodes[node]
+                .details()
                 .reservations
                 .iter()
                 .map(|&other| &self.reservations[other])
                 .filter(|other| other.app == app);
-            let need = own.fold(Resources::ZERO, |sum, own| &sum + &self.apps[app].asks[&own.key].need);
+            let need = own.fold(Resources::ZERO, |sum, own| &sum + &self.apps[app].asks[&own.key].shape.need);
             need.fits_in(&self.nodes[node].free()) && self.may_redeem(claim, node)
         };
         if claims.iter().all(is_clear) {
@@ -191,11 +193,11 @@ impl Scheduler {
             let lane = self.lane(queue, part);
             let others = match (is_claim, app.forming_gang()) {
                 (false, _) => lane.books[Column::Claimed].clone(),
-                (true, Some(_)) => &app.seats[part].books[Column::Claimed] - &*ask.charge,
+                (true, Some(_)) => &app.seats[part].books[Column::Claimed] - &ask.shape.charge,
                 (true, None) => Resources::ZERO,
             };
             let room = |limit: &Resources| (&(limit - &lane.books[Column::Used]) - &others).at_least_zero();
-            lane.limit.as_ref().is_none_or(|limit| ask.need.fits_in(&room(limit)))
+            lane.limit.as_ref().is_none_or(|limit| ask.shape.need.fits_in(&room(limit)))
         };
         self.lineage(app.leaf).all(has_room)
             && self.nearness(app, key, node, Nearness::Anywhere).is_ok()
@@ -229,7 +231,7 @@ impl Scheduler {
         let (app, ask) = (&self.apps[app_key], &self.apps[app_key].asks[&key]);
         let part = ask.partition;
         let needs_no_trade = || {
-            self.full_queue(app.leaf, part, &ask.need).is_none()
+            self.full_queue(app.leaf, part, &ask.shape.need).is_none()
                 && !self.is_over_user_limit(app.leaf, part, app.user)
         };
         let may_trade =
@@ -261,8 +263,8 @@ impl Scheduler {
                 let node = &self.nodes[key_of_node];
                 node.partition == self.nodes[from].partition
                     && node.takes_containers()
-                    && node.reservations.is_empty()
-                    && self.apps[app].asks[&key].need.fits_in(&node.attainable())
+                    && !node.is_reserved()
+                    && self.apps[app].asks[&key].shape.need.fits_in(&node.attainable())
                     && self.nearness(&self.apps[app], key, key_of_node, Nearness::Anywhere).is_ok()
             };
             if let Some(to) = lively.iter().copied().find(suits) {

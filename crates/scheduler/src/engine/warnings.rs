@@ -6,7 +6,7 @@ use mohair_model::{ContainerId, Resources, Timestamp};
 
 use super::Timer;
 use crate::Decision;
-use crate::state::{AppKey, AskKey, Column, Fate, NodeKey, QueueKey, Scheduler};
+use crate::state::{AppKey, AskKey, Column, Container, Fate, NodeKey, QueueKey, Scheduler};
 
 pub(super) type Victim = (AppKey, ContainerId);
 
@@ -20,8 +20,9 @@ impl Scheduler {
         leaf: QueueKey,
     ) -> Option<(usize, QueueKey)> {
         let node = &self.nodes[at];
-        let has_claims = node.reservations.first().is_some_and(|&first| self.reservations[first].is_claim);
-        let need = if has_claims { extra + &node.reserved } else { extra.clone() };
+        let has_claims =
+            node.details().reservations.first().is_some_and(|&first| self.reservations[first].is_claim);
+        let need = if has_claims { extra + &node.details().reserved } else { extra.clone() };
         let in_queue = self.lineage(leaf).find_map(|queue| {
             let lane = self.lane(queue, node.partition);
             let (settled, limit) = (lane.books.settled(), lane.limit.as_ref()?);
@@ -29,30 +30,27 @@ impl Scheduler {
                 .find(|&resource| need.get(resource) > 0 && settled.get(resource) > limit.get(resource))
                 .map(|resource| (resource, queue))
         });
-        let room = (&(&node.capacity - &node.used) + &node.leaving).at_least_zero();
+        let room = (&(&node.capacity - &node.used) + &node.details().leaving).at_least_zero();
         in_queue.or(need.first_excess(&room).map(|resource| (resource, self.root)))
     }
 
     pub(super) fn warn(&mut self, (app, container): Victim, kill_at: Timestamp) {
         self.set_fate((app, container), Fate::Warned { kill_at });
-        self.agenda.keep_timer(Timer::Kill(self.apps[app].containers[&container].node), kill_at);
+        self.agenda.keep_timer(Timer::Kill(self.container(app, container).node), kill_at);
         self.decisions.push(Decision::PreemptionWarned { container, kill_at });
     }
 
     pub(super) fn set_fate(&mut self, (app, id): Victim, fate: Fate) {
-        let container = self.apps[app].containers.get_mut(id).map(|container| {
-            let leaves = i64::from(fate != Fate::Running) - i64::from(container.fate != Fate::Running);
-            container.fate = fate;
-            (container.node, container.size.times(leaves))
-        });
-        if let Some((node, change)) = container {
-            self.nodes[node].leaving += &change;
-            self.post(app, self.nodes[node].partition, Column::Leaving, &change);
-        }
+        let Some(container) = self.unstore(app, id) else { return };
+        let leaves = i64::from(fate != Fate::Running) - i64::from(container.fate != Fate::Running);
+        let (node, change) = (container.node, container.size.times(leaves));
+        self.store(app, id, &Container { fate, ..container });
+        self.nodes[node].edit(|it| it.leaving += &change);
+        self.post(app, self.nodes[node].partition, Column::Leaving, &change);
     }
 
     pub(crate) fn takers_on(&self, node: NodeKey) -> impl Iterator<Item = (AppKey, AskKey)> {
-        let claims = self.nodes[node].reservations.iter().map(|&key| &self.reservations[key]);
+        let claims = self.nodes[node].details().reservations.iter().map(|&key| &self.reservations[key]);
         claims.filter(|claim| claim.is_claim).map(|claim| (claim.app, claim.key))
     }
 
@@ -62,17 +60,19 @@ impl Scheduler {
     }
 
     fn warned_on(&self, node: NodeKey) -> Vec<(Victim, Fate)> {
-        let fate = |(app, id)| ((app, id), self.apps[app].containers[&id].fate);
+        let fate = |(app, id)| ((app, id), self.container(app, id).fate);
         let fates = self.containers_on(node).into_iter().map(fate);
         fates.filter(|(_, fate)| matches!(fate, Fate::Warned { .. })).collect()
     }
 
     /// Cancels the claims that can no longer be met, newest first, and spares whatever the rest do not need.
     pub(super) fn withdraw_needless_warnings(&mut self, node: NodeKey) {
-        while let Some(&newest) = self.nodes[node].reservations.last().filter(|_| !self.claims_fit(node)) {
+        while let Some(&newest) =
+            self.nodes[node].details().reservations.last().filter(|_| !self.claims_fit(node))
+        {
             self.cancel_reservation(newest);
         }
-        if self.nodes[node].leaving.is_zero() {
+        if !self.nodes[node].is_being_cleared() {
             return;
         }
         for (victim, warning) in self.warned_on(node) {
@@ -99,7 +99,7 @@ impl Scheduler {
         let mut takers = BTreeMap::new();
         for (victim, warning) in self.warned_on(node) {
             self.set_fate(victim, Fate::Running);
-            let (app, size) = (&self.apps[victim.0], &self.apps[victim.0].containers[&victim.1].size);
+            let (app, size) = (&self.apps[victim.0], &self.container(victim.0, victim.1).size);
             let taker =
                 self.takers_on(node).find(|&(taker, key)| self.may_take(&self.taker(taker, key), app, size));
             match taker {
@@ -139,7 +139,7 @@ impl Scheduler {
                 "runs in queue {queue}, which is below its guarantee while {victims_queue} was above its own"
             ),
         };
-        let size = self.policy.types.describe(&app.asks[&key].charge);
+        let size = self.policy.types.describe(&app.asks[&key].shape.charge);
         format!("Container preempted by the scheduler to make room for {size} for {}, which {right}.", app.id)
     }
 }

@@ -7,7 +7,7 @@ use super::{NodeRank, Sizes, Slot, Tournament};
 
 /// Nodes of roughly one capacity share a tournament. Small nodes are often the emptiest and still too small,
 /// and among the others they would send a search down every branch.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Offers<M> {
     all_sizes: Sizes,
     /// Each with the binary order of magnitude of its nodes' capacities.
@@ -19,6 +19,12 @@ pub(crate) struct Offers<M> {
 pub(crate) struct Shelf {
     index: u32,
     slot: Slot,
+}
+
+impl<M> Default for Offers<M> {
+    fn default() -> Self {
+        Self { all_sizes: Sizes::NONE, shelves: Vec::new() }
+    }
 }
 
 impl<M: Copy> Offers<M> {

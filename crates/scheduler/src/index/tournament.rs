@@ -5,14 +5,15 @@ use smallvec::SmallVec;
 use super::{Rank, Sizes};
 
 /// A member's place in one tournament. Empty while it has no sizes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Slot(Option<u32>);
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot(u32);
 
 /// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
 ///
 /// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
 /// come last. The two are apart because a change mostly climbs far in one, and hardly at all in the other.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
     all_sizes: Sizes,
@@ -29,9 +30,15 @@ pub(super) struct Leader<M, const WORDS: usize> {
     pub member: Option<M>,
 }
 
+impl Default for Slot {
+    fn default() -> Self {
+        Self(u32::MAX)
+    }
+}
+
 impl Slot {
     pub fn is_empty(self) -> bool {
-        self.0.is_none()
+        self.0 == u32::MAX
     }
 }
 
@@ -52,18 +59,21 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     }
 
     pub fn sizes_at(&self, slot: Slot) -> Sizes {
-        slot.0.map_or(Sizes::NONE, |slot| self.sizes[self.members.len() + slot as usize])
+        if slot.is_empty() { Sizes::NONE } else { self.sizes[self.members.len() + slot.0 as usize] }
     }
 
     /// Enters a member, or updates it. `sizes` must not be empty.
     pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank<WORDS>, sizes: Sizes) {
-        let slot = *slot.0.get_or_insert_with(|| self.take_vacancy(member));
-        self.replay(slot, rank.in_slot(slot), sizes);
+        if slot.is_empty() {
+            slot.0 = self.take_vacancy(member);
+        }
+        self.replay(slot.0, rank.in_slot(slot.0), sizes);
     }
 
     #[inline]
     pub fn leave(&mut self, slot: &mut Slot) {
-        if let Some(slot) = slot.0.take() {
+        if !slot.is_empty() {
+            let Slot(slot) = std::mem::take(slot);
             self.vacant.push(slot);
             self.replay(slot, Rank::VACANT, Sizes::NONE);
         }

@@ -119,7 +119,7 @@ impl World {
         let containers: Vec<_> = scheduler
             .apps
             .values()
-            .flat_map(|app| app.containers.ids(app.id))
+            .flat_map(|app| scheduler.containers_of(app).into_iter().map(|(id, _)| id))
             .chain(scheduler.strays.keys().copied())
             .collect();
         let (attempt, container) = (rng.choice(&attempts).copied(), rng.choice(&containers).copied());

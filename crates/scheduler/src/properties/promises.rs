@@ -24,7 +24,8 @@ fn is_within(used: &Resources, limit: &Resources, need: &Resources) -> bool {
 
 /// The real step, checked for serving a user who was over their limit just before.
 pub fn serve_next_watched(scheduler: &mut Scheduler) -> bool {
-    let seats = scheduler.apps.values().flat_map(|app| (0..app.seats.len()).map(move |part| (app, part)));
+    let seats =
+        scheduler.apps.values().flat_map(|app| (0..scheduler.partitions.len()).map(move |part| (app, part)));
     let over: Vec<_> = seats
         .filter(|&(app, part)| scheduler.is_over_user_limit(app.leaf, part, app.user))
         .map(|(app, part)| (app.id, part))
@@ -65,7 +66,7 @@ impl Witness {
 
 fn check_grant(scheduler: &Scheduler, id: ContainerId) {
     let app = app_of(scheduler, id);
-    let container = &app.containers[&id];
+    let container = scheduler.find_container(app, id).unwrap();
     let (node, need) = (&scheduler.nodes[container.node], scheduler.math.counted(&container.size));
     assert!(
         node.takes_containers() && is_within(&node.used, &node.capacity, &need),
@@ -80,13 +81,14 @@ fn check_grant(scheduler: &Scheduler, id: ContainerId) {
     }
     if !container.is_master {
         assert!(!app.blacklist.contains(&node.id.host), "{id} is on a blacklisted node");
-        assert!(keeps_node_limit(app, container.node, None), "{id} passes its node limit");
+        assert!(keeps_node_limit(scheduler, app, container.node, None), "{id} passes its node limit");
     }
 }
 
-fn keeps_node_limit(app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
-    let workers = app.containers.values().filter(|held| held.node == node && !held.is_master);
-    let sizes: Vec<_> = workers.map(|held| &*held.size).chain(extra).collect();
+fn keeps_node_limit(scheduler: &Scheduler, app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
+    let containers = scheduler.containers_of(app);
+    let workers = containers.iter().map(|(_, held)| held).filter(|held| held.node == node && !held.is_master);
+    let sizes: Vec<_> = workers.map(|held| &held.size).chain(extra).collect();
     let total = |resource| sizes.iter().map(|size| size.get(resource)).sum::<i64>();
     sizes.len() == 1
         || (app.options.node_containers_max.as_ref().is_none_or(|max| sizes.len() <= max.value as usize)
@@ -95,15 +97,14 @@ fn keeps_node_limit(app: &App, node: NodeKey, extra: Option<&Resources>) -> bool
 
 /// The node is reserved for an ask that fits once the containers that are leaving have left.
 fn check_kill(scheduler: &Scheduler, id: ContainerId, decisions: &[Decision]) {
-    let at = app_of(scheduler, id).containers[&id].node;
+    let at = scheduler.find_container(app_of(scheduler, id), id).unwrap().node;
     let node = &scheduler.nodes[at];
-    let containers =
-        scheduler.containers_on(at).into_iter().map(|(app, id)| &scheduler.apps[app].containers[&id]);
+    let containers = scheduler.containers_on(at).into_iter().map(|(app, id)| scheduler.container(app, id));
     let staying = containers
         .filter(|held| held.fate == Fate::Running)
         .fold(Resources::ZERO, |sum, held| &sum + &held.size);
     let fits = |(app, key)| {
-        scheduler.apps[app].asks[&key].need.fits_in(&(&node.capacity - &staying).at_least_zero())
+        scheduler.apps[app].asks[&key].shape.need.fits_in(&(&node.capacity - &staying).at_least_zero())
     };
     // The claim may have been met since, in the same call, by another kill's leftovers.
     let was_met =
@@ -117,33 +118,31 @@ fn usable(scheduler: &Scheduler, part: Part) -> impl Iterator<Item = (NodeKey, &
 
 fn nodes_with_room<'a>(scheduler: &'a Scheduler, ask: &'a Ask) -> impl Iterator<Item = (NodeKey, &'a Node)> {
     usable(scheduler, ask.partition)
-        .filter(|(_, node)| is_within(&(&node.used + &ask.need), &node.capacity, &ask.need))
+        .filter(|(_, node)| is_within(&(&node.used + &ask.shape.need), &node.capacity, &ask.shape.need))
 }
 
 fn is_blacklisted(app: &App, node: &Node) -> bool {
-    app.blacklist.contains(&node.id.host) || app.blacklist.contains(&node.address)
+    app.blacklist.contains(&node.id.host) || app.blacklist.contains(&node.details().address)
 }
 
 /// Locality, reservations and gangs aside.
 pub fn check_nothing_could_run(scheduler: &Scheduler) {
     for app in scheduler.apps.values().filter(|app| app.phase == Phase::Active && app.gang.is_none()) {
-        let is_plain = |ask: &Ask| {
-            ask.relaxed && ask.hosts.is_empty() && ask.racks.is_empty() && ask.count > ask.reserved
-        };
-        for (key, ask) in
-            app.asks.iter().filter(|(key, ask)| !matches!(key.purpose, Purpose::Growth(_)) && is_plain(ask))
+        let is_plain = |ask: &Ask| ask.relaxed && !ask.names_places() && ask.count > ask.reserved;
+        for (key, ask) in app.asks.iter().filter(|(key, ask)| key.purpose != Purpose::Growth && is_plain(ask))
         {
             let queue_allows = |queue: QueueKey| {
                 let lane = scheduler.lane(queue, ask.partition);
                 let maximum = scheduler.math.round_down(&lane.maximum);
                 lane.accessible
                     && lane.held_for.is_none()
-                    && is_within(&(&lane.books.taken() + &ask.need), &maximum, &ask.need)
+                    && is_within(&(&lane.books.taken() + &ask.shape.need), &maximum, &ask.shape.need)
             };
             let node_allows = |(at, node): (NodeKey, &Node)| {
-                node.reservations.is_empty()
+                !node.is_reserved()
                     && !is_blacklisted(app, node)
-                    && (*key == AskKey::MASTER || keeps_node_limit(app, at, Some(&ask.charge)))
+                    && (*key == AskKey::MASTER
+                        || keeps_node_limit(scheduler, app, at, Some(&ask.shape.charge)))
             };
             let could_run = scheduler.lineage(app.leaf).all(queue_allows)
                 && !scheduler.is_over_user_limit(app.leaf, ask.partition, app.user)
@@ -169,7 +168,7 @@ pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
             );
             continue;
         };
-        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && *ask.charge == why.size);
+        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && ask.shape.charge == why.size);
         let holds = match app.phase {
             Phase::Active => asks.any(|(&key, ask)| is_true_of_ask(scheduler, app, key, ask, &why.cause)),
             _ => is_true_of_app(scheduler, app, app.home, &why.cause),
@@ -211,7 +210,10 @@ fn is_true_of_ask(scheduler: &Scheduler, app: &App, key: AskKey, ask: &Ask, caus
     let lane = |path| scheduler.lane(scheduler.queue_keys[path], part);
     let free = |resource| usable(scheduler, part).map(|(_, node)| node.free().get(resource)).sum::<i64>();
     let reserves = |node: &Node, app| {
-        node.reservations.iter().any(|&found| scheduler.apps[scheduler.reservations[found].app].id == app)
+        node.details()
+            .reservations
+            .iter()
+            .any(|&found| scheduler.apps[scheduler.reservations[found].app].id == app)
     };
     match cause {
         Cause::LabelForbidden { queue, label, .. } => {
@@ -223,34 +225,39 @@ fn is_true_of_ask(scheduler: &Scheduler, app: &App, key: AskKey, ask: &Ask, caus
         Cause::QueueMaximum { queue, resource, used, limit, .. } => {
             lane(queue).books.taken().get(*resource) == *used
                 && *limit <= lane(queue).maximum.get(*resource)
-                && used + ask.need.get(*resource) > *limit
+                && used + ask.shape.need.get(*resource) > *limit
         }
         Cause::QueueRoomHeld { queue, holder, .. } => {
             lane(queue).held_for.as_deref().is_some_and(|(app, _)| scheduler.apps[*app].id == *holder)
         }
-        Cause::TooLarge { .. } => usable(scheduler, part).all(|(_, node)| !ask.need.fits_in(&node.capacity)),
+        Cause::TooLarge { .. } => {
+            usable(scheduler, part).all(|(_, node)| !ask.shape.need.fits_in(&node.capacity))
+        }
         Cause::Full { resource, free: told, .. } => {
-            free(*resource) == *told && *told < ask.need.get(*resource)
+            free(*resource) == *told && *told < ask.shape.need.get(*resource)
         }
         Cause::Fragmented { closest, short, .. } => {
             with_room().count() == 0
-                && ask.need.fits_in(&Resources::from_fn(3, free))
-                && ask.need.fits_in(&(&node(closest).free() + short))
+                && ask.shape.need.fits_in(&Resources::from_fn(3, free))
+                && ask.shape.need.fits_in(&(&node(closest).free() + short))
         }
         Cause::Reserved { node: id, short } => reserves(node(id), app.id) && !short.is_zero(),
         Cause::Preempting { node: id, .. } => reserves(node(id), app.id),
         Cause::ReservedForOther { node: id, holder } => reserves(node(id), *holder),
         Cause::LocalityWait { nodes, remaining, .. } => with_room().count() >= *nodes && !remaining.is_zero(),
         Cause::StrictLocality { .. } => {
-            matches!(key.purpose, Purpose::Growth(_))
+            (key.purpose == Purpose::Growth)
                 || !ask.relaxed
-                || ask.racks.values().any(|row| !row.relaxed)
+                || ask.places().racks.values().any(|row| !row.relaxed)
         }
         Cause::Blacklisted { nodes } => {
             with_room().filter(|(_, node)| is_blacklisted(app, node)).count() == *nodes
         }
         Cause::NodeLimit { nodes, .. } => {
-            with_room().filter(|&(at, _)| !keeps_node_limit(app, at, Some(&ask.charge))).count() >= *nodes
+            with_room()
+                .filter(|&(at, _)| !keeps_node_limit(scheduler, app, at, Some(&ask.shape.charge)))
+                .count()
+                >= *nodes
         }
         Cause::GangIncomplete { size, asked, .. } => {
             *asked == app.workers_wanted() && *asked < u64::from(*size)

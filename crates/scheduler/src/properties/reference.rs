@@ -8,7 +8,7 @@ use crate::state::{AppKey, AskKey, NodeKey, Part, Phase, Purpose, QueueKey};
 
 pub fn serve_next(scheduler: &mut Scheduler) -> bool {
     // Fair ranks queues by their demand, which is added up here.
-    scheduler.publish_lanes();
+    scheduler.publish_all();
     for part in 0..scheduler.partitions.len() {
         for app in apps_in_turn(scheduler, scheduler.root, part) {
             let asks = scheduler.apps[app]
@@ -58,12 +58,13 @@ fn is_offered_anything(scheduler: &Scheduler, app: AppKey, key: AskKey) -> bool 
         return scheduler.partitions[part].node_count > 0;
     }
     let some_node = |goal| scheduler.nodes.values().any(|node| scheduler.has_room(node, search, goal));
-    let may_reserve = scheduler.may_reserve(app, part) && scheduler.is_worth_reserving(app, part, &ask.need);
+    let may_reserve =
+        scheduler.may_reserve(app, part) && scheduler.is_worth_reserving(app, part, &ask.shape.need);
     let admits = |queue| {
         let lane = scheduler.lane(queue, part);
         lane.room().is_none_or(|room| {
-            ask.need.fits_in(&room)
-                || scheduler.holdable(lane, &room).is_some_and(|most| ask.need.fits_in(&most))
+            ask.shape.need.fits_in(&room)
+                || scheduler.holdable(lane, &room).is_some_and(|most| ask.shape.need.fits_in(&most))
         })
     };
     (some_node(Goal::Run) || (may_reserve && some_node(Goal::Reserve)))
@@ -109,7 +110,7 @@ fn best_node(scheduler: &Scheduler, app: AppKey, key: AskKey, goal: Goal) -> Opt
 fn pass_up(scheduler: &mut Scheduler, app: AppKey, key: AskKey, is_waiting: bool) -> bool {
     let now = scheduler.now;
     if is_waiting {
-        scheduler.edit_ask(app, key, |ask| _ = ask.passing_since.get_or_insert(now));
+        scheduler.edit_ask(app, key, |ask| _ = ask.places_mut().passing_since.get_or_insert(now));
     }
     false
 }

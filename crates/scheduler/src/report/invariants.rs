@@ -25,8 +25,7 @@ impl Scheduler {
     pub fn check_invariants(&self) -> Result<(), String> {
         self.nodes.keys().try_for_each(|node| self.check_node(node))?;
         for (part, partition) in self.partitions.iter().enumerate() {
-            let nodes =
-                || self.nodes.values().filter(|node| node.partition == part && node.unusable.is_none());
+            let nodes = || self.nodes.values().filter(|node| node.partition == part && node.is_usable());
             let (_, total) = partition.add_up_nodes();
             if self.agenda.uncounted_nodes.is_empty() {
                 same((&partition.label, "counted"), &partition.total, &total)?;
@@ -36,9 +35,14 @@ impl Scheduler {
             self.apps.iter().try_for_each(|(key, app)| self.check_seat(key, app, part))?;
             self.queues.keys().try_for_each(|queue| self.check_lane(queue, part))?;
         }
+        same(
+            "containers of all kinds",
+            self.kinds.users(),
+            self.apps.values().map(|app| app.containers.len()).sum(),
+        )?;
         let asks = self.apps.values().flat_map(|app| app.asks.values());
         same("open asks", self.open_asks as usize, asks.filter(|ask| ask.count > 0).count())?;
-        let lanes = self.queues.values().flat_map(|queue| &queue.lanes);
+        let lanes = self.queues.values().flat_map(|queue| queue.lanes.iter());
         same("rooms held", self.rooms_held as usize, lanes.filter(|lane| lane.held_for.is_some()).count())?;
         let mut running = BTreeMap::new();
         for app in self.apps.values().filter(|app| app.is_running()) {
@@ -49,35 +53,33 @@ impl Scheduler {
 
     fn check_node(&self, key: NodeKey) -> Result<(), String> {
         let node = &self.nodes[key];
-        let containers = || {
-            self.apps
-                .values()
-                .flat_map(|app| app.containers.values())
-                .filter(|container| container.node == key)
-        };
+        let all = self.apps.values().flat_map(|app| self.containers_of(app));
+        let here = Vec::from_iter(all.filter(|(_, container)| container.node == key));
+        let containers = || here.iter().map(|(_, container)| container);
         let strays = self.strays.values().filter(|(at, _)| *at == key).map(|(_, size)| size);
         let reserved = self.reservations.values().filter(|reservation| reservation.node == key);
         same((&node.id, "containers"), node.tenants.len(), containers().count())?;
-        same((&node.id, "strays"), node.strays as usize, strays.clone().count())?;
+        same((&node.id, "listed containers"), self.containers_on(key).len(), here.len())?;
+        same((&node.id, "strays"), node.details().strays as usize, strays.clone().count())?;
         same(
             (&node.id, "used"),
             &node.used,
-            &sum(containers().map(|container| &*container.size).chain(strays)),
+            &sum(containers().map(|container| &container.size).chain(strays)),
         )?;
         same(
             (&node.id, "masters"),
-            &node.masters,
-            &sum(containers().filter(|c| c.is_master).map(|c| &*c.size)),
+            &node.details().masters,
+            &sum(containers().filter(|c| c.is_master).map(|c| &c.size)),
         )?;
         same(
             (&node.id, "leaving"),
-            &node.leaving,
-            &sum(containers().filter(|c| c.fate != Fate::Running).map(|c| &*c.size)),
+            &node.details().leaving,
+            &sum(containers().filter(|c| c.fate != Fate::Running).map(|c| &c.size)),
         )?;
         same(
             (&node.id, "reserved"),
-            &node.reserved,
-            &sum(reserved.map(|found| &self.apps[found.app].asks[&found.key].need)),
+            &node.details().reserved,
+            &sum(reserved.map(|found| &self.apps[found.app].asks[&found.key].shape.need)),
         )?;
         same(
             (&node.id, "offer"),
@@ -94,28 +96,31 @@ impl Scheduler {
 
     fn check_seat(&self, key: AppKey, app: &App, part: Part) -> Result<(), String> {
         let (seat, mut books) = (&app.seats[part], Books::default());
-        for container in
-            app.containers.values().filter(|container| self.nodes[container.node].partition == part)
-        {
-            books[Column::Used] += &container.size;
-            books[Column::Leaving] += &container.size.times((container.fate != Fate::Running).into());
+        let containers = self.containers_of(app).into_iter().map(|(_, container)| container);
+        for container in containers.filter(|container| self.nodes[container.node].partition == part) {
+            books.add(Column::Used, &container.size);
+            books.add(Column::Leaving, &container.size.times((container.fate != Fate::Running).into()));
         }
         for (&ask_key, ask) in app.asks.iter().filter(|(_, ask)| ask.partition == part) {
             let own = || self.reservations.values().filter(|own| (own.app, own.key) == (key, ask_key));
             same((app.id, ask_key, "reserved"), ask.reserved, (own().count() as u32).min(ask.count))?;
-            let is_orphan =
-                matches!(ask_key.purpose, Purpose::Growth(id) if app.containers.get(id).is_none());
+            let is_orphan = ask_key.purpose == Purpose::Growth && self.growing(app, ask_key).is_none();
             let is_lost = (ask.parked || ask.parked_borrowing) && !self.picky.contains(&(key, ask_key));
             same((app.id, ask_key, "orphaned or lost"), (is_orphan, is_lost), (false, false))?;
-            books[Column::Pending] += &ask.pending();
-            books[Column::Reserved] += &ask.charge.times(ask.reserved.into());
-            books[Column::Claimed] += &ask.charge.times(own().filter(|own| own.is_claim).count() as i64);
+            books.add(Column::Reserved, &ask.shape.charge.times(ask.reserved.into()));
+            books.add(
+                Column::Claimed,
+                &ask.shape.charge.times(own().filter(|own| own.is_claim).count() as i64),
+            );
         }
         if app.phase == Phase::Active && part == app.home {
-            books[Column::Masters] = seat.books[Column::Masters].clone();
+            books.add(Column::Masters, &seat.books[Column::Masters]);
         }
-        same((app.id, "books"), &seat.books, &books)?;
-        let growths = app.asks.keys().filter(|key| matches!(key.purpose, Purpose::Growth(_)));
+        Column::ALL
+            .into_iter()
+            .try_for_each(|column| same((app.id, column), &seat.books[column], &books[column]))?;
+        same((app.id, "pending memory"), seat.pending_mb, app.pending(part).memory_mb())?;
+        let growths = app.asks.iter().filter(|(key, _)| key.purpose == Purpose::Growth);
         same((app.id, "growths"), app.growths as usize, growths.count())?;
         let must_be_listed = app.is_asker || (app.phase == Phase::Active && app.open_asks > 0);
         same((app.id, "among the askers"), self.queues[app.leaf].askers.contains(&key), must_be_listed)?;
@@ -149,17 +154,18 @@ impl Scheduler {
             recounted,
         )?;
         for column in Column::ALL {
-            let pending = (column == Column::Pending).then(|| self.pending_in(key, part));
             same(
                 (&queue.path, column),
-                pending.as_ref().unwrap_or(&lane.books[column]),
+                &lane.books[column],
                 &sum(apps().map(|app| &app.seats[part].books[column])),
             )?;
         }
+        let pending = Vec::from_iter(apps().map(|app| app.pending(part)));
+        same((&queue.path, "pending"), self.pending_in(key, part), sum(&pending))?;
         let mut active_use = Resources::ZERO;
         for (name, &user_key) in &queue.users {
             let (user, own) = (&self.users[user_key], || apps().filter(|app| app.user == user_key));
-            for column in Column::ALL.into_iter().filter(|&column| column != Column::Pending) {
+            for column in Column::ALL {
                 same(
                     (name, column),
                     &user.seats[part].books[column],

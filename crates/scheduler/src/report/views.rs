@@ -128,7 +128,7 @@ impl Scheduler {
             label: self.partitions[node.partition].label.clone(),
             capacity: node.capacity.clone(),
             used: node.used.clone(),
-            reserved: node.reserved.clone(),
+            reserved: node.details().reserved.clone(),
             containers: node.tenants.len(),
         })
     }
@@ -153,7 +153,7 @@ impl Scheduler {
             is_active: app.phase == Phase::Active,
             used: sum(Column::Used),
             reserved: sum(Column::Reserved),
-            pending: sum(Column::Pending),
+            pending: (0..self.partitions.len()).fold(Resources::ZERO, |sum, part| &sum + &app.pending(part)),
             containers: app.containers.len(),
             reserved_containers: app.reservations.len(),
             pending_containers: app.asks.values().map(|ask| u64::from(ask.count)).sum(),

@@ -24,7 +24,7 @@ impl Scheduler {
             phase if let Some(Hold { nodes, until, origin }) = self.hold.clone() => {
                 let cause = Cause::Recovering { nodes, remaining: until.since(self.now), origin };
                 match app.asks.iter().find(|(_, ask)| ask.count > 0) {
-                    Some((&key, ask)) => (cause, Resources::clone(&ask.charge), key == AskKey::MASTER),
+                    Some((&key, ask)) => (cause, ask.shape.charge.clone(), key == AskKey::MASTER),
                     None if phase == Phase::Active => return None,
                     None => (cause, Resources::ZERO, true),
                 }
@@ -40,7 +40,7 @@ impl Scheduler {
                     let is_gang = app.forming_gang().is_some() && key.purpose == Purpose::Worker;
                     let cause =
                         if is_gang { self.explain_gang(app, key) } else { self.explain_ask(app, key) };
-                    Some((cause?, Resources::clone(&ask.charge), key == AskKey::MASTER))
+                    Some((cause?, ask.shape.charge.clone(), key == AskKey::MASTER))
                 })?
             }
         };
@@ -73,7 +73,7 @@ impl Scheduler {
             return Some(Cause::LabelForbidden { queue, label: self.partitions[part].label.clone(), origin });
         }
         self.explain_no_nodes(part).or_else(|| self.explain_reservation(app, key)).or_else(|| {
-            match (self.assess(app, key), self.full_queue(app.leaf, part, &ask.need)) {
+            match (self.assess(app, key), self.full_queue(app.leaf, part, &ask.shape.need)) {
                 (Verdict::Grant(_), _) => None,
                 (Verdict::Wait(Obstacle::MasterLimit), _) => self.explain_master_limit(app),
                 (_, Some(queue)) => self.explain_maximum(app, ask, queue),
@@ -93,13 +93,13 @@ impl Scheduler {
     fn user_limit_binds(&self, app: &App, ask: &Ask) -> bool {
         let used = &self.users[app.user].seats[ask.partition].books[Column::Used];
         self.passes_user_limit(app.leaf, ask.partition, app.user, used)
-            || self.usable_nodes(ask.partition).any(|(_, node)| ask.need.fits_in(&node.free()))
+            || self.usable_nodes(ask.partition).any(|(_, node)| ask.shape.need.fits_in(&node.free()))
     }
 
     fn explain_no_nodes(&self, part: Part) -> Option<Cause> {
         (self.partitions[part].node_count == 0).then(|| {
             let nodes = || self.nodes.values().filter(|node| node.partition == part);
-            let out = nodes().filter_map(|node| Some((node.id.clone(), node.unusable.clone()?)));
+            let out = nodes().filter_map(|node| Some((node.id.clone(), node.details().unusable.clone()?)));
             Cause::NoUsableNode {
                 label: self.partitions[part].label.clone(),
                 nodes: nodes().count(),
@@ -177,13 +177,16 @@ impl Scheduler {
         let (queue, lane) = (self.queues[key].path.clone(), self.lane(key, ask.partition));
         let setting = self.share(key, ask.partition)?.maximum.as_ref()?;
         let (origin, used, limit) = (setting.origin.clone(), lane.books.taken(), lane.limit.as_ref()?);
-        let Some(resource) = ask.need.first_excess(&(limit - &used).at_least_zero()) else {
+        let Some(resource) = ask.shape.need.first_excess(&(limit - &used).at_least_zero()) else {
             let holder =
                 lane.held_for.as_deref().and_then(|&(holder, _)| self.apps.get(holder)).unwrap_or(app).id;
             return Some(Cause::QueueRoomHeld { queue, holder, origin });
         };
-        let needed =
-            if self.is_fair() { &used + &ask.need } else { self.math.round_up(&(&used + &ask.need)) };
+        let needed = if self.is_fair() {
+            &used + &ask.shape.need
+        } else {
+            self.math.round_up(&(&used + &ask.shape.need))
+        };
         let whole = match self.queues[key].parent.filter(|_| !self.is_fair()) {
             Some(parent) => &self.lane(parent, ask.partition).maximum,
             None => &self.partitions[ask.partition].total,
@@ -194,7 +197,7 @@ impl Scheduler {
                 let suffices = |percent: &u8| {
                     self.math
                         .counted(&needed)
-                        .zip(&ask.need, |all, own| if own > 0 { all } else { 0 })
+                        .zip(&ask.shape.need, |all, own| if own > 0 { all } else { 0 })
                         .fits_in(&gives(percent))
                 };
                 (1..=100)
@@ -218,8 +221,7 @@ impl Scheduler {
     fn explain_reservation(&self, app: &App, key: AskKey) -> Option<Cause> {
         let own = || app.reservations.iter().map(|&own| &self.reservations[own]).filter(|own| own.key == key);
         let leaving = |node| {
-            let fates =
-                self.containers_on(node).into_iter().map(|(app, id)| self.apps[app].containers[&id].fate);
+            let fates = self.containers_on(node).into_iter().map(|(app, id)| self.container(app, id).fate);
             fates.filter(|&fate| fate != Fate::Running).count()
         };
         let claims = own().filter(|own| own.is_claim).map(|claim| claim.node);
@@ -228,22 +230,24 @@ impl Scheduler {
         }
         let ask = Some(&app.asks[&key]).filter(|ask| ask.reserved >= ask.count)?;
         let node = &self.nodes[own().next()?.node];
-        let short = (&ask.need - &node.free()).at_least_zero();
+        let short = (&ask.shape.need - &node.free()).at_least_zero();
         self.explain_suspects(app, key).or(Some(Cause::Reserved { node: node.id.clone(), short }))
     }
 
     /// Suspect nodes are the reason if one of them would do, or if there are no others.
     fn explain_suspects(&self, app: &App, key: AskKey) -> Option<Cause> {
         let ask = &app.asks[&key];
-        let has_others = self.usable_nodes(ask.partition).any(|(_, node)| ask.need.fits_in(&node.capacity));
+        let has_others =
+            self.usable_nodes(ask.partition).any(|(_, node)| ask.shape.need.fits_in(&node.capacity));
         let would_do = |&(at, node): &(NodeKey, &Node)| {
             node.partition == ask.partition
-                && ask.need.fits_in(&if has_others { node.free() } else { node.capacity.clone() })
+                && ask.shape.need.fits_in(&if has_others { node.free() } else { node.capacity.clone() })
                 && self.nearness(app, key, at, Nearness::Anywhere).is_ok()
         };
         let suspects = self.nodes.iter().filter(would_do);
-        let mut named: Vec<_> =
-            suspects.filter_map(|(_, node)| Some((node.id.clone(), node.suspicion.clone()?))).collect();
+        let mut named: Vec<_> = suspects
+            .filter_map(|(_, node)| Some((node.id.clone(), node.details().suspicion.clone()?)))
+            .collect();
         let nodes = named.len();
         named.truncate(NAMED_MAX);
         (nodes > 0).then_some(Cause::SuspectNodes { nodes, named })
@@ -253,9 +257,10 @@ impl Scheduler {
         let (ask, mut refusals) = (&app.asks[&key], BTreeMap::<Refusal, Vec<NodeKey>>::new());
         let (reach, widens_at) =
             if app.forming_gang().is_some() { (Nearness::Anywhere, None) } else { self.reach(ask) };
-        for (at, node) in self.usable_nodes(ask.partition).filter(|(_, node)| ask.need.fits_in(&node.free()))
+        for (at, node) in
+            self.usable_nodes(ask.partition).filter(|(_, node)| ask.shape.need.fits_in(&node.free()))
         {
-            match (self.nearness(app, key, at, reach), node.reservations.first()) {
+            match (self.nearness(app, key, at, reach), node.details().reservations.first()) {
                 (Err(refusal), _) => refusals.entry(refusal).or_default().push(at),
                 (Ok(_), Some(&first)) => {
                     return Cause::ReservedForOther {
@@ -267,7 +272,7 @@ impl Scheduler {
             }
         }
         let locality = &self.policy.locality;
-        match (refusals.pop_first(), key.purpose) {
+        match (refusals.pop_first(), self.growing(app, key)) {
             (Some((Refusal::TooFarYet, nodes)), _) => Cause::LocalityWait {
                 nodes: nodes.len(),
                 remaining: widens_at.unwrap_or(self.now).since(self.now),
@@ -279,21 +284,18 @@ impl Scheduler {
                 explain_node_limit(app, ask, resource, &nodes)
             }
             (Some((Refusal::Blacklisted, nodes)), _) => Cause::Blacklisted { nodes: nodes.len() },
-            (Some(_), Purpose::Growth(container)) => Cause::StrictLocality {
-                places: vec![self.nodes[app.containers[&container].node].address.clone()],
-            },
+            (Some(_), Some(container)) => {
+                Cause::StrictLocality { places: vec![self.nodes[container.node].details().address.clone()] }
+            }
             (Some(_), _) => {
-                let racks = ask.racks.iter().filter(|(_, row)| row.relaxed).map(|(rack, _)| rack);
-                Cause::StrictLocality {
-                    places: ask.hosts.keys().chain(racks).take(NAMED_MAX).cloned().collect(),
-                }
+                Cause::StrictLocality { places: ask.places().acceptable().take(NAMED_MAX).cloned().collect() }
             }
             (None, _) => self.explain_no_room(ask),
         }
     }
 
     fn explain_no_room(&self, ask: &Ask) -> Cause {
-        let (partition, need) = (&self.partitions[ask.partition], &ask.need);
+        let (partition, need) = (&self.partitions[ask.partition], &ask.shape.need);
         let (label, nodes) =
             (partition.label.clone(), || self.usable_nodes(ask.partition).map(|(_, node)| node));
         let short = |room: &Resources| (need - room).at_least_zero();
@@ -324,7 +326,7 @@ fn explain_node_limit(app: &App, ask: &Ask, resource: Option<usize>, nodes: &[No
     let (limit, needed) = match resource {
         Some(resource) => (
             app.options.node_limit.get(&resource).cloned(),
-            held.map(|(held, _)| (held + &*ask.charge).get(resource)).min(),
+            held.map(|(held, _)| (held + &ask.shape.charge).get(resource)).min(),
         ),
         None => (
             app.options.node_containers_max.clone().map(|max| max.map(i64::from)),

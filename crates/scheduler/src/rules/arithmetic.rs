@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use mohair_model::{MEMORY, Resources, VCORES};
+use smallvec::SmallVec;
 
 use crate::policy::{Calculator, Mode, Policy};
 
@@ -12,7 +13,7 @@ pub(crate) struct Arithmetic {
     pub width: usize,
     pub gpu: Option<usize>,
     /// One of Hadoop's whole numbers, for each resource. It rounds to these where we could be exact.
-    whole: Resources,
+    pub whole: Resources,
     minimum: Resources,
     /// Room below this is of no use to any container.
     pub smallest: Resources,
@@ -70,7 +71,6 @@ impl Arithmetic {
         if self.memory_only() {
             return first;
         }
-        let larger = |best: f64, next: f64| if next > best { next } else { best };
         let of_built_in = larger(first, share(amounts, total, VCORES));
         (VCORES + 1..self.width).map(|resource| share(amounts, total, resource)).fold(of_built_in, larger)
     }
@@ -95,7 +95,7 @@ impl Arithmetic {
             return Ordering::Equal;
         }
         let descending = |amounts: &Resources| {
-            let mut shares: Vec<f64> =
+            let mut shares: SmallVec<[f64; 4]> =
                 (0..self.width).map(|resource| share(amounts, total, resource)).collect();
             shares.sort_by(|a, b| b.total_cmp(a));
             shares
@@ -141,6 +141,11 @@ pub(crate) fn share(amounts: &Resources, total: &Resources, resource: usize) -> 
         0 => 0.0,
         total => amounts.get(resource) as f64 / total as f64,
     }
+}
+
+/// One instruction, where `f64::max` spends several on undefined values.
+pub(super) fn larger(first: f64, second: f64) -> f64 {
+    if second > first { second } else { first }
 }
 
 pub(crate) fn round_up(amount: i64, step: i64) -> i64 {

@@ -45,11 +45,12 @@ impl Scheduler {
     /// What an application could still be granted, as told to its master.
     pub fn headroom(&self, id: ApplicationId) -> Resources {
         let Some(app) = self.live_app(id).map(|key| &self.apps[key]) else { return Resources::ZERO };
-        let part = app.asks.values().next().map_or(app.home, |ask| ask.partition);
+        let part = app.asks.first().map_or(app.home, |(_, ask)| ask.partition);
         let lane = self.lane(app.leaf, part);
         let (limit, taken) = self.limit_and_use(app.leaf, part);
         let mut room = self.free_for(app, part).each_min(&(&limit - &taken));
-        for below_maximum in self.lanes_above(app.leaf, part).filter_map(Lane::room) {
+        let limited = self.lanes_above(app.leaf, part).take_while(|lane| lane.is_limited);
+        for below_maximum in limited.filter_map(Lane::room) {
             room = room.each_min(&below_maximum);
         }
         if self.is_fair() {
@@ -75,7 +76,7 @@ impl Scheduler {
         let shunned =
             BTreeSet::from_iter(app.blacklist.iter().filter_map(|place| self.places.get(place)).flatten());
         for node in shunned.into_iter().map(|&node| &self.nodes[node]) {
-            if node.partition == part && node.is_counted && node.unusable.is_none() {
+            if node.partition == part && node.is_counted && node.is_usable() {
                 free -= &node.free();
             }
         }
@@ -101,6 +102,9 @@ impl Scheduler {
 
     /// The first queue from `leaf` upward that has no room for `need`.
     pub(crate) fn full_queue(&self, leaf: QueueKey, part: Part, need: &Resources) -> Option<QueueKey> {
+        if !self.lane(leaf, part).is_limited {
+            return None;
+        }
         let height = self
             .lanes_above(leaf, part)
             .position(|lane| lane.room().is_some_and(|room| !need.fits_in(&room)));

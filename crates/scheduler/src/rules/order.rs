@@ -58,7 +58,7 @@ impl Scheduler {
             return Rank::new(highest_first(app.priority), [0.0; 2], app.arrival);
         }
         let used = &books[Column::Used];
-        let demand_mb = used.memory_mb().saturating_add(books[Column::Pending].memory_mb());
+        let demand_mb = used.memory_mb().saturating_add(app.seats[part].pending_mb);
         let by_size = self.fair_rules().is_some_and(|rules| rules.size_based_weight);
         let weight = if by_size { (demand_mb as f64 + 1.0).log2() } else { 1.0 };
         self.fair_rank(

@@ -2,7 +2,7 @@
 
 use mohair_model::Resources;
 
-use super::arithmetic::Measured;
+use super::arithmetic::{Measured, larger};
 use crate::state::{Part, QueueKey, Scheduler, UserKey};
 
 /// Well above the rounding errors in a share, which passes through a few `f32`s.
@@ -15,8 +15,46 @@ pub(crate) struct UserRule {
     /// At least one minimum allocation.
     guarantee: Measured,
     cap: Measured,
-    /// No limit of a user of weight 1 is a larger share, even once it has been rounded up.
-    share_max: f64,
+    /// The limit where the cap binds.
+    capped: Measured,
+    /// The share of one minimum allocation, to which a limit is rounded up.
+    step: f64,
+    /// No less than the share that all rounding adds to the floor, or takes from it.
+    rounding: f64,
+}
+
+/// Tells which of a leaf's users are over their limit, as the leaf is now. Most are far from it, and shares settle
+/// that at a tenth of the cost of working it out.
+#[derive(Debug)]
+pub(crate) struct UserJudge {
+    leaf: QueueKey,
+    part: Part,
+    /// The limit at weight 1 is a share within these bounds.
+    at_least: f64,
+    at_most: f64,
+    is_capped: bool,
+    /// That limit, once a close call has needed it.
+    exactly: Option<Resources>,
+}
+
+impl UserJudge {
+    #[inline]
+    pub fn is_over(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
+        let user = &scheduler.users[key];
+        let share = f64::from(user.seats[self.part].share);
+        let is_plain = user.weight == 1.0 && (share < self.at_least || share > self.at_most);
+        let is_over = if is_plain { share > self.at_most } else { self.is_over_exactly(scheduler, key) };
+        debug_assert!(!is_plain || is_over == self.is_over_exactly(scheduler, key));
+        is_over
+    }
+
+    fn is_over_exactly(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
+        let (leaf, part, is_capped) = (self.leaf, self.part, self.is_capped);
+        let Some(rule) = &scheduler.lane(leaf, part).user_rule else { return false };
+        let common = self.exactly.get_or_insert_with(|| scheduler.common_limit(rule, leaf, part, is_capped));
+        let held = scheduler.users[key].seats[part].books.taken();
+        scheduler.is_above(&held, &scheduler.weigh(common.clone(), key), part)
+    }
 }
 
 impl Scheduler {
@@ -30,14 +68,17 @@ impl Scheduler {
             math.scale_down(&guarantee.amounts, factor)
         };
         let cap = math.measure(cap, total);
-        UserRule { percent, guarantee, share_max: (cap.share + minimum.share) * MARGIN, cap }
+        let capped = math.measure(math.round_up(&cap.amounts), total);
+        let whole = math.dominant_share(&math.whole, total);
+        let rounding = 2.0 * (minimum.share + whole) * (1.0 + f64::from(percent) / 100.0);
+        UserRule { percent, guarantee, cap, capped, step: minimum.share, rounding }
     }
 
     pub(crate) fn user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> Option<Resources> {
-        Some(self.user_limit_under(self.lane(leaf, part).user_rule.as_ref()?, leaf, part, user))
+        let rule = self.lane(leaf, part).user_rule.as_ref()?;
+        Some(self.weigh(self.common_limit(rule, leaf, part, self.user_judge(leaf, part).is_capped), user))
     }
 
-    /// Hadoop's `UsersManager.computeUserLimit`: an even split or a floor, whichever is more, up to a cap.
     pub(crate) fn user_limit_under(
         &self,
         rule: &UserRule,
@@ -45,6 +86,17 @@ impl Scheduler {
         part: Part,
         user: UserKey,
     ) -> Resources {
+        self.weigh(self.work_out_limit(rule, leaf, part), user)
+    }
+
+    /// The limit at weight 1.
+    fn common_limit(&self, rule: &UserRule, leaf: QueueKey, part: Part, is_capped: bool) -> Resources {
+        debug_assert!(!is_capped || rule.capped.amounts == self.work_out_limit(rule, leaf, part));
+        if is_capped { rule.capped.amounts.clone() } else { self.work_out_limit(rule, leaf, part) }
+    }
+
+    /// Hadoop's `UsersManager.computeUserLimit`: an even split or a floor, whichever is more, up to a cap.
+    fn work_out_limit(&self, rule: &UserRule, leaf: QueueKey, part: Part) -> Resources {
         let (math, total, minimum) = (&self.math, &self.partitions[part].total, &self.policy.sizing.minimum);
         let lane = self.lane(leaf, part);
         let consumed = math.measure(math.scale_up(total, lane.user_shares), total);
@@ -63,10 +115,14 @@ impl Scheduler {
         let wanted = if math.compare_measured(&even, &floor, total).is_ge() { &even } else { &floor };
         let allowed =
             if math.compare_measured(wanted, &rule.cap, total).is_le() { wanted } else { &rule.cap };
-        let limit = math.round_up(&allowed.amounts);
+        math.round_up(&allowed.amounts)
+    }
+
+    #[inline]
+    fn weigh(&self, limit: Resources, user: UserKey) -> Resources {
         match self.users[user].weight {
             1.0 => limit,
-            weight => math.round_down(&math.scale_down(&limit, weight)),
+            weight => self.math.round_down(&self.math.scale_down(&limit, weight)),
         }
     }
 
@@ -79,7 +135,7 @@ impl Scheduler {
     /// The highest that the limit of a user of weight 1 can go.
     pub(crate) fn user_limit_ceiling(&self, leaf: QueueKey, part: Part) -> Option<Resources> {
         let lane = self.lane(leaf, part);
-        Some(self.math.round_up(&lane.user_rule.as_ref()?.cap.amounts).each_min(&lane.maximum))
+        Some(lane.user_rule.as_ref()?.capped.amounts.each_min(&lane.maximum))
     }
 
     /// A user is served for as long as what they hold is not above their limit, whatever the next size.
@@ -90,30 +146,41 @@ impl Scheduler {
         user: UserKey,
         held: &Resources,
     ) -> bool {
-        let is_above =
-            |limit: Resources| self.math.compare(held, &limit, &self.partitions[part].total).is_gt();
-        !held.is_zero() && self.user_limit(leaf, part, user).is_some_and(is_above)
+        self.user_limit(leaf, part, user).is_some_and(|limit| self.is_above(held, &limit, part))
     }
 
+    fn is_above(&self, held: &Resources, limit: &Resources, part: Part) -> bool {
+        !held.is_zero() && self.math.compare(held, limit, &self.partitions[part].total).is_gt()
+    }
+
+    #[inline]
     pub(crate) fn is_over_user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> bool {
-        let exactly =
-            || self.passes_user_limit(leaf, part, user, &self.users[user].seats[part].books.taken());
-        let plainly = self.is_plainly_over_user_limit(leaf, part, user);
-        debug_assert!(plainly.is_none_or(|is_over| is_over == exactly()));
-        plainly.unwrap_or_else(exactly)
+        self.user_judge(leaf, part).is_over(self, user)
     }
 
-    /// Settles from shares alone what is not a close call, which spares working out the limit.
-    fn is_plainly_over_user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> Option<bool> {
-        let (lane, user) = (self.lane(leaf, part), &self.users[user]);
-        let Some(rule) = &lane.user_rule else { return Some(false) };
-        let share = Some(f64::from(user.seats[part].share)).filter(|_| user.weight == 1.0)?;
-        if share > rule.share_max {
-            return Some(true);
+    /// Follows `work_out_limit` in shares, without the rounding.
+    #[inline]
+    pub(crate) fn user_judge(&self, leaf: QueueKey, part: Part) -> UserJudge {
+        let lane = self.lane(leaf, part);
+        let judge = |at_least: f64, at_most: f64, is_capped| UserJudge {
+            leaf,
+            part,
+            at_least: at_least / MARGIN,
+            at_most: at_most * MARGIN,
+            is_capped,
+            exactly: None,
+        };
+        let Some(rule) = &lane.user_rule else { return judge(f64::INFINITY, f64::INFINITY, false) };
+        let even = self.active_weight(leaf).map_or(0.0, |weights| {
+            let to_split = &lane.active_use + &self.policy.sizing.minimum;
+            self.math.dominant_share(&to_split, &self.partitions[part].total) / f64::from(weights)
+        });
+        let floor = larger(rule.guarantee.share, lane.user_shares.into()) * f64::from(rule.percent) / 100.0;
+        let (least, most) = (larger(even, floor - rule.rounding), larger(even, floor) + rule.rounding);
+        if least > rule.cap.share * MARGIN {
+            judge(rule.capped.share, rule.capped.share, true)
+        } else {
+            judge(least.min(rule.cap.share), most.min(rule.cap.share + rule.step), false)
         }
-        let to_split = &lane.active_use + &self.policy.sizing.minimum;
-        let even = self.math.dominant_share(&to_split, &self.partitions[part].total)
-            / f64::from(self.active_weight(leaf)?);
-        (share * MARGIN < even.min(rule.cap.share)).then_some(false)
     }
 }

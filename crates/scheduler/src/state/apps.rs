@@ -5,56 +5,59 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, AttemptId, Resources, Timestamp};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{
-    AppKey, Ask, AskKey, Books, Column, Fate, Holdings, NodeKey, Part, PerPart, QueueKey, ReservationKey,
+    AppKey, Ask, AskKey, Books, Column, Fate, Holdings, Node, NodeKey, Part, QueueKey, ReservationKey,
     Scheduler, UNLABELLED, UserKey, count,
 };
 use crate::index::{Slot, Tally};
 use crate::policy::JobOptions;
+use crate::tables::{PerPart, SmallMap};
 use crate::{AttemptSpec, Cause, ContainerSize, Submission};
 
+/// Laid out as written: first what a release reads, then what a grant reads too, and then the rest.
 #[derive(Clone, Debug)]
+#[repr(C, align(64))]
 pub(crate) struct App {
-    pub id: ApplicationId,
-    pub arrival: u64,
-    pub user_name: Arc<str>,
-    pub groups: Vec<String>,
+    pub containers: Holdings,
     pub user: UserKey,
     pub leaf: QueueKey,
-    pub priority: i32,
-    pub label: Option<String>,
-    /// The options in its tags, and those in force once its queue's defaults are added.
-    pub tagged: Arc<JobOptions>,
+    /// The options in force: `tagged`, with its queue's defaults added.
     pub options: Arc<JobOptions>,
-    /// `None` for an unmanaged master.
-    pub master_size: Option<Box<ContainerSize>>,
-    /// The partition that its master is charged to.
-    pub home: Part,
-
-    pub phase: Phase,
-    pub attempt: AttemptId,
-    pub containers_issued: i64,
-    pub asks: BTreeMap<AskKey, Box<Ask>>,
-    /// How many of them want at least one container.
-    pub open_asks: u32,
-    /// No fewer than the hosts and racks that they name.
-    pub places_max: usize,
-    /// How many of them would enlarge a container.
-    pub growths: u32,
-    /// Whether it is among its leaf's `askers`.
-    pub is_asker: bool,
-    pub blacklist: BTreeSet<Arc<str>>,
     /// Set until the gang has been granted.
     pub gang: Option<Box<Gang>>,
+    /// How many of its asks want at least one container.
+    pub open_asks: u32,
+    /// How many of them would enlarge a container.
+    pub growths: u32,
+    pub seats: PerPart<Seat>,
+    pub phase: Phase,
 
-    pub containers: Holdings,
+    /// Whether it is among its leaf's `askers`.
+    pub is_asker: bool,
+    pub priority: i32,
+    pub asks: SmallMap<AskKey, Ask>,
+    /// No fewer than the hosts and racks that they name.
+    pub places_max: usize,
+    pub attempt: AttemptId,
+    pub containers_issued: i64,
+    pub reservations: Vec<ReservationKey>,
+    pub blacklist: BTreeSet<Arc<str>>,
+    pub id: ApplicationId,
+    pub arrival: u64,
+    /// The partition that its master is charged to.
+    pub home: Part,
+    pub label: Option<String>,
+
+    pub user_name: Arc<str>,
+    pub groups: Vec<String>,
+    pub tagged: Arc<JobOptions>,
+    /// `None` for an unmanaged master.
+    pub master_size: Option<Box<ContainerSize>>,
     /// What its workers hold on each node, and how many they are. Kept only under a node limit.
     pub per_node: BTreeMap<NodeKey, (Resources, u32)>,
-    pub reservations: Vec<ReservationKey>,
-    pub seats: PerPart<Seat>,
-    /// The sizes it would run on borrowed nodes.
+    /// The sizes it would run on borrowed nodes. Kept only once there are labels.
     pub borrowing: Tally,
     pub borrowing_slot: Slot,
     /// Under Fair: since when it has been below its share, and its queue below its minimum.
@@ -89,6 +92,8 @@ pub(crate) struct Gang {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Seat {
     pub books: Books,
+    /// The memory that its asks want, which Fair's orders look at.
+    pub pending_mb: i64,
     /// The sizes of its asks that are neither parked nor wholly reserved.
     pub wanted: Tally,
     pub over_user_limit: bool,
@@ -97,7 +102,8 @@ pub(crate) struct Seat {
 }
 
 /// One user in one leaf.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[repr(C, align(64))]
 pub(crate) struct User {
     pub weight: f32,
     pub residents: u32,
@@ -124,8 +130,8 @@ impl App {
             arrival,
             user_name: submission.user.as_str().into(),
             groups: submission.groups.clone(),
-            user: UserKey::default(),
-            leaf: QueueKey::default(),
+            user: UserKey::NONE,
+            leaf: QueueKey::NONE,
             priority: submission.priority.unwrap_or(0),
             label: submission.label.clone(),
             options: tagged.clone(),
@@ -135,7 +141,7 @@ impl App {
             phase: Phase::Idle,
             attempt: submission.id.attempt(0),
             containers_issued: 0,
-            asks: BTreeMap::new(),
+            asks: SmallMap::new(),
             open_asks: 0,
             places_max: 0,
             growths: 0,
@@ -145,7 +151,7 @@ impl App {
             containers: Holdings::default(),
             per_node: BTreeMap::new(),
             reservations: Vec::new(),
-            seats: smallvec![Seat::default(); partitions],
+            seats: PerPart::new(partitions),
             borrowing: Tally::default(),
             borrowing_slot: Slot::default(),
             below_share_since: None,
@@ -171,6 +177,25 @@ impl App {
         self.asks.values().map(|ask| ask.partition).chain((!self.is_removed()).then_some(self.home))
     }
 
+    /// What its asks want of a partition.
+    pub fn pending(&self, part: Part) -> Resources {
+        let asks = self.asks.values().filter(|ask| ask.partition == part);
+        asks.fold(Resources::ZERO, |sum, ask| &sum + &ask.pending_beyond(0))
+    }
+
+    /// Whether it may be served, and wants something of a partition.
+    pub fn is_asking(&self, part: Part) -> bool {
+        let wants = |ask: &Ask| ask.partition == part && ask.count > 0 && !ask.shape.charge.is_zero();
+        self.phase == Phase::Active && self.asks.values().any(wants)
+    }
+
+    pub fn count_borrowing(&mut self) {
+        self.borrowing = Tally::default();
+        for (_, ask) in self.asks.iter().filter(|&(&key, ask)| ask.would_borrow(key)) {
+            self.borrowing.change(ask.class, 1);
+        }
+    }
+
     /// The gang, once the master is out of its way.
     pub fn forming_gang(&self) -> Option<&Gang> {
         self.gang.as_deref().filter(|_| !self.asks.contains_key(&AskKey::MASTER))
@@ -182,15 +207,13 @@ impl Scheduler {
     pub fn start_attempt(&mut self, spec: &AttemptSpec) {
         let Some(key) = self.live_app(spec.id.application) else { return };
         self.stop_attempt(key, Phase::Idle);
+        let containers = self.containers_of(&self.apps[key]);
+        let workers =
+            containers.iter().filter(|(_, it)| !it.is_master && it.fate == Fate::Running).count() as u32;
         let app = &mut self.apps[key];
         app.attempt = spec.id;
         // Number 1 means the master, even in a new epoch.
         app.containers_issued = i64::from(spec.resumed);
-        let workers = app
-            .containers
-            .values()
-            .filter(|container| !container.is_master && container.fate == Fate::Running);
-        let workers = workers.count() as u32;
         let kept = if spec.keeps_containers || spec.resumed { workers } else { 0 };
         let missing = app.options.gang.as_ref().map_or(0, |gang| gang.value.saturating_sub(kept));
         app.gang = (missing > 0).then(|| Box::new(Gang { size: missing, parked: false, last_try: None }));
@@ -199,11 +222,11 @@ impl Scheduler {
         }
         if let Some(size) = app.master_size.as_deref().cloned() {
             let (home, need) = (app.home, self.math.counted(&size.charged));
-            let mut others =
-                self.nodes.values().filter(|node| node.takes_containers() && !spec.avoid.contains(&node.id));
-            if !spec.avoid.is_empty()
-                && others.any(|node| node.partition == home && need.fits_in(&node.capacity))
-            {
+            let could_hold = |node: &Node| {
+                let is_other = node.takes_containers() && !spec.avoid.contains(&node.id);
+                is_other && node.partition == home && need.fits_in(&node.capacity)
+            };
+            if !spec.avoid.is_empty() && self.nodes.values().any(could_hold) {
                 self.apps[key].blacklist = spec.avoid.iter().map(|node| node.to_string().into()).collect();
             }
             self.open_ask(key, AskKey::MASTER, size, home);
@@ -231,7 +254,7 @@ impl Scheduler {
 
     fn stop_attempt(&mut self, key: AppKey, phase: Phase) {
         self.cancel_reservations_of(key);
-        while let Some((&ask, _)) = self.apps[key].asks.first_key_value() {
+        while let Some((ask, _)) = self.apps[key].asks.first() {
             self.close_ask(key, ask);
         }
         self.set_phase(key, phase);
@@ -319,8 +342,12 @@ impl Scheduler {
             let weight = weights.and_then(|weights| weights.get(&*app.user_name)).copied().unwrap_or(1.0);
             self.users.insert(User {
                 weight,
-                seats: smallvec![UserSeat::default(); app.seats.len()],
-                ..User::default()
+                residents: 0,
+                admitted: 0,
+                active_apps: 0,
+                open_asks: 0,
+                is_active: false,
+                seats: PerPart::new(self.partitions.len()),
             })
         });
         queue.apps.insert(app.arrival, key);
@@ -370,6 +397,7 @@ impl Scheduler {
                 let amount = self.apps[key].seats[part].books[column].times(sign.into());
                 self.post_above(leaf, self.apps[key].user, part, column, &amount);
             }
+            self.post_pending_above(leaf, part, &self.apps[key].pending(part).times(sign.into()));
         }
         self.update_activity(key);
         if is_running {
@@ -394,8 +422,8 @@ impl Scheduler {
         if !app.options.limits_nodes() {
             return;
         }
-        for container in app.containers.values().filter(|container| !container.is_master) {
-            let (held, count) = app.per_node.entry(container.node).or_default();
+        for (_, container) in self.containers_of(&self.apps[key]).iter().filter(|(_, it)| !it.is_master) {
+            let (held, count) = self.apps[key].per_node.entry(container.node).or_default();
             *held += &container.size;
             *count += 1;
         }

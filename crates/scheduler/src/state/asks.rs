@@ -1,139 +1,14 @@
 //! What each application is asking for.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, Resources, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, Resources};
 use smallvec::SmallVec;
 
-use super::{AppKey, Column, Part, Scheduler, UNLABELLED};
-use crate::engine::Nearness;
-use crate::index::Class;
+use super::{AppKey, Ask, AskKey, Part, Purpose, Scheduler, Shape};
 use crate::{ANY, AskError, AskRow, ContainerSize};
 
 const ASKS_MAX: usize = 1_000_000;
-/// What one ask may add to the totals of pending resources, which then cannot overflow.
-const PENDING_MAX: i64 = 1 << 44;
-
-/// Sorts in the order in which an application's asks are served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct AskKey {
-    pub purpose: Purpose,
-    pub priority: i32,
-    pub request_id: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Purpose {
-    Master,
-    /// More for a container that is already running.
-    Growth(ContainerId),
-    Worker,
-}
-
-/// Some number of like containers.
-#[derive(Clone, Debug)]
-pub(crate) struct Ask {
-    /// For a growth, the size that the container will have.
-    pub size: ContainerSize,
-    /// What one grant adds to the books.
-    pub charge: Arc<Resources>,
-    /// The part of `charge` that has to fit.
-    pub need: Resources,
-    pub class: Class,
-    pub partition: Part,
-    pub count: u32,
-    /// How many of `count` have a node reserved.
-    pub reserved: u32,
-    /// Whether any node will do in the end.
-    pub relaxed: bool,
-    pub hosts: BTreeMap<Arc<str>, u32>,
-    pub racks: BTreeMap<Arc<str>, RackRow>,
-    /// When it first let room go by to wait for a nearer node.
-    pub passing_since: Option<Timestamp>,
-    /// No node that it can use has room, in its own partition and in those that lend.
-    pub parked: bool,
-    pub parked_borrowing: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RackRow {
-    pub count: u32,
-    /// Whether any node of the rack will do.
-    pub relaxed: bool,
-}
-
-impl AskKey {
-    pub const FIRST: Self = Self { purpose: Purpose::Master, priority: i32::MIN, request_id: i64::MIN };
-    pub const MASTER: Self = Self::of(Purpose::Master);
-
-    pub const fn of(purpose: Purpose) -> Self {
-        Self { purpose, priority: 0, request_id: -1 }
-    }
-
-    fn of_row(row: &AskRow) -> Self {
-        Self { purpose: Purpose::Worker, priority: row.priority, request_id: row.request_id }
-    }
-}
-
-impl Ask {
-    pub fn names_places(&self) -> bool {
-        !self.hosts.is_empty() || !self.racks.is_empty()
-    }
-
-    pub fn is_wanted(&self) -> bool {
-        self.count > self.reserved && !self.parked
-    }
-
-    pub fn would_borrow(&self, key: AskKey) -> bool {
-        key.purpose == Purpose::Worker
-            && self.partition == UNLABELLED
-            && self.count > 0
-            && !self.parked_borrowing
-    }
-
-    pub fn pending(&self) -> Resources {
-        self.pending_beyond(0)
-    }
-
-    /// What it has pending now, less what it would have with a count of `other`.
-    fn pending_beyond(&self, other: u32) -> Resources {
-        let pending = |amount: i64, count: u32| amount.saturating_mul(count.into()).min(PENDING_MAX);
-        self.charge.map(|amount| pending(amount, self.count) - pending(amount, other))
-    }
-
-    /// Counts off one container, and the rows that its place satisfies.
-    pub fn count_off(&mut self, places: Option<&[Arc<str>; 3]>, nearness: Nearness) {
-        self.count -= 1;
-        let Some([host, address, rack]) = places else { return };
-        if nearness == Nearness::Host {
-            let host = if self.hosts.contains_key(address) { address } else { host };
-            super::count(&mut self.hosts, host, -1);
-            self.passing_since = None;
-        }
-        if let Some(row) = self.racks.get_mut(rack) {
-            row.count -= 1;
-            if row.count == 0 {
-                self.racks.remove(rack);
-            }
-        }
-    }
-
-    fn apply(&mut self, row: &AskRow) {
-        let place = row.place.as_str();
-        if place == ANY {
-            (self.count, self.relaxed) = (row.count, row.relax_locality);
-        } else if row.count == 0 {
-            self.racks.remove(place);
-            self.hosts.remove(place);
-        } else if place.starts_with('/') {
-            self.racks.insert(place.into(), RackRow { count: row.count, relaxed: row.relax_locality });
-        } else {
-            self.hosts.insert(place.into(), row.count);
-        }
-        (self.parked, self.parked_borrowing) = (false, false);
-    }
-}
 
 impl Scheduler {
     /// Replaces rows of an attempt's table of asks: all of them, or on an error none.
@@ -151,18 +26,21 @@ impl Scheduler {
             let key = AskKey::of_row(row);
             let existing = self.apps[app].asks.get(&key);
             // The row for any node decides the size and the label.
-            let differs = |(size, part): &(ContainerSize, Part)| {
-                existing.is_none_or(|ask| row.place == ANY && (ask.size != *size || ask.partition != *part))
+            let differs = |(shape, part): &mut (Arc<Shape>, Part)| {
+                let is_same = |ask: &Ask| {
+                    ask.partition == *part && (Arc::ptr_eq(&ask.shape, shape) || ask.shape.size == shape.size)
+                };
+                existing.is_none_or(|ask| row.place == ANY && !is_same(ask))
             };
-            if let Some((size, part)) = vetted.take_if(|vetted| differs(vetted)) {
-                self.open_ask(app, key, size, part);
+            if let Some((shape, part)) = vetted.take_if(differs) {
+                self.open_shaped_ask(app, key, shape, part);
             }
             self.edit_ask(app, key, |ask| ask.apply(row));
         }
         self.cancel_needless_reservations(app);
         for row in rows.iter().filter(|row| row.count == 0) {
             let is_spent = |ask: &Ask| ask.count == 0 && (row.place == ANY || !ask.names_places());
-            if self.apps[app].asks.get(&AskKey::of_row(row)).is_some_and(|ask| is_spent(ask)) {
+            if self.apps[app].asks.get(&AskKey::of_row(row)).is_some_and(is_spent) {
                 self.close_ask(app, AskKey::of_row(row));
             }
         }
@@ -176,7 +54,7 @@ impl Scheduler {
     fn count_places(&mut self, app: AppKey, more: usize) -> Result<(), AskError> {
         let app = &mut self.apps[app];
         if app.places_max + more > ASKS_MAX {
-            app.places_max = app.asks.values().map(|ask| ask.hosts.len() + ask.racks.len()).sum();
+            app.places_max = app.asks.values().map(|ask| ask.places().len()).sum();
         }
         if app.places_max + more > ASKS_MAX {
             return Err(AskError::TooMany(ASKS_MAX));
@@ -212,47 +90,40 @@ impl Scheduler {
     }
 
     /// A row that only withdraws is never refused, whatever has changed since it was first sent.
-    fn vet_row(&self, app: AppKey, row: &AskRow) -> Result<Option<(ContainerSize, Part)>, AskError> {
+    fn vet_row(&mut self, app: AppKey, row: &AskRow) -> Result<Option<(Arc<Shape>, Part)>, AskError> {
         let app = &self.apps[app];
         if row.count == 0 {
             return Ok(None);
         }
         let part = self.partition_for(app.leaf, row.label.as_deref().or(app.label.as_deref()))?;
-        Ok(Some((self.size_for(app, Purpose::Worker, &row.size)?, part)))
+        let size = self.size_for(app, Purpose::Worker, &row.size)?;
+        Ok(Some((self.shapes.share(&size, &self.math), part)))
     }
 
     /// Makes an ask with a count of zero. The hosts and racks of one that it replaces carry over.
     pub(super) fn open_ask(&mut self, app: AppKey, key: AskKey, size: ContainerSize, partition: Part) {
-        let (hosts, racks) = self.close_ask(app, key).map(|old| (old.hosts, old.racks)).unwrap_or_default();
-        let charge = match key.purpose {
-            Purpose::Growth(container) => &size.charged - &self.apps[app].containers[&container].size,
-            Purpose::Master | Purpose::Worker => size.charged.clone(),
+        let shape = match key.growing(self.apps[app].id) {
+            Some(id) => {
+                let charge = &size.charged - &self.container(app, id).size;
+                Arc::new(Shape::new(size, charge, &self.math))
+            }
+            None => self.shapes.share(&size, &self.math),
         };
-        let (need, charge) = (self.math.counted(&charge), self.shared_sizes.share(&charge));
-        let (class, is_new) = self.classes.acquire(&need);
+        self.open_shaped_ask(app, key, shape, partition);
+    }
+
+    fn open_shaped_ask(&mut self, app: AppKey, key: AskKey, shape: Arc<Shape>, partition: Part) {
+        let replaced = self.close_ask(app, key);
+        let (class, is_new) = self.classes.acquire(&shape.need);
         self.agenda.all_nodes |= is_new;
-        let ask = Box::new(Ask {
-            size,
-            charge,
-            need,
-            class,
-            partition,
-            count: 0,
-            reserved: 0,
-            relaxed: true,
-            hosts,
-            racks,
-            passing_since: None,
-            parked: false,
-            parked_borrowing: false,
-        });
+        let ask = Ask::new(shape, class, partition, replaced);
         let app = &mut self.apps[app];
-        app.growths += u32::from(matches!(key.purpose, Purpose::Growth(_)));
+        app.growths += u32::from(key.purpose == Purpose::Growth);
         app.asks.insert(key, ask);
     }
 
-    pub(crate) fn close_ask(&mut self, app: AppKey, key: AskKey) -> Option<Box<Ask>> {
-        let &Ask { count, reserved, .. } = &**self.apps[app].asks.get(&key)?;
+    pub(crate) fn close_ask(&mut self, app: AppKey, key: AskKey) -> Option<Ask> {
+        let &Ask { count, reserved, .. } = self.apps[app].asks.get(&key)?;
         if count > 0 {
             self.edit_ask(app, key, |ask| ask.count = 0);
         }
@@ -263,10 +134,10 @@ impl Scheduler {
     }
 
     /// Removes an ask that wants nothing and has nothing reserved.
-    pub(crate) fn forget_ask(&mut self, app_key: AppKey, key: AskKey) -> Option<Box<Ask>> {
+    pub(crate) fn forget_ask(&mut self, app_key: AppKey, key: AskKey) -> Option<Ask> {
         let app = &mut self.apps[app_key];
         let ask = app.asks.remove(&key)?;
-        app.growths -= u32::from(matches!(key.purpose, Purpose::Growth(_)));
+        app.growths -= u32::from(key.purpose == Purpose::Growth);
         self.classes.release(ask.class);
         if !self.picky.is_empty() {
             self.picky.remove(&(app_key, key));
@@ -287,7 +158,7 @@ impl Scheduler {
         if wanted != 0 {
             app.seats[part].wanted.change(ask.class, wanted);
         }
-        if borrowing != 0 {
+        if borrowing != 0 && self.partitions.len() > 1 {
             app.borrowing.change(ask.class, borrowing);
         }
         if open != 0 {
@@ -297,7 +168,6 @@ impl Scheduler {
             self.open_asks = self.open_asks.saturating_add_signed(open.into());
             self.update_activity(app_key);
         }
-        self.mark_seat_stale(app_key, part);
-        self.post(app_key, part, Column::Pending, &pending);
+        self.post_pending(app_key, part, &pending);
     }
 }

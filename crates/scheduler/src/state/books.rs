@@ -1,6 +1,6 @@
 //! Running totals. Every amount is posted once, and reaches the application, its user and all its queues.
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
 use mohair_model::Resources;
 
@@ -13,8 +13,6 @@ const SHARE_CHANGES_MAX: u32 = 4096;
 pub(crate) enum Column {
     Used,
     Reserved,
-    /// Kept only for applications and leaves, since it changes twice for every container.
-    Pending,
     /// The part of `Reserved` that preemption is clearing room for.
     Claimed,
     /// What counts against the limit on masters.
@@ -23,19 +21,34 @@ pub(crate) enum Column {
     Leaving,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Books([Resources; Column::ALL.len()]);
+/// Only `Used` changes with every container, so the other columns lie elsewhere.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Books {
+    used: Resources,
+    has_reserved: bool,
+    others: Option<Box<[Resources; Column::ALL.len() - 1]>>,
+}
 
 impl Column {
-    pub const ALL: [Self; 6] =
-        [Self::Used, Self::Reserved, Self::Pending, Self::Claimed, Self::Masters, Self::Leaving];
+    pub const ALL: [Self; 5] = [Self::Used, Self::Reserved, Self::Claimed, Self::Masters, Self::Leaving];
 }
 
 impl Books {
+    #[inline]
+    pub fn add(&mut self, column: Column, amount: &Resources) {
+        if column == Column::Used { self.used += amount } else { self.add_to_others(column, amount) }
+    }
+
+    #[cold]
+    fn add_to_others(&mut self, column: Column, amount: &Resources) {
+        self.others.get_or_insert_default()[column as usize - 1] += amount;
+        self.has_reserved = !self[Column::Reserved].is_zero();
+    }
+
     /// What is used or reserved.
     #[inline]
     pub fn taken(&self) -> Resources {
-        &self[Column::Used] + &self[Column::Reserved]
+        if self.has_reserved { &self.used + &self[Column::Reserved] } else { self.used.clone() }
     }
 
     /// What will be used once the preemptions under way are done.
@@ -48,13 +61,12 @@ impl Index<Column> for Books {
     type Output = Resources;
 
     fn index(&self, column: Column) -> &Resources {
-        &self.0[column as usize]
-    }
-}
-
-impl IndexMut<Column> for Books {
-    fn index_mut(&mut self, column: Column) -> &mut Resources {
-        &mut self.0[column as usize]
+        static ZERO: Resources = Resources::ZERO;
+        match (column, &self.others) {
+            (Column::Used, _) => &self.used,
+            (_, Some(others)) => &others[column as usize - 1],
+            (_, None) => &ZERO,
+        }
     }
 }
 
@@ -63,7 +75,7 @@ impl Scheduler {
     #[inline]
     pub(crate) fn post(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
         let app = &mut self.apps[key];
-        app.seats[part].books[column] += amount;
+        app.seats[part].books.add(column, amount);
         let (leaf, user, is_asking) = (app.leaf, app.user, app.open_asks > 0);
         self.post_above(leaf, user, part, column, amount);
         if is_asking { self.mark_seat_stale(key, part) } else { self.mark_lane_stale(leaf, part) }
@@ -84,9 +96,24 @@ impl Scheduler {
         if self.rooms_held > 0 {
             self.stop_holding_room(leaf, part);
         }
-        match column {
-            Column::Pending => self.queues[leaf].lanes[part].books[column] += amount,
-            _ => self.post_to_lineage_and_user(leaf, user, part, column, amount),
+        self.post_to_lineage_and_user(leaf, user, part, column, amount);
+    }
+
+    /// What is pending changes twice for every container, so it goes no further than the leaf.
+    #[inline]
+    pub(super) fn post_pending(&mut self, key: AppKey, part: Part, amount: &Resources) {
+        let app = &mut self.apps[key];
+        app.seats[part].pending_mb += amount.memory_mb();
+        let leaf = app.leaf;
+        self.post_pending_above(leaf, part, amount);
+        self.mark_seat_stale(key, part);
+    }
+
+    #[inline]
+    pub(super) fn post_pending_above(&mut self, leaf: QueueKey, part: Part, amount: &Resources) {
+        self.queues[leaf].lanes[part].pending += amount;
+        if self.rooms_held > 0 && !amount.is_zero() {
+            self.stop_holding_room(leaf, part);
         }
     }
 
@@ -106,10 +133,10 @@ impl Scheduler {
         column: Column,
         amount: &Resources,
     ) {
-        self.update_lineage(leaf, |queue| queue.lanes[part].books[column] += amount);
+        self.update_lineage(leaf, |queue| queue.lanes[part].books.add(column, amount));
         let (user, lane) = (&mut self.users[user], &mut self.queues[leaf].lanes[part]);
         let seat = &mut user.seats[part];
-        seat.books[column] += amount;
+        seat.books.add(column, amount);
         if matches!(column, Column::Used | Column::Reserved) {
             if user.is_active {
                 lane.active_use += amount;
@@ -125,7 +152,7 @@ impl Scheduler {
 
     /// What is pending in a queue's subtree.
     pub(crate) fn pending_in(&self, queue: QueueKey, part: Part) -> Resources {
-        let own = self.lane(queue, part).books[Column::Pending].clone();
+        let own = self.lane(queue, part).pending.clone();
         self.queues[queue].children.iter().fold(own, |sum, &child| &sum + &self.pending_in(child, part))
     }
 
@@ -155,8 +182,8 @@ impl Scheduler {
         let sign = if is_active { 1 } else { -1 };
         queue.active_users = queue.active_users.saturating_add_signed(sign);
         queue.active_weight += f64::from(user.weight) * f64::from(sign);
-        for (lane, seat) in queue.lanes.iter_mut().zip(&user.seats) {
-            let taken = seat.books.taken();
+        for part in 0..self.partitions.len() {
+            let (lane, taken) = (&mut queue.lanes[part], user.seats[part].books.taken());
             if is_active { lane.active_use += &taken } else { lane.active_use -= &taken }
         }
         // Fewer active users raise everybody's limits.

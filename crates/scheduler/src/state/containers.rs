@@ -1,11 +1,10 @@
 //! Containers, from their grant to their release.
 
-use std::sync::Arc;
-
 use mohair_model::{ContainerId, Resources};
 
-use super::{AppKey, AskKey, Column, Container, Fate, NodeKey, Purpose, Scheduler, Tenant};
-use crate::{AskError, Decision, Restored};
+use super::{AppKey, AskKey, Column, Container, Fate, NodeKey, Purpose, Scheduler};
+use crate::index::ClassSet;
+use crate::{AskError, ContainerSize, Decision, Restored};
 
 impl Scheduler {
     /// Frees a container's space. Call it once its node has reported it empty. Repeats do nothing.
@@ -25,7 +24,7 @@ impl Scheduler {
 
     fn release_stray(&mut self, id: ContainerId) {
         if let Some((node, size)) = self.strays.remove(&id) {
-            self.nodes[node].strays -= 1;
+            self.nodes[node].edit(|node| node.strays -= 1);
             self.occupy(node, &size.times(-1));
             self.freed_room_on(node);
         }
@@ -36,17 +35,16 @@ impl Scheduler {
     pub fn restore(&mut self, restored: &Restored) {
         let id = restored.container;
         let Some(&node) = self.node_keys.get(&restored.node) else { return };
-        if self.container(id).is_some() || self.strays.contains_key(&id) {
+        if self.locate(id).is_some() || self.strays.contains_key(&id) {
             return;
         }
         let size = self.known_amounts(&restored.charged);
         let Some(&app) = self.app_keys.get(&id.application()) else {
             self.occupy(node, &size);
-            self.nodes[node].strays += 1;
+            self.nodes[node].edit(|node| node.strays += 1);
             self.strays.insert(id, (node, size));
             return;
         };
-        let size = self.shared_sizes.share(&size);
         self.add_container(app, id, node, size, restored.is_master);
         if !restored.is_master && self.apps[app].gang.is_some() {
             // A worker shows that the gang has already started.
@@ -62,9 +60,8 @@ impl Scheduler {
     /// Asks for a new size, replacing any earlier request. [`Decision::Resized`] follows: at once for a
     /// smaller size, and for a larger one when its node and its queue have room.
     pub fn resize(&mut self, id: ContainerId, asked: &Resources) -> Result<(), AskError> {
-        let has_attempt = |&(app, _): &(AppKey, &Container)| self.apps[app].has_attempt();
-        let (app, container) =
-            self.container(id).filter(has_attempt).ok_or(AskError::UnknownContainer(id))?;
+        let has_attempt = |&(app, _): &(AppKey, Container)| self.apps[app].has_attempt();
+        let (app, container) = self.locate(id).filter(has_attempt).ok_or(AskError::UnknownContainer(id))?;
         let purpose = if container.is_master { Purpose::Master } else { Purpose::Worker };
         let (size, node) = (self.size_for(&self.apps[app], purpose, asked)?, container.node);
         if size.charged.fits_in(&container.size) {
@@ -74,7 +71,7 @@ impl Scheduler {
             self.unpark(app);
         } else if container.size.fits_in(&size.charged) {
             self.check_fits_node(&size.charged, &self.nodes[node].capacity)?;
-            let key = AskKey::of(Purpose::Growth(id));
+            let key = AskKey::of_growth(id);
             self.open_ask(app, key, size, self.nodes[node].partition);
             self.edit_ask(app, key, |ask| ask.count = 1);
         } else {
@@ -83,44 +80,44 @@ impl Scheduler {
         Ok(())
     }
 
-    fn container(&self, id: ContainerId) -> Option<(AppKey, &Container)> {
+    fn locate(&self, id: ContainerId) -> Option<(AppKey, Container)> {
         let app = *self.app_keys.get(&id.application())?;
-        Some((app, self.apps[app].containers.get(id)?))
+        Some((app, self.find_container(&self.apps[app], id)?))
     }
 
     pub(super) fn cancel_growth(&mut self, app: AppKey, id: ContainerId) {
         if self.apps[app].growths > 0 {
-            self.close_ask(app, AskKey::of(Purpose::Growth(id)));
+            self.close_ask(app, AskKey::of_growth(id));
         }
     }
 
-    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: crate::ContainerSize) {
-        let before = self.apps[app].containers[&id].clone();
-        let after = Container { size: self.shared_sizes.share(&size.charged), ..before };
+    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: ContainerSize) {
+        let Some(before) = self.unstore(app, id) else { return };
         self.post_container(app, &before, -1);
+        let after = Container { size: size.charged.clone(), ..before };
         self.post_container(app, &after, 1);
-        self.apps[app].containers.insert(id, after);
+        self.store(app, id, &after);
         self.decisions.push(Decision::Resized { container: id, size });
     }
 
+    #[inline]
     pub(crate) fn add_container(
         &mut self,
         app: AppKey,
         id: ContainerId,
         node: NodeKey,
-        size: Arc<Resources>,
+        size: Resources,
         is_master: bool,
     ) {
-        let tenancy = self.nodes[node].tenants.insert(Tenant::new(app, id)) as u32;
-        let container = Container { node, tenancy, size, is_master, fate: Fate::Running };
+        let container = Container { node, size, is_master, fate: Fate::Running };
+        self.store(app, id, &container);
         self.post_container(app, &container, 1);
-        self.apps[app].containers.insert(id, container);
     }
 
+    #[inline]
     pub(crate) fn remove_container(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         self.cancel_growth(app, id);
-        let container = self.apps[app].containers.remove(id)?;
-        self.nodes[container.node].tenants.remove(container.tenancy as usize);
+        let container = self.unstore(app, id)?;
         self.post_container(app, &container, -1);
         Some(container)
     }
@@ -132,8 +129,8 @@ impl Scheduler {
         let amount = size.times(sign.into());
         let part = node.partition;
         if is_master {
-            node.masters += &amount;
-            node.attainable_sizes = None;
+            node.edit(|node| node.masters += &amount);
+            node.attainable_sizes = ClassSet::NONE;
         } else if app.options.limits_nodes() {
             let (held, count) = app.per_node.entry(node_key).or_default();
             *held += &amount;
@@ -143,7 +140,7 @@ impl Scheduler {
             }
         }
         if fate != Fate::Running {
-            node.leaving += &amount;
+            node.edit(|node| node.leaving += &amount);
             self.post(app_key, part, Column::Leaving, &amount);
         }
         self.occupy(node_key, &amount);

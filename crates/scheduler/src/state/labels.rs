@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mohair_model::Resources;
 
-use super::{NodeKey, Part, QueueKey, ReservationKey, Scheduler};
+use super::{App, NodeKey, Part, QueueKey, ReservationKey, Scheduler};
 use crate::LabelError;
 use crate::index::{Offers, Tournament};
 use crate::policy::DEFAULT_PARTITION;
@@ -69,9 +69,10 @@ impl Scheduler {
             None if self.partitions.len() > LABELS_MAX => return Err(LabelError::TooMany(LABELS_MAX)),
             None => {
                 self.partitions.push(partition);
-                self.queues.values_mut().for_each(|queue| queue.lanes.push(Default::default()));
-                self.users.values_mut().for_each(|user| user.seats.push(Default::default()));
-                self.apps.values_mut().for_each(|app| app.seats.push(Default::default()));
+                self.queues.values_mut().for_each(|queue| queue.lanes.add_partition());
+                self.users.values_mut().for_each(|user| user.seats.add_partition());
+                self.apps.values_mut().for_each(|app| app.seats.add_partition());
+                self.apps.values_mut().for_each(App::count_borrowing);
             }
         }
         self.agenda.limits = true;

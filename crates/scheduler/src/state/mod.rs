@@ -2,6 +2,7 @@
 
 mod admission;
 mod apps;
+mod ask;
 mod asks;
 mod books;
 mod containers;
@@ -19,13 +20,11 @@ use std::sync::Arc;
 
 use mohair_model::{ApplicationId, ContainerId, NodeId, Resources, Timestamp};
 use rustc_hash::FxHashMap;
-use slotmap::{SlotMap, new_key_type};
-use smallvec::SmallVec;
 
 pub(crate) use apps::{App, Phase, User};
-pub(crate) use asks::{Ask, AskKey, Purpose};
+pub(crate) use ask::{Ask, AskKey, Purpose, Shape, Shapes};
 pub(crate) use books::{Books, Column};
-pub(crate) use holdings::{Container, Fate, Holdings, SharedSizes, Tenant};
+pub(crate) use holdings::{Container, Fate, Holdings, Kind, Tenants};
 pub(crate) use labels::{Partition, UNLABELLED};
 pub(crate) use node_sizes::NodeSizes;
 pub(crate) use nodes::Node;
@@ -35,21 +34,17 @@ use crate::engine::{Agenda, Reservation};
 use crate::index::{ClassTable, Tournament};
 use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, JobOptions, Mode, Policy};
 use crate::rules::Arithmetic;
+use crate::tables::{Arena, Interned, Key};
 use crate::{Decision, Hold};
 
-new_key_type! {
-    pub(crate) struct NodeKey;
-    pub(crate) struct QueueKey;
-    pub(crate) struct AppKey;
-    pub(crate) struct UserKey;
-    pub(crate) struct ReservationKey;
-}
+pub(crate) type NodeKey = Key<Node>;
+pub(crate) type QueueKey = Key<Queue>;
+pub(crate) type AppKey = Key<App>;
+pub(crate) type UserKey = Key<User>;
+pub(crate) type ReservationKey = Key<Reservation>;
 
 /// An index into [`Scheduler::partitions`], and into everything that is kept per partition.
 pub(crate) type Part = usize;
-
-/// One for each partition. Most clusters have only one, which then lies within its owner.
-pub(crate) type PerPart<T> = SmallVec<[T; 1]>;
 
 /// One cluster's queues, nodes and applications. See the [crate documentation](crate).
 #[derive(Clone, Debug)]
@@ -64,7 +59,7 @@ pub struct Scheduler {
     pub(crate) arrivals: u64,
 
     pub(crate) partitions: Vec<Partition>,
-    pub(crate) nodes: SlotMap<NodeKey, Node>,
+    pub(crate) nodes: Arena<Node>,
     pub(crate) node_keys: FxHashMap<NodeId, NodeKey>,
     /// The nodes behind each host, `host:port` and rack.
     pub(crate) places: FxHashMap<Arc<str>, Vec<NodeKey>>,
@@ -72,21 +67,22 @@ pub struct Scheduler {
     pub(crate) node_sizes: NodeSizes,
 
     pub(crate) root: QueueKey,
-    pub(crate) queues: SlotMap<QueueKey, Queue>,
+    pub(crate) queues: Arena<Queue>,
     pub(crate) queue_keys: BTreeMap<Arc<str>, QueueKey>,
     /// How many lanes keep room for a large ask.
     pub(crate) rooms_held: u32,
-    pub(crate) users: SlotMap<UserKey, User>,
+    pub(crate) users: Arena<User>,
     pub(crate) running_by_user: BTreeMap<Arc<str>, u32>,
 
-    pub(crate) apps: SlotMap<AppKey, App>,
+    pub(crate) apps: Arena<App>,
     pub(crate) app_keys: FxHashMap<ApplicationId, AppKey>,
     /// How many asks want at least one container.
     pub(crate) open_asks: u64,
     /// Restored containers of unknown applications, which take room on their node and in no queue.
     pub(crate) strays: BTreeMap<ContainerId, (NodeKey, Resources)>,
-    pub(crate) reservations: SlotMap<ReservationKey, Reservation>,
-    pub(crate) shared_sizes: SharedSizes,
+    pub(crate) reservations: Arena<Reservation>,
+    pub(crate) kinds: Interned<Kind>,
+    pub(crate) shapes: Shapes,
     /// What most applications have for options, and share.
     pub(crate) no_options: Arc<JobOptions>,
 
@@ -111,22 +107,23 @@ impl Scheduler {
             hold: None,
             arrivals: 0,
             partitions: vec![Partition::new(DEFAULT_PARTITION, true)],
-            nodes: SlotMap::default(),
+            nodes: Arena::new(),
             node_keys: FxHashMap::default(),
             places: FxHashMap::default(),
             node_sizes: NodeSizes::default(),
-            root: QueueKey::default(),
-            queues: SlotMap::default(),
+            root: QueueKey::NONE,
+            queues: Arena::new(),
             queue_keys: BTreeMap::new(),
             rooms_held: 0,
-            users: SlotMap::default(),
+            users: Arena::new(),
             running_by_user: BTreeMap::new(),
-            apps: SlotMap::default(),
+            apps: Arena::new(),
             app_keys: FxHashMap::default(),
             open_asks: 0,
             strays: BTreeMap::new(),
-            reservations: SlotMap::default(),
-            shared_sizes: SharedSizes::default(),
+            reservations: Arena::new(),
+            kinds: Interned::new(),
+            shapes: Shapes::default(),
             no_options: Arc::default(),
             classes: ClassTable::default(),
             borrowers: Tournament::default(),

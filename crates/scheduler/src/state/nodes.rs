@@ -3,73 +3,124 @@
 use std::sync::Arc;
 
 use mohair_model::{NodeId, Resources};
-use slab::Slab;
 
-use super::{NodeKey, Part, ReservationKey, Scheduler, Tenant, UNLABELLED, count};
+use super::{NodeKey, Part, ReservationKey, Scheduler, Tenants, UNLABELLED, count};
 use crate::index::{ClassSet, Shelf};
 use crate::{LabelError, NodeSpec};
 
+/// What every allocation reads, in three cache lines.
 #[derive(Clone, Debug)]
+#[repr(align(64))]
 pub(crate) struct Node {
     pub id: NodeId,
-    /// Why it is passed over for now, though it still counts toward the cluster's size.
-    pub suspicion: Option<String>,
-    /// `host:port`.
-    pub address: Arc<str>,
-    pub rack: Arc<str>,
     pub arrival: u64,
     pub partition: Part,
     pub capacity: Resources,
-    /// Why it takes no containers.
-    pub unusable: Option<String>,
-    /// Whether the queues' limits were worked out with it as it is now. Until then it takes no containers.
-    pub is_counted: bool,
     pub used: Resources,
-    /// The part of `used` that masters hold, which waiting will not free.
-    pub masters: Resources,
-    /// The sizes that fit beside its masters, once that has been worked out.
-    pub attainable_sizes: Option<ClassSet>,
-    pub reserved: Resources,
-    /// The part of `used` that preemption is taking back.
-    pub leaving: Resources,
-    pub tenants: Slab<Tenant>,
-    /// How many of the scheduler's strays are here.
-    pub strays: u32,
-    /// Oldest first. There is more than one only when preemption clears room for several asks.
-    pub reservations: Vec<ReservationKey>,
+    /// The sizes that fit beside its masters. Empty until that has been worked out.
+    pub attainable_sizes: ClassSet,
+    pub tenants: Tenants,
     /// Containers that ended here since reservations were last reviewed.
     pub recent_releases: u32,
     pub shelf: Shelf,
+    /// Whether the queues' limits were worked out with it as it is now. Until then it takes no containers.
+    pub is_counted: bool,
+    /// A summary of `details`.
+    condition: Condition,
+    details: Box<NodeDetails>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeDetails {
+    /// `host:port`.
+    pub address: Arc<str>,
+    pub rack: Arc<str>,
+    /// Why it takes no containers.
+    pub unusable: Option<String>,
+    /// Why it is passed over for now, though it still counts toward the cluster's size.
+    pub suspicion: Option<String>,
+    /// The part of `used` that masters hold, which waiting will not free.
+    pub masters: Resources,
+    /// The part of `used` that preemption is taking back.
+    pub leaving: Resources,
+    pub reserved: Resources,
+    /// Oldest first. There is more than one only when preemption clears room for several asks.
+    pub reservations: Vec<ReservationKey>,
+    /// How many of the scheduler's strays are here.
+    pub strays: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Condition(u8);
+
+impl Condition {
+    const UNUSABLE: u8 = 1;
+    const SUSPECT: u8 = 2;
+    const RESERVED: u8 = 4;
+    const LEAVING: u8 = 8;
+
+    fn of(details: &NodeDetails) -> Self {
+        let flag = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
+        Self(
+            flag(Self::UNUSABLE, details.unusable.is_some())
+                | flag(Self::SUSPECT, details.suspicion.is_some())
+                | flag(Self::RESERVED, !details.reservations.is_empty())
+                | flag(Self::LEAVING, !details.leaving.is_zero()),
+        )
+    }
+
+    fn is_any(self, flags: u8) -> bool {
+        self.0 & flags != 0
+    }
 }
 
 impl Node {
+    pub fn details(&self) -> &NodeDetails {
+        &self.details
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut NodeDetails)) {
+        change(&mut self.details);
+        self.condition = Condition::of(&self.details);
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.condition.is_any(Condition::UNUSABLE)
+    }
+
     pub fn takes_containers(&self) -> bool {
-        self.is_counted && self.unusable.is_none() && self.suspicion.is_none()
+        self.is_counted && !self.condition.is_any(Condition::UNUSABLE | Condition::SUSPECT)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.condition.is_any(Condition::RESERVED)
+    }
+
+    /// Whether preemption is taking anything back.
+    pub fn is_being_cleared(&self) -> bool {
+        self.condition.is_any(Condition::LEAVING)
     }
 
     #[inline]
     pub fn free(&self) -> Resources {
-        (&self.capacity - &self.used).at_least_zero()
+        // Neither is ever negative, so this cannot overflow.
+        self.capacity.zip(&self.used, |capacity, used| capacity.wrapping_sub(used).max(0))
     }
 
     /// The room that is not kept for anybody.
     #[inline]
     pub fn open(&self) -> Resources {
-        if self.reservations.is_empty() {
-            self.free()
-        } else {
-            (&self.free() - &self.reserved).at_least_zero()
-        }
+        if self.is_reserved() { (&self.free() - &self.details.reserved).at_least_zero() } else { self.free() }
     }
 
     /// The most room that waiting could ever bring.
     pub fn attainable(&self) -> Resources {
-        (&self.capacity - &self.masters).at_least_zero()
+        (&self.capacity - &self.details.masters).at_least_zero()
     }
 
     /// The names by which asks and blacklists may mean it.
     pub fn places(&self) -> [&Arc<str>; 3] {
-        [&self.id.host, &self.address, &self.rack]
+        [&self.id.host, &self.details.address, &self.details.rack]
     }
 }
 
@@ -78,26 +129,20 @@ impl Scheduler {
     /// In a large cluster it may be 50 ms before it is granted any: see the [crate documentation](crate).
     pub fn add_node(&mut self, spec: NodeSpec) {
         self.remove_node(&spec.id);
+        let (address, rack) = (spec.id.to_string().into(), spec.rack.into());
         let node = Node {
-            address: spec.id.to_string().into(),
             id: spec.id.clone(),
-            suspicion: None,
-            rack: spec.rack.into(),
             arrival: self.next_arrival(),
             partition: self.partition_named(&spec.label).unwrap_or(UNLABELLED),
             capacity: self.known_amounts(&spec.capacity),
-            unusable: None,
-            is_counted: false,
             used: Resources::ZERO,
-            masters: Resources::ZERO,
-            attainable_sizes: None,
-            reserved: Resources::ZERO,
-            leaving: Resources::ZERO,
-            tenants: Slab::new(),
-            strays: 0,
-            reservations: Vec::new(),
+            attainable_sizes: ClassSet::NONE,
+            tenants: Tenants::default(),
             recent_releases: 0,
             shelf: Shelf::default(),
+            is_counted: false,
+            condition: Condition::default(),
+            details: Box::new(NodeDetails { address, rack, ..NodeDetails::default() }),
         };
         let key = self.nodes.insert(node);
         self.node_keys.insert(spec.id, key);
@@ -112,7 +157,7 @@ impl Scheduler {
         let Some(key) = self.node_keys.remove(id) else { return };
         self.cancel_reservations_on(key);
         let strays = self.strays.iter().filter(|(_, (node, _))| *node == key).map(|(&id, _)| id);
-        let strays = strays.take(self.nodes[key].strays as usize);
+        let strays = strays.take(self.nodes[key].details.strays as usize);
         let containers: Vec<_> =
             self.containers_on(key).into_iter().map(|(_, id)| id).chain(strays).collect();
         for container in containers {
@@ -141,10 +186,10 @@ impl Scheduler {
     /// toward the cluster's size. `None` makes it usable again.
     pub fn set_node_unusable(&mut self, id: &NodeId, reason: Option<String>) {
         let Some(&key) = self.node_keys.get(id) else { return };
-        if self.nodes[key].unusable.is_some() == reason.is_some() {
-            self.nodes[key].unusable = reason;
+        if self.nodes[key].is_usable() == reason.is_none() {
+            self.nodes[key].details.unusable = reason;
         } else {
-            self.change_node(key, |node| node.unusable = reason);
+            self.change_node(key, |node| node.edit(|node| node.unusable = reason));
         }
     }
 
@@ -162,7 +207,7 @@ impl Scheduler {
             return;
         }
         self.cancel_reservations_on(key);
-        let copy = |(app, id)| (app, id, self.apps[app].containers[&id].clone());
+        let copy = |(app, id)| (app, id, self.container(app, id));
         let containers: Vec<_> = self.containers_on(key).into_iter().map(copy).collect();
         for (app, id, container) in &containers {
             self.cancel_growth(*app, *id);
@@ -186,12 +231,12 @@ impl Scheduler {
         let node = &mut self.nodes[key];
         let partition = &mut self.partitions[node.partition];
         self.node_sizes.count(&node.capacity, sign);
-        if node.unusable.is_none() {
+        if node.is_usable() {
             count(&mut partition.node_sizes, &node.capacity, sign);
             partition.used += &node.used.times(sign.into());
         }
         partition.offers.leave(&mut node.shelf);
-        (node.is_counted, node.attainable_sizes) = (false, None);
+        (node.is_counted, node.attainable_sizes) = (false, ClassSet::NONE);
         self.agenda.uncounted_nodes.push(key);
     }
 
@@ -200,7 +245,7 @@ impl Scheduler {
     pub(crate) fn occupy(&mut self, key: NodeKey, amount: &Resources) {
         let node = &mut self.nodes[key];
         node.used += amount;
-        if node.unusable.is_none() {
+        if node.is_usable() {
             self.partitions[node.partition].used += amount;
         }
         if self.agenda.nodes.last() != Some(&key) {

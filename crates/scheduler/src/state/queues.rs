@@ -6,32 +6,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_model::Resources;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::{AppKey, Books, Part, PerPart, QueueKey, Scheduler, UserKey};
+use super::{AppKey, Books, Part, QueueKey, Scheduler, UserKey};
 use crate::engine::Timer;
 use crate::index::{ClassSet, Slot, Tournament};
 use crate::policy::{Order, QueuePolicy, Share};
 use crate::rules::UserRule;
+use crate::tables::PerPart;
 
 /// How long an undeclared Fair queue may stay empty.
 const FAIR_IDLE_MAX: Duration = Duration::from_secs(300);
 
+/// Laid out as written, with what an allocation reads first.
 #[derive(Clone, Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Queue {
-    pub path: Arc<str>,
     pub parent: Option<QueueKey>,
+    /// A leaf's users who are asking for more: the sum of their weights, and their number.
+    pub active_weight: f64,
+    pub active_users: u32,
+    /// A copy from `settings`, which an allocation then has no need to read.
+    pub order: Order,
+    /// The largest container that its settings and the cluster's allow.
+    pub container_max: Resources,
+    pub lanes: PerPart<Lane>,
+
+    pub path: Arc<str>,
     pub children: Vec<QueueKey>,
     /// Breaks ties among siblings.
     pub position: u64,
     /// With everything inherited filled in, and without its children.
     pub settings: Box<QueuePolicy>,
-    /// A copy from `settings`, which an allocation then has no need to read.
-    pub order: Order,
-    /// The largest container that its settings and the cluster's allow.
-    pub container_max: Resources,
     pub made_on_demand: bool,
-    pub lanes: PerPart<Lane>,
     /// Applications in the subtree, counting those that only have containers left.
     pub residents: u32,
     /// Those of them that have not been removed.
@@ -48,24 +55,46 @@ pub(crate) struct Queue {
     /// A leaf's applications that wait for the limit on masters, in their turn.
     pub awaiting_master: BTreeSet<(Reverse<i32>, u64, AppKey)>,
     pub users: BTreeMap<Arc<str>, UserKey>,
-    /// The users who are asking for more, and the sum of their weights.
-    pub active_users: u32,
-    pub active_weight: f64,
 }
 
-/// One queue in one partition.
+/// One queue in one partition. Laid out as written, with what an allocation reads first.
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub(crate) struct Lane {
     pub books: Books,
+    pub slot: Slot,
+    pub accessible: bool,
+    /// Whether it or an ancestor has a `limit`.
+    pub is_limited: bool,
+    /// It is a leaf that has changed since its ancestors last heard.
+    pub is_stale: bool,
+    /// Whether all of its active users are among `parked_users`.
+    pub all_users_parked: bool,
+    /// The sum of its users' dominant shares, and the changes since it was last added up afresh.
+    pub user_shares: f32,
+    pub user_share_changes: u32,
+    /// What a leaf's active users hold.
+    pub active_use: Resources,
+    /// Its users who are over their limit and have applications parked.
+    pub parked_users: SmallVec<[UserKey; 2]>,
+    /// What a leaf's applications ask for.
+    pub pending: Resources,
+    /// The sizes that may pass through it. Kept up only while something waits.
+    pub admits: ClassSet,
+    /// The children or applications that want something.
+    pub waiting: Tournament<Member>,
+    pub user_rule: Option<UserRule>,
+    pub maximum: Resources,
+
+    /// The maximum where it binds more tightly than the nodes or the parent do, and unbounded elsewhere.
+    pub limit: Option<Resources>,
+    /// Room below the maximum that is kept for a large ask, until anything changes in the subtree.
+    pub held_for: Option<Box<(AppKey, Resources)>>,
     pub guarantee: Resources,
     /// The guarantee as a fraction of the partition: Hadoop's absolute capacity.
     pub fraction: f32,
-    pub maximum: Resources,
     /// The same for the maximum, if only percentages lead to it.
     pub maximum_fraction: Option<f32>,
-    /// The maximum where it binds more tightly than the nodes or the parent do, and unbounded elsewhere.
-    pub limit: Option<Resources>,
-    pub accessible: bool,
     /// Fair's instantaneous share, among the queues that run something.
     pub fair_share: Resources,
     /// Fair's steady share, among all queues.
@@ -73,27 +102,6 @@ pub(crate) struct Lane {
     /// Under Fair: memory used and wanted, within the maximum.
     pub demand_mb: i64,
     pub children_demand_mb: i64,
-
-    pub user_rule: Option<UserRule>,
-    /// What a leaf's active users hold.
-    pub active_use: Resources,
-    /// The sum of its users' dominant shares, and the changes since it was last added up afresh.
-    pub user_shares: f32,
-    pub user_share_changes: u32,
-    /// Its users who are over their limit and have applications parked.
-    pub parked_users: SmallVec<[UserKey; 2]>,
-    /// Whether that is all of its active users.
-    pub all_users_parked: bool,
-
-    /// The children or applications that want something.
-    pub waiting: Tournament<Member>,
-    /// The sizes that may pass through it. Kept up only while something waits.
-    pub admits: ClassSet,
-    /// Room below the maximum that is kept for a large ask, until anything changes in the subtree.
-    pub held_for: Option<Box<(AppKey, Resources)>>,
-    /// It is a leaf that has changed since its ancestors last heard.
-    pub is_stale: bool,
-    pub slot: Slot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,7 +198,7 @@ impl Scheduler {
             settings: Box::new(settings),
             made_on_demand: false,
             container_max: Resources::ZERO,
-            lanes: smallvec![Lane::default(); self.partitions.len()],
+            lanes: PerPart::new(self.partitions.len()),
             residents: 0,
             admitted: 0,
             running: 0,
@@ -211,11 +219,12 @@ impl Scheduler {
 
     /// Removes a queue that has no residents and no children.
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
-        let Some(queue) = self.queues.remove(key) else { return };
+        let Some(queue) = self.queues.get(key) else { return };
         self.queue_keys.remove(&queue.path);
         if let Some(parent) = queue.parent {
             self.queues[parent].children.retain(|&child| child != key);
         }
+        self.queues.remove(key);
         self.agenda.limits = true;
     }
 

@@ -2,8 +2,8 @@
 
 use mohair_model::NodeId;
 
-use super::asks::RackRow;
-use super::{App, AskKey, NodeKey, Purpose, Scheduler, UNLABELLED};
+use super::ask::RackRow;
+use super::{App, Ask, AskKey, NodeKey, Purpose, Scheduler, UNLABELLED};
 use crate::{Grant, Terms};
 
 /// How many of a strict ask's places a grant remembers, beside its own.
@@ -18,7 +18,7 @@ impl Scheduler {
             self.cancel_reservations_on(key);
         }
         let node = &mut self.nodes[key];
-        node.suspicion = reason;
+        node.edit(|node| node.suspicion = reason);
         self.partitions[node.partition].offers.leave(&mut node.shelf);
         self.agenda.nodes.push(key);
         self.agenda.has_freed = true;
@@ -28,7 +28,7 @@ impl Scheduler {
     pub fn has_stand_in(&self, id: &NodeId) -> bool {
         let Some(part) = self.node_keys.get(id).map(|&key| self.nodes[key].partition) else { return false };
         let mut sound =
-            self.nodes.values().filter(|node| node.unusable.is_none() && node.suspicion.is_none());
+            self.nodes.values().filter(|node| node.is_usable() && node.details().suspicion.is_none());
         sound.any(|node| node.partition == part && node.id != *id)
     }
 
@@ -45,10 +45,11 @@ impl Scheduler {
             ask.count = ask.count.saturating_add(1);
             ask.relaxed &= only_at.is_empty();
             for place in only_at {
+                let places = ask.places_mut();
                 let count = if place.starts_with('/') {
-                    &mut ask.racks.entry(place).or_insert(RackRow { count: 0, relaxed: true }).count
+                    &mut places.racks.entry(place).or_insert(RackRow { count: 0, relaxed: true }).count
                 } else {
-                    ask.hosts.entry(place).or_default()
+                    places.hosts.entry(place).or_default()
                 };
                 *count = count.saturating_add(1);
             }
@@ -58,12 +59,11 @@ impl Scheduler {
 
     /// Of an ask that is about to be granted on `at`.
     #[inline]
-    pub(crate) fn terms(&self, app: &App, key: AskKey, at: NodeKey) -> Terms {
-        let (ask, mut only_at) = (&app.asks[&key], Vec::new());
+    pub(crate) fn terms(&self, app: &App, ask: &Ask, at: NodeKey) -> Terms {
+        let mut only_at = Vec::new();
         if !ask.relaxed {
-            let racks = ask.racks.iter().filter(|(_, row)| row.relaxed).map(|(rack, _)| rack);
-            only_at.extend(ask.hosts.keys().chain(racks).take(PLACES_KEPT).cloned());
-            let own = &self.nodes[at].address;
+            only_at.extend(ask.places().acceptable().take(PLACES_KEPT).cloned());
+            let own = &self.nodes[at].details().address;
             only_at.extend((only_at.len() == PLACES_KEPT).then(|| own.clone()));
         }
         let label = (ask.partition != UNLABELLED).then(|| self.partitions[ask.partition].label.clone());

@@ -109,6 +109,7 @@ impl Resources {
     }
 
     /// The first resource of which there is more here than in `room`.
+    #[inline(never)]
     pub fn first_excess(&self, room: &Self) -> Option<usize> {
         (0..self.width().max(room.width())).find(|&index| self.get(index) > room.get(index))
     }
@@ -144,11 +145,20 @@ impl Resources {
         *self = self.zip_wide(other, &combine);
     }
 
+    /// For running totals. Unlike `+=` it can always be undone, and it takes a third of the instructions.
+    #[inline]
+    pub fn wrapping_add_assign(&mut self, other: &Self) {
+        if other.rest.is_some() {
+            return self.assign_wide(other, i64::wrapping_add);
+        }
+        self.inline = std::array::from_fn(|index| self.inline[index].wrapping_add(other.inline[index]));
+    }
+
     /// Changes every amount. `change(0)` must be zero.
     #[inline]
     #[must_use]
     pub fn map(&self, change: impl Fn(i64) -> i64) -> Self {
-        self.zip(&Self::ZERO, |amount, _| change(amount))
+        self.zip(self, |amount, _| change(amount))
     }
 
     #[inline]
@@ -175,7 +185,7 @@ impl Resources {
     #[inline]
     #[must_use]
     pub fn at_least_zero(&self) -> Self {
-        self.each_max(&Self::ZERO)
+        self.map(|amount| amount.max(0))
     }
 }
 
@@ -266,6 +276,14 @@ mod tests {
         let wide = Resources::new(1, 1).with(9, 5);
         assert_eq!(&wide - &Resources::ZERO.with(9, 5), Resources::new(1, 1));
         assert_eq!(wide.with(9, 0), Resources::new(1, 1));
+    }
+
+    #[test]
+    fn a_running_total_survives_overflow() {
+        let (huge, start) = (Resources::new(i64::MAX, 0).with(9, i64::MAX), Resources::new(1, 1).with(7, 1));
+        let mut total = start.clone();
+        [1, 1, -1, -1].into_iter().for_each(|sign| total.wrapping_add_assign(&huge.times(sign)));
+        assert_eq!(total, start);
     }
 
     #[test]

@@ -78,7 +78,7 @@ pub struct AskRow {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ContainerSize {
     pub asked: Resources,
     /// After rounding: what the books and Hadoop's clients see.

@@ -52,7 +52,7 @@ pub(crate) struct Agenda {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    /// From now on, asks are measured against the nodes that have registered.
+    /// See `Scheduler::started_up`.
     Startup,
     /// The last call left work undone.
     Unfinished,
@@ -138,9 +138,8 @@ impl Agenda {
 impl Scheduler {
     /// Periodic timers run only while they have work, so that an idle cluster sleeps.
     pub(super) fn keep_timers_running(&mut self) {
-        let started_up = self.started + self.policy.sizing.shrink_to_nodes_after;
-        if self.now < started_up {
-            self.agenda.keep_timer(Timer::Startup, started_up);
+        if self.now < self.started_up {
+            self.agenda.keep_timer(Timer::Startup, self.started_up);
         }
         if !self.reservations.is_empty() {
             self.agenda.keep_timer(Timer::Reservations, self.now + RESERVATION_REVIEW);

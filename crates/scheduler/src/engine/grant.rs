@@ -1,5 +1,8 @@
 //! Judging the ask whose turn it is, and granting it.
 
+use std::hint::black_box;
+use std::sync::Arc;
+
 use mohair_model::{Resources, Timestamp};
 
 use super::placement::{Goal, Search};
@@ -182,31 +185,40 @@ impl Scheduler {
     /// Counts one container off an ask, charges it to a node, and adds the decision.
     #[inline]
     pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> Left {
-        let (app, node) = (&mut self.apps[app_key], &self.nodes[at]);
+        // Its name is the last thing needed, and the least likely to be in the cache.
+        black_box(Arc::strong_count(&self.nodes[at].id.host));
+        let app = &mut self.apps[app_key];
         app.containers_issued += 1;
         let (app, is_master) = (&self.apps[app_key], key == AskKey::MASTER);
         let (container, ask) = (app.attempt.container(self.epoch, app.containers_issued), &app.asks[&key]);
-        let AskKey { priority, request_id, .. } = key;
-        self.decisions.push(Decision::Granted(Grant {
-            container,
-            node: node.id.clone(),
-            size: ask.shape.size.clone(),
-            priority,
-            request_id,
-            is_master,
-            terms: self.terms(app, ask, at),
-        }));
-        let (size, left) = (ask.shape.charge.clone(), Left { count: ask.count - 1, reserved: ask.reserved });
-        if ask.names_places()
-            && let Ok(nearness @ (Nearness::Host | Nearness::Rack)) =
-                self.nearness(app, key, at, Nearness::Anywhere)
-            && let Some(ask) = self.apps[app_key].asks.get_mut(&key)
-        {
-            ask.count_off_places(node.places(), nearness);
+        let (size, terms) = (ask.shape.size.clone(), self.terms(app, ask, at));
+        let left = Left { count: ask.count - 1, reserved: ask.reserved };
+        if ask.names_places() {
+            self.count_off_places(app_key, key, at);
         }
         self.edit_ask(app_key, key, |ask| ask.count -= 1);
         self.unpark_ask(app_key, key);
-        self.add_container(app_key, container, at, size, is_master);
+        self.add_container(app_key, container, at, size.charged.clone(), is_master);
+        let (node, AskKey { priority, request_id, .. }) = (self.nodes[at].id.clone(), key);
+        self.decisions.push(Decision::Granted(Grant {
+            container,
+            node,
+            size,
+            priority,
+            request_id,
+            is_master,
+            terms,
+        }));
         left
+    }
+
+    #[inline(never)]
+    fn count_off_places(&mut self, app: AppKey, key: AskKey, at: NodeKey) {
+        let nearness = self.nearness(&self.apps[app], key, at, Nearness::Anywhere);
+        if let Ok(nearness @ (Nearness::Host | Nearness::Rack)) = nearness
+            && let Some(ask) = self.apps[app].asks.get_mut(&key)
+        {
+            ask.count_off_places(self.nodes[at].places(), nearness);
+        }
     }
 }

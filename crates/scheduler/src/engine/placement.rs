@@ -60,19 +60,26 @@ impl Goal {
 
 impl Scheduler {
     /// The nearest node that has room or can be reserved, and the best-ranked among equally near ones.
+    #[inline]
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
-        let Search { app, key, ask, part, reach } = search;
-        let suits = |node| self.suits(node, search, goal);
         if self.takes_any_node(search) {
-            return self.partitions[part].offers.best(goal.sizes(ask), |_| true);
+            self.offers.best(search.part, goal.sizes(search.ask)).map(|node| self.nodes.key_at(node))
+        } else {
+            self.find_acceptable_node(search, goal)
         }
+    }
+
+    #[inline(never)]
+    fn find_acceptable_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
+        let Search { app, key, ask, reach, .. } = search;
+        let suits = |node| self.suits(node, search, goal);
         if let Some(container) = self.growing(app, key) {
             return Some(container.node).filter(|&node| suits(node));
         }
         let named = if ask.names_places() { self.find_named_node(search, goal) } else { None };
         named.or_else(|| {
             let goes_anywhere = ask.relaxed && reach == Nearness::Anywhere;
-            goes_anywhere.then(|| self.partitions[part].offers.best(goal.sizes(ask), suits))?
+            goes_anywhere.then(|| self.best_offer(search, goal, suits))?
         })
     }
 
@@ -88,9 +95,9 @@ impl Scheduler {
         self.find_container(app, key.growing(app.id)?)
     }
 
-    /// The same among an ask's hosts, and then its racks.
+    /// The best among an ask's hosts, and then its racks.
     fn find_named_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
-        let Search { ask, part, reach, .. } = search;
+        let Search { ask, reach, .. } = search;
         let suits = |node| self.suits(node, search, goal);
         let rank = |&node: &NodeKey| self.node_rank(&self.nodes[node]);
         let on_hosts = ask.places().hosts.keys().filter_map(|host| self.places.get(host)).flatten().copied();
@@ -103,7 +110,17 @@ impl Scheduler {
             return racks.flatten().copied().filter(|&node| suits(node)).min_by_key(rank);
         }
         let is_on_rack = |node| ask.places().racks.contains_key(&self.nodes[node].details().rack);
-        self.partitions[part].offers.best(goal.sizes(ask), |node| is_on_rack(node) && suits(node))
+        self.best_offer(search, goal, |node| is_on_rack(node) && suits(node))
+    }
+
+    fn best_offer(
+        &self,
+        search: Search<'_>,
+        goal: Goal,
+        accepts: impl Fn(NodeKey) -> bool,
+    ) -> Option<NodeKey> {
+        let key = |node| self.nodes.key_at(node);
+        self.offers.best_among(search.part, goal.sizes(search.ask), |node| accepts(key(node))).map(key)
     }
 
     fn suits(&self, node: NodeKey, search: Search<'_>, goal: Goal) -> bool {
@@ -158,10 +175,12 @@ impl Scheduler {
     }
 
     /// How far an ask will go by now, and when it will next go farther.
+    #[inline]
     pub(crate) fn reach(&self, ask: &Ask) -> (Nearness, Option<Timestamp>) {
-        if !ask.names_places() {
-            return (Nearness::Anywhere, None);
-        }
+        if ask.names_places() { self.reach_from_places(ask) } else { (Nearness::Anywhere, None) }
+    }
+
+    fn reach_from_places(&self, ask: &Ask) -> (Nearness, Option<Timestamp>) {
         let (locality, since) = (&self.policy.locality, ask.places().passing_since.unwrap_or(self.now));
         // There is no point in waiting for places that are not in the cluster.
         let knows_host = ask.places().hosts.keys().any(|host| self.places.contains_key(host));

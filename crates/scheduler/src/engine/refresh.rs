@@ -50,6 +50,7 @@ impl Scheduler {
         self.wake_gang(app);
     }
 
+    #[inline]
     pub(super) fn unpark_ask(&mut self, app: AppKey, key: AskKey) {
         if !self.picky.is_empty() && self.picky.remove(&(app, key)) {
             self.edit_ask(app, key, |ask| (ask.parked, ask.parked_borrowing) = (false, false));
@@ -70,7 +71,7 @@ impl Scheduler {
             let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
             let node = &mut self.nodes[key];
             node.attainable_sizes = attainable;
-            self.partitions[node.partition].offers.enter(&mut node.shelf, key, &node.capacity, rank, offer);
+            self.offers.enter(key.index(), node.partition, rank, offer);
             if !self.picky.is_empty() {
                 self.wake_picky(key, offer);
             }
@@ -79,8 +80,13 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn offer(&self, node: &Node, attainable: ClassSet) -> Sizes {
-        let reserve = if self.is_reservable(node) { attainable } else { ClassSet::NONE };
-        Sizes { run: self.classes.fitting(&node.open()), reserve }
+        let open = node.open();
+        let is_reservable = !node.is_reserved() && self.math.smallest.fits_in(&open);
+        debug_assert_eq!(is_reservable, self.is_reservable(node));
+        Sizes {
+            run: self.classes.fitting(&open),
+            reserve: if is_reservable { attainable } else { ClassSet::NONE },
+        }
     }
 
     fn wake_picky(&mut self, node: NodeKey, offer: Sizes) {
@@ -147,23 +153,26 @@ impl Scheduler {
         self.mark_lane_stale(leaf, part);
     }
 
+    #[inline]
     pub(crate) fn wants(&self, app: &App, part: Part) -> Sizes {
         let seat = &app.seats[part];
         let gang_waits = app.forming_gang().is_some_and(|gang| gang.parked || !app.reservations.is_empty());
         if app.phase != Phase::Active || seat.over_user_limit || gang_waits {
             return Sizes::NONE;
         }
-        let run: ClassSet = seat.wanted.classes().collect();
+        let run = seat.wanted.set();
         if run == ClassSet::NONE || !self.may_reserve(app, part) {
             return Sizes::to_run(run);
         }
+        Sizes { run, reserve: if self.is_fair() { self.worth_reserving(app, part) } else { run } }
+    }
+
+    #[inline(never)]
+    fn worth_reserving(&self, app: &App, part: Part) -> ClassSet {
         let is_worth_it = |&class: &Class| {
             self.classes.size(class).is_none_or(|need| self.is_worth_reserving(app, part, need))
         };
-        Sizes {
-            run,
-            reserve: if self.is_fair() { seat.wanted.classes().filter(is_worth_it).collect() } else { run },
-        }
+        app.seats[part].wanted.classes().filter(is_worth_it).collect()
     }
 
     fn refresh_borrower(&mut self, key: AppKey) {
@@ -198,6 +207,15 @@ impl Scheduler {
         if self.is_fair() {
             self.refresh_demand(queue, part);
         }
+        // Mostly nobody waits anywhere, and then no queue has a rank.
+        let lane = self.lane(queue, part);
+        if !lane.is_restricted
+            && lane.slot.is_empty()
+            && self.lane(self.root, part).waiting.sizes() == Sizes::NONE
+            && (lane.all_users_parked || lane.waiting.sizes() == Sizes::NONE)
+        {
+            return;
+        }
         let mut next = Some(queue);
         while let Some(key) = next {
             let (queue, lane) = (&self.queues[key], self.lane(key, part));
@@ -208,6 +226,7 @@ impl Scheduler {
         }
     }
 
+    #[inline(never)]
     fn publish(&mut self, key: QueueKey, part: Part) {
         let admits = self.admits(self.lane(key, part));
         let Queue { parent, lanes, .. } = &mut self.queues[key];
@@ -226,6 +245,7 @@ impl Scheduler {
         self.queues[key].lanes[part].slot = slot;
     }
 
+    #[inline(never)]
     fn refresh_demand(&mut self, queue: QueueKey, part: Part) {
         let mut growth_mb = 0;
         self.update_lineage(queue, |queue| {
@@ -241,13 +261,17 @@ impl Scheduler {
     /// The sizes that fit below a queue's maximum, and those for which it would keep its room.
     #[inline]
     pub(crate) fn admits(&self, lane: &Lane) -> ClassSet {
-        if !lane.accessible || lane.all_users_parked {
+        if lane.all_users_parked {
             return ClassSet::NONE;
         }
-        if lane.is_limited { self.admits_below_limit(lane) } else { ClassSet::ALL }
+        if lane.is_restricted { self.admits_under_restriction(lane) } else { ClassSet::ALL }
     }
 
-    fn admits_below_limit(&self, lane: &Lane) -> ClassSet {
+    #[inline(never)]
+    fn admits_under_restriction(&self, lane: &Lane) -> ClassSet {
+        if !lane.accessible {
+            return ClassSet::NONE;
+        }
         let Some(room) = lane.room() else { return ClassSet::ALL };
         let holdable = self.holdable(lane, &room).map_or(ClassSet::NONE, |most| self.classes.fitting(&most));
         self.classes.fitting(&room) | holdable
@@ -262,6 +286,7 @@ impl Scheduler {
         }
     }
 
+    #[inline(never)]
     fn review_parked_users(&mut self, leaf: QueueKey, part: Part) {
         let (mut index, mut active, mut judge) = (0, 0, self.user_judge(leaf, part));
         while let Some(&user) = self.lane(leaf, part).parked_users.get(index) {

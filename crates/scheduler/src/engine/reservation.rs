@@ -30,14 +30,17 @@ impl Scheduler {
         !node.is_reserved() && self.math.smallest.fits_in(&node.free())
     }
 
+    #[inline]
     pub(crate) fn may_reserve(&self, app: &App, part: Part) -> bool {
         let fraction = self.fair_rules().map_or(RESERVABLE_NODES, |rules| rules.reservable_nodes);
-        let is_starved = || {
-            self.is_below(app.leaf, part, &app.seats[part].books[Column::Used], &self.app_share(app, part))
-        };
         app.forming_gang().is_none()
-            && (app.reservations.len() as f32) < fraction * self.partitions[part].node_count as f32
-            && (!self.is_fair() || is_starved())
+            && (app.reservations.len() as u32 as f32) < fraction * self.partitions[part].node_count as f32
+            && (!self.is_fair() || self.is_below_own_share(app, part))
+    }
+
+    #[inline(never)]
+    fn is_below_own_share(&self, app: &App, part: Part) -> bool {
+        self.is_below(app.leaf, part, &app.seats[part].books[Column::Used], &self.app_share(app, part))
     }
 
     pub(crate) fn is_worth_reserving(&self, app: &App, part: Part, need: &Resources) -> bool {
@@ -222,10 +225,8 @@ impl Scheduler {
 
     /// Grants the oldest reservation that another node now has room for. It has already had its turn.
     pub(super) fn trade_next(&mut self) -> bool {
-        let oldest = self
-            .partitions
-            .iter()
-            .find_map(|partition| partition.trades.best(partition.offers.sizes(), |_| true));
+        let oldest = (0..self.partitions.len())
+            .find_map(|part| self.partitions[part].trades.best(self.offers.sizes(part)));
         let Some(reservation) = oldest else { return false };
         let Reservation { app: app_key, key, .. } = self.reservations[reservation];
         let (app, ask) = (&self.apps[app_key], &self.apps[app_key].asks[&key]);

@@ -96,10 +96,10 @@ impl Scheduler {
             let users = self.queues[queue].settings.users.as_ref();
             let user_rule =
                 users.map(|users| self.user_rule(queue, part, users.percent_min.value, users.factor.value));
-            let is_limited_above =
-                self.queues[queue].parent.is_some_and(|key| self.lane(key, part).is_limited);
+            let is_restricted_above =
+                self.queues[queue].parent.is_some_and(|key| self.lane(key, part).is_restricted);
             let lane = &mut self.queues[queue].lanes[part];
-            lane.is_limited = is_limited_above || limit.is_some();
+            lane.is_restricted = is_restricted_above || limit.is_some() || !lane.accessible;
             (lane.limit, lane.user_rule, lane.held_for) = (limit, user_rule, None);
             self.add_up_user_shares(queue, part);
         }

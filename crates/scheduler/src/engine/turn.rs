@@ -28,7 +28,7 @@ impl Scheduler {
     }
 
     fn on_offer(&self, part: Part) -> Sizes {
-        self.partitions[part].offers.sizes()
+        self.offers.sizes(part)
     }
 
     /// Leaves unpublished only the applications that want something on offer.
@@ -63,7 +63,7 @@ impl Scheduler {
         let leaf = self.apps[app].leaf;
         let lane = self.lane(leaf, part);
         // Under a limit, a change in one leaf can make room for others.
-        if self.agenda.lanes != [(leaf, part)] || lane.is_limited || self.could_serve(lane, part) {
+        if self.agenda.lanes != [(leaf, part)] || lane.is_restricted || self.could_serve(lane, part) {
             self.publish_idle_lanes();
             if !self.agenda.lanes.is_empty() {
                 return false;
@@ -94,7 +94,7 @@ impl Scheduler {
     #[inline]
     fn admitted(&self, leaf: QueueKey, part: Part) -> ClassSet {
         let lane = self.lane(leaf, part);
-        if !lane.is_limited && part == UNLABELLED {
+        if !lane.is_restricted {
             return self.admits(lane);
         }
         self.lanes_above(leaf, part).fold(ClassSet::ALL, |admitted, lane| admitted & self.admits(lane))
@@ -117,7 +117,7 @@ impl Scheduler {
             return None;
         }
         let offer = self.on_offer(part).within(self.admitted(leaf, part));
-        match self.lane(leaf, part).waiting.best(offer, |_| true)? {
+        match self.lane(leaf, part).waiting.best(offer)? {
             Member::App(app) => Some((app, self.ask_of(app, part, offer)?)),
             Member::Queue(_) => None,
         }
@@ -128,7 +128,7 @@ impl Scheduler {
         loop {
             let lane = self.lane(queue, part);
             offer = offer.within(lane.admits);
-            match lane.waiting.best(offer, |_| true)? {
+            match lane.waiting.best(offer)? {
                 Member::Queue(child) => queue = child,
                 Member::App(app) => return Some((app, self.ask_of(app, part, offer)?)),
             }
@@ -146,7 +146,7 @@ impl Scheduler {
 
     fn next_borrower(&self) -> Option<(AppKey, AskKey)> {
         let offer = self.lenders().map(|part| self.on_offer(part)).reduce(Sizes::union)?;
-        let app = self.borrowers.best(offer, |_| true)?;
+        let app = self.borrowers.best(offer)?;
         let mut asks = self.apps[app].asks.iter().filter(|&(&key, ask)| ask.would_borrow(key));
         asks.find(|(_, ask)| offer.run.contains(ask.class)).map(|(&key, _)| (app, key))
     }

@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Class(u8);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ClassSet(u128);
 
 /// What a node offers, or what an application wants.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Sizes {
     /// To start now.
     pub run: ClassSet,
@@ -26,6 +26,7 @@ pub(crate) struct ClassTable {
     /// By class. Unused classes stay until their bit is needed, since every node has to hear of a new one.
     entries: Vec<Entry>,
     by_size: FxHashMap<Resources, Class>,
+    defined: ClassSet,
     acquisitions: u64,
     /// By resource: ascending amounts, each with the classes that need no more.
     ladders: Vec<Vec<(i64, ClassSet)>>,
@@ -40,7 +41,10 @@ struct Entry {
 
 /// How many asks there are of each class.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tally(SmallVec<[(Class, u32); 3]>);
+pub(crate) struct Tally {
+    set: ClassSet,
+    counts: SmallVec<[(Class, u32); 3]>,
+}
 
 impl Class {
     /// Shared by all sizes once the bits run out. It seems to fit everywhere, so its asks are tried one by one.
@@ -132,7 +136,7 @@ impl ClassTable {
     /// The classes that fit in `room`, where a shortfall counts as zero.
     #[inline]
     pub fn fitting(&self, room: &Resources) -> ClassSet {
-        let mut fitting = ClassSet((1 << self.entries.len()) - 1);
+        let mut fitting = self.defined;
         for (resource, ladder) in self.ladders.iter().enumerate() {
             let amount = room.get(resource).max(0);
             if ladder.last().is_some_and(|&(most, _)| most <= amount) {
@@ -151,6 +155,7 @@ impl ClassTable {
         let mut index = self.entries.len();
         if index < usize::from(Class::OTHER.0) {
             self.entries.push(entry);
+            self.defined = self.defined | ClassSet::of(Class(index as u8));
         } else {
             let unused = (0..index).filter(|&index| self.entries[index].asks == 0);
             index = unused.min_by_key(|&index| self.entries[index].last_acquired)?;
@@ -177,17 +182,24 @@ impl ClassTable {
 
 impl Tally {
     pub fn change(&mut self, class: Class, by: i32) {
-        let Some(index) = self.0.iter().position(|&(known, _)| known == class) else {
-            return self.0.push((class, by.unsigned_abs()));
+        let Some(index) = self.counts.iter().position(|&(known, _)| known == class) else {
+            self.set = self.set | ClassSet::of(class);
+            return self.counts.push((class, by.unsigned_abs()));
         };
-        self.0[index].1 = self.0[index].1.saturating_add_signed(by);
-        if self.0[index].1 == 0 {
-            self.0.swap_remove(index);
+        let count = &mut self.counts[index].1;
+        *count = count.saturating_add_signed(by);
+        if *count == 0 {
+            self.counts.swap_remove(index);
+            self.set.0 ^= ClassSet::of(class).0;
         }
     }
 
+    pub fn set(&self) -> ClassSet {
+        self.set
+    }
+
     pub fn classes(&self) -> impl Iterator<Item = Class> {
-        self.0.iter().map(|&(class, _)| class)
+        self.counts.iter().map(|&(class, _)| class)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-/// The low bits of the last word are left for a tournament, which keeps the member's slot there.
+/// The low bits of the last word are left for an index, which keeps the member's slot there.
 const SLOT_BITS: u32 = 24;
 
 /// Lower comes first, word by word.
@@ -30,7 +30,7 @@ impl<const WORDS: usize> Rank<WORDS> {
     pub(super) const VACANT: Self = Self([u64::MAX; WORDS]);
 
     pub(super) fn in_slot(mut self, slot: u32) -> Self {
-        self.0[WORDS - 1] |= u64::from(slot);
+        self.0[WORDS - 1] = self.0[WORDS - 1] >> SLOT_BITS << SLOT_BITS | u64::from(slot);
         self
     }
 

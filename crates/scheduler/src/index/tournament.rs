@@ -24,12 +24,6 @@ pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     vacant: SmallVec<[u32; 4]>,
 }
 
-/// The best member found so far, in one tournament or in several.
-pub(super) struct Leader<M, const WORDS: usize> {
-    rank: Rank<WORDS>,
-    pub member: Option<M>,
-}
-
 impl Default for Slot {
     fn default() -> Self {
         Self(u32::MAX)
@@ -40,10 +34,6 @@ impl Slot {
     pub fn is_empty(self) -> bool {
         self.0 == u32::MAX
     }
-}
-
-impl<M, const WORDS: usize> Leader<M, WORDS> {
-    pub const NOBODY: Self = Self { rank: Rank::VACANT, member: None };
 }
 
 impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
@@ -79,59 +69,47 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         }
     }
 
-    /// The best-ranked member whose sizes meet `sizes`, among those that `accepts`.
+    /// The best-ranked member whose sizes meet `sizes`.
     #[inline]
-    pub fn best(&self, sizes: Sizes, accepts: impl Fn(M) -> bool) -> Option<M> {
-        let mut leader = Leader::NOBODY;
-        self.challenge(&mut leader, sizes, &accepts);
-        leader.member
-    }
-
-    /// Replaces `leader` with the best such member, if that is better.
-    #[inline]
-    pub(super) fn challenge(
-        &self,
-        leader: &mut Leader<M, WORDS>,
-        sizes: Sizes,
-        accepts: &impl Fn(M) -> bool,
-    ) {
-        if self.all_sizes.meets(sizes) {
-            // The overall winner will mostly do, and then the search from the top ends at once.
-            self.search(self.members.len() + self.winners[1].slot(), leader, sizes, accepts);
-            self.search(1, leader, sizes, accepts);
+    pub fn best(&self, sizes: Sizes) -> Option<M> {
+        if !self.all_sizes.meets(sizes) {
+            return None;
         }
+        let mut leader = Rank::VACANT;
+        self.search(1, &mut leader, sizes);
+        Some(self.members[leader.slot()])
     }
 
+    /// Replaces `leader` with the best such member below a match, if that is better. Mostly it is the winner.
     #[inline]
-    fn search(&self, at: usize, leader: &mut Leader<M, WORDS>, sizes: Sizes, accepts: &impl Fn(M) -> bool) {
-        let rank = self.winners[at];
-        if !rank.precedes(leader.rank) || !self.sizes[at].meets(sizes) {
+    fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+        let winner = self.winners[at];
+        if !winner.precedes(*leader) || !self.sizes[at].meets(sizes) {
             return;
         }
-        match at.checked_sub(self.members.len()).map(|slot| self.members[slot]) {
-            Some(member) if accepts(member) => *leader = Leader { rank, member: Some(member) },
-            Some(_) => {}
-            None => self.search_below(at, leader, sizes, accepts),
+        let place = self.members.len() + winner.slot();
+        if self.sizes[place].meets(sizes) {
+            *leader = winner
+        } else {
+            self.search_losers(at, place, leader, sizes)
         }
     }
 
-    fn search_below(
-        &self,
-        at: usize,
-        leader: &mut Leader<M, WORDS>,
-        sizes: Sizes,
-        accepts: &impl Fn(M) -> bool,
-    ) {
-        let winning_side = 2 * at + usize::from(self.winners[2 * at + 1].precedes(self.winners[2 * at]));
-        self.search(winning_side, leader, sizes, accepts);
-        self.search(winning_side ^ 1, leader, sizes, accepts);
+    /// Searches among those whom the member at `place` beat on its way up to a match, the latest first.
+    fn search_losers(&self, at: usize, place: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+        for height in (0..place.ilog2() - at.ilog2()).rev() {
+            self.search(place >> height ^ 1, leader, sizes);
+        }
     }
 
+    #[inline]
     fn replay(&mut self, slot: u32, rank: Rank<WORDS>, sizes: Sizes) {
         let at = self.members.len() + slot as usize;
         climb(&mut self.winners, at, rank, Rank::winner);
-        climb(&mut self.sizes, at, sizes, Sizes::union);
-        self.all_sizes = self.sizes[1];
+        if self.sizes[at] != sizes {
+            climb(&mut self.sizes, at, sizes, Sizes::union);
+            self.all_sizes = self.sizes[1];
+        }
     }
 
     fn take_vacancy(&mut self, member: M) -> u32 {
@@ -196,11 +174,11 @@ mod tests {
                 Some(_) => tournament.enter(slot, member, rank, Sizes::to_run(ClassSet::of(class))),
                 None => tournament.leave(slot),
             }
-            let (class, accepts) = (classes[rng.usize(..classes.len())], |member| member % 3 > 0);
+            let class = classes[rng.usize(..classes.len())];
             let entries = (0..members.len()).filter_map(|member| Some((members[member].1?, member)));
-            let scanned = entries.filter(|&((_, has), member)| has == class && accepts(member));
+            let scanned = entries.filter(|&((_, has), _)| has == class);
             let expected = scanned.map(|((rank, _), member)| (rank, member)).min().map(|(_, member)| member);
-            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class)), accepts), expected);
+            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class))), expected);
         }
     }
 }

@@ -136,7 +136,7 @@ pub fn check_nothing_could_run(scheduler: &Scheduler) {
                 let maximum = scheduler.math.round_down(&lane.maximum);
                 lane.accessible
                     && lane.held_for.is_none()
-                    && is_within(&(&lane.books.taken() + &ask.shape.need), &maximum, &ask.shape.need)
+                    && is_within(&(lane.books.taken() + &ask.shape.need), &maximum, &ask.shape.need)
             };
             let node_allows = |(at, node): (NodeKey, &Node)| {
                 !node.is_reserved()

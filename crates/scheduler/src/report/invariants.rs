@@ -83,7 +83,7 @@ impl Scheduler {
         )?;
         same(
             (&node.id, "offer"),
-            self.partitions[node.partition].offers.sizes_at(node.shelf),
+            self.offers.sizes_of(key.index()),
             if node.takes_containers() {
                 self.offer(node, self.classes.fitting(&node.attainable()))
             } else {
@@ -126,11 +126,7 @@ impl Scheduler {
         same((app.id, "among the askers"), self.queues[app.leaf].askers.contains(&key), must_be_listed)?;
         let wanted =
             app.asks.values().filter(|ask| ask.partition == part && ask.is_wanted()).map(|ask| ask.class);
-        same::<crate::index::ClassSet>(
-            (app.id, "wanted"),
-            seat.wanted.classes().collect(),
-            wanted.collect(),
-        )?;
+        same((app.id, "wanted"), seat.wanted.set(), wanted.collect())?;
         same(
             (app.id, "published"),
             self.lane(app.leaf, part).waiting.sizes_at(seat.slot),
@@ -180,9 +176,8 @@ impl Scheduler {
         let published = queue.parent.map(|parent| self.lane(parent, part).waiting.sizes_at(lane.slot));
         let wants = lane.waiting.sizes().within(self.admits(lane));
         same((&queue.path, "published"), published.unwrap_or(wants), wants)?;
-        let could_be_served = queue.parent.is_none()
-            && self.hold.is_none()
-            && wants.meets(self.partitions[part].offers.sizes());
+        let could_be_served =
+            queue.parent.is_none() && self.hold.is_none() && wants.meets(self.offers.sizes(part));
         same((&queue.path, "left unserved"), if could_be_served { wants } else { Sizes::NONE }, Sizes::NONE)
     }
 }

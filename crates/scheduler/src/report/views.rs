@@ -200,7 +200,7 @@ impl Scheduler {
         let [fair_share, steady_share] = [&lane.fair_share, &lane.steady_share]
             .map(|share| if self.is_fair() { share } else { &lane.guarantee }.clone());
         let (leaf, used) =
-            (Some(key).filter(|_| queue.is_leaf()), self.math.ratio(&lane.books.taken(), total));
+            (Some(key).filter(|_| queue.is_leaf()), self.math.ratio(lane.books.taken(), total));
         let user_view = |(name, &user_key): (&Arc<str>, _)| {
             let user: &crate::state::User = &self.users[user_key];
             UserView {

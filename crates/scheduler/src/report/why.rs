@@ -140,8 +140,10 @@ impl Scheduler {
 
     fn explain_user_limit(&self, app: &App, part: Part) -> Option<Cause> {
         let (limits, total) = (self.queues[app.leaf].settings.users.as_ref()?, &self.partitions[part].total);
-        let (used, limit) =
-            (self.users[app.user].seats[part].books.taken(), self.user_limit(app.leaf, part, app.user)?);
+        let (used, limit) = (
+            self.users[app.user].seats[part].books.taken().clone(),
+            self.user_limit(app.leaf, part, app.user)?,
+        );
         let serves = |percent, factor| {
             let rule = self.user_rule(app.leaf, part, percent, factor);
             self.math.compare(&used, &self.user_limit_under(&rule, app.leaf, part, app.user), total).is_le()
@@ -176,7 +178,8 @@ impl Scheduler {
     fn explain_maximum(&self, app: &App, ask: &Ask, key: QueueKey) -> Option<Cause> {
         let (queue, lane) = (self.queues[key].path.clone(), self.lane(key, ask.partition));
         let setting = self.share(key, ask.partition)?.maximum.as_ref()?;
-        let (origin, used, limit) = (setting.origin.clone(), lane.books.taken(), lane.limit.as_ref()?);
+        let (origin, used, limit) =
+            (setting.origin.clone(), lane.books.taken().clone(), lane.limit.as_ref()?);
         let Some(resource) = ask.shape.need.first_excess(&(limit - &used).at_least_zero()) else {
             let holder =
                 lane.held_for.as_deref().and_then(|&(holder, _)| self.apps.get(holder)).unwrap_or(app).id;

@@ -65,14 +65,26 @@ impl Arithmetic {
         [first, (0..self.width).filter(|&resource| resource != first).reduce(larger).unwrap_or(first)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn dominant_share(&self, amounts: &Resources, total: &Resources) -> f64 {
         let first = share(amounts, total, MEMORY);
         if self.memory_only() {
             return first;
         }
         let of_built_in = larger(first, share(amounts, total, VCORES));
-        (VCORES + 1..self.width).map(|resource| share(amounts, total, resource)).fold(of_built_in, larger)
+        if self.width > VCORES + 1 {
+            larger(of_built_in, self.added_share(amounts, total))
+        } else {
+            of_built_in
+        }
+    }
+
+    /// The largest among the types that a site has added.
+    #[inline(never)]
+    fn added_share(&self, amounts: &Resources, total: &Resources) -> f64 {
+        (VCORES + 1..self.width)
+            .map(|resource| share(amounts, total, resource))
+            .fold(f64::NEG_INFINITY, larger)
     }
 
     pub(super) fn measure(&self, amounts: Resources, total: &Resources) -> Measured {
@@ -146,6 +158,10 @@ pub(crate) fn share(amounts: &Resources, total: &Resources, resource: usize) -> 
 /// One instruction, where `f64::max` spends several on undefined values.
 pub(super) fn larger(first: f64, second: f64) -> f64 {
     if second > first { second } else { first }
+}
+
+pub(super) fn smaller(first: f64, second: f64) -> f64 {
+    if second < first { second } else { first }
 }
 
 pub(crate) fn round_up(amount: i64, step: i64) -> i64 {

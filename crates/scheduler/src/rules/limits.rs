@@ -33,7 +33,7 @@ impl Lane {
 
     #[inline(never)]
     fn room_below(&self, limit: &Resources) -> Resources {
-        let mut room = limit - &self.books.taken();
+        let mut room = limit - self.books.taken();
         if let Some((_, held)) = self.held_for.as_deref() {
             room -= held;
         }
@@ -48,8 +48,8 @@ impl Scheduler {
         let part = app.asks.first().map_or(app.home, |(_, ask)| ask.partition);
         let lane = self.lane(app.leaf, part);
         let (limit, taken) = self.limit_and_use(app.leaf, part);
-        let mut room = self.free_for(app, part).each_min(&(&limit - &taken));
-        let limited = self.lanes_above(app.leaf, part).take_while(|lane| lane.is_limited);
+        let mut room = self.free_for(app, part).each_min(&(&limit - taken));
+        let limited = self.lanes_above(app.leaf, part).take_while(|lane| lane.is_restricted);
         for below_maximum in limited.filter_map(Lane::room) {
             room = room.each_min(&below_maximum);
         }
@@ -58,7 +58,7 @@ impl Scheduler {
             let by_memory = || room.clone().with(mohair_model::MEMORY, of_share.memory_mb());
             room = if self.queues[app.leaf].order == Order::Drf { of_share.clone() } else { by_memory() };
         } else if let Some(limit) = self.user_limit(app.leaf, part, app.user) {
-            room = room.each_min(&(&limit - &self.users[app.user].seats[part].books.taken()));
+            room = room.each_min(&(&limit - self.users[app.user].seats[part].books.taken()));
         }
         if self.math.memory_only() {
             // Vcores limit nothing here, and a master that counts them must not conclude that it is stuck.
@@ -89,20 +89,20 @@ impl Scheduler {
     }
 
     /// Its current limit, and what it has taken.
-    fn limit_and_use(&self, key: QueueKey, part: Part) -> (Resources, Resources) {
+    fn limit_and_use(&self, key: QueueKey, part: Part) -> (Resources, &Resources) {
         let queue = &self.queues[key];
         let (lane, taken) = (&queue.lanes[part], queue.lanes[part].books.taken());
         let Some(parent) = queue.parent else { return (lane.maximum.clone(), taken) };
-        let (mut limit, mut others) = self.limit_and_use(parent, part);
-        others -= &taken;
-        limit -= &others;
+        let (mut limit, taken_above) = self.limit_and_use(parent, part);
+        limit.wrapping_add_assign(&taken.zip(taken_above, i64::wrapping_sub));
         let limit = limit.zip(&lane.maximum, |limit, maximum| limit.min(maximum).max(0));
         (if self.is_fair() { limit } else { self.math.round_down(&limit) }, taken)
     }
 
     /// The first queue from `leaf` upward that has no room for `need`.
+    #[inline]
     pub(crate) fn full_queue(&self, leaf: QueueKey, part: Part, need: &Resources) -> Option<QueueKey> {
-        if !self.lane(leaf, part).is_limited {
+        if !self.lane(leaf, part).is_restricted {
             return None;
         }
         let height = self

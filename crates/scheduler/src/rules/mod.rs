@@ -9,4 +9,5 @@ mod sizing;
 mod user_limits;
 
 pub(crate) use arithmetic::Arithmetic;
+pub(crate) use sizing::ShapeKey;
 pub(crate) use user_limits::UserRule;

@@ -34,7 +34,7 @@ impl Scheduler {
         let used = if is_guaranteed {
             self.utilization(lane, total)
         } else {
-            self.math.ratio(&lane.books.taken(), total)
+            self.math.ratio(lane.books.taken(), total)
         };
         let priority = if order == Order::PriorityUtilization { queue.settings.priority } else { 0 };
         let tier = u64::from(!is_guaranteed) << 33 | u64::from(used >= 1.0) << 32 | highest_first(priority);
@@ -44,7 +44,7 @@ impl Scheduler {
     /// Use over guarantee, where a guarantee is at least one minimum allocation.
     pub(crate) fn utilization(&self, lane: &Lane, total: &Resources) -> f32 {
         let share = |amounts| self.math.dominant_share(amounts, total);
-        let taken = self.math.dominant_share(&lane.books.taken(), total);
+        let taken = self.math.dominant_share(lane.books.taken(), total);
         if taken == 0.0 {
             0.0
         } else {

@@ -1,13 +1,54 @@
 //! From the size that was asked for to the size that is granted.
 
+use std::sync::Arc;
+
 use mohair_model::{ApplicationId, MILLI, Resources, Source, Sourced, VCORES};
 
 use super::arithmetic::round_up;
 use crate::policy::Amount;
-use crate::state::{App, Purpose, QueueKey, Scheduler, UNLABELLED};
+use crate::state::{App, AppKey, Purpose, QueueKey, Scheduler, Shape, UNLABELLED};
 use crate::{AskError, ContainerSize};
 
+/// Past this many remembered shapes, all are forgotten.
+const SHAPES_MAX: usize = 4096;
+
+/// All that decides a worker's shape, beside the nodes, the policy and its application's options.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ShapeKey {
+    asked: Resources,
+    container_max: Resources,
+    nodes_bound_sizes: bool,
+}
+
 impl Scheduler {
+    /// Masters ask for the same few sizes again and again, so the answer is remembered and shared.
+    pub(crate) fn worker_shape(&mut self, app: AppKey, asked: &Resources) -> Result<Arc<Shape>, AskError> {
+        let app = &self.apps[app];
+        let work_out = || {
+            let size = self.size_for(app, Purpose::Worker, asked)?;
+            Ok(Arc::new(Shape::new(size.charged.clone(), size, &self.math)))
+        };
+        if app.options.vcores_milli.is_some()
+            || app.options.ycus.is_some()
+            || !app.options.node_limit.is_empty()
+        {
+            return work_out();
+        }
+        self.check_bounds(app.leaf, asked)?;
+        let container_max = self.queues[app.leaf].container_max.clone();
+        let key =
+            ShapeKey { asked: asked.clone(), container_max, nodes_bound_sizes: self.nodes_bound_sizes() };
+        if let Some(shape) = self.shapes.get(&key) {
+            return Ok(shape.clone());
+        }
+        let shape = work_out()?;
+        if self.shapes.len() == SHAPES_MAX {
+            self.shapes.clear();
+        }
+        self.shapes.insert(key, shape.clone());
+        Ok(shape)
+    }
+
     /// What an application would be granted for a container of this size, without asking for one.
     pub fn check_size(&self, id: ApplicationId, asked: &Resources) -> Result<ContainerSize, AskError> {
         let app = self.live_app(id).ok_or(AskError::NoAttempt(id))?;
@@ -84,14 +125,16 @@ impl Scheduler {
 
     /// Just after start-up the largest nodes may not have registered yet.
     fn nodes_bound_sizes(&self) -> bool {
-        self.now.since(self.started) >= self.policy.sizing.shrink_to_nodes_after
+        self.now >= self.started_up
     }
 
+    #[inline]
     pub(crate) fn check_bounds(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
         let is_within = Resources::ZERO.fits_in(asked) && asked.fits_in(&self.queues[leaf].container_max);
         if is_within && !self.is_fair() { Ok(()) } else { self.check_each_bound(leaf, asked) }
     }
 
+    #[inline(never)]
     fn check_each_bound(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
         if (self.math.width..asked.width()).any(|resource| asked.get(resource) != 0) {
             return Err(AskError::UnknownResource);

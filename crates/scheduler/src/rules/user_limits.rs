@@ -2,7 +2,7 @@
 
 use mohair_model::Resources;
 
-use super::arithmetic::{Measured, larger};
+use super::arithmetic::{Measured, larger, smaller};
 use crate::state::{Part, QueueKey, Scheduler, UserKey};
 
 /// Well above the rounding errors in a share, which passes through a few `f32`s.
@@ -48,12 +48,13 @@ impl UserJudge {
         is_over
     }
 
+    #[inline(never)]
     fn is_over_exactly(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
         let (leaf, part, is_capped) = (self.leaf, self.part, self.is_capped);
         let Some(rule) = &scheduler.lane(leaf, part).user_rule else { return false };
         let common = self.exactly.get_or_insert_with(|| scheduler.common_limit(rule, leaf, part, is_capped));
         let held = scheduler.users[key].seats[part].books.taken();
-        scheduler.is_above(&held, &scheduler.weigh(common.clone(), key), part)
+        scheduler.is_above(held, &scheduler.weigh(common.clone(), key), part)
     }
 }
 
@@ -165,22 +166,23 @@ impl Scheduler {
         let judge = |at_least: f64, at_most: f64, is_capped| UserJudge {
             leaf,
             part,
-            at_least: at_least / MARGIN,
+            at_least: at_least * (1.0 / MARGIN),
             at_most: at_most * MARGIN,
             is_capped,
             exactly: None,
         };
         let Some(rule) = &lane.user_rule else { return judge(f64::INFINITY, f64::INFINITY, false) };
         let even = self.active_weight(leaf).map_or(0.0, |weights| {
-            let to_split = &lane.active_use + &self.policy.sizing.minimum;
+            let mut to_split = lane.active_use.clone();
+            to_split.wrapping_add_assign(&self.policy.sizing.minimum);
             self.math.dominant_share(&to_split, &self.partitions[part].total) / f64::from(weights)
         });
-        let floor = larger(rule.guarantee.share, lane.user_shares.into()) * f64::from(rule.percent) / 100.0;
+        let floor = larger(rule.guarantee.share, lane.user_shares.into()) * f64::from(rule.percent) * 0.01;
         let (least, most) = (larger(even, floor - rule.rounding), larger(even, floor) + rule.rounding);
         if least > rule.cap.share * MARGIN {
             judge(rule.capped.share, rule.capped.share, true)
         } else {
-            judge(least.min(rule.cap.share), most.min(rule.cap.share + rule.step), false)
+            judge(smaller(least, rule.cap.share), smaller(most, rule.cap.share + rule.step), false)
         }
     }
 }

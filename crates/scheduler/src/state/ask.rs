@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, ContainerId, Resources, Timestamp};
-use rustc_hash::FxHashMap;
 
 use super::{Part, UNLABELLED};
 use crate::engine::Nearness;
@@ -14,8 +13,6 @@ use crate::{ANY, AskRow, ContainerSize};
 
 /// What one ask may add to the totals of pending resources, which then cannot overflow.
 const PENDING_MAX: i64 = 1 << 44;
-/// Past this many shapes, sharing starts afresh.
-const SHAPES_MAX: usize = 4096;
 
 /// Sorts in the order in which an application's asks are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,10 +60,6 @@ pub(crate) struct Shape {
     count_max: i64,
 }
 
-/// Lets like asks point to one copy of their shape.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Shapes(FxHashMap<ContainerSize, Arc<Shape>>);
-
 /// Where an ask wants its containers.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Places {
@@ -103,25 +96,9 @@ impl AskKey {
 }
 
 impl Shape {
-    pub fn new(size: ContainerSize, charge: Resources, math: &Arithmetic) -> Self {
+    pub fn new(charge: Resources, size: ContainerSize, math: &Arithmetic) -> Self {
         let largest = (0..charge.width()).map(|resource| charge.get(resource)).fold(1, i64::max);
         Self { size, need: math.counted(&charge), charge, count_max: PENDING_MAX / largest }
-    }
-}
-
-impl Shapes {
-    /// The shape of a new container.
-    #[inline]
-    pub fn share(&mut self, size: &ContainerSize, math: &Arithmetic) -> Arc<Shape> {
-        if let Some(shared) = self.0.get(size) {
-            return shared.clone();
-        }
-        if self.0.len() == SHAPES_MAX {
-            self.0.clear();
-        }
-        let shape = Arc::new(Shape::new(size.clone(), size.charged.clone(), math));
-        self.0.insert(size.clone(), shape.clone());
-        shape
     }
 }
 

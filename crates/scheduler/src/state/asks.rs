@@ -13,7 +13,10 @@ const ASKS_MAX: usize = 1_000_000;
 impl Scheduler {
     /// Replaces rows of an attempt's table of asks: all of them, or on an error none.
     pub fn ask(&mut self, attempt: AttemptId, rows: &[AskRow]) -> Result<(), AskError> {
-        let app = self.current_attempt(attempt).ok_or(AskError::NoAttempt(attempt.application))?;
+        let Some(app) = self.current_attempt(attempt) else {
+            return Err(AskError::NoAttempt(attempt.application));
+        };
+        self.fetch_books(app);
         if self.apps[app].asks.len() + rows.iter().filter(|row| row.count > 0).count() > ASKS_MAX {
             return Err(AskError::TooMany(ASKS_MAX));
         }
@@ -90,25 +93,19 @@ impl Scheduler {
     }
 
     /// A row that only withdraws is never refused, whatever has changed since it was first sent.
-    fn vet_row(&mut self, app: AppKey, row: &AskRow) -> Result<Option<(Arc<Shape>, Part)>, AskError> {
-        let app = &self.apps[app];
+    fn vet_row(&mut self, key: AppKey, row: &AskRow) -> Result<Option<(Arc<Shape>, Part)>, AskError> {
+        let app = &self.apps[key];
         if row.count == 0 {
             return Ok(None);
         }
         let part = self.partition_for(app.leaf, row.label.as_deref().or(app.label.as_deref()))?;
-        let size = self.size_for(app, Purpose::Worker, &row.size)?;
-        Ok(Some((self.shapes.share(&size, &self.math), part)))
+        Ok(Some((self.worker_shape(key, &row.size)?, part)))
     }
 
     /// Makes an ask with a count of zero. The hosts and racks of one that it replaces carry over.
     pub(super) fn open_ask(&mut self, app: AppKey, key: AskKey, size: ContainerSize, partition: Part) {
-        let shape = match key.growing(self.apps[app].id) {
-            Some(id) => {
-                let charge = &size.charged - &self.container(app, id).size;
-                Arc::new(Shape::new(size, charge, &self.math))
-            }
-            None => self.shapes.share(&size, &self.math),
-        };
+        let held = self.growing(&self.apps[app], key).map_or(Resources::ZERO, |container| container.size);
+        let shape = Arc::new(Shape::new(&size.charged - &held, size, &self.math));
         self.open_shaped_ask(app, key, shape, partition);
     }
 

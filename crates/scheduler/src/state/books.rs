@@ -1,10 +1,12 @@
 //! Running totals. Every amount is posted once, and reaches the application, its user and all its queues.
 
+use std::hint::black_box;
 use std::ops::Index;
 
 use mohair_model::Resources;
 
-use super::{AppKey, Part, Phase, QueueKey, Scheduler, UserKey};
+use super::{AppKey, Part, Phase, QueueKey, Scheduler, UNLABELLED, UserKey};
+use crate::index::Sizes;
 
 /// Rounding errors pile up in a running sum of floats, so it is added up afresh this often.
 const SHARE_CHANGES_MAX: u32 = 4096;
@@ -21,34 +23,49 @@ pub(crate) enum Column {
     Leaving,
 }
 
-/// Only `Used` changes with every container, so the other columns lie elsewhere.
+/// Only `Used` changes with every container, and mostly nothing is reserved, so that it equals `taken`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Books {
-    used: Resources,
+    taken: Resources,
     has_reserved: bool,
-    others: Option<Box<[Resources; Column::ALL.len() - 1]>>,
+    /// `Used` is kept up here only while something is reserved.
+    columns: Option<Box<[Resources; Column::ALL.len()]>>,
 }
 
 impl Column {
     pub const ALL: [Self; 5] = [Self::Used, Self::Reserved, Self::Claimed, Self::Masters, Self::Leaving];
+
+    fn is_taken(self) -> bool {
+        matches!(self, Self::Used | Self::Reserved)
+    }
 }
 
 impl Books {
     #[inline]
     pub fn add(&mut self, column: Column, amount: &Resources) {
-        if column == Column::Used { self.used += amount } else { self.add_to_others(column, amount) }
+        if column == Column::Used && !self.has_reserved {
+            self.taken.wrapping_add_assign(amount);
+        } else {
+            self.add_to_column(column, amount);
+        }
     }
 
     #[cold]
-    fn add_to_others(&mut self, column: Column, amount: &Resources) {
-        self.others.get_or_insert_default()[column as usize - 1] += amount;
-        self.has_reserved = !self[Column::Reserved].is_zero();
+    fn add_to_column(&mut self, column: Column, amount: &Resources) {
+        let columns = self.columns.get_or_insert_default();
+        if !self.has_reserved {
+            columns[Column::Used as usize] = self.taken.clone();
+        }
+        columns[column as usize].wrapping_add_assign(amount);
+        if column.is_taken() {
+            self.taken.wrapping_add_assign(amount);
+        }
+        self.has_reserved = !columns[Column::Reserved as usize].is_zero();
     }
 
     /// What is used or reserved.
-    #[inline]
-    pub fn taken(&self) -> Resources {
-        if self.has_reserved { &self.used + &self[Column::Reserved] } else { self.used.clone() }
+    pub fn taken(&self) -> &Resources {
+        &self.taken
     }
 
     /// What will be used once the preemptions under way are done.
@@ -62,18 +79,34 @@ impl Index<Column> for Books {
 
     fn index(&self, column: Column) -> &Resources {
         static ZERO: Resources = Resources::ZERO;
-        match (column, &self.others) {
-            (Column::Used, _) => &self.used,
-            (_, Some(others)) => &others[column as usize - 1],
-            (_, None) => &ZERO,
+        match &self.columns {
+            _ if column == Column::Used && !self.has_reserved => &self.taken,
+            Some(columns) => &columns[column as usize],
+            None => &ZERO,
         }
     }
 }
 
 impl Scheduler {
-    /// Adds `amount`, which may be negative.
+    /// Starts to fetch what a posting will need, so that those cache misses overlap with the caller's.
     #[inline]
+    pub(super) fn fetch_books(&self, key: AppKey) {
+        let app = &self.apps[key];
+        let (user, queue) = (&self.users[app.user], &self.queues[app.leaf]);
+        let (seat, lane) = (&user.seats[UNLABELLED], &queue.lanes[UNLABELLED]);
+        black_box((app.phase, app.seats[UNLABELLED].pending_mb, app.places_max, app.arrival));
+        black_box((user.is_active, seat.share, queue.active_users, lane.is_stale, lane.user_shares));
+        black_box((lane.parked_users.len(), lane.waiting.sizes() == Sizes::NONE));
+    }
+
+    /// Adds `amount`, which may be negative.
     pub(crate) fn post(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
+        self.post_inline(key, part, column, amount);
+    }
+
+    /// For every allocation, where the compiler can drop all that concerns other columns.
+    #[inline(always)]
+    pub(super) fn post_inline(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
         let app = &mut self.apps[key];
         app.seats[part].books.add(column, amount);
         let (leaf, user, is_asking) = (app.leaf, app.user, app.open_asks > 0);
@@ -81,7 +114,7 @@ impl Scheduler {
         if is_asking { self.mark_seat_stale(key, part) } else { self.mark_lane_stale(leaf, part) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_above(
         &mut self,
         leaf: QueueKey,
@@ -96,7 +129,21 @@ impl Scheduler {
         if self.rooms_held > 0 {
             self.stop_holding_room(leaf, part);
         }
-        self.post_to_lineage_and_user(leaf, user, part, column, amount);
+        self.update_lineage(leaf, |queue| queue.lanes[part].books.add(column, amount));
+        let (user, lane) = (&mut self.users[user], &mut self.queues[leaf].lanes[part]);
+        let seat = &mut user.seats[part];
+        seat.books.add(column, amount);
+        if column.is_taken() {
+            if user.is_active {
+                lane.active_use.wrapping_add_assign(amount);
+            }
+            let share = self.math.ratio(seat.books.taken(), &self.partitions[part].total);
+            lane.user_shares += share - std::mem::replace(&mut seat.share, share);
+            lane.user_share_changes += 1;
+            if lane.user_share_changes > SHARE_CHANGES_MAX {
+                self.add_up_user_shares(leaf, part);
+            }
+        }
     }
 
     /// What is pending changes twice for every container, so it goes no further than the leaf.
@@ -111,43 +158,19 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn post_pending_above(&mut self, leaf: QueueKey, part: Part, amount: &Resources) {
-        self.queues[leaf].lanes[part].pending += amount;
+        self.queues[leaf].lanes[part].pending.wrapping_add_assign(amount);
         if self.rooms_held > 0 && !amount.is_zero() {
             self.stop_holding_room(leaf, part);
         }
     }
 
     /// Room that a queue keeps for a large ask is kept only until something changes beneath it.
+    #[cold]
     pub(super) fn stop_holding_room(&mut self, leaf: QueueKey, part: Part) {
         let mut ended = 0;
         self.update_lineage(leaf, |queue| ended += u32::from(queue.lanes[part].held_for.take().is_some()));
         self.rooms_held -= ended;
         self.agenda.has_freed |= ended > 0;
-    }
-
-    fn post_to_lineage_and_user(
-        &mut self,
-        leaf: QueueKey,
-        user: UserKey,
-        part: Part,
-        column: Column,
-        amount: &Resources,
-    ) {
-        self.update_lineage(leaf, |queue| queue.lanes[part].books.add(column, amount));
-        let (user, lane) = (&mut self.users[user], &mut self.queues[leaf].lanes[part]);
-        let seat = &mut user.seats[part];
-        seat.books.add(column, amount);
-        if matches!(column, Column::Used | Column::Reserved) {
-            if user.is_active {
-                lane.active_use += amount;
-            }
-            let share = self.math.ratio(&seat.books.taken(), &self.partitions[part].total);
-            lane.user_shares += share - std::mem::replace(&mut seat.share, share);
-            lane.user_share_changes += 1;
-            if lane.user_share_changes > SHARE_CHANGES_MAX {
-                self.add_up_user_shares(leaf, part);
-            }
-        }
     }
 
     /// What is pending in a queue's subtree.
@@ -156,13 +179,14 @@ impl Scheduler {
         self.queues[queue].children.iter().fold(own, |sum, &child| &sum + &self.pending_in(child, part))
     }
 
+    #[cold]
     pub(crate) fn add_up_user_shares(&mut self, leaf: QueueKey, part: Part) {
         let queue = &mut self.queues[leaf];
         let lane = &mut queue.lanes[part];
         (lane.user_shares, lane.user_share_changes) = (0.0, 0);
         for &user in queue.users.values() {
             let seat = &mut self.users[user].seats[part];
-            seat.share = self.math.ratio(&seat.books.taken(), &self.partitions[part].total);
+            seat.share = self.math.ratio(seat.books.taken(), &self.partitions[part].total);
             lane.user_shares += seat.share;
         }
     }
@@ -179,12 +203,12 @@ impl Scheduler {
         if std::mem::replace(&mut user.is_active, is_active) == is_active {
             return;
         }
-        let sign = if is_active { 1 } else { -1 };
+        let sign: i32 = if is_active { 1 } else { -1 };
         queue.active_users = queue.active_users.saturating_add_signed(sign);
         queue.active_weight += f64::from(user.weight) * f64::from(sign);
         for part in 0..self.partitions.len() {
             let (lane, taken) = (&mut queue.lanes[part], user.seats[part].books.taken());
-            if is_active { lane.active_use += &taken } else { lane.active_use -= &taken }
+            lane.active_use.wrapping_add_assign(&taken.map(|amount| amount.wrapping_mul(sign.into())));
         }
         // Fewer active users raise everybody's limits.
         self.agenda.has_freed |= !is_active;

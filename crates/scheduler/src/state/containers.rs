@@ -9,7 +9,7 @@ use crate::{AskError, ContainerSize, Decision, Restored};
 impl Scheduler {
     /// Frees a container's space. Call it once its node has reported it empty. Repeats do nothing.
     pub fn release(&mut self, id: ContainerId) {
-        let app = self.app_keys.get(&id.application()).copied();
+        let app = self.app_keys.get(&id.application()).copied().inspect(|&app| self.fetch_books(app));
         let Some((app, container)) = app.and_then(|app| Some((app, self.remove_container(app, id)?))) else {
             return self.release_stray(id);
         };
@@ -85,6 +85,7 @@ impl Scheduler {
         Some((app, self.find_container(&self.apps[app], id)?))
     }
 
+    #[inline]
     pub(super) fn cancel_growth(&mut self, app: AppKey, id: ContainerId) {
         if self.apps[app].growths > 0 {
             self.close_ask(app, AskKey::of_growth(id));
@@ -123,11 +124,23 @@ impl Scheduler {
     }
 
     /// Adds a container to every total that counts it, or takes it away.
-    pub(super) fn post_container(&mut self, app_key: AppKey, container: &Container, sign: i32) {
-        let &Container { node: node_key, ref size, is_master, fate, .. } = container;
-        let (app, node) = (&mut self.apps[app_key], &mut self.nodes[node_key]);
-        let amount = size.times(sign.into());
+    pub(super) fn post_container(&mut self, app: AppKey, container: &Container, sign: i32) {
+        let (size, node) = (&container.size, &self.nodes[container.node]);
+        let amount = if sign > 0 { size } else { &size.map(i64::wrapping_neg) };
         let part = node.partition;
+        if container.is_master || container.fate != Fate::Running || self.apps[app].options.limits_nodes() {
+            self.post_particulars(app, container, sign);
+        }
+        self.occupy(container.node, amount);
+        self.post_inline(app, part, Column::Used, amount);
+    }
+
+    /// The totals that count only some containers.
+    #[cold]
+    fn post_particulars(&mut self, app_key: AppKey, container: &Container, sign: i32) {
+        let &Container { node: node_key, ref size, is_master, fate } = container;
+        let (app, node) = (&mut self.apps[app_key], &mut self.nodes[node_key]);
+        let (amount, part) = (size.times(sign.into()), node.partition);
         if is_master {
             node.edit(|node| node.masters += &amount);
             node.attainable_sizes = ClassSet::NONE;
@@ -143,7 +156,5 @@ impl Scheduler {
             node.edit(|node| node.leaving += &amount);
             self.post(app_key, part, Column::Leaving, &amount);
         }
-        self.occupy(node_key, &amount);
-        self.post(app_key, part, Column::Used, &amount);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use mohair_model::Resources;
 
-use super::{App, NodeKey, Part, QueueKey, ReservationKey, Scheduler};
+use super::{App, Part, QueueKey, ReservationKey, Scheduler};
 use crate::LabelError;
-use crate::index::{Offers, Tournament};
+use crate::index::Tournament;
 use crate::policy::DEFAULT_PARTITION;
 
 pub(crate) const UNLABELLED: Part = 0;
@@ -26,7 +26,6 @@ pub(crate) struct Partition {
     pub total: Resources,
     /// What containers hold on the usable nodes.
     pub used: Resources,
-    pub offers: Offers<NodeKey>,
     /// Reservations that would move to any node with room, oldest first.
     pub trades: Tournament<ReservationKey>,
 }
@@ -69,6 +68,7 @@ impl Scheduler {
             None if self.partitions.len() > LABELS_MAX => return Err(LabelError::TooMany(LABELS_MAX)),
             None => {
                 self.partitions.push(partition);
+                self.offers.add_partition();
                 self.queues.values_mut().for_each(|queue| queue.lanes.add_partition());
                 self.users.values_mut().for_each(|user| user.seats.add_partition());
                 self.apps.values_mut().for_each(|app| app.seats.add_partition());

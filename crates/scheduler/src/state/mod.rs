@@ -22,7 +22,7 @@ use mohair_model::{ApplicationId, ContainerId, NodeId, Resources, Timestamp};
 use rustc_hash::FxHashMap;
 
 pub(crate) use apps::{App, Phase, User};
-pub(crate) use ask::{Ask, AskKey, Purpose, Shape, Shapes};
+pub(crate) use ask::{Ask, AskKey, Purpose, Shape};
 pub(crate) use books::{Books, Column};
 pub(crate) use holdings::{Container, Fate, Holdings, Kind, Tenants};
 pub(crate) use labels::{Partition, UNLABELLED};
@@ -31,9 +31,9 @@ pub(crate) use nodes::Node;
 pub(crate) use queues::{Lane, Member, Queue};
 
 use crate::engine::{Agenda, Reservation};
-use crate::index::{ClassTable, Tournament};
+use crate::index::{ClassTable, Offers, Tournament};
 use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, JobOptions, Mode, Policy};
-use crate::rules::Arithmetic;
+use crate::rules::{Arithmetic, ShapeKey};
 use crate::tables::{Arena, Interned, Key};
 use crate::{Decision, Hold};
 
@@ -53,6 +53,8 @@ pub struct Scheduler {
     pub(crate) math: Arithmetic,
     pub(crate) epoch: u32,
     pub(crate) started: Timestamp,
+    /// From then on, asks are measured against the nodes that have registered.
+    pub(crate) started_up: Timestamp,
     pub(crate) now: Timestamp,
     pub(crate) hold: Option<Hold>,
     /// Numbers nodes, applications and reservations in their order of arrival.
@@ -82,11 +84,13 @@ pub struct Scheduler {
     pub(crate) strays: BTreeMap<ContainerId, (NodeKey, Resources)>,
     pub(crate) reservations: Arena<Reservation>,
     pub(crate) kinds: Interned<Kind>,
-    pub(crate) shapes: Shapes,
+    /// What sizes were rounded to, under each maximum, since the nodes or the policy last changed.
+    pub(crate) shapes: FxHashMap<ShapeKey, Arc<Shape>>,
     /// What most applications have for options, and share.
     pub(crate) no_options: Arc<JobOptions>,
 
     pub(crate) classes: ClassTable,
+    pub(crate) offers: Offers,
     /// Applications that would use idle nodes of a non-exclusive partition.
     pub(crate) borrowers: Tournament<AppKey>,
     /// Asks that found room only on nodes they cannot use.
@@ -100,6 +104,7 @@ impl Scheduler {
     pub fn new(policy: Policy, epoch: u32, now: Timestamp) -> Self {
         let mut scheduler = Self {
             math: Arithmetic::of(&policy),
+            started_up: now + policy.sizing.shrink_to_nodes_after,
             policy,
             epoch,
             started: now,
@@ -123,14 +128,16 @@ impl Scheduler {
             strays: BTreeMap::new(),
             reservations: Arena::new(),
             kinds: Interned::new(),
-            shapes: Shapes::default(),
+            shapes: FxHashMap::default(),
             no_options: Arc::default(),
             classes: ClassTable::default(),
+            offers: Offers::default(),
             borrowers: Tournament::default(),
             picky: BTreeSet::new(),
             agenda: Agenda::default(),
             decisions: Vec::new(),
         };
+        scheduler.offers.add_partition();
         scheduler.install_tree();
         scheduler.refresh_limits();
         scheduler

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mohair_model::{NodeId, Resources};
 
 use super::{NodeKey, Part, ReservationKey, Scheduler, Tenants, UNLABELLED, count};
-use crate::index::{ClassSet, Shelf};
+use crate::index::ClassSet;
 use crate::{LabelError, NodeSpec};
 
 /// What every allocation reads, in three cache lines.
@@ -22,7 +22,6 @@ pub(crate) struct Node {
     pub tenants: Tenants,
     /// Containers that ended here since reservations were last reviewed.
     pub recent_releases: u32,
-    pub shelf: Shelf,
     /// Whether the queues' limits were worked out with it as it is now. Until then it takes no containers.
     pub is_counted: bool,
     /// A summary of `details`.
@@ -139,7 +138,6 @@ impl Scheduler {
             attainable_sizes: ClassSet::NONE,
             tenants: Tenants::default(),
             recent_releases: 0,
-            shelf: Shelf::default(),
             is_counted: false,
             condition: Condition::default(),
             details: Box::new(NodeDetails { address, rack, ..NodeDetails::default() }),
@@ -231,11 +229,12 @@ impl Scheduler {
         let node = &mut self.nodes[key];
         let partition = &mut self.partitions[node.partition];
         self.node_sizes.count(&node.capacity, sign);
+        self.shapes.clear();
         if node.is_usable() {
             count(&mut partition.node_sizes, &node.capacity, sign);
-            partition.used += &node.used.times(sign.into());
+            partition.used.wrapping_add_assign(&node.used.times(sign.into()));
         }
-        partition.offers.leave(&mut node.shelf);
+        self.offers.leave(key.index());
         (node.is_counted, node.attainable_sizes) = (false, ClassSet::NONE);
         self.agenda.uncounted_nodes.push(key);
     }
@@ -244,9 +243,9 @@ impl Scheduler {
     #[inline]
     pub(crate) fn occupy(&mut self, key: NodeKey, amount: &Resources) {
         let node = &mut self.nodes[key];
-        node.used += amount;
+        node.used.wrapping_add_assign(amount);
         if node.is_usable() {
-            self.partitions[node.partition].used += amount;
+            self.partitions[node.partition].used.wrapping_add_assign(amount);
         }
         if self.agenda.nodes.last() != Some(&key) {
             self.agenda.nodes.push(key);

@@ -64,8 +64,8 @@ pub(crate) struct Lane {
     pub books: Books,
     pub slot: Slot,
     pub accessible: bool,
-    /// Whether it or an ancestor has a `limit`.
-    pub is_limited: bool,
+    /// Whether it or an ancestor has a `limit`, or is not `accessible`.
+    pub is_restricted: bool,
     /// It is a leaf that has changed since its ancestors last heard.
     pub is_stale: bool,
     /// Whether all of its active users are among `parked_users`.

@@ -26,7 +26,9 @@ impl Scheduler {
         for reservation in Vec::from_iter(self.reservations.keys()) {
             self.cancel_reservation(reservation);
         }
+        self.started_up = self.started + policy.sizing.shrink_to_nodes_after;
         (self.policy, self.math) = (policy, math);
+        self.shapes.clear();
         self.install_tree();
         for app in Vec::from_iter(self.apps.keys()) {
             self.adopt_queue_defaults(app);

@@ -17,9 +17,8 @@ impl Scheduler {
         if reason.is_some() {
             self.cancel_reservations_on(key);
         }
-        let node = &mut self.nodes[key];
-        node.edit(|node| node.suspicion = reason);
-        self.partitions[node.partition].offers.leave(&mut node.shelf);
+        self.nodes[key].edit(|node| node.suspicion = reason);
+        self.offers.leave(key.index());
         self.agenda.nodes.push(key);
         self.agenda.has_freed = true;
     }

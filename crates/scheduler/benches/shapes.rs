@@ -20,7 +20,7 @@ const TIMED_FOR: Duration = Duration::from_millis(500);
 
 type Case = (&'static str, fn() -> Run, fn(&mut Run));
 
-const CASES: [Case; 9] = [
+const CASES: [Case; 11] = [
     ("A container is replaced, 90% full", || Run::new(|_| {}).start(200, 1, 0.9), Run::replace),
     ("The same, full", || Run::new(|_| {}).start(200, 1, 1.5), Run::replace),
     ("The same, packed", || Run::new(pack).start(200, 1, 0.5), Run::replace),
@@ -35,13 +35,23 @@ const CASES: [Case; 9] = [
         || Run::new(|_| {}).start(200, 1, 0.9).be_picky(),
         Run::replace,
     ),
+    ("The same, and full", || Run::new(|_| {}).start(200, 1, 1.5).be_picky(), Run::replace),
     (
         "A submit and a kill, behind 10,000 masters",
         || Run::new(few_masters).line_up(100),
         Run::submit_and_kill,
     ),
-    ("The same, behind a limit on running ones", || Run::new(few_running).line_up(100), Run::submit_and_kill),
-    ("The same, of as many users", || Run::new(few_masters).line_up(10_000), Run::submit_and_kill),
+    (
+        "A submit and an end, behind 10,000 masters",
+        || Run::new(few_masters).line_up(10_000),
+        Run::submit_and_finish,
+    ),
+    ("The same, all of one user", || Run::new(few_masters_each).line_up(1), Run::submit_and_finish),
+    (
+        "The same, behind a limit on running ones",
+        || Run::new(few_running).line_up(100),
+        Run::submit_and_finish,
+    ),
 ];
 
 struct Run {
@@ -72,6 +82,10 @@ fn cap_users(policy: &mut Policy) {
 
 fn few_masters(policy: &mut Policy) {
     leaf(policy).master_fraction = Some(Sourced::default_of("maximum-am-resource-percent", 0.0001));
+}
+
+fn few_masters_each(policy: &mut Policy) {
+    leaf(policy).users.as_mut().expect("Capacity limits users").factor.value = 0.0001;
 }
 
 fn few_running(policy: &mut Policy) {
@@ -133,6 +147,15 @@ impl Run {
         let application = self.submit(0, Some(SMALL));
         self.schedule();
         self.scheduler.remove_application(attempt(application).application);
+        self.schedule();
+    }
+
+    fn submit_and_finish(&mut self) {
+        self.submit(0, Some(SMALL));
+        self.schedule();
+        let master = self.running.swap_remove(0);
+        self.scheduler.remove_application(master.application());
+        self.scheduler.release(master);
         self.schedule();
     }
 

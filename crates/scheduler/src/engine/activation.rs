@@ -1,15 +1,24 @@
 //! Letting applications start, as the limits on running applications and on masters allow.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Timer;
 use crate::Decision;
-use crate::state::{AppKey, Phase, QueueKey, Scheduler};
+use crate::state::{AppKey, Line, Phase, QueueKey, Scheduler};
 
 /// What one queue holds can move the limit on masters in every other. They are checked this long after.
 const MASTER_RECHECK: Duration = Duration::from_millis(20);
 /// A longer line of masters is not gone through for each change that could not let one of them start.
 const SHORT_LINE: usize = 32;
+
+/// What came of trying to start an application.
+enum Answer {
+    Started,
+    NoneOfItsKind,
+    /// None of its kind that has the same user.
+    NoneOfItsUser,
+}
 
 impl Scheduler {
     /// Notes a change to a leaf's masters or running applications. Gaining either `eases` no limit.
@@ -30,33 +39,33 @@ impl Scheduler {
     }
 
     fn start_queued(&mut self) {
-        let mut candidates = std::mem::take(&mut self.agenda.newly_queued);
+        let newcomers = std::mem::take(&mut self.agenda.newly_queued);
         if std::mem::take(&mut self.agenda.queued_may_run) {
-            candidates = self.agenda.queued.iter().map(|&(_, _, app)| app).collect();
+            return self.go_through(|scheduler| &scheduler.agenda.queued, Self::line_up);
         }
-        for key in candidates {
-            if self
-                .apps
-                .get(key)
-                .is_some_and(|app| app.phase == Phase::Queued && self.running_excess(app).is_none())
-            {
+        for key in newcomers {
+            if self.apps.get(key).is_some_and(|app| app.phase == Phase::Queued) {
                 self.line_up(key);
             }
         }
     }
 
-    fn line_up(&mut self, key: AppKey) {
+    fn line_up(&mut self, key: AppKey) -> Answer {
+        if let Some(excess) = self.running_excess(&self.apps[key]) {
+            return if excess.queue.is_some() { Answer::NoneOfItsKind } else { Answer::NoneOfItsUser };
+        }
         self.set_phase(key, Phase::AwaitingMaster);
         let leaf = self.apps[key].leaf;
         // If its master fits, then those before it come first.
         let fits = self.master_excess(&self.apps[key]).is_none();
         self.mark_leaf_changed(leaf, fits);
+        Answer::Started
     }
 
     fn review_leaf(&mut self, leaf: QueueKey, has_eased: bool) {
         let Some(queue) = self.queues.get(leaf) else { return };
         if has_eased || queue.awaiting_master.len() <= SHORT_LINE {
-            self.start_masters(leaf);
+            self.go_through(|scheduler| &scheduler.queues[leaf].awaiting_master, Self::start_master);
         } else {
             self.agenda.leaves_awaiting_master.insert(leaf);
         }
@@ -66,22 +75,36 @@ impl Scheduler {
         }
     }
 
-    fn start_masters(&mut self, leaf: QueueKey) {
-        let waiting: Vec<_> = self.queues[leaf].awaiting_master.iter().map(|&(_, _, app)| app).collect();
-        // Like masters of one user fare alike, so a long line costs little.
-        let mut refused = None;
-        for key in waiting {
-            let app = &self.apps[key];
-            let kind = Some((app.user, app.home, app.master_size.as_ref().map(|size| size.charged.clone())));
-            if kind == refused || self.master_excess(app).is_some() {
-                refused = kind;
-                self.agenda.leaves_awaiting_master.insert(leaf);
-                continue;
+    fn start_master(&mut self, key: AppKey) -> Answer {
+        let app = &self.apps[key];
+        if let Some(excess) = self.master_excess(app) {
+            self.agenda.leaves_awaiting_master.insert(app.leaf);
+            return if excess.is_users { Answer::NoneOfItsUser } else { Answer::NoneOfItsKind };
+        }
+        if app.master_size.is_none() {
+            self.decisions.push(Decision::Activated(app.attempt));
+        }
+        self.set_phase(key, Phase::Active);
+        Answer::Started
+    }
+
+    /// Tries a line's applications in their turn. To start one eases no limit, so every refusal stands.
+    fn go_through<K: Clone + Ord>(
+        &mut self,
+        line: impl Fn(&Self) -> &Line<K>,
+        start: fn(&mut Self, AppKey) -> Answer,
+    ) {
+        let (mut heads, mut refused) = (line(self).heads(), BTreeMap::<K, BTreeSet<_>>::new());
+        while let Some((turn, kind)) = heads.pop_first() {
+            match start(self, turn.app) {
+                Answer::Started => {}
+                Answer::NoneOfItsUser => _ = refused.entry(kind.clone()).or_default().insert(turn.user),
+                Answer::NoneOfItsKind => continue,
             }
-            if app.master_size.is_none() {
-                self.decisions.push(Decision::Activated(app.attempt));
-            }
-            self.set_phase(key, Phase::Active);
+            let users = refused.get(&kind);
+            let next =
+                line(self).behind(&kind, turn).find(|next| users.is_none_or(|it| !it.contains(&next.user)));
+            heads.extend(next.map(|next| (next, kind)));
         }
     }
 

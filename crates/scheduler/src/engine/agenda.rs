@@ -1,12 +1,11 @@
 //! What events leave for the next call of `schedule` to do.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mohair_model::Timestamp;
 
-use crate::state::{AppKey, AskKey, NodeKey, Part, QueueKey, Scheduler};
+use crate::state::{AppKey, AskKey, Line, NodeKey, Part, QueueKey, Scheduler};
 
 /// How often reservations are looked at again.
 const RESERVATION_REVIEW: Duration = Duration::from_secs(30);
@@ -35,7 +34,7 @@ pub(crate) struct Agenda {
     pub retry_on_release: BTreeSet<AppKey>,
 
     /// Applications behind a limit on running ones, in their turn.
-    pub queued: BTreeSet<(Reverse<i32>, u64, AppKey)>,
+    pub queued: Line<QueueKey>,
     pub newly_queued: Vec<AppKey>,
     pub queued_may_run: bool,
     /// Leaves whose masters or running applications changed, and whether a waiting master may start for it.

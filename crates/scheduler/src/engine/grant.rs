@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use mohair_model::{Resources, Timestamp};
 
+use super::Nearness;
 use super::placement::{Goal, Search};
-use super::{Nearness, Timer};
-use crate::index::Class;
-use crate::state::{App, AppKey, AskKey, Column, Lane, NodeKey, Part, Phase, Purpose, QueueKey, Scheduler};
+use crate::state::{App, AppKey, AskKey, Column, Lane, NodeKey, Phase, Purpose, QueueKey, Scheduler};
 use crate::{Decision, Grant};
 
 /// What can be done for one ask.
@@ -133,34 +132,6 @@ impl Scheduler {
         node.map(|node| self.grant(app_key, key, node)).is_some()
     }
 
-    fn park(&mut self, app: AppKey, key: AskKey, until: Option<Timestamp>, borrowing: bool) {
-        let now = self.now;
-        self.edit_ask(app, key, |ask| {
-            *(if borrowing { &mut ask.parked_borrowing } else { &mut ask.parked }) = true;
-            if until.is_some() {
-                ask.places_mut().passing_since.get_or_insert(now);
-            }
-        });
-        self.picky.insert((app, key));
-        if let Some(until) = until {
-            self.agenda.set_timer(Timer::Locality(app, key), until);
-        }
-        if self.apps[app].asks[&key].class == Class::OTHER {
-            self.agenda.retry_on_release.insert(app);
-        }
-    }
-
-    fn park_user(&mut self, key: AppKey, part: Part) {
-        let app = &mut self.apps[key];
-        app.seats[part].over_user_limit = true;
-        let parked = &mut self.users[app.user].seats[part].parked;
-        if parked.is_empty() {
-            self.queues[app.leaf].lanes[part].parked_users.push(app.user);
-        }
-        parked.push(key);
-        self.mark_seat_stale(key, part);
-    }
-
     pub(super) fn grant(&mut self, app: AppKey, key: AskKey, node: NodeKey) {
         if let Some(container) = key.growing(self.apps[app].id) {
             if let Some(ask) = self.close_ask(app, key) {
@@ -179,6 +150,8 @@ impl Scheduler {
             self.apps[app].blacklist.clear();
             self.charge_master(app);
             self.unpark(app);
+            // Its gang may now form, in any partition.
+            self.mark_seats_stale(app);
         }
     }
 

@@ -5,6 +5,7 @@ mod agenda;
 mod entitlement;
 mod gang;
 mod grant;
+mod parking;
 mod placement;
 mod preemption;
 mod refresh;
@@ -17,6 +18,7 @@ use mohair_model::Timestamp;
 
 pub(crate) use agenda::{Agenda, Timer};
 pub(crate) use grant::{Obstacle, Verdict};
+pub(crate) use parking::{ParkedUser, Watch};
 #[cfg(test)]
 pub(crate) use placement::{Goal, Search};
 pub(crate) use placement::{Nearness, Refusal};

@@ -1,9 +1,8 @@
-//! Bringing the indexes up to date, and waking what was parked.
+//! Bringing the indexes up to date.
 
 use crate::index::{Class, ClassSet, Rank, Sizes};
 use crate::state::{
-    App, AppKey, AskKey, Column, Lane, Member, Node, NodeKey, Part, Phase, Queue, QueueKey, Scheduler,
-    UNLABELLED,
+    App, AppKey, Column, Lane, Member, Node, Part, Phase, Queue, QueueKey, Scheduler, UNLABELLED,
 };
 
 impl Scheduler {
@@ -26,37 +25,6 @@ impl Scheduler {
         }
     }
 
-    /// Lets all that a leaf's applications ask for try again.
-    pub(super) fn wake_askers(&mut self, leaf: QueueKey) {
-        let mut askers = std::mem::take(&mut self.queues[leaf].askers);
-        askers.retain(|&key| {
-            self.unpark(key);
-            self.mark_seats_stale(key);
-            let app = &mut self.apps[key];
-            app.is_asker = app.open_asks > 0;
-            app.is_asker
-        });
-        self.queues[leaf].askers = askers;
-    }
-
-    /// Lets all of an application's asks try again.
-    pub(crate) fn unpark(&mut self, app: AppKey) {
-        if !self.picky.is_empty() {
-            let parked = self.picky.range((app, AskKey::FIRST)..).take_while(|&&(other, _)| other == app);
-            for (_, key) in parked.copied().collect::<Vec<_>>() {
-                self.unpark_ask(app, key);
-            }
-        }
-        self.wake_gang(app);
-    }
-
-    #[inline]
-    pub(super) fn unpark_ask(&mut self, app: AppKey, key: AskKey) {
-        if !self.picky.is_empty() && self.picky.remove(&(app, key)) {
-            self.edit_ask(app, key, |ask| (ask.parked, ask.parked_borrowing) = (false, false));
-        }
-    }
-
     pub(super) fn refresh_nodes(&mut self) {
         if std::mem::take(&mut self.agenda.all_nodes) {
             self.agenda.nodes = self.nodes.keys().collect();
@@ -71,9 +39,9 @@ impl Scheduler {
             let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
             let node = &mut self.nodes[key];
             node.attainable_sizes = attainable;
-            self.offers.enter(key.index(), node.partition, rank, offer);
+            let before = self.offers.enter(key.index(), node.partition, rank, offer);
             if !self.picky.is_empty() {
-                self.wake_picky(key, offer);
+                self.wake_picky(key, offer.beyond(before));
             }
         }
     }
@@ -89,19 +57,6 @@ impl Scheduler {
         }
     }
 
-    fn wake_picky(&mut self, node: NodeKey, offer: Sizes) {
-        let part = self.nodes[node].partition;
-        let could_use = |&&(app, key): &&(AppKey, AskKey)| {
-            let (app, ask) = (&self.apps[app], &self.apps[app].asks[&key]);
-            (offer.run | offer.reserve).contains(ask.class)
-                && (ask.partition == part || !self.partitions[part].exclusive)
-                && self.nearness(app, key, node, super::Nearness::Anywhere).is_ok()
-        };
-        for (app, key) in self.picky.iter().filter(could_use).copied().collect::<Vec<_>>() {
-            self.unpark_ask(app, key);
-        }
-    }
-
     /// Brings every queue's tournament up to date.
     #[inline]
     pub(crate) fn publish_all(&mut self) {
@@ -109,22 +64,6 @@ impl Scheduler {
             self.wake_stale_users();
             self.publish_seats();
             self.publish_lanes();
-        }
-    }
-
-    /// Wakes the users who are no longer over their limit, in every leaf that has changed.
-    pub(super) fn wake_stale_users(&mut self) {
-        for index in 0..self.agenda.seats.len() {
-            let (key, part) = self.agenda.seats[index];
-            if let Some(app) = self.apps.get(key) {
-                self.mark_lane_stale(app.leaf, part);
-            }
-        }
-        for index in 0..self.agenda.lanes.len() {
-            let (leaf, part) = self.agenda.lanes[index];
-            if self.queues.contains_key(leaf) {
-                self.wake_users(leaf, part);
-            }
         }
     }
 
@@ -275,33 +214,5 @@ impl Scheduler {
         let Some(room) = lane.room() else { return ClassSet::ALL };
         let holdable = self.holdable(lane, &room).map_or(ClassSet::NONE, |most| self.classes.fitting(&most));
         self.classes.fitting(&room) | holdable
-    }
-
-    /// Wakes a leaf's users who are no longer over their limit.
-    #[inline]
-    pub(crate) fn wake_users(&mut self, leaf: QueueKey, part: Part) {
-        let lane = self.lane(leaf, part);
-        if !lane.parked_users.is_empty() || lane.all_users_parked {
-            self.review_parked_users(leaf, part);
-        }
-    }
-
-    #[inline(never)]
-    fn review_parked_users(&mut self, leaf: QueueKey, part: Part) {
-        let (mut index, mut active, mut judge) = (0, 0, self.user_judge(leaf, part));
-        while let Some(&user) = self.lane(leaf, part).parked_users.get(index) {
-            if judge.is_over(self, user) {
-                active += u32::from(self.users[user].is_active);
-                index += 1;
-                continue;
-            }
-            self.queues[leaf].lanes[part].parked_users.swap_remove(index);
-            while let Some(app) = self.users[user].seats[part].parked.pop() {
-                self.apps[app].seats[part].over_user_limit = false;
-                self.mark_seat_stale(app, part);
-            }
-        }
-        let queue = &mut self.queues[leaf];
-        queue.lanes[part].all_users_parked = active > 0 && active == queue.active_users;
     }
 }

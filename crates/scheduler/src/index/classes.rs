@@ -106,6 +106,11 @@ impl Sizes {
         (self.run & other.run) | (self.reserve & other.reserve)
     }
 
+    /// The classes that it has, for either purpose, where `other` does not.
+    pub fn beyond(self, other: Self) -> ClassSet {
+        ClassSet(self.run.0 & !other.run.0 | self.reserve.0 & !other.reserve.0)
+    }
+
     pub fn meets(self, other: Self) -> bool {
         self.shared(other) != ClassSet::NONE
     }

@@ -51,10 +51,11 @@ impl Offers {
         self.shelf_of(node).map_or(Sizes::NONE, |shelf| shelf.sizes)
     }
 
-    /// Enters a node, or updates it.
+    /// Enters a node, or updates it. Returns what it offered before.
     #[inline]
-    pub fn enter(&mut self, node: u32, part: usize, rank: NodeRank, sizes: Sizes) {
-        if self.shelf_of(node).is_none_or(|shelf| (shelf.part, shelf.sizes) != (part, sizes)) {
+    pub fn enter(&mut self, node: u32, part: usize, rank: NodeRank, sizes: Sizes) -> Sizes {
+        let before = self.shelf_of(node).filter(|shelf| shelf.part == part).map(|shelf| shelf.sizes);
+        if before != Some(sizes) {
             self.leave(node);
             let shelf =
                 self.by_sizes.get(&(part, sizes)).copied().unwrap_or_else(|| self.add_shelf(part, sizes));
@@ -66,6 +67,7 @@ impl Offers {
             heap.push(NodeRank::VACANT);
         }
         self.put(self.places[node as usize], rank.in_slot(node));
+        before.unwrap_or_default()
     }
 
     #[inline]
@@ -184,9 +186,9 @@ mod tests {
             let rank = NodeRank::of_node(false, rng.u8(..50).into(), node.into());
             nodes[node as usize] = (rng.u8(..4) > 0).then_some((rank, node, part, sizes));
             if nodes[node as usize].is_some() {
-                offers.enter(node, part, rank, sizes)
+                offers.enter(node, part, rank, sizes);
             } else {
-                offers.leave(node)
+                offers.leave(node);
             }
 
             let (wanted, accepts) = (Sizes::to_run(ClassSet::of(classes[step % 3])), |node| node % 3 == 0);

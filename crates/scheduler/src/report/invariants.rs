@@ -105,7 +105,7 @@ impl Scheduler {
             let own = || self.reservations.values().filter(|own| (own.app, own.key) == (key, ask_key));
             same((app.id, ask_key, "reserved"), ask.reserved, (own().count() as u32).min(ask.count))?;
             let is_orphan = ask_key.purpose == Purpose::Growth && self.growing(app, ask_key).is_none();
-            let is_lost = (ask.parked || ask.parked_borrowing) && !self.picky.contains(&(key, ask_key));
+            let is_lost = (ask.parked || ask.parked_borrowing) && !self.picky.contains_key(&(key, ask_key));
             same((app.id, ask_key, "orphaned or lost"), (is_orphan, is_lost), (false, false))?;
             books.add(Column::Reserved, &ask.shape.charge.times(ask.reserved.into()));
             books.add(

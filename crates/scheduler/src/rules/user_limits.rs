@@ -25,7 +25,7 @@ pub(crate) struct UserRule {
 
 /// Tells which of a leaf's users are over their limit, as the leaf is now. Most are far from it, and shares settle
 /// that at a tenth of the cost of working it out.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct UserJudge {
     leaf: QueueKey,
     part: Part,
@@ -38,14 +38,21 @@ pub(crate) struct UserJudge {
 }
 
 impl UserJudge {
+    /// Of a user of weight 1.
+    pub fn is_plainly_over(&self, share: f32) -> bool {
+        f64::from(share) > self.at_most
+    }
+
     #[inline]
     pub fn is_over(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
         let user = &scheduler.users[key];
-        let share = f64::from(user.seats[self.part].share);
-        let is_plain = user.weight == 1.0 && (share < self.at_least || share > self.at_most);
-        let is_over = if is_plain { share > self.at_most } else { self.is_over_exactly(scheduler, key) };
-        debug_assert!(!is_plain || is_over == self.is_over_exactly(scheduler, key));
-        is_over
+        let share = user.seats[self.part].share;
+        let is_over = self.is_plainly_over(share);
+        if user.weight == 1.0 && (is_over || f64::from(share) < self.at_least) {
+            debug_assert_eq!(is_over, self.clone().is_over_exactly(scheduler, key));
+            return is_over;
+        }
+        self.is_over_exactly(scheduler, key)
     }
 
     #[inline(never)]
@@ -53,6 +60,8 @@ impl UserJudge {
         let (leaf, part, is_capped) = (self.leaf, self.part, self.is_capped);
         let Some(rule) = &scheduler.lane(leaf, part).user_rule else { return false };
         let common = self.exactly.get_or_insert_with(|| scheduler.common_limit(rule, leaf, part, is_capped));
+        let share = scheduler.math.dominant_share(common, &scheduler.partitions[part].total);
+        (self.at_least, self.at_most) = (share / MARGIN, share * MARGIN);
         let held = scheduler.users[key].seats[part].books.taken();
         scheduler.is_above(held, &scheduler.weigh(common.clone(), key), part)
     }

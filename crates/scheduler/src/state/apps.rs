@@ -1,6 +1,5 @@
 //! Applications and their attempts, from admission until their last container is released.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     AppKey, Ask, AskKey, Books, Column, Fate, Holdings, Node, NodeKey, Part, QueueKey, ReservationKey,
-    Scheduler, UNLABELLED, UserKey, count,
+    Scheduler, Turn, UNLABELLED, UserKey, count,
 };
 use crate::index::{Slot, Tally};
 use crate::policy::JobOptions;
@@ -314,18 +313,13 @@ impl Scheduler {
         if is_running {
             count(&mut self.running_by_user, &app.user_name, sign);
         }
-        let turn = (Reverse(app.priority), app.arrival, key);
-        let line = match phase {
-            Phase::Queued => Some(&mut self.agenda.queued),
-            Phase::AwaitingMaster => Some(&mut self.queues[leaf].awaiting_master),
-            _ => None,
-        };
-        if let Some(line) = line {
-            if sign > 0 {
-                line.insert(turn)
-            } else {
-                line.remove(&turn)
-            };
+        match phase {
+            Phase::Queued => self.agenda.queued.count(leaf, Turn::of(key, app), sign),
+            Phase::AwaitingMaster => {
+                let kind = (app.home, app.master_size.as_ref().map(|size| size.charged.clone()));
+                self.queues[leaf].awaiting_master.count(kind, Turn::of(key, app), sign);
+            }
+            Phase::Idle | Phase::Active | Phase::Removed => {}
         }
         self.update_lineage(leaf, |queue| {
             add(&mut queue.admitted, phase != Phase::Removed);
@@ -370,7 +364,9 @@ impl Scheduler {
             lane.waiting.leave(&mut seat.slot);
             seat.over_user_limit = false;
             parked.retain(|other| *other != key);
-            lane.parked_users.retain(|other| *other != user || !parked.is_empty());
+            if parked.is_empty() {
+                lane.forget_parked(user);
+            }
         }
         if self.users[user].residents == 0 {
             queue.users.remove(&app.user_name);

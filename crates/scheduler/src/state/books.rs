@@ -118,7 +118,7 @@ impl Scheduler {
     pub(super) fn post_above(
         &mut self,
         leaf: QueueKey,
-        user: UserKey,
+        user_key: UserKey,
         part: Part,
         column: Column,
         amount: &Resources,
@@ -130,7 +130,7 @@ impl Scheduler {
             self.stop_holding_room(leaf, part);
         }
         self.update_lineage(leaf, |queue| queue.lanes[part].books.add(column, amount));
-        let (user, lane) = (&mut self.users[user], &mut self.queues[leaf].lanes[part]);
+        let (user, lane) = (&mut self.users[user_key], &mut self.queues[leaf].lanes[part]);
         let seat = &mut user.seats[part];
         seat.books.add(column, amount);
         if column.is_taken() {
@@ -140,6 +140,9 @@ impl Scheduler {
             let share = self.math.ratio(seat.books.taken(), &self.partitions[part].total);
             lane.user_shares += share - std::mem::replace(&mut seat.share, share);
             lane.user_share_changes += 1;
+            if !seat.parked.is_empty() {
+                lane.doubt_parked(Some(user_key));
+            }
             if lane.user_share_changes > SHARE_CHANGES_MAX {
                 self.add_up_user_shares(leaf, part);
             }
@@ -184,6 +187,7 @@ impl Scheduler {
         let queue = &mut self.queues[leaf];
         let lane = &mut queue.lanes[part];
         (lane.user_shares, lane.user_share_changes) = (0.0, 0);
+        lane.doubt_parked(None);
         for &user in queue.users.values() {
             let seat = &mut self.users[user].seats[part];
             seat.share = self.math.ratio(seat.books.taken(), &self.partitions[part].total);
@@ -208,6 +212,7 @@ impl Scheduler {
         queue.active_weight += f64::from(user.weight) * f64::from(sign);
         for part in 0..self.partitions.len() {
             let (lane, taken) = (&mut queue.lanes[part], user.seats[part].books.taken());
+            lane.doubt_parked(Some(app.user));
             lane.active_use.wrapping_add_assign(&taken.map(|amount| amount.wrapping_mul(sign.into())));
         }
         // Fewer active users raise everybody's limits.

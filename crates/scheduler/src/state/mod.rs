@@ -8,6 +8,7 @@ mod books;
 mod containers;
 mod holdings;
 mod labels;
+mod line;
 mod node_sizes;
 mod nodes;
 mod queues;
@@ -15,7 +16,7 @@ mod reload;
 mod routing;
 mod suspects;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, ContainerId, NodeId, Resources, Timestamp};
@@ -26,11 +27,12 @@ pub(crate) use ask::{Ask, AskKey, Purpose, Shape};
 pub(crate) use books::{Books, Column};
 pub(crate) use holdings::{Container, Fate, Holdings, Kind, Tenants};
 pub(crate) use labels::{Partition, UNLABELLED};
+pub(crate) use line::{Line, MasterKind, Turn};
 pub(crate) use node_sizes::NodeSizes;
 pub(crate) use nodes::Node;
 pub(crate) use queues::{Lane, Member, Queue};
 
-use crate::engine::{Agenda, Reservation};
+use crate::engine::{Agenda, Reservation, Watch};
 use crate::index::{ClassTable, Offers, Tournament};
 use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, JobOptions, Mode, Policy};
 use crate::rules::{Arithmetic, ShapeKey};
@@ -94,7 +96,7 @@ pub struct Scheduler {
     /// Applications that would use idle nodes of a non-exclusive partition.
     pub(crate) borrowers: Tournament<AppKey>,
     /// Asks that found room only on nodes they cannot use.
-    pub(crate) picky: BTreeSet<(AppKey, AskKey)>,
+    pub(crate) picky: BTreeMap<(AppKey, AskKey), Watch>,
     pub(crate) agenda: Agenda,
     pub(crate) decisions: Vec<Decision>,
 }
@@ -133,7 +135,7 @@ impl Scheduler {
             classes: ClassTable::default(),
             offers: Offers::default(),
             borrowers: Tournament::default(),
-            picky: BTreeSet::new(),
+            picky: BTreeMap::new(),
             agenda: Agenda::default(),
             decisions: Vec::new(),
         };

@@ -1,6 +1,5 @@
 //! The queue tree.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +7,8 @@ use std::time::Duration;
 use mohair_model::Resources;
 use smallvec::SmallVec;
 
-use super::{AppKey, Books, Part, QueueKey, Scheduler, UserKey};
-use crate::engine::Timer;
+use super::{AppKey, Books, Line, MasterKind, Part, QueueKey, Scheduler, UserKey};
+use crate::engine::{ParkedUser, Timer};
 use crate::index::{ClassSet, Slot, Tournament};
 use crate::policy::{Order, QueuePolicy, Share};
 use crate::rules::UserRule;
@@ -53,7 +52,7 @@ pub(crate) struct Queue {
     /// Those that have asked for something while active. Any that no longer ask are dropped when next seen.
     pub askers: BTreeSet<AppKey>,
     /// A leaf's applications that wait for the limit on masters, in their turn.
-    pub awaiting_master: BTreeSet<(Reverse<i32>, u64, AppKey)>,
+    pub awaiting_master: Line<MasterKind>,
     pub users: BTreeMap<Arc<str>, UserKey>,
 }
 
@@ -76,7 +75,7 @@ pub(crate) struct Lane {
     /// What a leaf's active users hold.
     pub active_use: Resources,
     /// Its users who are over their limit and have applications parked.
-    pub parked_users: SmallVec<[UserKey; 2]>,
+    pub parked_users: SmallVec<[ParkedUser; 2]>,
     /// What a leaf's applications ask for.
     pub pending: Resources,
     /// The sizes that may pass through it. Kept up only while something waits.
@@ -205,7 +204,7 @@ impl Scheduler {
             active: 0,
             apps: BTreeMap::new(),
             askers: BTreeSet::new(),
-            awaiting_master: BTreeSet::new(),
+            awaiting_master: Line::default(),
             users: BTreeMap::new(),
             active_users: 0,
             active_weight: 0.0,

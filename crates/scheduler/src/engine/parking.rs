@@ -132,13 +132,15 @@ impl Scheduler {
         self.mark_seat_stale(key, part);
     }
 
-    /// Wakes the users who are no longer over their limit, in every leaf that has changed.
+    /// Wakes the users who are no longer over their limit, in every leaf that has changed. It leaves only
+    /// live applications among the stale seats.
     #[inline]
     pub(super) fn wake_stale_users(&mut self) {
-        for index in 0..self.agenda.seats.len() {
+        for index in (0..self.agenda.seats.len()).rev() {
             let (key, part) = self.agenda.seats[index];
-            if let Some(app) = self.apps.get(key) {
-                self.mark_lane_stale(app.leaf, part);
+            match self.apps.get(key) {
+                Some(app) => self.mark_lane_stale(app.leaf, part),
+                None => _ = self.agenda.seats.swap_remove(index),
             }
         }
         for index in 0..self.agenda.lanes.len() {
@@ -150,7 +152,7 @@ impl Scheduler {
     }
 
     /// The same in one leaf.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_users(&mut self, leaf: QueueKey, part: Part) {
         let lane = self.lane(leaf, part);
         if !lane.parked_users.is_empty() || lane.all_users_parked {
@@ -160,14 +162,14 @@ impl Scheduler {
 
     #[inline(never)]
     fn review_parked_users(&mut self, leaf: QueueKey, part: Part) {
-        let (mut index, mut active, mut judge) = (0, 0, self.user_judge(leaf, part));
+        let (mut index, mut active, mut bounds) = (0, 0, self.user_bounds(leaf, part));
         loop {
             let rest = &self.lane(leaf, part).parked_users[index..];
-            for parked in rest.iter().take_while(|parked| judge.is_plainly_over(parked.share)) {
+            for parked in rest.iter().take_while(|parked| bounds.settle(parked.share) == Some(true)) {
                 (index, active) = (index + 1, active + u32::from(parked.is_active));
             }
             let Some(&ParkedUser { key, .. }) = self.lane(leaf, part).parked_users.get(index) else { break };
-            let is_over = judge.is_over(self, key);
+            let is_over = self.judge_user(leaf, part, key, &mut bounds);
             let (user, parked_users) = (&self.users[key], &mut self.queues[leaf].lanes[part].parked_users);
             if is_over {
                 let share = if user.weight == 1.0 { user.seats[part].share } else { 0.0 };

@@ -60,7 +60,7 @@ impl Goal {
 
 impl Scheduler {
     /// The nearest node that has room or can be reserved, and the best-ranked among equally near ones.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         if self.takes_any_node(search) {
             self.offers.best(search.part, goal.sizes(search.ask)).map(|node| self.nodes.key_at(node))

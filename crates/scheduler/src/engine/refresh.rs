@@ -46,7 +46,7 @@ impl Scheduler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn offer(&self, node: &Node, attainable: ClassSet) -> Sizes {
         let open = node.open();
         let is_reservable = !node.is_reserved() && self.math.smallest.fits_in(&open);
@@ -68,17 +68,15 @@ impl Scheduler {
     }
 
     /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
+    #[inline]
     pub(super) fn publish_seats(&mut self) {
         while let Some((key, part)) = self.agenda.seats.pop() {
-            if let Some(app) = self.apps.get(key) {
-                self.publish_seat(key, part, self.wants(app, part));
-            }
+            self.publish_seat(key, part, self.wants(&self.apps[key], part));
         }
     }
 
     pub(super) fn publish_seat(&mut self, key: AppKey, part: Part, wants: Sizes) {
-        let Some(app) = self.apps.get(key) else { return };
-        let leaf = app.leaf;
+        let (app, leaf) = (&self.apps[key], self.apps[key].leaf);
         let rank = (wants != Sizes::NONE).then(|| self.app_rank(app, part));
         let (seat, waiting) = (&mut self.apps[key].seats[part], &mut self.queues[leaf].lanes[part].waiting);
         seat.is_stale = false;
@@ -92,7 +90,7 @@ impl Scheduler {
         self.mark_lane_stale(leaf, part);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wants(&self, app: &App, part: Part) -> Sizes {
         let seat = &app.seats[part];
         let gang_waits = app.forming_gang().is_some_and(|gang| gang.parked || !app.reservations.is_empty());
@@ -114,6 +112,7 @@ impl Scheduler {
         app.seats[part].wanted.classes().filter(is_worth_it).collect()
     }
 
+    #[inline(never)]
     fn refresh_borrower(&mut self, key: AppKey) {
         let app = &self.apps[key];
         let (rank, may_borrow) = (self.borrower_rank(app), app.phase == Phase::Active && app.gang.is_none());
@@ -133,39 +132,48 @@ impl Scheduler {
         Rank::new(0, [borrowed.sum(), 0.0], app.arrival)
     }
 
-    pub(crate) fn publish_lanes(&mut self) {
+    #[inline]
+    pub(super) fn publish_lanes(&mut self) {
         while let Some((leaf, part)) = self.agenda.lanes.pop() {
             self.publish_lineage(leaf, part);
         }
     }
 
     /// Publishes a queue's rank and wants to its parent, and so on up to the root.
+    #[inline]
     pub(crate) fn publish_lineage(&mut self, queue: QueueKey, part: Part) {
         let Some(first) = self.queues.get_mut(queue) else { return };
         first.lanes[part].is_stale = false;
         if self.is_fair() {
             self.refresh_demand(queue, part);
         }
-        // Mostly nobody waits anywhere, and then no queue has a rank.
-        let lane = self.lane(queue, part);
-        if !lane.is_restricted
-            && lane.slot.is_empty()
-            && self.lane(self.root, part).waiting.sizes() == Sizes::NONE
-            && (lane.all_users_parked || lane.waiting.sizes() == Sizes::NONE)
-        {
-            return;
+        if !self.is_out_of_play(queue, part) {
+            self.publish_upward(queue, part);
         }
+    }
+
+    /// Whether neither a leaf nor any queue above it has a rank, or should. Mostly nobody waits anywhere.
+    #[inline]
+    fn is_out_of_play(&self, leaf: QueueKey, part: Part) -> bool {
+        let lane = self.lane(leaf, part);
+        !lane.is_restricted
+            && lane.slot.is_empty()
+            && (lane.all_users_parked || lane.waiting.is_empty())
+            && self.lane(self.root, part).waiting.is_empty()
+    }
+
+    #[inline(never)]
+    fn publish_upward(&mut self, queue: QueueKey, part: Part) {
         let mut next = Some(queue);
         while let Some(key) = next {
             let (queue, lane) = (&self.queues[key], self.lane(key, part));
             next = queue.parent;
-            if lane.waiting.sizes() != Sizes::NONE || !lane.slot.is_empty() {
+            if !lane.waiting.is_empty() || !lane.slot.is_empty() {
                 self.publish(key, part);
             }
         }
     }
 
-    #[inline(never)]
     fn publish(&mut self, key: QueueKey, part: Part) {
         let admits = self.admits(self.lane(key, part));
         let Queue { parent, lanes, .. } = &mut self.queues[key];

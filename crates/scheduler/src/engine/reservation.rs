@@ -30,7 +30,7 @@ impl Scheduler {
         !node.is_reserved() && self.math.smallest.fits_in(&node.free())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn may_reserve(&self, app: &App, part: Part) -> bool {
         let fraction = self.fair_rules().map_or(RESERVABLE_NODES, |rules| rules.reservable_nodes);
         app.forming_gang().is_none()

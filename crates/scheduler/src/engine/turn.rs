@@ -35,7 +35,7 @@ impl Scheduler {
     fn publish_idle_seats(&mut self) {
         for index in (0..self.agenda.seats.len()).rev() {
             let (key, part) = self.agenda.seats[index];
-            let wants = self.apps.get(key).map_or(Sizes::NONE, |app| self.wants(app, part));
+            let wants = self.wants(&self.apps[key], part);
             if !wants.meets(self.on_offer(part)) {
                 self.agenda.seats.swap_remove(index);
                 self.publish_seat(key, part, wants);
@@ -44,6 +44,7 @@ impl Scheduler {
     }
 
     /// The same for leaves.
+    #[inline]
     fn publish_idle_lanes(&mut self) {
         for index in (0..self.agenda.lanes.len()).rev() {
             let (leaf, part) = self.agenda.lanes[index];
@@ -105,7 +106,9 @@ impl Scheduler {
         self.publish_idle_lanes();
         self.ask_in_unopposed_leaf().or_else(|| {
             self.publish_lanes();
-            (0..self.partitions.len()).find_map(|part| self.descend(self.root, part, self.on_offer(part)))
+            let mut parts =
+                (0..self.partitions.len()).filter(|&part| !self.lane(self.root, part).waiting.is_empty());
+            parts.find_map(|part| self.descend(self.root, part, self.on_offer(part)))
         })
     }
 
@@ -136,7 +139,7 @@ impl Scheduler {
     }
 
     /// An application's first ask for something on offer.
-    #[inline]
+    #[inline(always)]
     fn ask_of(&self, app: AppKey, part: Part, offer: Sizes) -> Option<AskKey> {
         let app = &self.apps[app];
         let classes =

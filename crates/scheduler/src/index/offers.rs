@@ -88,7 +88,7 @@ impl Offers {
     }
 
     /// The best-ranked node with room for one of `sizes`.
-    #[inline]
+    #[inline(always)]
     pub fn best(&self, part: usize, sizes: Sizes) -> Option<u32> {
         Some(self.shelves[self.tournaments[part].best(sizes)? as usize].heap[0].slot() as u32)
     }

@@ -17,6 +17,7 @@ pub(crate) struct Slot(u32);
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
     all_sizes: Sizes,
+    len: usize,
     winners: Vec<Rank<WORDS>>,
     sizes: Vec<Sizes>,
     /// By slot. A vacant slot still names its last member.
@@ -39,13 +40,17 @@ impl Slot {
 impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
     fn default() -> Self {
         let (winners, sizes, members, vacant) = Default::default();
-        Self { all_sizes: Sizes::NONE, winners, sizes, members, vacant }
+        Self { all_sizes: Sizes::NONE, len: 0, winners, sizes, members, vacant }
     }
 }
 
 impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     pub fn sizes(&self) -> Sizes {
         self.all_sizes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     pub fn sizes_at(&self, slot: Slot) -> Sizes {
@@ -64,6 +69,7 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     pub fn leave(&mut self, slot: &mut Slot) {
         if !slot.is_empty() {
             let Slot(slot) = std::mem::take(slot);
+            self.len -= 1;
             self.vacant.push(slot);
             self.replay(slot, Rank::VACANT, Sizes::NONE);
         }
@@ -75,12 +81,16 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         if !self.all_sizes.meets(sizes) {
             return None;
         }
-        let mut leader = Rank::VACANT;
-        self.search(1, &mut leader, sizes);
+        let mut leader = self.winners[1];
+        let place = self.members.len() + leader.slot();
+        if !self.sizes[place].meets(sizes) {
+            leader = Rank::VACANT;
+            self.search_losers(1, place, &mut leader, sizes);
+        }
         Some(self.members[leader.slot()])
     }
 
-    /// Replaces `leader` with the best such member below a match, if that is better. Mostly it is the winner.
+    /// Replaces `leader` with the best such member below a match, if that is better.
     #[inline]
     fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
         let winner = self.winners[at];
@@ -115,6 +125,7 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     fn take_vacancy(&mut self, member: M) -> u32 {
         let slot = self.vacant.pop().unwrap_or_else(|| self.grow(member));
         self.members[slot as usize] = member;
+        self.len += 1;
         slot
     }
 

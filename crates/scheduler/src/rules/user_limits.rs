@@ -17,53 +17,31 @@ pub(crate) struct UserRule {
     cap: Measured,
     /// The limit where the cap binds.
     capped: Measured,
-    /// The share of one minimum allocation, to which a limit is rounded up.
-    step: f64,
+    /// Whatever the users hold.
+    bounds: Bounds,
     /// No less than the share that all rounding adds to the floor, or takes from it.
     rounding: f64,
 }
 
-/// Tells which of a leaf's users are over their limit, as the leaf is now. Most are far from it, and shares settle
-/// that at a tenth of the cost of working it out.
-#[derive(Clone, Debug)]
-pub(crate) struct UserJudge {
-    leaf: QueueKey,
-    part: Part,
-    /// The limit at weight 1 is a share within these bounds.
-    at_least: f64,
-    at_most: f64,
-    is_capped: bool,
-    /// That limit, once a close call has needed it.
-    exactly: Option<Resources>,
+/// The limit at weight 1 is a share between these. Most users are far from it, so that the bounds settle their
+/// case at a fraction of the cost of working it out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds {
+    low: f64,
+    high: f64,
 }
 
-impl UserJudge {
-    /// Of a user of weight 1.
-    pub fn is_plainly_over(&self, share: f32) -> bool {
-        f64::from(share) > self.at_most
+impl Bounds {
+    const UNLIMITED: Self = Self { low: f64::INFINITY, high: f64::INFINITY };
+
+    fn new(low: f64, high: f64) -> Self {
+        Self { low: low * (1.0 / MARGIN), high: high * MARGIN }
     }
 
-    #[inline]
-    pub fn is_over(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
-        let user = &scheduler.users[key];
-        let share = user.seats[self.part].share;
-        let is_over = self.is_plainly_over(share);
-        if user.weight == 1.0 && (is_over || f64::from(share) < self.at_least) {
-            debug_assert_eq!(is_over, self.clone().is_over_exactly(scheduler, key));
-            return is_over;
-        }
-        self.is_over_exactly(scheduler, key)
-    }
-
-    #[inline(never)]
-    fn is_over_exactly(&mut self, scheduler: &Scheduler, key: UserKey) -> bool {
-        let (leaf, part, is_capped) = (self.leaf, self.part, self.is_capped);
-        let Some(rule) = &scheduler.lane(leaf, part).user_rule else { return false };
-        let common = self.exactly.get_or_insert_with(|| scheduler.common_limit(rule, leaf, part, is_capped));
-        let share = scheduler.math.dominant_share(common, &scheduler.partitions[part].total);
-        (self.at_least, self.at_most) = (share / MARGIN, share * MARGIN);
-        let held = scheduler.users[key].seats[part].books.taken();
-        scheduler.is_above(held, &scheduler.weigh(common.clone(), key), part)
+    /// Whether a user of weight 1 is over the limit, unless it is a close call.
+    pub fn settle(self, share: f32) -> Option<bool> {
+        let is_over = f64::from(share) > self.high;
+        (is_over || f64::from(share) < self.low).then_some(is_over)
     }
 }
 
@@ -81,12 +59,14 @@ impl Scheduler {
         let capped = math.measure(math.round_up(&cap.amounts), total);
         let whole = math.dominant_share(&math.whole, total);
         let rounding = 2.0 * (minimum.share + whole) * (1.0 + f64::from(percent) / 100.0);
-        UserRule { percent, guarantee, cap, capped, step: minimum.share, rounding }
+        let floor = guarantee.share * f64::from(percent) / 100.0 - rounding;
+        let bounds = Bounds::new(floor.min(cap.share), cap.share + minimum.share);
+        UserRule { percent, guarantee, cap, capped, bounds, rounding }
     }
 
     pub(crate) fn user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> Option<Resources> {
         let rule = self.lane(leaf, part).user_rule.as_ref()?;
-        Some(self.weigh(self.common_limit(rule, leaf, part, self.user_judge(leaf, part).is_capped), user))
+        Some(self.weigh(self.common_limit(rule, leaf, part), user))
     }
 
     pub(crate) fn user_limit_under(
@@ -100,7 +80,8 @@ impl Scheduler {
     }
 
     /// The limit at weight 1.
-    fn common_limit(&self, rule: &UserRule, leaf: QueueKey, part: Part, is_capped: bool) -> Resources {
+    fn common_limit(&self, rule: &UserRule, leaf: QueueKey, part: Part) -> Resources {
+        let is_capped = self.wanted_share(rule, leaf, part).low > rule.cap.share;
         debug_assert!(!is_capped || rule.capped.amounts == self.work_out_limit(rule, leaf, part));
         if is_capped { rule.capped.amounts.clone() } else { self.work_out_limit(rule, leaf, part) }
     }
@@ -149,6 +130,7 @@ impl Scheduler {
     }
 
     /// A user is served for as long as what they hold is not above their limit, whatever the next size.
+    #[inline(never)]
     pub(crate) fn passes_user_limit(
         &self,
         leaf: QueueKey,
@@ -156,42 +138,60 @@ impl Scheduler {
         user: UserKey,
         held: &Resources,
     ) -> bool {
-        self.user_limit(leaf, part, user).is_some_and(|limit| self.is_above(held, &limit, part))
-    }
-
-    fn is_above(&self, held: &Resources, limit: &Resources, part: Part) -> bool {
-        !held.is_zero() && self.math.compare(held, limit, &self.partitions[part].total).is_gt()
+        let is_above = |limit| self.math.compare(held, &limit, &self.partitions[part].total).is_gt();
+        !held.is_zero() && self.user_limit(leaf, part, user).is_some_and(is_above)
     }
 
     #[inline]
     pub(crate) fn is_over_user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> bool {
-        self.user_judge(leaf, part).is_over(self, user)
+        self.judge_user(leaf, part, user, &mut self.user_bounds(leaf, part))
     }
 
-    /// Follows `work_out_limit` in shares, without the rounding.
+    /// The widest bounds, which cost nothing.
     #[inline]
-    pub(crate) fn user_judge(&self, leaf: QueueKey, part: Part) -> UserJudge {
+    pub(crate) fn user_bounds(&self, leaf: QueueKey, part: Part) -> Bounds {
+        self.lane(leaf, part).user_rule.as_ref().map_or(Bounds::UNLIMITED, |rule| rule.bounds)
+    }
+
+    /// Whether a user is over their limit. It narrows `bounds` as far as that takes, which serves the next user.
+    #[inline]
+    pub(crate) fn judge_user(&self, leaf: QueueKey, part: Part, key: UserKey, bounds: &mut Bounds) -> bool {
+        let (user, seat) = (&self.users[key], &self.users[key].seats[part]);
+        let exactly = || self.passes_user_limit(leaf, part, key, seat.books.taken());
+        if user.weight != 1.0 {
+            return exactly();
+        }
+        let settled = bounds.settle(seat.share).or_else(|| self.narrow(bounds, leaf, part, seat.share));
+        debug_assert!(settled.is_none_or(|is_over| is_over == exactly()));
+        settled.unwrap_or_else(exactly)
+    }
+
+    #[inline(never)]
+    fn narrow(&self, bounds: &mut Bounds, leaf: QueueKey, part: Part, share: f32) -> Option<bool> {
+        let rule = self.lane(leaf, part).user_rule.as_ref()?;
+        let wanted = self.wanted_share(rule, leaf, part);
+        if wanted.low > rule.cap.share {
+            *bounds = Bounds::new(rule.capped.share, rule.capped.share);
+            return bounds.settle(share);
+        }
+        (bounds.low, bounds.high) = (wanted.low, smaller(wanted.high, bounds.high));
+        bounds.settle(share).or_else(|| {
+            let limit = self.work_out_limit(rule, leaf, part);
+            let exact = self.math.dominant_share(&limit, &self.partitions[part].total);
+            *bounds = Bounds::new(exact, exact);
+            bounds.settle(share)
+        })
+    }
+
+    /// Follows `work_out_limit` in shares, up to where it applies the cap.
+    #[inline(always)]
+    fn wanted_share(&self, rule: &UserRule, leaf: QueueKey, part: Part) -> Bounds {
         let lane = self.lane(leaf, part);
-        let judge = |at_least: f64, at_most: f64, is_capped| UserJudge {
-            leaf,
-            part,
-            at_least: at_least * (1.0 / MARGIN),
-            at_most: at_most * MARGIN,
-            is_capped,
-            exactly: None,
-        };
-        let Some(rule) = &lane.user_rule else { return judge(f64::INFINITY, f64::INFINITY, false) };
         let even = self.active_weight(leaf).map_or(0.0, |weights| {
-            let mut to_split = lane.active_use.clone();
-            to_split.wrapping_add_assign(&self.policy.sizing.minimum);
+            let to_split = lane.active_use.zip(&self.policy.sizing.minimum, i64::wrapping_add);
             self.math.dominant_share(&to_split, &self.partitions[part].total) / f64::from(weights)
         });
         let floor = larger(rule.guarantee.share, lane.user_shares.into()) * f64::from(rule.percent) * 0.01;
-        let (least, most) = (larger(even, floor - rule.rounding), larger(even, floor) + rule.rounding);
-        if least > rule.cap.share * MARGIN {
-            judge(rule.capped.share, rule.capped.share, true)
-        } else {
-            judge(smaller(least, rule.cap.share), smaller(most, rule.cap.share + rule.step), false)
-        }
+        Bounds::new(larger(even, floor - rule.rounding), larger(even, floor) + rule.rounding)
     }
 }

@@ -148,7 +148,7 @@ impl Ask {
     }
 
     /// What it has pending now, less what it would have with a count of `other`.
-    #[inline]
+    #[inline(always)]
     pub fn pending_beyond(&self, other: u32) -> Resources {
         let (count, other) = (i64::from(self.count), i64::from(other));
         if count.max(other) <= self.shape.count_max {

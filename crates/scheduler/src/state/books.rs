@@ -6,7 +6,6 @@ use std::ops::Index;
 use mohair_model::Resources;
 
 use super::{AppKey, Part, Phase, QueueKey, Scheduler, UNLABELLED, UserKey};
-use crate::index::Sizes;
 
 /// Rounding errors pile up in a running sum of floats, so it is added up afresh this often.
 const SHARE_CHANGES_MAX: u32 = 4096;
@@ -96,7 +95,7 @@ impl Scheduler {
         let (seat, lane) = (&user.seats[UNLABELLED], &queue.lanes[UNLABELLED]);
         black_box((app.phase, app.seats[UNLABELLED].pending_mb, app.places_max, app.arrival));
         black_box((user.is_active, seat.share, queue.active_users, lane.is_stale, lane.user_shares));
-        black_box((lane.parked_users.len(), lane.waiting.sizes() == Sizes::NONE));
+        black_box((lane.parked_users.len(), lane.waiting.is_empty()));
     }
 
     /// Adds `amount`, which may be negative.
@@ -150,7 +149,7 @@ impl Scheduler {
     }
 
     /// What is pending changes twice for every container, so it goes no further than the leaf.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_pending(&mut self, key: AppKey, part: Part, amount: &Resources) {
         let app = &mut self.apps[key];
         app.seats[part].pending_mb += amount.memory_mb();

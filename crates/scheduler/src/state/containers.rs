@@ -115,7 +115,7 @@ impl Scheduler {
         self.post_container(app, &container, 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove_container(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         self.cancel_growth(app, id);
         let container = self.unstore(app, id)?;

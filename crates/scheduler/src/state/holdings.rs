@@ -222,7 +222,7 @@ impl Scheduler {
         self.apps[app].containers.insert(Holding { serial, kind, node: node.index(), tenancy });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unstore(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         let slot = self.slot_of(&self.apps[app], id)?;
         let holding = self.apps[app].containers.slots[slot];

@@ -107,7 +107,7 @@ impl Node {
     }
 
     /// The room that is not kept for anybody.
-    #[inline]
+    #[inline(always)]
     pub fn open(&self) -> Resources {
         if self.is_reserved() { (&self.free() - &self.details.reserved).at_least_zero() } else { self.free() }
     }
@@ -240,7 +240,7 @@ impl Scheduler {
     }
 
     /// Adds to what a node's containers hold.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn occupy(&mut self, key: NodeKey, amount: &Resources) {
         let node = &mut self.nodes[key];
         node.used.wrapping_add_assign(amount);

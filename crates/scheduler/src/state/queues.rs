@@ -122,6 +122,7 @@ impl Scheduler {
     }
 
     /// Changes a queue and each of its ancestors.
+    #[inline(always)]
     pub(crate) fn update_lineage(&mut self, queue: QueueKey, mut change: impl FnMut(&mut Queue)) {
         let mut next = Some(queue);
         while let Some(key) = next {

@@ -1,12 +1,11 @@
 //! What events leave for the next call of `schedule` to do.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mohair_model::Timestamp;
 
-use crate::state::{AppKey, AskKey, NodeKey, Part, QueueKey, Scheduler};
+use crate::state::{AppKey, AskKey, Line, NodeKey, Part, QueueKey, Scheduler};
 
 /// How often reservations are looked at again.
 const RESERVATION_REVIEW: Duration = Duration::from_secs(30);
@@ -35,7 +34,7 @@ pub(crate) struct Agenda {
     pub retry_on_release: BTreeSet<AppKey>,
 
     /// Applications behind a limit on running ones, in their turn.
-    pub queued: BTreeSet<(Reverse<i32>, u64, AppKey)>,
+    pub queued: Line<QueueKey>,
     pub newly_queued: Vec<AppKey>,
     pub queued_may_run: bool,
     /// Leaves whose masters or running applications changed, and whether a waiting master may start for it.
@@ -52,7 +51,7 @@ pub(crate) struct Agenda {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    /// From now on, asks are measured against the nodes that have registered.
+    /// See `Scheduler::started_up`.
     Startup,
     /// The last call left work undone.
     Unfinished,
@@ -138,9 +137,8 @@ impl Agenda {
 impl Scheduler {
     /// Periodic timers run only while they have work, so that an idle cluster sleeps.
     pub(super) fn keep_timers_running(&mut self) {
-        let started_up = self.started + self.policy.sizing.shrink_to_nodes_after;
-        if self.now < started_up {
-            self.agenda.keep_timer(Timer::Startup, started_up);
+        if self.now < self.started_up {
+            self.agenda.keep_timer(Timer::Startup, self.started_up);
         }
         if !self.reservations.is_empty() {
             self.agenda.keep_timer(Timer::Reservations, self.now + RESERVATION_REVIEW);

@@ -1,9 +1,8 @@
-//! Bringing the indexes up to date, and waking what was parked.
+//! Bringing the indexes up to date.
 
 use crate::index::{Class, ClassSet, Rank, Sizes};
 use crate::state::{
-    App, AppKey, AskKey, Column, Lane, Member, Node, NodeKey, Part, Phase, Queue, QueueKey, Scheduler,
-    UNLABELLED,
+    App, AppKey, Column, Lane, Member, Node, Part, Phase, Queue, QueueKey, Scheduler, UNLABELLED,
 };
 
 impl Scheduler {
@@ -26,93 +25,58 @@ impl Scheduler {
         }
     }
 
-    /// Lets all that a leaf's applications ask for try again.
-    pub(super) fn wake_askers(&mut self, leaf: QueueKey) {
-        let mut askers = std::mem::take(&mut self.queues[leaf].askers);
-        askers.retain(|&key| {
-            self.unpark(key);
-            self.mark_seats_stale(key);
-            let app = &mut self.apps[key];
-            app.is_asker = app.open_asks > 0;
-            app.is_asker
-        });
-        self.queues[leaf].askers = askers;
-    }
-
-    /// Lets all of an application's asks try again.
-    pub(crate) fn unpark(&mut self, app: AppKey) {
-        if !self.picky.is_empty() {
-            let parked = self.picky.range((app, AskKey::FIRST)..).take_while(|&&(other, _)| other == app);
-            for (_, key) in parked.copied().collect::<Vec<_>>() {
-                self.unpark_ask(app, key);
-            }
-        }
-        self.wake_gang(app);
-    }
-
-    pub(super) fn unpark_ask(&mut self, app: AppKey, key: AskKey) {
-        if !self.picky.is_empty() && self.picky.remove(&(app, key)) {
-            self.edit_ask(app, key, |ask| (ask.parked, ask.parked_borrowing) = (false, false));
-        }
-    }
-
     pub(super) fn refresh_nodes(&mut self) {
         if std::mem::take(&mut self.agenda.all_nodes) {
             self.agenda.nodes = self.nodes.keys().collect();
-            self.nodes.values_mut().for_each(|node| node.attainable_sizes = None);
+            self.nodes.values_mut().for_each(|node| node.attainable_sizes = ClassSet::NONE);
         }
         while let Some(key) = self.agenda.nodes.pop() {
             let Some(node) = self.nodes.get(key).filter(|node| node.takes_containers()) else { continue };
-            let attainable =
-                node.attainable_sizes.unwrap_or_else(|| self.classes.fitting(&node.attainable()));
+            let attainable = match node.attainable_sizes {
+                ClassSet::NONE => self.classes.fitting(&node.attainable()),
+                known => known,
+            };
             let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
             let node = &mut self.nodes[key];
-            node.attainable_sizes = Some(attainable);
-            self.partitions[node.partition].offers.enter(&mut node.shelf, key, &node.capacity, rank, offer);
+            node.attainable_sizes = attainable;
+            let before = self.offers.enter(key.index(), node.partition, rank, offer);
             if !self.picky.is_empty() {
-                self.wake_picky(key, offer);
+                self.wake_picky(key, offer.beyond(before));
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn offer(&self, node: &Node, attainable: ClassSet) -> Sizes {
-        let reserve = if self.is_reservable(node) { attainable } else { ClassSet::NONE };
-        Sizes { run: self.classes.fitting(&node.open()), reserve }
+        let open = node.open();
+        let is_reservable = !node.is_reserved() && self.math.smallest.fits_in(&open);
+        debug_assert_eq!(is_reservable, self.is_reservable(node));
+        Sizes {
+            run: self.classes.fitting(&open),
+            reserve: if is_reservable { attainable } else { ClassSet::NONE },
+        }
     }
 
-    fn wake_picky(&mut self, node: NodeKey, offer: Sizes) {
-        let part = self.nodes[node].partition;
-        let could_use = |&&(app, key): &&(AppKey, AskKey)| {
-            let (app, ask) = (&self.apps[app], &self.apps[app].asks[&key]);
-            (offer.run | offer.reserve).contains(ask.class)
-                && (ask.partition == part || !self.partitions[part].exclusive)
-                && self.nearness(app, key, node, super::Nearness::Anywhere).is_ok()
-        };
-        for (app, key) in self.picky.iter().filter(could_use).copied().collect::<Vec<_>>() {
-            self.unpark_ask(app, key);
+    /// Brings every queue's tournament up to date.
+    #[inline]
+    pub(crate) fn publish_all(&mut self) {
+        if !self.agenda.seats.is_empty() || !self.agenda.lanes.is_empty() {
+            self.wake_stale_users();
+            self.publish_seats();
+            self.publish_lanes();
         }
     }
 
     /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
-    pub(super) fn refresh_seats(&mut self) {
-        loop {
-            while let Some((key, part)) = self.agenda.seats.pop() {
-                self.refresh_seat(key, part);
-            }
-            for index in 0..self.agenda.lanes.len() {
-                let (leaf, part) = self.agenda.lanes[index];
-                self.wake_users(leaf, part);
-            }
-            if self.agenda.seats.is_empty() {
-                break;
-            }
+    #[inline]
+    pub(super) fn publish_seats(&mut self) {
+        while let Some((key, part)) = self.agenda.seats.pop() {
+            self.publish_seat(key, part, self.wants(&self.apps[key], part));
         }
     }
 
-    fn refresh_seat(&mut self, key: AppKey, part: Part) {
-        let Some(app) = self.apps.get(key) else { return };
-        let (leaf, wants) = (app.leaf, self.wants(app, part));
+    pub(super) fn publish_seat(&mut self, key: AppKey, part: Part, wants: Sizes) {
+        let (app, leaf) = (&self.apps[key], self.apps[key].leaf);
         let rank = (wants != Sizes::NONE).then(|| self.app_rank(app, part));
         let (seat, waiting) = (&mut self.apps[key].seats[part], &mut self.queues[leaf].lanes[part].waiting);
         seat.is_stale = false;
@@ -126,25 +90,29 @@ impl Scheduler {
         self.mark_lane_stale(leaf, part);
     }
 
+    #[inline(always)]
     pub(crate) fn wants(&self, app: &App, part: Part) -> Sizes {
         let seat = &app.seats[part];
         let gang_waits = app.forming_gang().is_some_and(|gang| gang.parked || !app.reservations.is_empty());
         if app.phase != Phase::Active || seat.over_user_limit || gang_waits {
             return Sizes::NONE;
         }
-        let run: ClassSet = seat.wanted.classes().collect();
+        let run = seat.wanted.set();
         if run == ClassSet::NONE || !self.may_reserve(app, part) {
             return Sizes::to_run(run);
         }
+        Sizes { run, reserve: if self.is_fair() { self.worth_reserving(app, part) } else { run } }
+    }
+
+    #[inline(never)]
+    fn worth_reserving(&self, app: &App, part: Part) -> ClassSet {
         let is_worth_it = |&class: &Class| {
             self.classes.size(class).is_none_or(|need| self.is_worth_reserving(app, part, need))
         };
-        Sizes {
-            run,
-            reserve: if self.is_fair() { seat.wanted.classes().filter(is_worth_it).collect() } else { run },
-        }
+        app.seats[part].wanted.classes().filter(is_worth_it).collect()
     }
 
+    #[inline(never)]
     fn refresh_borrower(&mut self, key: AppKey) {
         let app = &self.apps[key];
         let (rank, may_borrow) = (self.borrower_rank(app), app.phase == Phase::Active && app.gang.is_none());
@@ -160,28 +128,47 @@ impl Scheduler {
     /// Idle nodes are lent to whoever has least of them.
     pub(crate) fn borrower_rank(&self, app: &App) -> Rank {
         let borrowed =
-            app.seats[UNLABELLED + 1..].iter().map(|seat| seat.books[Column::Used].memory_mb() as f64);
+            app.seats.iter().skip(UNLABELLED + 1).map(|seat| seat.books[Column::Used].memory_mb() as f64);
         Rank::new(0, [borrowed.sum(), 0.0], app.arrival)
     }
 
-    pub(crate) fn publish_lanes(&mut self) {
+    #[inline]
+    pub(super) fn publish_lanes(&mut self) {
         while let Some((leaf, part)) = self.agenda.lanes.pop() {
             self.publish_lineage(leaf, part);
         }
     }
 
     /// Publishes a queue's rank and wants to its parent, and so on up to the root.
+    #[inline]
     pub(crate) fn publish_lineage(&mut self, queue: QueueKey, part: Part) {
         let Some(first) = self.queues.get_mut(queue) else { return };
         first.lanes[part].is_stale = false;
         if self.is_fair() {
             self.refresh_demand(queue, part);
         }
+        if !self.is_out_of_play(queue, part) {
+            self.publish_upward(queue, part);
+        }
+    }
+
+    /// Whether neither a leaf nor any queue above it has a rank, or should. Mostly nobody waits anywhere.
+    #[inline]
+    fn is_out_of_play(&self, leaf: QueueKey, part: Part) -> bool {
+        let lane = self.lane(leaf, part);
+        !lane.is_restricted
+            && lane.slot.is_empty()
+            && (lane.all_users_parked || lane.waiting.is_empty())
+            && self.lane(self.root, part).waiting.is_empty()
+    }
+
+    #[inline(never)]
+    fn publish_upward(&mut self, queue: QueueKey, part: Part) {
         let mut next = Some(queue);
         while let Some(key) = next {
             let (queue, lane) = (&self.queues[key], self.lane(key, part));
             next = queue.parent;
-            if lane.waiting.sizes() != Sizes::NONE || !lane.slot.is_empty() {
+            if !lane.waiting.is_empty() || !lane.slot.is_empty() {
                 self.publish(key, part);
             }
         }
@@ -205,13 +192,13 @@ impl Scheduler {
         self.queues[key].lanes[part].slot = slot;
     }
 
+    #[inline(never)]
     fn refresh_demand(&mut self, queue: QueueKey, part: Part) {
         let mut growth_mb = 0;
         self.update_lineage(queue, |queue| {
             let (is_leaf, lane) = (queue.is_leaf(), &mut queue.lanes[part]);
             lane.children_demand_mb = lane.children_demand_mb.saturating_add(growth_mb);
-            let own_mb =
-                lane.books[Column::Used].memory_mb().saturating_add(lane.books[Column::Pending].memory_mb());
+            let own_mb = lane.books[Column::Used].memory_mb().saturating_add(lane.pending.memory_mb());
             let demand_mb =
                 lane.maximum.memory_mb().min(if is_leaf { own_mb } else { lane.children_demand_mb });
             growth_mb = demand_mb - std::mem::replace(&mut lane.demand_mb, demand_mb);
@@ -221,38 +208,19 @@ impl Scheduler {
     /// The sizes that fit below a queue's maximum, and those for which it would keep its room.
     #[inline]
     pub(crate) fn admits(&self, lane: &Lane) -> ClassSet {
-        if !lane.accessible || lane.all_users_parked {
+        if lane.all_users_parked {
             return ClassSet::NONE;
         }
-        if lane.limit.is_some() { self.admits_below_limit(lane) } else { ClassSet::ALL }
+        if lane.is_restricted { self.admits_under_restriction(lane) } else { ClassSet::ALL }
     }
 
-    fn admits_below_limit(&self, lane: &Lane) -> ClassSet {
+    #[inline(never)]
+    fn admits_under_restriction(&self, lane: &Lane) -> ClassSet {
+        if !lane.accessible {
+            return ClassSet::NONE;
+        }
         let Some(room) = lane.room() else { return ClassSet::ALL };
         let holdable = self.holdable(lane, &room).map_or(ClassSet::NONE, |most| self.classes.fitting(&most));
         self.classes.fitting(&room) | holdable
-    }
-
-    /// Wakes the users who are no longer over their limit.
-    pub(crate) fn wake_users(&mut self, leaf: QueueKey, part: Part) {
-        let (mut index, mut active) = (0, 0);
-        let Some(queue) = self.queues.get(leaf) else { return };
-        let (active_users, lane) = (queue.active_users, &queue.lanes[part]);
-        if lane.parked_users.is_empty() && !lane.all_users_parked {
-            return;
-        }
-        while let Some(&user) = self.lane(leaf, part).parked_users.get(index) {
-            if self.is_over_user_limit(leaf, part, user) {
-                active += u32::from(self.users[user].is_active);
-                index += 1;
-                continue;
-            }
-            self.queues[leaf].lanes[part].parked_users.swap_remove(index);
-            while let Some(app) = self.users[user].seats[part].parked.pop() {
-                self.apps[app].seats[part].over_user_limit = false;
-                self.mark_seat_stale(app, part);
-            }
-        }
-        self.queues[leaf].lanes[part].all_users_parked = active > 0 && active == active_users;
     }
 }

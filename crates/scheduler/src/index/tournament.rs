@@ -5,17 +5,19 @@ use smallvec::SmallVec;
 use super::{Rank, Sizes};
 
 /// A member's place in one tournament. Empty while it has no sizes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Slot(Option<u32>);
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot(u32);
 
 /// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
 ///
 /// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
 /// come last. The two are apart because a change mostly climbs far in one, and hardly at all in the other.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
     all_sizes: Sizes,
+    len: usize,
     winners: Vec<Rank<WORDS>>,
     sizes: Vec<Sizes>,
     /// By slot. A vacant slot still names its last member.
@@ -23,26 +25,22 @@ pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     vacant: SmallVec<[u32; 4]>,
 }
 
-/// The best member found so far, in one tournament or in several.
-pub(super) struct Leader<M, const WORDS: usize> {
-    rank: Rank<WORDS>,
-    pub member: Option<M>,
+impl Default for Slot {
+    fn default() -> Self {
+        Self(u32::MAX)
+    }
 }
 
 impl Slot {
     pub fn is_empty(self) -> bool {
-        self.0.is_none()
+        self.0 == u32::MAX
     }
-}
-
-impl<M, const WORDS: usize> Leader<M, WORDS> {
-    pub const NOBODY: Self = Self { rank: Rank::VACANT, member: None };
 }
 
 impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
     fn default() -> Self {
         let (winners, sizes, members, vacant) = Default::default();
-        Self { all_sizes: Sizes::NONE, winners, sizes, members, vacant }
+        Self { all_sizes: Sizes::NONE, len: 0, winners, sizes, members, vacant }
     }
 }
 
@@ -51,82 +49,83 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         self.all_sizes
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     pub fn sizes_at(&self, slot: Slot) -> Sizes {
-        slot.0.map_or(Sizes::NONE, |slot| self.sizes[self.members.len() + slot as usize])
+        if slot.is_empty() { Sizes::NONE } else { self.sizes[self.members.len() + slot.0 as usize] }
     }
 
     /// Enters a member, or updates it. `sizes` must not be empty.
     pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank<WORDS>, sizes: Sizes) {
-        let slot = *slot.0.get_or_insert_with(|| self.take_vacancy(member));
-        self.replay(slot, rank.in_slot(slot), sizes);
+        if slot.is_empty() {
+            slot.0 = self.take_vacancy(member);
+        }
+        self.replay(slot.0, rank.in_slot(slot.0), sizes);
     }
 
     #[inline]
     pub fn leave(&mut self, slot: &mut Slot) {
-        if let Some(slot) = slot.0.take() {
+        if !slot.is_empty() {
+            let Slot(slot) = std::mem::take(slot);
+            self.len -= 1;
             self.vacant.push(slot);
             self.replay(slot, Rank::VACANT, Sizes::NONE);
         }
     }
 
-    /// The best-ranked member whose sizes meet `sizes`, among those that `accepts`.
+    /// The best-ranked member whose sizes meet `sizes`.
     #[inline]
-    pub fn best(&self, sizes: Sizes, accepts: impl Fn(M) -> bool) -> Option<M> {
-        let mut leader = Leader::NOBODY;
-        self.challenge(&mut leader, sizes, &accepts);
-        leader.member
-    }
-
-    /// Replaces `leader` with the best such member, if that is better.
-    #[inline]
-    pub(super) fn challenge(
-        &self,
-        leader: &mut Leader<M, WORDS>,
-        sizes: Sizes,
-        accepts: &impl Fn(M) -> bool,
-    ) {
-        if self.all_sizes.meets(sizes) {
-            // The overall winner will mostly do, and then the search from the top ends at once.
-            self.search(self.members.len() + self.winners[1].slot(), leader, sizes, accepts);
-            self.search(1, leader, sizes, accepts);
+    pub fn best(&self, sizes: Sizes) -> Option<M> {
+        if !self.all_sizes.meets(sizes) {
+            return None;
         }
+        let mut leader = self.winners[1];
+        let place = self.members.len() + leader.slot();
+        if !self.sizes[place].meets(sizes) {
+            leader = Rank::VACANT;
+            self.search_losers(1, place, &mut leader, sizes);
+        }
+        Some(self.members[leader.slot()])
     }
 
+    /// Replaces `leader` with the best such member below a match, if that is better.
     #[inline]
-    fn search(&self, at: usize, leader: &mut Leader<M, WORDS>, sizes: Sizes, accepts: &impl Fn(M) -> bool) {
-        let rank = self.winners[at];
-        if !rank.precedes(leader.rank) || !self.sizes[at].meets(sizes) {
+    fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+        let winner = self.winners[at];
+        if !winner.precedes(*leader) || !self.sizes[at].meets(sizes) {
             return;
         }
-        match at.checked_sub(self.members.len()).map(|slot| self.members[slot]) {
-            Some(member) if accepts(member) => *leader = Leader { rank, member: Some(member) },
-            Some(_) => {}
-            None => self.search_below(at, leader, sizes, accepts),
+        let place = self.members.len() + winner.slot();
+        if self.sizes[place].meets(sizes) {
+            *leader = winner
+        } else {
+            self.search_losers(at, place, leader, sizes)
         }
     }
 
-    fn search_below(
-        &self,
-        at: usize,
-        leader: &mut Leader<M, WORDS>,
-        sizes: Sizes,
-        accepts: &impl Fn(M) -> bool,
-    ) {
-        let winning_side = 2 * at + usize::from(self.winners[2 * at + 1].precedes(self.winners[2 * at]));
-        self.search(winning_side, leader, sizes, accepts);
-        self.search(winning_side ^ 1, leader, sizes, accepts);
+    /// Searches among those whom the member at `place` beat on its way up to a match, the latest first.
+    fn search_losers(&self, at: usize, place: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+        for height in (0..place.ilog2() - at.ilog2()).rev() {
+            self.search(place >> height ^ 1, leader, sizes);
+        }
     }
 
+    #[inline]
     fn replay(&mut self, slot: u32, rank: Rank<WORDS>, sizes: Sizes) {
         let at = self.members.len() + slot as usize;
         climb(&mut self.winners, at, rank, Rank::winner);
-        climb(&mut self.sizes, at, sizes, Sizes::union);
-        self.all_sizes = self.sizes[1];
+        if self.sizes[at] != sizes {
+            climb(&mut self.sizes, at, sizes, Sizes::union);
+            self.all_sizes = self.sizes[1];
+        }
     }
 
     fn take_vacancy(&mut self, member: M) -> u32 {
         let slot = self.vacant.pop().unwrap_or_else(|| self.grow(member));
         self.members[slot as usize] = member;
+        self.len += 1;
         slot
     }
 
@@ -186,11 +185,11 @@ mod tests {
                 Some(_) => tournament.enter(slot, member, rank, Sizes::to_run(ClassSet::of(class))),
                 None => tournament.leave(slot),
             }
-            let (class, accepts) = (classes[rng.usize(..classes.len())], |member| member % 3 > 0);
+            let class = classes[rng.usize(..classes.len())];
             let entries = (0..members.len()).filter_map(|member| Some((members[member].1?, member)));
-            let scanned = entries.filter(|&((_, has), member)| has == class && accepts(member));
+            let scanned = entries.filter(|&((_, has), _)| has == class);
             let expected = scanned.map(|((rank, _), member)| (rank, member)).min().map(|(_, member)| member);
-            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class)), accepts), expected);
+            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class))), expected);
         }
     }
 }

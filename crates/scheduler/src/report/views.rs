@@ -128,7 +128,7 @@ impl Scheduler {
             label: self.partitions[node.partition].label.clone(),
             capacity: node.capacity.clone(),
             used: node.used.clone(),
-            reserved: node.reserved.clone(),
+            reserved: node.details().reserved.clone(),
             containers: node.tenants.len(),
         })
     }
@@ -153,7 +153,7 @@ impl Scheduler {
             is_active: app.phase == Phase::Active,
             used: sum(Column::Used),
             reserved: sum(Column::Reserved),
-            pending: sum(Column::Pending),
+            pending: (0..self.partitions.len()).fold(Resources::ZERO, |sum, part| &sum + &app.pending(part)),
             containers: app.containers.len(),
             reserved_containers: app.reservations.len(),
             pending_containers: app.asks.values().map(|ask| u64::from(ask.count)).sum(),
@@ -200,7 +200,7 @@ impl Scheduler {
         let [fair_share, steady_share] = [&lane.fair_share, &lane.steady_share]
             .map(|share| if self.is_fair() { share } else { &lane.guarantee }.clone());
         let (leaf, used) =
-            (Some(key).filter(|_| queue.is_leaf()), self.math.ratio(&lane.books.taken(), total));
+            (Some(key).filter(|_| queue.is_leaf()), self.math.ratio(lane.books.taken(), total));
         let user_view = |(name, &user_key): (&Arc<str>, _)| {
             let user: &crate::state::User = &self.users[user_key];
             UserView {

@@ -34,7 +34,7 @@ impl Scheduler {
         let used = if is_guaranteed {
             self.utilization(lane, total)
         } else {
-            self.math.ratio(&lane.books.taken(), total)
+            self.math.ratio(lane.books.taken(), total)
         };
         let priority = if order == Order::PriorityUtilization { queue.settings.priority } else { 0 };
         let tier = u64::from(!is_guaranteed) << 33 | u64::from(used >= 1.0) << 32 | highest_first(priority);
@@ -44,7 +44,7 @@ impl Scheduler {
     /// Use over guarantee, where a guarantee is at least one minimum allocation.
     pub(crate) fn utilization(&self, lane: &Lane, total: &Resources) -> f32 {
         let share = |amounts| self.math.dominant_share(amounts, total);
-        let taken = self.math.dominant_share(&lane.books.taken(), total);
+        let taken = self.math.dominant_share(lane.books.taken(), total);
         if taken == 0.0 {
             0.0
         } else {
@@ -58,7 +58,7 @@ impl Scheduler {
             return Rank::new(highest_first(app.priority), [0.0; 2], app.arrival);
         }
         let used = &books[Column::Used];
-        let demand_mb = used.memory_mb().saturating_add(books[Column::Pending].memory_mb());
+        let demand_mb = used.memory_mb().saturating_add(app.seats[part].pending_mb);
         let by_size = self.fair_rules().is_some_and(|rules| rules.size_based_weight);
         let weight = if by_size { (demand_mb as f64 + 1.0).log2() } else { 1.0 };
         self.fair_rank(
@@ -94,6 +94,7 @@ impl Scheduler {
     }
 
     /// Nodes with GPUs come last, which costs nothing to asks that fit only there.
+    #[inline(always)]
     pub(crate) fn node_rank(&self, node: &Node) -> NodeRank {
         let has_gpus = self.math.gpu.is_some_and(|gpu| node.capacity.get(gpu) > 0);
         let load = self.math.dominant_share(&node.used, &node.capacity);

@@ -159,8 +159,10 @@ impl Scheduler {
             };
             to.map(|to| Change { origin: setting.origin.clone(), to: to.to_string() })
         };
-        let of_factor = least(factor, 1000, 10.0, &|factor| serves(100.0, factor));
+        let is_capped = factor.value >= 0.0;
+        let of_factor = least(factor, 1000, 10.0, &|factor| serves(100.0, factor)).filter(|_| is_capped);
         let of_percent = least(percent, 100, 1.0, &|percent| serves(percent, f32::MAX));
+        let blames_percent = !is_capped || of_factor.is_none() && of_percent.is_some();
         let resource = self.math.dominant(&used, total);
         let passed = (0..self.math.width).find(|&resource| used.get(resource) > limit.get(resource));
         let resource = if used.get(resource) > limit.get(resource) { resource } else { passed? };
@@ -170,7 +172,7 @@ impl Scheduler {
             resource,
             used: used.get(resource),
             limit: limit.get(resource),
-            setting: if of_factor.is_none() && of_percent.is_some() { percent } else { factor }.clone(),
+            setting: if blames_percent { percent } else { factor }.clone(),
             changes: of_factor.into_iter().chain(of_percent).collect(),
         })
     }

@@ -199,7 +199,7 @@ fn main() -> io::Result<()> {
         let started = thread_time()?;
         while thread_time()? - started < TIMED_FOR {
             (0..=events).for_each(|_| event(&mut run));
-            events += events + 1;
+            events = 2 * events + 1;
         }
         println!("| {name} | {} | {:.1?} |", run.running.len(), (thread_time()? - started) / events);
     }

@@ -42,7 +42,7 @@ pub use master::{AllocateCall, Allocation, Welcome};
 pub use node::{ContainerNews, Health, Heartbeat, Node, NodeDetails, NodeView, Orders, Signal, Utilization};
 pub use recovery::{Held, Holdings};
 pub use resize::{Resize, ResizeFault, ResizeRefusal};
-pub use suspicion::SuspicionLimits;
+pub use suspicion::{SET_ASIDE, SUSPECT, SuspicionLimits};
 
 /// Response ids count up and wrap to zero, as Hadoop's do.
 fn next_response_id(id: i32) -> i32 {

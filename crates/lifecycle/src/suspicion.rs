@@ -13,6 +13,10 @@ use mohair_model::{
 use crate::cluster::{Timer, spell};
 use crate::{Application, Cluster, Effect, Node};
 
+/// Hadoop has no state for a suspect node, so its health report starts with this.
+pub const SUSPECT: &str = "Suspect, and given no new containers: ";
+/// What follows [`SUSPECT`] when the cause is failed launches.
+pub const SET_ASIDE: &str = "set aside";
 /// How much of a failure's story a health report quotes.
 const QUOTED_CHARS_MAX: usize = 300;
 
@@ -73,7 +77,7 @@ impl Node {
         let (own, Some(reason)) = (&self.health.report, &self.watch.reason) else {
             return self.health.report.clone();
         };
-        format!("Suspect, and given no new containers: {reason}. {own}").trim_end().to_owned()
+        format!("{SUSPECT}{reason}. {own}").trim_end().to_owned()
     }
 }
 
@@ -214,7 +218,7 @@ impl Cluster {
         }
         let story: String = story.lines().next().unwrap_or_default().chars().take(QUOTED_CHARS_MAX).collect();
         let reason = format!(
-            "set aside for {}, since launches of {count} applications failed in a row, the limit in {}. The last: {}",
+            "{SET_ASIDE} for {}, since launches of {count} applications failed in a row, the limit in {}. The last: {}",
             spell(limits.set_aside_time.value),
             limits.failed_applications.origin,
             story.trim_end_matches('.'),

@@ -4,9 +4,14 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use mohair_client::Client;
 use mohair_conf::{Conf, Findings};
 use tokio::runtime::Builder;
+
+/// For a person at a prompt, who would rather know than wait.
+pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// `--config` and the `-D` options. They may stand before the subcommand and after it.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -34,6 +39,10 @@ impl Overrides {
 
     pub fn load(&self) -> Result<Conf, Findings> {
         Conf::load(self.dir().as_deref(), &self.pairs)
+    }
+
+    pub fn impatient_client(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(&self.load()?)?.answer_time_max(ANSWER_TIME_MAX))
     }
 }
 

@@ -2,21 +2,12 @@
 //!
 //! They come over the client port, so they are found wherever any other command finds the ResourceManager.
 
-use std::time::Duration;
-
 use anyhow::Context;
 use mohair_client::proto::MohairReadFiguresRequest;
-use mohair_client::{Client, Conf, Error};
+use mohair_client::{Client, Error};
 use mohair_manager::figures::Question;
 use mohair_wire::methods;
 use serde::de::DeserializeOwned;
-
-pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
-
-/// For a person at a prompt, who would rather know than wait.
-pub fn client(conf: &Conf) -> Result<Client, Error> {
-    Ok(Client::new(conf)?.answer_time_max(ANSWER_TIME_MAX))
-}
 
 pub async fn read<T: DeserializeOwned>(client: &Client, question: &Question) -> anyhow::Result<T> {
     let (from_ms, to_ms) = match *question {

@@ -5,7 +5,6 @@ mod context;
 mod daemons;
 mod doctor;
 mod figures;
-mod gpu_trial;
 mod load;
 mod local;
 mod logging;

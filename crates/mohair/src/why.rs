@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = crate::figures::client(&overrides.then(args.overrides).load()?)?;
+    let client = overrides.then(args.overrides).impatient_client()?;
     let report = client.report(args.application).await?;
     let explanation = client.explain(args.application).await?;
     print(printable(&render(args.application, &report, &explanation)?))?;

@@ -1,7 +1,6 @@
 //! What the ResourceManager knows of where an application's logs are.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use mohair_client::proto::{
@@ -14,8 +13,7 @@ use mohair_wire::{Exception, methods};
 use tokio::runtime::{Builder, Runtime};
 
 use super::args::Master;
-
-const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
+use crate::context::ANSWER_TIME_MAX;
 
 /// Its calls block, as do those to the stores and the nodes.
 pub struct Manager {

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 pub use self::args::Args;
 use self::console::Console;
-use crate::context::{Overrides, print, tell};
+use crate::context::{ANSWER_TIME_MAX, Overrides, print, tell};
 use crate::local::{Folder, LocalCluster, Plan, withhold_gpus};
 use crate::signals::StopSignals;
 
@@ -56,7 +56,7 @@ fn names_a_cluster(conf: &Conf) -> bool {
 
 /// A submission may take long, but finding that nobody answers must not.
 async fn find_manager(client: &Client) -> Result<(), mohair_client::Error> {
-    client.clone().answer_time_max(crate::figures::ANSWER_TIME_MAX).is_hadoop().await.map(drop)
+    client.clone().answer_time_max(ANSWER_TIME_MAX).is_hadoop().await.map(drop)
 }
 
 async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {

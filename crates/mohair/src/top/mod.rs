@@ -88,7 +88,7 @@ pub fn with_two_dashes(words: impl Iterator<Item = OsString>) -> impl Iterator<I
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = crate::figures::client(&overrides.then(args.overrides.clone()).load()?)?;
+    let client = overrides.then(args.overrides.clone()).impatient_client()?;
     let source = Source { client, selection: args.selection.clone() };
     let is_plain =
         args.once || !io::stdout().is_terminal() || std::env::var_os("TERM").is_some_and(|it| it == "dumb");

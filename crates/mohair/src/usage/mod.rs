@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = figures::client(&overrides.then(args.overrides).load()?)?;
+    let client = overrides.then(args.overrides).impatient_client()?;
     let explained = |error| match figures::is_from_hadoop(&error) {
         true => anyhow!(
             "this ResourceManager is Hadoop's, which keeps no record of what containers ask for and use"

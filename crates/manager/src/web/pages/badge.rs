@@ -2,12 +2,10 @@
 
 use askama::Template;
 use askama::filters::HtmlSafe;
+use mohair_lifecycle::{SET_ASIDE, SUSPECT};
 use mohair_model::{ApplicationState, FinalStatus, NodeState};
 
 use crate::figures;
-
-/// Hadoop has no state for such a node, so its health report starts with this.
-const SUSPECT: &str = "Suspect, and given no new containers: ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Template)]
 #[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ word }}</span>"#)]
@@ -43,7 +41,7 @@ impl Badge {
     pub fn of_node(node: &figures::Node) -> Self {
         match node.state {
             NodeState::Running => match node.health.strip_prefix(SUSPECT) {
-                Some(reason) if reason.starts_with("set aside") => Self::new("Set aside", "warn"),
+                Some(reason) if reason.starts_with(SET_ASIDE) => Self::new("Set aside", "warn"),
                 Some(_) => Self::new("Suspect", "warn"),
                 None => Self::new("Running", "good"),
             },
@@ -56,6 +54,7 @@ impl Badge {
     }
 
     pub fn of_container(container: &figures::Container) -> Self {
+        use mohair_lifecycle::{SET_ASIDE, SUSPECT};
         use mohair_model::exit_status::*;
         match container.exit.as_ref().map(|exit| exit.status) {
             None => Self::new("Running", "busy"),

@@ -1,5 +1,7 @@
 //! `mohair doctor`: what this machine can enforce, and how to fix what it cannot.
 
+mod gpu_trial;
+
 use std::fmt::Write;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +16,6 @@ use mohair_isolate::{
 use mohair_model::{ApplicationId, Origin, printable};
 
 use crate::context::{Overrides, on_one_thread, print, tell};
-use crate::gpu_trial;
 
 const HELP: &str = "\
 It sets up cgroups as a node with these settings would, and runs one small container.

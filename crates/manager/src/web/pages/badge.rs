@@ -54,7 +54,6 @@ impl Badge {
     }
 
     pub fn of_container(container: &figures::Container) -> Self {
-        use mohair_lifecycle::{SET_ASIDE, SUSPECT};
         use mohair_model::exit_status::*;
         match container.exit.as_ref().map(|exit| exit.status) {
             None => Self::new("Running", "busy"),

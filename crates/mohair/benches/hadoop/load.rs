@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::Size;
 use crate::cluster::{Cluster, Settings, Side, Tuning};
-use crate::processes::{self, memory_mib};
+use crate::processes::{self, data_mib};
 use crate::support::{Outcome, loopback_address};
 use crate::table::{Better, Samples, Sides};
 
@@ -93,7 +93,7 @@ fn hold(side: Side, size: Size) -> Outcome<Hold> {
         .pick(("--nodes 10000 --masters 200 --containers 5000", 30, 300), ("--nodes 5 --masters 2", 2, 4));
     let cluster = Cluster::new(side, SETTINGS, TUNING)?.with_manager()?;
     let weigh = || -> Outcome<[f64; 2]> {
-        let resident = memory_mib(&cluster.pids())?;
+        let resident = data_mib(&cluster.pids())?;
         Ok([resident, if side == Side::Mohair { resident } else { live_heap_mib(cluster.pids()[0])? }])
     };
     let before = weigh()?;

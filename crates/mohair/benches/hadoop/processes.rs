@@ -37,7 +37,16 @@ pub fn family(pid: u32) -> Vec<u32> {
 
 /// Proportional size, in which a page that they share counts once.
 pub fn memory_mib(pids: &[u32]) -> Outcome<f64> {
-    let kib = |pid| number_after(&fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?, "\nPss:");
+    mib_after("\nPss:", pids)
+}
+
+/// Without their code, whose proportional size falls when another process runs it too.
+pub fn data_mib(pids: &[u32]) -> Outcome<f64> {
+    mib_after("\nAnonymous:", pids)
+}
+
+fn mib_after(label: &str, pids: &[u32]) -> Outcome<f64> {
+    let kib = |pid| number_after(&fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?, label);
     Ok(pids.iter().map(kib).sum::<Outcome<f64>>()? / 1024.0)
 }
 

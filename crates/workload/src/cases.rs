@@ -4,9 +4,14 @@ use std::path::{Path, PathBuf};
 
 use crate::{Mix, Pace, Scale, TraceError, Workload};
 
+/// Nobody wants this many times what the average user does.
+const DISTANT_USER_CAP: f64 = 100.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Case {
     Heartbeats,
+    /// No user reaches their cap, so no ask waits for long. Hadoop searches those that do at every heartbeat.
+    WithinLimits,
     Singly,
     Trace,
     TenTimesNodes,
@@ -15,8 +20,9 @@ pub enum Case {
 }
 
 impl Case {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Heartbeats,
+        Self::WithinLimits,
         Self::Singly,
         Self::Trace,
         Self::TenTimesNodes,
@@ -27,6 +33,7 @@ impl Case {
     pub fn name(self) -> &'static str {
         match self {
             Self::Heartbeats => "heartbeats",
+            Self::WithinLimits => "within-limits",
             Self::Singly => "singly",
             Self::Trace => "trace",
             Self::TenTimesNodes => "10x-nodes",
@@ -53,11 +60,14 @@ impl Case {
             Self::TenTimesNodes => scale.nodes *= 10,
             Self::TenTimesQueues => scale.fan_out = [top * 2, middle * 2, bottom * 5 / 2],
             Self::TenTimesApplications => scale.applications *= 10,
-            Self::Heartbeats | Self::Singly | Self::Trace => {}
+            Self::Heartbeats | Self::WithinLimits | Self::Singly | Self::Trace => {}
         }
         let mix = if self == Self::Trace { Mix::from_trace(&traces())? } else { Mix::batch() };
         let pace = if self == Self::Singly { Pace::Singly } else { Pace::Heartbeats };
-        Ok(Workload::new(scale, &mix, pace, 1))
+        Ok(match self {
+            Self::WithinLimits => Workload::with_user_cap(scale, &mix, pace, 1, DISTANT_USER_CAP),
+            _ => Workload::new(scale, &mix, pace, 1),
+        })
     }
 }
 

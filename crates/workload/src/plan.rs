@@ -76,6 +76,11 @@ impl Scale {
 
 impl Workload {
     pub fn new(scale: Scale, mix: &Mix, pace: Pace, seed: u64) -> Self {
+        Self::with_user_cap(scale, mix, pace, seed, USER_CAP)
+    }
+
+    /// `user_cap` is a multiple of what the average user holds.
+    pub fn with_user_cap(scale: Scale, mix: &Mix, pace: Pace, seed: u64, user_cap: f64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let draw = |rng: &mut Rng, sizes: &[Resources]| sizes[rng.usize(..sizes.len())].clone();
         let nodes: Vec<_> = (0..scale.nodes).map(|_| draw(&mut rng, &mix.nodes)).collect();
@@ -90,7 +95,7 @@ impl Workload {
         };
         let applications: Vec<_> = (0..scale.applications).map(application).collect();
         let users = BTreeSet::from_iter(applications.iter().map(|app| (app.leaf, app.user))).len();
-        let user_limit_factor = (USER_CAP * FILL * scale.leaves() as f64 / users as f64) as f32;
+        let user_limit_factor = (user_cap * FILL * scale.leaves() as f64 / users as f64) as f32;
         let mut workload =
             Self { scale, pace, nodes, total, user_limit_factor, user_percent_min: 25.0, applications };
         workload.add_demand(&mut rng);

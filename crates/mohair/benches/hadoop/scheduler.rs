@@ -14,6 +14,7 @@ use crate::{Size, processes};
 
 /// Each case runs in a process of its own, so that its memory can be counted.
 pub const CASE_FLAG: &str = "--case=";
+const BESIDE_HADOOP: [Case; 3] = [Case::Heartbeats, Case::WithinLimits, Case::Trace];
 const PLAY_MS_MAX: i64 = 60_000;
 const PREFIX: &str = "yarn.scheduler.capacity";
 
@@ -30,16 +31,16 @@ struct Played {
 }
 
 pub fn beside_hadoop(size: Size) -> Outcome<()> {
-    for (case, sizes) in [(Case::Heartbeats, "six sizes"), (Case::Trace, "Alibaba's sizes")] {
+    for case in BESIDE_HADOOP {
         if let Some(obstacle) = case.obstacle() {
-            eprintln!("skipped the scheduler with {sizes}: {obstacle}");
+            eprintln!("skipped the scheduler's case {}: {obstacle}", case.name());
             continue;
         }
         let played = Sides::measure(&[Side::Mohair, Side::Tuned], |side| match side {
             Side::Mohair => play_ours(case, size),
             _ => play_hadoops(&workload(case, size)?, size),
         })?;
-        let measure = format!("Scheduler alone, {sizes}: allocations for each CPU second");
+        let measure = format!("Scheduler alone, `{}`: allocations for each CPU second", case.name());
         played.print(&measure, Some(Better::Higher), |it| Samples(it.rates.clone()));
         played.print("... percent full", None, |it| Samples::one(it.fill * 100.0));
     }
@@ -48,7 +49,7 @@ pub fn beside_hadoop(size: Size) -> Outcome<()> {
 
 pub fn scaling(size: Size) -> Outcome<()> {
     let mut first = None;
-    for case in Case::ALL.into_iter().filter(|&case| case != Case::Trace) {
+    for case in Case::ALL.into_iter().filter(|case| !matches!(case, Case::WithinLimits | Case::Trace)) {
         let played = play_ours(case, size)?;
         let (rates, mib) = (Samples(played.rates), played.memory_mib.unwrap_or_default());
         let rate = rates.median().unwrap_or_default();

@@ -18,7 +18,38 @@ const SETTINGS: Settings<'static> = &[
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "60000"),
 ];
 
-const TUNING: Tuning<'static> = Tuning { settings: &[], jvm: "-XX:+UseParallelGC -Xms6g -Xmx12g" };
+const JVM: &str = "-XX:+UseParallelGC -Xms6g -Xmx12g";
+/// On two cores, the usual 50 of each only lengthen the slowest calls.
+const FEW_HANDLERS: [(&str, &str); 2] = [
+    ("yarn.resourcemanager.resource-tracker.client.thread-count", "4"),
+    ("yarn.resourcemanager.scheduler.client.thread-count", "4"),
+];
+
+/// Grants the most.
+const ASYNCHRONOUS: Tuning<'static> = Tuning {
+    settings: &[
+        ("yarn.scheduler.capacity.schedule-asynchronously.scheduling-interval-ms", "1"),
+        ("yarn.scheduler.capacity.schedule-asynchronously.maximum-pending-backlogs", "1000"),
+        FEW_HANDLERS[0],
+        FEW_HANDLERS[1],
+    ],
+    jvm: JVM,
+};
+
+/// Answers the soonest under a light load.
+const IN_THE_HEARTBEAT: Tuning<'static> = Tuning {
+    settings: &[
+        ("yarn.scheduler.capacity.schedule-asynchronously.enable", "false"),
+        ("yarn.scheduler.capacity.per-node-heartbeat.maximum-container-assignments", "100"),
+        FEW_HANDLERS[0],
+        FEW_HANDLERS[1],
+    ],
+    jvm: JVM,
+};
+
+/// Hadoop's rate climbs for about this long, while its compiler competes with it for the cores.
+const JVM_WARM_UP: &str = "--warm-up 0s --duration 100s";
+const FLAT_OUT: &str = "--containers 1000 --life 0s";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +66,8 @@ struct Calls {
     p99_ms: Option<f64>,
 }
 
+type RoundsByLoad = Vec<Vec<Report>>;
+
 #[derive(Debug)]
 struct Hold {
     report: Report,
@@ -45,31 +78,49 @@ struct Hold {
 }
 
 pub fn rate_and_latency(size: Size) -> Outcome<()> {
-    let (cast, rate) = size.pick(("--nodes 2000 --masters 200", 1000), ("--nodes 5 --masters 2", 20));
-    let reports = Sides::measure(&Side::ALL, |side| {
-        let mut cluster = Cluster::new(side, SETTINGS, TUNING)?.with_manager()?;
-        let mut rounds = |count, flags: String| {
-            let round = |_| {
-                cluster.wait_for_nodes(0)?;
-                read(&processes::output(&mut load(&cluster, &format!("{cast} {flags}")))?)
-            };
-            (0..count).map(round).collect::<Outcome<Vec<_>>>()
-        };
-        let flat_out = "--containers 1000 --life 0s";
-        if side != Side::Mohair && size == Size::Full {
-            rounds(1, format!("{flat_out} --warm-up 0s --duration 30s"))?;
-        }
-        let (count, times) = size.pick((3, "--warm-up 4s --duration 8s"), (1, "--warm-up 0s --duration 1s"));
-        Ok([rounds(count, format!("{flat_out} {times}"))?, rounds(count, format!("--rate {rate} {times}"))?])
+    let steady_rates: &[u32] = size.pick(&[1000, 5000], &[20]);
+    let steady = steady_rates.iter().map(|rate| format!("--rate {rate}"));
+    let loads = Vec::from_iter([FLAT_OUT.to_owned()].into_iter().chain(steady));
+    let played = Sides::measure(&Side::ALL, |side| {
+        let tunings = &[ASYNCHRONOUS, IN_THE_HEARTBEAT][..if side == Side::Tuned { 2 } else { 1 }];
+        tunings.iter().map(|&tuning| play(side, tuning, &loads, size)).collect::<Outcome<Vec<_>>>()
     })?;
-    let rates = |reports: &[Report]| Samples::of(reports, |it| it.allocations_per_second);
-    reports
-        .print("Whole ResourceManager: allocations a second", Some(Better::Higher), |[fast, _]| rates(fast));
-    reports.print(&format!("... asked for {rate} a second, it grants"), None, |[_, steady]| rates(steady));
-    reports.print("... and p99 of `allocate` is, in ms", Some(Better::Lower), |[_, steady]| {
-        Samples(steady.iter().filter_map(|it| it.allocate.p99_ms).collect())
+    let rates = |rounds: &[Report]| Samples::of(rounds, |it| it.allocations_per_second);
+    let p99s = |rounds: &[Report]| Samples(rounds.iter().filter_map(|it| it.allocate.p99_ms).collect());
+    played.print("Whole ResourceManager: allocations a second", Some(Better::Higher), |tunings| {
+        rates(best_tuning(tunings, 0, |rounds| rates(rounds).median().map(f64::recip)))
     });
+    for (load, rate) in (1..).zip(steady_rates) {
+        let latency = |rounds: &[Report]| p99s(rounds).median();
+        played.print(&format!("... asked for {rate} a second, it grants"), None, |tunings| {
+            rates(best_tuning(tunings, load, latency))
+        });
+        played.print("... and p99 of `allocate` is, in ms", Some(Better::Lower), |tunings| {
+            p99s(best_tuning(tunings, load, latency))
+        });
+    }
     Ok(())
+}
+
+fn play(side: Side, tuning: Tuning<'_>, loads: &[String], size: Size) -> Outcome<RoundsByLoad> {
+    let cast = size.pick("--nodes 2000 --masters 200", "--nodes 5 --masters 2");
+    let mut cluster = Cluster::new(side, SETTINGS, tuning)?.with_manager()?;
+    let mut round = |flags: &str, times: &str| {
+        cluster.wait_for_nodes(0)?;
+        read(&processes::output(&mut load(&cluster, &format!("{cast} {flags} {times}")))?)
+    };
+    if side != Side::Mohair && size == Size::Full {
+        round(FLAT_OUT, JVM_WARM_UP)?;
+    }
+    let (count, times) = size.pick((3, "--warm-up 4s --duration 8s"), (1, "--warm-up 0s --duration 1s"));
+    loads.iter().map(|flags| (0..count).map(|_| round(flags, times)).collect()).collect()
+}
+
+/// The rounds of one load, under the tuning for which they cost the least.
+fn best_tuning(tunings: &[RoundsByLoad], load: usize, cost: impl Fn(&[Report]) -> Option<f64>) -> &[Report] {
+    let cost = |rounds| cost(rounds).unwrap_or(f64::INFINITY);
+    let rounds = tunings.iter().map(|tuning| &tuning[load][..]);
+    rounds.min_by(|one, other| cost(one).total_cmp(&cost(other))).unwrap_or_default()
 }
 
 pub fn million(size: Size) -> Outcome<()> {
@@ -89,9 +140,9 @@ pub fn million(size: Size) -> Outcome<()> {
 }
 
 fn hold(side: Side, size: Size) -> Outcome<Hold> {
-    let (cast, fill_seconds, hold_seconds) = size
-        .pick(("--nodes 10000 --masters 200 --containers 5000", 30, 300), ("--nodes 5 --masters 2", 2, 4));
-    let cluster = Cluster::new(side, SETTINGS, TUNING)?.with_manager()?;
+    let cast = size.pick("--nodes 10000 --masters 200 --containers 5000", "--nodes 5 --masters 2");
+    let (fill_seconds, hold_seconds) = size.pick((if side == Side::Mohair { 20 } else { 150 }, 300), (2, 4));
+    let cluster = Cluster::new(side, SETTINGS, ASYNCHRONOUS)?.with_manager()?;
     let weigh = || -> Outcome<[f64; 2]> {
         let resident = data_mib(&cluster.pids())?;
         Ok([resident, if side == Side::Mohair { resident } else { live_heap_mib(cluster.pids()[0])? }])

@@ -48,7 +48,8 @@ pub(crate) struct Ledger {
 #[derive(Debug, Default)]
 struct Books {
     live: HashMap<ContainerId, Live>,
-    ended: HashMap<ContainerId, Ended>,
+    /// Boxed, since a busy node remembers thousands, and up to half of a table's slots are empty.
+    ended: HashMap<ContainerId, Box<Ended>>,
     /// Ended containers that the ResourceManager has not acknowledged yet.
     unsettled: HashMap<ContainerId, Option<Grant>>,
     /// Those of them that it has not been told of.
@@ -242,7 +243,7 @@ impl Ledger {
 
 impl Books {
     fn end(&mut self, id: ContainerId, grant: Option<Grant>, ended: Ended) {
-        self.ended.insert(id, ended);
+        self.ended.insert(id, Box::new(ended));
         self.unsettled.insert(id, grant);
         self.unsent.push(id);
     }

@@ -59,7 +59,7 @@ impl Ledger {
             is_saved: true,
         };
         let mut books = lock(&self.books);
-        books.ended.insert(id, ended);
+        books.ended.insert(id, Box::new(ended));
         if !is_settled {
             books.unsettled.insert(id, grant);
         }
@@ -88,7 +88,8 @@ impl Live {
 
 impl Books {
     pub(super) fn save_ended(&self, id: ContainerId, journal: &Journal) -> io::Result<()> {
-        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true }) = self.ended.get(&id)
+        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true }) =
+            self.ended.get(&id).map(Box::as_ref)
         else {
             return Ok(());
         };

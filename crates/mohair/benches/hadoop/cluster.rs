@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mohair_client::Client;
-use mohair_client::proto::{NodeReport, NodeState};
+use mohair_client::proto::{GetApplicationsRequest, NodeReport, NodeState, YarnApplicationState};
+use mohair_client::{Client, Error};
 use rustix::process::Signal;
 
 use crate::processes;
@@ -154,11 +154,24 @@ impl Cluster {
         Ok(())
     }
 
+    /// After a heavy load, Hadoop has minutes of queued events to work through.
+    pub fn wait_until_unused(&mut self) -> Outcome<()> {
+        let states = [YarnApplicationState::Accepted, YarnApplicationState::Running].map(Into::into);
+        let live = GetApplicationsRequest { application_states: states.into(), ..Default::default() };
+        wait_for("the applications to end", || {
+            Ok(self.ask(async |client| client.applications(live.clone()).await)?.is_empty().then_some(()))
+        })?;
+        self.wait_for_nodes(0)
+    }
+
+    fn ask<T>(&self, question: impl AsyncFnOnce(Client) -> Result<T, Error>) -> Outcome<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(runtime.block_on(question(Client::new(&self.site.conf()?)?))?)
+    }
+
     /// Those that are running.
     pub fn nodes(&self) -> Outcome<Vec<NodeReport>> {
-        let client = Client::new(&self.site.conf()?)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut nodes = runtime.block_on(client.nodes())?;
+        let mut nodes = self.ask(async |client| client.nodes().await)?;
         nodes.retain(|node| node.node_state() == NodeState::NsRunning);
         Ok(nodes)
     }

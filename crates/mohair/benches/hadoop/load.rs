@@ -106,7 +106,7 @@ fn play(side: Side, tuning: Tuning<'_>, loads: &[String], size: Size) -> Outcome
     let cast = size.pick("--nodes 2000 --masters 200", "--nodes 5 --masters 2");
     let mut cluster = Cluster::new(side, SETTINGS, tuning)?.with_manager()?;
     let mut round = |flags: &str, times: &str| {
-        cluster.wait_for_nodes(0)?;
+        cluster.wait_until_unused()?;
         read(&processes::output(&mut load(&cluster, &format!("{cast} {flags} {times}")))?)
     };
     if side != Side::Mohair && size == Size::Full {

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 pub type Outcome<T> = Result<T, Box<dyn Error>>;
 
-const WAIT_MAX: Duration = Duration::from_secs(120);
+const WAIT_MAX: Duration = Duration::from_secs(600);
 
 pub struct Site(TempDir);
 

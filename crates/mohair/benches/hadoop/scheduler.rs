@@ -48,10 +48,18 @@ pub fn beside_hadoop(size: Size) -> Outcome<()> {
 }
 
 pub fn scaling(size: Size) -> Outcome<()> {
+    let cases = Case::ALL.into_iter().filter(|case| !matches!(case, Case::WithinLimits | Case::Trace));
+    let mut cases = Vec::from_iter(cases.map(|case| (case, Samples::default(), 0.0)));
+    // A shared machine's speed drifts from minute to minute, so the cases take turns.
+    for _ in 0..size.pick(5, 1) {
+        for (case, rates, mib) in &mut cases {
+            let played = play_ours(*case, size)?;
+            rates.0.extend(played.rates);
+            *mib = played.memory_mib.unwrap_or_default();
+        }
+    }
     let mut first = None;
-    for case in Case::ALL.into_iter().filter(|case| !matches!(case, Case::WithinLimits | Case::Trace)) {
-        let played = play_ours(case, size)?;
-        let (rates, mib) = (Samples(played.rates), played.memory_mib.unwrap_or_default());
+    for (case, rates, mib) in cases {
         let rate = rates.median().unwrap_or_default();
         let (first_rate, first_mib) = *first.get_or_insert((rate, mib));
         let remark =

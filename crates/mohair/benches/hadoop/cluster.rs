@@ -154,7 +154,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// After a heavy load, Hadoop has minutes of queued events to work through.
+    /// After a heavy load, Hadoop may still be ending the applications when `mohair load` stops waiting.
     pub fn wait_until_unused(&mut self) -> Outcome<()> {
         let states = [YarnApplicationState::Accepted, YarnApplicationState::Running].map(Into::into);
         let live = GetApplicationsRequest { application_states: states.into(), ..Default::default() };

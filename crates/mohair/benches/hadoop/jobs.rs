@@ -29,19 +29,17 @@ struct Cost {
 
 pub fn whole_jobs(size: Size) -> Outcome<()> {
     // Hadoop's defaults differ from the tuned only in their settings, which the other parts try.
-    let costs = Sides::measure(&Side::ALL[..size.pick(3, 2)], |side| {
+    let costs = Sides::take_turns(&Side::ALL[..size.pick(3, 2)], size.pick(5, 1), |side| {
         let cluster = start(side)?;
         if size == Size::Full {
             // Warms Hadoop's JVMs.
             shell(&cluster, size)?;
         }
-        let rounds =
-            |job| (0..size.pick(3, 1)).map(|_| cost(&cluster, job, size)).collect::<Outcome<Vec<_>>>();
-        JOBS.into_iter().map(|(_, job)| rounds(job)).collect::<Outcome<Vec<_>>>()
+        JOBS.into_iter().map(|(_, job)| cost(&cluster, job, size)).collect::<Outcome<Vec<_>>>()
     })?;
     for (index, (name, _)) in JOBS.into_iter().enumerate() {
         let print = |measure: &str, better, value: fn(&Cost) -> f64| {
-            costs.print(measure, better, |jobs| Samples::of(&jobs[index], value));
+            costs.print(measure, better, |rounds| Samples::of(rounds, |jobs| value(&jobs[index])));
         };
         print(&format!("{name}: seconds"), Some(Better::Lower), |it| it.seconds);
         print("... CPU seconds in the daemons", None, |it| it.cpu_of_daemons);

@@ -51,6 +51,23 @@ impl<T> Sides<T> {
     }
 }
 
+impl<T> Sides<Vec<T>> {
+    /// A shared machine's speed drifts from minute to minute, by more than a close contest is decided by.
+    pub fn take_turns(
+        sides: &[Side],
+        rounds: usize,
+        mut measure: impl FnMut(Side) -> Outcome<T>,
+    ) -> Outcome<Self> {
+        let mut all = Self(sides.iter().map(|&side| (side, Vec::new())).collect());
+        for _ in 0..rounds {
+            for ((_, results), (_, result)) in all.0.iter_mut().zip(Sides::measure(sides, &mut measure)?.0) {
+                results.push(result);
+            }
+        }
+        Ok(all)
+    }
+}
+
 impl Samples {
     pub fn one(value: f64) -> Self {
         Self(vec![value])

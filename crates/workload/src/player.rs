@@ -32,7 +32,7 @@ pub enum Beat {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Violation {
     #[error("{0:?} was not asked for")]
     NotAsked(Held),
@@ -40,8 +40,8 @@ pub enum Violation {
     WrongSize(Held, Resources),
     #[error("{0:?} overfills its node")]
     NodeOverfilled(Held),
-    #[error("{0:?} went to a user who was already above their limit")]
-    UserAboveLimit(Held),
+    #[error("{0:?} went to a user who already held {1:.3} times their limit")]
+    UserAboveLimit(Held, f64),
 }
 
 #[derive(Debug)]
@@ -139,16 +139,22 @@ impl<'a> Player<'a> {
 
     pub fn granted(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
         let app = &self.workload.applications[held.application];
+        let of_user = self.used_by_user.get(&(app.leaf, app.user)).map_or(0.0, |it| self.workload.share(it));
+        // Hadoop rounds a limit up to a whole minimum allocation, and lets the last container pass it.
+        let rounding = self.workload.share(&Resources::new(1024, MILLI));
+        if of_user > self.workload.user_cap() + rounding {
+            return Err(Violation::UserAboveLimit(held, of_user / self.workload.user_cap()));
+        }
+        self.granted_as_reserved(held, size)
+    }
+
+    /// Hadoop consults a user's limit when it reserves a node, and not again when the room is there.
+    pub fn granted_as_reserved(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
+        let app = &self.workload.applications[held.application];
         let wish = self.wishes[held.application].get_mut(held.demand).filter(|wish| wish.waiting > 0);
         wish.ok_or(Violation::NotAsked(held))?.waiting -= 1;
         if *size != app.demands[held.demand].size {
             return Err(Violation::WrongSize(held, size.clone()));
-        }
-        // Hadoop rounds a limit up to a whole minimum allocation, and lets the last container pass it.
-        let rounding = self.workload.share(&Resources::new(1024, MILLI));
-        let of_user = self.used_by_user.entry((app.leaf, app.user)).or_default();
-        if self.workload.share(of_user) > self.workload.user_cap() + rounding {
-            return Err(Violation::UserAboveLimit(held));
         }
         self.charge(&held, size);
         if !self.used_on_node[held.node].fits_in(&self.workload.nodes[held.node]) {
@@ -219,6 +225,6 @@ mod tests {
         assert!(matches!(first_violation(2, None, |_| 0), Violation::NotAsked(Held { number: 2, .. })));
         assert!(matches!(first_violation(2, Some(Resources::ZERO), |_| 0), Violation::WrongSize(..)));
         assert!(matches!(first_violation(9999, None, |_| 0), Violation::NodeOverfilled(_)));
-        assert!(matches!(first_violation(9999, None, |number| number % 100), Violation::UserAboveLimit(_)));
+        assert!(matches!(first_violation(9999, None, |number| number % 100), Violation::UserAboveLimit(..)));
     }
 }

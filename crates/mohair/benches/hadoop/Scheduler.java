@@ -152,7 +152,10 @@ public class Scheduler {
     sizes.add(own);
   }
 
-  /** Takes an application and a number for each end. Returns those two, a priority and a size for each grant. */
+  /**
+   * Takes an application and a number for each end. Returns for each grant those two, its priority, 1 if it was
+   * reserved or else 0, and its size.
+   */
   private String heartbeat(Node node, Deque<String> words) {
     node.ended = new ArrayList<>();
     while (!words.isEmpty()) {
@@ -160,10 +163,12 @@ public class Scheduler {
       node.ended.add(ContainerStatus.newInstance(id, ContainerState.COMPLETE, "", 0));
       node.running.remove(id);
     }
+    var books = scheduler.getNode(node.getNodeID());
+    RMContainer reserved = books.getReservedContainer();
     var event = new NodeUpdateSchedulerEvent(node);
     timed(() -> scheduler.handle(event));
 
-    var granted = scheduler.getNode(node.getNodeID()).getCopiedListOfRunningContainers();
+    var granted = books.getCopiedListOfRunningContainers();
     granted.removeIf(container -> !node.running.add(container.getContainerId()));
     granted.sort(Comparator.comparing(RMContainer::getContainerId));
     StringBuilder reply = new StringBuilder();
@@ -171,6 +176,7 @@ public class Scheduler {
       ContainerId id = container.getContainerId();
       reply.append(id.getApplicationAttemptId().getApplicationId().getId()).append(' ');
       reply.append(id.getContainerId()).append(' ').append(container.getAllocatedPriority()).append(' ');
+      reply.append(container.equals(reserved) ? 1 : 0).append(' ');
       ResourceInformation[] amounts = container.getAllocatedResource().getResources();
       for (int index = 0; index < 3; index++) {
         reply.append(index < amounts.length ? amounts[index].getValue() : 0).append(' ');

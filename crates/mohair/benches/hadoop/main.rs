@@ -22,8 +22,9 @@ use self::support::Outcome;
 
 type Part = fn(Size) -> Outcome<()>;
 
-const PARTS: [(&str, Part); 8] = [
-    ("scheduler", scheduler::beside_hadoop),
+const PARTS: [(&str, Part); 9] = [
+    ("scheduler", scheduler::batch_sizes),
+    ("trace", scheduler::trace_sizes),
     ("scaling", scheduler::scaling),
     ("manager", load::rate_and_latency),
     ("million", load::million),

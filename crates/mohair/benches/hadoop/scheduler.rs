@@ -14,7 +14,6 @@ use crate::{Size, processes};
 
 /// Each case runs in a process of its own, so that its memory can be counted.
 pub const CASE_FLAG: &str = "--case=";
-const BESIDE_HADOOP: [Case; 3] = [Case::Heartbeats, Case::WithinLimits, Case::Trace];
 const PLAY_MS_MAX: i64 = 60_000;
 const PREFIX: &str = "yarn.scheduler.capacity";
 
@@ -30,20 +29,27 @@ struct Played {
     memory_mib: Option<f64>,
 }
 
-pub fn beside_hadoop(size: Size) -> Outcome<()> {
-    for case in BESIDE_HADOOP {
-        if let Some(obstacle) = case.obstacle() {
-            eprintln!("skipped the scheduler's case {}: {obstacle}", case.name());
-            continue;
-        }
-        let played = Sides::measure(&[Side::Mohair, Side::Tuned], |side| match side {
-            Side::Mohair => play_ours(case, size),
-            _ => play_hadoops(&workload(case, size)?, size),
-        })?;
-        let measure = format!("Scheduler alone, `{}`: allocations for each CPU second", case.name());
-        played.print(&measure, Some(Better::Higher), |it| Samples(it.rates.clone()));
-        played.print("... percent full", None, |it| Samples::one(it.fill * 100.0));
+pub fn batch_sizes(size: Size) -> Outcome<()> {
+    beside_hadoop(Case::Heartbeats, size)?;
+    beside_hadoop(Case::WithinLimits, size)
+}
+
+pub fn trace_sizes(size: Size) -> Outcome<()> {
+    if let Some(obstacle) = Case::Trace.obstacle() {
+        eprintln!("skipped the part trace: {obstacle}");
+        return Ok(());
     }
+    beside_hadoop(Case::Trace, size)
+}
+
+fn beside_hadoop(case: Case, size: Size) -> Outcome<()> {
+    let played = Sides::measure(&[Side::Mohair, Side::Tuned], |side| match side {
+        Side::Mohair => play_ours(case, size),
+        _ => play_hadoops(&workload(case, size)?, size),
+    })?;
+    let measure = format!("Scheduler alone, `{}`: allocations for each CPU second", case.name());
+    played.print(&measure, Some(Better::Higher), |it| Samples(it.rates.clone()));
+    played.print("... percent full", None, |it| Samples::one(it.fill * 100.0));
     Ok(())
 }
 
@@ -188,9 +194,11 @@ impl Hadoop {
             String::from_iter(ended.iter().map(|held| format!(" {} {}", held.application, held.number)));
         let numbers = self.ask(&format!("heartbeat {node}{ended}"))?;
         let (grants, _) = numbers.as_chunks();
-        for &[application, number, demand, memory_mb, vcores, gpus] in grants {
+        for &[application, number, demand, was_reserved, memory_mb, vcores, gpus] in grants {
             let held = Held { application: application as usize, demand: demand as usize, node, number };
-            player.granted(held, &Resources::new(memory_mb, vcores * MILLI).with(GPUS, gpus * MILLI))?;
+            let size = Resources::new(memory_mb, vcores * MILLI).with(GPUS, gpus * MILLI);
+            let check = if was_reserved == 1 { Player::granted_as_reserved } else { Player::granted };
+            check(player, held, &size)?;
         }
         Ok(grants.len())
     }

@@ -1,5 +1,6 @@
 //! The two schedulers alone, on the work of `mohair-workload`.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
@@ -16,10 +17,6 @@ use crate::{Size, processes};
 pub const CASE_FLAG: &str = "--case=";
 const PLAY_MS_MAX: i64 = 60_000;
 const PREFIX: &str = "yarn.scheduler.capacity";
-
-/// Scheduling in the heartbeat costs the least for each allocation: an asynchronous thread searches without pause.
-const TUNING: Tuning<'static> =
-    Tuning { settings: &[("yarn.scheduler.capacity.schedule-asynchronously.enable", "false")], jvm: "" };
 
 #[derive(Debug, serde::Deserialize, serde::Serialize)]
 struct Played {
@@ -43,9 +40,9 @@ pub fn trace_sizes(size: Size) -> Outcome<()> {
 }
 
 fn beside_hadoop(case: Case, size: Size) -> Outcome<()> {
-    let played = Sides::measure(&[Side::Mohair, Side::Tuned], |side| match side {
+    let played = Sides::measure(&Side::ALL, |side| match side {
         Side::Mohair => play_ours(case, size),
-        _ => play_hadoops(&workload(case, size)?, size),
+        _ => play_hadoops(side, &workload(case, size)?, size),
     })?;
     let measure = format!("Scheduler alone, `{}`: allocations for each CPU second", case.name());
     played.print(&measure, Some(Better::Higher), |it| Samples(it.rates.clone()));
@@ -96,10 +93,10 @@ pub fn print_case(name: &str, size: Size) -> Outcome<()> {
     )?)
 }
 
-fn play_hadoops(workload: &Workload, size: Size) -> Outcome<Played> {
+fn play_hadoops(side: Side, workload: &Workload, size: Size) -> Outcome<Played> {
     let settings = settings(workload);
     let settings = Vec::from_iter(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-    let cluster = Cluster::new(Side::Tuned, &settings, TUNING)?;
+    let cluster = Cluster::new(side, &settings, Tuning { settings: &[], jvm: "" })?;
     let (mut hadoop, mut player) = (Hadoop::start(&cluster, workload)?, Player::new(workload, 1));
     while player.elapsed_ms() < WARM_UP_MS {
         hadoop.play_beat(&mut player)?;
@@ -122,6 +119,8 @@ fn play_hadoops(workload: &Workload, size: Size) -> Outcome<Played> {
 /// [`Workload::policy`], in Hadoop's keys.
 fn settings(workload: &Workload) -> Vec<(String, String)> {
     let cluster = [
+        // The heartbeat costs the least for each allocation: an asynchronous thread searches without pause.
+        ("yarn.scheduler.capacity.schedule-asynchronously.enable", "false"),
         (
             "yarn.scheduler.capacity.resource-calculator",
             "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
@@ -162,6 +161,9 @@ impl Hadoop {
         cluster.compile("Scheduler")?;
         let mut java = cluster.java("daemons");
         java.args(["-XX:+UseParallelGC", "-Xms4g", "Scheduler"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        if cluster.side == Side::Defaults {
+            java.stderr(File::create(cluster.site.path().join("scheduler.log"))?);
+        }
         let mut process = Daemon::start(&mut java, Signal::KILL)?;
         let pipes =
             process.child().stdin.take().zip(process.child().stdout.take()).ok_or("Java has no pipes")?;

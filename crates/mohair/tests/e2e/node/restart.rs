@@ -19,6 +19,8 @@ use crate::support::gpus::StandIns;
 use crate::support::{Run, Site, is_alive, is_root, unconfigured, wait_for};
 
 const HOG: &str = "(head -c 400M /dev/zero; sleep 600) | tail -n 1";
+/// At most once in a script: a second read of the gate could see the first writer close it.
+const WAIT: &str = "echo $$; read line < $GATE";
 
 /// A container that has printed its process id, and goes on when it is told to.
 pub struct Waiter {
@@ -34,8 +36,10 @@ impl Waiter {
     }
 
     pub fn start_as(stage: &Stage, then: &str, adjust: impl FnOnce(Job) -> Job) -> Self {
-        let script = format!("echo $$; read line < $GATE; {then}");
-        let job = adjust(stage.script(&script));
+        Self::start_job(stage, adjust(stage.script(&format!("{WAIT}; {then}"))))
+    }
+
+    fn start_job(stage: &Stage, job: Job) -> Self {
         let gate = stage.site.path().join(format!("gate-{}", job.id()));
         Command::new("mkfifo").args(["-m", "644"]).arg(&gate).finish().success();
         let job = job.variable("GATE", gate.to_str().unwrap());
@@ -81,9 +85,7 @@ mod kernel {
         let failing = Waiter::start(&stage, "echo oops >&2; exit 7");
         let (hog, grown) = (Waiter::start_as(&stage, HOG, small), Waiter::start_as(&stage, HOG, small));
         resize(&stage, &grown.job.clone().memory_mb(64)).unwrap();
-        let stubborn = Waiter::start(&stage, "trap '' TERM; echo deaf; read line < $GATE");
-        stubborn.release();
-        stage.hear(stubborn.id, stubborn.pid.len());
+        let stubborn = Waiter::start_job(&stage, stage.script(&format!("trap '' TERM; {WAIT}")));
         stage.stop(stubborn.id.attempt, stubborn.id).unwrap();
         let (unwanted, done) = (Waiter::start(&stage, ""), stage.script("echo once; exit 3"));
         stage.run(&done);

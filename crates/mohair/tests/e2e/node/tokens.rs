@@ -108,7 +108,7 @@ fn rolled_keys_retire_old_tokens_except_those_of_running_applications() {
 #[test]
 fn a_running_container_grows_and_shrinks() {
     let stage = Stage::new(&[("yarn.nodemanager.container-monitor.interval-ms", "50")]);
-    let script = "mkfifo go; echo up; cat go; x=$(head -c 60M /dev/zero | tr '\\0' x); echo full; cat go";
+    let script = "mkfifo go; echo up; cat go; x=$(head -c 60M /dev/zero | tr '\\0' x); echo full; sleep 600";
     let job = stage.script(script).memory_mb(32);
     let (id, _) = stage.start_and_hear(&job);
     let resized = |memory_mb, version| {

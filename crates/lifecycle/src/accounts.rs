@@ -100,6 +100,8 @@ impl Spending {
         size.count(&run.charged, run.ended.0.saturating_sub(run.created.0), run.usage);
         size.memory_kills += u64::from(run.cause == ExitCause::MemoryLimit);
         if self.runs.len() >= RUNS_KEPT {
+            // With no room to spare, the new one is written where the old one was just read.
+            self.runs.shrink_to_fit();
             self.runs.pop_front();
         }
         self.runs.push_back(run);

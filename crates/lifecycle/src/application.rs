@@ -12,7 +12,7 @@ use mohair_scheduler::{Acl, Rejection, Submission};
 
 use crate::cluster::{Timer, spell};
 use crate::lease::Shapes;
-use crate::tables::Containers;
+use crate::tables::{Containers, NodeSet};
 use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
 const FAILURES_KEPT: usize = 10;
@@ -68,6 +68,8 @@ pub struct Application {
     pub(crate) containers: Containers,
     /// No later than the first of them must be started.
     pub(crate) unstarted_due: Option<Timestamp>,
+    /// The nodes that list it among their applications. Every grant asks, and theirs are not in the cache.
+    pub(crate) present_on: NodeSet,
     /// Some of the nodes in `logs` have yet to be told to delete its files.
     pub(crate) has_files: bool,
     /// Nodes where a launch of its has failed.
@@ -116,6 +118,7 @@ impl Application {
             shapes: Shapes::default(),
             containers: Containers::default(),
             unstarted_due: None,
+            present_on: NodeSet::default(),
             has_files: false,
             failed_on: BTreeSet::new(),
             saved: now,
@@ -313,7 +316,7 @@ impl Cluster {
             self.stop_container(container, cause, diagnostics.to_owned());
         }
         let app = self.application_mut(id);
-        app.has_files = false;
+        (app.has_files, app.present_on) = (false, NodeSet::default());
         for node in Vec::from_iter(app.logs.keys().cloned()) {
             if self.nodes.get_mut(&node).is_some_and(|node| node.applications.remove(&id)) {
                 self.order(&node, |orders| orders.ended_applications.push(id));

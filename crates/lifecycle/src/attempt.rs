@@ -265,19 +265,17 @@ impl Cluster {
         let (now, bytes_max) = (self.now, self.limits.diagnostics_bytes_max);
         let Some(attempt) = self.application_mut(application).attempts.last_mut() else { return };
         (attempt.state, attempt.ended) = (state, Some(now));
-        let Session { unheard, unconfirmed, .. } = std::mem::take(&mut attempt.session);
+        attempt.session = Session::default();
         attempt.diagnostics = diagnostics.to_owned();
         truncate_start(&mut attempt.diagnostics, bytes_max);
         let id = attempt.id;
         if let Some(due) = attempt.watched_until.take() {
             self.timers.remove(&(due, Timer::SilentMaster(id)));
         }
-        let exits = [unheard, unconfirmed].concat();
         let hosts = self.containers_of(application).map(|container| container.lease.node.clone());
-        for node in exits.iter().map(|(node, _)| node.clone()).chain(hosts).collect::<Vec<_>>() {
+        for node in hosts.collect::<Vec<_>>() {
             self.node_mut(&node).awaits_store = true;
         }
-        self.acknowledge(exits);
         self.scheduler.end_attempt(id);
         self.effects.extend([Topic::Master(id), Topic::Launch(application)].map(Effect::News));
     }

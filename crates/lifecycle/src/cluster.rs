@@ -86,6 +86,7 @@ pub struct Cluster {
     /// Applications that have ended and hold nothing.
     pub(crate) retired: BTreeSet<ApplicationId>,
     pub(crate) nodes: Table<NodeId, Node>,
+    pub(crate) registrations: u64,
     /// Nodes that were lost or shut down, oldest first.
     pub(crate) departed: VecDeque<NodeId>,
     /// Nodes where launches kept failing.
@@ -114,6 +115,7 @@ impl Cluster {
             applications: Table::new(),
             retired: BTreeSet::new(),
             nodes: Table::new(),
+            registrations: 0,
             departed: VecDeque::new(),
             set_aside: BTreeSet::new(),
             awaited: BTreeSet::new(),
@@ -199,6 +201,7 @@ impl Cluster {
             if decisions.is_empty() {
                 break;
             }
+            self.look_ahead_to_grants(&decisions);
             decisions.drain(..).for_each(|decision| self.carry_out(decision));
         }
         self.decisions = decisions;

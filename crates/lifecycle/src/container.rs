@@ -8,7 +8,7 @@ use mohair_scheduler::Grant;
 
 use crate::accounts::{cpu_rate, mebibytes, post};
 use crate::cluster::{Timer, spell};
-use crate::{Attempt, Cluster, Effect, Lease, Run, Shape};
+use crate::{Attempt, Cluster, Effect, Lease, Run};
 
 /// CPU use is a rate over at least this long.
 const RATE_SPAN_MIN_MS: i64 = 900;
@@ -81,7 +81,7 @@ impl Container {
     }
 
     /// `None` for one that was taken back unused.
-    fn run(&self, exit: &Exit, ended: Timestamp) -> Option<Run> {
+    fn into_run(self, exit: &Exit, ended: Timestamp) -> Option<Run> {
         use ExitCause::{Exited, NeverStarted, Released, StoppedByManager};
         let usage = exit.usage.or(self.usage());
         let (status, cause) = match self.phase {
@@ -92,9 +92,8 @@ impl Container {
             Phase::Stopping(cause) if exit.cause == StoppedByManager => (status_after(cause), cause),
             _ => (exit.status, exit.cause),
         };
-        let Lease { id, is_master, created, .. } = self.lease;
-        let (node, asked, charged) =
-            (self.lease.node.clone(), self.lease.shape.asked.clone(), self.lease.shape.size.clone());
+        let Lease { id, node, shape, is_master, created, .. } = self.lease;
+        let (asked, charged) = (shape.asked.clone(), shape.size.clone());
         Some(Run { id, node, is_master, asked, charged, created, ended, status, cause, usage })
     }
 
@@ -115,14 +114,18 @@ impl Cluster {
 
     /// In the order of their ids.
     pub fn containers_of(&self, application: ApplicationId) -> impl Iterator<Item = &Container> {
-        let app = self.applications.get(&application);
-        let mut containers = Vec::from_iter(app.into_iter().flat_map(|app| app.containers.unsorted()));
-        containers.sort_unstable_by_key(|container| container.lease.id);
-        containers.into_iter()
+        self.applications.get(&application).into_iter().flat_map(|app| app.containers.iter())
     }
 
     pub(crate) fn container_ids_of(&self, application: ApplicationId) -> Vec<ContainerId> {
         self.containers_of(application).map(|container| container.lease.id).collect()
+    }
+
+    /// In order.
+    pub fn container_ids_on(&self, node: &NodeId) -> Vec<ContainerId> {
+        let mut ids = self.scheduler.charged_to(node);
+        ids.retain(|&id| self.container(id).is_some());
+        ids
     }
 
     pub(crate) fn add_container(&mut self, grant: Grant) {
@@ -133,16 +136,10 @@ impl Cluster {
         }
         let http_port = self.node_mut(&grant.node).details.http_port;
         let app = self.application_mut(id.application());
-        let shape = app.shapes.share(Shape {
-            user: app.owner.clone(),
-            asked: grant.size.asked.clone(),
-            size: grant.size.charged.clone(),
-            cpu_weight_milli: grant.size.enforced.vcores_milli(),
-            ycus: grant.size.ycus,
-        });
+        let shape = app.shapes.share(&app.owner, grant.size);
         let lease = Lease {
             id,
-            node: grant.node.clone(),
+            node: grant.node,
             http_port,
             shape,
             priority: grant.priority,
@@ -156,12 +153,12 @@ impl Cluster {
         self.insert_container(Container::new(lease, Phase::Granted));
 
         if grant.is_master {
-            let attempt = self.live_attempt(id.attempt).expect("it was live a moment ago");
-            (attempt.state, attempt.master) = (AttemptState::Allocated, Some((id, grant.node)));
             let lease = self.acquire(id).expect("it was just granted");
+            let attempt = self.live_attempt(id.attempt).expect("it was live a moment ago");
+            (attempt.state, attempt.master) = (AttemptState::Allocated, Some((id, lease.node.clone())));
             self.effects.extend([Effect::Save(id.application()), Effect::LaunchMaster(lease)]);
         } else {
-            self.tell_master(id, |session| session.granted.push(grant));
+            self.tell_master(id, |session| session.granted.push((id, grant.terms)));
         }
     }
 
@@ -171,7 +168,6 @@ impl Cluster {
         let app = self.applications.get_mut(&id.application()).expect("only a live one is given containers");
         let node = self.nodes.get_mut(&container.lease.node).expect("it is on a registered node");
         post(&container, 1, app, node, self.now);
-        node.containers.insert(&id);
         app.containers.insert(container);
     }
 
@@ -212,13 +208,13 @@ impl Cluster {
         if self.container(id).is_none_or(|container| container.phase != Phase::Granted) {
             return false;
         }
-        self.remove_container(id, None);
-        if let Ok(Attempt { session, .. }) = self.live_attempt(id.attempt)
-            && let Some(index) = session.granted.iter().position(|grant| grant.container == id)
+        if let Some(container) = self.remove_container(id, None)
+            && let Ok(Attempt { session, .. }) = self.live_attempt(id.attempt)
+            && let Some(index) = session.granted.iter().position(|&(granted, _)| granted == id)
         {
             session.warned.remove(&id);
-            let grant = session.granted.remove(index);
-            self.scheduler.ask_again(grant);
+            let (_, terms) = session.granted.remove(index);
+            self.scheduler.ask_again(container.lease.into_grant(terms));
         }
         true
     }
@@ -234,8 +230,8 @@ impl Cluster {
             _ => None,
         };
         let (now, app) = (self.now, self.application_mut(application));
-        let (mut overdue, waiting): (Vec<_>, Vec<_>) =
-            app.containers.unsorted().filter_map(acquired).partition(|&(start_by, _)| start_by <= now);
+        let (overdue, waiting): (Vec<_>, Vec<_>) =
+            app.containers.iter().filter_map(acquired).partition(|&(start_by, _)| start_by <= now);
         let due = waiting.iter().map(|&(start_by, _)| start_by).min();
         app.unstarted_due = due;
         self.timers.extend(due.map(|due| (due, Timer::Unstarted(application))));
@@ -243,7 +239,6 @@ impl Cluster {
         let limit = &self.limits.start_expiry;
         let diagnostics =
             format!("It was not started within {}, the limit in {}.", spell(limit.value), limit.origin);
-        overdue.sort_unstable();
         for (_, id) in overdue {
             self.stop_container(id, ExitCause::NeverStarted, diagnostics.clone());
         }
@@ -274,14 +269,27 @@ impl Cluster {
             return;
         }
         let Some(container) = self.remove_container(id, Some(&exit)) else { return };
-        if !container.is_stopping() {
-            self.announce_exit(id, container.lease.is_master, exit);
+        let (phase, is_master) = (container.phase, container.lease.is_master);
+        self.note_run(container, &exit);
+        if !matches!(phase, Phase::Stopping(_)) {
+            self.announce_exit(id, is_master, exit);
         } else if let Some(app) = self.applications.get_mut(&id.application())
-            && container.phase == Phase::Stopping(ExitCause::ApplicationEnded)
+            && phase == Phase::Stopping(ExitCause::ApplicationEnded)
             && exit.cause != ExitCause::StoppedByManager
         {
             // A master that reads exits from the node can finish before the node has told us of them.
             app.note_exit(id, &exit);
+        }
+    }
+
+    fn note_run(&mut self, container: Container, exit: &Exit) {
+        let (id, now) = (container.lease.id, self.now);
+        let is_adopted = id.epoch() < self.epoch.into();
+        let spending = &mut self.application_mut(id.application()).spending;
+        // After a restart a node reports an exit again, unless it had been told that the master knew.
+        let is_counted = is_adopted && spending.runs.iter().any(|run| run.id == id);
+        if let Some(run) = container.into_run(exit, now).filter(|_| !is_counted) {
+            spending.note_run(run);
         }
     }
 
@@ -291,19 +299,12 @@ impl Cluster {
         let container = app.containers.remove(id)?;
         let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
         post(&container, -1, app, node, now);
-        node.containers.remove(&id);
         self.scheduler.release(id);
         self.checkpoint_later(id.application());
         self.count_exit(&container, exit);
-        let is_adopted = id.epoch() < self.epoch.into();
-        let spending = &mut self.application_mut(id.application()).spending;
-        // After a restart a node reports an exit again, unless it had been told that the master knew.
-        let is_counted = is_adopted && spending.runs.iter().any(|run| run.id == id);
-        if let Some(run) = exit.filter(|_| !is_counted).and_then(|exit| container.run(exit, now)) {
-            spending.note_run(run);
-        }
         if container.phase == Phase::Stopping(ExitCause::Preempted) {
             let Lease { shape, created, is_master, .. } = &container.lease;
+            let spending = &mut self.application_mut(id.application()).spending;
             spending.preempted_ms += &shape.size.times(now.0 - created.0);
             spending.preempted += &shape.size;
             spending.preempted_containers += 1;

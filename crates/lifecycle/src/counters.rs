@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use mohair_model::{
     ApplicationId, ApplicationState, AttemptId, Exit, ExitCause, ExitCounts, FinalStatus, Histogram,
     Resources, Timestamp,
 };
 use mohair_scheduler::{ANY, AskRow};
+use rustc_hash::FxBuildHasher;
 
 use crate::container::Phase;
 use crate::{Cluster, Container, Lease};
@@ -19,7 +21,7 @@ const BATCHES_MAX: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     /// By the path of the leaf where it happened.
-    pub queues: BTreeMap<Arc<str>, QueueCounters>,
+    pub queues: IndexMap<Arc<str>, QueueCounters, FxBuildHasher>,
     /// Applications that no queue took.
     pub rejected: u64,
     /// From a master's grant until its node has taken it, and from then until it registers.
@@ -69,7 +71,10 @@ impl Counters {
     }
 
     fn of(&mut self, queue: &Arc<str>) -> &mut QueueCounters {
-        let has_room = self.queues.len() < COUNTED_QUEUES_MAX || self.queues.contains_key(queue);
+        if let Some(index) = self.queues.get_index_of(queue) {
+            return &mut self.queues[index];
+        }
+        let has_room = self.queues.len() < COUNTED_QUEUES_MAX;
         self.queues.entry(if has_room { queue.clone() } else { "root".into() }).or_default()
     }
 }

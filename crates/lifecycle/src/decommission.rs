@@ -57,7 +57,7 @@ impl Cluster {
         if let Some(deadline) = deadline.filter(|&deadline| deadline <= self.now) {
             let reason = format!("{reason}, and its {} to finish have passed", spell(deadline.since(*since)));
             self.decommission(id, &reason);
-        } else if node.containers.is_empty() && node.applications.is_empty() && !node.has_news() {
+        } else if node.load.containers == 0 && node.applications.is_empty() && !node.has_news() {
             self.decommission(id, &reason.clone());
         }
     }
@@ -67,7 +67,7 @@ impl Node {
     /// What a draining node is waiting for.
     pub(crate) fn awaited(&self, now: Timestamp) -> Option<String> {
         let Drain { reason, deadline, .. } = self.drain.as_ref()?;
-        let mut parts = match self.containers.len() {
+        let mut parts = match self.load.containers {
             0 => Vec::new(),
             1 => vec!["1 container".to_owned()],
             many => vec![format!("{many} containers")],

@@ -8,6 +8,7 @@ use mohair_scheduler::NodeSpec;
 
 use crate::container::{Phase, status_after};
 use crate::node::active;
+use crate::tables::Stay;
 use crate::{
     Cluster, ContainerNews, Effect, Heartbeat, Holdings, Node, NodeDetails, Orders, Refusal, next_response_id,
 };
@@ -26,7 +27,9 @@ impl Cluster {
         holdings: &Holdings,
     ) {
         self.stop_watching(&id);
-        let (fresh, earlier) = (Node::new(details, self.now), self.nodes.remove(&id));
+        self.registrations += 1;
+        let (fresh, earlier) =
+            (Node::new(details, Stay(self.registrations), self.now), self.nodes.remove(&id));
         let is_first_visit = earlier.is_none();
         let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
             self.scheduler.resize_node(&id, &fresh.details.capacity);
@@ -35,8 +38,8 @@ impl Cluster {
             let told = earlier.last_reply.iter().flat_map(|reply| reply.ended_applications.iter().copied());
             let ended_applications = told.chain(earlier.inbox.ended_applications).collect();
             let inbox = Orders { ended_applications, ..Orders::default() };
-            let Node { load, containers, unheard, heard, awaits_store, applications, drain, .. } = earlier;
-            Node { load, containers, unheard, heard, awaits_store, applications, drain, inbox, ..fresh }
+            let Node { load, stay, unheard, awaits_store, applications, drain, .. } = earlier;
+            Node { load, stay, unheard, awaits_store, applications, drain, inbox, ..fresh }
         } else {
             self.departed.retain(|departed| *departed != id);
             let (rack, capacity) = (fresh.details.rack.clone(), fresh.details.capacity.clone());
@@ -68,7 +71,7 @@ impl Cluster {
     /// Notes what a returning node no longer has, and repeats the orders that it may have missed.
     fn reconcile(&mut self, node: &NodeId, status: &Heartbeat) {
         let reported: BTreeSet<ContainerId> = status.containers.iter().map(|&(id, _)| id).collect();
-        for id in self.nodes[node].containers.sorted() {
+        for id in self.container_ids_on(node) {
             let Some((phase, usage)) = self.container(id).map(|it| (it.phase, it.usage())) else { continue };
             let is_reported = reported.contains(&id);
             match phase {
@@ -120,10 +123,11 @@ impl Cluster {
         self.take_status(id, heartbeat);
         self.settle();
         self.finish_drain_if_due(id);
+        let acknowledged = self.take_heard(id);
         let node = active(&mut self.nodes, id)?;
         let orders = Orders {
             response_id: next_response_id(expected),
-            acknowledged: std::mem::take(&mut node.heard),
+            acknowledged,
             awaits_store: std::mem::take(&mut node.awaits_store) || !node.inbox.ended_applications.is_empty(),
             ..std::mem::take(&mut node.inbox)
         };
@@ -131,6 +135,7 @@ impl Cluster {
     }
 
     fn take_status(&mut self, node: &NodeId, status: Heartbeat) {
+        self.look_ahead_to_exits(&status.containers);
         for (id, news) in status.containers {
             match news {
                 ContainerNews::Running(usage) => {
@@ -167,33 +172,6 @@ impl Cluster {
         self.judge_launch(node, id, &exit);
         self.end_container(id, exit);
         self.keep_until_heard(node, id);
-    }
-
-    /// Also for a container that was written off: word of that may still be in its master's inbox.
-    fn keep_until_heard(&mut self, node: &NodeId, id: ContainerId) {
-        if self.nodes[node].unheard.contains(&id) {
-            return;
-        }
-        let is_master = self.applications.get(&id.application()).is_some_and(|app| app.is_master(id));
-        if let Some(attempt) = self.heir_of(id).filter(|_| !is_master) {
-            attempt.session.unheard.push((node.clone(), id));
-            self.node_mut(node).unheard.insert(&id);
-        } else {
-            let node = self.node_mut(node);
-            node.heard.push(id);
-            node.awaits_store = true;
-        }
-    }
-
-    /// Lets nodes forget exits.
-    pub(crate) fn acknowledge(&mut self, exits: impl IntoIterator<Item = (NodeId, ContainerId)>) {
-        for (node, id) in exits {
-            if let Some(node) = self.nodes.get_mut(&node)
-                && node.unheard.remove(&id)
-            {
-                node.heard.push(id);
-            }
-        }
     }
 
     fn write_off(&mut self, node: &NodeId, id: ContainerId) {

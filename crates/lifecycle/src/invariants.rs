@@ -21,7 +21,7 @@ impl Cluster {
         let containers = Vec::from_iter(self.applications().flat_map(|app| self.containers_of(app.id())));
         for (id, node) in self.nodes.iter() {
             let on_node = containers.iter().copied().filter(|container| container.lease.node == *id);
-            require(on_node.clone().map(|it| it.lease.id).eq(node.containers()), || {
+            require(on_node.clone().map(|it| it.lease.id).eq(self.container_ids_on(id)), || {
                 format!("{id} lists others")
             })?;
             require(load_of(on_node) == node.load, || format!("{id} miscounts"))?;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use mohair_model::{
     ApplicationState, AttemptId, AttemptState, ContainerId, Exit, FinalStatus, NodeId, Resources,
 };
-use mohair_scheduler::{ANY, AskRow, Grant};
+use mohair_scheduler::{ANY, AskRow, Terms};
 
 use crate::counters::AskTimes;
-use crate::tables::Members;
+use crate::tables::NodeSet;
 use crate::{
     Attempt, Cluster, Effect, Lease, NodeView, Refusal, Registration, Resize, ResizeRefusal, Topic,
     next_response_id,
@@ -18,7 +18,7 @@ use crate::{
 /// A master's inbox, and where its conversation stands.
 #[derive(Debug, Default)]
 pub(crate) struct Session {
-    pub granted: Vec<Grant>,
+    pub granted: Vec<(ContainerId, Terms)>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Each with whether it grew.
     pub resized: Vec<(Lease, bool)>,
@@ -29,14 +29,12 @@ pub(crate) struct Session {
     pub asked: AskTimes,
     /// False again after a restart of the ResourceManager.
     pub is_registered: bool,
-    /// Exits that their nodes keep until it has heard of them, so that a crash here loses none.
-    pub unheard: Vec<(NodeId, ContainerId)>,
-    /// The same for those in the last reply, which may not have arrived.
-    pub unconfirmed: Vec<(NodeId, ContainerId)>,
+    /// How many it has had. Unlike their ids, this never wraps.
+    pub replies: u64,
     /// Containers from before a restart that it gave back before their nodes returned.
     pub early_releases: BTreeSet<ContainerId>,
     /// Nodes for which it has a token.
-    known_nodes: Members<NodeId>,
+    known_nodes: NodeSet,
     /// Those tokens are by a key that is being retired.
     has_old_node_tokens: bool,
     /// The connection that it registered on.
@@ -131,8 +129,9 @@ impl Cluster {
             .containers_of(id.application)
             .filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
         let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
+        let stays = Vec::from_iter(inherited.iter().map(|lease| self.nodes[&lease.node].stay));
         let known_nodes = &mut self.live_attempt(id)?.session.known_nodes;
-        inherited.iter().for_each(|lease| _ = known_nodes.insert(&lease.node));
+        stays.into_iter().for_each(|stay| _ = known_nodes.insert(stay));
         let size_max = self.scheduler.maximum_allocation(Some(id.application));
         let app = self.application_mut(id.application);
         app.state = ApplicationState::Running;
@@ -206,24 +205,27 @@ impl Cluster {
         refused_resizes: Vec<ResizeRefusal>,
     ) -> Result<Arc<Allocation>, Refusal> {
         let mut session = std::mem::take(&mut self.live_attempt(id)?.session);
-        let granted: Vec<Lease> = std::mem::take(&mut session.granted)
-            .into_iter()
-            .filter_map(|grant| self.acquire(grant.container))
-            .collect();
+        // First, so that the new one is written where the old one was just read.
+        session.last_reply = None;
+        let mut granted = Vec::with_capacity(session.granted.len());
+        granted.extend(std::mem::take(&mut session.granted).iter().filter_map(|&(id, _)| self.acquire(id)));
         let mut on_renewed_nodes = Vec::new();
+        let stay_of = |lease: &Lease| self.nodes[&lease.node].stay;
         if std::mem::take(&mut session.has_old_node_tokens) {
-            session.known_nodes = Members::default();
+            session.known_nodes = NodeSet::default();
             let leases = self.containers_of(id.application).map(|container| &container.lease);
-            on_renewed_nodes.extend(leases.filter(|lease| session.known_nodes.insert(&lease.node)).cloned());
+            on_renewed_nodes
+                .extend(leases.filter(|lease| session.known_nodes.insert(stay_of(lease))).cloned());
         }
-        let is_first = |&index: &usize| session.known_nodes.insert(&granted[index].node);
+        let is_first = |&index: &usize| session.known_nodes.insert(stay_of(&granted[index]));
         let lease_of = |container: &ContainerId| Some(self.container(*container)?.lease.clone());
+        let room_for_as_many = Vec::with_capacity(session.exits.len());
         let reply = Arc::new(Allocation {
             response_id,
             first_on_node: (0..granted.len()).filter(is_first).collect(),
             on_renewed_nodes,
             granted,
-            exits: std::mem::take(&mut session.exits),
+            exits: std::mem::replace(&mut session.exits, room_for_as_many),
             resized: std::mem::take(&mut session.resized),
             refused_resizes,
             changed_nodes: std::mem::take(&mut session.changed_nodes)
@@ -235,8 +237,7 @@ impl Cluster {
             node_count: self.nodes.len() - self.departed.len(),
             priority: self.applications[&id.application].priority,
         });
-        let confirmed = std::mem::replace(&mut session.unconfirmed, std::mem::take(&mut session.unheard));
-        self.acknowledge(confirmed);
+        session.replies += 1;
         self.live_attempt(id)?.session =
             Session { last_reply: Some(reply.clone()), has_new_warning: false, ..session };
         Ok(reply)

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mohair_model::{
-    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, NodeState, Resources, Timestamp,
-    Usage, exit_status,
+    ApplicationId, AttemptState, ContainerId, ContainerNews, Exit, ExitCause, NodeId, NodeState, Resources,
+    Timestamp, exit_status,
 };
 
 use crate::decommission::Drain;
 use crate::suspicion::Watch;
-use crate::tables::{Members, Table};
+use crate::tables::{Members, Stay, Table};
+use crate::unheard::Unheard;
 use crate::{Cluster, Effect, Lease, Load, NodeLogs, Refusal, Topic};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
@@ -42,12 +43,6 @@ pub struct Utilization {
     pub memory_mb: i32,
     pub virtual_memory_mb: i32,
     pub cores: f32,
-}
-
-#[derive(Clone, Debug)]
-pub enum ContainerNews {
-    Running(Option<Usage>),
-    Ended(Exit),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,13 +84,10 @@ pub struct Node {
     /// Of the whole machine, and of its containers.
     pub utilization: [Utilization; 2],
     pub load: Load,
-    pub(crate) containers: Members<ContainerId>,
+    pub(crate) stay: Stay,
     /// Containers that were written off, and take up room until it reports their end.
     pub(crate) strays: BTreeSet<ContainerId>,
-    /// Exits that it is to keep until their masters have heard of them.
-    pub(crate) unheard: Members<ContainerId>,
-    /// Exits that it may forget. They are no news, and wait for its next heartbeat.
-    pub(crate) heard: Vec<ContainerId>,
+    pub(crate) unheard: Unheard,
     /// Whether its next orders tell of an end that a crash could still undo.
     pub(crate) awaits_store: bool,
     /// Running containers that its last registration left out. That may have been an old call, long under way.
@@ -124,21 +116,16 @@ pub struct NodeView {
 }
 
 impl Node {
-    pub fn containers(&self) -> impl Iterator<Item = ContainerId> {
-        self.containers.sorted().into_iter()
-    }
-
-    pub(crate) fn new(details: NodeDetails, now: Timestamp) -> Self {
+    pub(crate) fn new(details: NodeDetails, stay: Stay, now: Timestamp) -> Self {
         Self {
             state: NodeState::Running,
             details: Arc::new(details),
             health: Health { checked: now, ..Health::default() },
             utilization: Default::default(),
             load: Load::default(),
-            containers: Members::default(),
+            stay,
             strays: BTreeSet::new(),
-            unheard: Members::default(),
-            heard: Vec::new(),
+            unheard: Unheard::default(),
             awaits_store: false,
             missing: BTreeSet::new(),
             applications: Members::default(),
@@ -183,7 +170,7 @@ impl Cluster {
             utilization: node.utilization,
             label,
             used,
-            containers: node.containers.len(),
+            containers: node.load.containers as usize,
             load: node.load.clone(),
         })
     }
@@ -197,8 +184,8 @@ impl Cluster {
         if (*is_unhealthy, report) == (before.is_unhealthy, &before.report) {
             return;
         }
-        let lost = if *is_unhealthy { node.containers.sorted() } else { Vec::new() };
         let diagnostics = format!("Node {id} is unhealthy: {report}");
+        let lost = if *is_unhealthy { self.container_ids_on(id) } else { Vec::new() };
         self.update_usability(id);
         for container in lost {
             self.stop_container(container, ExitCause::NodeUnhealthy, diagnostics.clone());
@@ -233,12 +220,13 @@ impl Cluster {
     }
 
     /// The application may have files on the node, until it ends.
-    pub(crate) fn note_presence(&mut self, application: ApplicationId, node: &NodeId) {
-        if self.node_mut(node).applications.insert(&application) {
-            let http_port = self.node_mut(node).details.http_port;
-            let app = self.application_mut(application);
+    pub(crate) fn note_presence(&mut self, application: ApplicationId, id: &NodeId) {
+        let app = self.applications.get_mut(&application).expect("only a live one has files");
+        let node = self.nodes.get_mut(id).expect("it is a registered node");
+        if app.present_on.insert(node.stay) {
+            node.applications.insert(&application);
             app.has_files = true;
-            app.logs.insert(node.clone(), NodeLogs::at(http_port));
+            app.logs.insert(id.clone(), NodeLogs::at(node.details.http_port));
             self.checkpoint_later(application);
         }
     }
@@ -261,9 +249,9 @@ impl Cluster {
         let node = self.node_mut(id);
         (node.state, node.inbox, node.last_reply, node.drain) = (state, Orders::default(), None, None);
         node.health.report.clone_from(&diagnostics);
-        (node.applications, node.unheard, node.heard) = Default::default();
-        let containers = node.containers.sorted();
+        (node.applications, node.unheard) = Default::default();
         std::mem::take(&mut node.strays).into_iter().for_each(|stray| self.scheduler.release(stray));
+        let containers = self.container_ids_on(id);
         self.scheduler.remove_node(id);
         self.keep_some_node_in_use();
         let cause = if state == NodeState::Lost { ExitCause::NodeLost } else { ExitCause::NodeShutdown };

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use mohair_model::{
     ApplicationId, ApplicationState, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
-    Resources, Timestamp, exit_status,
+    Resources, Timestamp, VCORES, exit_status,
 };
-use mohair_scheduler::{Admission, Hold, Rejection, Restored, Submission};
+use mohair_scheduler::{Admission, ContainerSize, Hold, Rejection, Restored, Submission};
 
 use crate::cluster::Timer;
 use crate::container::Phase;
@@ -166,12 +166,13 @@ impl Cluster {
         let app = self.application_mut(id.application());
         let created = held.created.min(now);
         app.spending.charged_ms += &held.size.times((now.0 - created.max(app.saved).0).max(0));
-        let (user, asked, size) = (app.owner.clone(), held.asked.clone(), held.size.clone());
+        let (asked, charged) = (held.asked.clone(), held.size.clone());
+        let enforced = charged.clone().with(VCORES, cpu_weight_milli);
         let lease = Lease {
             id,
             node: node.clone(),
             http_port,
-            shape: app.shapes.share(Shape { user, asked, size, cpu_weight_milli, ycus: None }),
+            shape: app.shapes.share(&app.owner, ContainerSize { asked, charged, enforced, ycus: None }),
             priority,
             request_id,
             is_master: app.is_master(id),

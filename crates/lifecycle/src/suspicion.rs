@@ -152,9 +152,9 @@ impl Cluster {
 
     /// But for a gang's, whose other members would then start without it.
     fn move_unheard_grants(&mut self, node: &NodeId) {
-        for id in self.nodes[node].containers.sorted() {
+        for id in self.container_ids_on(node) {
             let unheard = self.attempt(id.attempt).map_or(&[][..], |attempt| &attempt.session.granted);
-            if unheard.iter().any(|grant| grant.container == id && !grant.terms.is_gang) {
+            if unheard.iter().any(|(granted, terms)| *granted == id && !terms.is_gang) {
                 self.retract(id);
             }
         }
@@ -162,7 +162,7 @@ impl Cluster {
 
     /// Each needs a new attempt, which does not count against its application.
     fn move_waiting_masters(&mut self, node: &NodeId) {
-        for id in self.nodes[node].containers.sorted() {
+        for id in self.container_ids_on(node) {
             let is_waiting = self.attempt(id.attempt).is_some_and(|it| it.state == AttemptState::Allocated)
                 && self.container(id).is_some_and(|container| !container.has_started());
             if is_waiting && self.scheduler.has_stand_in(node) {

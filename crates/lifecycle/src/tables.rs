@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::ops::Index;
 
-use indexmap::IndexMap;
 use mohair_model::ContainerId;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use crate::Container;
 
@@ -21,9 +20,27 @@ pub(crate) struct Table<K, V> {
 #[derive(Debug)]
 pub(crate) struct Members<T>(FxHashMap<T, ()>);
 
-/// One application's.
+/// Names a node from its arrival to its departure. One that comes back gets a new number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stay(pub u64);
+
+/// A bit for each node. Those of all applications then fit in the processor's cache.
 #[derive(Debug, Default)]
-pub(crate) struct Containers(IndexMap<(i32, i64), Container, FxBuildHasher>);
+pub(crate) struct NodeSet(FxHashMap<u64, u64>);
+
+/// One application's. Consecutive numbers share a page, so the index is small and grants fill memory in order.
+#[derive(Debug, Default)]
+pub(crate) struct Containers(FxHashMap<(i32, i64), Page>);
+
+#[derive(Debug, Default)]
+struct Page {
+    lines: Box<[Option<Container>; PAGE_LINES as usize]>,
+    /// A bit for each line.
+    filled: u8,
+}
+
+/// A container that outlives its neighbours keeps a whole page.
+const PAGE_LINES: i64 = 8;
 
 impl<K: Clone + Hash + Ord, V> Table<K, V> {
     pub fn new() -> Self {
@@ -94,13 +111,9 @@ impl<T: Clone + Hash + Ord> Members<T> {
         self.0.is_empty()
     }
 
-    pub fn contains(&self, member: &T) -> bool {
-        self.0.contains_key(member)
-    }
-
     /// Returns whether it is new.
     pub fn insert(&mut self, member: &T) -> bool {
-        !self.contains(member) && self.0.insert(member.clone(), ()).is_none()
+        self.0.insert(member.clone(), ()).is_none()
     }
 
     /// Returns whether it was one.
@@ -116,34 +129,61 @@ impl<T: Clone + Hash + Ord> Members<T> {
     }
 }
 
+impl NodeSet {
+    /// Returns whether it is new.
+    pub fn insert(&mut self, Stay(stay): Stay) -> bool {
+        let (bits, bit) = (self.0.entry(stay / 64).or_default(), 1 << (stay % 64));
+        std::mem::replace(bits, *bits | bit) & bit == 0
+    }
+}
+
 impl Containers {
     pub fn get(&self, id: ContainerId) -> Option<&Container> {
-        self.0.get(&key(id))
+        self.line(id)?.as_ref()
+    }
+
+    /// Where it would be. Finding that does not read its page.
+    pub fn line(&self, id: ContainerId) -> Option<&Option<Container>> {
+        let (page, line) = place(id);
+        Some(&self.0.get(&page)?.lines[line])
     }
 
     pub fn get_mut(&mut self, id: ContainerId) -> Option<&mut Container> {
-        self.0.get_mut(&key(id))
+        let (page, line) = place(id);
+        self.0.get_mut(&page)?.lines[line].as_mut()
     }
 
     pub fn insert(&mut self, container: Container) {
-        self.0.insert(key(container.lease.id), container);
+        let (page, line) = place(container.lease.id);
+        let page = self.0.entry(page).or_default();
+        page.filled |= 1 << line;
+        page.lines[line] = Some(container);
     }
 
     pub fn remove(&mut self, id: ContainerId) -> Option<Container> {
-        let container = self.0.swap_remove(&key(id));
-        // An application may live long after its peak.
-        if self.0.len() < self.0.capacity() / 16 {
-            self.0.shrink_to(self.0.len() * 4);
+        let (key, line) = place(id);
+        let page = self.0.get_mut(&key)?;
+        let container = page.lines[line].take();
+        page.filled &= !(1 << line);
+        if page.filled == 0 {
+            self.0.remove(&key);
+            // An application may live long after its peak.
+            if self.0.len() < self.0.capacity() / 16 {
+                self.0.shrink_to(self.0.len() * 4);
+            }
         }
         container
     }
 
-    /// In an order that follows from what has happened, and means nothing.
-    pub fn unsorted(&self) -> impl Iterator<Item = &Container> {
-        self.0.values()
+    /// In the order of their ids.
+    #[expect(clippy::disallowed_methods, reason = "they are sorted before anybody sees them")]
+    pub fn iter(&self) -> impl Iterator<Item = &Container> {
+        let mut pages = Vec::from_iter(self.0.iter());
+        pages.sort_unstable_by_key(|&(&key, _)| key);
+        pages.into_iter().flat_map(|(_, page)| page.lines.iter().flatten())
     }
 }
 
-fn key(id: ContainerId) -> (i32, i64) {
-    (id.attempt.number, id.number)
+fn place(id: ContainerId) -> ((i32, i64), usize) {
+    ((id.attempt.number, id.number.div_euclid(PAGE_LINES)), id.number.rem_euclid(PAGE_LINES) as usize)
 }

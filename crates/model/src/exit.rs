@@ -138,6 +138,13 @@ pub struct Exit {
     pub usage: Option<Usage>,
 }
 
+/// What a node says of one of its containers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ContainerNews {
+    Running(Option<Usage>),
+    Ended(Exit),
+}
+
 impl Exit {
     pub fn new(status: i32, cause: ExitCause, diagnostics: impl Into<String>) -> Self {
         Self { status, cause, diagnostics: diagnostics.into(), usage: None }

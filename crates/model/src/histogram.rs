@@ -30,7 +30,8 @@ pub struct Histogram {
 
 impl Histogram {
     pub fn observe(&mut self, time: Duration) {
-        self.counts[BOUNDS_US.partition_point(|&bound| Duration::from_micros(bound) < time)] += 1;
+        let nanoseconds = time.as_nanos();
+        self.counts[BOUNDS_US.partition_point(|&bound| u128::from(bound * 1000) < nanoseconds)] += 1;
         self.sum = self.sum.saturating_add(time);
     }
 

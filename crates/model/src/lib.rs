@@ -14,7 +14,7 @@ mod text;
 mod time;
 mod units;
 
-pub use exit::{Exit, ExitCause, Usage, exit_status};
+pub use exit::{ContainerNews, Exit, ExitCause, Usage, exit_status};
 pub use exit_counts::ExitCounts;
 pub use histogram::Histogram;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId, NodeId};

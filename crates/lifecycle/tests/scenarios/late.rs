@@ -106,3 +106,27 @@ fn an_order_to_clear_up_outlives_a_lost_reply_and_an_old_registration() {
     world.register("a", &[]);
     assert_eq!(world.beat("a").ended_applications, [master.application]);
 }
+
+#[test]
+fn an_attempt_ends_with_an_unheard_exit_on_a_node_that_is_long_forgotten() {
+    let (mut world, master, leases) = busy(1);
+    world.report(&leases[0], exited(0));
+    world.step(|cluster| cluster.unregister_node(&node("a")));
+    for name in (0..1000).map(|number| format!("n{number}")) {
+        world.register(&name, &[]);
+        world.step(|cluster| cluster.unregister_node(&node(&name)));
+    }
+    assert!(world.cluster.node(&node("a")).is_none());
+    world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
+    assert!(world.app(master.application).state.is_final());
+}
+
+#[test]
+fn a_node_that_left_and_came_back_is_new_to_the_application() {
+    let (mut world, master, _) = busy(1);
+    world.step(|cluster| cluster.unregister_node(&node("a")));
+    world.register("a", &[]);
+    assert_eq!(world.allocate(master, asking(2)).unwrap().first_on_node, [0]);
+    world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
+    assert_eq!(world.beat("a").ended_applications, [master.application]);
+}

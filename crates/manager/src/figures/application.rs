@@ -180,7 +180,7 @@ impl Context {
     ) -> Result<Vec<Container>, RemoteError> {
         let copy = move |State { cluster: books, .. }: &mut State| {
             let unknown = || Exception::ContainerNotFound.with(format!("There is no node {node}"));
-            let ids: Vec<_> = books.node(&node).ok_or_else(unknown)?.containers().collect();
+            let ids = books.node(&node).map(|_| books.container_ids_on(&node)).ok_or_else(unknown)?;
             Ok((Rules::of(books.scheduler().policy()), ids))
         };
         let (rules, ids) = self.core.with(copy).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mohair_model::{NodeId, Resources};
+use mohair_model::{ContainerId, NodeId, Resources};
 
 use super::{NodeKey, Part, ReservationKey, Scheduler, Tenants, UNLABELLED, count};
 use crate::index::ClassSet;
@@ -150,14 +150,21 @@ impl Scheduler {
         self.enrol_node(key, 1);
     }
 
-    /// Forgets a node, and releases whatever is still charged to it.
-    pub fn remove_node(&mut self, id: &NodeId) {
-        let Some(key) = self.node_keys.remove(id) else { return };
-        self.cancel_reservations_on(key);
+    /// Every container that takes up room on a node, in the order of their ids.
+    pub fn charged_to(&self, id: &NodeId) -> Vec<ContainerId> {
+        let Some(&key) = self.node_keys.get(id) else { return Vec::new() };
         let strays = self.strays.iter().filter(|(_, (node, _))| *node == key).map(|(&id, _)| id);
         let strays = strays.take(self.nodes[key].details.strays as usize);
-        let containers: Vec<_> =
-            self.containers_on(key).into_iter().map(|(_, id)| id).chain(strays).collect();
+        let mut all = Vec::from_iter(self.containers_on(key).into_iter().map(|(_, id)| id).chain(strays));
+        all.sort_unstable();
+        all
+    }
+
+    /// Forgets a node, and releases whatever is still charged to it.
+    pub fn remove_node(&mut self, id: &NodeId) {
+        let containers = self.charged_to(id);
+        let Some(key) = self.node_keys.remove(id) else { return };
+        self.cancel_reservations_on(key);
         for container in containers {
             self.release(container);
         }

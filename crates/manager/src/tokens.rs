@@ -5,9 +5,10 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use mohair_lifecycle::Lease;
 use mohair_model::{AttemptId, NodeId, ResourceTypes, Timestamp};
 use mohair_wire::proto::{
-    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType, NmToken,
-    NmTokenIdentifier, Resource, Token,
+    AllocateResponse, AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType,
+    NmToken, NmTokenIdentifier, Resource, Token,
 };
+use mohair_wire::{AlikeGrants, Parts, Place};
 
 use crate::keys::{Kind, Ring, Rings, StoredKeys};
 
@@ -61,13 +62,24 @@ impl Tokens {
 
     /// A container, with the token that starts it. The same lease and key always give the same bytes.
     pub fn container(&self, lease: &Lease) -> Container {
-        let (node, resource) =
-            (address(&lease.node.host, lease.node.port), Some(Resource::new(&lease.shape.size, &self.types)));
+        self.grants_like(lease).container(place(lease))
+    }
+
+    /// As [`container`](Self::container), for many.
+    pub fn add_containers(&self, leases: &[Lease], reply: &mut Parts<AllocateResponse>) {
+        for leases in leases.chunk_by(Lease::is_like) {
+            let alike = self.grants_like(&leases[0]);
+            leases.iter().for_each(|lease| reply.add_grant(&alike, place(lease)));
+        }
+    }
+
+    fn grants_like(&self, lease: &Lease) -> AlikeGrants {
+        let resource = Some(Resource::new(&lease.shape.size, &self.types));
         let kind = if lease.is_master { ContainerType::ApplicationMaster } else { ContainerType::Task };
         let key = &self.rings()[Kind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {
-            container_id: Some(lease.id.into()),
-            nm_host_addr: Some(node.clone()),
+            container_id: None,
+            nm_host_addr: None,
             app_submitter: Some(lease.shape.user.to_string()),
             resource: resource.clone(),
             expiry_time_stamp: Some(lease.expires.0),
@@ -86,20 +98,17 @@ impl Tokens {
             asked: (lease.shape.asked != lease.shape.size)
                 .then(|| Resource::new(&lease.shape.asked, &self.types)),
         };
-        Container {
-            id: Some(lease.id.into()),
-            node_id: Some((&lease.node).into()),
-            node_http_address: Some(address(&lease.node.host, lease.http_port)),
+        let container = Container {
             resource,
             priority: Some(lease.priority.into()),
-            container_token: Some(key.sign(&identifier, node)),
             allocation_request_id: Some(lease.request_id),
             version: Some(lease.version),
-        }
+            ..Default::default()
+        };
+        AlikeGrants::new(&container, &identifier, key)
     }
 }
 
-/// `format!` would take twice as long, and every grant needs two.
-fn address(host: &str, port: u16) -> String {
-    [host, ":", &port.to_string()].concat()
+fn place(lease: &Lease) -> Place<'_> {
+    Place { id: lease.id, node: &lease.node, http_port: lease.http_port }
 }

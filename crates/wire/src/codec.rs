@@ -8,7 +8,7 @@ use prost::Message;
 
 use crate::metered::{self, Undecodable};
 
-type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
+pub(crate) type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
 
 /// Pointers, not a trait bound: the code behind them is then compiled once, in this crate, which is built for speed.
 pub(crate) struct Codec<M> {
@@ -38,10 +38,19 @@ impl<M: Message + Default> Codec<M> {
     }
 }
 
+impl Codec<Bytes> {
+    /// For a message that is already written, or that is left unread.
+    pub const RAW: Self = Self {
+        length: Bytes::len,
+        write: |message, bytes| bytes.extend_from_slice(message),
+        read: metered::take_raw,
+    };
+}
+
 impl<M> Codec<M> {
-    pub fn join(self, parts: impl Iterator<Item = M>) -> Parts<M> {
-        let mut bytes = Vec::new();
-        parts.for_each(|part| (self.write)(&part, &mut bytes));
+    pub fn begin(self, first: &M, bytes_to_follow: usize) -> Parts<M> {
+        let mut bytes = Vec::with_capacity((self.length)(first) + bytes_to_follow);
+        (self.write)(first, &mut bytes);
         Parts { bytes, of: PhantomData }
     }
 }

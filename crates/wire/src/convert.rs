@@ -3,8 +3,8 @@
 //! `Some(id.into())` fills a field, and `required(&message.field)?` reads one.
 
 use mohair_model::{
-    ApplicationId, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, MEMORY, NodeId, ResourceTypes,
-    Resources, Unit, Usage, VCORES,
+    ApplicationId, AttemptId, ContainerId, ContainerNews, Exit, ExitCause, FinalStatus, MEMORY, NodeId,
+    ResourceTypes, Resources, Unit, Usage, VCORES,
 };
 
 use crate::{Exception, RemoteError, proto};
@@ -156,12 +156,22 @@ impl proto::ContainerStatus {
     pub fn exit(&self) -> Option<Exit> {
         (self.state() == proto::ContainerState::CComplete).then(|| Exit {
             status: self.exit_status(),
-            cause: ExitCause::from_number(self.exit_cause())
-                .unwrap_or_else(|| ExitCause::from_status(self.exit_status())),
+            cause: exit_cause(self.exit_cause(), self.exit_status()),
             diagnostics: self.diagnostics.clone().unwrap_or_default(),
             usage: self.usage.map(Usage::from),
         })
     }
+
+    /// `None` without a valid id.
+    pub fn news(&self) -> Option<(ContainerId, ContainerNews)> {
+        let running = || ContainerNews::Running(self.usage.map(Usage::from));
+        Some((self.container_id?.read()?, self.exit().map_or_else(running, ContainerNews::Ended)))
+    }
+}
+
+/// Hadoop's nodes give only the status.
+pub(crate) fn exit_cause(number: i32, status: i32) -> ExitCause {
+    ExitCause::from_number(number).unwrap_or_else(|| ExitCause::from_status(status))
 }
 
 impl proto::Resource {

@@ -6,18 +6,23 @@
 
 pub mod convert;
 pub mod credentials;
+pub mod fields;
 pub mod methods;
 pub mod port;
 pub mod token;
 
 mod codec;
 mod exception;
+mod grants;
+mod heartbeat;
 mod metered;
 mod peer;
 mod rpc;
 
 pub use codec::Parts;
 pub use exception::{Exception, RemoteError};
+pub use grants::{AlikeGrants, Place, write_exit};
+pub use heartbeat::ReadHeartbeat;
 pub use methods::Method;
 pub use peer::loopback_peer_uid;
 pub use port::{BindError, PortLimits, listen};

@@ -1,5 +1,6 @@
 //! Every call that Mohair makes or serves.
 
+use bytes::Bytes;
 use prost::Message;
 
 use crate::codec::{Codec, Parts};
@@ -15,14 +16,18 @@ pub struct Method<Request, Response> {
 }
 
 impl<Request: Message + Default, Response: Message + Default> Method<Request, Response> {
-    /// Also for a caller that has its own, lighter types for a known method's messages.
-    pub const fn new(protocol: &'static str, name: &'static str) -> Self {
+    const fn new(protocol: &'static str, name: &'static str) -> Self {
         Self { protocol, name, request: Codec::new(), response: Codec::new() }
     }
 
-    /// For [`Server::route_in_parts`](crate::Server::route_in_parts).
-    pub fn reply_of(&self, parts: impl Iterator<Item = Response>) -> Parts<Response> {
-        self.response.join(parts)
+    /// The same call, for a caller that writes and reads the [fields](crate::fields) itself.
+    pub const fn raw(&self) -> Method<Bytes, Bytes> {
+        Method { protocol: self.protocol, name: self.name, request: Codec::RAW, response: Codec::RAW }
+    }
+
+    /// For [`Server::route_in_parts`](crate::Server::route_in_parts). `bytes_to_follow` may be a guess.
+    pub fn begin_reply(&self, first: &Response, bytes_to_follow: usize) -> Parts<Response> {
+        self.response.begin(first, bytes_to_follow)
     }
 }
 

@@ -83,7 +83,11 @@ impl Key {
     }
 
     fn password(&self, identifier: &[u8]) -> Bytes {
-        Bytes::copy_from_slice(&self.keyed.clone().chain_update(identifier).finalize().into_bytes())
+        Bytes::copy_from_slice(&self.digest(identifier))
+    }
+
+    pub(crate) fn digest(&self, identifier: &[u8]) -> [u8; 20] {
+        self.keyed.clone().chain_update(identifier).finalize().into_bytes().into()
     }
 }
 

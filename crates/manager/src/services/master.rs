@@ -21,6 +21,10 @@ use crate::keys::Kind;
 use crate::refusal::remote;
 use crate::reports;
 
+/// About what each takes on the wire.
+const GRANT_BYTES: usize = 320;
+const EXIT_BYTES: usize = 48;
+
 #[derive(Clone, Debug)]
 pub struct Master {
     attempt: AttemptId,
@@ -103,12 +107,13 @@ async fn allocate(
     let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
     let am_rm_token =
         (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
-    let granted = allocation.granted.iter().map(|lease| AllocateResponse {
-        allocated_containers: vec![context.tokens.container(lease)],
-        ..Default::default()
-    });
     let rest = AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) };
-    Ok(methods::ALLOCATE.reply_of(granted.chain([rest])))
+    let Allocation { granted, exits, .. } = &*allocation;
+    let mut reply =
+        methods::ALLOCATE.begin_reply(&rest, GRANT_BYTES * granted.len() + EXIT_BYTES * exits.len());
+    context.tokens.add_containers(granted, &mut reply);
+    exits.iter().for_each(|(id, exit)| reply.add_exit(*id, exit));
+    Ok(reply)
 }
 
 /// Only a refusal waits for the store: a master leaves on hearing of its end, which a crash must not undo.
@@ -213,7 +218,7 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Reply<
     })
 }
 
-/// All but the grants.
+/// All but the grants and the exits.
 fn write_allocation(
     context: &Context,
     attempt: AttemptId,
@@ -248,11 +253,7 @@ fn write_allocation(
         nm_tokens: first_leases
             .map(|lease| tokens.for_node(attempt, &lease.node, &lease.shape.user))
             .collect(),
-        completed_container_statuses: allocation
-            .exits
-            .iter()
-            .map(|(id, exit)| ContainerStatus::complete(*id, exit))
-            .collect(),
+        completed_container_statuses: Vec::new(),
         limit: Some(Resource::new(&allocation.headroom, types)),
         updated_nodes: allocation.changed_nodes.iter().map(changed_node).collect(),
         num_cluster_nodes: Some(reports::count(allocation.node_count)),

@@ -6,10 +6,10 @@ use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
     ContainerNews, Health, Heartbeat, Held, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
 };
-use mohair_model::{NodeState, ResourceTypes, Timestamp, Usage};
+use mohair_model::{NodeState, ResourceTypes, Timestamp};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
-use mohair_wire::{Server, hold_time, methods};
+use mohair_wire::{Parts, ReadHeartbeat, Server, hold_time, methods};
 
 use super::{Context, Reply, lengths, membership};
 use crate::access::{self, Caller};
@@ -17,11 +17,14 @@ use crate::core::{State, Wait};
 use crate::keys::Kind;
 use crate::reports::logs::upload_of;
 
+/// About what a container's takes on the wire.
+const ID_BYTES: usize = 32;
+
 pub fn server(context: &Context) -> Server<Context, Caller> {
     Server::new(context.clone(), access::gate(context.settings.owner))
         .within(context.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
-        .route(methods::NODE_HEARTBEAT, heartbeat)
+        .route_heartbeats(heartbeat)
         .route(methods::AWAIT_NODE_NEWS, await_news)
         .route(methods::UNREGISTER_NODE, unregister)
 }
@@ -79,9 +82,8 @@ async fn register(
         containers: request.container_statuses.iter().filter_map(|status| held(status, types)).collect(),
         applications: request.running_applications.iter().filter_map(WireId::read).collect(),
     };
-    let mut status = request.node_status.unwrap_or_default();
-    status.containers_statuses = request.container_statuses.into_iter().map(as_container_status).collect();
-    let status = read_status(status);
+    let containers = request.container_statuses.into_iter().filter_map(|it| as_container_status(it).news());
+    let status = read_status(request.node_status.unwrap_or_default(), containers.collect());
     let register = move |state: &mut State| {
         let label = state.label_of(&id);
         state.cluster.register_node(id.clone(), details, label, status, &holdings);
@@ -113,10 +115,10 @@ fn turn_away(refusal: String) -> RegisterNodeManagerResponse {
 async fn heartbeat(
     context: Context,
     _: Caller,
-    request: NodeHeartbeatRequest,
-) -> Reply<NodeHeartbeatResponse> {
+    ReadHeartbeat { containers, rest: request }: ReadHeartbeat,
+) -> Reply<Parts<NodeHeartbeatResponse>> {
     let status = request.node_status.unwrap_or_default();
-    let (id, heartbeat) = (required(&status.node_id)?, read_status(status));
+    let (id, heartbeat) = (required(&status.node_id)?, read_status(status, containers));
     let uploads = request.log_aggregation_reports_for_apps;
     let beat = move |state: &mut State| {
         for report in &uploads {
@@ -129,11 +131,9 @@ async fn heartbeat(
         state.cluster.heartbeat(&id, heartbeat)
     };
     let (orders, mark) = context.core.run(beat).await?;
-    let reply = match orders {
-        Ok(orders) => {
-            let reply = write_orders(&context, &orders);
-            if orders.awaits_store { context.core.after(mark, Wait::ToTell, Ok(reply)).await? } else { reply }
-        }
+    let orders = match orders {
+        Ok(orders) if orders.awaits_store => context.core.after(mark, Wait::ToTell, Ok(orders)).await?,
+        Ok(orders) => orders,
         Err(refusal) => {
             let action = if matches!(refusal, Refusal::NodeDismissed(_)) {
                 NodeAction::Shutdown
@@ -141,21 +141,25 @@ async fn heartbeat(
                 NodeAction::Resync
             };
             let (node_action, diagnostics_message) = (Some(action.into()), Some(refusal.to_string()));
-            return Ok(NodeHeartbeatResponse { node_action, diagnostics_message, ..Default::default() });
+            let reply = NodeHeartbeatResponse { node_action, diagnostics_message, ..Default::default() };
+            return Ok(methods::NODE_HEARTBEAT.begin_reply(&reply, 0));
         }
     };
     let unless_known = |kind, known: Option<MasterKey>| {
         let is_known = |id| known.is_some_and(|it| it.key_id() == id);
         context.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
-    Ok(NodeHeartbeatResponse {
+    let rest = NodeHeartbeatResponse {
         container_token_master_key: unless_known(
             Kind::Container,
             request.last_known_container_token_master_key,
         ),
         nm_token_master_key: unless_known(Kind::Node, request.last_known_nm_token_master_key),
-        ..reply
-    })
+        ..write_orders(&context, &orders)
+    };
+    let mut reply = methods::NODE_HEARTBEAT.begin_reply(&rest, ID_BYTES * orders.acknowledged.len());
+    reply.add_acknowledged(&orders.acknowledged);
+    Ok(reply)
 }
 
 async fn await_news(context: Context, _: Caller, request: MohairAwaitNodeNewsRequest) -> Reply<MohairNews> {
@@ -214,12 +218,7 @@ fn as_container_status(status: NmContainerStatus) -> ContainerStatus {
     }
 }
 
-fn read_status(status: NodeStatus) -> Heartbeat {
-    let news = |status: &ContainerStatus| {
-        let news =
-            status.exit().map_or(ContainerNews::Running(status.usage.map(Usage::from)), ContainerNews::Ended);
-        Some((status.container_id?.read()?, news))
-    };
+fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, ContainerNews)>) -> Heartbeat {
     let health = |health: &NodeHealthStatus| Health {
         is_unhealthy: !health.is_node_healthy(),
         report: health.health_report().to_owned(),
@@ -234,12 +233,13 @@ fn read_status(status: NodeStatus) -> Heartbeat {
         status.node_utilization.map(|node| [node, status.containers_utilization.unwrap_or_default()]);
     Heartbeat {
         response_id: status.response_id(),
-        containers: status.containers_statuses.iter().filter_map(news).collect(),
+        containers,
         health: status.node_health_status.as_ref().map(health),
         utilization: measured.map(|both| both.map(utilization)),
     }
 }
 
+/// All but the exits that it may forget.
 fn write_orders(context: &Context, orders: &Orders) -> NodeHeartbeatResponse {
     let reason = |(id, exit): &(mohair_model::ContainerId, mohair_model::Exit)| MohairStopReason {
         container_id: Some((*id).into()),
@@ -255,7 +255,6 @@ fn write_orders(context: &Context, orders: &Orders) -> NodeHeartbeatResponse {
         containers_to_cleanup: orders.stops.iter().map(|&(id, _)| id.into()).collect(),
         stop_reasons: orders.stops.iter().map(reason).collect(),
         applications_to_cleanup: orders.ended_applications.iter().map(|&id| id.into()).collect(),
-        containers_to_be_removed_from_nm: orders.acknowledged.iter().map(|&id| id.into()).collect(),
         containers_to_signal: signals
             .map(|&(id, it)| SignalContainerRequest { container_id: id.into(), command: it.0 })
             .collect(),

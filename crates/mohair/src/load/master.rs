@@ -1,17 +1,18 @@
 //! An imaginary master. It replaces each container that ends, and checks each that it is granted.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use mohair_client::Client;
-use mohair_model::{ApplicationId, ContainerId, ResourceTypes, Resources};
-use mohair_wire::convert::{WireId, required};
+use mohair_model::{ApplicationId, ResourceTypes, Resources};
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, methods};
+use prost::Message;
 use rustc_hash::FxHashSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::messages::{ALLOCATE, Grant};
+use super::messages::{ALLOCATE, Allocation, Grant};
 use super::node::Node;
 use super::tally::Tally;
 
@@ -30,11 +31,15 @@ pub struct Script {
 
 #[derive(Debug)]
 pub struct Master {
+    id: ApplicationId,
     channel: Channel,
     size: Resources,
     /// False under the memory-only calculator.
     counts_cpu: bool,
-    live: FxHashSet<ContainerId>,
+    /// The size of its latest grant, as it was sent and as it counts.
+    latest_size: Option<(Vec<u8>, Rc<Resources>)>,
+    /// By their numbers.
+    live: FxHashSet<i64>,
     /// What the ResourceManager has yet to grant, as far as its replies show.
     open: u32,
     granted: u64,
@@ -54,7 +59,17 @@ impl Master {
         let channel = Channel::new(client.scheduler_address(), Login::Token(token));
         let welcome = channel.call(methods::REGISTER_MASTER, &Default::default()).await?;
         let counts_cpu = welcome.scheduler_resource_types().any(|it| it == SchedulerResourceTypes::Cpu);
-        Ok(Self { channel, size, counts_cpu, live: FxHashSet::default(), open: 0, granted: 0, asked: 0 })
+        Ok(Self {
+            id,
+            channel,
+            size,
+            counts_cpu,
+            latest_size: None,
+            live: FxHashSet::default(),
+            open: 0,
+            granted: 0,
+            asked: 0,
+        })
     }
 
     /// Its first call is at `start`.
@@ -71,15 +86,15 @@ impl Master {
             let ask = self.next_ask(script, start.elapsed()).into_iter().collect();
             let request = AllocateRequest { response_id: Some(response_id), ask, ..Default::default() };
             let sent = Instant::now();
-            let reply = self.channel.call(&ALLOCATE, &request).await?;
+            let reply = self.channel.call(&ALLOCATE, &request.encode_to_vec().into()).await?;
+            let reply = Allocation::read(&reply).context("the reply to allocate cannot be read")?;
             tally.note_call(sent, reply.grants.len());
             (response_id, due) = (reply.response_id, sent + script.interval);
-            for container in &reply.grants {
-                self.start(container, script, nodes)?;
+            let end = Instant::now() + script.life;
+            for grant in &reply.grants {
+                self.start(grant, end, &script.types, nodes)?;
             }
-            for id in reply.exits.iter().filter_map(|it| it.id?.read()) {
-                self.live.remove(&id);
-            }
+            reply.exits.iter().for_each(|id| _ = self.live.remove(&id.number));
         }
         tally.held = self.live.len() as u64;
         Ok(())
@@ -102,17 +117,30 @@ impl Master {
         })
     }
 
-    fn start(&mut self, container: &Grant, script: &Script, nodes: &[Node]) -> anyhow::Result<()> {
-        let (id, size) = (required(&container.id)?, container.size.clone().unwrap_or_default());
+    fn start(
+        &mut self,
+        grant: &Grant<'_>,
+        end: Instant,
+        types: &ResourceTypes,
+        nodes: &[Node],
+    ) -> anyhow::Result<()> {
+        let id = grant.id;
+        (self.open, self.granted) = (self.open.saturating_sub(1), self.granted + 1);
+        ensure!(id.application() == self.id && self.granted <= self.asked, "{id} was not asked for");
+        ensure!(self.live.insert(id.number), "{id} was granted twice");
+        let node = Node::number_of(grant.host).and_then(|number| nodes.get(number));
+        let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
+        node.start(id, self.checked_size(grant, types)?, end)
+    }
+
+    fn checked_size(&mut self, grant: &Grant<'_>, types: &ResourceTypes) -> anyhow::Result<Rc<Resources>> {
+        if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == grant.size) {
+            return Ok(size.clone());
+        }
         let counted =
             |size: Resources| if self.counts_cpu { size } else { Resources::new(size.memory_mb(), 0) };
-        let (size, wanted) = (counted(size.known_amounts(&script.types)), counted(self.size.clone()));
-        (self.open, self.granted) = (self.open.saturating_sub(1), self.granted + 1);
-        ensure!(self.live.insert(id), "{id} was granted twice");
-        ensure!(self.granted <= self.asked, "{id} was not asked for");
-        ensure!(wanted.fits_in(&size), "{id} is smaller than what was asked for");
-        let node = Node::number_of(&container.node.host).and_then(|number| nodes.get(number));
-        let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
-        node.start(id, size, Instant::now() + script.life)
+        let size = counted(Resource::decode(grant.size)?.known_amounts(types));
+        ensure!(counted(self.size.clone()).fits_in(&size), "{} is smaller than what was asked for", grant.id);
+        Ok(self.latest_size.insert((grant.size.to_vec(), size.into())).1.clone())
     }
 }

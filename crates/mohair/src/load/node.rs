@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use bytes::Bytes;
-use mohair_model::{ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Resources};
+use mohair_model::{ContainerId, NodeId, ResourceTypes, Resources};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, HADOOP_VERSION, methods};
@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::messages::{HEARTBEAT, Heartbeat, Status};
+use super::messages::{HEARTBEAT, Heartbeat, Orders};
 use super::tally::Tally;
 
 /// On loopback, so that the ResourceManager looks up no name and could reach no stranger.
@@ -42,10 +42,8 @@ struct Contents {
 #[derive(Debug)]
 struct Running {
     id: ContainerId,
-    size: Resources,
+    size: Rc<Resources>,
     end: Instant,
-    /// Written once, and sent in every heartbeat.
-    status: Option<Bytes>,
 }
 
 /// A node's side of its conversation.
@@ -73,11 +71,11 @@ impl Node {
             .ok()
     }
 
-    pub fn start(&self, container: ContainerId, size: Resources, end: Instant) -> anyhow::Result<()> {
+    pub fn start(&self, container: ContainerId, size: Rc<Resources>, end: Instant) -> anyhow::Result<()> {
         let mut contents = self.contents.borrow_mut();
-        contents.used += &size;
+        contents.used += &*size;
         ensure!(contents.used.fits_in(&self.capacity), "{container} over-commits node {}", self.id);
-        contents.containers.push_back(Running { id: container, size, end, status: None });
+        contents.containers.push_back(Running { id: container, size, end });
         if contents.containers.len() == 1 {
             self.started.notify_one();
         }
@@ -85,16 +83,19 @@ impl Node {
     }
 
     pub async fn register(&self, channel: Channel, types: &ResourceTypes) -> anyhow::Result<Tracker> {
+        let health = NodeHealthStatus { is_node_healthy: Some(true), ..Default::default() };
+        let status = NodeStatus {
+            node_id: Some((&self.id).into()),
+            response_id: Some(0),
+            node_health_status: Some(health),
+            ..Default::default()
+        };
         let request = RegisterNodeManagerRequest {
             node_id: Some((&self.id).into()),
             http_port: Some(PORT.into()),
             resource: Some(Resource::new(&self.capacity, types)),
             nm_version: Some(HADOOP_VERSION.to_owned()),
-            node_status: Some(NodeStatus {
-                node_id: Some((&self.id).into()),
-                node_health_status: Some(healthy()),
-                ..Default::default()
-            }),
+            node_status: Some(status.clone()),
             ..Default::default()
         };
         let reply = channel.call(methods::REGISTER_NODE, &request).await?;
@@ -104,17 +105,12 @@ impl Node {
             self.id,
             reply.diagnostics_message()
         );
-        let next = Heartbeat {
-            status: Status {
-                node: (&self.id).into(),
-                response_id: 0,
-                containers: Vec::new(),
-                health: healthy(),
-            },
-            container_key: reply.container_token_master_key,
-            node_key: reply.nm_token_master_key,
+        let rest = NodeHeartbeatRequest {
+            last_known_container_token_master_key: reply.container_token_master_key,
+            last_known_nm_token_master_key: reply.nm_token_master_key,
+            ..Default::default()
         };
-        Ok(Tracker { channel, next })
+        Ok(Tracker { channel, next: Heartbeat { status, rest } })
     }
 
     /// Its first heartbeat is at `due`. Never ends but on a fault.
@@ -126,17 +122,19 @@ impl Node {
     ) -> anyhow::Result<()> {
         loop {
             self.wait_for_exit_or(due).await;
-            let exits = self.take_statuses(&mut tracker.next.status.containers);
+            let ended = self.take_ended();
+            let heartbeat =
+                tracker.next.write(&ended, self.contents.borrow().containers.iter().map(|it| it.id));
             let sent = Instant::now();
-            let reply = tracker.channel.call(&HEARTBEAT, &tracker.next).await?;
-            tally.note_call(sent, exits);
-            if reply.node_action() != NodeAction::Normal {
-                bail!("node {} was lost: {}", self.id, reply.diagnostics_message());
+            let orders = Orders::decode(&tracker.channel.call(&HEARTBEAT, &heartbeat).await?[..])?;
+            tally.note_call(sent, ended.len());
+            if orders.action() != NodeAction::Normal {
+                bail!("node {} was lost: {}", self.id, orders.diagnostics);
             }
-            tracker.next.status.response_id = reply.response_id();
-            let interval = Duration::from_millis(reply.next_heart_beat_interval().try_into().unwrap_or(0));
+            tracker.next.status.response_id = Some(orders.response_id);
+            let interval = Duration::from_millis(orders.interval_ms.try_into().unwrap_or(0));
             due = Instant::now() + interval.max(INTERVAL_MIN);
-            self.stop(reply.containers_to_cleanup.iter().filter_map(WireId::read));
+            self.stop(orders.stops.iter().filter_map(WireId::read));
         }
     }
 
@@ -149,23 +147,10 @@ impl Node {
         }
     }
 
-    /// Returns how many have ended.
-    fn take_statuses(&self, statuses: &mut Vec<Bytes>) -> usize {
-        let (mut contents, now) = (self.contents.borrow_mut(), Instant::now());
-        statuses.clear();
-        while let Some(Running { id, size, .. }) = contents.containers.pop_front_if(|first| first.end <= now)
-        {
-            contents.used -= &size;
-            statuses.push(
-                ContainerStatus::complete(id, &Exit::new(0, ExitCause::Exited, "")).encode_to_vec().into(),
-            );
-        }
-        let (exits, state) = (statuses.len(), Some(ContainerState::CRunning.into()));
-        for Running { id, status, .. } in &mut contents.containers {
-            let write = || ContainerStatus { container_id: Some((*id).into()), state, ..Default::default() };
-            statuses.push(status.get_or_insert_with(|| write().encode_to_vec().into()).clone());
-        }
-        exits
+    fn take_ended(&self) -> Vec<ContainerId> {
+        let (Contents { containers, used }, now) = (&mut *self.contents.borrow_mut(), Instant::now());
+        let count = containers.iter().take_while(|it| it.end <= now).count();
+        containers.drain(..count).inspect(|it| *used -= &*it.size).map(|it| it.id).collect()
     }
 
     /// They end now, and so come first.
@@ -183,8 +168,4 @@ impl Node {
         let request = UnRegisterNodeManagerRequest { node_id: Some((&self.id).into()) };
         let _ = tracker.channel.call(methods::UNREGISTER_NODE, &request).await;
     }
-}
-
-fn healthy() -> NodeHealthStatus {
-    NodeHealthStatus { is_node_healthy: Some(true), ..Default::default() }
 }

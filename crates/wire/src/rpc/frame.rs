@@ -7,7 +7,7 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use crate::codec::Codec;
+use crate::codec::{Codec, Parts};
 use crate::metered;
 
 /// The longest reply that a client reads, as Hadoop's `ipc.maximum.response.length`.
@@ -99,7 +99,11 @@ impl Frame {
         self.and_written((codec.length)(message), |bytes| (codec.write)(message, bytes))
     }
 
-    pub fn and_written(mut self, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+    pub fn and_parts<M>(self, Parts { bytes, .. }: Parts<M>) -> Self {
+        self.and_written(bytes.len(), |frame| frame.extend_from_slice(&bytes))
+    }
+
+    fn and_written(mut self, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
         self.0.reserve(prost::length_delimiter_len(length) + length);
         prost::encode_length_delimiter(length, &mut self.0).expect("a Vec grows to fit");
         write(&mut self.0);

@@ -11,12 +11,13 @@ use bytes::Bytes;
 use tokio::net::TcpListener;
 
 use super::frame::{Frame, malformed};
+use crate::codec::Read;
 use crate::metered::FIELDS_MAX;
-use crate::methods::Method;
+use crate::methods::{Method, NODE_HEARTBEAT};
 use crate::port::{PortLimits, accept_all};
 use crate::proto::rpc_response_header::{RpcErrorCode, RpcStatus};
-use crate::proto::{RequestHeader, RpcResponseHeader};
-use crate::{Exception, Parts, RemoteError};
+use crate::proto::{NodeHeartbeatResponse, RequestHeader, RpcResponseHeader};
+use crate::{Exception, Parts, ReadHeartbeat, RemoteError};
 
 const HOLD_TIME_MAX: Duration = Duration::from_secs(30);
 
@@ -84,7 +85,9 @@ where
         Answer: Future<Output = Result<Response, RemoteError>> + Send + 'static,
     {
         let codec = method.response;
-        self.add_route(method, handler, move |frame, response| frame.and_by(codec, &response))
+        self.add_route(method, method.request.read, handler, move |frame, response| {
+            frame.and_by(codec, &response)
+        })
     }
 
     /// As [`route`](Self::route), for a handler whose reply can be long.
@@ -97,21 +100,31 @@ where
     where
         Answer: Future<Output = Result<Parts<Response>, RemoteError>> + Send + 'static,
     {
-        self.add_route(method, handler, |frame, Parts { bytes, .. }| {
-            frame.and_written(bytes.len(), |frame| frame.extend_from_slice(&bytes))
-        })
+        self.add_route(method, method.request.read, handler, Frame::and_parts)
     }
 
-    fn add_route<Request: 'static, Response, Written, Answer>(
+    /// As [`route_in_parts`](Self::route_in_parts) for [`NODE_HEARTBEAT`], whose request can be long too.
+    #[must_use]
+    pub fn route_heartbeats<Answer>(
+        self,
+        handler: impl Fn(State, Caller, ReadHeartbeat) -> Answer + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Parts<NodeHeartbeatResponse>, RemoteError>> + Send + 'static,
+    {
+        self.add_route(NODE_HEARTBEAT, ReadHeartbeat::take, handler, Frame::and_parts)
+    }
+
+    fn add_route<Sent, Request: 'static, Response, Written, Answer>(
         mut self,
-        method: &Method<Request, Response>,
+        method: &Method<Sent, Response>,
+        read: Read<Request>,
         handler: impl Fn(State, Caller, Request) -> Answer + Send + Sync + 'static,
         write: impl Fn(Frame, Written) -> Frame + Copy + Send + Sync + 'static,
     ) -> Self
     where
         Answer: Future<Output = Result<Written, RemoteError>> + Send + 'static,
     {
-        let read = method.request.read;
         let route = move |state, caller, header: RpcResponseHeader, mut body| -> io::Result<Reply> {
             let (request, fields) = read(&mut body, FIELDS_MAX).map_err(malformed)?;
             let answer = handler(state, caller, request);

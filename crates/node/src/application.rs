@@ -1,18 +1,19 @@
 //! What the containers of one application share on this node.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mohair_isolate::{Files, Launcher, User};
-use mohair_model::ApplicationId;
+use mohair_model::{ApplicationId, ContainerId};
 
 use crate::aggregation::{Note, Pledge};
 use crate::cache::Cache;
 use crate::container::Failure;
 use crate::folders::{self, PRIVATE, Roots};
 use crate::janitor::Janitor;
+use crate::output::{LogHome, Logs};
 use crate::settings::FolderSettings;
 use crate::{lock, shuffle};
 
@@ -31,6 +32,7 @@ pub(crate) struct Application {
     pledge: Option<Pledge>,
     pub shuffle_key: Mutex<Option<shuffle::Key>>,
     premises: Mutex<Option<Premises>>,
+    log_homes: Mutex<Vec<Arc<LogHome>>>,
     janitor: Janitor,
     deletion_delay: Duration,
     log_retention: Duration,
@@ -62,10 +64,22 @@ impl Application {
             pledge,
             shuffle_key: Mutex::default(),
             premises: Mutex::default(),
+            log_homes: Mutex::default(),
             janitor,
             deletion_delay: settings.deletion_delay,
             log_retention: settings.log_retention,
         }
+    }
+
+    /// Of one of its containers, whose log folder is `folder`.
+    pub(crate) fn logs(&self, id: ContainerId, folder: &Path, files: &Files, is_streamed: bool) -> Arc<Logs> {
+        let (mut homes, folder) = (lock(&self.log_homes), folder.parent().unwrap_or(folder));
+        let home = homes.iter().find(|home| home.folder == folder).cloned().unwrap_or_else(|| {
+            let home = Arc::new(LogHome { files: files.clone(), folder: folder.to_owned() });
+            homes.push(home.clone());
+            home
+        });
+        Arc::new(Logs::new(home, id, is_streamed))
     }
 
     /// Gives the application a folder in each of `roots`, and returns access to them as its user. Blocks.

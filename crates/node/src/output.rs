@@ -30,11 +30,18 @@ const TAIL_LINES_MAX: usize = 20;
 /// matters because closing an inotify descriptor holds up the end of a process for milliseconds.
 const YOUTH: Duration = Duration::from_millis(50);
 
+/// An application's log folder on one disk. Its containers share this, since a busy node remembers thousands.
+#[derive(Debug)]
+pub(crate) struct LogHome {
+    pub files: Files,
+    pub folder: PathBuf,
+}
+
 /// A launched container's log folder.
 #[derive(Debug)]
 pub(crate) struct Logs {
-    pub files: Files,
-    pub folder: PathBuf,
+    home: Arc<LogHome>,
+    id: ContainerId,
     launched: Instant,
     awaited: AtomicBool,
     silent: AtomicBool,
@@ -49,8 +56,16 @@ pub(crate) struct Tail {
 
 impl Logs {
     /// `is_streamed` says that a master will come for the output.
-    pub(crate) fn new(files: Files, folder: PathBuf, is_streamed: bool) -> Self {
-        Self { files, folder, launched: Instant::now(), awaited: is_streamed.into(), silent: false.into() }
+    pub(crate) fn new(home: Arc<LogHome>, id: ContainerId, is_streamed: bool) -> Self {
+        Self { home, id, launched: Instant::now(), awaited: is_streamed.into(), silent: false.into() }
+    }
+
+    pub(crate) fn files(&self) -> &Files {
+        &self.home.files
+    }
+
+    pub(crate) fn folder(&self) -> PathBuf {
+        self.home.folder.join(self.id.to_string())
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
@@ -68,7 +83,7 @@ impl Logs {
 
     /// The last lines that the launch script and the program wrote to stderr. Blocks.
     pub(crate) fn error_tails(&self, bytes_max: u64) -> Vec<Tail> {
-        let mut logs = self.files.list(&self.folder).unwrap_or_default();
+        let mut logs = self.files().list(&self.folder()).unwrap_or_default();
         logs.retain(|log| !log.is_dir && log.bytes > 0);
         logs.sort_by_key(|log| std::cmp::Reverse(log.modified));
         let names = || logs.iter().filter_map(|log| Some((log.name.to_str()?, log.bytes)));
@@ -90,7 +105,7 @@ impl Logs {
     }
 
     fn read(&self, name: &str, offset: u64, bytes_max: u64) -> io::Result<Vec<u8>> {
-        let mut file = self.files.open_read(&self.folder.join(name)).map_err(|error| error.kind())?;
+        let mut file = self.files().open_read(&self.folder().join(name)).map_err(|error| error.kind())?;
         let length = file.metadata()?.len().saturating_sub(offset).min(bytes_max);
         let mut bytes = Vec::with_capacity(length as usize);
         if length > 0 {
@@ -173,7 +188,7 @@ async fn await_bytes(
         }
         // A new watch misses what was written just before it, so the logs are read again first.
         match watch.take() {
-            None => watch = Some(watcher.watch(&logs.folder)),
+            None => watch = Some(watcher.watch(&logs.folder())),
             Some(watch) => tokio::select! {
                 () = watch.written() => {}
                 () = sleep_until(deadline) => {}

@@ -1,7 +1,7 @@
 //! Takes up what an earlier node left: its ports, its applications and its containers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mohair_isolate::{Files, boot_id};
@@ -173,7 +173,7 @@ impl Recovery<'_> {
             ContainerRecord::Ended(mut ended) => {
                 let grant = ended.token.take().and_then(|it| Grant::read(it.0, &settings.types).ok());
                 let logs =
-                    ended.log_dir.take().and_then(|folder| self.logs(id, folder, ended.is_output_awaited));
+                    ended.log_dir.take().and_then(|folder| self.logs(id, &folder, ended.is_output_awaited));
                 self.ledger.restore_ended(id, ended, grant, logs);
                 if is_inherited {
                     launcher.forget(id);
@@ -192,7 +192,7 @@ impl Recovery<'_> {
 
     fn adopt(&mut self, grant: Grant, placement: Placement, record: LiveRecord) {
         let (id, earlier_node) = (grant.id, grant.node.clone());
-        let logs = self.logs(id, placement.log_dir.clone(), !placement.is_shell);
+        let logs = self.logs(id, &placement.log_dir, !placement.is_shell);
         let orders =
             self.ledger.restore_live(grant.clone(), record.stage, record.interventions, logs.clone());
         let janitor = &self.runner.janitor;
@@ -245,9 +245,9 @@ impl Recovery<'_> {
         }
     }
 
-    fn logs(&self, id: ContainerId, folder: PathBuf, is_streamed: bool) -> Option<Arc<Logs>> {
-        let files = self.applications.get(&id.application())?.1.clone()?;
-        Some(Arc::new(Logs::new(files, folder, is_streamed)))
+    fn logs(&self, id: ContainerId, folder: &Path, is_streamed: bool) -> Option<Arc<Logs>> {
+        let (application, files) = self.applications.get(&id.application())?;
+        Some(application.logs(id, folder, files.as_ref()?, is_streamed))
     }
 }
 

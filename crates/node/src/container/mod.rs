@@ -100,6 +100,7 @@ struct Prepared {
     workspace: Workspace,
     leases: Vec<Lease>,
     placement: Placement,
+    logs: Arc<Logs>,
 }
 
 impl Runner {
@@ -213,7 +214,8 @@ impl Runner {
             is_shell,
             program,
         };
-        Ok((Prepared { workspace, leases, placement }, launch))
+        let logs = application.logs(id, &placement.log_dir, &workspace.files, !is_shell);
+        Ok((Prepared { workspace, leases, placement, logs }, launch))
     }
 
     /// Makes the container's folders, its credentials and its script. Blocks.
@@ -260,13 +262,11 @@ impl Runner {
     async fn supervise(
         &self,
         grant: Grant,
-        Prepared { workspace, leases, placement }: Prepared,
+        Prepared { workspace, leases, placement, logs }: Prepared,
         launch: Launch,
         orders: UnboundedReceiver<Order>,
         ledger: &Ledger,
     ) -> Exit {
-        let logs =
-            Arc::new(Logs::new(workspace.files.clone(), placement.log_dir.clone(), !placement.is_shell));
         if let Err(error) = ledger.launching(grant.id, &placement, logs.clone()) {
             return self.give_up(grant.id, &Failure::Disks(error.to_string()));
         }

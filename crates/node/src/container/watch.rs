@@ -62,7 +62,7 @@ impl Runner {
             let exit = runner.watch(watched, orders, &ledger).await;
             if let Some(logs) = logs {
                 let delay = runner.settings.folders.deletion_delay;
-                runner.janitor.remove(placement.work_dir, Some(&logs.files), delay);
+                runner.janitor.remove(placement.work_dir, Some(logs.files()), delay);
             }
             drop((gpus, cached, application));
             runner.conclude(id, exit, &ledger);
@@ -79,7 +79,7 @@ impl Runner {
         let (id, isolation) = (grant.id, &self.settings.isolation);
         let docker = self.settings.runtimes.docker.as_ref().ok().filter(|_| placement.is_in_docker);
         let stop_grace = docker.and_then(|docker| docker.stop_grace).unwrap_or(isolation.stop_grace);
-        let limit = self.settings.log_limit.clone().zip(logs.as_ref().map(|logs| logs.files.clone()));
+        let limit = self.settings.log_limit.clone().zip(logs.as_ref().map(|logs| logs.files().clone()));
         let mut guard_logs = pin!(async {
             if let Some((limit, files)) = limit {
                 let exit = log_limit::until_passed(limit, id, files, placement.log_dirs.clone()).await;

@@ -100,7 +100,7 @@ impl Books {
                 is_settled: unsettled.is_none(),
                 token: unsettled.and_then(Option::as_ref).map(|grant| Blob(grant.identifier.clone())),
                 was_started: *was_started,
-                log_dir: logs.as_ref().map(|logs| logs.folder.clone()),
+                log_dir: logs.as_ref().map(|logs| logs.folder()),
                 is_output_awaited: logs.as_ref().is_some_and(|logs| logs.is_awaited()),
                 remember_until_ms: remember_until.0,
             })

@@ -56,10 +56,10 @@ pub fn on_one_thread(command: impl Future<Output = anyhow::Result<ExitCode>>) ->
     on_runtime(&mut Builder::new_current_thread(), command)
 }
 
-/// Past a few threads, the ResourceManager's one core thread is the limit.
+/// The ResourceManager's core thread is the limit, so a processor is left for it, and many threads gain nothing.
 pub fn on_many_threads(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    on_runtime(Builder::new_multi_thread().worker_threads(cores.min(8)), command)
+    on_runtime(Builder::new_multi_thread().worker_threads((cores - 1).clamp(1, 8)), command)
 }
 
 fn on_runtime(

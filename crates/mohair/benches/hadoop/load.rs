@@ -78,7 +78,7 @@ struct Hold {
 }
 
 pub fn rate_and_latency(size: Size) -> Outcome<()> {
-    let steady_rates: &[u32] = size.pick(&[1000, 5000], &[20]);
+    let steady_rates: &[u32] = size.pick(&[1000, 5000, 10_000], &[20]);
     let steady = steady_rates.iter().map(|rate| format!("--rate {rate}"));
     let loads = Vec::from_iter([FLAT_OUT.to_owned()].into_iter().chain(steady));
     let played = Sides::measure(&Side::ALL, |side| {

@@ -43,7 +43,8 @@ pub(crate) struct Logs {
     home: Arc<LogHome>,
     id: ContainerId,
     launched: Instant,
-    awaited: AtomicBool,
+    /// A master will come for the output.
+    pub is_awaited: bool,
     silent: AtomicBool,
 }
 
@@ -54,10 +55,15 @@ pub(crate) struct Tail {
     pub text: String,
 }
 
+impl Clone for Logs {
+    fn clone(&self) -> Self {
+        Self { home: self.home.clone(), silent: self.is_silent().into(), ..*self }
+    }
+}
+
 impl Logs {
-    /// `is_streamed` says that a master will come for the output.
-    pub(crate) fn new(home: Arc<LogHome>, id: ContainerId, is_streamed: bool) -> Self {
-        Self { home, id, launched: Instant::now(), awaited: is_streamed.into(), silent: false.into() }
+    pub(crate) fn new(home: Arc<LogHome>, id: ContainerId, is_awaited: bool) -> Self {
+        Self { home, id, launched: Instant::now(), is_awaited, silent: false.into() }
     }
 
     pub(crate) fn files(&self) -> &Files {
@@ -66,10 +72,6 @@ impl Logs {
 
     pub(crate) fn folder(&self) -> PathBuf {
         self.home.folder.join(self.id.to_string())
-    }
-
-    pub(crate) fn is_awaited(&self) -> bool {
-        self.awaited.load(Ordering::Relaxed)
     }
 
     /// It has ended without any output, so there is nothing to read or to remember.
@@ -116,7 +118,7 @@ impl Logs {
     }
 
     /// A log that is missing, or is no regular file, has nothing to say.
-    async fn read_streams(self: &Arc<Self>, offsets: [u64; 2]) -> MohairReadOutputResponse {
+    async fn read_streams(&self, offsets: [u64; 2]) -> MohairReadOutputResponse {
         let logs = self.clone();
         let read = move |name, offset| Some(logs.read(name, offset, CHUNK_BYTES).unwrap_or_default().into());
         blocking(move || MohairReadOutputResponse {
@@ -147,7 +149,7 @@ pub(crate) async fn read(
                 }
                 if response.stdout().len().max(response.stderr().len()) < CHUNK_BYTES as usize {
                     response.status = Some(ContainerStatus::complete(id, &exit));
-                    logs.inspect(|logs| logs.awaited.store(false, Ordering::Relaxed));
+                    ledger.note_output_read(id);
                 }
                 return Ok(response);
             }

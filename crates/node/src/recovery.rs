@@ -172,8 +172,11 @@ impl Recovery<'_> {
         match record {
             ContainerRecord::Ended(mut ended) => {
                 let grant = ended.token.take().and_then(|it| Grant::read(it.0, &settings.types).ok());
-                let logs =
-                    ended.log_dir.take().and_then(|folder| self.logs(id, &folder, ended.is_output_awaited));
+                let logs = ended
+                    .log_dir
+                    .take()
+                    .and_then(|folder| self.logs(id, &folder, ended.is_output_awaited))
+                    .map(Arc::unwrap_or_clone);
                 self.ledger.restore_ended(id, ended, grant, logs);
                 if is_inherited {
                     launcher.forget(id);

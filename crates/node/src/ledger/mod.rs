@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use mohair_model::{ApplicationId, ContainerId, Exit, Timestamp, Usage};
 use mohair_wire::proto::ContainerLaunchContext;
 use mohair_wire::{Exception, RemoteError};
@@ -48,8 +49,8 @@ pub(crate) struct Ledger {
 #[derive(Debug, Default)]
 struct Books {
     live: HashMap<ContainerId, Live>,
-    /// Boxed, since a busy node remembers thousands, and up to half of a table's slots are empty.
-    ended: HashMap<ContainerId, Box<Ended>>,
+    /// In one block. A busy node remembers thousands, and an allocation for each would pin the holes around it.
+    ended: IndexMap<ContainerId, Ended>,
     /// Ended containers that the ResourceManager has not acknowledged yet.
     unsettled: HashMap<ContainerId, Option<Grant>>,
     /// Those of them that it has not been told of.
@@ -74,7 +75,7 @@ struct Live {
 #[derive(Debug)]
 struct Ended {
     exit: Exit,
-    logs: Option<Arc<Logs>>,
+    logs: Option<Logs>,
     was_started: bool,
     /// No sooner than its token expires, so that the token cannot start it again.
     remember_until: Timestamp,
@@ -180,7 +181,7 @@ impl Ledger {
         let Some(Live { grant, launched, stage, usage, .. }) = books.live.remove(&id) else { return Ok(()) };
         lock(&self.tally).ended(&grant, usage, &exit);
         let remember_until = grant.expires.max(now() + MEMORY_SPAN);
-        let logs = launched.borrow().clone().filter(|logs| !logs.is_silent());
+        let logs = launched.borrow().as_deref().filter(|logs| !logs.is_silent()).cloned();
         books.end(
             id,
             Some(grant),
@@ -224,10 +225,10 @@ impl Ledger {
     /// Forgets what ended long ago. Call it only just after a heartbeat.
     pub(crate) fn forget_old(&self, now: Timestamp) {
         let Books { ended, unsettled, applications, ended_applications, .. } = &mut *lock(&self.books);
-        let old = ended.extract_if(|id, ended| {
+        let old = ended.extract_if(.., |id, ended| {
             // An exit waits for a slow master, and output for a slow reader, while the application lives.
             let is_awaited =
-                unsettled.contains_key(id) || ended.logs.as_ref().is_some_and(|logs| logs.is_awaited());
+                unsettled.contains_key(id) || ended.logs.as_ref().is_some_and(|logs| logs.is_awaited);
             ended.remember_until <= now && !(is_awaited && applications.contains_key(&id.application()))
         });
         let saved: Vec<_> = old.filter(|(_, ended)| ended.is_saved).map(|(id, _)| id).collect();
@@ -243,7 +244,7 @@ impl Ledger {
 
 impl Books {
     fn end(&mut self, id: ContainerId, grant: Option<Grant>, ended: Ended) {
-        self.ended.insert(id, Box::new(ended));
+        self.ended.insert(id, ended);
         self.unsettled.insert(id, grant);
         self.unsent.push(id);
     }

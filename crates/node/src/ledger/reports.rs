@@ -31,7 +31,7 @@ pub(crate) enum State {
 pub(crate) enum Output {
     /// Gets a value at the launch, and is closed at the end.
     Live(watch::Receiver<Option<Arc<Logs>>>),
-    Ended(Exit, Option<Arc<Logs>>),
+    Ended(Exit, Option<Logs>),
 }
 
 impl Ledger {
@@ -66,6 +66,13 @@ impl Ledger {
         let mut started: Vec<_> = reports.filter(|report| report.grant.is_some()).collect();
         started.sort_by_key(|report| report.id);
         started
+    }
+
+    /// Its master has all the output of an ended container.
+    pub(crate) fn note_output_read(&self, id: ContainerId) {
+        if let Some(logs) = lock(&self.books).ended.get_mut(&id).and_then(|ended| ended.logs.as_mut()) {
+            logs.is_awaited = false;
+        }
     }
 
     pub(crate) fn output(&self, id: ContainerId) -> Result<Output, RemoteError> {

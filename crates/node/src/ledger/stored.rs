@@ -48,7 +48,7 @@ impl Ledger {
         id: ContainerId,
         record: EndedRecord,
         grant: Option<Grant>,
-        logs: Option<Arc<Logs>>,
+        logs: Option<Logs>,
     ) {
         let EndedRecord { exit, is_settled, was_started, remember_until_ms, .. } = record;
         let ended = Ended {
@@ -59,7 +59,7 @@ impl Ledger {
             is_saved: true,
         };
         let mut books = lock(&self.books);
-        books.ended.insert(id, Box::new(ended));
+        books.ended.insert(id, ended);
         if !is_settled {
             books.unsettled.insert(id, grant);
         }
@@ -88,8 +88,7 @@ impl Live {
 
 impl Books {
     pub(super) fn save_ended(&self, id: ContainerId, journal: &Journal) -> io::Result<()> {
-        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true }) =
-            self.ended.get(&id).map(Box::as_ref)
+        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true }) = self.ended.get(&id)
         else {
             return Ok(());
         };
@@ -101,7 +100,7 @@ impl Books {
                 token: unsettled.and_then(Option::as_ref).map(|grant| Blob(grant.identifier.clone())),
                 was_started: *was_started,
                 log_dir: logs.as_ref().map(|logs| logs.folder()),
-                is_output_awaited: logs.as_ref().is_some_and(|logs| logs.is_awaited()),
+                is_output_awaited: logs.as_ref().is_some_and(|logs| logs.is_awaited),
                 remember_until_ms: remember_until.0,
             })
         })

@@ -112,15 +112,17 @@ pub fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-/// Polls until `probe` gives a value.
+/// Polls until `probe` gives a value. `MOHAIR_TEST_DEADLINE_S` shortens the wait, for work on a failing test.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = std::env::var("MOHAIR_TEST_DEADLINE_S")
+        .map_or(DEADLINE, |seconds| Duration::from_secs(seconds.parse().expect("a number of seconds")));
     let start = Instant::now();
     loop {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        assert!(start.elapsed() < deadline, "gave up waiting for {what}");
         std::thread::sleep(
             (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),
         );

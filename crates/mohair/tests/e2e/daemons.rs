@@ -1,5 +1,7 @@
 //! The daemons as separate processes: starting, stopping, falling silent, and whom they serve.
 
+mod addresses;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

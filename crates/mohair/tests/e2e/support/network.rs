@@ -1,5 +1,7 @@
 //! A network of its own, for a test whose programs listen on every address and cannot be told otherwise.
 
+pub mod hosts;
+
 use std::process::Command;
 use std::thread;
 

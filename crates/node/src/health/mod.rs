@@ -43,6 +43,8 @@ struct State {
 #[derive(Clone, Debug)]
 pub(crate) struct Report {
     pub is_healthy: bool,
+    /// It is unhealthy only in that it cannot start containers, so those that run should be left alone.
+    pub keeps_containers: bool,
     /// Also names bad disks that the node can do without.
     pub text: String,
     pub checked: Timestamp,
@@ -157,6 +159,7 @@ impl State {
             scripts().chain([&self.disks.complaint]).chain(&self.gpus).filter(|text| !text.is_empty());
         Report {
             is_healthy: self.disks.is_enough && scripts().next().is_none(),
+            keeps_containers: !self.disks.is_enough && scripts().next().is_none(),
             text: complaints.map(String::as_str).collect::<Vec<_>>().join("; "),
             checked: self.checked,
         }

@@ -34,6 +34,8 @@ pub struct NodeDetails {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
     pub is_unhealthy: bool,
+    /// The fault only prevents new containers, so those that run are left alone.
+    pub keeps_containers: bool,
     pub report: String,
     pub checked: Timestamp,
 }
@@ -175,17 +177,17 @@ impl Cluster {
         })
     }
 
-    /// As in Hadoop, an unhealthy node loses its containers.
+    /// As in Hadoop, an unhealthy node loses its containers, unless it asks to keep them.
     pub(crate) fn set_health(&mut self, id: &NodeId, mut health: Health) {
         mohair_model::truncate_start(&mut health.report, self.limits.diagnostics_bytes_max);
         let node = self.node_mut(id);
         let before = std::mem::replace(&mut node.health, health);
-        let Health { is_unhealthy, report, .. } = &node.health;
+        let Health { is_unhealthy, keeps_containers, report, .. } = &node.health;
         if (*is_unhealthy, report) == (before.is_unhealthy, &before.report) {
             return;
         }
         let diagnostics = format!("Node {id} is unhealthy: {report}");
-        let lost = if *is_unhealthy { self.container_ids_on(id) } else { Vec::new() };
+        let lost = if *is_unhealthy && !keeps_containers { self.container_ids_on(id) } else { Vec::new() };
         self.update_usability(id);
         for container in lost {
             self.stop_container(container, ExitCause::NodeUnhealthy, diagnostics.clone());

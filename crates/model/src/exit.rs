@@ -46,10 +46,14 @@ pub enum ExitCause {
     NodeUnhealthy = 16,
     DisksFailed = 17,
     LogLimit = 18,
+    /// The program ended by itself, but its node could not store all of its output.
+    OutputLost = 19,
+    /// Its logs or its working folder were using up one of its node's disks.
+    FilledDisk = 20,
 }
 
 impl ExitCause {
-    pub(crate) const ALL: [Self; 18] = [
+    pub(crate) const ALL: [Self; 20] = [
         Self::Exited,
         Self::Signal,
         Self::MemoryLimit,
@@ -68,6 +72,8 @@ impl ExitCause {
         Self::NodeUnhealthy,
         Self::DisksFailed,
         Self::LogLimit,
+        Self::OutputLost,
+        Self::FilledDisk,
     ];
 
     pub fn from_number(number: i32) -> Option<Self> {
@@ -113,6 +119,8 @@ impl fmt::Display for ExitCause {
             Self::NodeShutdown => "was stopped when its node shut down",
             Self::NodeUnhealthy => "was stopped when its node became unhealthy",
             Self::DisksFailed => "had no working disk",
+            Self::OutputLost => "lost some of its output",
+            Self::FilledDisk => "was stopped for filling a disk",
         })
     }
 }

@@ -23,6 +23,8 @@ const NAMES: [&str; ExitCause::ALL.len() + 1] = [
     "node_unhealthy",
     "disks_failed",
     "log_limit",
+    "output_lost",
+    "filled_disk",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

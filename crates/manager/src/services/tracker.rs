@@ -221,6 +221,7 @@ fn as_container_status(status: NmContainerStatus) -> ContainerStatus {
 fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, ContainerNews)>) -> Heartbeat {
     let health = |health: &NodeHealthStatus| Health {
         is_unhealthy: !health.is_node_healthy(),
+        keeps_containers: health.keeps_containers(),
         report: health.health_report().to_owned(),
         checked: Timestamp(health.last_health_report_time()),
     };

@@ -233,6 +233,7 @@ impl Tracker {
                 is_node_healthy: Some(health.is_healthy),
                 health_report: Some(health.text),
                 last_health_report_time: Some(health.checked.0),
+                keeps_containers: health.keeps_containers.then_some(true),
             }),
             containers_utilization: Some(self.meter.containers),
             node_utilization: Some(self.meter.machine),

@@ -29,6 +29,16 @@ pub enum Error {
     NotAMaster(String),
     #[error("this cluster has Hadoop's ResourceManager, which cannot honour {0}; leave it out")]
     NeedsMohair(String),
+    #[error(
+        "a detached job can have at most {limit} containers, not {0}; split it",
+        limit = crate::job::DETACHED_COUNT_MAX
+    )]
+    TooManyTasks(u32),
+    #[error(
+        "this ResourceManager keeps no record of tasks, so those that the job's earlier master ran cannot be told \
+         from the rest; submit what is left as a new job"
+    )]
+    NoTaskRecord,
     #[error("the ResourceManager's reply lacks {0}")]
     Incomplete(&'static str),
 }
@@ -40,6 +50,11 @@ impl Error {
             Self::Call(error) => error.exception(),
             _ => None,
         }
+    }
+
+    /// Whether the same call may succeed later.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self, Self::Call(error) if error.may_pass())
     }
 }
 

@@ -33,6 +33,7 @@ mod job;
 mod master;
 mod node;
 mod node_web;
+mod relay;
 mod wishes;
 
 pub use client::Client;

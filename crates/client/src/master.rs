@@ -8,6 +8,7 @@ use mohair_wire::convert::required;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Exception, Login, methods};
 
+use crate::relay::Relay;
 use crate::wishes::Wishes;
 use crate::{Error, HOLD, HOLD_MS, Node};
 
@@ -28,8 +29,13 @@ pub struct Master {
     patience: Duration,
     response_id: i32,
     nodes: HashMap<NodeId, Node>,
+    /// A connection apart from `channel`, which is replaced when the token is.
+    relay_channel: Channel,
+    relays: HashMap<NodeId, Relay>,
     wishes: Wishes,
     restarts: u32,
+    /// Told at each registration, so that a gang whose members have ended is not waited for again.
+    pub(crate) gang_has_run: bool,
 }
 
 impl Master {
@@ -38,12 +44,15 @@ impl Master {
     pub fn new(scheduler_address: &str, token: Token) -> Self {
         Self {
             scheduler_address: scheduler_address.to_owned(),
-            channel: Channel::new(scheduler_address, Login::Token(token)).patience(PATIENCE),
+            channel: Channel::new(scheduler_address, Login::Token(token.clone())).patience(PATIENCE),
             patience: PATIENCE,
             response_id: 0,
             nodes: HashMap::new(),
+            relay_channel: Channel::new(scheduler_address, Login::Token(token)),
+            relays: HashMap::new(),
             wishes: Wishes::default(),
             restarts: 0,
+            gang_has_run: false,
         }
     }
 
@@ -61,8 +70,12 @@ impl Master {
     /// Comes before any other call. The application is `RUNNING` afterwards.
     pub async fn register(&mut self) -> Result<RegisterApplicationMasterResponse, Error> {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let request =
-            RegisterApplicationMasterRequest { host: Some(host), rpc_port: Some(-1), ..Default::default() };
+        let request = RegisterApplicationMasterRequest {
+            host: Some(host),
+            rpc_port: Some(-1),
+            gang_has_run: self.gang_has_run.then_some(true),
+            ..Default::default()
+        };
         let reply = self.channel.call(methods::REGISTER_MASTER, &request).await?;
         self.response_id = 0;
         self.learn_nodes(&reply.nm_tokens_from_previous_attempts)?;
@@ -86,6 +99,7 @@ impl Master {
         self.wishes.settle(&reply);
         self.learn_nodes(&reply.nm_tokens)?;
         if let Some(token) = reply.am_rm_token.clone() {
+            self.relay_channel.renew(Login::Token(token.clone()));
             self.channel = Channel::new(&self.scheduler_address, Login::Token(token)).patience(self.patience);
         }
         Ok(reply)
@@ -105,10 +119,27 @@ impl Master {
 
     /// The node that a granted container is on.
     pub fn node_of(&self, container: &Container) -> Result<Node, Error> {
-        self.nodes
-            .get(&required(&container.node_id)?)
-            .cloned()
-            .ok_or(Error::Incomplete("a token for the node"))
+        self.node(&required(&container.node_id)?).ok_or(Error::Incomplete("a token for the node"))
+    }
+
+    pub(crate) fn node(&self, id: &NodeId) -> Option<Node> {
+        self.nodes.get(id).cloned()
+    }
+
+    pub(crate) fn relay_to(&mut self, node: &NodeId) -> Relay {
+        self.relays.entry(node.clone()).or_insert_with(|| Relay::new(self.relay_channel.clone())).clone()
+    }
+
+    /// The next few pages of the application's task record. The first call must come before the registration.
+    pub(crate) async fn read_tasks(&self, first_page: u32) -> Result<Vec<MohairTaskPage>, Error> {
+        let request = MohairReadTasksRequest { first_page: Some(first_page) };
+        Ok(self.channel.call(methods::READ_TASKS, &request).await?.pages)
+    }
+
+    /// Returns once the pages are durable.
+    pub(crate) async fn save_tasks(&self, pages: Vec<MohairTaskPage>) -> Result<(), Error> {
+        self.channel.call(methods::SAVE_TASKS, &MohairSaveTasksRequest { pages }).await?;
+        Ok(())
     }
 
     /// Ends the application. The cluster stops whatever containers are left.

@@ -5,12 +5,12 @@ use std::time::Duration;
 use mohair_model::{ContainerId, NodeId};
 use mohair_wire::proto::{
     Container, ContainerExceptionMap, ContainerLaunchContext, ContainerStatus, GetContainerStatusesRequest,
-    MohairReadOutputRequest, MohairReadOutputResponse, StartContainerRequest, StartContainersRequest,
-    StopContainersRequest, Token,
+    MohairCheckStartRequest, MohairCheckStartResponse, MohairReadOutputRequest, MohairReadOutputResponse,
+    StartContainerRequest, StartContainersRequest, StopContainersRequest, Token,
 };
 use mohair_wire::{Channel, Login, RemoteError, methods};
 
-use crate::{Error, HOLD, HOLD_MS};
+use crate::{Error, HOLD_MS};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -71,8 +71,24 @@ impl Node {
             stdout_offset: Some(stdout_offset),
             stderr_offset: Some(stderr_offset),
             wait_ms: Some(HOLD_MS),
+            bytes_max: None,
         };
-        Ok(self.0.clone().holding(HOLD).call(methods::READ_OUTPUT, &request).await?)
+        self.read_output_within(&request).await
+    }
+
+    pub(crate) async fn read_output_within(
+        &self,
+        request: &MohairReadOutputRequest,
+    ) -> Result<MohairReadOutputResponse, Error> {
+        let hold = Duration::from_millis(request.wait_ms().into());
+        Ok(self.0.clone().holding(hold).call(methods::READ_OUTPUT, request).await?)
+    }
+
+    pub(crate) async fn check_start(
+        &self,
+        request: &MohairCheckStartRequest,
+    ) -> Result<MohairCheckStartResponse, Error> {
+        Ok(self.0.call(methods::CHECK_START, request).await?)
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::Settings;
 use crate::launcher::Launch;
 use crate::metrics::CoreTimes;
-use crate::store::{self, Labels, Loaded, Name, Store, Stored};
+use crate::store::{self, Labels, Loaded, Name, Store, Stored, TaskRecords};
 
 const LOGGED_CHARS_MAX: usize = 500;
 
@@ -26,6 +26,7 @@ pub struct State {
     pub master_specs: HashMap<ApplicationId, Bytes>,
     /// By `host:port`, or by `host:0` for all of a host's nodes, whether or not they have registered.
     pub node_labels: HashMap<NodeId, String>,
+    pub tasks: TaskRecords,
     pub ended: Ended,
     pub times: CoreTimes,
     /// Held calls, each of which ends when its sender is dropped.
@@ -52,12 +53,13 @@ impl State {
         store: Store,
         launches: UnboundedSender<Launch>,
     ) -> Self {
-        let Loaded { epoch, started, labels, nodes, applications, .. } = loaded;
+        let Loaded { epoch, started, labels, nodes, applications, tasks, .. } = loaded;
         let mut state = Self {
             cluster: Cluster::new(settings.policy.clone(), settings.limits.clone(), epoch, started),
             store,
             master_specs: HashMap::new(),
             node_labels: HashMap::new(),
+            tasks,
             ended: Ended::default(),
             times: CoreTimes::default(),
             waiting: HashMap::new(),
@@ -119,6 +121,7 @@ impl State {
     /// The history has `record` now.
     pub fn forget(&mut self, id: ApplicationId, record: Bytes) {
         self.cluster.forget(id);
+        self.tasks.delete(id, &self.store);
         self.store.put(Name::Application(id), Some(record));
         self.stored_results.push_back(id);
         let excess = self.stored_results.len().saturating_sub(self.store.results_kept());

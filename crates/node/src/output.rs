@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use mohair_isolate::Files;
 use mohair_model::ContainerId;
-use mohair_wire::RemoteError;
-use mohair_wire::proto::{ContainerStatus, MohairReadOutputResponse};
+use mohair_wire::proto::{ContainerStatus, MohairReadOutputRequest, MohairReadOutputResponse};
+use mohair_wire::{RemoteError, hold_time};
 use tokio::time::{Instant, sleep_until};
 
 use crate::blocking;
@@ -46,6 +46,15 @@ pub(crate) struct Logs {
     /// A master will come for the output.
     pub is_awaited: bool,
     silent: AtomicBool,
+}
+
+/// The part of a container's output that a master asks for.
+#[derive(Clone, Copy, Debug)]
+struct Range {
+    stdout_offset: u64,
+    stderr_offset: u64,
+    /// Of each stream.
+    bytes_max: u64,
 }
 
 /// The end of a log.
@@ -108,7 +117,8 @@ impl Logs {
 
     fn read(&self, name: &str, offset: u64, bytes_max: u64) -> io::Result<Vec<u8>> {
         let mut file = self.files().open_read(&self.folder().join(name)).map_err(|error| error.kind())?;
-        let length = file.metadata()?.len().saturating_sub(offset).min(bytes_max);
+        let unread = file.metadata()?.len().checked_sub(offset);
+        let length = unread.ok_or_else(|| io::Error::other("it has been truncated"))?.min(bytes_max);
         let mut bytes = Vec::with_capacity(length as usize);
         if length > 0 {
             file.seek(SeekFrom::Start(offset))?;
@@ -117,37 +127,53 @@ impl Logs {
         Ok(bytes)
     }
 
-    /// A log that is missing, or is no regular file, has nothing to say.
-    async fn read_streams(&self, offsets: [u64; 2]) -> MohairReadOutputResponse {
+    /// A log that cannot be read gives no bytes, and the reason as the `loss`.
+    async fn read_streams(&self, range: Range) -> MohairReadOutputResponse {
         let logs = self.clone();
-        let read = move |name, offset| Some(logs.read(name, offset, CHUNK_BYTES).unwrap_or_default().into());
-        blocking(move || MohairReadOutputResponse {
-            stdout: read(STDOUT, offsets[0]),
-            stderr: read(STDERR, offsets[1]),
-            status: None,
+        blocking(move || {
+            let mut loss = None;
+            let mut read = |name, offset| match logs.read(name, offset, range.bytes_max) {
+                Ok(bytes) => Some(bytes.into()),
+                Err(error) => {
+                    loss = Some(format!("cannot read {}: {error}", logs.folder().join(name).display()));
+                    None
+                }
+            };
+            let stdout = read(STDOUT, range.stdout_offset);
+            let stderr = read(STDERR, range.stderr_offset);
+            MohairReadOutputResponse { stdout, stderr, status: None, loss }
         })
         .await
     }
 }
 
-/// Waits up to `hold` for stdout or stderr to grow past `offsets`, or for the container to end.
+/// Waits for stdout or stderr to grow past the request's offsets, or for the container to end.
 pub(crate) async fn read(
     id: ContainerId,
-    offsets: [u64; 2],
-    hold: Duration,
+    request: &MohairReadOutputRequest,
     ledger: &Ledger,
     watcher: &Watcher,
 ) -> Result<MohairReadOutputResponse, RemoteError> {
-    let deadline = Instant::now() + hold;
+    let range = Range {
+        stdout_offset: request.stdout_offset(),
+        stderr_offset: request.stderr_offset(),
+        bytes_max: request.bytes_max.map_or(CHUNK_BYTES, u64::from).clamp(1, CHUNK_BYTES),
+    };
+    let deadline = Instant::now() + hold_time(request.wait_ms());
     loop {
         let mut progress = match ledger.output(id)? {
             Output::Live(progress) => progress,
             Output::Ended(exit, logs) => {
-                let mut response = MohairReadOutputResponse::default();
-                if let Some(logs) = &logs {
-                    response = logs.read_streams(offsets).await;
-                }
-                if response.stdout().len().max(response.stderr().len()) < CHUNK_BYTES as usize {
+                let mut response = match &logs {
+                    Some(logs) => logs.read_streams(range).await,
+                    None => {
+                        // Its logs were empty at its end, so they have been emptied if the master has read some.
+                        let is_emptied = range.stdout_offset > 0 || range.stderr_offset > 0;
+                        let loss = is_emptied.then(|| "its logs have been truncated".to_owned());
+                        MohairReadOutputResponse { loss, ..Default::default() }
+                    }
+                };
+                if response.stdout().len().max(response.stderr().len()) < range.bytes_max as usize {
                     response.status = Some(ContainerStatus::complete(id, &exit));
                     ledger.note_output_read(id);
                 }
@@ -157,7 +183,7 @@ pub(crate) async fn read(
         let logs = progress.borrow_and_update().clone();
         let news = async {
             match &logs {
-                Some(logs) => await_bytes(logs, offsets, deadline, watcher).await,
+                Some(logs) => await_bytes(logs, range, deadline, watcher).await,
                 None => {
                     sleep_until(deadline).await;
                     MohairReadOutputResponse::default()
@@ -174,7 +200,7 @@ pub(crate) async fn read(
 /// Empty if `deadline` comes first.
 async fn await_bytes(
     logs: &Arc<Logs>,
-    offsets: [u64; 2],
+    range: Range,
     deadline: Instant,
     watcher: &Watcher,
 ) -> MohairReadOutputResponse {
@@ -184,7 +210,7 @@ async fn await_bytes(
     }
     let mut watch = None;
     loop {
-        let response = logs.read_streams(offsets).await;
+        let response = logs.read_streams(range).await;
         if !response.stdout().is_empty() || !response.stderr().is_empty() || Instant::now() >= deadline {
             return response;
         }

@@ -119,6 +119,9 @@ impl Recollection {
             (false, false) => Some("its node was restarted before it was launched, or its record is damaged"),
             (false, true) => None,
         };
+        if self.node.is_some() && doubt.is_none() {
+            ledger.trust_earlier_records();
+        }
         let mut recovery =
             Recovery { runner, ledger, node, doubt, applications: HashMap::new(), heirlooms: HashMap::new() };
         let mut notes = self.notes(&runner.settings.types);

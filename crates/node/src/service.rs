@@ -6,12 +6,12 @@ use std::time::Duration;
 use mohair_model::{ContainerId, ExitCause, ResourceTypes, exit_status};
 use mohair_wire::convert::required;
 use mohair_wire::methods::{
-    GET_CONTAINER_STATUSES, INCREASE_CONTAINERS, READ_OUTPUT, SIGNAL_CONTAINER, START_CONTAINERS,
-    STOP_CONTAINERS, UPDATE_CONTAINER,
+    CHECK_START, GET_CONTAINER_STATUSES, INCREASE_CONTAINERS, READ_OUTPUT, SIGNAL_CONTAINER,
+    START_CONTAINERS, STOP_CONTAINERS, UPDATE_CONTAINER,
 };
 use mohair_wire::proto::{self, ContainerExceptionMap, ContainerState, ContainerSubState, Token};
 use mohair_wire::token::Identifier;
-use mohair_wire::{Exception, Gate, RemoteError, Server, hold_time};
+use mohair_wire::{Exception, Gate, RemoteError, Server};
 use tokio::net::TcpListener;
 use tokio::sync::RwLockReadGuard;
 use tokio::time::timeout;
@@ -84,10 +84,19 @@ impl Service {
                 node.ledger.order(id, Order::signal(request.command(), ExitCause::StoppedByMaster))?;
                 Ok(proto::SignalContainerResponse {})
             })
+            .route(CHECK_START, async |node, caller, request| {
+                let id = managed(caller, request.container_id)?;
+                let never_started = node.ledger.check_start(id, Duration::from_millis(request.age_ms()))?;
+                let status = node.ledger.report(id).ok().map(|it| container_status(&it, &node.types));
+                Ok(proto::MohairCheckStartResponse {
+                    status,
+                    never_started: Some(never_started),
+                    departure: None,
+                })
+            })
             .route(READ_OUTPUT, async |node, caller, request| {
                 let id = managed(caller, request.container_id)?;
-                let offsets = [request.stdout_offset(), request.stderr_offset()];
-                output::read(id, offsets, hold_time(request.wait_ms()), &node.ledger, &node.watcher).await
+                output::read(id, &request, &node.ledger, &node.watcher).await
             })
             .serve(listener)
             .await;

@@ -34,10 +34,11 @@ impl<Request: Message + Default, Response: Message + Default> Method<Request, Re
 /// The protocol of our own calls, on every port. Hadoop answers it with an error that is not retried.
 pub const MOHAIR_PROTOCOL: &str = "mohair.Extensions";
 
-/// Whether a call is one of ours that only waits for news, and so costs nothing and is safe to abandon.
+/// Whether a call is one of ours that mostly waits, and so costs little and is safe to abandon.
 pub(crate) fn is_held(target: &RequestHeader) -> bool {
+    let name = target.method_name.as_str();
     target.declaring_class_protocol_name == MOHAIR_PROTOCOL
-        && (target.method_name.starts_with("await") || target.method_name == READ_OUTPUT.name)
+        && (name.starts_with("await") || [READ_OUTPUT.name, CHECK_START.name].contains(&name))
 }
 
 macro_rules! protocols {
@@ -147,5 +148,8 @@ protocols! {
         EXPLAIN = "explainApplication": MohairExplainRequest => MohairExplainResponse;
         READ_FIGURES = "readFigures": MohairReadFiguresRequest => MohairReadFiguresResponse;
         READ_OUTPUT = "readOutput": MohairReadOutputRequest => MohairReadOutputResponse;
+        CHECK_START = "checkStart": MohairCheckStartRequest => MohairCheckStartResponse;
+        READ_TASKS = "readTasks": MohairReadTasksRequest => MohairReadTasksResponse;
+        SAVE_TASKS = "saveTasks": MohairSaveTasksRequest => MohairSaveTasksResponse;
     }
 }

@@ -1,223 +1,230 @@
-//! One container of a job, from its grant to its exit.
+//! One container of a job, from its grant to its end.
 
-use std::io::Read;
+use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
-use mohair_wire::Exception;
-use mohair_wire::proto::{Container, ContainerLaunchContext};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep};
+use mohair_model::{Exit, ExitCause, exit_status};
+use mohair_wire::proto::{Container, ContainerLaunchContext, ContainerTokenIdentifier};
+use mohair_wire::token::Identifier;
+use tokio::sync::watch;
+use tokio::time::sleep;
 
-use super::contact::{self, RETRY_INTERVAL, Start, is_passing};
-use super::{Event, Stream};
-use crate::{Error, Node, NodeWeb};
+use super::Event;
+use super::inquiry::{Answer, Inquiry};
+use super::output::{Ending, Output, Sink};
+use super::start::{Start, Starter};
+use super::timing::{RETRY_INTERVAL, running_for};
+use crate::{Error, Node};
 
-/// A longer line is passed on in pieces, so that memory stays bounded.
-const LINE_BYTES_MAX: usize = 16 << 20;
-/// How long the last output of an ended container is worth waiting for, while its node restarts.
-const LAST_OUTPUT_TIME_MAX: Duration = Duration::from_secs(60);
+/// A node that is away for less, as in a restart, is not worth telling the user of.
+const QUIET_OUTAGE_TIME: Duration = Duration::from_secs(15);
 
-pub struct Run {
-    pub id: ContainerId,
-    pub node: Node,
-    pub web_address: String,
-    pub user: String,
-    pub events: Option<mpsc::Sender<Event>>,
+pub struct ContainerRun {
+    pub inquiry: Inquiry,
+    /// `None` if the output stays on the node.
+    pub sink: Option<Sink>,
+    /// The exit as the ResourceManager reports it. The node's own word usually comes first.
+    pub verdict: watch::Receiver<Option<Exit>>,
     /// Changes when the ResourceManager has restarted.
     pub restarts: watch::Receiver<u32>,
-    pub node_expiry: Duration,
-    /// Whether its task has another try if this container turns out void.
+    /// Whether its task gets another container if this one never starts.
     pub may_be_replaced: bool,
 }
 
-/// One stream, as far as it has been read.
-#[derive(Default)]
-struct Lines {
-    offset: u64,
-    unfinished: BytesMut,
+/// What a container's end means for its task.
+pub enum End {
+    Finished(Exit),
+    /// None of its code ran, so the task needs another container.
+    Replaced,
 }
 
-impl Run {
-    /// `verdict` is the exit as the ResourceManager reports it. The node's own word usually comes first.
-    /// `None` if the container is sure not to have run, and another should take its place.
-    pub async fn until_exit(
-        self,
-        container: Container,
-        launch: ContainerLaunchContext,
-        verdict: oneshot::Receiver<Exit>,
-    ) -> Option<Exit> {
-        let Self { id, ref node, node_expiry, .. } = self;
-        let mut verdict = pin!(async {
-            tokio::select! {
-                biased;
-                verdict = verdict => verdict.ok(),
-                exit = contact::inquire(node, id, self.restarts.clone(), node_expiry) => Some(exit),
-            }
+impl ContainerRun {
+    pub async fn start(self, node: Node, container: Container, launch: ContainerLaunchContext) -> End {
+        let starter = Starter { node: &node, container: &container, launch: &launch, inquiry: &self.inquiry };
+        let start = starter.start(self.verdict()).await;
+        let output = self.sink.clone().map(|sink| {
+            let token = container.container_token.as_ref();
+            let grant = token.and_then(|token| ContainerTokenIdentifier::claimed(&token.identifier));
+            let user = grant.and_then(|grant| grant.app_submitter).unwrap_or_default();
+            Output::new(self.inquiry.container, node, container.node_http_address().to_owned(), user, sink)
         });
-        let mut early_verdict = None;
-        let start = tokio::select! {
+        drop((container, launch));
+        self.tell(Event::Granted(self.inquiry.container)).await;
+        match start {
+            Start::Accepted => self.await_end(output, self.exit(true)).await,
+            Start::Unknown => self.await_end(output, self.exit(false)).await,
+            Start::NeverStarted(exit) => self.replace(exit).await,
+            Start::Refused(exit) => self.finish(exit).await,
+            Start::NodeLost(exit) => {
+                let verdict = self.verdict.borrow().clone();
+                let reason = exit.diagnostics.clone();
+                self.finish_without_output(verdict.unwrap_or(exit), reason).await
+            }
+        }
+    }
+
+    /// Takes over a container of an earlier attempt, which may have ended before it sent the start.
+    pub async fn adopt(self, is_known_to_manager: bool) -> End {
+        let answer = tokio::select! {
             biased;
-            start = contact::start(node, id, &container, &launch, node_expiry) => start,
-            exit = &mut verdict => {
-                early_verdict = Some(exit);
-                Start::Accepted
-            }
+            answer = self.inquiry.answer() => answer,
+            exit = self.verdict() => Answer::Ended(exit),
         };
-        let verdict = async {
-            match early_verdict {
-                Some(exit) => exit,
-                None => verdict.await,
-            }
+        match answer {
+            Answer::NeverStarted(exit) => self.replace(exit).await,
+            Answer::Ended(exit) | Answer::NodeLost(exit) => self.await_end(None, async { exit }).await,
+            Answer::Live => self.await_end(None, self.exit(is_known_to_manager)).await,
+            Answer::Unknown | Answer::NotArrived => self.await_end(None, self.exit(false)).await,
+        }
+    }
+
+    async fn await_end(&self, output: Option<Output>, exit: impl Future<Output = Exit>) -> End {
+        let Ending { exit, loss } = match output {
+            Some(output) => self.follow(output, exit).await,
+            None => Ending { exit: exit.await, loss: None },
         };
-        if matches!(start, Start::Void(_)) && self.may_be_replaced {
+        let exit = match self.confirm(&exit).await {
+            Some(Answer::NeverStarted(_)) => return self.replace(exit).await,
+            // A node that has shut down cannot be asked, and has said so in the exit itself.
+            Some(Answer::NodeLost(_)) if exit.cause == ExitCause::NeverStarted => {
+                return self.replace(exit).await;
+            }
+            // It succeeded before the order to stop it arrived.
+            Some(Answer::Ended(own)) if own.status == exit_status::SUCCESS => own,
+            _ => exit,
+        };
+        match loss {
+            Some(reason) => self.finish_without_output(exit, reason).await,
+            None => self.finish(exit).await,
+        }
+    }
+
+    /// The node's last word on a container that the cluster has ended. Only the node knows whether it ran.
+    async fn confirm(&self, exit: &Exit) -> Option<Answer> {
+        if !exit.is_clusters_fault() || matches!(exit.cause, ExitCause::NodeLost | ExitCause::NodeShutdown) {
             return None;
         }
-        self.tell(Event::Granted(id)).await;
-        let exit = match start {
-            Start::Void(error) | Start::Refused(error) => {
-                Some(Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, error.to_string()))
-            }
-            Start::Unknown(exit) => Some(exit),
-            Start::Accepted if self.events.is_some() => self.follow(verdict).await,
-            Start::Accepted => verdict.await,
-        };
-        let exit = exit.unwrap_or_else(|| Exit::new(exit_status::ABORTED, ExitCause::ApplicationEnded, ""));
-        self.tell(Event::Exited { container: id, exit: exit.clone() }).await;
-        Some(exit)
-    }
-
-    async fn follow(&self, verdict: impl Future<Output = Option<Exit>>) -> Option<Exit> {
-        let mut streams = [Lines::default(), Lines::default()];
-        let judged = watch::Sender::new(None);
-        let exit = tokio::select! {
-            exit = self.read_all(&mut streams, judged.subscribe()) => exit,
-            exit = async {
-                let exit = verdict.await;
-                if exit.as_ref().is_some_and(|exit| exit.cause != ExitCause::NodeLost) {
-                    // The node still has output to give.
-                    judged.send_replace(exit);
-                    return std::future::pending().await;
-                }
-                exit
-            } => exit,
-        };
-        for (stream, lines) in [Stream::Stdout, Stream::Stderr].into_iter().zip(streams) {
-            self.tell_output(stream, lines.unfinished.freeze()).await;
-        }
-        exit
-    }
-
-    async fn read_all(
-        &self,
-        streams: &mut [Lines; 2],
-        mut judged: watch::Receiver<Option<Exit>>,
-    ) -> Option<Exit> {
-        let mut failing_since = None;
         loop {
-            match self.node.read_output(self.id, streams.each_ref().map(|lines| lines.offset)).await {
-                Ok(reply) => {
-                    failing_since = None;
-                    self.tell_output(Stream::Stdout, streams[0].complete(reply.stdout())).await;
-                    self.tell_output(Stream::Stderr, streams[1].complete(reply.stderr())).await;
-                    if let Some(exit) = reply.status.and_then(|status| status.exit()) {
-                        return Some(exit);
-                    }
-                }
-                Err(error)
-                    if self.may_return(&error, &judged, *failing_since.get_or_insert_with(Instant::now)) =>
-                {
-                    sleep(RETRY_INTERVAL).await;
-                }
-                Err(error) => {
-                    let exit = judged.wait_for(Option::is_some).await.ok()?.clone();
-                    let reason = match error {
-                        Error::Call(error) if error.is_unsupported() => {
-                            self.fetch_all(streams).await.err().map(|it| it.to_string())
-                        }
-                        error => Some(error.to_string()),
-                    };
-                    if let Some(reason) = reason {
-                        self.tell(Event::OutputLost { container: self.id, reason }).await;
-                    }
-                    return exit;
-                }
+            match self.inquiry.answer().await {
+                Answer::Live => sleep(RETRY_INTERVAL).await,
+                answer => return Some(answer),
             }
         }
     }
 
-    /// Whether the node may yet give the rest of the output. One that restarts may lack its keys at first.
-    fn may_return(&self, error: &Error, judged: &watch::Receiver<Option<Exit>>, since: Instant) -> bool {
-        let is_worth_waiting = |exit: &Exit| {
-            exit.cause != ExitCause::NodeShutdown
-                && since.elapsed() < LAST_OUTPUT_TIME_MAX.min(self.node_expiry)
+    /// A restarted ResourceManager knows only the containers that nodes report, so it would never tell of one
+    /// whose node is gone. The node is therefore polled too, unless the ResourceManager is sure to know.
+    async fn exit(&self, is_known_to_manager: bool) -> Exit {
+        let polled = async {
+            if is_known_to_manager && self.restarts.clone().changed().await.is_err() {
+                return pending().await;
+            }
+            self.inquiry.exit().await
         };
-        (is_passing(error) || error.exception() == Some(Exception::InvalidToken))
-            && judged.borrow().as_ref().is_none_or(is_worth_waiting)
+        tokio::select! {
+            biased;
+            exit = self.verdict() => exit,
+            exit = Box::pin(polled) => exit,
+        }
     }
 
-    /// Hadoop's nodes cannot be followed, so the output comes all at once, at the end.
-    async fn fetch_all(&self, [stdout, stderr]: &mut [Lines; 2]) -> std::io::Result<()> {
-        for (stream, name, lines) in [(Stream::Stdout, "stdout", stdout), (Stream::Stderr, "stderr", stderr)]
-        {
-            let (node, id, (sender, mut pieces)) = (self.web_address.clone(), self.id, mpsc::channel(1));
-            let web = NodeWeb::new(&self.user, 0, Duration::ZERO);
-            let reader = tokio::task::spawn_blocking(move || {
-                let mut log = web.bare(&node, id, name, 0)?;
-                let mut bytes = vec![0; 64 << 10];
-                while let count @ 1.. = log.read(&mut bytes)?
-                    && sender.blocking_send(bytes[..count].to_vec()).is_ok()
-                {}
-                std::io::Result::Ok(())
-            });
-            while let Some(piece) = pieces.recv().await {
-                self.tell_output(stream, lines.complete(&piece)).await;
+    async fn verdict(&self) -> Exit {
+        let mut verdict = self.verdict.clone();
+        let exit = verdict.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+        match exit {
+            Some(exit) => exit,
+            None => pending().await,
+        }
+    }
+
+    /// Copies the output to its end. If that is out of reach, `exit` tells how the container ended.
+    async fn follow(&self, mut output: Output, exit: impl Future<Output = Exit>) -> Ending {
+        let (outage, mut exit, mut known_exit) = (watch::Sender::new(None), pin!(exit), None);
+        let out_of_reach = async {
+            let exit = known_exit.insert(exit.as_mut().await);
+            Box::pin(self.until_out_of_reach(exit, outage.subscribe())).await
+        };
+        let failure = tokio::select! {
+            biased;
+            result = output.follow(&outage) => match result {
+                // A failure's own diagnosis says enough if it left no logs to read.
+                Ok(ending) if ending.exit.cause == ExitCause::LaunchFailed => return Ending { loss: None, ..ending },
+                Ok(ending) => return ending,
+                Err(Error::Call(error)) if error.is_unsupported() => None,
+                Err(error) => Some(error.to_string()),
+            },
+            reason = out_of_reach => Some(reason),
+        };
+        let exit = match known_exit {
+            Some(exit) => exit,
+            None => exit.await,
+        };
+        let loss = match failure {
+            Some(reason) => Some(reason),
+            None => output.fetch_over_http().await.err().map(|error| error.to_string()),
+        };
+        output.abandon().await;
+        Ending { exit, loss }
+    }
+
+    /// For a container that has ended. Returns with the reason once its node is not worth waiting for.
+    async fn until_out_of_reach(&self, exit: &Exit, mut outage: watch::Receiver<Option<String>>) -> String {
+        if exit.cause == ExitCause::NodeLost {
+            return "its node is lost".to_owned();
+        }
+        loop {
+            let reason = outage.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+            let reason = reason.unwrap_or_default();
+            if exit.cause == ExitCause::NodeShutdown {
+                return reason;
             }
-            reader.await??;
+            let tell_of_delay = async {
+                running_for(QUIET_OUTAGE_TIME).await;
+                let node = self.inquiry.node_id.clone();
+                self.tell(Event::OutputDelayed { node, reason: reason.clone() }).await;
+                pending().await
+            };
+            tokio::select! {
+                biased;
+                _ = outage.changed() => {}
+                departure = self.inquiry.departure() => return departure,
+                () = running_for(self.inquiry.node_expiry) => return reason.clone(),
+                never = tell_of_delay => return never,
+            }
         }
-        Ok(())
     }
 
-    async fn tell_output(&self, stream: Stream, bytes: Bytes) {
-        if !bytes.is_empty() {
-            self.tell(Event::Output { container: self.id, stream, bytes }).await;
+    async fn replace(&self, exit: Exit) -> End {
+        if !self.may_be_replaced {
+            return self.finish(exit).await;
         }
+        let Inquiry { container, node_id, .. } = &self.inquiry;
+        self.tell(Event::Replaced { container: *container, node: node_id.clone(), exit }).await;
+        End::Replaced
+    }
+
+    /// A task whose output is missing has failed, whatever its program returned.
+    async fn finish_without_output(&self, exit: Exit, reason: String) -> End {
+        let container = self.inquiry.container;
+        self.tell(Event::OutputLost { container, reason }).await;
+        if exit.status != exit_status::SUCCESS {
+            return self.finish(exit).await;
+        }
+        let diagnostics =
+            format!("Container {container} exited with 0, but not all of its output could be read.");
+        let lost = Exit::new(exit_status::DISKS_FAILED, ExitCause::OutputLost, diagnostics);
+        self.finish(Exit { usage: exit.usage, ..lost }).await
+    }
+
+    async fn finish(&self, exit: Exit) -> End {
+        self.tell(Event::Exited { container: self.inquiry.container, exit: exit.clone() }).await;
+        End::Finished(exit)
     }
 
     async fn tell(&self, event: Event) {
-        if let Some(events) = &self.events {
-            let _ = events.send(event).await;
+        if let Some(sink) = &self.sink {
+            sink.send(event).await;
         }
-    }
-}
-
-impl Lines {
-    /// Takes in new bytes, and gives out the lines that they complete.
-    fn complete(&mut self, bytes: &[u8]) -> Bytes {
-        self.offset += bytes.len() as u64;
-        let before = self.unfinished.len();
-        self.unfinished.extend_from_slice(bytes);
-        let length = match bytes.iter().rposition(|&byte| byte == b'\n') {
-            Some(last) => before + last + 1,
-            None if self.unfinished.len() >= LINE_BYTES_MAX => self.unfinished.len(),
-            None => 0,
-        };
-        self.unfinished.split_to(length).freeze()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_whole_lines_come_out() {
-        let mut lines = Lines::default();
-        assert_eq!(lines.complete(b"ab"), "");
-        assert_eq!(lines.complete(b"c\nd\ne"), "abc\nd\n");
-        assert_eq!((lines.offset, &lines.unfinished[..]), (7, &b"e"[..]));
-        assert_eq!(lines.complete(&vec![0; LINE_BYTES_MAX]).len(), LINE_BYTES_MAX + 1);
     }
 }

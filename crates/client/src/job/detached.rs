@@ -11,7 +11,8 @@ use mohair_wire::proto::{
 use mohair_wire::token::Identifier;
 use prost::Message;
 
-use super::{Outcome, launch, supervise};
+use super::supervise::Supervisor;
+use super::{Outcome, launch};
 use crate::{Error, Master};
 
 /// The subcommand of `mohair` that must call [`run_detached_master`].
@@ -45,6 +46,8 @@ pub async fn run_detached_master() -> Result<Outcome, Error> {
     let work = MohairJob::decode(secret.secret()).map_err(|error| fault(&error))?;
     let master = Master::new(work.scheduler_address(), token.clone());
     let master = master.patience(Duration::from_millis(work.manager_patience_ms()));
-    let (outcome, refusal) = supervise::run(master, work, None).await?;
+    let attempt = AmrmTokenIdentifier::claimed(&token.identifier).and_then(|token| token.app_attempt_id);
+    let is_first_attempt = attempt.is_some_and(|attempt| attempt.attempt_id() == 1);
+    let (outcome, refusal) = Supervisor::new(master, work, None).run_with_record(is_first_attempt).await?;
     refusal.map_or(Ok(outcome), Err)
 }

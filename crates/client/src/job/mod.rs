@@ -1,16 +1,22 @@
 //! One command in several containers.
 
 mod attachment;
-mod contact;
+mod avoidance;
 mod container;
 mod detached;
+mod inquiry;
 mod launch;
+mod lines;
+mod output;
+mod start;
 mod supervise;
+mod tasks;
+mod timing;
 
 use std::ffi::OsString;
 
 use bytes::Bytes;
-use mohair_model::{ApplicationId, ContainerId, Exit, MILLI, ResourceTypes, Resources};
+use mohair_model::{ApplicationId, ContainerId, Exit, MILLI, NodeId, ResourceTypes, Resources, exit_status};
 use mohair_wire::proto::{
     ApplicationSubmissionContext, ContainerLaunchContext, MohairJob, Resource, YarnApplicationState,
 };
@@ -18,10 +24,14 @@ use tokio::sync::mpsc;
 
 pub use self::attachment::Attachment;
 pub use self::detached::{DETACHED_MASTER_COMMAND, run_detached_master};
+use self::output::Sink;
+use self::supervise::Supervisor;
 use crate::{Client, Error};
 
 /// An attached master that falls silent for this long has vanished, and its application ends.
 const ATTACHED_EXPIRY_MS: i64 = 45_000;
+/// The ResourceManager keeps a record of each task of a detached job.
+pub(crate) const DETACHED_COUNT_MAX: u32 = 1_000_000;
 
 /// What to run, and where. Start from [`Job::new`].
 #[derive(Clone, Debug)]
@@ -67,9 +77,13 @@ pub enum Event {
     Granted(ContainerId),
     /// Whole lines. Only the end of a stream, or a line of many megabytes, can lack its newline.
     Output { container: ContainerId, stream: Stream, bytes: Bytes },
-    /// The rest of a container's output is out of reach.
+    /// A container has ended, and the rest of its output waits for a node that does not answer.
+    OutputDelayed { node: NodeId, reason: String },
+    /// The rest of a container's output is out of reach. Its exit then counts as a failure.
     OutputLost { container: ContainerId, reason: String },
-    /// The last event of a container.
+    /// The last event of a container that never started. Another container takes its place.
+    Replaced { container: ContainerId, node: NodeId, exit: Exit },
+    /// The last event of any other container.
     Exited { container: ContainerId, exit: Exit },
 }
 
@@ -83,6 +97,30 @@ pub struct Outcome {
     pub failed: u32,
     /// The earliest of those.
     pub first_failure: Option<(ContainerId, Exit)>,
+}
+
+impl Outcome {
+    fn ended(&self) -> u32 {
+        self.succeeded + self.failed
+    }
+
+    fn count(&mut self, status: i32) {
+        match status {
+            exit_status::SUCCESS => self.succeeded += 1,
+            _ => self.failed += 1,
+        }
+    }
+
+    /// For the application's diagnostics.
+    fn summary(&self) -> String {
+        let Some((id, Exit { status, cause, diagnostics, .. })) = &self.first_failure else {
+            return String::new();
+        };
+        let (failed, all) = (self.failed, self.ended());
+        format!(
+            "{failed} of {all} containers failed. The first, {id}, {cause} with status {status}. {diagnostics}"
+        )
+    }
 }
 
 impl Job {
@@ -117,6 +155,7 @@ impl Job {
             unmanaged_am: Some(true),
             am_container_spec: Some(ContainerLaunchContext::default()),
             master_expiry_ms: Some(ATTACHED_EXPIRY_MS),
+            max_app_attempts: Some(1),
             ..self.submission()
         };
         self.submit(client, context).await
@@ -130,7 +169,7 @@ impl Job {
         events: mpsc::Sender<Event>,
     ) -> Result<Outcome, Error> {
         let master = client.unmanaged_master(application).await?;
-        let refusal = match supervise::run(master, self.work(client)?, Some(events)).await {
+        let refusal = match Supervisor::new(master, self.work(client)?, Some(Sink::new(events))).run().await {
             Ok((outcome, None)) => return Ok(outcome),
             // The result was stored, and the reply lost in a restart.
             Ok((outcome, Some(_))) if has_finished(client, application).await? => return Ok(outcome),
@@ -144,7 +183,11 @@ impl Job {
 
     /// Submits the job with a master that runs in the cluster. Its output stays in the nodes' logs.
     pub async fn submit_detached(&self, client: &Client) -> Result<ApplicationId, Error> {
+        if self.count > DETACHED_COUNT_MAX {
+            return Err(Error::TooManyTasks(self.count));
+        }
         let context = ApplicationSubmissionContext {
+            keep_containers_across_application_attempts: Some(true),
             am_container_spec: Some(detached::master_launch(&self.work(client)?)),
             resource: Some(Resource::new(&detached::MASTER_SIZE, &self.types)),
             ..self.submission()
@@ -187,8 +230,6 @@ impl Job {
             priority: self.priority.map(Into::into),
             node_label_expression: self.label.clone(),
             application_tags: self.tags.clone(),
-            // A second attempt would run again what has already run.
-            max_app_attempts: Some(1),
             container_size: Some(Resource::new(&self.size, &self.types)),
             ..Default::default()
         }

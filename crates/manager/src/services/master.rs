@@ -15,7 +15,7 @@ use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
 use mohair_wire::{Exception, Gate, Parts, Server, methods};
 
-use super::{Context, Reply, lengths};
+use super::{Context, Reply, lengths, relay, tasks};
 use crate::core::{State, Wait};
 use crate::keys::Kind;
 use crate::refusal::remote;
@@ -49,6 +49,11 @@ pub fn server(context: &Context) -> Server<Context, Master> {
         .route_in_parts(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, await_news)
         .route(methods::FINISH_MASTER, finish)
+        .route(methods::READ_TASKS, |context, master, request| tasks::read(context, master.attempt, request))
+        .route(methods::SAVE_TASKS, |context, master, request| tasks::save(context, master.attempt, request))
+        .route(methods::CHECK_START, |context, master, request| {
+            relay::check_start(context, master.attempt, request)
+        })
 }
 
 async fn register(
@@ -68,6 +73,9 @@ async fn register(
     };
     let register = move |state: &mut State| {
         let welcome = state.cluster.register_master(attempt, registration, connection).map_err(remote)?;
+        if request.gang_has_run() {
+            state.cluster.change_scheduler(|scheduler| scheduler.waive_gang(attempt));
+        }
         let acls = state.master_spec(attempt.application).map(|spec| spec.application_ac_ls);
         Ok((welcome, acls.unwrap_or_default()))
     };

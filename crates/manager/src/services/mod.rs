@@ -7,7 +7,9 @@ pub mod master;
 mod membership;
 pub mod queries;
 mod refresh;
+mod relay;
 mod submission;
+mod tasks;
 pub mod tracker;
 
 type Context = std::sync::Arc<crate::Context>;

@@ -11,6 +11,7 @@ mod history;
 mod local;
 mod records;
 mod seal;
+mod tasks;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub use self::history::{Detail, History};
 pub use self::local::{Forgetful, Local};
 pub use self::records::{Labels, Loaded, Name, load};
 pub use self::seal::seal;
+pub use self::tasks::{TaskPage, TaskRecords};
 pub use self::writer::{Commits, Mark, Progress, Store};
 
 /// New contents by the name of their record. `None` deletes it.

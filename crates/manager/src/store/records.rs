@@ -12,6 +12,7 @@ use prost::Message;
 
 use super::application::{self, Stored};
 use super::seal::{damaged, seal, unseal};
+use super::tasks::{self, TaskRecords};
 use super::{Backend, Changes, Detail, Error};
 use crate::keys::StoredKeys;
 
@@ -25,6 +26,9 @@ pub enum Name {
     Application(ApplicationId),
     /// One that is registered, and so worth waiting for after a restart.
     Node(NodeId),
+    /// Says that an application's masters keep a record of its tasks.
+    Tasks(ApplicationId),
+    TaskPage(ApplicationId, u32),
     Labels,
     Keys,
 }
@@ -58,6 +62,7 @@ pub struct Loaded {
     pub labels: Labels,
     pub nodes: BTreeSet<NodeId>,
     pub applications: Vec<Stored>,
+    pub tasks: TaskRecords,
 }
 
 impl fmt::Display for Name {
@@ -65,6 +70,8 @@ impl fmt::Display for Name {
         match self {
             Self::Application(id) => id.fmt(f),
             Self::Node(id) => write!(f, "node_{}_{}", segment(&id.host), id.port),
+            Self::Tasks(id) => write!(f, "{}{id}", tasks::PREFIX),
+            Self::TaskPage(id, number) => write!(f, "{}{id}-{number}", tasks::PREFIX),
             Self::Labels => f.write_str("labels"),
             Self::Keys => f.write_str("keys"),
         }
@@ -87,6 +94,9 @@ pub fn load(backend: &mut dyn Backend, types: &ResourceTypes, now: Timestamp) ->
             other => other?,
         }
     }
+    let is_live = |stored: &&Stored| !stored.application.state.is_final();
+    let live = loaded.applications.iter().filter(is_live).map(|stored| stored.application.id()).collect();
+    changes.extend(loaded.tasks.discard_unusable(&live).iter().map(|name| (name.to_string(), None)));
     let run = seal(&Run { epoch: loaded.epoch, started: loaded.started.0 });
     changes.extend(RUN_COPIES.map(|name| (name.to_owned(), Some(run.clone()))));
     loaded.keys.complete(now);
@@ -117,6 +127,7 @@ impl Loaded {
                 }
                 self.applications.push(stored);
             }
+            _ if name.starts_with(tasks::PREFIX) => self.tasks.load(name, contents)?,
             _ if name.starts_with(SET_ASIDE) => {}
             _ => return Err(damaged(name, "no record has such a name")),
         }

@@ -1,11 +1,12 @@
 //! Shows a job's events: its output, its failures, and on a terminal its progress.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use mohair_client::{Event, Stream};
-use mohair_model::{ContainerId, Exit, ExitCause, printable};
+use mohair_model::{ContainerId, Exit, ExitCause, NodeId, printable};
 use tokio::sync::mpsc::Receiver;
 
 use crate::context::tell;
@@ -21,6 +22,10 @@ pub struct Console {
     bar: ProgressBar,
     running: u32,
     failed: u32,
+    /// A node's trouble is told once, however many containers it concerns.
+    troubled_nodes: HashSet<NodeId>,
+    /// Some of the containers' stderr could not be written to ours.
+    has_lost_stderr: bool,
 }
 
 impl Console {
@@ -33,7 +38,7 @@ impl Console {
             bar = ProgressBar::new(count.into()).with_style(style).with_message("waiting");
             bar.enable_steady_tick(Duration::from_millis(500));
         }
-        Self { count, bar, running: 0, failed: 0 }
+        Self { count, bar, running: 0, failed: 0, troubled_nodes: HashSet::new(), has_lost_stderr: false }
     }
 
     /// For messages from elsewhere, which must not tear the bar.
@@ -41,11 +46,11 @@ impl Console {
         self.bar.clone()
     }
 
-    /// Blocks until the events end, or stdout can no longer be written.
-    pub fn show_all(mut self, mut events: Receiver<Event>) -> io::Result<()> {
+    /// Blocks until the events end, or stdout can no longer be written. Returns whether all output was written.
+    pub fn show_all(mut self, mut events: Receiver<Event>) -> io::Result<bool> {
         let result = std::iter::from_fn(|| events.blocking_recv()).try_for_each(|event| self.show(event));
         self.bar.finish_and_clear();
-        result
+        result.map(|()| !self.has_lost_stderr)
     }
 
     fn show(&mut self, event: Event) -> io::Result<()> {
@@ -53,11 +58,24 @@ impl Console {
             Event::Output { stream: Stream::Stdout, bytes, .. } => {
                 return self.copy(&bytes, io::stdout().lock());
             }
-            Event::Output { stream: Stream::Stderr, bytes, .. } => drop(self.copy(&bytes, io::stderr())),
+            Event::Output { stream: Stream::Stderr, bytes, .. } => {
+                // A reader that has left wanted no more.
+                let result = self.copy(&bytes, io::stderr());
+                self.has_lost_stderr |= result.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
+            }
+            Event::OutputDelayed { node, reason } => {
+                self.tell_of_node(&node, &format!("waiting for output from node {node}: {reason}"));
+            }
+            Event::Replaced { container, node, exit } => {
+                self.running = self.running.saturating_sub(1);
+                let reason = exit.diagnostics.lines().next().unwrap_or_default();
+                self.tell_of_node(
+                    &node,
+                    &format!("replacing {container}, which did not start on {node}: {reason}"),
+                );
+            }
             Event::OutputLost { container, reason } => {
-                self.bar.suspend(|| {
-                    tell(format!("cannot follow the output of {container}: {}", printable(&reason)))
-                });
+                self.bar.suspend(|| tell(format!("output of {container} is lost: {}", printable(&reason))));
             }
             Event::Granted(_) => self.running += 1,
             Event::Exited { container, exit } => self.count_exit(container, &exit),
@@ -66,6 +84,12 @@ impl Console {
         let failed = if self.failed > 0 { format!(", {} failed", self.failed) } else { String::new() };
         self.bar.set_message(format!("{} running{failed}", self.running));
         Ok(())
+    }
+
+    fn tell_of_node(&mut self, node: &NodeId, message: &str) {
+        if self.troubled_nodes.insert(node.clone()) {
+            self.bar.suspend(|| tell(printable(message)));
+        }
     }
 
     fn copy(&self, bytes: &[u8], mut to: impl Write + IsTerminal) -> io::Result<()> {

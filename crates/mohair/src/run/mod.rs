@@ -87,7 +87,9 @@ async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow
     let bar = console.bar();
     let (reason, code) = tokio::select! {
         ending = run_and_show(&job, &client, application, console) => match ending? {
-            Ending::Complete(outcome) => return Ok(conclude(&job, &outcome).into()),
+            Ending::Complete { outcome, is_all_shown } => {
+                return Ok(conclude(&job, &outcome).max(u8::from(!is_all_shown)).into());
+            }
             Ending::StdoutFailed(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 ("Nobody reads the output of mohair run any more.".to_owned(), SIGPIPE_EXIT_CODE)
             }
@@ -111,7 +113,7 @@ async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow
 }
 
 enum Ending {
-    Complete(Outcome),
+    Complete { outcome: Outcome, is_all_shown: bool },
     StdoutFailed(io::Error),
 }
 
@@ -121,7 +123,7 @@ async fn run_and_show(
     application: ApplicationId,
     console: Console,
 ) -> anyhow::Result<Ending> {
-    let (sender, events) = mpsc::channel(64);
+    let (sender, events) = mpsc::channel(32);
     // On a thread of its own, so that a pager at the end of the pipe cannot stall the heartbeat.
     let mut shown = tokio::task::spawn_blocking(|| console.show_all(events));
     let mut run = pin!(job.run(client, application, sender));
@@ -129,12 +131,12 @@ async fn run_and_show(
         biased;
         outcome = &mut run => (outcome, shown.await?),
         shown = &mut shown => match shown? {
-            Ok(()) => (run.await, Ok(())),
+            Ok(is_all_shown) => (run.await, Ok(is_all_shown)),
             Err(error) => return Ok(Ending::StdoutFailed(error)),
         },
     };
     let outcome = outcome?;
-    Ok(shown.map_or_else(Ending::StdoutFailed, |()| Ending::Complete(outcome)))
+    Ok(shown.map_or_else(Ending::StdoutFailed, |is_all_shown| Ending::Complete { outcome, is_all_shown }))
 }
 
 /// Says why the job waits whenever it holds nothing at all or the ResourceManager is away, and the reason has changed.

@@ -2,13 +2,14 @@
 
 mod orders;
 mod reports;
+mod starts;
 mod stored;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use mohair_model::{ApplicationId, ContainerId, Exit, Timestamp, Usage};
@@ -59,6 +60,8 @@ struct Books {
     /// With the time at which each ended.
     ended_applications: HashMap<ApplicationId, Timestamp>,
     is_closed: bool,
+    /// When this node started, if it did so without a whole record of what ran here before.
+    blank_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -76,6 +79,7 @@ struct Live {
 struct Ended {
     exit: Exit,
     logs: Option<Logs>,
+    /// False if the cluster ended it before any of its code ran, so that its work can run elsewhere.
     was_started: bool,
     /// No sooner than its token expires, so that the token cannot start it again.
     remember_until: Timestamp,
@@ -94,7 +98,8 @@ pub(crate) struct Admission {
 
 impl Ledger {
     pub(crate) fn new(journal: Arc<Journal>, log_retention: Duration) -> Self {
-        Self { journal, log_retention, ..Self::default() }
+        let books = Books { blank_at: Some(Instant::now()), ..Books::default() };
+        Self { books: books.into(), journal, log_retention, ..Self::default() }
     }
 
     pub(crate) fn has_started(&self, id: ContainerId) -> bool {
@@ -178,14 +183,16 @@ impl Ledger {
         let mut books = lock(&self.books);
         // A failure may then be of this node's own making, so the next node finds out for itself.
         self.check_open().map_err(io::Error::other)?;
-        let Some(Live { grant, launched, stage, usage, .. }) = books.live.remove(&id) else { return Ok(()) };
+        let Some(live) = books.live.remove(&id) else { return Ok(()) };
+        let (exit, was_started) = live.judge_start(exit);
+        let Live { grant, launched, stage, usage, .. } = live;
         lock(&self.tally).ended(&grant, usage, &exit);
         let remember_until = grant.expires.max(now() + MEMORY_SPAN);
         let logs = launched.borrow().as_deref().filter(|logs| !logs.is_silent()).cloned();
         books.end(
             id,
             Some(grant),
-            Ended { exit, logs, was_started: true, remember_until, is_saved: stage.is_some() },
+            Ended { exit, logs, was_started, remember_until, is_saved: stage.is_some() },
         );
         self.news.notify_one();
         if books.live.is_empty() {

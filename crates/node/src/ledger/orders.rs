@@ -69,13 +69,7 @@ impl Ledger {
             return live.tell(Order::Stop(exit), &self.journal);
         }
         if !books.ended.contains_key(&id) {
-            let remember_until = now() + MEMORY_SPAN;
-            books.end(
-                id,
-                None,
-                Ended { exit, logs: None, was_started: false, remember_until, is_saved: true },
-            );
-            let _ = books.save_ended(id, &self.journal);
+            books.end_unstarted(id, exit, &self.journal);
             self.news.notify_one();
         }
     }
@@ -107,6 +101,15 @@ impl Ledger {
 
     pub(crate) fn interventions(&self, id: ContainerId) -> Interventions {
         lock(&self.books).live.get(&id).map(|live| live.interventions.clone()).unwrap_or_default()
+    }
+}
+
+impl Books {
+    /// Ends a container that has not arrived, so that its start will be refused.
+    pub(super) fn end_unstarted(&mut self, id: ContainerId, exit: Exit, journal: &Journal) {
+        let remember_until = now() + MEMORY_SPAN;
+        self.end(id, None, Ended { exit, logs: None, was_started: false, remember_until, is_saved: true });
+        let _ = self.save_ended(id, journal);
     }
 }
 

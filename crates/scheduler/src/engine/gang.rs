@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use mohair_model::AttemptId;
+
 use super::Verdict;
 use crate::Decision;
 use crate::state::{App, AppKey, Ask, AskKey, Purpose, Scheduler};
@@ -62,6 +64,15 @@ impl Scheduler {
             (gang.parked, gang.last_try) = (true, obstacle.flatten().map(|cause| (placed, cause)));
         }
         self.mark_seats_stale(app);
+    }
+
+    /// From now on the attempt's containers are granted one by one. Its master calls for this when the gang has
+    /// run before, since the containers that it still needs may be too few to form another.
+    pub fn waive_gang(&mut self, attempt: AttemptId) {
+        if let Some(app) = self.current_attempt(attempt).filter(|&app| self.apps[app].gang.is_some()) {
+            self.cancel_reservations_of(app);
+            self.finish_gang(app);
+        }
     }
 
     pub(crate) fn finish_gang(&mut self, app: AppKey) {

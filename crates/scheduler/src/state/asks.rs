@@ -87,7 +87,7 @@ impl Scheduler {
         self.container_max(app.map(|&key| self.apps[key].leaf))
     }
 
-    pub(super) fn current_attempt(&self, attempt: AttemptId) -> Option<AppKey> {
+    pub(crate) fn current_attempt(&self, attempt: AttemptId) -> Option<AppKey> {
         let key = *self.app_keys.get(&attempt.application)?;
         (self.apps[key].has_attempt() && self.apps[key].attempt == attempt).then_some(key)
     }

@@ -208,6 +208,7 @@ impl Stage {
         stderr_offset: usize,
     ) -> MohairReadOutputResponse {
         let request = MohairReadOutputRequest {
+            bytes_max: None,
             container_id: Some(id.into()),
             stdout_offset: Some(stdout_offset as u64),
             stderr_offset: Some(stderr_offset as u64),

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mohair_client::proto::{ApplicationReport, GetApplicationsRequest};
+use mohair_client::proto::{ApplicationReport, GetApplicationAttemptsRequest, GetApplicationsRequest};
 use mohair_client::{Client, Conf};
-use mohair_model::ApplicationId;
+use mohair_model::{ApplicationId, ContainerId};
 use mohair_wire::convert::required;
+use mohair_wire::methods;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -134,6 +135,13 @@ impl Site {
         holds: impl Fn(&ApplicationReport) -> bool,
     ) -> ApplicationReport {
         wait_for(&format!("{application}: {what}"), || Some(self.report(application)).filter(&holds))
+    }
+
+    /// The container of the application's present master, once it has one.
+    pub fn master_of(&self, application: ApplicationId) -> Option<ContainerId> {
+        let request = GetApplicationAttemptsRequest { application_id: Some(application.into()) };
+        let reply = self.block_on(self.client().call(methods::GET_ATTEMPTS, request)).ok()?;
+        required(&reply.application_attempts.last()?.am_container_id).ok()
     }
 
     /// The application submitted under `name`, once there is one.

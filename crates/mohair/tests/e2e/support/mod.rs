@@ -7,6 +7,7 @@ pub mod gpus;
 mod hadoop;
 pub mod hdfs;
 pub mod java;
+pub mod ledger;
 pub mod network;
 mod process;
 pub mod s3;
@@ -20,7 +21,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Site};
-pub use process::{Finished, Run, Running};
+pub use process::{Finished, Run, Running, processes_with};
 
 /// Generous, since it only bounds how long a failing test takes.
 pub const DEADLINE: Duration = Duration::from_secs(300);

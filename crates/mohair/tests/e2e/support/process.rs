@@ -130,3 +130,14 @@ impl fmt::Debug for Finished {
         write!(f, "exit code {}\n-- stdout\n{}\n-- stderr\n{}", self.code, self.stdout, self.stderr)
     }
 }
+
+/// The processes whose environment has `variable`, written as `NAME=value`. A container's id is one that only the
+/// test's own processes can have.
+pub fn processes_with(variable: &str) -> Vec<Pid> {
+    let has_it = |entry: &std::fs::DirEntry| {
+        let environment = std::fs::read(entry.path().join("environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|it| it == variable.as_bytes())
+    };
+    let entries = std::fs::read_dir("/proc").unwrap().flatten().filter(has_it);
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+}

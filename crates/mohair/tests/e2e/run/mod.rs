@@ -1,5 +1,9 @@
 //! `mohair run`, by itself and on a cluster.
 
+mod attempts;
+mod output;
+mod partition;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mohair_model::{
     ApplicationId, ApplicationState, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
-    Resources, Timestamp,
+    Resources, Timestamp, Uptime,
 };
 use mohair_scheduler::{Acl, Rejection, Submission};
 
@@ -67,7 +67,7 @@ pub struct Application {
     pub(crate) shapes: Shapes,
     pub(crate) containers: Containers,
     /// No later than the first of them must be started.
-    pub(crate) unstarted_due: Option<Timestamp>,
+    pub(crate) unstarted_due: Option<Uptime>,
     /// The nodes that list it among their applications. Every grant asks, and theirs are not in the cache.
     pub(crate) present_on: NodeSet,
     /// Some of the nodes in `logs` have yet to be told to delete its files.
@@ -76,7 +76,11 @@ pub struct Application {
     pub(crate) failed_on: BTreeSet<NodeId>,
     /// Up to when its accounts were stored before a restart.
     pub(crate) saved: Timestamp,
-    pub(crate) checkpoint_due: Option<Timestamp>,
+    pub(crate) checkpoint_due: Option<Uptime>,
+    pub(crate) lifetime_due: Option<Uptime>,
+    /// How far pauses of the ResourceManager have moved its deadline.
+    pub(crate) lifetime_extension: Duration,
+    pub(crate) ended_at_uptime: Option<Uptime>,
 }
 
 impl ApplicationSpec {
@@ -123,6 +127,9 @@ impl Application {
             failed_on: BTreeSet::new(),
             saved: now,
             checkpoint_due: None,
+            lifetime_due: None,
+            lifetime_extension: Duration::ZERO,
+            ended_at_uptime: None,
         }
     }
 
@@ -203,7 +210,7 @@ impl Cluster {
             Ok(admission) => {
                 (app.queue, app.priority) = (admission.queue, admission.priority);
                 app.deadline = admission.lifetime.map(|lifetime| self.now + lifetime);
-                self.timers.extend(app.deadline.map(|deadline| (deadline, Timer::Lifetime(id))));
+                self.update_lifetime_timer(id);
                 self.count_admission(id);
                 self.start_attempt(id);
             }
@@ -258,10 +265,8 @@ impl Cluster {
         let deadline = longest.map_or(wanted, |longest| wanted.min(app.submitted + longest));
         let app = self.application_mut(id);
         app.spec.submission.lifetime = Some(deadline.since(app.submitted));
-        if let Some(earlier) = app.deadline.replace(deadline) {
-            self.timers.remove(&(earlier, Timer::Lifetime(id)));
-        }
-        self.timers.insert((deadline, Timer::Lifetime(id)));
+        (app.deadline, app.lifetime_extension) = (Some(deadline), Duration::ZERO);
+        self.update_lifetime_timer(id);
         self.effects.push(Effect::Save(id));
         Ok(deadline)
     }
@@ -274,9 +279,20 @@ impl Cluster {
         self.applications.get_mut(&id).expect("an application outlives its containers and timers")
     }
 
+    /// Call it when the application's deadline has been set, or it has ended.
+    pub(crate) fn update_lifetime_timer(&mut self, id: ApplicationId) {
+        let app = &self.applications[&id];
+        let due = app.deadline.filter(|_| !app.state.is_final()).map(|deadline| self.uptime_at(deadline));
+        if let Some(earlier) = std::mem::replace(&mut self.application_mut(id).lifetime_due, due) {
+            self.timers.remove(&(earlier, Timer::Lifetime(id)));
+        }
+        self.timers.extend(due.map(|due| (due, Timer::Lifetime(id))));
+    }
+
     pub(crate) fn end_lifetime(&mut self, id: ApplicationId) {
-        let submitted = self.application_mut(id).submitted;
-        let lifetime = spell(self.application_mut(id).deadline.unwrap_or(submitted).since(submitted));
+        let app = &self.applications[&id];
+        let allowed = app.deadline.unwrap_or(app.submitted).since(app.submitted);
+        let lifetime = spell(allowed.saturating_sub(app.lifetime_extension));
         let diagnostics = format!(
             "Application {id} was killed at the end of its lifetime of {lifetime}, which it asked for or has from \
              its queue's default-application-lifetime or maximum-application-lifetime."
@@ -298,13 +314,12 @@ impl Cluster {
         status: FinalStatus,
         mut diagnostics: String,
     ) {
-        let now = self.now;
+        let (now, uptime) = (self.now, self.uptime);
         mohair_model::truncate_start(&mut diagnostics, self.limits.diagnostics_bytes_max);
         let app = self.application_mut(id);
         (app.state, app.final_status, app.diagnostics, app.ended) = (state, status, diagnostics, Some(now));
-        if let Some(deadline) = app.deadline {
-            self.timers.remove(&(deadline, Timer::Lifetime(id)));
-        }
+        app.ended_at_uptime = Some(uptime);
+        self.update_lifetime_timer(id);
         self.count_end(id);
         self.scheduler.remove_application(id);
         self.effects.extend([Effect::Save(id), Effect::ApplicationEnded(id)]);

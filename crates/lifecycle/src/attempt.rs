@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mohair_model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, Exit, ExitCause, FinalStatus,
-    NodeId, Timestamp, truncate_start,
+    NodeId, Timestamp, Uptime, truncate_start,
 };
 use mohair_scheduler::AttemptSpec;
 
@@ -28,9 +28,11 @@ pub struct Attempt {
     pub diagnostics: String,
     /// Whether it uses up one of the application's attempts.
     pub is_at_fault: bool,
-    pub(crate) last_heard: Timestamp,
+    pub(crate) last_heard: Uptime,
     /// When its silence is next looked at.
-    watched_until: Option<Timestamp>,
+    watched_until: Option<Uptime>,
+    /// Whether its master was launched before the ResourceManager restarted.
+    pub(crate) is_resumed: bool,
     pub(crate) session: Session,
 }
 
@@ -54,8 +56,9 @@ impl Attempt {
             progress: 0.0,
             diagnostics: String::new(),
             is_at_fault: false,
-            last_heard: now,
+            last_heard: Uptime(0),
             watched_until: None,
+            is_resumed: false,
             session: Session::default(),
         }
     }
@@ -106,7 +109,7 @@ impl Cluster {
     pub fn master_is_waiting(&mut self, id: ApplicationId, user: &str) {
         let app = self.applications.get_mut(&id).filter(|app| app.user() == user);
         if let Some(attempt) = app.and_then(|app| app.attempts.last_mut()).filter(|it| it.awaits_launch()) {
-            attempt.last_heard = self.now;
+            attempt.last_heard = self.uptime;
         }
     }
 
@@ -116,6 +119,16 @@ impl Cluster {
         let is_at_fault = !self.nodes[&node].watch.is_suspect();
         self.fail(id, is_at_fault, format!("The ApplicationMaster of {id} could not be launched: {error}"));
         self.note_failed_launch(&node, id.application, error);
+        self.settle();
+    }
+
+    /// The node refused the launch because it is shutting down. It gets nothing more until it registers again.
+    pub fn master_node_is_stopping(&mut self, id: AttemptId) {
+        let attempt = self.live_attempt(id).ok().filter(|attempt| attempt.awaits_launch());
+        let Some((_, node)) = attempt.and_then(|attempt| attempt.master.clone()) else { return };
+        self.scheduler.set_node_unusable(&node, Some("shutting down".to_owned()));
+        self.keep_some_node_in_use();
+        self.fail(id, false, format!("Node {node} was shutting down, and did not start the master of {id}."));
         self.settle();
     }
 
@@ -130,7 +143,7 @@ impl Cluster {
     }
 
     pub(crate) fn start_attempt(&mut self, application: ApplicationId) {
-        let now = self.now;
+        let (now, uptime) = (self.now, self.uptime);
         let app = self.application_mut(application);
         let id = application.attempt(app.attempt().map_or(1, |last| last.id.number.saturating_add(1)));
         let spec = app.attempt_spec(id, false);
@@ -139,7 +152,7 @@ impl Cluster {
             forgettable.map(|index| app.attempts.remove(index));
         }
         app.state = ApplicationState::Accepted;
-        app.attempts.push(Attempt::new(id, now));
+        app.attempts.push(Attempt { last_heard: uptime, ..Attempt::new(id, now) });
         if app.watches_master_in_queue() {
             self.check_master_silence(id);
         }
@@ -149,13 +162,13 @@ impl Cluster {
 
     /// From here on the master may register, and is expected to.
     pub(crate) fn mark_launched(&mut self, id: AttemptId) {
-        let now = self.now;
+        let (now, uptime) = (self.now, self.uptime);
         let Some(attempt) = self.live_attempt(id).ok().filter(|attempt| attempt.awaits_launch()) else {
             return;
         };
         attempt.state = AttemptState::Launched;
         if attempt.watched_until.is_none() {
-            attempt.last_heard = now;
+            attempt.last_heard = uptime;
             self.check_master_silence(id);
         }
         self.application_mut(id.application).launched.get_or_insert(now);
@@ -165,7 +178,7 @@ impl Cluster {
 
     pub(crate) fn check_master_silence(&mut self, id: AttemptId) {
         let (expiry, is_own) = self.master_expiry(id.application);
-        let now = self.now;
+        let now = self.uptime;
         let Ok(attempt) = self.live_attempt(id) else { return };
         let due = attempt.last_heard + expiry;
         if due > now {
@@ -180,10 +193,10 @@ impl Cluster {
             } else {
                 format!("the limit in {origin}")
             };
-            // After a restart nobody expires a node that never returns, and so nothing else excuses its master.
-            let is_absent = |(_, node): &(_, NodeId)| self.absent_masters.contains_key(node);
+            // A master that dies with its machine can expire before its node does.
+            let is_gone = |(_, node): &(_, NodeId)| self.is_node_silent_for(node, expiry / 2);
             let is_at_fault =
-                !self.attempt(id).and_then(|attempt| attempt.master.as_ref()).is_some_and(is_absent);
+                !self.attempt(id).and_then(|attempt| attempt.master.as_ref()).is_some_and(is_gone);
             self.fail(
                 id,
                 is_at_fault,
@@ -230,7 +243,9 @@ impl Cluster {
     /// Ends the live attempt `id`, and starts another if the application has one left.
     fn fail(&mut self, id: AttemptId, is_at_fault: bool, diagnostics: String) {
         let (application, now) = (id.application, self.now);
-        self.live_attempt(id).expect("only a live attempt fails").is_at_fault = is_at_fault;
+        let attempt = self.live_attempt(id).expect("only a live attempt fails");
+        attempt.is_at_fault = is_at_fault;
+        let session = std::mem::take(&mut attempt.session);
         self.close_attempt(application, AttemptState::Failed, &diagnostics);
 
         let app = &self.applications[&application];
@@ -253,6 +268,9 @@ impl Cluster {
             }
         }
         self.start_attempt(application);
+        if keeps_containers {
+            self.inherit_session(application, session);
+        }
     }
 
     /// Ends the application's current attempt.

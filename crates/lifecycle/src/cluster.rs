@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp, Uptime};
 use mohair_scheduler::{Decision, Policy, Scheduler};
 
 use crate::tables::Table;
@@ -45,7 +45,6 @@ pub enum Effect {
     ApplicationEnded(ApplicationId),
     /// There is more for [`Cluster::ready_for_history`], now or soon.
     Retired,
-    /// Also for a node that did not come back after a restart.
     NodeChanged(NodeId),
     /// Why a node is now passed over, or with `None` that it no longer is.
     NodeSuspected(NodeId, Option<String>),
@@ -72,6 +71,7 @@ pub(crate) enum Timer {
     Lifetime(ApplicationId),
     Checkpoint(ApplicationId),
     Recovery,
+    AbsentNodes,
 }
 
 #[derive(Debug)]
@@ -79,6 +79,7 @@ pub struct Cluster {
     pub(crate) limits: Limits,
     pub(crate) scheduler: Scheduler,
     pub(crate) now: Timestamp,
+    pub(crate) uptime: Uptime,
     pub(crate) started: Timestamp,
     pub(crate) epoch: u32,
     last_sequence: i32,
@@ -91,11 +92,12 @@ pub struct Cluster {
     pub(crate) departed: VecDeque<NodeId>,
     /// Nodes where launches kept failing.
     pub(crate) set_aside: BTreeSet<NodeId>,
-    /// Nodes from before a restart that are still waited for.
+    pub(crate) unhealthy: BTreeSet<NodeId>,
+    /// The absent nodes for which grants are held back.
     pub(crate) awaited: BTreeSet<NodeId>,
-    /// Masters from before a restart, by the node that has yet to confirm them.
-    pub(crate) absent_masters: BTreeMap<NodeId, Vec<ContainerId>>,
-    pub(crate) timers: BTreeSet<(Timestamp, Timer)>,
+    /// Nodes from before a restart that have neither returned nor expired, each with the masters that it ran.
+    pub(crate) absent: BTreeMap<NodeId, Vec<ContainerId>>,
+    pub(crate) timers: BTreeSet<(Uptime, Timer)>,
     pub(crate) effects: Vec<Effect>,
     pub(crate) counters: Counters,
     decisions: Vec<Decision>,
@@ -109,6 +111,7 @@ impl Cluster {
             limits,
             scheduler: Scheduler::new(policy, epoch, now),
             now,
+            uptime: Uptime(0),
             started: now,
             epoch,
             last_sequence: 0,
@@ -119,16 +122,13 @@ impl Cluster {
             departed: VecDeque::new(),
             set_aside: BTreeSet::new(),
             awaited: BTreeSet::new(),
-            absent_masters: BTreeMap::new(),
+            unhealthy: BTreeSet::new(),
+            absent: BTreeMap::new(),
             timers: BTreeSet::new(),
             effects: Vec::new(),
             counters: Counters::default(),
             decisions: Vec::new(),
         }
-    }
-
-    pub fn now(&self) -> Timestamp {
-        self.now
     }
 
     pub fn scheduler(&self) -> &Scheduler {
@@ -153,13 +153,14 @@ impl Cluster {
         }
     }
 
-    /// Moves the time forward, and does what has fallen due.
+    /// Moves both clocks forward, until the time of day is `now`, and does what has fallen due.
     pub fn advance(&mut self, now: Timestamp) {
+        self.uptime = self.uptime + now.since(self.now);
         self.now = self.now.max(now);
         if self.next_deadline().is_none_or(|deadline| deadline > self.now) {
             return;
         }
-        while self.timers.first().is_some_and(|&(due, _)| due <= self.now) {
+        while self.timers.first().is_some_and(|&(due, _)| due <= self.uptime) {
             match self.timers.pop_first().expect("there is a first").1 {
                 Timer::SilentMaster(attempt) => self.check_master_silence(attempt),
                 Timer::SilentNode(node) => self.check_node_silence(&node),
@@ -168,6 +169,7 @@ impl Cluster {
                 Timer::Lifetime(application) => self.end_lifetime(application),
                 Timer::Checkpoint(application) => self.checkpoint(application),
                 Timer::Recovery => self.stop_waiting_for_nodes(),
+                Timer::AbsentNodes => self.expire_absent_nodes(),
             }
         }
         self.settle();
@@ -175,7 +177,10 @@ impl Cluster {
 
     /// When [`advance`](Self::advance) will next have something to do.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.timers.first().map(|&(due, _)| due).into_iter().chain(self.scheduler.next_deadline()).min()
+        let own = self.timers.first().map(|&(due, _)| due.since(self.uptime));
+        let schedulers =
+            self.scheduler.next_deadline().map(|due| due.since(self.scheduler_time(self.uptime)));
+        own.into_iter().chain(schedulers).min().map(|wait| self.now + wait)
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -197,7 +202,7 @@ impl Cluster {
     pub(crate) fn settle(&mut self) {
         let mut decisions = std::mem::take(&mut self.decisions);
         loop {
-            self.scheduler.schedule(self.now, &mut decisions);
+            self.scheduler.schedule(self.scheduler_time(self.uptime), &mut decisions);
             if decisions.is_empty() {
                 break;
             }

@@ -1,7 +1,7 @@
 //! A container, from its grant until its node is rid of it.
 
 use mohair_model::{
-    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, Resources, Timestamp, Usage,
+    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, Resources, Timestamp, Uptime, Usage,
     exit_status,
 };
 use mohair_scheduler::Grant;
@@ -38,7 +38,7 @@ pub(crate) enum Phase {
     Granted,
     /// Its master has the token, and must start it in time.
     Acquired {
-        start_by: Timestamp,
+        start_by: Uptime,
     },
     Running,
     /// Its end is decided and announced. It stays charged until its node says that it is empty.
@@ -74,6 +74,11 @@ impl Container {
             meter.cpu_milli = cpu_rate(usage.cpu_ms.saturating_sub(meter.sampled.1), elapsed_ms).min(1 << 30);
             meter.sampled = (now, usage.cpu_ms);
         }
+    }
+
+    /// Every time of day that it holds.
+    pub(crate) fn times_mut(&mut self) -> impl Iterator<Item = &mut Timestamp> {
+        std::iter::once(&mut self.lease.created).chain(self.meter.as_mut().map(|meter| &mut meter.sampled.0))
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -147,7 +152,7 @@ impl Cluster {
             is_master: grant.is_master,
             version: 0,
             created: now,
-            expires: now,
+            expires: Uptime(0),
         };
         self.count_grant(&lease);
         self.insert_container(Container::new(lease, Phase::Granted));
@@ -175,7 +180,7 @@ impl Cluster {
     pub(crate) fn acquire(&mut self, id: ContainerId) -> Option<Lease> {
         let app = self.applications.get_mut(&id.application())?;
         let container = app.containers.get_mut(id).filter(|container| container.phase == Phase::Granted)?;
-        let start_by = self.now + self.limits.start_expiry.value;
+        let start_by = self.uptime + self.limits.start_expiry.value;
         (container.phase, container.lease.expires) = (Phase::Acquired { start_by }, start_by);
         if app.unstarted_due.is_none() {
             app.unstarted_due = Some(start_by);
@@ -229,7 +234,7 @@ impl Cluster {
             Phase::Acquired { start_by } => Some((start_by, container.lease.id)),
             _ => None,
         };
-        let (now, app) = (self.now, self.application_mut(application));
+        let (now, app) = (self.uptime, self.application_mut(application));
         let (overdue, waiting): (Vec<_>, Vec<_>) =
             app.containers.iter().filter_map(acquired).partition(|&(start_by, _)| start_by <= now);
         let due = waiting.iter().map(|&(start_by, _)| start_by).min();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use mohair_model::{
     ApplicationId, ApplicationState, AttemptId, Exit, ExitCause, ExitCounts, FinalStatus, Histogram,
-    Resources, Timestamp,
+    Resources, Timestamp, Uptime,
 };
 use mohair_scheduler::{ANY, AskRow};
 use rustc_hash::FxBuildHasher;
@@ -58,7 +58,7 @@ pub struct Ends {
 
 /// When an attempt asked for the containers that it still wants, by priority and request id.
 #[derive(Debug, Default)]
-pub(crate) struct AskTimes(BTreeMap<(i32, i64), VecDeque<(Timestamp, u32)>>);
+pub(crate) struct AskTimes(BTreeMap<(i32, i64), VecDeque<(Uptime, u32)>>);
 
 impl Counters {
     pub fn grants_in_the_second_before(&self, now: Timestamp) -> u64 {
@@ -104,7 +104,7 @@ impl Ends {
 
 impl AskTimes {
     /// A row gives the number wanted in all. The oldest wishes are granted first, and the newest withdrawn first.
-    pub fn note(&mut self, rows: &[AskRow], now: Timestamp) {
+    pub fn note(&mut self, rows: &[AskRow], now: Uptime) {
         for row in rows.iter().filter(|row| row.place == ANY) {
             let key = (row.priority, row.request_id);
             if row.count == 0 {
@@ -125,7 +125,7 @@ impl AskTimes {
         }
     }
 
-    fn take_oldest(&mut self, priority: i32, request_id: i64) -> Option<Timestamp> {
+    fn take_oldest(&mut self, priority: i32, request_id: i64) -> Option<Uptime> {
         let batches = self.0.get_mut(&(priority, request_id))?;
         let (asked, count) = batches.pop_front()?;
         if count > 1 {
@@ -179,7 +179,7 @@ impl Cluster {
             queue.master_waits.observe(now.since(attempt.started));
         } else {
             let asked = attempt.session.asked.take_oldest(lease.priority, lease.request_id);
-            queue.worker_waits.observe(now.since(asked.unwrap_or(now)));
+            queue.worker_waits.observe(self.uptime.since(asked.unwrap_or(self.uptime)));
         }
     }
 
@@ -212,7 +212,7 @@ impl Cluster {
     pub(crate) fn count_master_registration(&mut self, id: AttemptId) {
         let first = self.attempt(id).filter(|it| it.master.is_some() && it.registration.is_none());
         if let Some(launched) = first.filter(|it| !it.awaits_launch()).map(|it| it.last_heard) {
-            self.counters.master_registrations.observe(self.now.since(launched));
+            self.counters.master_registrations.observe(self.uptime.since(launched));
         }
     }
 }
@@ -225,7 +225,7 @@ mod tests {
     fn each_grant_answers_the_oldest_wish_that_was_not_withdrawn() {
         let mut times = AskTimes::default();
         for (now, count) in [(10, 2), (20, 2), (30, 5), (40, 3), (50, 4)] {
-            times.note(&[AskRow::anywhere(1, Resources::new(1, 1), count)], Timestamp(now));
+            times.note(&[AskRow::anywhere(1, Resources::new(1, 1), count)], Uptime(now));
         }
         assert_eq!(times.take_oldest(2, 0), None);
         let asked: Vec<_> = std::iter::from_fn(|| times.take_oldest(1, 0)).map(|it| it.0).collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mohair_model::{NodeId, NodeState, Timestamp};
+use mohair_model::{NodeId, NodeState, Uptime};
 
 use crate::cluster::spell;
 use crate::{Cluster, Node};
@@ -14,8 +14,8 @@ const NAMED_MAX: usize = 3;
 #[derive(Clone, Debug)]
 pub(crate) struct Drain {
     reason: String,
-    since: Timestamp,
-    deadline: Option<Timestamp>,
+    since: Uptime,
+    deadline: Option<Uptime>,
 }
 
 impl Cluster {
@@ -35,7 +35,7 @@ impl Cluster {
     /// still read shuffle data from it. A new `timeout` counts from when it first began to drain.
     pub fn drain(&mut self, id: &NodeId, reason: &str, timeout: Option<Duration>) {
         let Some(node) = self.nodes.get_mut(id).filter(|node| node.state.is_active()) else { return };
-        let since = node.drain.as_ref().map_or(self.now, |drain| drain.since);
+        let since = node.drain.as_ref().map_or(self.uptime, |drain| drain.since);
         node.drain =
             Some(Drain { reason: reason.to_owned(), since, deadline: timeout.map(|time| since + time) });
         self.update_usability(id);
@@ -54,7 +54,7 @@ impl Cluster {
     pub(crate) fn finish_drain_if_due(&mut self, id: &NodeId) {
         let node = &self.nodes[id];
         let Some(Drain { reason, since, deadline }) = &node.drain else { return };
-        if let Some(deadline) = deadline.filter(|&deadline| deadline <= self.now) {
+        if let Some(deadline) = deadline.filter(|&deadline| deadline <= self.uptime) {
             let reason = format!("{reason}, and its {} to finish have passed", spell(deadline.since(*since)));
             self.decommission(id, &reason);
         } else if node.load.containers == 0 && node.applications.is_empty() && !node.has_news() {
@@ -65,7 +65,7 @@ impl Cluster {
 
 impl Node {
     /// What a draining node is waiting for.
-    pub(crate) fn awaited(&self, now: Timestamp) -> Option<String> {
+    pub(crate) fn awaited(&self, now: Uptime) -> Option<String> {
         let Drain { reason, deadline, .. } = self.drain.as_ref()?;
         let mut parts = match self.load.containers {
             0 => Vec::new(),

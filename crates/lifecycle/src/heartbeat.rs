@@ -28,9 +28,10 @@ impl Cluster {
     ) {
         self.stop_watching(&id);
         self.registrations += 1;
-        let (fresh, earlier) =
-            (Node::new(details, Stay(self.registrations), self.now), self.nodes.remove(&id));
-        let is_first_visit = earlier.is_none();
+        let fresh = Node::new(details, Stay(self.registrations), self.now, self.uptime);
+        let earlier = self.nodes.remove(&id);
+        let is_first_visit = earlier.as_ref().is_none_or(|node| !node.has_registered);
+        let was_given_up = is_first_visit && earlier.is_some() && !self.absent.contains_key(&id);
         let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
             self.scheduler.resize_node(&id, &fresh.details.capacity);
             earlier.strays.iter().for_each(|&stray| self.scheduler.release(stray));
@@ -54,7 +55,11 @@ impl Cluster {
         self.adopt(&id, &holdings.containers, is_first_visit);
         self.reconcile(&id, &status);
         self.take_status(&id, status);
-        self.welcome_back(&id);
+        if was_given_up {
+            self.stop_containers_of_given_up(&id);
+        }
+        let diagnostics = format!("Node {id} did not have it when the ResourceManager came back.");
+        self.end_absence(&id, &Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, diagnostics));
         holdings.applications.iter().for_each(|&application| self.note_files(application, &id));
         self.settle();
     }
@@ -102,7 +107,7 @@ impl Cluster {
     }
 
     pub fn heartbeat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<Orders>, Refusal> {
-        if active(&mut self.nodes, id)?.watch.hear(self.now) {
+        if active(&mut self.nodes, id)?.watch.hear(self.uptime) {
             self.end_silence(id);
         }
         let node = active(&mut self.nodes, id)?;

@@ -1,5 +1,7 @@
 //! What must hold between any two events.
 
+use mohair_model::NodeState;
+
 use crate::cluster::Timer;
 use crate::container::Phase;
 use crate::{Cluster, Container, Load};
@@ -23,6 +25,10 @@ impl Cluster {
             let on_node = containers.iter().copied().filter(|container| container.lease.node == *id);
             require(on_node.clone().map(|it| it.lease.id).eq(self.container_ids_on(id)), || {
                 format!("{id} lists others")
+            })?;
+            let is_listed = [self.absent.contains_key(id), self.unhealthy.contains(id)];
+            require(is_listed == [NodeState::New, NodeState::Unhealthy].map(|it| it == node.state), || {
+                format!("{id} is {:?}, and not counted so", node.state)
             })?;
             require(load_of(on_node) == node.load, || format!("{id} miscounts"))?;
             let (used, charged) = (&node.load.charged, self.scheduler.node(id).map(|books| books.used));
@@ -55,10 +61,10 @@ impl Cluster {
                 format!("{} never expires", lease.id)
             })?;
         }
-        let timers_max = self.nodes.len() - self.departed.len()
+        let timers_max = self.registered_node_count()
             + 4 * (self.applications.len() - self.retired.len())
             + self.set_aside.len()
-            + usize::from(self.epoch > 0);
+            + 2 * usize::from(self.epoch > 0);
         require(self.timers.len() <= timers_max, || format!("timers leak: {:?}", self.timers))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mohair_model::{ContainerId, NodeId, Resources, Timestamp, VCORES};
+use mohair_model::{ContainerId, NodeId, Resources, Timestamp, Uptime, VCORES};
 use mohair_scheduler::{ContainerSize, Grant, Terms};
 
 /// An application asks for few sizes. Any further ones are only not shared.
@@ -21,7 +21,7 @@ pub struct Lease {
     pub version: i32,
     pub created: Timestamp,
     /// When its token runs out.
-    pub expires: Timestamp,
+    pub expires: Uptime,
 }
 
 /// What many containers of an application have in common. A million of them would not fit with a copy each.

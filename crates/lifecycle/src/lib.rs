@@ -9,15 +9,18 @@
 //!
 //! Saving is an effect too. After a crash, [`Cluster::recover`] takes the applications as last saved.
 
+mod absent;
 mod accounts;
 mod application;
 mod attempt;
+mod clock;
 mod cluster;
 mod container;
 mod counters;
 mod decommission;
 mod error;
 mod heartbeat;
+mod inheritance;
 mod invariants;
 mod lease;
 mod logs;

@@ -20,6 +20,8 @@ use crate::{
 pub(crate) struct Session {
     pub granted: Vec<(ContainerId, Terms)>,
     pub exits: Vec<(ContainerId, Exit)>,
+    /// Containers of earlier attempts that their nodes have brought back after a restart.
+    pub inherited: Vec<ContainerId>,
     /// Each with whether it grew.
     pub resized: Vec<(Lease, bool)>,
     pub changed_nodes: BTreeSet<NodeId>,
@@ -34,12 +36,12 @@ pub(crate) struct Session {
     /// Containers from before a restart that it gave back before their nodes returned.
     pub early_releases: BTreeSet<ContainerId>,
     /// Nodes for which it has a token.
-    known_nodes: NodeSet,
+    pub known_nodes: NodeSet,
     /// Those tokens are by a key that is being retired.
     has_old_node_tokens: bool,
     /// The connection that it registered on.
     connection: u64,
-    last_reply: Option<Arc<Allocation>>,
+    pub last_reply: Option<Arc<Allocation>>,
 }
 
 /// The reply to a registration.
@@ -54,6 +56,8 @@ pub struct Welcome {
 
 #[derive(Clone, Debug, Default)]
 pub struct AllocateCall {
+    /// The connection that it came on, if that is known. Later connections have higher numbers.
+    pub connection: Option<u64>,
     pub response_id: i32,
     pub progress: f32,
     pub asks: Vec<AskRow>,
@@ -70,7 +74,9 @@ pub struct Allocation {
     pub granted: Vec<Lease>,
     /// Of those, the first on each node for which the master has no token yet.
     pub first_on_node: Vec<usize>,
-    /// One container on each node for which the master needs a token by the new key.
+    /// Running containers of earlier attempts, whose nodes have returned after a restart. The master may know them.
+    pub inherited: Vec<Lease>,
+    /// One container on each further node for which the master needs a token: by a new key, or to reach `inherited`.
     pub on_renewed_nodes: Vec<Lease>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Each with whether it grew.
@@ -79,13 +85,18 @@ pub struct Allocation {
     pub changed_nodes: Vec<NodeView>,
     pub to_be_preempted: Vec<Lease>,
     pub headroom: Resources,
+    /// As in Hadoop, without the unhealthy ones.
     pub node_count: usize,
     pub priority: i32,
 }
 
 impl Session {
     pub fn has_news(&self) -> bool {
-        !self.granted.is_empty() || !self.exits.is_empty() || !self.resized.is_empty() || self.has_new_warning
+        !self.granted.is_empty()
+            || !self.inherited.is_empty()
+            || !self.exits.is_empty()
+            || !self.resized.is_empty()
+            || self.has_new_warning
     }
 }
 
@@ -103,14 +114,13 @@ impl Cluster {
             self.mark_launched(id);
         }
         self.count_master_registration(id);
-        let (now, started) = (self.now, self.started);
+        let now = self.uptime;
         let attempt = self.live_attempt(id)?;
         let Session { last_reply, connection: first_connection, is_registered, .. } = &attempt.session;
         // After a restart, the first `allocate` may be an old one that was long under way.
-        let is_repeat =
-            last_reply.as_ref().is_none_or(|reply| reply.response_id == 1 && attempt.started < started)
-                && *first_connection != connection
-                && attempt.registration.as_ref() == Some(&registration);
+        let is_repeat = last_reply.as_ref().is_none_or(|reply| reply.response_id == 1 && attempt.is_resumed)
+            && *first_connection != connection
+            && attempt.registration.as_ref() == Some(&registration);
         match attempt.state {
             AttemptState::Launched => {}
             AttemptState::Running if is_repeat || !is_registered => {}
@@ -125,13 +135,7 @@ impl Cluster {
         }
         self.effects.push(Effect::Checkpoint(id.application));
 
-        let inherited = self
-            .containers_of(id.application)
-            .filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
-        let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
-        let stays = Vec::from_iter(inherited.iter().map(|lease| self.nodes[&lease.node].stay));
-        let known_nodes = &mut self.live_attempt(id)?.session.known_nodes;
-        stays.into_iter().for_each(|stay| _ = known_nodes.insert(stay));
+        let inherited = self.take_inherited(id);
         let size_max = self.scheduler.maximum_allocation(Some(id.application));
         let app = self.application_mut(id.application);
         app.state = ApplicationState::Running;
@@ -139,9 +143,13 @@ impl Cluster {
     }
 
     pub fn allocate(&mut self, id: AttemptId, call: AllocateCall) -> Result<Arc<Allocation>, Refusal> {
-        let now = self.now;
+        let now = self.uptime;
         let attempt = self.live_attempt(id)?;
-        if !attempt.session.is_registered {
+        // A call from before the master registered again would take the number of the one that repeats its asks.
+        let predates_registration = attempt.is_resumed
+            && attempt.session.last_reply.is_none()
+            && call.connection.is_some_and(|connection| connection < attempt.session.connection);
+        if !attempt.session.is_registered || predates_registration {
             return Err(Refusal::NotRegistered(id));
         }
         attempt.last_heard = now;
@@ -190,7 +198,7 @@ impl Cluster {
         }
         self.scheduler.ask(id, &call.asks)?;
         self.scheduler.blacklist(id, &call.blacklisted, &call.unblacklisted);
-        let (now, attempt) = (self.now, self.live_attempt(id)?);
+        let (now, attempt) = (self.uptime, self.live_attempt(id)?);
         attempt.session.asked.note(&call.asks, now);
         attempt.progress = if call.progress.is_nan() { 0.0 } else { call.progress.clamp(0.0, 1.0) };
         attempt.set_tracking_url(call.tracking_url.as_deref());
@@ -217,12 +225,19 @@ impl Cluster {
             on_renewed_nodes
                 .extend(leases.filter(|lease| session.known_nodes.insert(stay_of(lease))).cloned());
         }
+        let inherited =
+            std::mem::take(&mut session.inherited).into_iter().filter_map(|id| self.container(id));
+        let inherited =
+            Vec::from_iter(inherited.filter(|it| it.can_be_inherited()).map(|it| it.lease.clone()));
+        on_renewed_nodes
+            .extend(inherited.iter().filter(|lease| session.known_nodes.insert(stay_of(lease))).cloned());
         let is_first = |&index: &usize| session.known_nodes.insert(stay_of(&granted[index]));
         let lease_of = |container: &ContainerId| Some(self.container(*container)?.lease.clone());
         let room_for_as_many = Vec::with_capacity(session.exits.len());
         let reply = Arc::new(Allocation {
             response_id,
             first_on_node: (0..granted.len()).filter(is_first).collect(),
+            inherited,
             on_renewed_nodes,
             granted,
             exits: std::mem::replace(&mut session.exits, room_for_as_many),
@@ -234,7 +249,7 @@ impl Cluster {
                 .collect(),
             to_be_preempted: session.warned.iter().filter_map(lease_of).collect(),
             headroom: self.scheduler.headroom(id.application),
-            node_count: self.nodes.len() - self.departed.len(),
+            node_count: self.registered_node_count() - self.unhealthy.len(),
             priority: self.applications[&id.application].priority,
         });
         session.replies += 1;
@@ -255,7 +270,7 @@ impl Cluster {
         if matches!(state, AttemptState::Finishing | AttemptState::Finished) {
             return Ok(());
         }
-        let now = self.now;
+        let now = self.uptime;
         let attempt = self.live_attempt(id)?;
         // Its own pages end with it.
         attempt.registration.as_mut().ok_or(Refusal::NotRegistered(id))?.tracking_url.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mohair_model::{
     ApplicationId, AttemptState, ContainerId, ContainerNews, Exit, ExitCause, NodeId, NodeState, Resources,
-    Timestamp, exit_status,
+    Timestamp, Uptime, exit_status,
 };
 
 use crate::decommission::Drain;
@@ -87,6 +87,8 @@ pub struct Node {
     pub utilization: [Utilization; 2],
     pub load: Load,
     pub(crate) stay: Stay,
+    /// False for one that is known only from the store. Its containers are unknown until it registers.
+    pub(crate) has_registered: bool,
     /// Containers that were written off, and take up room until it reports their end.
     pub(crate) strays: BTreeSet<ContainerId>,
     pub(crate) unheard: Unheard,
@@ -118,7 +120,7 @@ pub struct NodeView {
 }
 
 impl Node {
-    pub(crate) fn new(details: NodeDetails, stay: Stay, now: Timestamp) -> Self {
+    pub(crate) fn new(details: NodeDetails, stay: Stay, now: Timestamp, uptime: Uptime) -> Self {
         Self {
             state: NodeState::Running,
             details: Arc::new(details),
@@ -126,13 +128,14 @@ impl Node {
             utilization: Default::default(),
             load: Load::default(),
             stay,
+            has_registered: true,
             strays: BTreeSet::new(),
             unheard: Unheard::default(),
             awaits_store: false,
             missing: BTreeSet::new(),
             applications: Members::default(),
             drain: None,
-            watch: Watch::new(now),
+            watch: Watch::new(uptime),
             inbox: Orders::default(),
             last_reply: None,
         }
@@ -157,6 +160,10 @@ impl Cluster {
         self.nodes.get(id)
     }
 
+    pub(crate) fn registered_node_count(&self) -> usize {
+        self.nodes.len() - self.departed.len() - self.absent.len()
+    }
+
     pub fn node_view(&self, id: &NodeId) -> Option<NodeView> {
         let node = self.nodes.get(id)?;
         let (label, used) =
@@ -166,7 +173,7 @@ impl Cluster {
             state: node.state,
             details: node.details.clone(),
             health: Health {
-                report: node.awaited(self.now).unwrap_or_else(|| node.health_report()),
+                report: node.awaited(self.uptime).unwrap_or_else(|| node.health_report()),
                 ..node.health
             },
             utilization: node.utilization,
@@ -207,6 +214,11 @@ impl Cluster {
         if std::mem::replace(&mut node.state, state) != state {
             self.announce_node(id);
         }
+        if state == NodeState::Unhealthy {
+            self.unhealthy.insert(id.clone());
+        } else {
+            self.unhealthy.remove(id);
+        }
         self.scheduler.set_node_unusable(id, reason);
         self.keep_some_node_in_use();
     }
@@ -234,7 +246,7 @@ impl Cluster {
     }
 
     pub fn unregister_node(&mut self, id: &NodeId) {
-        if self.nodes.get(id).is_some_and(|node| node.state.is_active()) {
+        if self.nodes.get(id).is_some_and(|node| node.state.is_active()) || self.absent.contains_key(id) {
             self.depart(id, NodeState::Shutdown, format!("Node {id} was shut down."));
             self.settle();
         }
@@ -248,6 +260,7 @@ impl Cluster {
 
     pub(crate) fn depart(&mut self, id: &NodeId, state: NodeState, diagnostics: String) {
         self.stop_watching(id);
+        self.unhealthy.remove(id);
         let node = self.node_mut(id);
         (node.state, node.inbox, node.last_reply, node.drain) = (state, Orders::default(), None, None);
         node.health.report.clone_from(&diagnostics);
@@ -257,9 +270,11 @@ impl Cluster {
         self.scheduler.remove_node(id);
         self.keep_some_node_in_use();
         let cause = if state == NodeState::Lost { ExitCause::NodeLost } else { ExitCause::NodeShutdown };
+        let exit = Exit::new(exit_status::ABORTED, cause, diagnostics);
         for container in containers {
-            self.end_container(container, Exit::new(exit_status::ABORTED, cause, diagnostics.clone()));
+            self.end_container(container, exit.clone());
         }
+        self.end_absence(id, &exit);
         self.announce_node(id);
         self.effects.push(Effect::News(Topic::Node(id.clone())));
         self.departed.push_back(id.clone());

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
-    Resources, Timestamp, VCORES, exit_status,
+    ApplicationId, ApplicationState, AttemptState, ContainerId, FinalStatus, NodeId, Resources, Timestamp,
+    Uptime, VCORES,
 };
-use mohair_scheduler::{Admission, ContainerSize, Hold, Rejection, Restored, Submission};
+use mohair_scheduler::{Admission, ContainerSize, Rejection, Restored, Submission};
 
 use crate::cluster::Timer;
 use crate::container::Phase;
@@ -48,28 +48,27 @@ impl From<&Lease> for Held {
 }
 
 impl Cluster {
-    /// Takes up what an earlier run stored, before anything else but labels. Until its `nodes` are back, or
-    /// the wait for them is over, nobody knows what each queue holds, so nothing is granted.
+    /// Takes up what an earlier run stored, before anything else but labels.
     pub fn recover(&mut self, applications: Vec<Application>, nodes: BTreeSet<NodeId>) {
-        let may_hold_containers = applications.iter().any(|app| app.live_attempt().is_some());
-        if !nodes.is_empty() {
-            let wait = &self.limits.recovery_wait;
-            let until = self.now + wait.value;
-            let hold = Hold { nodes: nodes.len(), until, origin: wait.origin.clone() };
-            self.scheduler.hold(may_hold_containers.then_some(hold));
-            self.timers.insert((until, Timer::Recovery));
-            self.awaited = nodes;
+        nodes.iter().for_each(|node| self.expect_node(node.clone(), None));
+        if !nodes.is_empty() && applications.iter().any(|app| app.live_attempt().is_some()) {
+            self.hold_grants_for(nodes);
         }
-        for app in applications {
+        for mut app in applications {
             let id = app.id();
-            self.applications.insert(id, Application { saved: app.spending.counted_until, ..app });
+            app.saved = app.spending.counted_until;
+            if app.saved > self.now && app.live_attempt().is_some() {
+                // The clock was set back while the ResourceManager was down.
+                app.shift_times(self.now.0 - app.saved.0);
+            }
+            self.applications.insert(id, app);
             self.resume(id);
         }
         self.settle();
     }
 
     fn resume(&mut self, id: ApplicationId) {
-        let now = self.now;
+        let (now, uptime) = (self.now, self.uptime);
         let app = self.application_mut(id);
         let has_result = app.state.is_final();
         let Some(attempt) = app.attempts.last_mut().filter(|attempt| !attempt.has_ended()) else {
@@ -80,11 +79,12 @@ impl Cluster {
             attempt.state = AttemptState::Launched;
         }
         // A master that has only to exit is not asked to register again.
-        (attempt.last_heard, attempt.session.is_registered) = (now, has_result);
-        let (attempt, is_resumed, master) = (attempt.id, !attempt.awaits_launch(), attempt.master.clone());
+        (attempt.last_heard, attempt.session.is_registered) = (uptime, has_result);
+        attempt.is_resumed = !attempt.awaits_launch();
+        let (attempt, is_resumed, master) = (attempt.id, attempt.is_resumed, attempt.master.clone());
         if let Some((container, node)) = master {
             app.launched.get_or_insert(now);
-            self.absent_masters.entry(node).or_default().push(container);
+            self.expect_node(node, Some(container));
         }
         if is_resumed || self.applications[&id].watches_master_in_queue() {
             self.check_master_silence(attempt);
@@ -96,8 +96,8 @@ impl Cluster {
             Ok(admission) => {
                 let app = self.application_mut(id);
                 app.queue = admission.queue;
-                let (spec, deadline) = (app.attempt_spec(attempt, is_resumed), app.deadline);
-                self.timers.extend(deadline.map(|deadline| (deadline, Timer::Lifetime(id))));
+                let spec = app.attempt_spec(attempt, is_resumed);
+                self.update_lifetime_timer(id);
                 self.scheduler.start_attempt(&spec);
             }
             Err(rejection) => {
@@ -142,6 +142,7 @@ impl Cluster {
                 continue;
             }
             self.book(node, held);
+            self.announce_if_inherited(id);
             if self.heir_of(id).is_some_and(|attempt| attempt.session.early_releases.remove(&id)) {
                 released.push(id);
             }
@@ -164,7 +165,8 @@ impl Cluster {
         let Held { id, cpu_weight_milli, priority, request_id, version, .. } = *held;
         let (now, http_port) = (self.now, self.node_mut(node).details.http_port);
         let app = self.application_mut(id.application());
-        let created = held.created.min(now);
+        // The clock may have been set since its token was signed.
+        let created = held.created.max(app.submitted).min(now);
         app.spending.charged_ms += &held.size.times((now.0 - created.max(app.saved).0).max(0));
         let (asked, charged) = (held.asked.clone(), held.size.clone());
         let enforced = charged.clone().with(VCORES, cpu_weight_milli);
@@ -178,7 +180,7 @@ impl Cluster {
             is_master: app.is_master(id),
             version,
             created,
-            expires: created,
+            expires: Uptime(0),
         };
         self.insert_container(Container::new(lease, Phase::Running));
     }
@@ -193,32 +195,9 @@ impl Cluster {
         }
     }
 
-    /// All that a node reported has been booked.
-    pub(crate) fn welcome_back(&mut self, node: &NodeId) {
-        for master in self.absent_masters.remove(node).unwrap_or_default() {
-            if self.container(master).is_none() {
-                let diagnostics = format!("Node {node} did not have it when the ResourceManager came back.");
-                self.master_exited(
-                    master,
-                    &Exit::new(exit_status::ABORTED, ExitCause::NeverStarted, diagnostics),
-                );
-            }
-        }
-        if self.awaited.remove(node) {
-            let nodes = self.awaited.len();
-            let hold = self.scheduler.held().filter(|_| nodes > 0).map(|hold| Hold { nodes, ..hold.clone() });
-            self.scheduler.hold(hold);
-        }
-    }
-
-    pub(crate) fn stop_waiting_for_nodes(&mut self) {
-        self.scheduler.hold(None);
-        self.effects.extend(std::mem::take(&mut self.awaited).into_iter().map(Effect::NodeChanged));
-    }
-
     /// An application's accounts have changed.
     pub(crate) fn checkpoint_later(&mut self, id: ApplicationId) {
-        let due = self.now + CHECKPOINT_INTERVAL;
+        let due = self.uptime + CHECKPOINT_INTERVAL;
         let app = self.application_mut(id);
         if app.checkpoint_due.is_none() {
             app.checkpoint_due = Some(due);

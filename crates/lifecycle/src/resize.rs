@@ -63,7 +63,7 @@ impl Cluster {
         (shape.asked, shape.size, shape.cpu_weight_milli) =
             (size.asked, size.charged, size.enforced.vcores_milli());
         (lease.version, lease.expires) =
-            (lease.version.saturating_add(1), self.now + self.limits.start_expiry.value);
+            (lease.version.saturating_add(1), self.uptime + self.limits.start_expiry.value);
         self.repost(id, |container| container.lease = lease.clone());
         if !has_grown {
             self.order(&lease.node, |orders| orders.resized.push(lease.clone()));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mohair_model::{
-    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, NodeState, Sourced, Timestamp,
+    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, NodeState, Sourced, Uptime,
 };
 
 use crate::cluster::{Timer, spell};
@@ -34,14 +34,14 @@ pub struct SuspicionLimits {
 /// What is held against a node.
 #[derive(Debug)]
 pub(crate) struct Watch {
-    last_heard: Timestamp,
+    last_heard: Uptime,
     hearing: Hearing,
     /// When its silence is next looked at.
-    due: Timestamp,
+    due: Uptime,
     /// The latest failed launch of each application, since the last good one.
-    failures: BTreeMap<ApplicationId, Timestamp>,
+    failures: BTreeMap<ApplicationId, Uptime>,
     /// Until when, and why.
-    set_aside: Option<(Timestamp, String)>,
+    set_aside: Option<(Uptime, String)>,
     /// As last announced.
     reason: Option<String>,
 }
@@ -55,13 +55,13 @@ enum Hearing {
 }
 
 impl Watch {
-    pub fn new(now: Timestamp) -> Self {
+    pub fn new(now: Uptime) -> Self {
         let (hearing, failures) = (Hearing::Recent, BTreeMap::new());
         Self { last_heard: now, hearing, due: now, failures, set_aside: None, reason: None }
     }
 
     /// Returns whether that ends a suspicion.
-    pub fn hear(&mut self, now: Timestamp) -> bool {
+    pub fn hear(&mut self, now: Uptime) -> bool {
         self.last_heard = now;
         std::mem::replace(&mut self.hearing, Hearing::Recent) == Hearing::Silent
     }
@@ -83,7 +83,7 @@ impl Node {
 
 impl Cluster {
     pub(crate) fn check_node_silence(&mut self, id: &NodeId) {
-        let (now, expiry) = (self.now, self.limits.node_expiry.clone());
+        let (now, expiry) = (self.uptime, self.limits.node_expiry.clone());
         let (interval, limit) =
             (self.limits.suspicion.heartbeat_interval, self.limits.suspicion.silence.value);
         let watch = &mut self.node_mut(id).watch;
@@ -111,6 +111,13 @@ impl Cluster {
         }
     }
 
+    /// Also true of a node that is not registered. Missing a single heartbeat is no silence.
+    pub(crate) fn is_node_silent_for(&self, id: &NodeId, time: Duration) -> bool {
+        let time = time.max(2 * self.limits.suspicion.heartbeat_interval);
+        let node = self.nodes.get(id).filter(|node| node.state.is_active());
+        node.is_none_or(|node| self.uptime.since(node.watch.last_heard) > time)
+    }
+
     pub(crate) fn end_silence(&mut self, id: &NodeId) {
         self.timers.remove(&(self.nodes[id].watch.due, Timer::SilentNode(id.clone())));
         self.check_node_silence(id);
@@ -121,7 +128,7 @@ impl Cluster {
     /// A node that leaves, or registers again, has a clean record.
     pub(crate) fn stop_watching(&mut self, id: &NodeId) {
         let Some(node) = self.nodes.get_mut(id) else { return };
-        let watch = std::mem::replace(&mut node.watch, Watch::new(self.now));
+        let watch = std::mem::replace(&mut node.watch, Watch::new(self.uptime));
         self.timers.remove(&(watch.due, Timer::SilentNode(id.clone())));
         if let Some((until, _)) = watch.set_aside {
             self.timers.remove(&(until, Timer::SetAside(id.clone())));
@@ -195,14 +202,15 @@ impl Cluster {
         else {
             return;
         };
+        let granted = self.uptime_at(lease.created);
         let Some(Node { watch, .. }) = self.nodes.get_mut(&lease.node) else { return };
-        if watch.failures.values().any(|&failed| failed <= lease.created) {
+        if watch.failures.values().any(|&failed| failed <= granted) {
             watch.failures.clear();
         }
     }
 
     pub(crate) fn note_failed_launch(&mut self, id: &NodeId, application: ApplicationId, story: &str) {
-        let (now, limits) = (self.now, self.limits.suspicion.clone());
+        let (now, limits) = (self.uptime, self.limits.suspicion.clone());
         if limits.failed_applications.value == 0 || self.is_own_fault(application, id) {
             return;
         }
@@ -232,11 +240,12 @@ impl Cluster {
 
     /// An application that fails on most nodes says nothing about any of them.
     fn is_own_fault(&mut self, application: ApplicationId, node: &NodeId) -> bool {
+        let registered = self.registered_node_count();
         let Some(Application { failed_on, .. }) = self.applications.get_mut(&application) else {
             return false;
         };
         let is_new = failed_on.insert(node.clone());
-        let is_own = 2 * failed_on.len() > self.nodes.len() - self.departed.len();
+        let is_own = 2 * failed_on.len() > registered;
         for other in failed_on.iter().filter(|_| is_own && is_new) {
             self.nodes.get_mut(other).map(|other| other.watch.failures.remove(&application));
         }
@@ -245,8 +254,7 @@ impl Cluster {
 
     /// A fault that half of the nodes share is not the nodes'.
     fn can_spare(&self, id: &NodeId) -> bool {
-        2 * (self.set_aside.len() + 1) <= self.nodes.len() - self.departed.len()
-            && self.scheduler.has_stand_in(id)
+        2 * (self.set_aside.len() + 1) <= self.registered_node_count() && self.scheduler.has_stand_in(id)
     }
 
     /// A node that may fail is better than none.

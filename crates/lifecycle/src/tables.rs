@@ -175,6 +175,11 @@ impl Containers {
         container
     }
 
+    #[expect(clippy::disallowed_methods, reason = "`change` keeps no state, so the order cannot show")]
+    pub fn change_each(&mut self, change: impl Fn(&mut Container)) {
+        self.0.values_mut().flat_map(|page| page.lines.iter_mut().flatten()).for_each(change);
+    }
+
     /// In the order of their ids.
     #[expect(clippy::disallowed_methods, reason = "they are sorted before anybody sees them")]
     pub fn iter(&self) -> impl Iterator<Item = &Container> {

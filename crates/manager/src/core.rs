@@ -3,16 +3,19 @@
 //! The thread never waits for the disk. Its callers do: an answer is held back until the changes that it
 //! could reveal are stored, so nobody hears of anything that a crash would undo.
 
+mod clock;
+
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use mohair_lifecycle::Topic;
-use mohair_model::Timestamp;
 use mohair_wire::proto::MohairNews;
 use mohair_wire::{Exception, RemoteError};
 use tokio::sync::{Semaphore, oneshot};
 
+use self::clock::Clock;
+pub use self::clock::{UptimeOffset, sleep_while_running, time_of_day};
 use crate::failover::Lease;
 pub use crate::state::State;
 use crate::store::{Mark, Progress};
@@ -38,24 +41,14 @@ pub enum Wait {
     ToPromise,
 }
 
-/// The time of day at start-up, carried on by a clock that cannot be set. A jump would expire every node.
-struct Clock {
-    started: Timestamp,
-    since: Instant,
-}
-
-pub fn time_of_day() -> Timestamp {
-    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 impl Core {
-    pub fn start(state: State, lease: Lease) -> io::Result<Self> {
-        let clock = Clock { started: state.cluster.now().max(time_of_day()), since: Instant::now() };
+    pub fn start(mut state: State, lease: Lease, offset: UptimeOffset) -> io::Result<Self> {
+        let clock = Clock::start(&mut state.cluster, offset);
         let ((tasks, inbox), progress) = (mpsc::channel(), state.store.progress().clone());
         let own_lease = lease.clone();
         thread::Builder::new()
             .name("core".to_owned())
-            .spawn(move || serve(state, &inbox, &clock, &own_lease))?;
+            .spawn(move || serve(state, &inbox, clock, &own_lease))?;
         Ok(Self { tasks, surveys: Semaphore::new(1), progress, lease })
     }
 
@@ -153,28 +146,19 @@ impl Core {
     }
 }
 
-fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, clock: &Clock, lease: &Lease) {
+fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, mut clock: Clock, lease: &Lease) {
     state.carry_out_effects();
     loop {
-        let task = match state.cluster.next_deadline() {
-            Some(deadline) => tasks.recv_timeout(deadline.since(clock.now())),
-            None => tasks.recv().map_err(RecvTimeoutError::from),
-        };
+        let task = tasks.recv_timeout(clock.time_to_wait(&state.cluster));
         if !lease.holds() {
             return;
         }
-        state.cluster.advance(clock.now());
+        clock.update(&mut state.cluster);
         state.carry_out_effects();
         match task {
             Ok(task) => task(&mut state),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-    }
-}
-
-impl Clock {
-    fn now(&self) -> Timestamp {
-        self.started + self.since.elapsed()
     }
 }

@@ -14,7 +14,7 @@ use mohair_wire::token::Key;
 use tokio::time::sleep;
 
 use crate::Context;
-use crate::core::{State, time_of_day};
+use crate::core::{State, sleep_while_running, time_of_day};
 use crate::store::{Name, seal};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -138,16 +138,16 @@ pub fn schedules(conf: &Conf, limits: &Limits) -> Result<[Schedule; 3], Finding>
 
 pub async fn roll(context: Arc<Context>) {
     let (schedules, started) = (context.settings.key_schedules, time_of_day());
-    // The time of day may be set, and a delay must not be cut short by that.
-    let since = tokio::time::Instant::now();
-    let now = || started + since.elapsed();
+    // Only the time that was slept moves it: nobody can fetch a new key while this process is paused.
+    let mut now = started;
     loop {
         let mut rings = context.tokens.rings().clone();
         let due = |kind: Kind| rings[kind as usize].next_step(schedules[kind as usize], started);
         let kind = KINDS.into_iter().min_by_key(|&kind| due(kind)).expect("there are three");
-        sleep(due(kind).since(now())).await;
+        sleep_while_running(due(kind).since(now)).await;
+        now = now.max(due(kind));
         let ring = &mut rings[kind as usize];
-        ring.step(now());
+        ring.step(now);
         let has_taken_over = ring.next.is_none();
 
         let record = seal(&StoredKeys::of(&rings));

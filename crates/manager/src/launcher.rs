@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_lifecycle::Lease;
-use mohair_model::Timestamp;
+use mohair_model::{Timestamp, Uptime};
 use mohair_wire::proto::{
     ContainerLaunchContext, StartContainerRequest, StartContainersRequest, StringStringMap,
 };
@@ -17,7 +17,7 @@ use crate::store::Mark;
 /// After this, another attempt on another node is the quicker way.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Launch {
     pub lease: Lease,
     pub spec: ContainerLaunchContext,
@@ -34,16 +34,34 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
             if !context.core.progress.reached_at_last(launch.after).await {
                 return Ok(());
             }
-            let result = start(&context, launch).await;
+            let result = start_despite_pauses(&context, launch).await;
             let report = context.core.at_once(move |state| {
                 match result {
                     Ok(()) => state.cluster.master_launched(attempt),
+                    // Neither our nodes nor Hadoop's have an exception for this, but both use these words.
+                    Err(CallError::Refused(refusal)) if refusal.message.contains("shutting down") => {
+                        state.cluster.master_node_is_stopping(attempt);
+                    }
                     Err(error) => state.cluster.master_launch_failed(attempt, &error.to_string()),
                 }
                 Ok(())
             });
             report.await
         });
+    }
+}
+
+/// A pause of this process uses up [`PATIENCE`] through no fault of the node, so the start is then repeated.
+async fn start_despite_pauses(context: &Context, launch: Launch) -> Result<(), CallError> {
+    let offset = || context.tokens.uptime_offset.time_of_day_at(Uptime(0));
+    loop {
+        let before = offset();
+        let result = start(context, launch.clone()).await;
+        let is_unanswered = result.as_ref().is_err_and(|error| error.exception().is_none());
+        // The core notices a pause before it runs its next task.
+        if !is_unanswered || context.core.run(|_| ()).await.is_err() || offset() == before {
+            return result;
+        }
     }
 }
 

@@ -109,11 +109,6 @@ impl State {
         self.node_labels.get(node).or_else(of_host).cloned().unwrap_or_default()
     }
 
-    /// Also true of a node that is waited for after a restart.
-    pub fn was_registered(&self, node: &NodeId) -> bool {
-        self.stored_nodes.contains(node)
-    }
-
     pub fn master_spec(&self, id: ApplicationId) -> Option<ContainerLaunchContext> {
         Message::decode(self.master_specs.get(&id)?.clone()).ok()
     }
@@ -188,11 +183,8 @@ impl State {
     /// Returns whether the node is new to the store.
     fn note_node(&mut self, id: NodeId) -> bool {
         let node = self.cluster.node_view(&id);
-        match &node {
-            Some(node) => tracing::info!("node {id} is {:?}. {}", node.state, printable(&node.health.report)),
-            None => {
-                tracing::warn!("node {id} has not come back since the restart, and is no longer waited for")
-            }
+        if let Some(node) = &node {
+            tracing::info!("node {id} is {:?}. {}", node.state, printable(&node.health.report));
         }
         if !node.is_some_and(|node| node.state.is_active()) {
             self.stored_nodes.take(&id).into_iter().for_each(|id| self.store.put(Name::Node(id), None));

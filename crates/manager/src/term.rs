@@ -9,7 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{RwLock, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::core::{Core, State, time_of_day};
+use crate::core::{Core, State, UptimeOffset, time_of_day};
 use crate::failover::Lease;
 use crate::launcher::{self, Launch};
 use crate::links::Links;
@@ -65,10 +65,15 @@ impl Premises {
         let hosts = HostLists::read_at_start(&settings.conf)?;
         let types = settings.policy.types.clone();
         let loaded = store::load(&mut *backend, &types, time_of_day())?;
-        let tokens = Tokens::new(&loaded.keys, loaded.started, types.clone());
+        let offset = UptimeOffset::default();
+        let tokens = Tokens::new(&loaded.keys, loaded.started, types.clone(), offset.clone());
         let (to_launch, launches) = unbounded_channel();
         let context = Arc::new(Context {
-            core: Core::start(State::recover(&settings, loaded, Store::start(backend)?, to_launch), lease)?,
+            core: Core::start(
+                State::recover(&settings, loaded, Store::start(backend)?, to_launch),
+                lease,
+                offset,
+            )?,
             history: self.history,
             history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
             folder: self.folder,

@@ -10,6 +10,7 @@ use mohair_wire::proto::{
 };
 use mohair_wire::{AlikeGrants, Parts, Place};
 
+use crate::core::UptimeOffset;
 use crate::keys::{Kind, Ring, Rings, StoredKeys};
 
 #[derive(Debug)]
@@ -17,12 +18,18 @@ pub struct Tokens {
     rings: RwLock<Rings>,
     /// Nodes refuse containers granted by an earlier run.
     pub manager_id: i64,
+    pub uptime_offset: UptimeOffset,
     types: ResourceTypes,
 }
 
 impl Tokens {
-    pub fn new(keys: &StoredKeys, started: Timestamp, types: ResourceTypes) -> Self {
-        Self { rings: RwLock::new(keys.rings(started)), manager_id: started.0, types }
+    pub fn new(
+        keys: &StoredKeys,
+        started: Timestamp,
+        types: ResourceTypes,
+        uptime_offset: UptimeOffset,
+    ) -> Self {
+        Self { rings: RwLock::new(keys.rings(started)), manager_id: started.0, uptime_offset, types }
     }
 
     pub fn rings(&self) -> RwLockReadGuard<'_, Rings> {
@@ -60,7 +67,7 @@ impl Tokens {
         NmToken { node_id: Some(node.into()), token: Some(key.sign(&identifier, node.to_string())) }
     }
 
-    /// A container, with the token that starts it. The same lease and key always give the same bytes.
+    /// A container, with the token that starts it.
     pub fn container(&self, lease: &Lease) -> Container {
         self.grants_like(lease).container(place(lease))
     }
@@ -82,7 +89,8 @@ impl Tokens {
             nm_host_addr: None,
             app_submitter: Some(lease.shape.user.to_string()),
             resource: resource.clone(),
-            expiry_time_stamp: Some(lease.expires.0),
+            expiry_time_stamp: Some(self.uptime_offset.time_of_day_at(lease.expires).0),
+            expiry_uptime_ms: Some(lease.expires.0),
             master_key_id: Some(key.id()),
             rm_identifier: Some(self.manager_id),
             priority: Some(lease.priority.into()),

@@ -160,7 +160,9 @@ impl Exit {
 
     /// Whether the cluster is to blame. A master that ends so does not use up an attempt.
     pub fn is_clusters_fault(&self) -> bool {
+        use ExitCause::{NodeLost, NodeShutdown, NodeUnhealthy, Preempted};
         use exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_MANAGER, PREEMPTED};
         matches!(self.status, ABORTED | DISKS_FAILED | PREEMPTED | KILLED_BY_MANAGER)
+            || matches!(self.cause, NodeLost | NodeShutdown | NodeUnhealthy | Preempted)
     }
 }

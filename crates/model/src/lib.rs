@@ -23,5 +23,5 @@ pub use resource_types::{GPU, ResourceError, ResourceType, ResourceTypes};
 pub use resources::{MEMORY, MILLI, Resources, VCORES};
 pub use states::{ApplicationState, AttemptState, FinalStatus, NodeState};
 pub use text::{printable, truncate_start};
-pub use time::Timestamp;
+pub use time::{Timestamp, Uptime};
 pub use units::{Unit, format_memory_mb, format_thousandths, parse_memory_mb, parse_thousandths};

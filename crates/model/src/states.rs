@@ -44,6 +44,8 @@ pub enum FinalStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeState {
+    /// It was registered before the ResourceManager restarted, and has not registered since.
+    New,
     Running,
     Unhealthy,
     /// It takes no new containers, and leaves when its work is done.

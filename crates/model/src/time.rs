@@ -14,6 +14,26 @@ impl Timestamp {
     }
 }
 
+/// Milliseconds for which a ResourceManager has been running. Expiries are measured in it, since it stands
+/// still while the process is stopped or its machine is suspended, and setting the clock does not move it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uptime(pub i64);
+
+impl Uptime {
+    /// The time since `earlier`, or zero if that is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Timestamp(self.0).since(Timestamp(earlier.0))
+    }
+}
+
+impl Add<Duration> for Uptime {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self((Timestamp(self.0) + later).0)
+    }
+}
+
 impl Add<Duration> for Timestamp {
     type Output = Self;
 

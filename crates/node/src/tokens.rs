@@ -1,18 +1,28 @@
 //! The ResourceManager's keys, and the checks on the tokens that they sign.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
-use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Resources, Timestamp};
+use mohair_model::{
+    ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Resources, Timestamp, Uptime,
+};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::{ContainerTokenIdentifier, MasterKey, NmTokenIdentifier, Token};
 use mohair_wire::token::{Key, expected_password, verify};
 use mohair_wire::{Exception, RemoteError};
 use prost::Message;
 
-use crate::lock;
 use crate::state::{Blob, Journal, KEYS_RECORD, KeysRecord};
+use crate::{lock, now};
+
+/// The time of day at its first use, carried on by a clock that cannot be set. The node remembers a spent token
+/// by this clock, since forgetting it early would let it start its container again.
+pub(crate) fn steady_now() -> Timestamp {
+    static START: LazyLock<(Timestamp, Instant)> = LazyLock::new(|| (now(), Instant::now()));
+    START.0 + START.1.elapsed()
+}
 
 /// What a container token grants.
 #[derive(Clone, Debug)]
@@ -35,7 +45,7 @@ pub(crate) struct Grant {
     /// Which run of the ResourceManager signed it.
     pub issuer: i64,
     pub created: Timestamp,
-    /// After this, the token starts nothing.
+    /// After this, the token starts nothing. It is on the clock of [`steady_now`] once the token is verified.
     pub expires: Timestamp,
 }
 
@@ -58,6 +68,8 @@ pub(crate) struct Verifier {
 struct Keys {
     /// Tells one run of the ResourceManager from the next.
     manager: i64,
+    /// As last heard. Hadoop's ResourceManager does not tell it.
+    manager_uptime: Option<Uptime>,
     container: Rolling,
     node: Rolling,
     /// A master keeps its node token for as long as it has containers here, however often keys roll.
@@ -97,6 +109,10 @@ impl Verifier {
 
     pub(crate) fn set_manager(&self, identifier: i64) {
         lock(&self.keys).manager = identifier;
+    }
+
+    pub(crate) fn set_manager_uptime(&self, uptime_ms: Option<i64>) {
+        lock(&self.keys).manager_uptime = uptime_ms.map(Uptime);
     }
 
     pub(crate) fn roll(&self, container: Option<&MasterKey>, node: Option<&MasterKey>) {
@@ -145,26 +161,34 @@ impl Verifier {
     }
 
     /// What a token grants, if it can still start or resize its container.
-    pub(crate) fn grant(&self, token: &Token, now: Timestamp) -> Result<Grant, RemoteError> {
+    pub(crate) fn grant(&self, token: &Token) -> Result<Grant, RemoteError> {
         let grant = self.genuine_grant(token)?;
-        self.check_fresh(&grant, now).map(|()| grant)
+        self.check_fresh(&grant).map(|()| grant)
     }
 
     /// What a token for this node grants, however old it is.
     pub(crate) fn genuine_grant(&self, token: &Token) -> Result<Grant, RemoteError> {
-        verify::<ContainerTokenIdentifier>(token, lock(&self.keys).container.iter())?;
+        let keys = lock(&self.keys);
+        let claims = verify::<ContainerTokenIdentifier>(token, keys.container.iter())?;
+        // The uptime holds even if either machine's clock has been set, or the ResourceManager was paused.
+        let left_ms = match claims.expiry_uptime_ms.zip(keys.manager_uptime) {
+            Some((expiry_ms, uptime)) => expiry_ms.saturating_sub(uptime.0),
+            None => claims.expiry_time_stamp().saturating_sub(now().0),
+        };
+        drop(keys);
         // A copy, or it would keep the whole of its request in memory.
         let grant = Grant::read(Bytes::copy_from_slice(&token.identifier), &self.types)?;
         if grant.node != self.node.to_string() {
             return Err(grant.refusal(&format!("is for {}, not {}", grant.node, self.node)));
         }
-        Ok(grant)
+        Ok(Grant { expires: Timestamp(steady_now().0.saturating_add(left_ms)), ..grant })
     }
 
-    pub(crate) fn check_fresh(&self, grant: &Grant, now: Timestamp) -> Result<(), RemoteError> {
+    pub(crate) fn check_fresh(&self, grant: &Grant) -> Result<(), RemoteError> {
         if grant.issuer != lock(&self.keys).manager {
             return Err(grant.refusal("was issued by a previous ResourceManager; ask for a new container"));
         }
+        let now = steady_now();
         if grant.expires < now {
             let seconds = now.since(grant.expires).as_secs();
             let fault = format!("expired {seconds} s ago; if it is new, the machines' clocks disagree");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Held, Holdings, Lease, NodeDetails, Orders};
-use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, exit_status};
+use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, Uptime, exit_status};
 
 use crate::network::{Envelope, Event, Link, Network, Party, Reply, Request, Token};
 use crate::plan::{Flaw, gigabytes};
@@ -44,6 +44,8 @@ struct Daemon {
     manager: Option<usize>,
     response_id: i32,
     next_beat: i64,
+    /// That run's uptime, as last heard.
+    manager_uptime: Uptime,
     unsent: Vec<ContainerId>,
 }
 
@@ -84,6 +86,10 @@ impl Machine {
         self.journal = Journal::default();
     }
 
+    pub fn is_gone_for_good(&self) -> bool {
+        self.down_until == i64::MAX
+    }
+
     /// What should not be here once all work is done. Hadoop's takes on an application that has ended.
     pub fn leftover(&self) -> Option<String> {
         let Journal { unsettled, applications, .. } = &self.journal;
@@ -106,6 +112,7 @@ impl Machine {
             manager: None,
             response_id: 0,
             next_beat: 0,
+            manager_uptime: Uptime(0),
             unsent: Vec::new(),
         });
         let has_reason = daemon.manager.is_none() || net.now >= daemon.next_beat || !daemon.unsent.is_empty();
@@ -156,10 +163,12 @@ impl Machine {
         let Some(daemon) = &mut self.daemon else { return };
         match daemon.link.answered(envelope).map(|_| reply) {
             None => {}
-            Some(Reply::Done) => {
+            Some(Reply::Registered(uptime)) => {
+                daemon.manager_uptime = uptime;
                 (daemon.manager, daemon.response_id, daemon.next_beat) = (Some(daemon.link.run()), 0, 0);
             }
-            Some(Reply::Orders(orders)) => {
+            Some(Reply::Orders(orders, uptime)) => {
+                daemon.manager_uptime = uptime;
                 daemon.response_id = orders.response_id;
                 self.obey(&orders, net);
             }
@@ -194,10 +203,18 @@ impl Machine {
         }
     }
 
+    fn has_expired(&self, token: &Token, net: &Network) -> bool {
+        if self.is_hadoop {
+            token.expires_at < net.now
+        } else {
+            self.daemon.as_ref().is_some_and(|daemon| token.lease.expires < daemon.manager_uptime)
+        }
+    }
+
     /// `None` while its daemon is away or registering.
     pub fn start(&mut self, token: Token, net: &mut Network) -> Option<Reply> {
         let manager = self.daemon.as_ref()?.manager?;
-        let Lease { id, is_master, expires, .. } = token.lease;
+        let Lease { id, is_master, .. } = token.lease;
         let was_started = self.processes.contains_key(&id) || self.journal.ended.get(&id) == Some(&true);
         let refusal = match was_started {
             true if !self.is_hadoop => return Some(Reply::Done),
@@ -205,7 +222,7 @@ impl Machine {
             _ if token.issuer != manager && net.flaw != Some(Flaw::TakesOldTokens) => {
                 "another manager's token"
             }
-            _ if expires < net.time() => "its token has expired",
+            _ if self.has_expired(&token, net) => "its token has expired",
             _ if !self.is_hadoop && self.journal.ended_applications.contains(&id.application()) => {
                 "its application has ended"
             }

@@ -75,7 +75,16 @@ fn nothing_is_lost_or_doubled_and_all_work_finishes() {
     failures.keys().take(FAILURES_SHOWN).for_each(|&seed| println!("{}", story(seed)));
     assert!(failures.is_empty(), "{} seeds fail: {failures:#?}", failures.len());
     if seeds() == QUICK_BATCH {
-        for what in ["failovers", "preemptions", "suspicions", "nodes given up", "containers adopted"] {
+        for what in [
+            "failovers",
+            "preemptions",
+            "suspicions",
+            "nodes given up",
+            "containers adopted",
+            "containers inherited",
+            "machines lost for good",
+            "steps of the clock",
+        ] {
             assert!(total.contains_key(what), "the batch has no {what}");
         }
     }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use mohair_lifecycle::{
-    Application, Cluster, ContainerNews, Effect, Heartbeat, Lease, Limits, Refusal, Registration,
+    AllocateCall, Application, Cluster, ContainerNews, Effect, Heartbeat, Lease, Limits, Refusal,
+    Registration,
 };
-use mohair_model::{ApplicationId, AttemptState, NodeId};
+use mohair_model::{ApplicationId, AttemptState, NodeId, Timestamp};
 use mohair_scheduler::Policy;
 
 use crate::common::stored;
@@ -15,12 +16,17 @@ use crate::plan::Flaw;
 use crate::store::{Change, Store, Writer};
 use crate::truth::outcome;
 
+/// A longer time between two of its steps is a pause.
+const GAP_MAX: i64 = 1000;
+
 pub struct Manager {
     run: usize,
     pub cluster: Cluster,
     /// When its process ends.
     pub ends_at: i64,
     pub stalled_until: i64,
+    /// When it last read its clock.
+    last_step: i64,
     writer: Writer,
     stored_nodes: BTreeSet<NodeId>,
     /// Each with the mark that it waits for.
@@ -42,6 +48,7 @@ impl Manager {
             cluster: Cluster::new(policy, limits, epoch as u32, net.time()),
             ends_at: i64::MAX,
             stalled_until: 0,
+            last_step: net.now,
             writer: Writer::default(),
             stored_nodes: store.nodes.clone(),
             answers: Vec::new(),
@@ -50,6 +57,9 @@ impl Manager {
         };
         manager.cluster.recover(store.applications.values().map(copy).collect(), store.nodes.clone());
         manager.check_promises(store, net);
+        for node in &store.nodes {
+            net.truth.require(manager.cluster.node(node).is_some(), || format!("{node} is in no list"));
+        }
         manager.carry_out_effects(true, store, net);
         manager
     }
@@ -74,6 +84,13 @@ impl Manager {
             }
         }
         self.writer.write(self.run, true, store, net);
+    }
+
+    pub fn step_clock(&mut self, step: i64, store: &Store, net: &mut Network) {
+        self.advance(store, net);
+        self.cluster.set_time_of_day(Timestamp(self.cluster.now().0 + step));
+        *net.truth.clock_errors.entry(self.run).or_default() += step;
+        self.carry_out_effects(true, store, net);
     }
 
     pub fn written(&mut self, store: &mut Store, net: &mut Network) {
@@ -118,7 +135,7 @@ impl Manager {
         self.carry_out_effects(!is_routine, store, net);
 
         let waits = match &reply {
-            Reply::Orders(orders) => orders.awaits_store,
+            Reply::Orders(orders, _) => orders.awaits_store,
             Reply::Refused(_) if is_masters => true,
             _ => always_waits,
         };
@@ -144,7 +161,9 @@ impl Manager {
             Request::RegisterMaster(id) => {
                 Reply::Inherited(cluster.register_master(id, Registration::default(), connection)?.inherited)
             }
-            Request::Allocate(id, call) => Reply::Allocation(cluster.allocate(id, call)?),
+            Request::Allocate(id, call) => Reply::Allocation(
+                cluster.allocate(id, AllocateCall { connection: Some(connection), ..call })?,
+            ),
             Request::Finish(id, status) => {
                 cluster.finish_master(id, status, String::new(), None)?;
                 Reply::Ended(id.application, (mohair_model::ApplicationState::Finished, status))
@@ -152,14 +171,14 @@ impl Manager {
             Request::RegisterNode(id, details, status, holdings) => {
                 self.note_reported(&id, &status, true, net);
                 self.cluster.register_node(id, details, String::new(), status, &holdings);
-                Reply::Done
+                Reply::Registered(self.cluster.uptime())
             }
             Request::Heartbeat(id, beat) => {
                 let orders = cluster.heartbeat(&id, beat.clone())?;
                 let unknown = orders.stops.iter().filter(|(id, _)| cluster.container(*id).is_none());
                 unknown.for_each(|&(id, _)| net.truth.disown(id));
                 self.note_reported(&id, &beat, false, net);
-                Reply::Orders(orders)
+                Reply::Orders(orders, self.cluster.uptime())
             }
             Request::UnregisterNode(id) => {
                 cluster.unregister_node(&id);
@@ -182,7 +201,13 @@ impl Manager {
     }
 
     fn advance(&mut self, store: &Store, net: &mut Network) {
-        self.cluster.advance(net.time());
+        let gap = net.now - std::mem::replace(&mut self.last_step, net.now);
+        let now = Timestamp(self.cluster.now().0 + gap);
+        if gap > GAP_MAX {
+            self.cluster.resume_at(now);
+        } else {
+            self.cluster.advance(now);
+        }
         self.carry_out_effects(false, store, net);
     }
 
@@ -200,7 +225,10 @@ impl Manager {
                     self.save(*id, net);
                     self.writer.mark += u64::from(matches!(effect, Effect::Save(_)));
                 }
-                Effect::LaunchMaster(lease) => launches.push(lease.clone()),
+                Effect::LaunchMaster(lease) => {
+                    net.truth.grant(self.run, lease);
+                    launches.push(lease.clone());
+                }
                 Effect::NodeChanged(id) => self.note_node(id, net),
                 Effect::NodeSuspected(_, Some(_)) => net.truth.count("suspicions"),
                 _ => {}
@@ -225,7 +253,7 @@ impl Manager {
         let is_active = self.cluster.node_view(id).map(|node| node.state.is_active());
         if is_active == Some(false) {
             net.note(format_args!("Manager({}) gives up {id}", self.run));
-            net.truth.give_up(id, net.time());
+            net.truth.give_up(id, net.now);
         }
         if is_active != Some(true) {
             self.stored_nodes.remove(id);
@@ -243,8 +271,7 @@ impl Manager {
             net.reply(envelope, reply);
         }
         for (_, lease) in self.launches.extract_if(.., |(mark, _)| *mark <= written) {
-            net.truth.grant(run, &lease);
-            let (node, start) = (machine_of(&lease.node), Request::Start(Token { lease, issuer: run }));
+            let (node, start) = (machine_of(&lease.node), Request::Start(Token::new(lease, run, net)));
             self.starts.push(Call::new(Party::Manager(run), Party::Machine(node), start, net));
         }
         self.writer.write(run, false, store, net);

@@ -36,6 +36,8 @@ pub struct Master {
     starting: BTreeMap<ContainerId, Call>,
     /// Each with when it began.
     running: BTreeMap<ContainerId, i64>,
+    /// Containers of whose end it has heard since its last `allocate`.
+    unacknowledged: Vec<ContainerId>,
 }
 
 impl Master {
@@ -59,6 +61,16 @@ impl Master {
             pending_releases: BTreeSet::new(),
             starting: BTreeMap::new(),
             running: BTreeMap::new(),
+            unacknowledged: Vec::new(),
+        }
+    }
+
+    /// As a master with a stored record of its tasks does, it waits for every end that was not acknowledged.
+    pub fn carry_on_from(&mut self, previous: &Self, net: &mut Network) {
+        if self.job.keeps_containers {
+            let open = previous.running.keys().chain(&previous.unacknowledged);
+            self.running = open.map(|&id| (id, net.now)).collect();
+            self.running.keys().for_each(|_| net.truth.count("containers inherited"));
         }
     }
 
@@ -128,6 +140,7 @@ impl Master {
     }
 
     fn next_allocate(&mut self) -> AllocateCall {
+        self.unacknowledged.clear();
         let held = (self.starting.len() + self.running.len()) as u32;
         let wanted = self.job.tasks.min(self.job.width).saturating_sub(held);
         let is_changed = std::mem::replace(&mut self.asked, wanted) != wanted;
@@ -179,14 +192,17 @@ impl Master {
                 continue;
             }
             (self.asked, self.is_ask_unsent) = (self.asked - 1, true);
-            let start = Request::Start(Token { lease: lease.clone(), issuer: self.link.run() });
+            let start = Request::Start(Token::new(lease.clone(), self.link.run(), net));
             let node = Party::Machine(machine_of(&lease.node));
             self.starting.insert(lease.id, Call::new(self.address, node, start, net));
         }
+        let inherited = allocation.inherited.iter().filter(|it| !self.pending_releases.contains(&it.id));
+        self.running.extend(inherited.map(|lease| (lease.id, net.now)));
         for (id, exit) in &allocation.exits {
             net.truth.hear(*id, exit);
             self.pending_releases.remove(id);
             let was_held = self.starting.remove(id).is_some() | self.running.remove(id).is_some();
+            self.unacknowledged.extend(was_held.then_some(*id));
             if was_held && (exit.cause, exit.status) == (ExitCause::Exited, 0) {
                 self.job.tasks = self.job.tasks.saturating_sub(1);
             }

@@ -8,9 +8,9 @@ use fastrand::Rng;
 use mohair_lifecycle::{
     AllocateCall, Allocation, ApplicationSpec, Heartbeat, Holdings, Lease, NodeDetails, Orders, Refusal,
 };
-use mohair_model::{ApplicationId, AttemptId, ContainerId, FinalStatus, NodeId, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, ContainerId, FinalStatus, NodeId, Timestamp, Uptime};
 
-use crate::plan::{Fault, Flaw};
+use crate::plan::{Fault, Flaw, START_EXPIRY};
 use crate::truth::{Outcome, Truth};
 
 const CALL_TIMEOUT: i64 = 1500;
@@ -33,6 +33,8 @@ pub struct Token {
     pub lease: Lease,
     /// The run of the ResourceManager that signed it.
     pub issuer: usize,
+    /// For Hadoop's nodes, which go by the time of day.
+    pub expires_at: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +63,9 @@ pub enum Reply {
     Live(bool),
     Inherited(Vec<Lease>),
     Allocation(Arc<Allocation>),
-    Orders(Arc<Orders>),
+    /// This and `Orders` tell a node the ResourceManager's uptime.
+    Registered(Uptime),
+    Orders(Arc<Orders>, Uptime),
     Refused(Refusal),
     NotStarted(&'static str),
 }
@@ -117,6 +121,12 @@ pub struct Link {
     from: Party,
     run: usize,
     call: Option<Call>,
+}
+
+impl Token {
+    pub fn new(lease: Lease, issuer: usize, net: &Network) -> Self {
+        Self { lease, issuer, expires_at: net.now + START_EXPIRY }
+    }
 }
 
 impl Network {

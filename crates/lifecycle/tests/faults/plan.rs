@@ -11,6 +11,7 @@ use mohair_scheduler::{MasterAsk, Policy, Submission};
 /// Times are milliseconds since the start. After this one there are no more faults.
 pub const CALM: i64 = 60_000;
 pub const MASTER_EXPIRY: i64 = 25_000;
+pub const START_EXPIRY: i64 = 15_000;
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 /// More than a run's faults can use up.
 pub const MANY_ATTEMPTS: u32 = 90;
@@ -31,6 +32,10 @@ pub enum Fault {
     /// The old ResourceManager goes on answering those who still call it.
     Failover,
     ManagerStall,
+    /// The ResourceManager's wall clock is set, forward or back.
+    ClockStep,
+    /// The ResourceManager crashes, and a machine dies for good before it is back.
+    CrashWithMachine,
     SlowStore,
     DaemonRestart,
     /// Its containers die, and its journal survives.
@@ -45,12 +50,14 @@ pub enum Fault {
     Storm,
 }
 
-const FAULTS: [Fault; 14] = {
+const FAULTS: [Fault; 16] = {
     use Fault::*;
     [
         ManagerCrash,
         Failover,
         ManagerStall,
+        ClockStep,
+        CrashWithMachine,
         SlowStore,
         DaemonRestart,
         Reboot,
@@ -75,7 +82,7 @@ pub struct Job {
     user: &'static str,
     pub is_managed: bool,
     pub attempts: u32,
-    keeps_containers: bool,
+    pub keeps_containers: bool,
     pub tasks: u32,
     /// How many of them it runs at a time.
     pub width: u32,
@@ -143,7 +150,7 @@ pub fn limits(rng: &mut Rng) -> Limits {
             failed_applications: set(2),
             set_aside_time: seconds(20),
         },
-        start_expiry: seconds(15),
+        start_expiry: set(Duration::from_millis(START_EXPIRY.cast_unsigned())),
         attempts_default: 2,
         attempts_max: MANY_ATTEMPTS,
         recovery_wait: seconds(pick(rng, &[0, 2, 10])),

@@ -52,10 +52,11 @@ fn describe_reply(reply: &Reply) -> Option<String> {
         }
         Reply::Allocation(it) => {
             let granted = it.granted.iter().map(|lease| format!("{} on {}", lease.id, lease.node));
-            let parts = [list("grants", granted), list("ended", it.exits.iter().map(ending))];
+            let inherited = list("inherits", it.inherited.iter().map(|lease| lease.id));
+            let parts = [list("grants", granted), inherited, list("ended", it.exits.iter().map(ending))];
             unless_empty("allocation", it.response_id, parts)
         }
-        Reply::Orders(it) => {
+        Reply::Orders(it, _) => {
             let stops = list("stop", it.stops.iter().map(ending));
             let parts = [stops, list("clear", &it.ended_applications), list("forget", &it.acknowledged)];
             unless_empty("orders", it.response_id, parts)

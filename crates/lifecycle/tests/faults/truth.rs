@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mohair_lifecycle::{Application, Lease};
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, NodeId, Timestamp,
+    ApplicationId, ApplicationState, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
 };
 
 use crate::network::Reply;
@@ -21,8 +21,10 @@ pub struct Truth {
     /// Every application that a ResourceManager has acknowledged, with its result once that was told.
     pub promised: BTreeMap<ApplicationId, Option<Outcome>>,
     issued: BTreeSet<ApplicationId>,
-    /// Each with the run that granted it.
-    granted: BTreeMap<ContainerId, (usize, Lease)>,
+    /// Each with the run that granted it, and the true time of that.
+    granted: BTreeMap<ContainerId, (usize, Lease, i64)>,
+    /// How far the clock of each run is ahead.
+    pub clock_errors: BTreeMap<usize, i64>,
     started: BTreeSet<ContainerId>,
     pub alive: BTreeSet<ContainerId>,
     /// Exits on machines that have not been lost since.
@@ -31,7 +33,7 @@ pub struct Truth {
     /// Containers whose node told a ResourceManager of them while it could still count them.
     pub reported: BTreeSet<ContainerId>,
     /// When each node last expired or unregistered.
-    given_up: BTreeMap<NodeId, Timestamp>,
+    given_up: BTreeMap<NodeId, i64>,
     /// When each attempt's master was first expected.
     pub expected: BTreeMap<AttemptId, i64>,
     /// Attempts that some ResourceManager has ended, even if a crash undid that.
@@ -83,7 +85,8 @@ impl Truth {
     }
 
     pub fn grant(&mut self, run: usize, lease: &Lease) {
-        let (first_run, first) = self.granted.entry(lease.id).or_insert_with(|| (run, lease.clone()));
+        let at = lease.created.0 - self.clock_errors.get(&run).unwrap_or(&0);
+        let (first_run, first, _) = self.granted.entry(lease.id).or_insert_with(|| (run, lease.clone(), at));
         let is_repeat = (*first_run, &*first) == (run, lease);
         self.require(is_repeat, || format!("{} was granted twice", lease.id));
     }
@@ -112,7 +115,7 @@ impl Truth {
         }
     }
 
-    pub fn give_up(&mut self, node: &NodeId, now: Timestamp) {
+    pub fn give_up(&mut self, node: &NodeId, now: i64) {
         self.given_up.insert(node.clone(), now);
         self.reported.retain(|id| self.granted[id].1.node != *node);
         self.count("nodes given up");
@@ -120,8 +123,8 @@ impl Truth {
 
     /// Whether its node has expired or unregistered since its grant.
     pub fn was_given_up(&self, id: ContainerId) -> bool {
-        let (_, lease) = &self.granted[&id];
-        self.given_up.get(&lease.node).is_some_and(|&at| at >= lease.created)
+        let (_, lease, granted_at) = &self.granted[&id];
+        self.given_up.get(&lease.node).is_some_and(|&at| at >= *granted_at)
     }
 
     /// A ResourceManager orders the end of a container because it does not know it.

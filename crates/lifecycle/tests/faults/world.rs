@@ -36,13 +36,16 @@ impl World {
         let mut net = Network::new(seed, flaw, trace_lines);
         net.after(1, Event::StartManager);
         net.after(TICK, Event::Tick);
-        plan::faults(&mut net.rng).into_iter().for_each(|(at, fault)| net.after(2 + at, Event::Fault(fault)));
+        let faults = plan::faults(&mut net.rng);
+        // The queues' limits on masters need three machines.
+        let spares = u16::from(faults.iter().any(|&(_, fault)| fault == Fault::CrashWithMachine));
+        faults.into_iter().for_each(|(at, fault)| net.after(2 + at, Event::Fault(fault)));
         Self {
             store: Store::default(),
             policy: plan::policy(&mut net.rng),
             limits: plan::limits(&mut net.rng),
             managers: Vec::new(),
-            machines: (0..net.rng.u16(3..=5)).map(|index| Machine::new(index, &mut net)).collect(),
+            machines: (0..net.rng.u16(3..=5) + spares).map(|index| Machine::new(index, &mut net)).collect(),
             masters: Vec::new(),
             clients: (0..net.rng.usize(3..=8)).map(|index| Client::new(index, &mut net)).collect(),
             net,
@@ -109,7 +112,11 @@ impl World {
             Event::StartMaster(attempt, container) => {
                 let client = self.clients.iter().find(|client| client.id == Some(attempt.application));
                 let job = client.expect("only submitted applications run").job.clone();
-                self.masters.push(Master::new(self.masters.len(), attempt, container, job, net));
+                let mut master = Master::new(self.masters.len(), attempt, container, job, net);
+                let earlier = self.masters.iter().filter(|it| it.attempt.application == attempt.application);
+                let previous = earlier.max_by_key(|it| it.attempt).filter(|it| it.attempt < attempt);
+                previous.into_iter().for_each(|previous| master.carry_on_from(previous, net));
+                self.masters.push(master);
             }
             Event::MasterExits(node, id, code) => {
                 self.machines[machine_of(&node)].end(id, Exit::new(code, ExitCause::Exited, ""), net);
@@ -188,12 +195,28 @@ impl World {
         let (master, manager) = (net.rng.choice(&living).copied(), &mut self.managers[net.latest_run]);
         net.note(format_args!("until {until}, at Machine({index}) or Master {master:?}"));
         let what = match (fault, master) {
-            (Fault::ManagerCrash | Fault::Failover, _) if manager.ends_at != i64::MAX => return,
+            (Fault::ManagerCrash | Fault::CrashWithMachine | Fault::Failover, _)
+                if manager.ends_at != i64::MAX =>
+            {
+                return;
+            }
             (Fault::ManagerCrash, _) => {
                 manager.ends_at = net.now;
                 net.after(time / 4 + 1, Event::StartManager);
                 "crashes of the manager"
             }
+            (Fault::CrashWithMachine, _) => {
+                manager.ends_at = net.now;
+                net.after(time / 4 + 1, Event::StartManager);
+                // Always the same one, so that the others can finish the work.
+                machines[0].lose(i64::MAX, net);
+                "machines lost for good"
+            }
+            (Fault::ClockStep, _) if (manager.stalled_until..manager.ends_at).contains(&net.now) => {
+                manager.step_clock(pick(&mut net.rng, &[-30, -1, 1, 30]) * time, &self.store, net);
+                "steps of the clock"
+            }
+            (Fault::ClockStep, _) => return,
             (Fault::Failover, _) => {
                 manager.ends_at = until;
                 net.after(1, Event::StartManager);
@@ -247,6 +270,10 @@ impl World {
         Some(complaints.collect::<Vec<_>>().join("; "))
             .filter(|complaints| !complaints.is_empty())
             .or_else(|| self.machines.iter().find_map(Machine::leftover))
+            .or_else(|| {
+                let is_awaited = |it: &&Machine| it.is_gone_for_good() && self.store.nodes.contains(&it.id);
+                self.machines.iter().find(is_awaited).map(|it| format!("{} is dead, and not lost", it.id))
+            })
             .or_else(|| kept().map(|id| format!("{id} has not gone to the history{}", why(id))))
             .or_else(|| {
                 self.clients.iter().any(|it| it.outcome.is_none()).then(|| "a client waits".to_owned())

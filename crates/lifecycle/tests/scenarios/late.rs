@@ -1,6 +1,6 @@
 //! Calls that arrive after their own repeats, and crashes that come between a decision and its telling.
 
-use mohair_lifecycle::{Heartbeat, Registration};
+use mohair_lifecycle::{AllocateCall, Heartbeat, Registration};
 use mohair_model::ExitCause;
 
 use crate::recovery::{RUNNING, busy};
@@ -129,4 +129,25 @@ fn a_node_that_left_and_came_back_is_new_to_the_application() {
     assert_eq!(world.allocate(master, asking(2)).unwrap().first_on_node, [0]);
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
     assert_eq!(world.beat("a").ended_applications, [master.application]);
+}
+
+#[test]
+fn an_allocate_from_before_a_registration_does_not_displace_the_repeated_asks() {
+    let (mut world, master, _) = busy(0);
+    world.restart();
+    world.come_back("a", &[]);
+    world.greet(master).unwrap();
+    world.allocate(master, AllocateCall { connection: Some(0), ..asking(0) }).unwrap_err();
+    let reply = world.allocate(master, AllocateCall { connection: Some(1), ..asking(1) }).unwrap();
+    assert_eq!(reply.granted.len(), 1);
+}
+
+#[test]
+fn a_launch_on_a_node_that_is_shutting_down_uses_up_no_attempt_and_is_not_repeated_there() {
+    let mut world = World::with_nodes(&["a"]);
+    let id = world.submit_managed(|spec| spec.attempts = Some(1));
+    world.step(|cluster| cluster.master_node_is_stopping(id.attempt(1)));
+    assert_eq!(world.app(id).attempt().unwrap().master, None);
+    world.register("a", &[]);
+    assert_eq!(world.launch().id.attempt, id.attempt(2));
 }

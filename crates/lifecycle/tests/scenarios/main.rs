@@ -3,8 +3,11 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod absent;
 mod applications;
+mod clock;
 mod containers;
+mod inheritance;
 mod late;
 mod nodes;
 mod random;

@@ -119,6 +119,16 @@ impl World {
         self.step(|cluster| cluster.advance(cluster.now() + time));
     }
 
+    /// The ResourceManager does not run for that long.
+    pub fn pause(&mut self, time: Duration) {
+        self.step(|cluster| cluster.resume_at(cluster.now() + time));
+        self.wait(Duration::ZERO);
+    }
+
+    pub fn state_of(&self, name: &str) -> NodeState {
+        self.cluster.node(&node(name)).unwrap().state
+    }
+
     pub fn register(&mut self, name: &str, running: &[ContainerId]) {
         let containers = running.iter().map(|&id| (id, ContainerNews::Running(None))).collect();
         self.register_with(name, containers, &Holdings::default());

@@ -13,6 +13,6 @@ mod settings;
 
 pub use self::campaign::Campaign;
 pub use self::claim::WriteError;
-pub use self::lease::Lease;
+pub use self::lease::{Lease, since_boot};
 pub use self::role::{Role, Wish};
 pub use self::settings::Ensemble;

@@ -282,6 +282,7 @@ impl NodeCounts {
         let mut counts = Self::default();
         for state in states {
             *match state {
+                NodeState::New => continue,
                 NodeState::Running => &mut counts.running,
                 NodeState::Unhealthy => &mut counts.unhealthy,
                 NodeState::Decommissioning => &mut counts.decommissioning,

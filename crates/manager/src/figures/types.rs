@@ -247,6 +247,7 @@ mod as_text {
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "NodeState", rename_all = "UPPERCASE")]
 enum NodeStateName {
+    New,
     Running,
     Unhealthy,
     Decommissioning,

@@ -41,7 +41,9 @@ pub fn application(app: &Application, cluster: &Cluster, links: &Links) -> Appli
         finish_time: Some(app.ended.unwrap_or_default().0),
         final_application_status: Some(FinalApplicationStatus::from(app.final_status).into()),
         app_resource_usage: Some(usage(app, cluster)),
-        current_application_attempt_id: current.map(|attempt| attempt.id.into()),
+        current_application_attempt_id: Some(
+            current.map_or(no_attempt(Some(app.id().into())), |it| it.id.into()),
+        ),
         progress: Some(if app.state.is_final() {
             1.0
         } else {
@@ -61,6 +63,11 @@ pub fn application(app: &Application, cluster: &Cluster, links: &Links) -> Appli
     }
 }
 
+/// Hadoop's placeholder for the attempt of an application that has none, or whose attempts are hidden.
+fn no_attempt(application_id: Option<ApplicationId>) -> ApplicationAttemptId {
+    ApplicationAttemptId { application_id, attempt_id: Some(-1) }
+}
+
 /// What is left of a report for someone who may not view the application. The blanks are Hadoop's.
 pub fn concealed(report: ApplicationReport) -> ApplicationReport {
     let absent = || Some(ABSENT.to_owned());
@@ -73,7 +80,7 @@ pub fn concealed(report: ApplicationReport) -> ApplicationReport {
         needed_resources: unknown(),
         ..Default::default()
     };
-    let attempt = ApplicationAttemptId { application_id: report.application_id, attempt_id: Some(-1) };
+    let attempt = no_attempt(report.application_id);
     ApplicationReport {
         host: absent(),
         rpc_port: Some(-1),

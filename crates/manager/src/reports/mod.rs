@@ -26,6 +26,7 @@ pub fn vcores(amounts: &Resources, types: &ResourceTypes) -> i64 {
 
 pub fn node_state(state: NodeState) -> proto::NodeState {
     match state {
+        NodeState::New => proto::NodeState::NsNew,
         NodeState::Running => proto::NodeState::NsRunning,
         NodeState::Unhealthy => proto::NodeState::NsUnhealthy,
         NodeState::Decommissioning => proto::NodeState::NsDecommissioning,

@@ -105,11 +105,11 @@ async fn register(
 
 async fn allocate(
     context: Context,
-    Master { attempt, key_id, .. }: Master,
+    Master { attempt, key_id, connection }: Master,
     request: AllocateRequest,
 ) -> Reply<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
-    let call = read_call(request, &context.types)?;
+    let call = read_call(request, connection, &context.types)?;
     let allocation =
         answer(&context, move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
     let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
@@ -169,7 +169,7 @@ fn no_placement_constraints() -> mohair_wire::RemoteError {
         .with("Mohair has no placement constraints; ask with ResourceRequest, not SchedulingRequest")
 }
 
-fn read_call(request: AllocateRequest, types: &ResourceTypes) -> Reply<AllocateCall> {
+fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -> Reply<AllocateCall> {
     if !request.scheduling_requests.is_empty() {
         return Err(no_placement_constraints());
     }
@@ -180,6 +180,7 @@ fn read_call(request: AllocateRequest, types: &ResourceTypes) -> Reply<AllocateC
         lengths::check("A name on the blacklist", place, lengths::NAME)?;
     }
     Ok(AllocateCall {
+        connection: Some(connection),
         response_id,
         progress,
         asks: request.ask.into_iter().map(|ask| read_ask(ask, types)).collect::<Reply<_>>()?,
@@ -274,6 +275,11 @@ fn write_allocation(
             .map(|refusal| write_update_error(refusal, updates))
             .collect(),
         updated_containers: allocation.resized.iter().map(updated).collect(),
+        containers_from_previous_attempts: allocation
+            .inherited
+            .iter()
+            .map(|it| tokens.container(it))
+            .collect(),
     }
 }
 

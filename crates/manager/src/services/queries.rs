@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use mohair_lifecycle::{Application, Cluster, Refusal};
-use mohair_model::{ApplicationId, AttemptState, NodeState, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, AttemptState, NodeState, Timestamp};
 use mohair_wire::Exception;
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::{self, *};
@@ -122,7 +122,9 @@ pub async fn explain(
     let look = move |cluster: &Cluster| {
         let app = cluster.application(id)?;
         Ok(MohairExplainResponse {
-            waiting: cluster.scheduler().why(id).map(|why| why.to_string()),
+            waiting: cluster
+                .absent_master(id)
+                .or_else(|| cluster.scheduler().why(id).map(|why| why.to_string())),
             failures: app
                 .failures
                 .iter()
@@ -135,12 +137,17 @@ pub async fn explain(
     view(&context, &caller, id, look).await
 }
 
+/// Clients such as Livy ask about the attempt -1 of a rejected application, and tolerate only this exception.
+fn attempt_id(id: &Option<ApplicationAttemptId>) -> Reply<AttemptId> {
+    required(id).map_err(|error| Exception::AttemptNotFound.with(error.message))
+}
+
 pub async fn attempt(
     context: Context,
     caller: Caller,
     request: GetApplicationAttemptReportRequest,
 ) -> Reply<GetApplicationAttemptReportResponse> {
-    let (id, links) = (required(&request.application_attempt_id)?, context.links.clone());
+    let (id, links) = (attempt_id(&request.application_attempt_id)?, context.links.clone());
     let look = move |cluster: &Cluster| {
         let app = cluster.application(id.application)?;
         cluster.attempt(id).map(|it| reports::attempt(it, app, &links)).ok_or(Refusal::UnknownAttempt(id))
@@ -186,7 +193,7 @@ pub async fn containers(
     caller: Caller,
     request: GetContainersRequest,
 ) -> Reply<GetContainersResponse> {
-    let (id, types) = (required(&request.application_attempt_id)?, context.types.clone());
+    let (id, types) = (attempt_id(&request.application_attempt_id)?, context.types.clone());
     let look = move |cluster: &Cluster| {
         cluster.application(id.application)?;
         let live = reports::containers_of(cluster.attempt(id).ok_or(Refusal::UnknownAttempt(id))?, cluster);

@@ -57,12 +57,10 @@ async fn register(
     if let Some(exclusion) = exclusion {
         // One that is draining may come back to finish. So may one that was, for all we know after a restart.
         let known = id.clone();
-        let look = move |state: &mut State| {
-            Ok((state.cluster.node_view(&known).map(|node| node.state), state.was_registered(&known)))
-        };
+        let look = move |state: &mut State| Ok(state.cluster.node(&known).map(|node| node.state));
         match context.core.with(look).await? {
-            (Some(NodeState::Decommissioning), _) => {}
-            (None, true) => {
+            Some(NodeState::Decommissioning) => {}
+            Some(NodeState::New) => {
                 let usual = context.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
                 drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(usual)));
             }
@@ -90,9 +88,9 @@ async fn register(
         if let Some((reason, timeout)) = drain {
             state.cluster.drain(&id, &reason, timeout);
         }
-        Ok(())
+        Ok(state.cluster.uptime())
     };
-    context.core.with(register).await?;
+    let uptime = context.core.with(register).await?;
     // A node keeps the last two keys that it was given, and its first heartbeat fetches any next one.
     let current = |kind| Some(context.tokens.with_ring(kind, |ring| (&ring.current).into()));
     Ok(RegisterNodeManagerResponse {
@@ -102,6 +100,7 @@ async fn register(
         rm_identifier: Some(context.tokens.manager_id),
         rm_version: Some(mohair_wire::HADOOP_VERSION.to_owned()),
         owner_uid: context.settings.owner.map(u32::from),
+        uptime_ms: Some(uptime.0),
         ..Default::default()
     })
 }
@@ -128,9 +127,9 @@ async fn heartbeat(
                 state.cluster.report_log_upload(&id, application, upload, complaint.unwrap_or_default());
             }
         }
-        state.cluster.heartbeat(&id, heartbeat)
+        (state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime())
     };
-    let (orders, mark) = context.core.run(beat).await?;
+    let ((orders, uptime), mark) = context.core.run(beat).await?;
     let orders = match orders {
         Ok(orders) if orders.awaits_store => context.core.after(mark, Wait::ToTell, Ok(orders)).await?,
         Ok(orders) => orders,
@@ -155,6 +154,7 @@ async fn heartbeat(
             request.last_known_container_token_master_key,
         ),
         nm_token_master_key: unless_known(Kind::Node, request.last_known_nm_token_master_key),
+        uptime_ms: Some(uptime.0),
         ..write_orders(&context, &orders)
     };
     let mut reply = methods::NODE_HEARTBEAT.begin_reply(&rest, ID_BYTES * orders.acknowledged.len());

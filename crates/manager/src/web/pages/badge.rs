@@ -48,6 +48,7 @@ impl Badge {
             NodeState::Unhealthy => Self::new("Unhealthy", "bad"),
             NodeState::Decommissioning => Self::new("Decommissioning", "warn"),
             NodeState::Decommissioned => Self::new("Decommissioned", "idle"),
+            NodeState::New => Self::new("Awaited", "warn"),
             NodeState::Lost => Self::new("Lost", "bad"),
             NodeState::Shutdown => Self::new("Shutdown", "idle"),
         }

@@ -29,6 +29,8 @@ impl Samples {
             cluster.load.iter().zip(cluster.capacity.iter()).map(|((_, figure), (_, &capacity))| {
                 [figure.asked, figure.charged, figure.used.unwrap_or(f64::NAN), capacity].map(|it| it as f32)
             });
+        // The clock may have been set back.
+        self.0.retain(|sample| sample.time <= cluster.now);
         if self.0.len() == KEPT {
             self.0.pop_front();
         }

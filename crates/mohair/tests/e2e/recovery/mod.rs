@@ -1,5 +1,7 @@
 //! The ResourceManager's stored state: what survives a `kill -9`, and what a bad disk does to it.
 
+mod absent_nodes;
+mod clock;
 mod faults;
 mod history;
 mod restart;

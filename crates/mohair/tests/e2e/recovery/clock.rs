@@ -1,0 +1,133 @@
+//! Pauses of the ResourceManager, and steps of the wall clock under libfaketime.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use mohair_client::proto::YarnApplicationState;
+use mohair_model::ApplicationId;
+use rustix::process::Signal;
+
+use super::{kill, submit};
+use crate::support::{Run, Site, mohair, public_folder, skip, wait_for};
+
+/// More than a token's ten minutes.
+const STEP_SECONDS: i64 = 900;
+
+/// A wall clock that the test sets, for the processes that are started under it.
+struct FakeClock {
+    library: PathBuf,
+    file: PathBuf,
+}
+
+impl FakeClock {
+    /// `None` once the test has been skipped.
+    fn new(folder: &Path) -> Option<Self> {
+        let architectures = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
+        let library = architectures.map(|it| it.join("faketime/libfaketimeMT.so.1")).find(|it| it.exists());
+        let Some(library) = library else {
+            skip("libfaketime is not installed");
+            return None;
+        };
+        let clock = Self { library, file: folder.join("clock") };
+        clock.set(0);
+        Some(clock)
+    }
+
+    fn set(&self, seconds_ahead: i64) {
+        let draft = self.file.with_extension("new");
+        fs::write(&draft, format!("{seconds_ahead:+}\n")).unwrap();
+        fs::rename(draft, &self.file).unwrap();
+    }
+
+    fn govern<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("LD_PRELOAD", &self.library).env("FAKETIME_TIMESTAMP_FILE", &self.file);
+        command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis().try_into().unwrap()
+}
+
+/// Runs a job, and checks its reported times against a clock that is `seconds_ahead`.
+#[track_caller]
+fn assert_job_runs(run: &mut Command, site: &Site, seconds_ahead: i64) {
+    let before = now_ms();
+    let container = run.finish().success();
+    let id: ApplicationId = container.trim().parse::<mohair_model::ContainerId>().unwrap().application();
+    let report = site.wait_for_report(id, "its end", |report| report.finish_time() > 0);
+    let true_times = before - 1000..now_ms() + 1000;
+    for time in [report.start_time(), report.finish_time()] {
+        assert!(true_times.contains(&(time - 1000 * seconds_ahead)), "{seconds_ahead} s ahead: {report:?}");
+    }
+}
+
+#[test]
+fn jobs_run_under_mohair_up_after_the_clock_is_stepped() {
+    let site = Site::new(&[]);
+    let folder = public_folder();
+    let Some(clock) = FakeClock::new(folder.path()) else { return };
+    let mut up = clock.govern(mohair().arg("up").arg("--dir").arg(folder.path().join("cluster"))).start();
+    up.wait_for_line("Mohair is up");
+    for file in fs::read_dir(folder.path().join("cluster/conf")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), site.conf_dir().join(file.file_name())).unwrap();
+    }
+    for seconds_ahead in [STEP_SECONDS, -STEP_SECONDS] {
+        clock.set(seconds_ahead);
+        assert_job_runs(&mut site.script("", "echo $CONTAINER_ID"), &site, seconds_ahead);
+    }
+}
+
+#[test]
+fn jobs_run_after_the_clock_of_one_daemon_is_stepped() {
+    let site = Site::new(&[("yarn.scheduler.capacity.maximum-am-resource-percent", "1")]);
+    let folders = [public_folder(), public_folder()];
+    let [Some(managers), Some(nodes)] = folders.each_ref().map(|it| FakeClock::new(it.path())) else {
+        return;
+    };
+    let _manager = managers.govern(&mut site.mohair(&["resourcemanager"])).start();
+    let node_folder = format!("-Dhadoop.tmp.dir={}", site.path().join("a").display());
+    let _node = nodes.govern(&mut site.mohair(&["nodemanager", &node_folder])).start();
+    assert_job_runs(&mut site.script("", "echo $CONTAINER_ID"), &site, 0);
+
+    let (began, spanning) = (Instant::now(), submit(&site, "spans the steps"));
+    for (manager_ahead, node_ahead) in [(0, STEP_SECONDS), (STEP_SECONDS, -STEP_SECONDS), (-STEP_SECONDS, 0)]
+    {
+        managers.set(manager_ahead);
+        nodes.set(node_ahead);
+        assert_job_runs(&mut site.script("", "echo $CONTAINER_ID"), &site, manager_ahead);
+    }
+    assert_eq!(site.report(spanning).finish_time(), 0);
+    kill(&site, spanning);
+    let report = site.report(spanning);
+    let longest_ms = i64::try_from(began.elapsed().as_millis()).unwrap() + 1000;
+    assert!((0..longest_ms).contains(&(report.finish_time() - report.start_time())), "{report:?}");
+}
+
+#[test]
+fn nothing_expires_while_the_manager_is_stopped() {
+    const EXPIRY: Duration = Duration::from_secs(6);
+    let expiry_ms = EXPIRY.as_millis().to_string();
+    let site = Site::new(&[
+        ("yarn.am.liveness-monitor.expiry-interval-ms", &expiry_ms),
+        ("yarn.nm.liveness-monitor.expiry-interval-ms", &expiry_ms),
+        ("mohair.resourcemanager.suspect.missed-heartbeats", "0"),
+    ]);
+    let (manager, _node) = (site.start_manager(), site.start_node("a"));
+    let script = format!("echo started; until [ -e {}/go ]; do sleep 0.05; done", site.path().display());
+    let mut run = site.script("--name waits", &script).start();
+    run.wait_for_line("started");
+
+    manager.signal(Signal::STOP);
+    let stopped = Instant::now();
+    wait_for("the expiry to pass", || (stopped.elapsed() > EXPIRY + Duration::from_secs(1)).then_some(()));
+    manager.signal(Signal::CONT);
+
+    let report = site.report(site.application_named("waits"));
+    assert_eq!(report.yarn_application_state(), YarnApplicationState::Running, "{report:?}");
+    fs::write(site.path().join("go"), "").unwrap();
+    run.finish().success();
+    assert!(!manager.stderr().contains("was silent"), "{}", manager.stderr());
+}

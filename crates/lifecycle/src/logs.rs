@@ -67,11 +67,11 @@ impl Cluster {
 
     pub fn log_upload_from(&self, app: &Application, logs: &NodeLogs) -> LogUpload {
         let Some(time_max) = self.limits.log_upload_time else { return LogUpload::Disabled };
-        match (logs.upload, app.ended) {
+        match (logs.upload, self.time_since_end(app)) {
             // A node that shuts down uploads what it has.
             (LogUpload::Succeeded, None) => LogUpload::Running,
-            (LogUpload::NotStarted | LogUpload::Running, Some(ended)) => {
-                if self.now.since(ended) > time_max {
+            (LogUpload::NotStarted | LogUpload::Running, Some(waited)) => {
+                if waited > time_max {
                     LogUpload::TimedOut
                 } else {
                     LogUpload::Running

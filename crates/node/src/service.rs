@@ -21,7 +21,7 @@ use crate::container::{Runner, Spec};
 use crate::ledger::{Ledger, Order, Report, State, plain_exit};
 use crate::tokens::{Caller, Verifier};
 use crate::watcher::Watcher;
-use crate::{now, output, shuffle};
+use crate::{output, shuffle};
 
 /// How long a call waits for the node to register, before its caller is told to try again.
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(10);
@@ -120,7 +120,7 @@ impl Service {
         if self.ledger.has_started(id) {
             return Ok(id.into());
         }
-        self.verifier.check_fresh(&grant, now())?;
+        self.verifier.check_fresh(&grant)?;
         let retries = context.container_retry_context.unwrap_or_default();
         if retries.retry_policy() != proto::ContainerRetryPolicy::NeverRetry && retries.max_retries() != 0 {
             let message = format!("Mohair does not restart containers; start {id} without a retry policy");
@@ -142,7 +142,7 @@ impl Service {
 
     fn resize(&self, caller: Caller, tokens: &[Token]) -> Verdicts<proto::ContainerId> {
         let resize = |token| {
-            let grant = self.verifier.grant(token, now())?;
+            let grant = self.verifier.grant(token)?;
             let id = grant.id;
             caller.may_manage(id)?;
             self.ledger.resize(grant, self.runner.gpus.as_deref()).map(|()| id.into())

@@ -144,6 +144,7 @@ impl Builder<'_> {
         let (state, style) = match node.state {
             NodeState::Running => ("running", Style::new().green()),
             NodeState::Unhealthy => ("unhealthy", Style::new().red()),
+            NodeState::New => ("awaited", Style::new().yellow()),
             NodeState::Lost => ("lost", Style::new().red()),
             NodeState::Decommissioning => ("decommissioning", Style::new().yellow()),
             NodeState::Decommissioned => ("decommissioned", Style::new().dim()),

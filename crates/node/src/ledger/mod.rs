@@ -24,8 +24,8 @@ use crate::application::Application;
 use crate::metrics::Tally;
 use crate::output::Logs;
 use crate::state::{Blob, Interventions, Journal, Placement, Stage};
-use crate::tokens::Grant;
-use crate::{lock, now, shuffle};
+use crate::tokens::{Grant, steady_now};
+use crate::{lock, shuffle};
 
 /// How long an ended container or application is remembered at least. It is also a token's usual life.
 const MEMORY_SPAN: Duration = Duration::from_secs(600);
@@ -187,7 +187,7 @@ impl Ledger {
         let (exit, was_started) = live.judge_start(exit);
         let Live { grant, launched, stage, usage, .. } = live;
         lock(&self.tally).ended(&grant, usage, &exit);
-        let remember_until = grant.expires.max(now() + MEMORY_SPAN);
+        let remember_until = grant.expires.max(steady_now() + MEMORY_SPAN);
         let logs = launched.borrow().as_deref().filter(|logs| !logs.is_silent()).cloned();
         books.end(
             id,
@@ -283,7 +283,7 @@ mod tests {
         let told = |repeat| ledger.take_reports(repeat).len();
         assert_eq!([told(false), told(false), told(true)], [1, 0, 1]);
 
-        ledger.forget_old(now() + MEMORY_SPAN / 2);
+        ledger.forget_old(steady_now() + MEMORY_SPAN / 2);
         assert!(
             ledger
                 .admit(&grant, &Default::default(), None, || unreachable!())
@@ -292,7 +292,7 @@ mod tests {
                 .contains("was released")
         );
 
-        ledger.forget_old(now() + MEMORY_SPAN * 2);
+        ledger.forget_old(steady_now() + MEMORY_SPAN * 2);
         let books = lock(&ledger.books);
         assert!(books.ended.is_empty() && books.unsettled.is_empty() && books.ended_applications.is_empty());
     }

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use super::{Books, Ended, Ledger, Live, MEMORY_SPAN, unknown};
 use crate::gpu::Gpus;
 use crate::state::{ApplicationRecord, Interventions, Journal};
-use crate::tokens::Grant;
+use crate::tokens::{Grant, steady_now};
 use crate::{lock, now};
 
 /// What a container's task is told.
@@ -107,7 +107,7 @@ impl Ledger {
 impl Books {
     /// Ends a container that has not arrived, so that its start will be refused.
     pub(super) fn end_unstarted(&mut self, id: ContainerId, exit: Exit, journal: &Journal) {
-        let remember_until = now() + MEMORY_SPAN;
+        let remember_until = steady_now() + MEMORY_SPAN;
         self.end(id, None, Ended { exit, logs: None, was_started: false, remember_until, is_saved: true });
         let _ = self.save_ended(id, journal);
     }

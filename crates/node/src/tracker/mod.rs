@@ -17,13 +17,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 pub(crate) use self::link::Link;
 use self::utilization::Meter;
+use crate::Dismissal;
 use crate::aggregation::Aggregator;
 use crate::gpu::Gpus;
 use crate::health::Health;
 use crate::ledger::{Ledger, Order, Report, plain_exit};
 use crate::service::container_status;
-use crate::tokens::Verifier;
-use crate::{Dismissal, now};
+use crate::tokens::{Verifier, steady_now};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -143,6 +143,7 @@ impl Tracker {
             return Err(dismissal);
         }
         self.verifier.set_manager(reply.rm_identifier());
+        self.verifier.set_manager_uptime(reply.uptime_ms);
         self.verifier.roll(reply.container_token_master_key.as_ref(), reply.nm_token_master_key.as_ref());
         (self.is_registered, self.response_id) = (true, 0);
         tracing::info!(
@@ -173,7 +174,7 @@ impl Tracker {
                 last_full = Instant::now();
             }
             if is_full && last_sweep.elapsed() >= SWEEP_INTERVAL {
-                self.ledger.forget_old(now());
+                self.ledger.forget_old(steady_now());
                 last_sweep = Instant::now();
             }
             heard.notify_one();
@@ -242,6 +243,7 @@ impl Tracker {
 
     fn obey(&mut self, reply: &NodeHeartbeatResponse) {
         self.response_id = reply.response_id();
+        self.verifier.set_manager_uptime(reply.uptime_ms);
         let interval_ms = u32::try_from(reply.next_heart_beat_interval()).ok().filter(|&ms| ms > 0);
         self.interval = interval_ms.map_or(DEFAULT_INTERVAL, |ms| Duration::from_millis(ms.into()));
         self.verifier.roll(reply.container_token_master_key.as_ref(), reply.nm_token_master_key.as_ref());
@@ -261,7 +263,7 @@ impl Tracker {
         }
         for token in reply.containers_to_update.iter().filter_map(|it| it.container_token.as_ref()) {
             let resize = |grant| self.ledger.resize(grant, self.node.gpus.as_deref());
-            if let Err(error) = self.verifier.grant(token, now()).and_then(resize) {
+            if let Err(error) = self.verifier.grant(token).and_then(resize) {
                 tracing::warn!("cannot resize a container for the ResourceManager: {error}");
             }
         }

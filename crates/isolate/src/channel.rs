@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 const MESSAGE_BYTES_MAX: u32 = 64 << 20;
 
 /// A message, ready to send.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame(Vec<u8>);
 
 impl Frame {

@@ -94,7 +94,9 @@ pub enum Event {
     },
     /// Something for the operator's log.
     Warning(String),
-    /// The launcher was killed. No more events follow.
+    /// The answer to [`Launcher::check`](crate::Launcher::check).
+    Checked(Result<(), LaunchError>),
+    /// The launcher was killed. No more events follow until it is [restarted](crate::Launcher::restart).
     LauncherLost,
 }
 
@@ -131,6 +133,9 @@ pub enum Ending {
     LaunchFailed(LaunchError),
     /// Its supervisor was killed, so the launcher killed what remained.
     SupervisorLost,
+    /// It has neither a supervisor nor a record. A supervisor writes the record before it starts anything,
+    /// so the container never ran, unless somebody deleted the record.
+    Unrecorded,
     /// The machine was restarted while it ran.
     MachineRestarted,
     /// It ended while there was no launcher, and its record, now at this path, is damaged.

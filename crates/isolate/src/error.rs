@@ -11,6 +11,8 @@ use crate::{DockerError, Gap};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     Errno(i32),
+    /// The launcher has gone, or cannot fork.
+    NoAnswer,
     Other(String),
 }
 
@@ -18,8 +20,18 @@ impl Cause {
     pub fn kind(&self) -> io::ErrorKind {
         match self {
             Self::Errno(errno) => io::Error::from_raw_os_error(*errno).kind(),
-            Self::Other(_) => io::ErrorKind::Other,
+            Self::NoAnswer | Self::Other(_) => io::ErrorKind::Other,
         }
+    }
+
+    /// Whether the machine lacks something or is broken, so that the same request could work on another.
+    pub fn is_nodes_fault(&self) -> bool {
+        use libc::{EAGAIN, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, EROFS, ESTALE, EUCLEAN};
+        matches!(
+            self,
+            Self::NoAnswer
+                | Self::Errno(EAGAIN | EIO | EMFILE | ENFILE | ENOMEM | ENOSPC | EROFS | ESTALE | EUCLEAN)
+        )
     }
 }
 
@@ -34,6 +46,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Errno(errno) => io::Error::from_raw_os_error(*errno).fmt(f),
+            Self::NoAnswer => f.write_str("the launcher gave no answer"),
             Self::Other(text) => f.write_str(text),
         }
     }
@@ -87,6 +100,9 @@ pub enum LaunchError {
     User(#[from] UserError),
     #[error(transparent)]
     File(#[from] FileError),
+    /// A record or a cgroup could not be made. Nothing in the request has a say in those.
+    #[error(transparent)]
+    Setup(FileError),
     #[error(transparent)]
     Docker(#[from] DockerError),
     #[error("cannot run {program:?}: {cause}")]
@@ -98,6 +114,15 @@ pub enum LaunchError {
 impl LaunchError {
     pub(crate) fn spawn(cause: impl Into<Cause>) -> Self {
         Self::Spawn(cause.into())
+    }
+
+    /// Whether the same container could have started on another node.
+    pub fn is_nodes_fault(&self) -> bool {
+        match self {
+            Self::Setup(_) => true,
+            Self::File(FileError { cause, .. }) | Self::Spawn(cause) => cause.is_nodes_fault(),
+            Self::User(_) | Self::Docker(_) | Self::Exec { .. } => false,
+        }
     }
 
     /// The code that a shell gives for a program that is missing (127) or cannot be run (126).
@@ -126,6 +151,10 @@ pub enum StartError {
     Users(Gap),
     #[error("cannot use the cgroup hierarchy {hierarchy:?}: {gap}")]
     Hierarchy { hierarchy: String, gap: Gap },
+    #[error("a new launcher could not limit containers as the last one did: {0}")]
+    ProtectionLost(Gap),
+    #[error("the process that could start a launcher as root has died")]
+    StandbyLost,
 }
 
 impl StartError {

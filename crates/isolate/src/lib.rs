@@ -15,7 +15,9 @@
 
 mod cgroup;
 mod channel;
+mod connection;
 mod container;
+mod countdown;
 mod docker;
 mod enforcement;
 mod error;
@@ -32,16 +34,23 @@ mod sys;
 mod text;
 mod users;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use cgroup::{GPU_MINOR_MAX, own_limits};
 pub use container::{
     Ending, Event, Launch, Limits, MemoryKill, Outcome, ProcessMemory, Program, Status, signal_name,
 };
+pub use countdown::Countdown;
 pub use docker::{Docker, DockerError, DockerSettings, Mount, MountSource, Pattern, Port};
 pub use enforcement::{Enforcement, Finding, Gap, Protection};
 pub use error::{Cause, FileError, LaunchError, StartError, UserError};
-pub use files::{FileEntry, FileOp, Files};
+pub use files::{Amount, FileEntry, FileOp, Files, TreeSize, open_private_folder};
 pub use handle::Launcher;
 pub use privileged::{boot_id, lock_within, run_if_helper};
 pub use resident::{keep_heap_small, shed_start_up_code, trim_heap};
 pub use settings::{CgroupSettings, NodeCaps, Settings};
 pub use users::{Account, User, UserPolicy, drop_privileges};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,6 +1,6 @@
 //! What the node, the launcher and the supervisors say to each other.
 //!
-//! The node first sends its [`Settings`](crate::Settings) and gets a [`Greeting`]. From then on it sends
+//! The node first sends a [`Start`] and gets a [`Greeting`]. From then on it sends
 //! [`Request`]s and receives [`Event`](crate::Event)s, most of which the launcher relays from supervisors.
 
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use mohair_model::{ContainerId, Usage};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Enforcement, FileOp, Launch, Limits, StartError, User};
+use crate::{Cause, Enforcement, FileOp, Launch, Limits, Settings, StartError, User};
 
 /// The only argument of a process that is to be the launcher. Its standard input is the node's socket.
 pub const LAUNCHER_ARGUMENT: &str = "__launcher";
@@ -19,8 +19,32 @@ pub const LAUNCHER_ARGUMENT: &str = "__launcher";
 /// This very program, even if its file has been replaced or lies where the caller cannot look.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
 
-/// With the containers that an earlier launcher left.
-pub type Greeting = Result<(Enforcement, Vec<Inherited>), StartError>;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub settings: Settings,
+    pub role: Role,
+    pub node_pid: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// A daemon's first launcher.
+    First,
+    /// A launcher in place of one that died while its daemon lived.
+    Successor,
+    /// No launcher itself. It forks a successor for each socket that the daemon sends it.
+    Standby,
+}
+
+pub type Greeting = Result<Welcome, StartError>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub pid: u32,
+    pub enforcement: Enforcement,
+    /// The containers that an earlier launcher left.
+    pub inherited: Vec<Inherited>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inherited(#[serde(with = "id_text")] pub ContainerId);
@@ -35,6 +59,9 @@ pub enum Request {
     Order(#[serde(with = "id_text")] ContainerId, Order),
     Adopt(#[serde(with = "id_text")] ContainerId),
     Forget(#[serde(with = "id_text")] ContainerId),
+    Check {
+        is_thorough: bool,
+    },
     /// Comes with a socket of its own for the answer, so that a slow one holds up nothing else.
     Job(User, Job),
 }
@@ -57,12 +84,16 @@ pub enum Order {
     },
     Signal(i32),
     SetLimits(Limits),
+    /// The state folder was removed and made again. Comes with the container's socket in the new one.
+    Reattach,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Answered with a [`FileAnswer`].
     File(FileJob),
+    /// Answered with a [`TreeSize`](crate::TreeSize) for each folder.
+    Measure(Vec<PathBuf>),
     /// Answered with `Result<(), LaunchError>` and the socket that leads to the task.
     Task { args: Vec<OsString>, env: Vec<(OsString, OsString)> },
 }
@@ -73,9 +104,10 @@ pub enum FileJob {
     /// The answer comes with the file's descriptor.
     Open(PathBuf),
     List(PathBuf),
-    /// Done with the launcher's own privilege, as is the next.
+    /// Done with the launcher's own privilege, as are the next two.
     Claim(PathBuf, u32),
     RemoveLeftover(PathBuf),
+    OpenState(PathBuf),
 }
 
 /// The entries are empty except for [`FileJob::List`].

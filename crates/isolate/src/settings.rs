@@ -11,6 +11,8 @@ use crate::{DockerSettings, UserPolicy};
 pub struct Settings {
     /// Holds the containers' records. Private to one launcher, which locks it.
     pub state_dir: PathBuf,
+    /// The daemon's own state, which the launcher may create again for a daemon that has given up root.
+    pub node_state_dir: Option<PathBuf>,
     /// The local and log folders, as absolute paths. Requests may name paths only inside them,
     /// and no link is followed there.
     pub folders: Vec<PathBuf>,
@@ -44,6 +46,7 @@ impl Settings {
     pub fn new(state_dir: PathBuf, folders: Vec<PathBuf>) -> Self {
         Self {
             state_dir,
+            node_state_dir: None,
             folders,
             daemon_user: None,
             users: None,

@@ -94,6 +94,9 @@ impl Application {
                 premises.insert(Premises { files: launcher.files(&self.user)?, roots: Roots::default() })
             }
         };
+        // Somebody may have emptied a disk since.
+        ready.local.retain(|local| !roots.local.contains(local) || may_exist(&self.folder_in(local)));
+        ready.logs.retain(|logs| !roots.logs.contains(logs) || may_exist(&folders::logs_of(logs, self.id)));
         for local in &roots.local {
             if !ready.local.contains(local) {
                 self.janitor.spare(self.folder_in(local));
@@ -116,10 +119,8 @@ impl Application {
 
     /// Takes up the folders that it had before a restart. One bad disk does not cost it the others. Blocks.
     pub(crate) fn take_back(&self, roots: &Roots, launcher: &Launcher) -> Option<Files> {
-        // A daemon that may not look has to assume that the folder is there.
-        let may_exist = |folder: PathBuf| !matches!(folder.try_exists(), Ok(false));
-        let local = roots.local.iter().filter(|root| may_exist(self.folder_in(root)));
-        let logs = roots.logs.iter().filter(|root| may_exist(folders::logs_of(root, self.id)));
+        let local = roots.local.iter().filter(|root| may_exist(&self.folder_in(root)));
+        let logs = roots.logs.iter().filter(|root| may_exist(&folders::logs_of(root, self.id)));
         let local = local.map(|root| Roots { local: vec![root.clone()], logs: Vec::new() });
         for root in local.chain(logs.map(|root| Roots { local: Vec::new(), logs: vec![root.clone()] })) {
             if let Err(error) = self.prepare(&root, launcher) {
@@ -139,6 +140,11 @@ impl Application {
     pub(crate) fn folder_in(&self, local: &Path) -> PathBuf {
         folders::of_application(local, &self.submitter, self.id)
     }
+}
+
+/// A daemon that may not look has to assume that the folder is there.
+fn may_exist(folder: &Path) -> bool {
+    !matches!(folder.try_exists(), Ok(false))
 }
 
 impl Drop for Application {

@@ -188,9 +188,12 @@ impl Recovery<'_> {
             ContainerRecord::Live(live) => {
                 let grant = live.grant(&settings.types).unwrap_or_else(|| Grant::unknown(id));
                 match (live.stage.clone(), is_inherited) {
-                    (Stage::Launched(placement), true) => self.adopt(grant, placement, live),
+                    // One that the launcher never had ends at once, as never started.
+                    (Stage::Launched(placement), _) if is_inherited || self.doubt.is_none() => {
+                        self.adopt(grant, placement, live);
+                    }
                     (Stage::Accepted(_), true) => self.stray(grant),
-                    (_, false) => self.resume(grant, live),
+                    _ => self.resume(grant, live),
                 }
             }
         }

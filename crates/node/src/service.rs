@@ -14,10 +14,10 @@ use mohair_wire::token::Identifier;
 use mohair_wire::{Exception, Gate, RemoteError, Server};
 use tokio::net::TcpListener;
 use tokio::sync::RwLockReadGuard;
-use tokio::time::timeout;
 
 use crate::aggregation::Note;
 use crate::container::{Runner, Spec};
+use crate::deadline::timeout;
 use crate::ledger::{Ledger, Order, Report, State, plain_exit};
 use crate::tokens::{Caller, Verifier};
 use crate::watcher::Watcher;

@@ -11,13 +11,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
 
+use super::size::change_time;
 use super::tree::{self, PATH_ONLY};
-use crate::{Account, FileEntry, FileError, FileOp};
+use crate::{Account, FileEntry, FileError, FileOp, TreeSize};
 
 const SHARED_DIR_MODE: u32 = 0o755;
+/// A folder with no more entries than this keeps all its files when it is trimmed.
+const FEW_FILES: usize = 16;
 
 #[derive(Debug)]
 pub struct Folders(Vec<Folder>);
@@ -56,6 +59,7 @@ impl Folders {
                 FileOp::WritePrivate { path, contents } => ("write", self.write_private(path, contents)),
                 FileOp::Symlink { target, link } => ("make the link", self.symlink(target, link)),
                 FileOp::Remove { path } => ("delete", self.remove(path)),
+                FileOp::Trim { path, kept, bytes_max } => ("trim", self.trim(path, kept, *bytes_max)),
             };
             result.map_err(|error| FileError::new(action, step.path(), error))
         })
@@ -140,6 +144,39 @@ impl Folders {
             if stat.st_mode & 0o7777 == mode { Ok(()) } else { tree::set_mode(&dir, mode) }
         };
         claim().map_err(|error| FileError::new(format!("give {} the folder", owner.name), path, error))
+    }
+
+    /// The `paths` are on one disk. One that cannot be reached counts as empty.
+    pub fn measure(&self, paths: &[PathBuf]) -> Vec<TreeSize> {
+        let now = paths.iter().find_map(|path| self.disk_time(path).ok()).unwrap_or(f64::INFINITY);
+        let measure = |path: &PathBuf| self.dir(path, Missing::Fail).map(|dir| tree::measure(&dir, now));
+        paths.iter().map(|path| measure(path).unwrap_or_default()).collect()
+    }
+
+    /// The time by the clock that stamps files at `path`, which on a network disk is not ours.
+    /// To touch the node's own folder there takes no room.
+    fn disk_time(&self, path: &Path) -> io::Result<f64> {
+        let folder = open_folder(self.split(path)?.0, Missing::Fail)?;
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        fs::utimensat(
+            &folder,
+            ".",
+            &Timestamps { last_access: now, last_modification: now },
+            AtFlags::empty(),
+        )?;
+        Ok(change_time(&fs::fstat(&folder)?))
+    }
+
+    fn trim(&self, path: &Path, kept: &[String], bytes_max: u64) -> io::Result<()> {
+        let dir = self.dir(path, Missing::Fail)?;
+        let names = tree::names(&dir)?;
+        for name in &names {
+            let is_kept = names.len() <= FEW_FILES || kept.iter().any(|it| it.as_bytes() == name.as_bytes());
+            if !is_kept || tree::truncate(&dir, name, bytes_max).is_err() {
+                tree::remove(&dir, OsStr::from_bytes(name.as_bytes()))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_empty_dir(&self, path: &Path) -> io::Result<()> {

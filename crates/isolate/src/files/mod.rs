@@ -1,6 +1,8 @@
 //! Files in the node's local and log folders, handled as their user.
 
 mod folders;
+mod size;
+mod state;
 mod tree;
 
 use std::ffi::OsString;
@@ -14,6 +16,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use folders::Folders;
+pub use size::{Amount, TreeSize};
+pub use state::open_private_folder;
+pub(crate) use state::open_state;
 pub(crate) use tree::remove_path;
 
 use crate::handle::Link;
@@ -39,6 +44,13 @@ pub enum FileOp {
     },
     Remove {
         path: PathBuf,
+    },
+    /// Cuts the `kept` files of a folder down to their first `bytes_max`, and deletes all else in it.
+    /// Where there are only a few files, they are all kept.
+    Trim {
+        path: PathBuf,
+        kept: Vec<String>,
+        bytes_max: u64,
     },
 }
 
@@ -116,8 +128,7 @@ impl Files {
         if self.is_in_process() {
             return self.link.folders.open_read(path);
         }
-        let (_, fd) = self.delegate(FileJob::Open(path.to_owned()))?;
-        fd.map(File::from).ok_or_else(|| FileError::new("open", path, Cause::Errno(libc::EMFILE)))
+        self.delegate_open(FileJob::Open(path.to_owned()))
     }
 
     /// The regular files and the folders in a folder, sorted by name.
@@ -137,21 +148,24 @@ impl Files {
         args: Vec<OsString>,
         env: Vec<(OsString, OsString)>,
     ) -> Result<UnixStream, LaunchError> {
-        let channel = self.link.submit(&self.user, Job::Task { args, env }).map_err(LaunchError::spawn)?;
-        let (started, socket) =
-            channel.receive_with_fd::<Result<(), LaunchError>>().map_err(LaunchError::spawn)?;
+        let (started, socket): (Result<(), LaunchError>, _) =
+            self.link.ask(&self.user, Job::Task { args, env }).map_err(LaunchError::Spawn)?;
         started?;
         socket.map(UnixStream::from).ok_or(LaunchError::Spawn(Cause::Errno(libc::EMFILE)))
     }
 
     pub(crate) fn delegate(&self, job: FileJob) -> Result<(Vec<FileEntry>, Option<OwnedFd>), FileError> {
         let path = job.path().to_owned();
-        let (answer, fd) = self
+        let (answer, fd): (FileAnswer, _) = self
             .link
-            .submit(&self.user, Job::File(job))
-            .and_then(|channel| channel.receive_with_fd::<FileAnswer>())
-            .map_err(|error| FileError::new("reach", &path, error))?;
+            .ask(&self.user, Job::File(job))
+            .map_err(|cause| FileError::new("reach", &path, cause))?;
         Ok((answer?, fd))
+    }
+
+    pub(crate) fn delegate_open(&self, job: FileJob) -> Result<File, FileError> {
+        let no_descriptor = FileError::new("open", job.path(), Cause::Errno(libc::EMFILE));
+        self.delegate(job)?.1.map(File::from).ok_or(no_descriptor)
     }
 }
 
@@ -159,7 +173,11 @@ impl FileJob {
     /// The path to name when the job as a whole fails.
     pub(crate) fn path(&self) -> &Path {
         match self {
-            Self::Open(path) | Self::List(path) | Self::Claim(path, _) | Self::RemoveLeftover(path) => path,
+            Self::Open(path)
+            | Self::List(path)
+            | Self::Claim(path, _)
+            | Self::RemoveLeftover(path)
+            | Self::OpenState(path) => path,
             Self::Apply(steps) => steps.first().map_or(Path::new("."), FileOp::path),
         }
     }
@@ -168,7 +186,10 @@ impl FileJob {
 impl FileOp {
     fn path(&self) -> &Path {
         match self {
-            Self::CreateDir { path, .. } | Self::WritePrivate { path, .. } | Self::Remove { path } => path,
+            Self::CreateDir { path, .. }
+            | Self::WritePrivate { path, .. }
+            | Self::Remove { path }
+            | Self::Trim { path, .. } => path,
             Self::Symlink { link, .. } => link,
         }
     }

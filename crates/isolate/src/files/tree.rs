@@ -1,8 +1,9 @@
-//! Deleting a tree, or changing its owner, while its user may be changing it.
+//! Deleting a tree, measuring it, or changing its owner, while its user may be changing it.
 //!
 //! The walk works on descriptors, follows no link and stays on one file system.
 //! It keeps one folder open and does not recurse, so no depth defeats it.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -12,7 +13,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
-use crate::Account;
+use crate::{Account, TreeSize};
 
 /// Opens the thing itself, without needing leave to read it.
 pub const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -44,6 +45,24 @@ pub fn give_contents(dir: &OwnedFd, from: u32, to: &Account) -> io::Result<()> {
     walk(dir, Change::Give { from, to })
 }
 
+/// The size of all beneath `dir` that can be reached. `now` is by the clock that stamps the files.
+pub fn measure(dir: &OwnedFd, now: f64) -> TreeSize {
+    let size = RefCell::default();
+    let _ = walk(dir, Change::Measure { size: &size, now });
+    size.into_inner()
+}
+
+/// Shortens the file `name` to `bytes_max`. Fails unless it is a regular file with no other name.
+pub fn truncate(parent: &OwnedFd, name: &CStr, bytes_max: u64) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = fs::openat(parent, name, flags, Mode::empty())?;
+    let stat = fs::fstat(&file)?;
+    if !FileType::from_raw_mode(stat.st_mode).is_file() || stat.st_nlink != 1 {
+        return Err(Errno::INVAL.into());
+    }
+    Ok(fs::ftruncate(&file, stat.st_size.unsigned_abs().min(bytes_max))?)
+}
+
 /// Deletes `name` and all beneath it.
 pub fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let name = CString::new(name.as_bytes())?;
@@ -73,6 +92,7 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 enum Change<'a> {
     Remove,
     Give { from: u32, to: &'a Account },
+    Measure { size: &'a RefCell<TreeSize>, now: f64 },
 }
 
 impl Change<'_> {
@@ -84,6 +104,14 @@ impl Change<'_> {
                 Err(errno) => Some(errno),
             },
             Self::Give { .. } => None,
+            Self::Measure { size, now } => {
+                let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+                *size.borrow_mut() += TreeSize::of_entry(&stat, now);
+                if !FileType::from_raw_mode(stat.st_mode).is_dir() {
+                    return Ok(None);
+                }
+                None
+            }
         };
         let entry = fs::openat(parent, name, PATH_ONLY, Mode::empty())?;
         let stat = fs::fstat(&entry)?;
@@ -104,6 +132,7 @@ impl Change<'_> {
             // A file with a second name may lie outside the tree too.
             Self::Give { .. } if stat.st_nlink > 1 => Ok(None),
             Self::Give { to, .. } => give(&entry, to).map(|()| None),
+            Self::Measure { .. } => Ok(is_dir.then_some(entry)),
         }
     }
 
@@ -112,6 +141,7 @@ impl Change<'_> {
         match self {
             Self::Remove => Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?),
             Self::Give { to, .. } => give(dir, to),
+            Self::Measure { .. } => Ok(()),
         }
     }
 }

@@ -1,19 +1,19 @@
 //! The launcher's loop: forks a process for each request, and relays what the supervisors report.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use mohair_model::ContainerId;
-use rustix::event::{PollFd, PollFlags};
 
 use super::records::{Fault, Record};
+use super::supervised::{Supervised, Supervisor};
 use super::{Context, supervisor, worker};
-use crate::channel::{Channel, Frame, wait_for};
+use crate::channel::{Channel, Frame};
 use crate::processes::{Stat, descendants};
 use crate::protocol::{Job, Order, Request};
-use crate::{Ending, Event, LaunchError, Outcome, User, files, sys};
+use crate::{Countdown, Ending, Event, FileError, LaunchError, Outcome, User, files, sys};
 
 /// How long we wait for killed processes. One that is stuck in the kernel may never die.
 const KILL_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,18 +22,16 @@ const KILL_PATIENCE: Duration = Duration::from_secs(30);
 const SPARES_MAX: usize = 16;
 const SPARE_LIFE: Duration = Duration::from_secs(1);
 
-struct Supervised {
-    pid: u32,
-    channel: Channel,
-    /// An earlier launcher forked it.
-    is_adopted: bool,
-}
+/// The name of the cgroup that tests whether one can be made.
+const PROBE_CGROUP: &str = "probe";
 
 struct Launcher<'a> {
     context: &'a Context,
     node: &'a Channel,
-    containers: BTreeMap<ContainerId, Supervised>,
-    spares: Vec<Supervised>,
+    containers: Supervised,
+    /// Containers whose records were lost with the state folder, and are yet to be made again.
+    unrecorded: Vec<ContainerId>,
+    spares: Vec<Supervisor>,
     spares_until: Instant,
     /// Some of these may have ended.
     workers: Vec<u32>,
@@ -41,11 +39,12 @@ struct Launcher<'a> {
 }
 
 /// Serves the node until it has gone, and then cleans up after it.
-pub(super) fn serve(context: &Context, node: &Channel) {
+pub(super) fn serve(context: &Context, node: &Channel) -> io::Result<()> {
     let mut launcher = Launcher {
         context,
         node,
-        containers: BTreeMap::new(),
+        containers: Supervised::new(node)?,
+        unrecorded: Vec::new(),
         spares: Vec::new(),
         spares_until: Instant::now(),
         workers: Vec::new(),
@@ -56,7 +55,7 @@ pub(super) fn serve(context: &Context, node: &Channel) {
         if spare_life_left.is_none() {
             launcher.spares.clear();
         }
-        if launcher.relay(Some(node), spare_life_left) {
+        if launcher.relay(spare_life_left) {
             let Ok((frame, fd)) = node.receive_frame() else { break };
             let Ok(request) = frame.parse() else { break };
             launcher.handle(request, &frame, fd);
@@ -79,22 +78,19 @@ pub(super) fn serve(context: &Context, node: &Channel) {
         // Launchers that share the folder may still be writing to it. The last one finishes the job.
         let _ = files::remove_path(scratch);
     }
+    Ok(())
 }
 
 impl Launcher<'_> {
-    /// Waits for news, and passes on that of the supervisors. Returns whether `also` has some.
-    fn relay(&mut self, also: Option<&Channel>, timeout: Option<Duration>) -> bool {
-        let channels = self.containers.values().map(|container| &container.channel).chain(also);
-        let mut fds: Vec<_> = channels.map(|channel| PollFd::new(channel, PollFlags::IN)).collect();
-        wait_for(&mut fds, timeout);
-        let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
-        let also_is_ready = fds.get(self.containers.len()).is_some_and(is_ready);
-        let ready = self.containers.keys().zip(&fds).filter(|(_, fd)| is_ready(fd));
-        for id in ready.map(|(&id, _)| id).collect::<Vec<_>>() {
-            match self.containers[&id].channel.receive::<Event>() {
+    /// Waits for news, and passes on that of the supervisors. Returns whether the node has some.
+    fn relay(&mut self, timeout: Option<Duration>) -> bool {
+        let ready = self.containers.wait(timeout);
+        for id in ready.containers {
+            let Some(supervisor) = self.containers.get(id) else { continue };
+            match supervisor.channel.receive::<Event>() {
                 Ok(event) => {
                     if matches!(event, Event::Exited { .. }) {
-                        self.spares.extend(self.containers.remove(&id).filter(|it| !it.is_adopted));
+                        self.spares.extend(self.containers.remove(id).filter(|it| !it.is_adopted));
                         self.spares.truncate(SPARES_MAX);
                         self.spares_until = Instant::now() + SPARE_LIFE;
                     }
@@ -103,7 +99,7 @@ impl Launcher<'_> {
                 Err(_) => self.clean_up_after_supervisor(id),
             }
         }
-        also_is_ready
+        ready.node
     }
 
     fn report(&self, event: &Event) {
@@ -113,23 +109,25 @@ impl Launcher<'_> {
 
     fn handle(&mut self, request: Request, frame: &Frame, fd: Option<OwnedFd>) {
         match request {
-            Request::Launch(launch) if self.containers.contains_key(&launch.id) => {
+            Request::Launch(launch) if self.containers.get(launch.id).is_some() => {
                 self.report(&Event::Warning(format!("{} is running already", launch.id)));
             }
             Request::Launch(launch) => {
                 self.has_used_docker |= launch.docker.is_some();
-                let id = launch.id;
-                match self.hand_over(id, frame) {
-                    Ok(supervised) => drop(self.containers.insert(id, supervised)),
-                    Err(error) => self.fail(id, error),
+                if let Err(error) = self.hand_over(launch.id, launch.docker.is_some(), frame) {
+                    self.fail(launch.id, error);
                 }
             }
-            Request::Adopt(id) if self.containers.contains_key(&id) => {}
+            Request::Adopt(id) if self.containers.get(id).is_some() => {}
             Request::Adopt(id) => self.adopt(id),
             Request::Unsendable(id, cause) => self.fail(id, LaunchError::Spawn(cause)),
             Request::Order(id, order) => self.pass_on(id, &order),
-            Request::Forget(id) if self.containers.contains_key(&id) => {}
+            Request::Forget(id) if self.containers.get(id).is_some() => {}
             Request::Forget(id) => self.context.records.forget(id),
+            Request::Check { is_thorough } => {
+                let result = self.check(is_thorough);
+                self.report(&Event::Checked(result));
+            }
             Request::Job(user, job) => {
                 if let Some(Err(error)) = fd.map(|fd| self.fork_worker(&user, job, &fd.into())) {
                     self.report(&Event::Warning(format!("the launcher cannot fork: {error}")));
@@ -142,35 +140,98 @@ impl Launcher<'_> {
         self.report(&Event::Exited { id, outcome: Ending::LaunchFailed(error).into() });
     }
 
-    fn hand_over(&mut self, id: ContainerId, order: &Frame) -> Result<Supervised, LaunchError> {
+    fn hand_over(&mut self, id: ContainerId, is_in_docker: bool, order: &Frame) -> Result<(), LaunchError> {
         let Context { settings, records, .. } = self.context;
         // Made here, so that the next launcher knows of the container however soon this one dies.
-        let door = settings.containers_outlive_daemon.then(|| records.make_door(id)).transpose()?;
-        let give = |to: Supervised| to.channel.send_frame(order, door.as_ref().map(AsFd::as_fd)).map(|()| to);
-        match self.spares.pop().map(give) {
-            Some(Ok(spare)) => Ok(spare),
-            _ => self.fork_supervisor().and_then(give).map_err(LaunchError::spawn),
+        let door = match self.restore_records().and_then(|()| records.make_door(id)) {
+            Err(error) if settings.containers_outlive_daemon => return Err(LaunchError::Setup(error)),
+            result => result.ok(),
+        };
+        let door = door.as_ref().map(AsFd::as_fd);
+        let give = |containers: &mut Supervised, supervisor: Supervisor| {
+            let supervisor = containers.insert(id, Supervisor { is_in_docker, ..supervisor })?;
+            supervisor.resume();
+            supervisor.channel.send_frame(order, door).inspect_err(|_| drop(containers.remove(id)))
+        };
+        if self.spares.pop().is_some_and(|spare| give(&mut self.containers, spare).is_ok()) {
+            return Ok(());
         }
+        self.fork_supervisor().and_then(|new| give(&mut self.containers, new)).map_err(LaunchError::spawn)
     }
 
-    fn fork_supervisor(&self) -> io::Result<Supervised> {
+    fn fork_supervisor(&self) -> io::Result<Supervisor> {
         let context = self.context;
         let (channel, theirs) = Channel::pair()?;
-        let keep = [theirs.as_fd(), context.records.as_fd()];
+        let records = context.records.dir();
+        let keep = [theirs.as_fd(), records.as_fd()];
         let pid = context.thread.fork(&keep, None, |_| supervisor::run(context, &theirs))?;
-        Ok(Supervised { pid, channel, is_adopted: false })
+        Ok(Supervisor { pid, channel, is_adopted: false, is_in_docker: false, can_reattach: true })
     }
 
     fn adopt(&mut self, id: ContainerId) {
         let opening = self.context.records.read(id).ok().map(|record| record.opening);
-        self.has_used_docker |= opening.as_ref().is_none_or(|it| it.is_in_docker);
-        match self.context.records.knock(id) {
-            Ok(channel) => {
-                let pid = opening.map_or(0, |it| it.supervisor_pid);
-                self.containers.insert(id, Supervised { pid, channel, is_adopted: true });
-            }
-            Err(_) => self.clean_up_after_supervisor(id),
+        let is_in_docker = opening.as_ref().is_none_or(|it| it.is_in_docker);
+        self.has_used_docker |= is_in_docker;
+        let can_reattach = opening.as_ref().is_some_and(|it| it.can_reattach());
+        let pid = opening.map_or(0, |it| it.supervisor_pid);
+        let adopted = self.context.records.knock(id).and_then(|channel| {
+            let supervisor = Supervisor { pid, channel, is_adopted: true, is_in_docker, can_reattach };
+            self.containers.insert(id, supervisor).map(drop)
+        });
+        if adopted.is_err() {
+            self.clean_up_after_supervisor(id);
         }
+    }
+
+    /// Tries what a launch needs of the machine, and repairs what it can.
+    fn check(&mut self, is_thorough: bool) -> Result<(), LaunchError> {
+        let Context { settings, records, parent, .. } = self.context;
+        let restored = self.restore_records();
+        if settings.containers_outlive_daemon {
+            restored.map_err(LaunchError::Setup)?;
+            if is_thorough || !records.has_ample_room() {
+                records.probe().map_err(LaunchError::Setup)?;
+            }
+        }
+        if !is_thorough {
+            return Ok(());
+        }
+        let cgroup = parent.cgroup.child(PROBE_CGROUP);
+        match cgroup.create().and(cgroup.destroy()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // The containers' parent was removed. The daemon replaces us, and our successor makes a new one.
+                self.report(&Event::Warning(error.to_string()));
+                std::process::exit(1);
+            }
+            result => result.map_err(LaunchError::Setup)?,
+        }
+        self.fork_supervisor().map(drop).map_err(LaunchError::spawn)
+    }
+
+    /// If the state folder has been removed, makes it again, with the records of the running containers.
+    fn restore_records(&mut self) -> Result<(), FileError> {
+        let Context { records, parent, .. } = self.context;
+        if records.is_displaced() {
+            records.recreate()?;
+            // They have the old folder open.
+            self.spares.clear();
+            self.unrecorded = self.containers.iter().map(|(id, _)| id).collect();
+        }
+        while let Some(&id) = self.unrecorded.last() {
+            if let Some(supervisor) = self.containers.get(id) {
+                let cgroup = parent.cgroup.child(&id.to_string());
+                records.begin(id, supervisor.pid, &cgroup, supervisor.is_in_docker)?;
+                if supervisor.can_reattach {
+                    records.remove_door(id);
+                    let door = records.make_door(id)?;
+                    supervisor.resume();
+                    let _ = Frame::new(&Order::Reattach)
+                        .and_then(|order| supervisor.channel.send_frame(&order, Some(door.as_fd())));
+                }
+            }
+            self.unrecorded.pop();
+        }
+        Ok(())
     }
 
     fn fork_worker(&mut self, user: &User, job: Job, answer_to: &Channel) -> io::Result<()> {
@@ -183,9 +244,8 @@ impl Launcher<'_> {
     }
 
     fn pass_on(&self, id: ContainerId, order: &Order) {
-        let Some(container) = self.containers.get(&id) else { return };
-        // A container that runs as our own user can stop its supervisor.
-        sys::kill(container.pid, libc::SIGCONT);
+        let Some(container) = self.containers.get(id) else { return };
+        container.resume();
         if container.channel.send_unless_full(order).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {
             self.report(&Event::Warning(format!("the supervisor of {id} is not listening")));
         }
@@ -193,7 +253,7 @@ impl Launcher<'_> {
 
     fn clean_up_after_supervisor(&mut self, id: ContainerId) {
         let Context { records, parent, .. } = self.context;
-        let was_child = self.containers.remove(&id).is_some_and(|it| !it.is_adopted);
+        let was_child = self.containers.remove(id).is_some_and(|it| !it.is_adopted);
         let own_cgroup = Some(parent.cgroup.child(&id.to_string()));
         let (ending, cgroup) = match records.read(id) {
             Ok(Record { outcome: Some(outcome), .. }) => return self.report(&Event::Exited { id, outcome }),
@@ -201,7 +261,7 @@ impl Launcher<'_> {
                 (Ending::MachineRestarted, None)
             }
             Ok(Record { opening, .. }) => (Ending::SupervisorLost, Some(opening.cgroup)),
-            Err(Fault::Missing) => (Ending::SupervisorLost, own_cgroup),
+            Err(Fault::Missing) => (Ending::Unrecorded, own_cgroup),
             Err(Fault::Damaged | Fault::Newer(_)) => {
                 let path = records.set_aside(id);
                 self.report(&Event::Warning(format!(
@@ -217,10 +277,10 @@ impl Launcher<'_> {
         self.remove_from_docker(Some(id));
         if was_child {
             // Its processes have fallen to us, which is the only way to find them without a cgroup.
-            kill_descendants(|pid| {
-                self.workers.contains(&pid)
-                    || self.containers.values().chain(&self.spares).any(|it| it.pid == pid)
-            });
+            let supervisors = self.containers.iter().map(|(_, supervisor)| supervisor).chain(&self.spares);
+            let own: HashSet<u32> =
+                supervisors.map(|it| it.pid).chain(self.workers.iter().copied()).collect();
+            kill_descendants(|pid| own.contains(&pid));
         }
         self.report(&Event::Exited { id, outcome: Outcome::from(ending) });
     }
@@ -234,25 +294,28 @@ impl Launcher<'_> {
     }
 
     fn end_containers(&mut self) {
-        for container in self.containers.values() {
-            container.channel.finish_sending();
-            sys::kill(container.pid, libc::SIGCONT);
+        self.containers.ignore_node(self.node);
+        for (id, supervisor) in self.containers.iter() {
+            // A supervisor with neither a launcher nor a door ends its container.
+            self.context.records.remove_door(id);
+            supervisor.channel.finish_sending();
+            supervisor.resume();
         }
-        let deadline = Instant::now() + KILL_PATIENCE;
-        while let Some(left) = deadline.checked_duration_since(Instant::now())
+        let mut patience = Countdown::new(KILL_PATIENCE);
+        while let Some(wait) = patience.next_wait()
             && !self.containers.is_empty()
         {
-            self.relay(None, Some(left));
+            self.relay(Some(wait));
         }
         kill_descendants(|_| false);
     }
 }
 
 fn kill_descendants(spare: impl Fn(u32) -> bool) {
-    let deadline = Instant::now() + KILL_PATIENCE;
+    let mut patience = Countdown::new(KILL_PATIENCE);
     // A process that changes parents during one pass can be missed by it, but not by the next too.
     let mut empty_passes = 0;
-    while empty_passes < 2 && Instant::now() < deadline {
+    while empty_passes < 2 && !patience.has_expired() {
         let found = descendants(&spare);
         found.iter().for_each(|&pid| sys::kill(pid, libc::SIGKILL));
         if found.into_iter().filter_map(Stat::read).all(|stat| stat.is_dead) {

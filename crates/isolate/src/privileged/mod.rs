@@ -6,6 +6,7 @@ mod launcher;
 mod monitor;
 mod output;
 mod records;
+mod supervised;
 mod supervisor;
 mod tether;
 mod watch;
@@ -15,7 +16,7 @@ use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -26,10 +27,10 @@ pub use records::boot_id;
 use crate::cgroup::Parent;
 use crate::channel::Channel;
 use crate::files::Folders;
-use crate::protocol::{Greeting, Inherited, LAUNCHER_ARGUMENT};
+use crate::protocol::{Greeting, Inherited, LAUNCHER_ARGUMENT, Role, Start, Welcome};
 use crate::sys::{self, SingleThread};
 use crate::users::Users;
-use crate::{Enforcement, Event, Finding, Gap, Protection, Settings, StartError};
+use crate::{Countdown, Enforcement, Event, Finding, Gap, Protection, Settings, StartError};
 use records::Records;
 
 const OOM_BIAS: &CStr = c"/proc/self/oom_score_adj";
@@ -53,6 +54,7 @@ pub fn run_if_helper() {
 struct Context {
     thread: SingleThread,
     settings: Settings,
+    node_pid: u32,
     users: Users,
     folders: Folders,
     records: Records,
@@ -67,7 +69,6 @@ fn run() -> io::Result<()> {
     thread.close_inherited();
     let node = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    let _ = rustix::thread::set_name(c"mohair-launcher");
     // A service manager signals every process of the unit. We leave when the daemon has.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT]).thread_block()?;
     // A file that is too large and a peer that has gone are errors to report, and no reason to die.
@@ -75,26 +76,50 @@ fn run() -> io::Result<()> {
     // Once for all containers, which then have only the mask to clear.
     sys::reset_signal_actions();
     sys::discard_dead_children(true);
-    become_reaper()?;
+    // A launcher that is stopped when its daemon dies would keep the next one from starting.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::CONT))?;
 
-    match Context::new(thread, node.receive()?) {
+    let start: Start = node.receive()?;
+    if start.role == Role::Standby {
+        stand_by(thread, &start, &node);
+        return Ok(());
+    }
+    serve(thread, &start, &node)
+}
+
+/// Forks a launcher for each socket that the daemon sends. It cannot change their settings.
+fn stand_by(thread: SingleThread, start: &Start, node: &Channel) {
+    let _ = rustix::thread::set_name(c"mohair-standby");
+    crate::shed_start_up_code();
+    while let Ok(((), Some(socket))) = node.receive_with_fd() {
+        let socket = Channel::from(socket);
+        if let Err(error) = thread.fork(&[socket.as_fd()], None, |_| drop(serve(thread, start, &socket))) {
+            let _ = socket.send(&Greeting::Err(StartError::spawn(error)));
+        }
+    }
+}
+
+fn serve(thread: SingleThread, start: &Start, node: &Channel) -> io::Result<()> {
+    let _ = rustix::thread::set_name(c"mohair-launcher");
+    become_reaper()?;
+    match Context::new(thread, start) {
         Ok((context, enforcement)) => {
-            // If the daemon has died already, `serve` finds that out and cleans up.
+            // If the daemon has died already, the loop finds that out and cleans up.
             let inherited = context.records.ids().into_iter().map(Inherited).collect();
-            let _ = node.send(&Greeting::Ok((enforcement, inherited)));
+            let _ = node.send(&Greeting::Ok(Welcome { pid: process::id(), enforcement, inherited }));
             for warning in &context.parent.warnings {
                 let _ = node.send(&Event::Warning(warning.clone()));
             }
             crate::shed_start_up_code();
-            launcher::serve(&context, &node);
-            Ok(())
+            launcher::serve(&context, node)
         }
         Err(error) => node.send(&Greeting::Err(error)),
     }
 }
 
 impl Context {
-    fn new(thread: SingleThread, settings: Settings) -> Result<(Self, Enforcement), StartError> {
+    fn new(thread: SingleThread, start: &Start) -> Result<(Self, Enforcement), StartError> {
+        let (settings, node_pid) = (start.settings.clone(), start.node_pid);
         let users = Users::new(&settings)?;
         let separate_users = match rustix::process::geteuid().is_root() {
             true => Ok("started as root".to_owned()),
@@ -110,8 +135,8 @@ impl Context {
         }
         // A node that adopts containers has made sure that it is the only one, so the lock will come free.
         let patience = Duration::from_secs(if settings.containers_outlive_daemon { 30 } else { 3 });
-        let records = Records::open(&settings.state_dir, patience)?;
-        if !settings.containers_outlive_daemon {
+        let records = Records::open(&settings, patience)?;
+        if !settings.containers_outlive_daemon && start.role == Role::First {
             // Only a launcher that was killed leaves records, and so perhaps containers in Docker.
             if let Some(engine) = settings.engine().filter(|_| !records.ids().is_empty()) {
                 let _ = engine.remove(None);
@@ -132,7 +157,8 @@ impl Context {
         let folders = Folders::new(settings.folders.clone());
         let is_oom_shielded =
             std::fs::read(OsStr::from_bytes(OOM_BIAS.to_bytes())).is_ok_and(|bias| bias.starts_with(b"-"));
-        let context = Self { thread, settings, users, folders, records, parent, open_files, is_oom_shielded };
+        let context =
+            Self { thread, settings, node_pid, users, folders, records, parent, open_files, is_oom_shielded };
         Ok((context, Enforcement { findings }))
     }
 }
@@ -144,10 +170,10 @@ fn become_reaper() -> io::Result<()> {
 
 /// Takes the advisory lock on `file`, unless somebody else holds it for longer than `patience`.
 pub fn lock_within(file: &File, patience: Duration) -> bool {
-    let deadline = Instant::now() + patience;
+    let mut patience = Countdown::new(patience);
     // A file system without locks is no reason to refuse.
     while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-        if Instant::now() > deadline {
+        if patience.has_expired() {
             return false;
         }
         thread::sleep(Duration::from_micros(500));

@@ -6,13 +6,15 @@
 //!
 //! A container runs exactly when its socket takes a connection, so no process id is ever taken on trust.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use mohair_model::ContainerId;
@@ -25,11 +27,16 @@ use serde::{Deserialize, Serialize};
 use super::lock_within;
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
-use crate::{FileError, Outcome, StartError};
+use crate::{FileError, Outcome, Settings, StartError, open_private_folder};
 
 /// It covers the shapes of [`Opening`] and [`Outcome`], and of the orders and events on the socket.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const DOOR_SUFFIX: &str = ".socket";
+/// The name of the files that test whether a record can be written.
+const PROBE: &str = "probe";
+/// With this much room left on the disk, no such test is needed.
+const AMPLE_BYTES: u64 = 1 << 20;
+const AMPLE_INODES: u64 = 64;
 
 /// Differs after every start of the machine.
 pub fn boot_id() -> String {
@@ -45,6 +52,13 @@ pub(super) struct Opening {
     boot: String,
     #[serde(default)]
     pub is_in_docker: bool,
+}
+
+impl Opening {
+    /// Whether its supervisor understands [`Order::Reattach`](crate::protocol::Order::Reattach).
+    pub fn can_reattach(&self) -> bool {
+        self.version >= 3
+    }
 }
 
 #[derive(Debug)]
@@ -98,36 +112,108 @@ fn decode<T: DeserializeOwned>(line: &[u8], version: u32) -> Option<T> {
 #[derive(Debug)]
 pub(super) struct Records {
     path: PathBuf,
-    dir: OwnedFd,
+    /// The daemon's state folder, if that holds ours.
+    parent: Option<PathBuf>,
+    dir: RefCell<Rc<OwnedFd>>,
     boot: String,
     /// Apart from `dir`, which supervisors keep open after the launcher has gone.
-    _lock: File,
+    lock: RefCell<File>,
+}
+
+fn open_folder(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?)
+}
+
+fn create_folder(path: &Path, parent: Option<&Path>) -> io::Result<File> {
+    parent.map(open_private_folder).transpose()?;
+    DirBuilder::new().recursive(true).mode(0o755).create(path)?;
+    open_folder(path).map(File::from)
 }
 
 impl Records {
     /// `patience` is for the launcher of a daemon that has just died, which may still be cleaning up.
-    pub fn open(path: &Path, patience: Duration) -> Result<Self, StartError> {
+    pub fn open(settings: &Settings, patience: Duration) -> Result<Self, StartError> {
+        let (path, parent) = (&settings.state_dir, settings.node_state_dir.clone());
         let failed = |error: io::Error| FileError::new("use the state folder", path, error);
-        let open = || -> io::Result<OwnedFd> {
-            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            Ok(rustix::fs::open(path, flags, Mode::empty())?)
-        };
-        let lock = DirBuilder::new().recursive(true).mode(0o755).create(path).and_then(|()| open());
-        let lock = File::from(lock.map_err(failed)?);
+        let lock = create_folder(path, parent.as_deref()).map_err(failed)?;
         if !lock_within(&lock, patience) {
-            return Err(StartError::StateInUse(path.to_owned()));
+            return Err(StartError::StateInUse(path.clone()));
         }
-        let records =
-            Self { path: path.to_owned(), dir: open().map_err(failed)?, boot: boot_id(), _lock: lock };
+        let dir = RefCell::new(Rc::new(open_folder(path).map_err(failed)?));
+        let records = Self { path: path.clone(), parent, dir, boot: boot_id(), lock: lock.into() };
         for id in records.ids() {
             if let Err(Fault::Newer(version)) = records.read(id) {
                 return Err(StartError::NewerRecord { path: path.join(id.to_string()), version });
             }
         }
-        rustix::fs::fchown(&records.dir, Some(geteuid()), None)
-            .and_then(|()| rustix::fs::fchmod(&records.dir, Mode::from(0o700)))
-            .map_err(|errno| failed(errno.into()))?;
+        records.make_private().map_err(failed)?;
         Ok(records)
+    }
+
+    fn make_private(&self) -> io::Result<()> {
+        rustix::fs::fchown(self.dir(), Some(geteuid()), None)?;
+        Ok(rustix::fs::fchmod(self.dir(), Mode::from(0o700))?)
+    }
+
+    pub fn dir(&self) -> Rc<OwnedFd> {
+        self.dir.borrow().clone()
+    }
+
+    /// Whether the folder has been deleted or moved, so that the next launcher would not find it.
+    pub fn is_displaced(&self) -> bool {
+        let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+        rustix::fs::lstat(&self.path).map(identity) != rustix::fs::fstat(self.dir()).map(identity)
+    }
+
+    /// Makes a displaced folder again, without the records that were in it.
+    pub fn recreate(&self) -> Result<(), FileError> {
+        let recreate = || {
+            let lock = create_folder(&self.path, self.parent.as_deref())?;
+            if !lock_within(&lock, Duration::ZERO) {
+                return Err(io::Error::other("another NodeManager has taken it"));
+            }
+            self.reopen()?;
+            self.lock.replace(lock);
+            self.make_private()
+        };
+        recreate().map_err(|error| FileError::new("replace the lost state folder", &self.path, error))
+    }
+
+    /// Turns to the folder that is now at our path.
+    pub fn reopen(&self) -> io::Result<()> {
+        self.dir.replace(Rc::new(open_folder(&self.path)?));
+        Ok(())
+    }
+
+    /// Whether the disk's own figures leave no doubt that a record fits. To ask writes nothing.
+    pub fn has_ample_room(&self) -> bool {
+        rustix::fs::fstatvfs(self.dir()).is_ok_and(|disk| {
+            disk.f_bavail.saturating_mul(disk.f_frsize) >= AMPLE_BYTES
+                && (disk.f_files == 0 || disk.f_favail >= AMPLE_INODES)
+                && !disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)
+        })
+    }
+
+    /// Makes what a container needs here, and deletes it again.
+    pub fn probe(&self) -> Result<(), FileError> {
+        let door = format!("{PROBE}{DOOR_SUFFIX}");
+        let _ = self.unlink(&door);
+        let made =
+            UnixListener::bind(self.short_path(&door)).and_then(|_| self.create(PROBE)?.write_all(b"."));
+        let _ = (self.unlink(&door), self.unlink(PROBE));
+        made.map_err(|error| FileError::new("write to the state folder", &self.path, error))
+    }
+
+    /// Makes an empty file, in place of any that was there.
+    fn create(&self, name: &str) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || rustix::fs::openat(self.dir(), name, flags, Mode::from(0o600));
+        let created = match create() {
+            Err(Errno::EXIST) => self.unlink(name).and_then(|()| create()),
+            result => result,
+        };
+        Ok(created?.into())
     }
 
     /// The containers that have been launched and not forgotten.
@@ -138,7 +224,7 @@ impl Records {
 
     pub fn read(&self, id: ContainerId) -> Result<Record, Fault> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(&self.dir, id.to_string(), flags, Mode::empty());
+        let file = rustix::fs::openat(self.dir(), id.to_string(), flags, Mode::empty());
         let mut file = File::from(file.map_err(|_| Fault::Missing)?);
         // A record names cgroups that we will empty, so we believe only what our own user wrote.
         let is_ours = |it: fs::Metadata| it.is_file() && it.uid() == geteuid().as_raw() && it.nlink() == 1;
@@ -161,19 +247,17 @@ impl Records {
         open.map(|record| record.opening.cgroup).collect()
     }
 
-    /// Starts the record of a container that this process supervises.
+    /// Starts the record of a container that the process `supervisor_pid` supervises.
     pub fn begin(
         &self,
         id: ContainerId,
+        supervisor_pid: u32,
         cgroup: &Cgroup,
         is_in_docker: bool,
     ) -> Result<OpenRecord, FileError> {
         let begin = || {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let create = || rustix::fs::openat(&self.dir, id.to_string(), flags, Mode::from(0o600));
-            let file =
-                File::from(create().or_else(|_| self.unlink(&id.to_string()).and_then(|()| create()))?);
-            let (supervisor_pid, cgroup, boot) = (std::process::id(), cgroup.clone(), self.boot.clone());
+            let file = self.create(&id.to_string())?;
+            let (cgroup, boot) = (cgroup.clone(), self.boot.clone());
             let line = encode(&Opening { version: VERSION, supervisor_pid, cgroup, boot, is_in_docker })?;
             file.write_all_at(line.as_bytes(), 0)?;
             io::Result::Ok(OpenRecord { file, length: line.len() as u64 })
@@ -189,7 +273,7 @@ impl Records {
     }
 
     pub fn has_door(&self, id: ContainerId) -> bool {
-        rustix::fs::statat(&self.dir, door_name(id), AtFlags::empty()).err() != Some(Errno::NOENT)
+        rustix::fs::statat(self.dir(), door_name(id), AtFlags::empty()).err() != Some(Errno::NOENT)
     }
 
     /// Fails if the container has no supervisor any more.
@@ -199,23 +283,27 @@ impl Records {
 
     /// A socket's address holds only about a hundred bytes.
     fn short_path(&self, name: &str) -> String {
-        format!("/proc/self/fd/{}/{name}", self.dir.as_raw_fd())
+        format!("/proc/self/fd/{}/{name}", self.dir().as_raw_fd())
     }
 
     /// Returns where it is now.
     pub fn set_aside(&self, id: ContainerId) -> PathBuf {
         let name = format!("{id}.damaged");
-        let _ = rustix::fs::renameat(&self.dir, id.to_string(), &self.dir, &name);
+        let _ = rustix::fs::renameat(self.dir(), id.to_string(), self.dir(), &name);
         self.path.join(name)
     }
 
-    pub fn forget(&self, id: ContainerId) {
+    pub fn remove_door(&self, id: ContainerId) {
         let _ = self.unlink(&door_name(id));
+    }
+
+    pub fn forget(&self, id: ContainerId) {
+        self.remove_door(id);
         let _ = self.unlink(&id.to_string());
     }
 
     fn unlink(&self, name: &str) -> rustix::io::Result<()> {
-        rustix::fs::unlinkat(&self.dir, name, AtFlags::empty())
+        rustix::fs::unlinkat(self.dir(), name, AtFlags::empty())
     }
 
     /// Forgets every container, and kills those that lost their supervisor and their launcher at once.
@@ -232,12 +320,6 @@ impl Records {
 
 fn door_name(id: ContainerId) -> String {
     format!("{id}{DOOR_SUFFIX}")
-}
-
-impl AsFd for Records {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.dir.as_fd()
-    }
 }
 
 #[derive(Debug)]
@@ -259,8 +341,11 @@ mod tests {
     use crate::protocol::Order;
     use crate::{Ending, Event, Status};
 
-    const SAMPLES: [&str; 2] =
-        [include_str!("../../tests/samples/record-1"), include_str!("../../tests/samples/record-2")];
+    const SAMPLES: [&str; 3] = [
+        include_str!("../../tests/samples/record-1"),
+        include_str!("../../tests/samples/record-2"),
+        include_str!("../../tests/samples/record-3"),
+    ];
 
     #[test]
     fn a_record_of_every_version_opens() {
@@ -278,16 +363,20 @@ mod tests {
         assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().outcome.is_none());
         assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), Fault::Damaged);
         assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), Fault::Damaged);
-        assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":3"#)), Fault::Newer(3));
+        assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":4"#)), Fault::Newer(4));
     }
 
     /// After an upgrade, this build reads an older supervisor's events, and that supervisor reads its orders.
     #[test]
     fn supervisors_of_earlier_builds_are_still_understood() {
-        for line in include_str!("../../tests/samples/events-2").lines() {
+        let events =
+            [include_str!("../../tests/samples/events-2"), include_str!("../../tests/samples/events-3")];
+        for line in events.into_iter().flat_map(str::lines) {
             serde_json::from_str::<Event>(line).unwrap();
         }
-        for line in include_str!("../../tests/samples/orders-2").lines() {
+        let orders =
+            [include_str!("../../tests/samples/orders-2"), include_str!("../../tests/samples/orders-3")];
+        for line in orders.into_iter().flat_map(str::lines) {
             assert_eq!(serde_json::to_string(&serde_json::from_str::<Order>(line).unwrap()).unwrap(), line);
         }
     }

@@ -19,7 +19,7 @@ use super::{Context, become_reaper, docker};
 use crate::cgroup::Spare;
 use crate::channel::{Channel, wait_for};
 use crate::protocol::Order;
-use crate::{Ending, Event, Launch, Limits, Outcome};
+use crate::{Ending, Event, Launch, LaunchError, Limits, Outcome};
 
 const RECORD_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,8 @@ pub(super) fn run(context: &Context, launcher: &Channel) {
                 vacancy = supervise(context, &launch, vacancy, &mut tether, &deaths);
                 tether.into_launcher()
             }
-            // It crossed with the exit of the container that it was meant for.
+            // These crossed with the exit of the container that they were meant for.
+            Ok((Order::Reattach, _)) => context.records.reopen().ok().map(|()| channel),
             Ok(_) => Some(channel),
             Err(_) => None,
         };
@@ -71,11 +72,14 @@ fn supervise(
     let kind = Kind { application: id.application(), limits: launch.limits, gpus: launch.gpus.clone() };
     let vacancy = vacancy.filter(|it| it.kind == kind && launch.docker.is_none());
     let cgroup = context.parent.cgroup.child(&id.to_string());
-    let record = context.records.begin(id, &cgroup, launch.docker.is_some());
+    let begin_record = || context.records.begin(id, std::process::id(), &cgroup, launch.docker.is_some());
+    let record = begin_record();
     let failed = |error| (Ending::LaunchFailed(error).into(), None);
     let (outcome, fittings) = match (&record, &launch.docker) {
         // Its exit could be lost. Where containers end with the daemon, a full disk need not stop them.
-        (Err(error), _) if context.settings.containers_outlive_daemon => failed(error.clone().into()),
+        (Err(error), _) if context.settings.containers_outlive_daemon => {
+            failed(LaunchError::Setup(error.clone()))
+        }
         (_, Some(request)) => (docker::supervise(context, launch, request, tether), None),
         (_, None) => {
             let fittings = vacancy.and_then(|mut it| {
@@ -95,6 +99,7 @@ fn supervise(
         tether.warn(error);
     }
     tether.release_cgroups();
+    let record = if tether.is_reattached { begin_record() } else { record };
     hand_in(context, id, &outcome, record.ok(), tether);
     vacancy
 }
@@ -115,7 +120,8 @@ fn hand_in(
         let mut fds = Vec::from_iter(tether.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         wait_for(&mut fds, Some(RECORD_RETRY_INTERVAL));
         let is_ready = fds.iter().any(|fd| !fd.revents().is_empty());
-        if tether.take_order(context, is_ready).is_some() && !context.records.has_door(id) {
+        tether.take_order(context, is_ready);
+        if tether.is_abandoned(context) {
             return;
         }
     }

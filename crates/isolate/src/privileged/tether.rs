@@ -10,6 +10,7 @@ use mohair_model::ContainerId;
 use super::Context;
 use crate::Event;
 use crate::channel::Channel;
+use crate::processes::Stat;
 use crate::protocol::Order;
 
 /// It serves one container.
@@ -18,15 +19,17 @@ pub(super) struct Tether {
     id: ContainerId,
     /// `None` between launchers.
     launcher: Option<Channel>,
-    /// Where the next launcher connects. `None` if the container is to end with this one.
+    /// Where the next launcher connects. `None` if there was no room for it.
     door: Option<UnixListener>,
     /// Set when the first launcher has gone: the locks by which it kept others from removing our cgroups.
     hold: Option<Vec<File>>,
+    /// The state folder was made again, so the record that was begun is no longer in it.
+    pub is_reattached: bool,
 }
 
 impl Tether {
     pub fn new(id: ContainerId, launcher: Channel, door: Option<OwnedFd>) -> Self {
-        Self { id, launcher: Some(launcher), door: door.map(Into::into), hold: None }
+        Self { id, launcher: Some(launcher), door: door.map(Into::into), hold: None, is_reattached: false }
     }
 
     /// Returns whether a launcher was there to take it.
@@ -50,8 +53,12 @@ impl Tether {
     /// Orders a stop by itself once no launcher can come again.
     pub fn take_order(&mut self, context: &Context, is_ready: bool) -> Option<Order> {
         match (&self.launcher, &self.door) {
-            (Some(launcher), _) if is_ready => match launcher.receive() {
-                Ok(order) => return Some(order),
+            (Some(launcher), _) if is_ready => match launcher.receive_with_fd() {
+                Ok((Order::Reattach, door)) => {
+                    self.door = door.map(Into::into);
+                    self.is_reattached |= context.records.reopen().is_ok();
+                }
+                Ok((order, _)) => return Some(order),
                 Err(_) => {
                     self.launcher = None;
                     self.hold.get_or_insert_with(|| context.parent.hold());
@@ -62,8 +69,16 @@ impl Tether {
             }
             _ => {}
         }
-        let is_abandoned = self.launcher.is_none() && !context.records.has_door(self.id);
-        is_abandoned.then_some(Order::Stop { grace: Duration::ZERO })
+        self.is_abandoned(context).then_some(Order::Stop { grace: Duration::ZERO })
+    }
+
+    /// Whether it has no launcher, and none can come again.
+    pub fn is_abandoned(&self, context: &Context) -> bool {
+        let may_get_launcher = || {
+            context.settings.containers_outlive_daemon
+                || Stat::read(context.node_pid).is_some_and(|node| !node.is_dead)
+        };
+        self.launcher.is_none() && !(context.records.has_door(self.id) && may_get_launcher())
     }
 
     /// For when the container's cgroup has gone.

@@ -19,7 +19,7 @@ use crate::channel::wait_for;
 use crate::processes::descendants;
 use crate::protocol::Order;
 use crate::sys::{self, Children};
-use crate::{Ending, Event, FileError, Launch, LaunchError, Limits, Outcome, Settings, Status};
+use crate::{Countdown, Ending, Event, Launch, LaunchError, Limits, Outcome, Settings, Status};
 
 /// Between rounds of SIGKILL. A second round is needed only for what forked or escaped during the first.
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
@@ -47,15 +47,15 @@ pub(super) struct Watch<'a> {
     stopped: bool,
     /// Set when it is killed for its memory.
     verdict: Option<Ending>,
-    /// When to send SIGKILL next. Set once the container is on its way out.
-    kill_at: Option<Instant>,
+    /// Runs until the next SIGKILL. Set once the container is on its way out.
+    next_kill: Option<Countdown>,
     /// Read before the first kill, which itself forbids forks.
     forks_refused: Option<u64>,
 }
 
 impl Fittings {
-    fn create(cgroup: &Cgroup, launch: &Launch, settings: &Settings) -> Result<Self, FileError> {
-        cgroup.create()?;
+    fn create(cgroup: &Cgroup, launch: &Launch, settings: &Settings) -> Result<Self, LaunchError> {
+        cgroup.create().map_err(LaunchError::Setup)?;
         if let Some(major) = settings.gpu_major {
             cgroup.deny_other_gpus(major, &launch.gpus)?;
         }
@@ -103,15 +103,15 @@ impl<'a> Watch<'a> {
             first_status: None,
             stopped: false,
             verdict: None,
-            kill_at: None,
+            next_kill: None,
             forks_refused: None,
         })
     }
 
     /// Also returns the fittings, if the container has left no mark on its cgroup's limits and events.
     pub fn until_empty(mut self) -> (Outcome, Option<Fittings>) {
-        while self.reap() {
-            if self.first_status.is_some() && self.kill_at.is_none() {
+        while self.reap() || !self.output.drain() {
+            if self.first_status.is_some() && self.next_kill.is_none() {
                 self.terminate(self.context.settings.stop_grace);
             }
             let (has_order, is_short_of_memory) = self.wait();
@@ -125,7 +125,7 @@ impl<'a> Watch<'a> {
             if let Some(order) = self.tether.take_order(self.context, has_order) {
                 self.obey(order);
             }
-            if self.kill_at.is_some_and(|time| time <= Instant::now()) {
+            if self.next_kill.as_mut().is_some_and(Countdown::has_expired) {
                 self.kill();
             }
         }
@@ -165,7 +165,11 @@ impl<'a> Watch<'a> {
     }
 
     /// Returns whether the launcher has spoken, and whether memory has run short.
-    fn wait(&self) -> (bool, bool) {
+    fn wait(&mut self) -> (bool, bool) {
+        let until_look = self.monitor.next_look().saturating_duration_since(Instant::now());
+        let until_kill = self.next_kill.as_mut().map(|countdown| countdown.next_wait().unwrap_or_default());
+        let timeout =
+            until_kill.into_iter().chain(self.output.retry_interval()).fold(until_look, Duration::min);
         let mut fds = vec![PollFd::new(self.deaths, PollFlags::IN)];
         fds.extend(self.output.poll_fds());
         let mut add = |fd| {
@@ -174,8 +178,7 @@ impl<'a> Watch<'a> {
         };
         let launcher = self.tether.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).map(&mut add);
         let shortage = self.monitor.shortage_fd().map(&mut add);
-        let until = self.kill_at.into_iter().fold(self.monitor.next_look(), Instant::min);
-        wait_for(&mut fds, Some(until.saturating_duration_since(Instant::now())));
+        wait_for(&mut fds, Some(timeout));
         let is_ready = |index: Option<usize>| index.is_some_and(|index| !fds[index].revents().is_empty());
         (is_ready(launcher), is_ready(shortage))
     }
@@ -193,7 +196,7 @@ impl<'a> Watch<'a> {
     fn condemn(&mut self, verdict: Ending) {
         if self.verdict.is_none() {
             self.verdict = Some(verdict);
-            self.kill_at = Some(Instant::now());
+            self.next_kill = Some(Countdown::new(Duration::ZERO));
         }
     }
 
@@ -201,7 +204,7 @@ impl<'a> Watch<'a> {
         match order {
             Order::Stop { grace } => self.stop(grace),
             Order::Signal(signal) if self.first_status.is_none() => sys::kill_group(self.first_pid, signal),
-            Order::SetLimits(limits) if self.kill_at.is_none() => self.set_limits(limits),
+            Order::SetLimits(limits) if self.next_kill.is_none() => self.set_limits(limits),
             _ => {}
         }
     }
@@ -224,20 +227,21 @@ impl<'a> Watch<'a> {
         if let Some(verdict) = self.monitor.kernel_verdict() {
             self.condemn(verdict);
         }
+        self.output.stop_waiting_for_room();
         self.stopped |= self.first_status.is_none() && self.verdict.is_none();
         self.terminate(grace);
     }
 
     fn terminate(&mut self, grace: Duration) {
-        if self.kill_at.is_none() && !grace.is_zero() {
+        if self.next_kill.is_none() && !grace.is_zero() {
             for pid in self.monitor.processes() {
                 sys::kill(pid, libc::SIGTERM);
                 // A stopped process would not act on it.
                 sys::kill(pid, libc::SIGCONT);
             }
         }
-        let deadline = Instant::now() + grace.min(GRACE_MAX);
-        self.kill_at = Some(self.kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
+        let grace = grace.min(GRACE_MAX);
+        self.next_kill.get_or_insert_with(|| Countdown::new(grace)).shorten_to(grace);
     }
 
     fn kill(&mut self) {
@@ -255,6 +259,6 @@ impl<'a> Watch<'a> {
             }
             sys::kill(pid, libc::SIGKILL);
         }
-        self.kill_at = Some(Instant::now() + KILL_INTERVAL);
+        self.next_kill = Some(Countdown::new(KILL_INTERVAL));
     }
 }

@@ -12,6 +12,7 @@ use super::Context;
 use super::exec::{Process, Surroundings};
 use crate::cgroup::Entrance;
 use crate::channel::{Channel, Frame, wait_for};
+use crate::files::open_state;
 use crate::protocol::{FileAnswer, FileJob, Job};
 use crate::sys::{self, Children};
 use crate::{Cause, FileEntry, FileError, FileOp, LaunchError, Program, User, UserError};
@@ -26,6 +27,7 @@ pub(super) fn run(context: &Context, user: &User, job: Job, answer_to: &Channel)
             let _ =
                 Frame::new(&answer).and_then(|it| answer_to.send_frame(&it, file.as_ref().map(File::as_fd)));
         }
+        Job::Measure(folders) => drop(answer_to.send(&context.folders.measure(&folders))),
         Job::Task { args, env } => {
             if let Err(error) = run_task(context, user, &args, &env, answer_to) {
                 let _ = answer_to.send(&Err::<(), _>(error));
@@ -41,12 +43,15 @@ fn do_file_job(
 ) -> Result<(Vec<FileEntry>, Option<File>), FileError> {
     let refused = |error: UserError| FileError::new("reach", job.path(), Cause::Other(error.to_string()));
     let account = context.users.resolve(user).map_err(refused)?;
-    if !matches!(job, FileJob::Claim(..) | FileJob::RemoveLeftover(_)) {
+    if !matches!(job, FileJob::Claim(..) | FileJob::RemoveLeftover(_) | FileJob::OpenState(_)) {
         account.assume().map_err(refused)?;
     }
     let folders = &context.folders;
     match job {
         FileJob::Open(path) => return Ok((Vec::new(), Some(folders.open_read(path)?))),
+        FileJob::OpenState(path) => {
+            return Ok((Vec::new(), Some(open_state(context.settings.node_state_dir.as_deref(), path)?)));
+        }
         FileJob::List(path) => return Ok((folders.list(path)?, None)),
         FileJob::Apply(steps) => folders.apply(steps)?,
         FileJob::Claim(path, mode) => folders.claim(path, *mode, &account, &context.users.daemon)?,

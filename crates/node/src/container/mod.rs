@@ -10,7 +10,7 @@ mod script;
 mod spec;
 mod watch;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -30,10 +30,11 @@ use crate::aggregation::{Aggregator, Note};
 use crate::application::Application;
 use crate::blocking;
 use crate::cache::{Cache, Lease};
+use crate::disk_guard::DiskGuard;
 use crate::docker::GpuAccess;
 use crate::folders::{self, PRIVATE, Roots};
 use crate::gpu::{Assignment, Gpus};
-use crate::health::Health;
+use crate::health::{Health, Part};
 use crate::janitor::Janitor;
 use crate::ledger::{Admission, Ledger, Order};
 use crate::machine::Capacity;
@@ -56,6 +57,7 @@ pub(crate) struct Runner {
     pub log_roots: Vec<PathBuf>,
     pub aggregator: Option<Arc<Aggregator>>,
     pub health: Arc<Health>,
+    pub disk_guard: Arc<DiskGuard>,
     /// `None` without the GPU plugin.
     pub gpus: Option<Arc<Gpus>>,
     /// PUBLIC and PRIVATE files.
@@ -77,8 +79,9 @@ pub(crate) enum Failure {
     File(#[from] FileError),
     #[error("{0}")]
     Fetch(String),
+    /// The node is unhealthy, and says so already.
     #[error("{0}")]
-    Disks(String),
+    Unhealthy(String),
     #[error("{0}")]
     Gpus(String),
 }
@@ -144,30 +147,47 @@ impl Runner {
         Admission { application, mut orders, room }: Admission,
         ledger: &Ledger,
     ) -> Exit {
-        let spec = room.map_err(|error| Failure::Disks(error.to_string())).and(spec);
+        let spec = room.map_err(|error| self.journal_failed(&error, ledger)).and(spec);
         let (id, gpus) = (grant.id, self.gpus.as_ref().map_or(0, |gpus| gpus.count_in(&grant.size)));
         let admitted = Instant::now();
         let prepared = tokio::select! {
             biased;
-            exit = until_stopped(&mut orders, &mut grant) => Err(exit),
-            prepared = async { self.prepare(id, spec?, gpus, &application).await } => {
-                prepared.map_err(|failure| self.give_up(id, &failure))
-            }
+            exit = until_stopped(&mut orders, &mut grant) => return exit,
+            prepared = async { self.prepare(id, spec?, gpus, &application).await } => prepared,
         };
         match prepared.inspect(|_| ledger.tally().launched(admitted.elapsed())) {
             Ok((prepared, launch)) => self.supervise(grant, prepared, launch, orders, ledger).await,
-            Err(exit) => exit,
+            Err(failure) => self.give_up(id, failure).await,
         }
     }
 
-    fn give_up(&self, id: ContainerId, failure: &Failure) -> Exit {
-        if matches!(failure, Failure::File(_) | Failure::Fetch(_)) {
-            self.health.suspect_disks();
+    fn journal_failed(&self, error: &std::io::Error, ledger: &Ledger) -> Failure {
+        if !ledger.journal.is_sealed() {
+            self.health.note_fault(Part::Journal, Some(error.to_string()));
         }
-        match failure {
-            Failure::Disks(_) => diagnosis::launch_failure(id, exit_status::DISKS_FAILED, failure),
-            _ => diagnosis::launch_failure(id, exit_status::UNKNOWN, failure),
+        Failure::Unhealthy(error.to_string())
+    }
+
+    async fn give_up(&self, id: ContainerId, failure: Failure) -> Exit {
+        match &failure {
+            Failure::Unhealthy(_) => diagnosis::never_started(id, &failure),
+            Failure::File(error) if error.cause.is_nodes_fault() => {
+                self.note_failed_launch(&failure, Some(error)).await;
+                diagnosis::never_started(id, &failure)
+            }
+            _ => {
+                if matches!(failure, Failure::File(_) | Failure::Fetch(_)) {
+                    self.health.suspect_disks();
+                }
+                diagnosis::launch_failure(id, exit_status::UNKNOWN, &failure)
+            }
         }
+    }
+
+    /// To be awaited before the exit is reported, so that the replacement is not placed here too.
+    async fn note_failed_launch(&self, why: &(impl ToString + Sync), file: Option<&FileError>) {
+        let (health, why, file) = (self.health.clone(), why.to_string(), file.map(|it| it.path.clone()));
+        blocking(move || health.note_failed_launch(why, file.as_deref().map(Path::new))).await;
     }
 
     async fn prepare(
@@ -177,6 +197,7 @@ impl Runner {
         gpu_count: usize,
         application: &Arc<Application>,
     ) -> Result<(Prepared, Launch), Failure> {
+        self.health.fault().map_or(Ok(()), |fault| Err(Failure::Unhealthy(fault)))?;
         let docker = self.settings.runtimes.choose(&spec).map_err(Failure::Request)?;
         if docker.is_some() {
             spec.address_to_entry_point();
@@ -227,7 +248,7 @@ impl Runner {
         in_docker: Option<GpuAccess>,
         application: &Application,
     ) -> Result<(Workspace, Launch), Failure> {
-        let roots = self.health.good_roots().map_err(Failure::Disks)?;
+        let roots = self.health.good_roots().map_err(Failure::Unhealthy)?;
         let files = application.prepare(&roots, &self.launcher)?;
         let (name, turn) = (id.to_string(), self.next_serial());
         let log_dirs: Vec<_> =
@@ -268,7 +289,7 @@ impl Runner {
         ledger: &Ledger,
     ) -> Exit {
         if let Err(error) = ledger.launching(grant.id, &placement, logs.clone()) {
-            return self.give_up(grant.id, &Failure::Disks(error.to_string()));
+            return self.give_up(grant.id, self.journal_failed(&error, ledger)).await;
         }
         let limits = limits::of(&grant, &self.settings.isolation, &self.capacity);
         self.launcher.launch(Launch { limits, ..launch });

@@ -1,12 +1,11 @@
 //! From a container's launch, or its adoption by a restarted node, to its exit.
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_isolate::Outcome;
-use mohair_model::{Exit, ExitCause};
+use mohair_isolate::{Ending, LaunchError, Outcome};
+use mohair_model::{ContainerId, Exit, ExitCause};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::diagnosis::{self, History};
@@ -14,6 +13,7 @@ use super::{Runner, limits, log_limit};
 use crate::application::Application;
 use crate::blocking;
 use crate::gpu::Assignment;
+use crate::health::Space;
 use crate::janitor::Janitor;
 use crate::ledger::{Ledger, Order};
 use crate::output::Logs;
@@ -80,13 +80,14 @@ impl Runner {
         let docker = self.settings.runtimes.docker.as_ref().ok().filter(|_| placement.is_in_docker);
         let stop_grace = docker.and_then(|docker| docker.stop_grace).unwrap_or(isolation.stop_grace);
         let limit = self.settings.log_limit.clone().zip(logs.as_ref().map(|logs| logs.files().clone()));
-        let mut guard_logs = pin!(async {
+        let mut guard_logs = Box::pin(async {
             if let Some((limit, files)) = limit {
                 let exit = log_limit::until_passed(limit, id, files, placement.log_dirs.clone()).await;
                 let _ = ledger.order(id, Order::Stop(exit));
             }
             std::future::pending().await
         });
+        let guarded = logs.as_ref().map(|logs| self.disk_guard.register(id, placement, logs.files()));
         let outcome: Option<Box<Outcome>> = loop {
             let order = tokio::select! {
                 order = orders.recv() => order.unwrap_or(Order::Reap(None)),
@@ -102,7 +103,14 @@ impl Runner {
                 Order::Signal(signal, _) => self.launcher.signal(id, signal),
             }
         };
+        // It may be waiting its turn for a thread, and would keep that turn from others.
+        drop(guard_logs);
 
+        if let Some(outcome) = &outcome
+            && let Some(exit) = self.unless_started(id, &outcome.ending, logs.as_ref()).await
+        {
+            return exit;
+        }
         if let Some(logs) = logs.as_ref().filter(|_| outcome.as_ref().is_some_and(|it| it.is_silent)) {
             logs.note_silence();
         }
@@ -119,12 +127,45 @@ impl Runner {
             processes_max: isolation.processes_max,
         };
         let mut exit = history.explain(outcome.as_deref());
+        if let Some(guarded) = guarded
+            && let Some(verdict) = guarded.conclude(&exit, ledger).await
+        {
+            return Exit { usage: exit.usage, ..verdict };
+        }
+        // Hadoop's commands write their logs themselves, so only they know whether a write failed.
+        if placement.is_shell && Space::of(&placement.log_dir).is_ok_and(|space| space.is_out_of_bytes()) {
+            diagnosis::note_full_log_disk(&mut exit, &placement.log_dir);
+        }
         if let Some(logs) = logs.filter(|_| diagnosis::wants_stderr(&exit)) {
             exit.diagnostics.extend(gpus.map(Assignment::failures));
             let bytes_max = self.settings.folders.stderr_tail_bytes;
             diagnosis::append_tails(&mut exit, &blocking(move || logs.error_tails(bytes_max)).await);
         }
         exit
+    }
+
+    /// The exit of a container that ran none of its user's code, if the node is to blame for that.
+    async fn unless_started(
+        &self,
+        id: ContainerId,
+        ending: &Ending,
+        logs: Option<&Arc<Logs>>,
+    ) -> Option<Exit> {
+        match ending {
+            Ending::LaunchFailed(error) if error.is_nodes_fault() => {
+                let file = if let LaunchError::File(file) = error { Some(file) } else { None };
+                self.note_failed_launch(error, file).await;
+                Some(diagnosis::never_started(id, error))
+            }
+            // A record can be deleted, so its absence is no proof. But the logs too are made before the program runs.
+            Ending::Unrecorded => {
+                let logs = logs?.clone();
+                let listing = blocking(move || logs.files().list(&logs.folder())).await;
+                let why = "the process that was to launch it was killed first";
+                listing.ok()?.is_empty().then(|| diagnosis::never_started(id, &why))
+            }
+            _ => None,
+        }
     }
 }
 

@@ -8,10 +8,9 @@ use std::sync::Arc;
 
 use mohair_isolate::Files;
 
+use super::space::Space;
 use crate::folders::{PRIVATE, Roots, SHARED};
-use crate::settings::{DiskSettings, Room};
-
-const KEYS: &str = "yarn.nodemanager.disk-health-checker";
+use crate::settings::DiskSettings;
 
 #[derive(Debug)]
 pub(super) struct Disks {
@@ -58,8 +57,7 @@ impl Disks {
         let mut sift = |name: &str, all: &[PathBuf]| {
             let (bad, good): (Vec<_>, Vec<_>) =
                 all.iter().cloned().partition(|it| self.faults.contains_key(it));
-            is_enough &=
-                !good.is_empty() && good.len() as f64 >= self.settings.good_fraction_min * all.len() as f64;
+            is_enough &= self.settings.is_enough(good.len(), all.len());
             if !bad.is_empty() {
                 let faults: Vec<_> = bad.iter().map(|root| self.faults[root].as_str()).collect();
                 complaints.push(format!(
@@ -83,13 +81,9 @@ impl Disks {
             let _ = self.files.claim_dir(root, SHARED);
         }
         let unusable = |error: &dyn Display| format!("{} is unusable ({error})", root.display());
-        let disk = rustix::fs::statvfs(root).map_err(|error| unusable(&error))?;
-        let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
-        // As df counts it.
-        let used = disk.f_blocks.saturating_sub(disk.f_bfree) as f64;
-        let used_percent = 100.0 * used / (used + disk.f_bavail as f64).max(1.0);
+        let space = Space::of(root).map_err(|error| unusable(&error))?;
         let room = if was_bad { self.settings.to_return } else { self.settings.to_stay };
-        check_room(used_percent, free_mb, room).map_err(|fault| format!("{} {fault}", root.display()))?;
+        space.check(room).map_err(|fault| format!("{} {fault}", root.display()))?;
 
         let probe = root.join(&self.probe);
         let written = self
@@ -98,18 +92,4 @@ impl Disks {
             .and_then(|()| self.files.write_private(&probe.join("file"), b"."));
         written.and(self.files.remove(&probe)).map_err(|error| unusable(&error.cause))
     }
-}
-
-fn check_room(used_percent: f64, free_mb: u64, room: Room) -> Result<(), String> {
-    let Room { used_percent_max, free_mb_min } = room;
-    if used_percent > used_percent_max {
-        let key = format!("{KEYS}.max-disk-utilization-per-disk-percentage");
-        return Err(format!("is {used_percent:.1}% full, above the limit of {used_percent_max}% ({key})"));
-    }
-    if free_mb < free_mb_min {
-        return Err(format!(
-            "has {free_mb} MB free, below the limit of {free_mb_min} MB ({KEYS}.min-free-space-per-disk-mb)"
-        ));
-    }
-    Ok(())
 }

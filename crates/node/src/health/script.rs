@@ -1,14 +1,16 @@
 //! Runs an operator's health script.
 
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
 
 use mohair_model::printable;
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
 
+use crate::deadline::timeout;
 use crate::settings::HealthScript;
 
 const COMPLAINT_BYTES_MAX: usize = 4096;
@@ -16,22 +18,57 @@ const COMPLAINT_BYTES_MAX: usize = 4096;
 /// Takes a program's children with it, unless it has ended by itself.
 pub(crate) struct Running(pub Child);
 
-/// The script's complaint, if it has one. As in Hadoop, its exit code means nothing.
-pub(super) async fn run(script: &HealthScript) -> Option<String> {
-    let path = script.path.display();
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Complaint {
+    /// The script printed an error, or hung.
+    Unhealthy(String),
+    /// The script could not be run, which says nothing about the node.
+    NotRun(String),
+}
+
+impl Complaint {
+    pub(super) fn text(&self) -> &String {
+        let (Self::Unhealthy(text) | Self::NotRun(text)) = self;
+        text
+    }
+}
+
+/// As in Hadoop, the script's exit code means nothing.
+pub(super) async fn run(script: &HealthScript) -> Option<Complaint> {
+    let (path, limit_ms) = (script.path.display(), script.time_limit.as_millis());
     match timeout(script.time_limit, error_lines(script)).await {
-        Ok(Ok(lines)) => (!lines.is_empty()).then(|| printable(&lines.join("; ")).into_owned()),
-        Ok(Err(error)) => Some(format!("the health script {path} cannot be run: {error}")),
+        Ok(Ok(lines)) if lines.is_empty() => None,
+        Ok(Ok(lines)) => Some(Complaint::Unhealthy(printable(&lines.join("; ")).into_owned())),
+        Ok(Err(error)) => Some(Complaint::NotRun(format!("the health script {path} cannot be run: {error}"))),
         Err(_) => {
-            Some(format!("the health script {path} timed out after {} ms", script.time_limit.as_millis()))
+            Some(Complaint::Unhealthy(format!("the health script {path} timed out after {limit_ms} ms")))
         }
     }
 }
 
+/// As a shell and Java do, it gives a file with no `#!` line to `sh`.
+fn spawn(script: &HealthScript) -> io::Result<Child> {
+    let spawn = |command: &mut Command| {
+        command.args(&script.args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.process_group(0).spawn()
+    };
+    match spawn(&mut Command::new(&script.path)) {
+        // A file that `sh` could not read, or a program for another processor, would pass in silence.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) && is_text(&script.path)? => {
+            spawn(Command::new("/bin/sh").arg(&script.path))
+        }
+        result => result,
+    }
+}
+
+fn is_text(path: &Path) -> io::Result<bool> {
+    let mut start = [0; 128];
+    let length = io::Read::read(&mut std::fs::File::open(path)?, &mut start)?;
+    Ok(!start[..length].contains(&0))
+}
+
 async fn error_lines(script: &HealthScript) -> io::Result<Vec<String>> {
-    let mut command = Command::new(&script.path);
-    command.args(&script.args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut running = Running(command.process_group(0).spawn()?);
+    let mut running = Running(spawn(script)?);
     let mut output = BufReader::new(running.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
 
     let (mut lines, mut kept_bytes) = (Vec::new(), 0);
@@ -65,7 +102,9 @@ mod tests {
     async fn complaint(program: &str, text: &str, time_limit_ms: u64) -> Option<String> {
         let time_limit = Duration::from_millis(time_limit_ms);
         let args = vec!["-c".to_owned(), text.to_owned()];
-        run(&HealthScript { path: program.into(), args, interval: Duration::MAX, time_limit }).await
+        run(&HealthScript { path: program.into(), args, interval: Duration::MAX, time_limit })
+            .await
+            .map(|it| it.text().clone())
     }
 
     #[tokio::test]

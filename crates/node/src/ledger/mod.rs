@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use mohair_model::{ApplicationId, ContainerId, Exit, Timestamp, Usage};
+use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Timestamp, Usage, exit_status};
 use mohair_wire::proto::ContainerLaunchContext;
 use mohair_wire::{Exception, RemoteError};
 use prost::Message;
@@ -29,6 +29,8 @@ use crate::{lock, shuffle};
 
 /// How long an ended container or application is remembered at least. It is also a token's usual life.
 const MEMORY_SPAN: Duration = Duration::from_secs(600);
+/// The span in calls of [`Ledger::forget_old`], which a step of the wall clock or a pause cannot shorten.
+const MEMORY_SWEEPS: u8 = 10;
 /// However long its logs are kept.
 const APPLICATION_SPAN_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -83,6 +85,8 @@ struct Ended {
     was_started: bool,
     /// No sooner than its token expires, so that the token cannot start it again.
     remember_until: Timestamp,
+    /// How many sweeps it has been through.
+    sweeps: u8,
     /// Those that a full disk turned away must not use up the room that is left for the others.
     is_saved: bool,
 }
@@ -192,13 +196,21 @@ impl Ledger {
         books.end(
             id,
             Some(grant),
-            Ended { exit, logs, was_started, remember_until, is_saved: stage.is_some() },
+            Ended { exit, logs, was_started, remember_until, sweeps: 0, is_saved: stage.is_some() },
         );
         self.news.notify_one();
         if books.live.is_empty() {
             self.emptied.notify_one();
         }
-        books.save_ended(id, &self.journal)
+        let saved = books.save_ended(id, &self.journal);
+        if let (Err(error), Some(Ended { exit, .. })) = (&saved, books.ended.get_mut(&id))
+            && exit.cause == ExitCause::NeverStarted
+        {
+            // The journal may still have it as waiting, and then the next node would start it.
+            (exit.status, exit.cause) = (exit_status::DISKS_FAILED, ExitCause::DisksFailed);
+            exit.diagnostics += &format!("\nA restart of the node may yet start it: {error}.");
+        }
+        saved
     }
 
     /// Whether nothing here would be worth a restart.
@@ -229,14 +241,16 @@ impl Ledger {
         lock(&self.books).applications.iter().map(|(&id, it)| (id, it.submitter.clone())).collect()
     }
 
-    /// Forgets what ended long ago. Call it only just after a heartbeat.
+    /// Forgets what ended long ago. Call it once a minute, just after a heartbeat.
     pub(crate) fn forget_old(&self, now: Timestamp) {
         let Books { ended, unsettled, applications, ended_applications, .. } = &mut *lock(&self.books);
         let old = ended.extract_if(.., |id, ended| {
             // An exit waits for a slow master, and output for a slow reader, while the application lives.
             let is_awaited =
                 unsettled.contains_key(id) || ended.logs.as_ref().is_some_and(|logs| logs.is_awaited);
-            ended.remember_until <= now && !(is_awaited && applications.contains_key(&id.application()))
+            ended.sweeps = ended.sweeps.saturating_add(1);
+            let is_old = ended.sweeps >= MEMORY_SWEEPS && ended.remember_until <= now;
+            is_old && !(is_awaited && applications.contains_key(&id.application()))
         });
         let saved: Vec<_> = old.filter(|(_, ended)| ended.is_saved).map(|(id, _)| id).collect();
         self.journal.remove(saved);
@@ -271,8 +285,6 @@ fn unknown(id: ContainerId) -> RemoteError {
 
 #[cfg(test)]
 mod tests {
-    use mohair_model::{ExitCause, exit_status};
-
     use super::*;
 
     #[test]
@@ -283,7 +295,9 @@ mod tests {
         let told = |repeat| ledger.take_reports(repeat).len();
         assert_eq!([told(false), told(false), told(true)], [1, 0, 1]);
 
-        ledger.forget_old(steady_now() + MEMORY_SPAN / 2);
+        // As after a step of the wall clock.
+        ledger.forget_old(steady_now() + MEMORY_SPAN * 2);
+        (0..MEMORY_SWEEPS).for_each(|_| ledger.forget_old(steady_now() + MEMORY_SPAN / 2));
         assert!(
             ledger
                 .admit(&grant, &Default::default(), None, || unreachable!())

@@ -108,7 +108,11 @@ impl Books {
     /// Ends a container that has not arrived, so that its start will be refused.
     pub(super) fn end_unstarted(&mut self, id: ContainerId, exit: Exit, journal: &Journal) {
         let remember_until = steady_now() + MEMORY_SPAN;
-        self.end(id, None, Ended { exit, logs: None, was_started: false, remember_until, is_saved: true });
+        self.end(
+            id,
+            None,
+            Ended { exit, logs: None, was_started: false, remember_until, sweeps: 0, is_saved: true },
+        );
         let _ = self.save_ended(id, journal);
     }
 }

@@ -56,6 +56,7 @@ impl Ledger {
             logs,
             was_started,
             remember_until: Timestamp(remember_until_ms),
+            sweeps: 0,
             is_saved: true,
         };
         let mut books = lock(&self.books);
@@ -88,7 +89,7 @@ impl Live {
 
 impl Books {
     pub(super) fn save_ended(&self, id: ContainerId, journal: &Journal) -> io::Result<()> {
-        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true }) = self.ended.get(&id)
+        let Some(Ended { exit, logs, was_started, remember_until, is_saved: true, .. }) = self.ended.get(&id)
         else {
             return Ok(());
         };

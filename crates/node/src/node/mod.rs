@@ -9,10 +9,10 @@ use mohair_isolate::Enforcement;
 use mohair_model::{ExitCause, NodeId, Resources, exit_status};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use self::start::Grounds;
 use crate::container::Runner;
+use crate::deadline::timeout;
 use crate::gpu::{GpuReport, Gpus};
 use crate::ledger::{Ledger, Order, plain_exit};
 use crate::tracker::Standing;

@@ -13,15 +13,16 @@ use mohair_wire::proto::MohairEnforcement;
 use rustix::process::geteuid;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::Node;
 use crate::aggregation::{Aggregator, Note};
 use crate::cache::Cache;
 use crate::container::{NodeEnvironment, Runner};
+use crate::deadline::timeout;
+use crate::disk_guard::DiskGuard;
 use crate::folders::{Kept, Roots, SHARED};
 use crate::gpu::Gpus;
-use crate::health::Health;
+use crate::health::{Health, LauncherNews, Part, keep_launcher_running};
 use crate::janitor::Janitor;
 use crate::ledger::{Ledger, Order};
 use crate::service::Service;
@@ -41,7 +42,7 @@ const KEYS_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct Grounds {
     roots: Roots,
     for_launcher: PathBuf,
-    _state: Option<StateFolder>,
+    state: Option<Arc<StateFolder>>,
     _locks: Vec<File>,
 }
 
@@ -62,7 +63,8 @@ impl Node {
         let shuffle_port = settings.shuffle_port.as_mut().map(open_shuffle).transpose()?;
         let ledger = Arc::new(Ledger::new(journal.clone(), settings.folders.log_retention));
         let (standing, mut tasks) = (watch::Sender::default(), JoinSet::new());
-        let (kept, on_event) = (earlier.kept(&settings.types), route_events(&ledger, &standing));
+        let launcher_news = Arc::new(LauncherNews::new());
+        let (kept, on_event) = (earlier.kept(&settings.types), route_events(&ledger, &launcher_news));
         let (mut runner, owed) = equip(settings, &id, &grounds, &kept, on_event, &mut tasks)?;
         if let Some(settings) = runner.settings.gpus.clone() {
             let (gpus, watch) = Gpus::discover(settings, runner.health.clone()).await;
@@ -77,6 +79,11 @@ impl Node {
         let keys_patience = if keys.is_some() { KEYS_PATIENCE } else { Duration::MAX };
         earlier.restore(owed, &grounds.roots, &id, &runner, &ledger);
         let _ = journal.put(NODE_RECORD, || record_of(&id, settings));
+        tasks.spawn(watch_launcher(runner.clone(), launcher_news, ledger.clone(), standing.clone()));
+        tasks.spawn(runner.disk_guard.clone().watch(ledger.clone()));
+        if let Some(state) = grounds.state.clone() {
+            tasks.spawn(state.keep_writable(journal.clone(), runner.launcher.clone(), runner.health.clone()));
+        }
         let verifier = Arc::new(Verifier::new(id.clone(), settings.types.clone(), journal));
         verifier.restore(keys.unwrap_or_default(), &ledger.applications());
 
@@ -124,7 +131,7 @@ impl Grounds {
         };
         let for_launcher = state.as_ref().map_or(in_local, StateFolder::for_launcher);
         Ok((
-            Self { _locks: roots.lock(folders)?, roots, for_launcher, _state: state },
+            Self { _locks: roots.lock(folders)?, roots, for_launcher, state: state.map(Arc::new) },
             Arc::new(journal),
             earlier,
         ))
@@ -176,14 +183,15 @@ fn runs_containers_as_root(settings: &Settings) -> bool {
 fn equip(
     settings: Settings,
     id: &NodeId,
-    Grounds { roots, for_launcher, .. }: &Grounds,
+    Grounds { roots, for_launcher, state, .. }: &Grounds,
     kept: &Kept,
-    on_event: impl FnMut(Event) + Send + 'static,
+    on_event: impl Fn(Event) + Send + Sync + 'static,
     tasks: &mut JoinSet<()>,
 ) -> Result<(Runner, BTreeMap<ApplicationId, Note>), StartError> {
     let isolation = &settings.isolation;
     let capacity = settings.capacity()?;
     let for_launcher = mohair_isolate::Settings {
+        node_state_dir: state.as_ref().map(|state| state.path().to_owned()),
         containers_outlive_daemon: settings.recovery.is_some(),
         reports_starts: tracing::enabled!(tracing::Level::DEBUG),
         ..settings.launcher(&capacity, for_launcher.clone(), roots.all().cloned().collect())
@@ -210,11 +218,18 @@ fn equip(
     let aggregator = |it| Aggregator::new(it, id, own_files.clone(), janitor.clone());
     // The caches must not use a name again that an earlier node may have used.
     let serial = if kept.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
+    let health = Health::start(roots.clone(), own_files.clone(), cache.clone(), &settings, tasks);
     let runner = Runner {
         aggregator: settings.aggregation.clone().map(aggregator),
         log_roots: roots.logs.clone(),
         environment: NodeEnvironment::capture(&settings, id.clone()),
-        health: Health::start(roots.clone(), own_files.clone(), cache.clone(), &settings, tasks),
+        disk_guard: Arc::new(DiskGuard::new(
+            roots.clone(),
+            settings.disks.clone(),
+            launcher.clone(),
+            health.clone(),
+        )),
+        health,
         cache,
         gpus: None,
         serial: serial.into(),
@@ -237,22 +252,35 @@ fn take_over(roots: &Roots, daemon: &Files) {
     }
 }
 
-fn route_events(ledger: &Arc<Ledger>, standing: &watch::Sender<Standing>) -> impl FnMut(Event) + use<> {
-    let (ledger, standing) = (ledger.clone(), standing.clone());
-    move |event| match event {
-        Event::Started { id, pid } => tracing::debug!("{id} has started as process {pid}"),
-        Event::Usage { id, usage } => ledger.measured(id, usage),
-        Event::Exited { id, outcome } => drop(ledger.order(id, Order::Reap(Some(Box::new(outcome))))),
-        Event::Warning(text) => tracing::warn!("{text}"),
-        Event::LauncherLost => {
-            if ledger.journal.is_kept() {
-                ledger.journal.seal()
-            } else {
-                ledger.close(|_| Order::Reap(None))
-            }
-            standing.send_replace(Some(Err(Dismissal::LauncherLost)));
+fn route_events(ledger: &Arc<Ledger>, launcher_news: &Arc<LauncherNews>) -> impl Fn(Event) + use<> {
+    let (ledger, launcher_news) = (ledger.clone(), launcher_news.clone());
+    move |event| {
+        launcher_news.note(&event);
+        match event {
+            Event::Started { id, pid } => tracing::debug!("{id} has started as process {pid}"),
+            Event::Usage { id, usage } => ledger.measured(id, usage),
+            Event::Exited { id, outcome } => drop(ledger.order(id, Order::Reap(Some(Box::new(outcome))))),
+            Event::Warning(text) => tracing::warn!("{text}"),
+            Event::Checked(_) | Event::LauncherLost => {}
         }
     }
+}
+
+/// A node whose launcher cannot be replaced has to stop, so that its service manager starts it again.
+async fn watch_launcher(
+    runner: Arc<Runner>,
+    news: Arc<LauncherNews>,
+    ledger: Arc<Ledger>,
+    standing: watch::Sender<Standing>,
+) {
+    keep_launcher_running(&runner.launcher, &news, &runner.health).await;
+    if ledger.journal.is_kept() {
+        ledger.journal.seal();
+    } else {
+        runner.health.note_fault(Part::Launcher, Some(Dismissal::LauncherLost.to_string()));
+        ledger.close(|_| Order::Reap(None));
+    }
+    standing.send_replace(Some(Err(Dismissal::LauncherLost)));
 }
 
 /// What holds the containers once the settings have had their say.

@@ -54,6 +54,11 @@ impl DiskSettings {
             to_return: Room { used_percent_max: used_again.min(used), free_mb_min: free_again.max(free) },
         })
     }
+
+    /// Whether a node is healthy with `good` of `all` its local folders, or of its log folders.
+    pub(crate) fn is_enough(&self, good: usize, all: usize) -> bool {
+        good > 0 && good as f64 >= self.good_fraction_min * all as f64
+    }
 }
 
 impl HealthScript {

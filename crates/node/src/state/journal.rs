@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::{lock, now};
 
+pub(super) const FILE_NAMES: [&str; 2] = ["journal-a", "journal-b"];
 /// Set aside on the disk for the containers that are already here. New ones are refused first.
 const RESERVE_BYTES: u64 = 256 << 10;
 const COMPACTED_BYTES_MIN: u64 = 1 << 20;
@@ -61,7 +62,7 @@ impl Journal {
         mut take_in: impl FnMut(&str, &str) -> bool,
     ) -> io::Result<(Self, bool)> {
         let open = |name| private().read(true).write(true).truncate(false).open(folder.join(name));
-        let (mut file, mut spare) = (open("journal-a")?, open("journal-b")?);
+        let (mut file, mut spare) = (open(FILE_NAMES[0])?, open(FILE_NAMES[1])?);
         // After a crash between filling one and emptying the other, the longer says all that the shorter does.
         if spare.metadata()?.len() > file.metadata()?.len() {
             std::mem::swap(&mut file, &mut spare);
@@ -107,6 +108,23 @@ impl Journal {
     /// Fails unless every change so far is written, and there is room for many more.
     pub(crate) fn make_room(&self) -> io::Result<()> {
         self.write(|writer| writer.flush().and_then(|()| writer.reserve()))
+    }
+
+    /// Whether one of its files has been deleted, so that the next node would not find what is written there.
+    pub(super) fn is_unlinked(&self) -> bool {
+        let Some(writer) = self.writer.as_ref().map(lock) else { return false };
+        [&writer.file, &writer.spare].iter().any(|file| file.metadata().is_ok_and(|it| it.nlink() == 0))
+    }
+
+    /// Carries on in two other files, either of which may be one of the present two.
+    pub(super) fn move_to(&self, file: File, spare: File) -> io::Result<()> {
+        self.write(|writer| {
+            file.write_all_at(&read(&writer.file, writer.length)?, 0)?;
+            file.set_len(writer.length)?;
+            spare.set_len(0)?;
+            (writer.file, writer.spare, writer.reserved_until) = (file, spare, 0);
+            Ok(())
+        })
     }
 
     /// From now on it takes no change, so the next node finds things as they are at this moment.

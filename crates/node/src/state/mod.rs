@@ -8,23 +8,23 @@
 
 mod journal;
 mod records;
+mod repair;
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::time::Duration;
 
-use mohair_isolate::lock_within;
+use mohair_isolate::{Countdown, lock_within, open_private_folder};
 use mohair_model::Source;
-use rustix::fs::{Mode, OFlags};
-use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::journal::Journal;
 pub(crate) use self::records::*;
 use crate::StartError;
-use crate::folders::{PRIVATE, SHARED};
+use crate::folders::PRIVATE;
 use crate::settings::RecoverySettings;
 
 /// It covers the journal and every record in it.
@@ -35,7 +35,7 @@ const LABEL: &str = "label.json";
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const LOCK_STEP: Duration = Duration::from_millis(20);
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Label {
     version: u32,
     #[serde(default)]
@@ -46,7 +46,8 @@ struct Label {
 #[derive(Debug)]
 pub(crate) struct StateFolder {
     path: PathBuf,
-    _lock: File,
+    label: Label,
+    lock: Mutex<File>,
 }
 
 impl StateFolder {
@@ -59,11 +60,11 @@ impl StateFolder {
         let is_anothers = |label: &Label| {
             origin.source == Source::Default && !label.local_dirs.iter().any(|it| local_dirs.contains(it))
         };
-        let (deadline, mut number) = (Instant::now() + LOCK_PATIENCE, 1);
+        let (mut patience, mut number) = (Countdown::new(LOCK_PATIENCE), 1);
         loop {
             let path = parent.join(if number == 1 { NAME.to_owned() } else { format!("{NAME}-{number}") });
             let unusable = |cause| StartError::Folder { path: path.clone(), origin: origin.clone(), cause };
-            let lock = open_own(&path).map_err(unusable)?;
+            let lock = open_private_folder(&path).map_err(unusable)?;
             let is_locked = lock_within(&lock, LOCK_STEP);
             let label = fs::read(path.join(LABEL)).ok().and_then(|it| serde_json::from_slice(&it).ok());
             match &label {
@@ -75,7 +76,7 @@ impl StateFolder {
                     let wanted = Label { version: VERSION, local_dirs: local_dirs.to_owned() };
                     return Self::take(&path, lock, label, &wanted).map_err(unusable);
                 }
-                _ if Instant::now() > deadline => {
+                _ if patience.has_expired() => {
                     return Err(StartError::InUse { path, origin: origin.clone() });
                 }
                 _ => {}
@@ -102,23 +103,15 @@ impl StateFolder {
         let mut recollection = Recollection::default();
         let (journal, is_intact) = Journal::open(&path, |name, json| recollection.take_in(name, json))?;
         recollection.is_intact = is_intact;
-        Ok((Self { path, _lock: lock }, journal, recollection))
+        Ok((Self { path, label: wanted.clone(), lock: lock.into() }, journal, recollection))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(crate) fn for_launcher(&self) -> PathBuf {
         self.path.join("containers")
-    }
-}
-
-/// What is in it decides which commands are run, so it must be nobody else's.
-fn open_own(path: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(SHARED).create(path.parent().unwrap_or(path))?;
-    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    match folder.metadata()?.uid() {
-        owner if owner == geteuid().as_raw() => Ok(folder),
-        owner => Err(io::Error::other(format!("it belongs to another user, with uid {owner}"))),
     }
 }
 

@@ -167,8 +167,7 @@ fn the_death_of_the_nodes_own_processes_is_not_the_containers_fault() {
     let launcher = parent_of(&parent_of(&pid));
     assert_eq!(parent_of(&launcher), stage.node.pid().as_raw_nonzero().to_string());
     kill(&launcher);
-    stage.node.finish().failure(&["launches containers has died"]);
-    stage.start_node_again();
+    stage.node.wait_for_line("launches containers has died");
     assert!(is_alive(&pid));
     kill(&parent_of(&pid));
     assert_death(stage.exit(id), -100, ExitCause::Signal, &["process that supervised it"]);

@@ -1,19 +1,23 @@
 //! An unhealthy node says why, and recovers by itself.
 
 use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use mohair_model::ExitCause;
 use mohair_wire::proto::LocalResourceVisibility::{Application, Private};
+use rustix::process::Signal;
 
 use super::manager::ScriptedManager;
+use super::small_disk::SmallDisk;
 use super::stage::{APPLICATION, OTHER_APPLICATION, Stage, assert_says, file};
-use crate::support::{Run, Site, skip, unconfigured, wait_for};
+use crate::support::{Run, Site, is_alive, wait_for};
 
 const OFTEN: (&str, &str) = ("yarn.nodemanager.disk-health-checker.interval-ms", "20");
 
 /// Waits until the latest heartbeat has this verdict, and a report that holds `words` or is as empty.
 #[track_caller]
-fn wait_for_health(stage: &Stage, is_healthy: bool, words: &str) -> String {
+pub fn wait_for_health(stage: &Stage, is_healthy: bool, words: &str) -> String {
     wait_for(&format!("health {is_healthy}, with {words:?}"), || {
         let health = stage.manager.state().heartbeats.last()?.node_health_status.clone()?;
         let report = health.health_report();
@@ -35,6 +39,49 @@ fn a_health_script_takes_a_node_out_and_lets_it_back() {
     assert_eq!(wait_for_health(&stage, false, "fan"), "ERROR fan 2 has stopped");
     stage.write("verdict", "fine\n");
     wait_for_health(&stage, true, "");
+}
+
+#[test]
+fn a_script_needs_no_first_line_and_one_that_cannot_be_run_is_only_reported() {
+    let stage = Stage::new(&[
+        ("yarn.nodemanager.health-checker.script.path", "${hadoop.tmp.dir}/check"),
+        ("yarn.nodemanager.health-checker.script.opts", "fan"),
+        ("yarn.nodemanager.health-checker.interval-ms", "20"),
+    ]);
+    // By another process: a descriptor open for writing here could leak into a fork, and block the exec.
+    let install = |mode: &str, contents: &[u8]| {
+        let (draft, script) = (stage.write("draft", contents), stage.site.path().join("check"));
+        Command::new("install").args(["-m", mode]).args([draft, script]).finish().success();
+    };
+    assert_says(wait_for_health(&stage, true, "check cannot be run"), &["No such file"]);
+    install("644", b"echo ERROR $1\n");
+    wait_for_health(&stage, true, "Permission denied");
+    install("755", b"echo ERROR $1\n");
+    assert_eq!(wait_for_health(&stage, false, "ERROR"), "ERROR fan");
+    install("755", b"\x7fELF\0\0\0\0");
+    wait_for_health(&stage, true, "Exec format error");
+}
+
+#[test]
+fn a_scripts_time_limit_does_not_run_while_the_node_is_stopped() {
+    let site = Site::new(&[
+        ("yarn.nodemanager.health-checker.script.path", "/bin/sh"),
+        ("yarn.nodemanager.health-checker.script.opts", "${hadoop.tmp.dir}/check"),
+        ("yarn.nodemanager.health-checker.timeout-ms", "4000"),
+    ]);
+    let script = "cd $(dirname $0); kill -STOP $PPID; echo $$ > pid; until [ -e go ]; do sleep 0.05; done; echo ERROR seen";
+    fs::write(site.path().join("check"), script).unwrap();
+    let (command, pid_file) = (site.mohair(&["nodemanager"]), site.path().join("pid"));
+    let stage = Stage::launch(site, command, ScriptedManager::new());
+    let pid = wait_for("the script", || fs::read_to_string(&pid_file).ok().filter(|it| it.ends_with('\n')));
+    let stopped = Instant::now();
+    wait_for("the limit to pass", || (stopped.elapsed() > Duration::from_secs(4)).then_some(()));
+
+    stage.node.signal(Signal::CONT);
+    let stage = stage.registered();
+    assert!(is_alive(&pid));
+    stage.write("go", "");
+    assert_eq!(wait_for_health(&stage, false, "E"), "ERROR seen");
 }
 
 #[test]
@@ -60,7 +107,7 @@ fn a_node_with_no_room_names_the_limit_and_starts_nothing() {
     let stage = Stage::new(&[(key, "999999999999")]);
     assert!(!stage.registration().node_status.unwrap().node_health_status.unwrap().is_node_healthy());
     let exit = stage.run(&stage.script("true"));
-    assert_eq!((exit.status, exit.cause), (-101, ExitCause::DisksFailed));
+    assert_eq!((exit.status, exit.cause), (-100, ExitCause::NeverStarted));
     assert_says(exit.diagnostics, &["nm-local-dir has", key]);
 }
 
@@ -70,26 +117,8 @@ fn a_full_disk_harms_neither_the_daemon_nor_the_next_container() {
         ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "90"),
         ("yarn.nodemanager.log-dirs", "${hadoop.tmp.dir}/nm-local-dir/logs"),
     ]);
-    let disk = site.path().join("nm-local-dir");
-    fs::create_dir(&disk).unwrap();
-    // The small disk exists only in a mount namespace of the node's own.
-    let on_small_disk = |args: &[&str]| {
-        let mut command = unconfigured("unshare");
-        command.args([
-            "--mount",
-            "sh",
-            "-c",
-            r#"mount -t tmpfs -o size=4m,mode=755 small "$0" && exec "$@""#,
-        ]);
-        command.arg(&disk).args(args).env("HADOOP_CONF_DIR", site.conf_dir());
-        command
-    };
-    let trial = on_small_disk(&["true"]).finish();
-    if trial.code != 0 {
-        return skip(&format!("no small disk can be mounted: {}", trial.stderr));
-    }
-    let command = on_small_disk(&[env!("CARGO_BIN_EXE_mohair"), "nodemanager"]);
-    let stage = Stage::launch(site, command, ScriptedManager::new()).registered();
+    let Some(disk) = SmallDisk::mount(&site, "nm-local-dir", "size=4m") else { return };
+    let stage = disk.stage(site);
     let fetcher =
         |name, bytes| stage.script("true").resource(name, file(&stage.write(name, vec![1; bytes]), Private));
     let next = || stage.run(&stage.hadoop("true"));

@@ -3,12 +3,15 @@
 mod cluster;
 mod deaths;
 mod folders;
+mod full_disks;
 mod health;
 mod launch;
+mod launcher;
 mod localization;
 mod manager;
 mod restart;
 mod shuffle;
+mod small_disk;
 mod stage;
 mod state;
 mod tokens;

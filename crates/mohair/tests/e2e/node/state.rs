@@ -9,10 +9,10 @@ use std::process::Command;
 use mohair_model::ExitCause;
 use rustix::process::Signal;
 
-use super::manager::ScriptedManager;
 use super::restart::Waiter;
+use super::small_disk::SmallDisk;
 use super::stage::{Stage, assert_says};
-use crate::support::{Run, Site, is_alive, is_root, mohair, skip, unconfigured, wait_for};
+use crate::support::{Run, Site, is_alive, mohair, wait_for};
 
 fn folder(stage: &Stage) -> PathBuf {
     stage.site.path().join("yarn-nm-recovery/mohair-node")
@@ -138,29 +138,11 @@ fn check_warns_of_a_folder_that_a_reboot_empties() {
 
 #[test]
 fn a_full_disk_turns_new_containers_away_and_loses_no_old_one() {
-    if !is_root("mounting a small disk") {
-        return;
-    }
     let site = Site::new(&[]);
-    let disk = site.path().join("yarn-nm-recovery");
-    fs::create_dir(&disk).unwrap();
-    // The small disk exists only in this process's mount namespace.
-    let script = r#"mount -t tmpfs -o size=2m,mode=755 small "$0" && echo mount: done || echo mount: failed; sleep 600"#;
-    let mut keeper = Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(&disk).start();
-    if keeper.wait_for_line("mount: ") != "mount: done" {
-        return skip("no small disk can be mounted");
-    }
-    let (pid, conf_dir) = (keeper.pid().as_raw_nonzero(), site.conf_dir().to_owned());
-    let node = || {
-        let mut command = unconfigured("nsenter");
-        command.args([&format!("--mount=/proc/{pid}/ns/mnt"), env!("CARGO_BIN_EXE_mohair"), "nodemanager"]);
-        command.env("HADOOP_CONF_DIR", &conf_dir);
-        command
-    };
-    let mut stage = Stage::launch(site, node(), ScriptedManager::new()).registered();
+    let Some(disk) = SmallDisk::mount(&site, "yarn-nm-recovery", "size=2m") else { return };
+    let mut stage = disk.stage(site);
     let [early, meanwhile, late] = [3, 4, 5].map(|code| Waiter::start(&stage, &format!("exit {code}")));
-    let filler = format!("/proc/{pid}/root{}/filler", disk.display());
-    assert!(fs::write(&filler, vec![1; 2 << 20]).is_err());
+    disk.fill();
 
     let refused = stage.run(&stage.script("true"));
     assert_ne!(refused.status, 0);
@@ -170,7 +152,7 @@ fn a_full_disk_turns_new_containers_away_and_loses_no_old_one() {
     stage.stop_node(Signal::KILL);
     meanwhile.release();
     meanwhile.wait_until_dead();
-    stage.start_node_with(node());
+    stage.start_node_with(disk.node());
     late.release();
     assert_eq!([&meanwhile, &late].map(|it| stage.exit(it.id).status), [4, 5]);
     let listed = stage.registration().container_statuses;
@@ -178,6 +160,6 @@ fn a_full_disk_turns_new_containers_away_and_loses_no_old_one() {
         listed.iter().any(|it| (it.container_id, it.container_exit_status()) == (Some(early.id.into()), 3))
     );
 
-    fs::remove_file(filler).unwrap();
-    assert_eq!(stage.run(&stage.script("true")).status, 0);
+    disk.make_room();
+    wait_for("the node to take containers", || (stage.run(&stage.script("true")).status == 0).then_some(()));
 }

@@ -1,0 +1,188 @@
+//! A full disk loses no output in silence, and costs only the container that filled it.
+
+use std::fs;
+
+use mohair_client::proto::NodeState;
+use mohair_model::ExitCause;
+use rustix::process::Signal;
+
+use super::health::wait_for_health;
+use super::restart::Waiter;
+use super::small_disk::SmallDisk;
+use super::stage::{Job, Stage, assert_says};
+use crate::support::{Run, Site, wait_for};
+
+const DEFAULT_LIMIT: (&str, &str) =
+    ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "90");
+
+/// A site whose local and log folders are both in `disk`.
+fn site_on_one_disk() -> Site {
+    Site::new(&[
+        DEFAULT_LIMIT,
+        ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
+        ("yarn.nodemanager.local-dirs", "${hadoop.tmp.dir}/disk/local"),
+        ("yarn.nodemanager.log-dirs", "${hadoop.tmp.dir}/disk/logs"),
+    ])
+}
+
+#[test]
+fn a_node_with_a_full_disk_says_so_turns_containers_away_and_keeps_those_it_runs() {
+    for (folder, reason) in [
+        ("logs", "log-dirs are bad"),
+        ("nm-local-dir", "local-dirs are bad"),
+        ("yarn-nm-recovery", "No space left"),
+    ] {
+        let site = Site::new(&[]);
+        let Some(disk) = SmallDisk::mount(&site, folder, "size=2m") else { return };
+        let stage = disk.stage(site);
+        let running = Waiter::start(&stage, "exit 3");
+        disk.fill();
+
+        let trace = stage.site.path().join("ran");
+        let refused = stage.script(&format!("touch {}", trace.display()));
+        let exit = stage.run(&refused);
+        assert_eq!((exit.status, exit.cause), (-100, ExitCause::NeverStarted), "{folder}: {exit:?}");
+        assert_says(exit.diagnostics, &[folder, reason]);
+        let health = stage.manager.state().heartbeats.last().unwrap().node_health_status.clone().unwrap();
+        assert!(!health.is_node_healthy() && health.keeps_containers(), "{health:?}");
+        assert_says(health.health_report(), &[folder, reason]);
+
+        disk.make_room();
+        wait_for_health(&stage, true, "");
+        stage.start(&refused);
+        assert_eq!(stage.run(&stage.script("echo ran")).status, 0);
+        running.release();
+        assert_eq!((stage.exit(running.id).status, trace.exists()), (3, false));
+    }
+}
+
+#[test]
+fn a_job_runs_on_while_its_node_is_unhealthy_for_a_full_state_disk() {
+    let site = Site::new(&[]);
+    let Some(disk) = SmallDisk::mount(&site, "yarn-nm-recovery", "size=2m") else { return };
+    let (_manager, _node) = (site.start_manager(), disk.node().start());
+    let gate = site.path().join("gate");
+    let script = format!("echo before; until [ -e {} ]; do sleep 0.05; done; echo after", gate.display());
+    let mut job = site.script("", &script).start();
+    job.wait_for_line("before");
+
+    disk.fill();
+    let node = wait_for("the node to be unhealthy", || {
+        site.ask(async |client| client.nodes().await)
+            .pop()
+            .filter(|it| it.node_state() == NodeState::NsUnhealthy)
+    });
+    assert_says(node.health_report(), &["mohair-node", "No space left"]);
+    disk.make_room();
+    site.wait_for_nodes(1);
+    fs::write(gate, "").unwrap();
+    assert_eq!(job.finish().success(), "before\nafter\n");
+}
+
+#[test]
+fn output_that_finds_no_room_fails_its_container_even_across_a_restart() {
+    let site = Site::new(&[]);
+    let Some(disk) = SmallDisk::mount(&site, "logs", "size=1m") else { return };
+    let mut stage = disk.stage(site);
+    let [succeeded, failed] = ["echo hello >&2", "seq 2000; exit 3"].map(|then| Waiter::start(&stage, then));
+    let record = |waiter: &Waiter| {
+        stage.site.path().join(format!("yarn-nm-recovery/mohair-node/containers/{}", waiter.id))
+    };
+    let records = [record(&succeeded), record(&failed)];
+    stage.stop_node(Signal::KILL);
+    disk.fill();
+    succeeded.release();
+    failed.release();
+    for record in records {
+        wait_for("its exit", || fs::read_to_string(&record).unwrap().contains("Exited").then_some(()));
+    }
+    stage.start_node_with(disk.node());
+
+    for (waiter, status, log) in [(succeeded, -101, "stderr"), (failed, 3, "stdout")] {
+        let exit = stage.exit(waiter.id);
+        assert_eq!((exit.status, exit.cause), (status, ExitCause::OutputLost));
+        assert_says(exit.diagnostics, &[&format!("{}/{log}: No space left", waiter.id)]);
+    }
+}
+
+#[test]
+fn run_fails_when_its_output_cannot_be_stored() {
+    let site = Site::new(&[("yarn.nodemanager.disk-health-checker.enable", "false")]);
+    let Some(disk) = SmallDisk::mount(&site, "logs", "size=1m") else { return };
+    disk.fill();
+    let (_manager, _node) = (site.start_manager(), disk.node().start());
+    site.run("", "echo hello").failure(&["lost some of its output", "stdout", "No space left"]);
+}
+
+#[test]
+fn output_waits_for_a_disk_that_is_full_for_a_moment() {
+    let site = Site::new(&[]);
+    let Some(disk) = SmallDisk::mount(&site, "logs", "size=4m") else { return };
+    let stage = disk.stage(site);
+    let writer = Waiter::start(&stage, "seq 5000");
+    disk.fill();
+    writer.release();
+    writer.wait_until_dead();
+    disk.make_room();
+    assert_eq!(stage.exit(writer.id).status, 0);
+    let numbers: String = (1..=5000).map(|number| format!("{number}\n")).collect();
+    assert!(stage.read(writer.id, writer.pid.len(), 0).stdout() == numbers.as_bytes());
+}
+
+fn assert_stopped_for_filling(stage: &Stage, job: &Job, words: &[&str]) {
+    let exit = stage.run(job);
+    assert_eq!((exit.status, exit.cause), (-109, ExitCause::FilledDisk), "{exit:?}");
+    assert_says(exit.diagnostics, words);
+    wait_for("the node to take containers", || (stage.run(&stage.script("true")).status == 0).then_some(()));
+    wait_for_health(stage, true, "");
+}
+
+#[test]
+fn whoever_fills_a_disk_is_stopped_and_its_space_given_back() {
+    let site = site_on_one_disk();
+    let Some(disk) = SmallDisk::mount(&site, "disk", "size=16m,nr_inodes=2000") else { return };
+    let stage = disk.stage(site);
+    let talker = Waiter::start(
+        &stage,
+        "i=0; until [ -e stop ]; do i=$((i+1)); echo $i; sleep 0.01; done; echo $i >&2",
+    );
+    talker.release();
+
+    let endless_files = "i=0; while :; do i=$((i+1)); true > $i || sleep 0.1; done";
+    for (job, words) in [
+        (stage.exec(&["yes"]), ["MB in", "disk/logs"]),
+        (stage.hadoop("yes > <LOG_DIR>/syslog"), ["MB in", "disk/logs"]),
+        (stage.script("yes > data; exec sleep 600"), ["MB in", "disk/local"]),
+        (stage.script(endless_files), ["files in", "disk/local"]),
+        (stage.script(&format!("cd $LOG_DIRS; {endless_files}")), ["files in", "disk/logs"]),
+    ] {
+        assert_stopped_for_filling(&stage, &job, &words);
+    }
+
+    let work_dir = format!("disk/local/usercache/ann/appcache/{}/{}", talker.id.application(), talker.id);
+    fs::write(disk.reach(&stage.site.path().join(work_dir).join("stop")), "").unwrap();
+    assert_eq!(stage.exit(talker.id).status, 0);
+    let output = stage.read(talker.id, talker.pid.len(), 0);
+    let count: u32 = str::from_utf8(output.stderr()).unwrap().trim().parse().unwrap();
+    assert!(
+        output.stdout() == (1..=count).map(|number| format!("{number}\n")).collect::<String>().as_bytes()
+    );
+}
+
+#[test]
+fn one_yes_takes_neither_its_node_out_nor_its_neighbour_along() {
+    let site = site_on_one_disk();
+    let Some(disk) = SmallDisk::mount(&site, "disk", "size=16m") else { return };
+    let (_manager, _node) = (site.start_manager(), disk.node().start());
+    let gate = site.path().join("gate");
+    let script = format!("echo before; until [ -e {} ]; do sleep 0.05; done; echo after", gate.display());
+    let mut neighbour = site.script("", &script).start();
+    neighbour.wait_for_line("before");
+
+    let mut flood = site.script("", "yes").finish();
+    flood.stdout.clear();
+    flood.failure(&["filling a disk"]);
+    assert_eq!(site.run("", "echo next").success(), "next\n");
+    fs::write(gate, "").unwrap();
+    assert_eq!(neighbour.finish().success(), "before\nafter\n");
+}

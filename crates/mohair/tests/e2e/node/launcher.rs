@@ -1,0 +1,246 @@
+//! A node whose launcher is killed or stopped, or whose state folder is removed, repairs itself or says why not.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use mohair_model::ExitCause;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::health::wait_for_health;
+use super::restart::Waiter;
+use super::stage::{Job, Stage, assert_says};
+use crate::support::{Cluster, Run, Running, has_programs, is_alive, is_root, wait_for};
+
+const WITHOUT_ROOT: [(&str, &str); 2] =
+    [("mohair.node.user", "daemon"), ("yarn.nodemanager.container-executor.class", "LinuxContainerExecutor")];
+
+fn status_field(pid: Pid, name: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    Some(status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?.trim().to_owned())
+}
+
+/// The living child or grandchild of `daemon` that has this name.
+fn helper(daemon: &Running, name: &str) -> Pid {
+    let parent = |pid| Pid::from_raw(status_field(pid, "PPid")?.parse().ok()?);
+    let is_it = |&pid: &Pid| {
+        status_field(pid, "Name").as_deref() == Some(name)
+            && [parent(pid), parent(pid).and_then(parent)].contains(&Some(daemon.pid()))
+            && parent(pid).and_then(|parent| status_field(parent, "Name")).as_deref() != Some(name)
+            && is_alive(&pid.as_raw_nonzero().to_string())
+    };
+    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    wait_for(name, || fs::read_dir("/proc").unwrap().flatten().filter_map(pid).find(is_it))
+}
+
+fn launcher(daemon: &Running) -> Pid {
+    helper(daemon, "mohair-launcher")
+}
+
+/// Returns once it is dead.
+fn kill(pid: Pid) {
+    kill_process(pid, Signal::KILL).unwrap();
+    wait_for("its death", || (!is_alive(&pid.as_raw_nonzero().to_string())).then_some(()));
+}
+
+/// A container that leaves a file behind if it ever runs.
+fn traced(stage: &Stage) -> (Job, PathBuf) {
+    let job = stage.script("touch $TRACE");
+    let trace = stage.site.path().join(format!("ran-{}", job.id()));
+    (job.variable("TRACE", trace.to_str().unwrap()), trace)
+}
+
+/// A debugger's hold on a process, which SIGCONT does not end. It lasts until the result is dropped.
+fn hold(pid: Pid) -> Option<Running> {
+    if !is_root("tracing another process") || !has_programs(&["python3"]) {
+        return None;
+    }
+    let script = "import ctypes, os, sys, time; pid = int(sys.argv[1]); \
+                  assert ctypes.CDLL(None).ptrace(16, pid, None, None) == 0; \
+                  os.waitpid(pid, 0); print('held', flush=True); time.sleep(600)";
+    let mut holder = Command::new("python3").args(["-c", script, &pid.as_raw_nonzero().to_string()]).start();
+    holder.wait_for_line("held");
+    Some(holder)
+}
+
+fn wait_until_taking_containers(stage: &Stage) {
+    wait_for("the node to take containers", || {
+        let exit = stage.run(&stage.script("true"));
+        assert!(exit.status == 0 || exit.cause == ExitCause::NeverStarted, "{exit:?}");
+        (exit.status == 0).then_some(())
+    });
+}
+
+fn survive_the_launchers_death(stage: &Stage) {
+    let [lasting, stopped] = [(); 2].map(|()| Waiter::start(stage, "echo later; exit 4"));
+    kill(launcher(&stage.node));
+    stage.stop(stopped.id.attempt, stopped.id).unwrap();
+    assert_eq!(stage.exit(stopped.id).cause, ExitCause::StoppedByMaster);
+    kill(launcher(&stage.node));
+    wait_until_taking_containers(stage);
+    lasting.release();
+    assert_eq!(stage.exit(lasting.id).status, 4);
+    assert_eq!(stage.read(lasting.id, lasting.pid.len(), 0).stdout(), b"later\n");
+}
+
+#[test]
+fn a_killed_launcher_is_replaced_and_its_containers_run_on() {
+    survive_the_launchers_death(&Stage::new(&[]));
+}
+
+#[test]
+fn a_daemon_without_root_replaces_it_too_or_else_stops_with_its_containers_kept() {
+    if !is_root("giving up root") {
+        return;
+    }
+    let mut stage = Stage::new(&WITHOUT_ROOT);
+    survive_the_launchers_death(&stage);
+
+    let (waiter, last) = (Waiter::start(&stage, "exit 5"), launcher(&stage.node));
+    kill(helper(&stage.node, "mohair-standby"));
+    kill(last);
+    stage.node.finish().failure(&["launches containers has died"]);
+    stage.start_node_again();
+    waiter.release();
+    assert_eq!(stage.exit(waiter.id).status, 5);
+}
+
+#[test]
+fn a_job_under_up_outlives_its_launcher() {
+    let cluster = Cluster::up("");
+    let gate = cluster.path().join("gate");
+    let script = format!("echo before; until [ -e {} ]; do sleep 0.05; done; echo after", gate.display());
+    let mut job = cluster.script("", &script).start();
+    job.wait_for_line("before");
+    kill(launcher(&cluster.process));
+    fs::write(gate, "").unwrap();
+    assert_eq!(job.finish().success(), "before\nafter\n");
+}
+
+#[test]
+fn a_stopped_launcher_is_continued() {
+    let stage = Stage::new(&[]);
+    kill_process(launcher(&stage.node), Signal::STOP).unwrap();
+    assert_eq!(stage.output(&stage.script("echo once")), "once\n");
+}
+
+#[test]
+fn a_launcher_that_hangs_makes_its_node_unhealthy_and_what_was_turned_away_never_starts() {
+    let stage = Stage::new(&[]);
+    let (running, first) = (Waiter::start(&stage, "exit 3"), launcher(&stage.node));
+    let Some(holder) = hold(first) else { return };
+    let (sent, sent_trace) = traced(&stage);
+    stage.start(&sent);
+    wait_for_health(&stage, false, "does not answer");
+    let (refused, refused_trace) = traced(&stage);
+    assert_says(stage.run(&refused).diagnostics, &["does not answer"]);
+
+    kill(first);
+    drop(holder);
+    wait_for_health(&stage, true, "");
+    for job in [&sent, &refused] {
+        let exit = stage.exit(job.id());
+        assert_eq!((exit.status, exit.cause), (-100, ExitCause::NeverStarted));
+        stage.start(job);
+    }
+    running.release();
+    assert_eq!(stage.exit(running.id).status, 3);
+    assert!(!sent_trace.exists() && !refused_trace.exists());
+}
+
+fn survive_the_loss_of_the_state_folder(mut stage: Stage) {
+    let (waiter, state) = (Waiter::start(&stage, "exit 4"), stage.site.path().join("yarn-nm-recovery"));
+    // The node may make it again while it is being deleted.
+    let aside = stage.site.path().join("aside");
+    fs::rename(&state, &aside).unwrap();
+    fs::remove_dir_all(aside).unwrap();
+    stage.node.wait_for_line("has been written again");
+    assert_eq!(stage.run(&stage.script("true")).status, 0);
+
+    let id = stage.id();
+    stage.stop_node(Signal::KILL);
+    stage.start_node_again();
+    waiter.release();
+    assert_eq!((stage.exit(waiter.id).status, stage.id()), (4, id));
+}
+
+#[test]
+fn a_state_folder_that_is_removed_is_written_again_with_its_containers() {
+    survive_the_loss_of_the_state_folder(Stage::new(&[]));
+    if is_root("giving up root") {
+        survive_the_loss_of_the_state_folder(Stage::new(&WITHOUT_ROOT));
+    }
+}
+
+#[test]
+fn a_state_folder_that_cannot_be_made_again_is_reported_until_it_can() {
+    let stage = Stage::new(&[]);
+    let state = stage.site.path().join("yarn-nm-recovery");
+    fs::write(stage.site.path().join("obstacle"), "").unwrap();
+    let exchange = rustix::fs::RenameFlags::EXCHANGE;
+    rustix::fs::renameat_with(
+        rustix::fs::CWD,
+        &state,
+        rustix::fs::CWD,
+        stage.site.path().join("obstacle"),
+        exchange,
+    )
+    .unwrap();
+    wait_for_health(&stage, false, "yarn-nm-recovery");
+    assert_eq!(stage.run(&stage.script("true")).cause, ExitCause::NeverStarted);
+    fs::remove_file(state).unwrap();
+    wait_for_health(&stage, true, "");
+    assert_eq!(stage.run(&stage.script("true")).status, 0);
+}
+
+#[test]
+fn a_container_whose_record_is_gone_is_not_taken_for_one_that_never_started() {
+    let mut stage = Stage::new(&[]);
+    let waiter = Waiter::start(&stage, "");
+    stage.stop_node(Signal::KILL);
+    fs::remove_dir_all(stage.site.path().join("yarn-nm-recovery/mohair-node/containers")).unwrap();
+    waiter.wait_until_dead();
+    stage.start_node_again();
+    assert_eq!(stage.exit(waiter.id).cause, ExitCause::NodeLost);
+}
+
+#[test]
+fn local_and_log_folders_that_are_removed_are_made_again() {
+    if !is_root("running containers as other users") {
+        return;
+    }
+    let stage = Stage::new(&WITHOUT_ROOT);
+    assert_eq!(stage.run(&stage.script("true")).status, 0);
+    for folder in ["nm-local-dir", "logs"] {
+        fs::rename(stage.site.path().join(folder), stage.site.path().join(format!("old-{folder}"))).unwrap();
+    }
+    wait_until_taking_containers(&stage);
+}
+
+#[test]
+fn many_containers_take_few_threads_and_the_launcher_does_not_go_through_them_all() {
+    if !is_root("running containers as other users") {
+        return;
+    }
+    const CONTAINERS: usize = 150;
+    let stage = Stage::new(&[WITHOUT_ROOT[1], ("mohair.node.cgroups.enabled", "false")]);
+    let launcher = launcher(&stage.node);
+    let threads = || status_field(stage.node.pid(), "Threads").unwrap().parse::<usize>().unwrap();
+    // Each container's folders are made through the launcher, so they all wait for it at once.
+    let mut threads_max = 0;
+    for _ in 0..CONTAINERS {
+        kill_process(launcher, Signal::STOP).unwrap();
+        stage.start(&stage.exec(&["sleep", "600"]));
+        threads_max = threads_max.max(threads());
+    }
+    kill_process(launcher, Signal::CONT).unwrap();
+    assert!(threads_max <= 64, "{threads_max} threads");
+
+    // The kernel keeps an epoll set between waits, whereas `poll` is given every descriptor at each.
+    let descriptors = format!("/proc/{}/fdinfo", launcher.as_raw_nonzero());
+    wait_for("the node and every supervisor to be in an epoll set", || {
+        let infos =
+            fs::read_dir(&descriptors).unwrap().flatten().filter_map(|it| fs::read_to_string(it.path()).ok());
+        (infos.map(|info| info.matches("tfd:").count()).sum::<usize>() == CONTAINERS + 1).then_some(())
+    });
+}

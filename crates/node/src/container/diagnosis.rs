@@ -1,9 +1,11 @@
 //! Turns the facts of a container's end into a status, a cause and a few sentences.
 
 use std::fmt::{Display, Write};
+use std::path::Path;
 
-use mohair_isolate::{Ending, MemoryKill, Outcome, Status, signal_name};
+use mohair_isolate::{Ending, FileError, MemoryKill, Outcome, Status, signal_name};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status, format_memory_mb, printable};
+use rustix::process::Signal;
 
 use crate::output::{SCRIPT_STDERR, STDERR, Tail};
 
@@ -51,6 +53,11 @@ impl History {
                     format!("Container {id} has ended, but its record, {}, is damaged.", path.display());
                 Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
             }
+            Ending::Unrecorded => {
+                let story =
+                    format!("Container {id} was lost: its supervisor has ended, and its record is gone.");
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+            }
             Ending::SupervisorLost => Exit::new(
                 exit_status::ABORTED,
                 ExitCause::Signal,
@@ -68,7 +75,7 @@ impl History {
             );
         }
         if let Some(error) = &outcome.lost_output {
-            let _ = write!(exit.diagnostics, "\nThe rest of its output was lost: {error}.");
+            note_lost_output(id, &mut exit, &outcome.ending, error);
         }
         Exit { usage: Some(outcome.usage), ..exit }
     }
@@ -190,14 +197,41 @@ fn largest_processes(kill: &MemoryKill) -> String {
     text
 }
 
+/// A container that ended by itself fails for the loss. One that was stopped keeps that as its cause.
+fn note_lost_output(id: ContainerId, exit: &mut Exit, ending: &Ending, error: &FileError) {
+    let error = printable(&error.to_string()).into_owned();
+    let Ending::Exited(status) = ending else {
+        let _ = write!(exit.diagnostics, "\nThe rest of its output was lost: {error}.");
+        return;
+    };
+    let end = match *status {
+        Status::Signal(signal) if signal == Signal::PIPE.as_raw() => "Its next write ended it with SIGPIPE.",
+        Status::Code(0) => "Its program exited with code 0.",
+        _ => &exit.diagnostics,
+    };
+    exit.diagnostics = format!("Container {id} lost some of its output: {error}.\n{end}");
+    exit.cause = ExitCause::OutputLost;
+    if exit.status == exit_status::SUCCESS {
+        exit.status = exit_status::DISKS_FAILED;
+    }
+}
+
+pub(super) fn note_full_log_disk(exit: &mut Exit, log_dir: &Path) {
+    let line_break = if exit.diagnostics.is_empty() { "" } else { "\n" };
+    let folder = log_dir.display();
+    let _ =
+        write!(exit.diagnostics, "{line_break}The disk of {folder} is full, so its logs may be incomplete.");
+}
+
+/// For a fault of the job's own.
 pub(super) fn launch_failure(id: ContainerId, status: i32, why: &dyn Display) -> Exit {
-    let cause =
-        if status == exit_status::DISKS_FAILED { ExitCause::DisksFailed } else { ExitCause::LaunchFailed };
-    Exit::new(
-        status,
-        cause,
-        format!("Container {id} could not be launched: {}.", printable(&why.to_string())),
-    )
+    let diagnostics = format!("Container {id} could not be launched: {}.", printable(&why.to_string()));
+    Exit::new(status, ExitCause::LaunchFailed, diagnostics)
+}
+
+/// For a fault of the node's, which ran none of the container's code and never will. Masters replace it.
+pub(super) fn never_started(id: ContainerId, why: &dyn Display) -> Exit {
+    Exit { cause: ExitCause::NeverStarted, ..launch_failure(id, exit_status::ABORTED, why) }
 }
 
 pub(super) fn launcher_lost(id: ContainerId) -> Exit {

@@ -30,7 +30,7 @@ impl Call {
 
     pub(super) async fn submit(mut self) -> Answer {
         self.allow_submissions()?;
-        let submission = submission::read(&Input::new(&input::read(&mut self.request).await?))?;
+        let submission = submission::read(&input::read(&mut self.request).await?.fields()?)?;
         let id = required(&submission.application_id)?;
         let request = SubmitApplicationRequest { application_submission_context: Some(submission) };
         client::submit(self.context.clone(), self.caller()?, request).await?;
@@ -47,7 +47,8 @@ impl Call {
     /// As in Hadoop, 202 says that this call ended the application, and 200 that there was nothing to do.
     pub(super) async fn kill(mut self, id: ApplicationId) -> Answer {
         let body = input::read(&mut self.request).await?;
-        let body = Input::new(&body);
+        let body = body.fields()?;
+        let diagnostics = body.at("diagnostics").text()?;
         let (wanted, before) = (body.at("state").required(Input::text)?, self.app_info(id).await?);
         if wanted == before.state() {
             return self.state(id).await;
@@ -57,10 +58,7 @@ impl Call {
                 "The only state that can be asked for is KILLED, not {wanted:?}"
             )));
         }
-        let request = KillApplicationRequest {
-            application_id: Some(id.into()),
-            diagnostics: body.at("diagnostics").text()?,
-        };
+        let request = KillApplicationRequest { application_id: Some(id.into()), diagnostics };
         client::kill(self.context.clone(), self.caller()?, request).await?;
         let mut response = self.state(id).await?;
         if before.report.finish_time() == 0 {
@@ -74,7 +72,7 @@ impl Call {
 
     pub(super) async fn move_to_queue(mut self, id: ApplicationId) -> Answer {
         let target_queue =
-            Input::new(&input::read(&mut self.request).await?).at("queue").required(Input::text)?;
+            input::read(&mut self.request).await?.fields()?.at("queue").required(Input::text)?;
         let request = MoveApplicationAcrossQueuesRequest { application_id: id.into(), target_queue };
         client::move_application(self.context.clone(), self.caller()?, request).await?;
         self.queue(id).await
@@ -82,7 +80,7 @@ impl Call {
 
     pub(super) async fn set_priority(mut self, id: ApplicationId) -> Answer {
         let priority: i32 =
-            Input::new(&input::read(&mut self.request).await?).at("priority").required(Input::parsed)?;
+            input::read(&mut self.request).await?.fields()?.at("priority").required(Input::parsed)?;
         let request = UpdateApplicationPriorityRequest {
             application_id: id.into(),
             application_priority: priority.into(),

@@ -1,5 +1,5 @@
 //! A request's body, in JSON or in XML, read as leniently as Hadoop reads it: a number may be quoted, and
-//! a list of one may be just its item.
+//! a list of one may be just its item. Any other value of a wrong type is refused, by its name.
 
 use std::str::FromStr;
 
@@ -7,73 +7,112 @@ use mohair_web::{Error, Request, StatusCode};
 use roxmltree::{Document, Node};
 use serde_json::{Map, Value};
 
+pub struct Body {
+    root: Value,
+    is_xml: bool,
+}
+
+/// A place that holds named fields, or nothing. Only through this can a field be reached.
+pub struct Object<'a>(Input<'a>);
+
 /// A place in a body, which may hold nothing.
+#[derive(Clone)]
 pub struct Input<'a> {
     value: &'a Value,
     path: String,
+    /// In XML an object without fields looks like empty text.
+    is_xml: bool,
 }
 
-pub async fn read(request: &mut Request) -> Result<Value, Error> {
+pub async fn read(request: &mut Request) -> Result<Body, Error> {
     let kind = request.header("content-type").and_then(|it| it.split(';').next()).unwrap_or_default();
-    let parse = match &*kind.trim().to_ascii_lowercase() {
-        "application/json" => |text: &str| serde_json::from_str(text).map_err(|error| error.to_string()),
-        "application/xml" | "text/xml" => from_xml,
+    let is_xml = match &*kind.trim().to_ascii_lowercase() {
+        "application/json" => false,
+        "application/xml" | "text/xml" => true,
         _ => {
             let message = format!("Send Content-Type: application/json or application/xml, not {kind:?}");
             return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
     };
     let body = request.read_body().await?;
-    let parsed = str::from_utf8(&body).map_err(|error| error.to_string()).and_then(parse);
-    parsed.map_err(|problem| Error::bad_request(format!("The request's body cannot be read: {problem}")))
+    let parse = if is_xml { from_xml } else { from_json };
+    match str::from_utf8(&body).map_err(|error| error.to_string()).and_then(parse) {
+        Ok(root) => Ok(Body { root, is_xml }),
+        Err(problem) => Err(Error::bad_request(format!("The request's body cannot be read: {problem}"))),
+    }
+}
+
+fn from_json(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
 }
 
 fn from_xml(text: &str) -> Result<Value, String> {
     mohair_conf::bound_xml(text)?;
-    Ok(from_element(Document::parse(text).map_err(|error| error.to_string())?.root_element()))
+    from_element(Document::parse(text).map_err(|error| error.to_string())?.root_element())
 }
 
-fn from_element(element: Node) -> Value {
+fn from_element(element: Node) -> Result<Value, String> {
+    let text: String = element.children().filter(Node::is_text).filter_map(|it| it.text()).collect();
     if element.first_element_child().is_none() {
-        let text: String = element.children().filter(Node::is_text).filter_map(|it| it.text()).collect();
-        return text.into();
+        return Ok(text.into());
+    }
+    if !text.trim().is_empty() {
+        return Err(format!("{} has both text and elements", element.tag_name().name()));
     }
     let mut fields = Map::new();
     for child in element.children().filter(Node::is_element) {
         if let Value::Array(items) = fields.entry(child.tag_name().name()).or_insert(Value::Array(Vec::new()))
         {
-            items.push(from_element(child));
+            items.push(from_element(child)?);
         }
     }
-    fields.into()
+    Ok(fields.into())
+}
+
+impl Body {
+    pub fn fields(&self) -> Result<Object<'_>, Error> {
+        Input { value: &self.root, path: String::new(), is_xml: self.is_xml }.object()
+    }
+}
+
+impl<'a> Object<'a> {
+    pub fn at(&self, name: &str) -> Input<'a> {
+        let (Input { path, is_xml, .. }, value) = (&self.0, &self.0.single()[name]);
+        let separator = if path.is_empty() { "" } else { "." };
+        Input { value, path: format!("{path}{separator}{name}"), is_xml: *is_xml }
+    }
 }
 
 impl<'a> Input<'a> {
-    pub fn new(value: &'a Value) -> Self {
-        Self { value, path: String::new() }
+    /// An object that is absent has no fields.
+    pub fn object(&self) -> Result<Object<'a>, Error> {
+        match self.single() {
+            Value::Null | Value::Object(_) => {}
+            Value::String(text) if self.is_xml && text.trim().is_empty() => {}
+            _ if self.is_xml => return Err(self.invalid("must appear once, and hold elements, not text")),
+            _ => return Err(self.invalid("must be an object, such as {\"name\": value}")),
+        }
+        Ok(Object(self.clone()))
     }
 
-    pub fn at(&self, name: &str) -> Self {
-        let separator = if self.path.is_empty() { "" } else { "." };
-        Self { value: &self.single()[name], path: format!("{}{separator}{name}", self.path) }
-    }
-
-    pub fn items(&self) -> Vec<Self> {
+    fn items(&self) -> Vec<Self> {
         let items = match self.value {
             Value::Null => &[],
             Value::Array(items) => &items[..],
             item => std::slice::from_ref(item),
         };
-        let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path) };
+        let item =
+            |(index, value)| Self { value, path: format!("{}[{index}]", self.path), is_xml: self.is_xml };
         items.iter().enumerate().map(item).collect()
     }
 
     /// A Java map, as `{"entry": [{"key": ..., "value": ...}]}`.
     pub fn entries<T>(&self, read: impl Fn(String, &Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
-        self.list("entry")?
-            .iter()
-            .map(|it| read(it.at("key").required(Self::text)?, &it.at("value")))
-            .collect()
+        let entry = |entry: &Self| {
+            let entry = entry.object()?;
+            read(entry.at("key").required(Self::text)?, &entry.at("value"))
+        };
+        self.list("entry")?.iter().map(entry).collect()
     }
 
     /// The items of a list that is wrapped as `{"name": [...]}`. Any other shape is refused, not dropped.
@@ -81,7 +120,9 @@ impl<'a> Input<'a> {
         match self.single() {
             Value::Null => Ok(Vec::new()),
             Value::String(text) if text.trim().is_empty() => Ok(Vec::new()),
-            Value::Object(fields) if fields.keys().all(|key| key == name) => Ok(self.at(name).items()),
+            Value::Object(fields) if fields.keys().all(|key| key == name) => {
+                Ok(self.object()?.at(name).items())
+            }
             _ => Err(self.invalid(&format!("must have the form {{\"{name}\": [...]}}"))),
         }
     }
@@ -104,12 +145,23 @@ impl<'a> Input<'a> {
         self.text()?.map(|text| text.trim().parse().map_err(invalid)).transpose()
     }
 
+    /// As in XML Schema, which Hadoop follows in JSON too, 1 and 0 are true and false.
+    pub fn flag(&self) -> Result<Option<bool>, Error> {
+        match self.text()?.as_deref().map(str::trim) {
+            None => Ok(None),
+            Some("true" | "1") => Ok(Some(true)),
+            Some("false" | "0") => Ok(Some(false)),
+            Some(_) => Err(self.invalid("must be true or false")),
+        }
+    }
+
     pub fn required<T>(&self, read: impl Fn(&Self) -> Result<Option<T>, Error>) -> Result<T, Error> {
         read(self)?.ok_or_else(|| self.invalid("is missing"))
     }
 
     pub fn invalid(&self, problem: &str) -> Error {
-        Error::bad_request(format!("{} {problem}", self.path))
+        let place = if self.path.is_empty() { "The request's body" } else { &self.path };
+        Error::bad_request(format!("{place} {problem}"))
     }
 
     fn single(&self) -> &'a Value {

@@ -10,15 +10,16 @@ use mohair_wire::credentials;
 use mohair_wire::proto::{self, *};
 use percent_encoding::percent_decode_str;
 
-use super::input::Input;
+use super::input::{Input, Object};
 
-pub fn read(body: &Input) -> Result<ApplicationSubmissionContext, Error> {
+pub fn read(body: &Object) -> Result<ApplicationSubmissionContext, Error> {
     let filled = |name| body.at(name).text().map(|text| text.filter(|text| !text.is_empty()));
     if filled("reservation-id")?.is_some() {
         return Err(body
             .at("reservation-id")
             .invalid("cannot be honoured: Mohair has no reservation system"));
     }
+    check_ignored(body)?;
     let id: ApplicationId = body.at("application-id").required(Input::parsed)?;
     let size = body.at("resource").is_present().then(|| resource(&body.at("resource"))).transpose()?;
     let master = ResourceRequest {
@@ -34,11 +35,11 @@ pub fn read(body: &Input) -> Result<ApplicationSubmissionContext, Error> {
         application_type: filled("application-type")?,
         queue: filled("queue")?,
         priority: body.at("priority").parsed::<i32>()?.map(Into::into),
-        unmanaged_am: body.at("unmanaged-AM").parsed()?,
+        unmanaged_am: body.at("unmanaged-AM").flag()?,
         max_app_attempts: body.at("max-app-attempts").parsed()?,
         keep_containers_across_application_attempts: body
             .at("keep-containers-across-application-attempts")
-            .parsed()?,
+            .flag()?,
         attempt_failures_validity_interval: body.at("attempt-failures-validity-interval").parsed()?,
         node_label_expression: filled("app-node-label-expression")?,
         application_tags: tags.iter().map(|tag| tag.required(Input::text)).collect::<Result<_, _>>()?,
@@ -48,13 +49,39 @@ pub fn read(body: &Input) -> Result<ApplicationSubmissionContext, Error> {
     })
 }
 
+/// Hadoop's fields that have no effect here must still have their types.
+fn check_ignored(body: &Object) -> Result<(), Error> {
+    body.at("cancel-tokens-when-complete").flag()?;
+    let blacklisting = body.at("am-black-listing-requests").object()?;
+    blacklisting.at("am-black-listing-enabled").flag()?;
+    blacklisting.at("disable-failure-threshold").parsed::<f32>()?;
+    let aggregation = body.at("log-aggregation-context").object()?;
+    for name in [
+        "log-include-pattern",
+        "log-exclude-pattern",
+        "rolled-log-include-pattern",
+        "rolled-log-exclude-pattern",
+        "log-aggregation-policy-class-name",
+        "log-aggregation-policy-parameters",
+    ] {
+        aggregation.at(name).text()?;
+    }
+    Ok(())
+}
+
 fn resource(size: &Input) -> Result<proto::Resource, Error> {
+    let size = size.object()?;
     let mut resource = proto::Resource {
         memory: size.at("memory").parsed()?,
         virtual_cores: size.at("vCores").parsed()?,
         ..Default::default()
     };
     for entry in size.at("resourceInformations").list("resourceInformation")? {
+        let entry = entry.object()?;
+        entry.at("resourceType").text()?;
+        for ignored in ["minimumAllocation", "maximumAllocation"] {
+            entry.at(ignored).parsed::<i64>()?;
+        }
         resource.resource_value_map.push(ResourceInformation {
             key: entry.at("name").required(Input::text)?,
             value: entry.at("value").parsed()?,
@@ -66,6 +93,7 @@ fn resource(size: &Input) -> Result<proto::Resource, Error> {
 }
 
 fn launch_context(spec: &Input) -> Result<ContainerLaunchContext, Error> {
+    let spec = spec.object()?;
     let commands = spec.at("commands").list("command")?;
     Ok(ContainerLaunchContext {
         command: commands.iter().map(|command| command.required(Input::text)).collect::<Result<_, _>>()?,
@@ -87,6 +115,7 @@ fn launch_context(spec: &Input) -> Result<ContainerLaunchContext, Error> {
 }
 
 fn tokens_and_secrets(given: &Input) -> Result<Credentials, Error> {
+    let given = given.object()?;
     let token = |alias, value: &Input| {
         let token = credentials::take_token(&mut base64(value)?);
         let token =
@@ -112,6 +141,7 @@ fn base64(value: &Input) -> Result<Bytes, Error> {
 }
 
 fn local_resource(given: &Input) -> Result<LocalResource, Error> {
+    let given = given.object()?;
     let [place, kind, visibility] = ["resource", "type", "visibility"].map(|name| given.at(name));
     let kind = LocalResourceType::from_str_name(&kind.required(Input::text)?)
         .ok_or_else(|| kind.invalid("must be FILE, ARCHIVE or PATTERN"))?;

@@ -3,11 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use mohair_client::proto::ApplicationSubmissionContext;
 use mohair_model::ApplicationId;
 use serde_json::{Value, json};
 
 use super::{JSON, Web};
-use crate::support::{Cluster, wait_for};
+use crate::support::{Cluster, Site, wait_for};
 
 const TWO_QUEUES: &str = "--node-resources memory-mb=4096,vcores=4 -Dyarn.cluster.max-application-priority=9 \
                           -Dyarn.scheduler.capacity.root.queues=default,batch \
@@ -115,6 +116,29 @@ fn filters_choose_among_applications_and_a_waiting_one_says_why() {
 }
 
 #[test]
+fn a_list_that_is_read_in_several_slices_is_whole_and_in_order() {
+    const COUNT: usize = 300;
+    let site = Site::new(&[]);
+    let (_manager, web) = (site.start_manager(), Web::of(&site));
+    let ids = site.ask(async |client| {
+        let mut ids = Vec::new();
+        for _ in 0..COUNT {
+            let idle = ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
+            ids.push(client.submit(idle).await?.to_string());
+        }
+        Ok(ids)
+    });
+    let listed = |query: &str| -> Vec<String> {
+        let apps = web.read(&format!("/apps?{query}"))["apps"]["app"].take();
+        apps.as_array().unwrap().iter().map(|app| app["id"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(listed(""), ids);
+    assert_eq!(listed("limit=270"), ids[..270]);
+    assert_eq!(site.ask(async |client| client.applications(Default::default()).await).len(), COUNT);
+    assert_eq!(web.read("/metrics")["clusterMetrics"]["appsSubmitted"], COUNT);
+}
+
+#[test]
 fn a_submission_in_xml_brings_its_files_and_variables() {
     let cluster = Cluster::up("");
     let (web, file) = (Web::of(&cluster), cluster.path().join("a file"));
@@ -179,6 +203,60 @@ fn bad_requests_are_refused_by_name_and_submit_nothing() {
         web.send("POST", "/ws/v1/cluster/apps", &[kind], &body).refusal(status, text);
     }
     assert_eq!(web.read("/apps"), json!({"apps": {}}));
+}
+
+#[test]
+fn a_value_of_a_wrong_type_is_refused_by_the_name_of_its_field() {
+    let cluster = Cluster::up("");
+    let web = Web::of(&cluster);
+    let id = web.new_application().to_string();
+    let spec = |fields: Value| json!({"am-container-spec": fields});
+    for (wrong, field) in [
+        (json!({"resource": "4G"}), "resource must be an object"),
+        (json!({"resource": ""}), "resource must be an object"),
+        (json!({"resource": 4096}), "resource must be an object"),
+        (json!({"resource": [{"memory": 1}, {"memory": 2}]}), "resource must be an object"),
+        (json!({"resource": {"memory": 1.5}}), "resource.memory"),
+        (
+            json!({"resource": {"resourceInformations": {"resourceInformation": ["gpu"]}}}),
+            "resourceInformation[0] must",
+        ),
+        (json!({"queue": {"name": "default"}}), "queue must"),
+        (json!({"unmanaged-AM": "perhaps"}), "unmanaged-AM must"),
+        (json!({"cancel-tokens-when-complete": "never"}), "cancel-tokens-when-complete must"),
+        (json!({"log-aggregation-context": "all"}), "log-aggregation-context must"),
+        (
+            json!({"am-black-listing-requests": {"disable-failure-threshold": "low"}}),
+            "disable-failure-threshold",
+        ),
+        (spec(json!("sleep 1")), "am-container-spec must"),
+        (spec(json!({"credentials": "secret"})), "am-container-spec.credentials must"),
+        (spec(json!({"environment": {"entry": ["A=b"]}})), "environment.entry[0] must"),
+        (
+            spec(json!({"local-resources": {"entry": {"key": "a", "value": "file:/a"}}})),
+            "entry[0].value must",
+        ),
+    ] {
+        let mut body = json!({"application-id": id, "am-container-spec": {"commands": {"command": "true"}}});
+        body.as_object_mut().unwrap().extend(wrong.as_object().unwrap().clone());
+        web.change("POST", "/apps", &body).refusal(400, field);
+    }
+    for resource in
+        ["4G", "4G<vCores>1</vCores>", "<memory>1</memory></resource><resource><memory>2</memory>"]
+    {
+        let body = format!("<s><application-id>{id}</application-id><resource>{resource}</resource></s>");
+        web.send("POST", "/ws/v1/cluster/apps", &["Content-Type: application/xml"], &body)
+            .refusal(400, "resource ");
+    }
+    assert_eq!(web.read("/apps"), json!({"apps": {}}));
+
+    let lenient =
+        json!({"resource": {"memory": "512", "vCores": "1"}, "unmanaged-AM": "false", "application-name": 7});
+    let id = web.submit("true", &lenient);
+    let put = |what, body| web.change("PUT", &format!("/apps/{id}/{what}?user.name=ann"), &body);
+    put("state", json!("KILLED")).refusal(400, "body must be an object");
+    put("state", json!({"state": "KILLED", "diagnostics": {}})).refusal(400, "diagnostics must");
+    put("priority", json!({"priority": "high"})).refusal(400, "priority cannot be read");
 }
 
 #[test]

@@ -187,7 +187,7 @@ impl Cluster {
 
     /// In the order of their ids, for reading a few at a time.
     pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        self.applications.values_from(first)
+        self.applications.iter_from(first).map(|(_, app)| app)
     }
 
     /// Returns whether the application is new. As in Hadoop, a size that cannot be had or a queue's ACL

@@ -156,6 +156,11 @@ impl Cluster {
         self.nodes.iter()
     }
 
+    /// In the order of their ids, for reading a few at a time.
+    pub fn nodes_from(&self, first: NodeId) -> impl Iterator<Item = (&NodeId, &Node)> {
+        self.nodes.iter_from(first)
+    }
+
     pub fn node(&self, id: &NodeId) -> Option<&Node> {
         self.nodes.get(id)
     }

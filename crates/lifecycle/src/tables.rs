@@ -77,8 +77,8 @@ impl<K: Clone + Hash + Ord, V> Table<K, V> {
         self.order.iter().map(|key| (key, &self[key]))
     }
 
-    pub fn values_from(&self, first: K) -> impl Iterator<Item = &V> {
-        self.order.range(first..).map(|key| &self[key])
+    pub fn iter_from(&self, first: K) -> impl Iterator<Item = (&K, &V)> {
+        self.order.range(first..).map(|key| (key, &self[key]))
     }
 
     pub fn change_each(&mut self, mut change: impl FnMut(&mut V)) {

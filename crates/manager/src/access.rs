@@ -12,7 +12,7 @@ use mohair_wire::{Exception, Gate, Peer, RemoteError};
 use nix::unistd::Uid;
 
 use crate::Context;
-use crate::core::State;
+use crate::core::Reader;
 use crate::failover::Role;
 use crate::refusal::remote;
 
@@ -89,14 +89,14 @@ impl Context {
     ) -> Result<impl Fn(&Application) -> bool + Send + Sync + use<>, RemoteError> {
         let mut filter = None;
         if !rights.is_administrator && (only_viewable || rights.filters_lists) {
-            let rights = rights.clone();
-            let survey = move |State { cluster, .. }: &mut State| {
-                let paths = cluster.scheduler().queues().into_iter().map(|queue| queue.path);
-                let queues: HashMap<_, _> =
-                    paths.map(|it| (it.clone(), rights.administers(&it, cluster))).collect();
-                Ok((rights, queues))
+            let (mut reader, for_core) = (Reader::new(&self.core), rights.clone());
+            let paths = reader.queues("root").await?.into_iter().map(|queue| queue.path).collect();
+            let look = move |cluster: &Cluster, path: Arc<str>| {
+                let administers = for_core.administers(&path, cluster);
+                Some((path, administers))
             };
-            filter = Some(self.core.survey(survey).await?);
+            let queues: HashMap<_, _> = reader.each(paths, look).await?.into_iter().collect();
+            filter = Some((rights.clone(), queues));
         }
         Ok(move |app: &Application| {
             filter.as_ref().is_none_or(|(rights, queues)| {

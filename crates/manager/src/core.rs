@@ -4,7 +4,11 @@
 //! could reveal are stored, so nobody hears of anything that a crash would undo.
 
 mod clock;
+mod slices;
+mod threads;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -16,6 +20,8 @@ use tokio::sync::{Semaphore, oneshot};
 
 use self::clock::Clock;
 pub use self::clock::{UptimeOffset, sleep_while_running, time_of_day};
+pub use self::slices::Reader;
+pub use self::threads::{MANY_ITEMS, client_runtime, in_background, lower_priority};
 use crate::failover::Lease;
 pub use crate::state::State;
 use crate::store::{Mark, Progress};
@@ -26,7 +32,9 @@ type Task = Box<dyn FnOnce(&mut State) + Send>;
 #[derive(Debug)]
 pub struct Core {
     tasks: mpsc::Sender<Task>,
-    surveys: Semaphore,
+    /// How many tasks the thread has yet to begin.
+    queued: Arc<AtomicUsize>,
+    reader_turn: Semaphore,
     pub progress: Progress,
     /// Past its end, the thread takes no step and no answer goes out.
     pub lease: Lease,
@@ -45,31 +53,26 @@ impl Core {
     pub fn start(mut state: State, lease: Lease, offset: UptimeOffset) -> io::Result<Self> {
         let clock = Clock::start(&mut state.cluster, offset);
         let ((tasks, inbox), progress) = (mpsc::channel(), state.store.progress().clone());
-        let own_lease = lease.clone();
+        let (own_lease, queued) = (lease.clone(), Arc::<AtomicUsize>::default());
+        let own_queued = queued.clone();
         thread::Builder::new()
             .name("core".to_owned())
-            .spawn(move || serve(state, &inbox, clock, &own_lease))?;
-        Ok(Self { tasks, surveys: Semaphore::new(1), progress, lease })
+            .spawn(move || serve(state, &inbox, &own_queued, clock, &own_lease))?;
+        Ok(Self { tasks, queued, reader_turn: Semaphore::new(1), progress, lease })
     }
 
-    /// Runs `task` on the core's thread. Everything else waits meanwhile, so keep it short.
+    fn send(&self, task: Task) {
+        self.queued.fetch_add(1, Relaxed);
+        let _ = self.tasks.send(task);
+    }
+
+    /// Runs `task` on the core's thread. Everything else waits meanwhile, so keep it short, and use a
+    /// [`Reader`] to go through many things.
     pub async fn with<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut State) -> Result<T, RemoteError> + Send + 'static,
     ) -> Result<T, RemoteError> {
         let (result, mark) = self.run(task).await?;
-        self.after(mark, Wait::ToTell, result).await
-    }
-
-    /// As [`with`](Self::with), for a task that reads all nodes or queues. Only one is queued at a time, so
-    /// no number of them holds up heartbeats and grants.
-    pub async fn survey<T: Send + 'static>(
-        &self,
-        task: impl FnOnce(&mut State) -> Result<T, RemoteError> + Send + 'static,
-    ) -> Result<T, RemoteError> {
-        let turn = self.surveys.acquire().await;
-        let (result, mark) = self.run(task).await?;
-        drop(turn);
         self.after(mark, Wait::ToTell, result).await
     }
 
@@ -96,7 +99,7 @@ impl Core {
         task: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> Result<(T, Mark), RemoteError> {
         let ((reply, replied), queued) = (oneshot::channel(), Instant::now());
-        let _ = self.tasks.send(Box::new(move |state| {
+        self.send(Box::new(move |state| {
             let began = Instant::now();
             let result = task(state);
             state.carry_out_effects();
@@ -125,7 +128,7 @@ impl Core {
     /// Holds a call until there is news on `topic`.
     pub async fn news(&self, topic: Topic, wait: Duration) -> Result<MohairNews, RemoteError> {
         let (sender, news) = oneshot::channel();
-        let _ = self.tasks.send(Box::new(move |state| {
+        self.send(Box::new(move |state| {
             if !state.cluster.has_news(&topic) {
                 let waiting = state.waiting.entry(topic).or_default();
                 waiting.retain(|earlier| !earlier.is_closed());
@@ -139,14 +142,20 @@ impl Core {
     /// Waits until the core holds an application that is over.
     pub async fn until_retired(&self) {
         let (sender, news) = oneshot::channel();
-        let _ = self.tasks.send(Box::new(move |state| {
+        self.send(Box::new(move |state| {
             state.awaiting_retirement = Some(sender).filter(|_| !state.cluster.has_retired());
         }));
         let _ = news.await;
     }
 }
 
-fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, mut clock: Clock, lease: &Lease) {
+fn serve(
+    mut state: State,
+    tasks: &mpsc::Receiver<Task>,
+    queued: &AtomicUsize,
+    mut clock: Clock,
+    lease: &Lease,
+) {
     state.carry_out_effects();
     loop {
         let task = tasks.recv_timeout(clock.time_to_wait(&state.cluster));
@@ -156,7 +165,10 @@ fn serve(mut state: State, tasks: &mpsc::Receiver<Task>, mut clock: Clock, lease
         clock.update(&mut state.cluster);
         state.carry_out_effects();
         match task {
-            Ok(task) => task(&mut state),
+            Ok(task) => {
+                queued.fetch_sub(1, Relaxed);
+                task(&mut state);
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }

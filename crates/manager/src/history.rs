@@ -11,12 +11,12 @@ use mohair_wire::{Exception, RemoteError};
 use tokio::time::sleep;
 
 use crate::Context;
-use crate::core::{State, Wait, time_of_day};
+use crate::core::{MANY_ITEMS, Reader, State, Wait, in_background, lower_priority, time_of_day};
 use crate::store::{self, Error, History};
 
 /// Gathers a batch, and leaves a result in memory for the calls that follow its end.
 const ARCHIVE_DELAY: Duration = Duration::from_secs(1);
-/// How many applications the core is asked to encode or describe at a time.
+/// How many applications the core is asked to encode at a time.
 const SLICE: usize = 200;
 const SWEEP_INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 /// The most finished applications in a list, for a caller that names a limit of its own.
@@ -127,23 +127,16 @@ impl Context {
         describe: impl Fn(&Application, &Cluster) -> T + Send + Sync + 'static,
     ) -> Result<Vec<T>, RemoteError> {
         let (passes, describe) = (Arc::new(passes), Arc::new(describe));
-        let (mut rows, mut next) = (Vec::new(), Some(ApplicationId { cluster_timestamp: 0, sequence: 0 }));
-        let rows_max = limit.unwrap_or(usize::MAX);
-        while let Some(first) = next.filter(|_| rows.len() < rows_max) {
-            let (passes, describe) = (passes.clone(), describe.clone());
-            let slice = move |State { cluster, .. }: &mut State| {
-                let mut passing = cluster.applications_from(first).filter(|app| passes(app));
-                let rows = passing.by_ref().take(SLICE).map(|app| (app.id(), describe(app, cluster)));
-                Ok((rows.collect::<Vec<_>>(), passing.next().map(Application::id)))
-            };
-            let more;
-            (more, next) = self.core.with(slice).await?;
-            rows.extend(more);
-        }
-        rows.truncate(rows_max);
+        let (passes_in_core, describe_in_core) = (passes.clone(), describe.clone());
+        let row = move |app: &Application, cluster: &Cluster| {
+            passes_in_core(app).then(|| (app.id(), describe_in_core(app, cluster)))
+        };
+        let mut reader = Reader::new(&self.core);
+        let mut rows = reader.first_applications(limit.unwrap_or(usize::MAX), row).await?;
 
         let usual = self.settings.limits.ended_max;
         let room = limit.map_or(usual, |limit| (limit - rows.len()).min(usual.max(LISTED_MAX)));
+        let mut past_rows = Vec::new();
         if let Some(ended) = ended.filter(|_| room > 0) {
             // One may have moved since it was seen in the core.
             let seen: HashSet<_> = rows.iter().map(|&(id, _)| id).collect();
@@ -151,17 +144,18 @@ impl Context {
                 found.extend(Some(app).filter(|app| passes(app) && !seen.contains(&app.id())));
                 if found.len() < room { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
-            let mut past = self.fold_history(ended, Vec::new(), gather).await?;
-            while !past.is_empty() {
-                let (slice, describe) = (past.split_off(past.len().saturating_sub(SLICE)), describe.clone());
-                let look = move |state: &mut State| {
-                    Ok(slice.iter().map(|app| (app.id(), describe(app, &state.cluster))).collect::<Vec<_>>())
-                };
-                rows.extend(self.core.at_once(look).await?);
-            }
-            rows.sort_by_key(|&(id, _)| id);
+            let past = self.fold_history(ended, Vec::new(), gather).await?;
+            let row = move |cluster: &Cluster, app: Application| Some((app.id(), describe(&app, cluster)));
+            past_rows = reader.each(past, row).await?;
         }
-        Ok(rows.into_iter().map(|(_, row)| row).collect())
+        reader.until_stored().await?;
+        let count = rows.len() + past_rows.len();
+        let merge = move || {
+            rows.extend(past_rows);
+            rows.sort_by_cached_key(|&(id, _)| id);
+            rows.into_iter().map(|(_, row)| row).collect()
+        };
+        in_background(count, merge).await
     }
 
     /// Goes through the history, the latest end first, away from the core. The applications lack their
@@ -174,11 +168,19 @@ impl Context {
     ) -> Result<T, RemoteError> {
         let ended = self.history_start().max(*ended.start())..=*ended.end();
         let turn = self.history_scans.clone().acquire_owned().await;
-        let scan = move |history: &History| {
-            let _turn = turn;
-            history.scan(ended, |app| add(&mut sum, app)).map(|()| sum)
+        let history = self.history.clone();
+        let scan = move || {
+            let (_turn, mut scanned) = (turn, 0);
+            let visit = |app| {
+                scanned += 1;
+                if scanned == MANY_ITEMS {
+                    lower_priority();
+                }
+                add(&mut sum, app)
+            };
+            history.scan(ended, visit).map(|()| sum)
         };
-        self.on_history(scan).await
+        in_background(0, scan).await?.map_err(history_error)
     }
 
     fn history_start(&self) -> Timestamp {
@@ -193,6 +195,10 @@ impl Context {
         let history = self.history.clone();
         let done = tokio::task::spawn_blocking(move || work(&history)).await;
         let done = done.map_err(|_| Exception::Retriable.with("The ResourceManager is stopping"))?;
-        done.map_err(|error| Exception::Yarn.with(format!("In the history, {error}")))
+        done.map_err(history_error)
     }
+}
+
+fn history_error(error: Error) -> RemoteError {
+    Exception::Yarn.with(format!("In the history, {error}"))
 }

@@ -39,7 +39,7 @@ pub struct State {
 }
 
 /// How many applications have ended since start-up.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Ended {
     pub finished: usize,
     pub failed: usize,

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{RwLock, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::core::{Core, State, UptimeOffset, time_of_day};
+use crate::core::{Core, State, UptimeOffset, client_runtime, time_of_day};
 use crate::failover::Lease;
 use crate::launcher::{self, Launch};
 use crate::links::Links;
@@ -95,7 +95,7 @@ impl Recovered {
     pub fn serve(self, [clients, masters, nodes]: [TcpListener; 3]) -> Term {
         let Self { context, launches } = self;
         let mut tasks = JoinSet::new();
-        tasks.spawn(services::client::server(&context).serve(clients));
+        tasks.spawn_on(services::client::server(&context).serve(clients), client_runtime());
         tasks.spawn(services::master::server(&context).serve(masters));
         tasks.spawn(services::tracker::server(&context).serve(nodes));
         tasks.spawn(queue_files::watch(context.clone()));
@@ -104,7 +104,7 @@ impl Recovered {
         tasks.spawn(history::expire(context.clone()));
         tasks.spawn(launcher::serve(context.clone(), launches));
         if context.settings.serves_web {
-            tasks.spawn(crate::web::keep_sampling(context.clone()));
+            tasks.spawn_on(crate::web::keep_sampling(context.clone()), client_runtime());
         }
         Term { context, tasks }
     }

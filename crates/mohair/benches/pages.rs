@@ -1,149 +1,251 @@
-//! How long the pages take on a large cluster, and what readers cost a master.
+//! What readers cost a master: the 99th percentile of `allocate` under each kind of reader, against its idle value.
 //!
 //!     cargo bench -p mohair --bench pages
+//!     cargo bench -p mohair --bench pages -- --applications 600 --nodes 600 --seconds 1
 //!
-//! The nodes only register: they send no heartbeats, and start none of the containers granted on them.
+//! The nodes only register: they send no heartbeats, and start none of the containers granted on them. Each reader
+//! asks again as soon as it has its answer. It stands for another machine, so it runs at idle priority.
 
-use std::error::Error;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+mod support;
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use clap::Parser;
 use mohair_client::proto::*;
-use mohair_client::{Client, Conf, Master};
-use mohair_manager::{Manager, Settings};
-use mohair_model::{ApplicationId, NodeId, ResourceTypes, Resources};
+use mohair_client::{Client, Master};
+use mohair_model::{NodeId, ResourceTypes, Resources};
 use mohair_wire::{Channel, Login, methods};
+use support::{Outcome, Site, loopback_address, wait_for};
+use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 
-const NODES: u16 = 10_000;
-const APPLICATIONS: i32 = 200;
-const CONTAINERS_EACH: i32 = 200;
-const READS: usize = 15;
-const READERS: usize = 8;
-const TRIAL: Duration = Duration::from_secs(10);
-/// As long as a browser waits between two updates.
-const PAUSE: Duration = Duration::from_secs(2);
+/// One application in this many has a master that holds containers.
+const APPLICATIONS_PER_MASTER: u32 = 50;
+const CONTAINERS_EACH: i32 = 100;
+const CALLS_IN_FLIGHT: usize = 50;
+const PAUSE_BETWEEN_CALLS: Duration = Duration::from_millis(1);
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+const READERS: [Reader; 12] = [
+    Reader::Web(&["/ws/v1/cluster/apps"]),
+    Reader::Web(&["/ws/v1/cluster/nodes"]),
+    Reader::Web(&["/ws/v1/cluster/metrics"]),
+    Reader::Web(&["/ws/v1/cluster/scheduler"]),
+    Reader::Web(&["/ws/v1/mohair/apps", "/ws/v1/mohair/nodes"]),
+    Reader::Web(&["/ws/v1/mohair/usage"]),
+    Reader::Web(&["/jmx"]),
+    Reader::Web(&["/metrics"]),
+    Reader::Web(&["/cluster", "/cluster/apps", "/cluster/nodes", "/cluster/scheduler"]),
+    Reader::Applications,
+    Reader::Nodes,
+    Reader::Queue,
+];
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 10_000)]
+    applications: u32,
+    #[arg(long, default_value_t = 5000)]
+    nodes: u16,
+    /// How long to time `allocate` under each reader. Half as long is spent idle before each.
+    #[arg(long, default_value_t = 6)]
+    seconds: u64,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Reader {
+    Web(&'static [&'static str]),
+    Applications,
+    Nodes,
+    Queue,
+}
 
 fn main() -> Outcome<()> {
-    let (folder, runtime) = (tempfile::tempdir()?, tokio::runtime::Runtime::new()?);
-    let ports =
-        ["address", "scheduler.address", "resource-tracker.address", "admin.address", "webapp.address"];
-    let conf = Conf::from_pairs(ports.map(|port| (format!("yarn.resourcemanager.{port}"), "127.0.0.1:0")))
-        .with("hadoop.tmp.dir", folder.path().display())
-        .with("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", 200_000);
-    let manager = runtime.block_on(Manager::start(Settings::from_conf(&conf)?))?;
-    let addresses = manager.addresses();
-    let web = addresses.web.ok_or("there is no web port")?;
-    let conf = conf.with("yarn.resourcemanager.address", addresses.client);
-    let client = Client::new(&conf.with("yarn.resourcemanager.scheduler.address", addresses.scheduler))?;
-    runtime.block_on(register_nodes(addresses.tracker))?;
-    let mut masters = Vec::new();
-    for _ in 0..APPLICATIONS {
-        masters.push(runtime.block_on(start_application(&client))?);
+    let Args { applications, nodes, seconds, .. } = Args::parse();
+    let site = Site::new(&[
+        ("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "200000"),
+        ("yarn.scheduler.capacity.maximum-applications", &(2 * applications).to_string()),
+    ])?;
+    let (_manager, runtime) = (site.start("resourcemanager")?, new_runtime()?);
+    wait_for("the ResourceManager", || Ok(TcpStream::connect(address(8088)).ok()))?;
+    let client = Client::new(&site.conf()?)?;
+    runtime.block_on(register_nodes(nodes))?;
+    let masters = applications.div_ceil(APPLICATIONS_PER_MASTER).max(1);
+    let mut master = runtime.block_on(start_master(&client))?;
+    for _ in 1..masters {
+        master = runtime.block_on(start_master(&client))?;
     }
-    let (id, mut master) = masters.pop().ok_or("there is no application")?;
+    runtime.block_on(submit_idle(&client, applications.saturating_sub(masters)))?;
 
-    println!("{NODES} nodes, {APPLICATIONS} applications, {} containers", APPLICATIONS * CONTAINERS_EACH);
-    let paths = ["", "/nodes", "/nodes?q=99&sort=memory-mb", "/apps", "/scheduler", &format!("/app/{id}")];
-    for path in paths {
-        let mut times = Vec::new();
-        for _ in 0..READS {
-            std::thread::sleep(PAUSE / 4);
-            let start = Instant::now();
-            read(web, path)?;
-            times.push(start.elapsed());
-        }
-        println!("/cluster{path}: {}, {} KB", spread(times), read(web, path)?.len() >> 10);
-    }
-    for (readers, pause, name) in
-        [(0, PAUSE, "no reader"), (READERS, PAUSE, "open tabs"), (READERS, Duration::ZERO, "tight loops")]
-    {
+    // Idle spells lie between the trials, so that a drift of the machine shows in both.
+    let (trial, mut idle, mut results) = (Duration::from_secs(seconds), Vec::new(), Vec::new());
+    for reader in READERS {
+        idle.extend(time_calls(&runtime, &mut master, trial / 2)?);
         let is_over = AtomicBool::new(false);
-        let times = std::thread::scope(|scope| {
-            let keep_reading = || {
-                paths.iter().cycle().take_while(|_| !is_over.load(Ordering::Relaxed)).for_each(|path| {
-                    read(web, path).expect("a page");
-                    std::thread::sleep(pause);
-                })
-            };
-            (0..readers).for_each(|_| drop(scope.spawn(keep_reading)));
-            let times = runtime.block_on(time_calls(&mut master));
+        let (times, reads) = std::thread::scope(|scope| {
+            let reading = scope.spawn(|| reader.keep_reading(&is_over).map_err(|error| error.to_string()));
+            let times = time_calls(&runtime, &mut master, trial);
             is_over.store(true, Ordering::Relaxed);
-            times
+            (times, reading.join().expect("the reader does not panic"))
         });
-        println!("allocate beside {readers} readers ({name}): {}", spread(times?));
+        results.push((reader, times?, reads?));
+    }
+
+    let idle_p99 = percentile_ms(&mut idle, 99);
+    println!("{applications} applications, {nodes} nodes, {} containers\n", masters as i32 * CONTAINERS_EACH);
+    println!(
+        "| Reader | Median read, ms | `allocate` median, ms | p99, ms | p99 over idle |\n|---|---|---|---|---|"
+    );
+    println!("| None | | {:.2} | {idle_p99:.2} | 1 |", percentile_ms(&mut idle, 50));
+    for (reader, mut times, mut reads) in results {
+        let (read, median, p99) =
+            (percentile_ms(&mut reads, 50), percentile_ms(&mut times, 50), percentile_ms(&mut times, 99));
+        println!("| {} | {read:.1} | {median:.2} | {p99:.2} | {:.2} |", reader.name(), p99 / idle_p99);
     }
     Ok(())
+}
+
+impl Reader {
+    fn name(self) -> String {
+        match self {
+            Self::Web(paths) => paths.join(", "),
+            Self::Applications => "getApplications".to_owned(),
+            Self::Nodes => "getClusterNodes".to_owned(),
+            Self::Queue => "getQueueInfo, with applications".to_owned(),
+        }
+    }
+
+    /// Returns how long each read took. There is at least one.
+    fn keep_reading(self, is_over: &AtomicBool) -> Outcome<Vec<Duration>> {
+        let idle = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Idle);
+        thread_priority::set_thread_priority_and_policy(
+            thread_priority::thread_native_id(),
+            ThreadPriority::Min,
+            idle,
+        )?;
+        let (runtime, mut times) = (new_runtime()?, Vec::new());
+        let channel = Channel::new(address(8032), Login::User("reader".into()));
+        while times.is_empty() || !is_over.load(Ordering::Relaxed) {
+            let start = Instant::now();
+            runtime.block_on(self.read(times.len(), &channel))?;
+            times.push(start.elapsed());
+        }
+        Ok(times)
+    }
+
+    async fn read(self, round: usize, channel: &Channel) -> Outcome<()> {
+        match self {
+            Self::Web(paths) => get(paths[round % paths.len()])?,
+            Self::Applications => drop(channel.call(methods::GET_APPLICATIONS, &Default::default()).await?),
+            Self::Nodes => drop(channel.call(methods::GET_CLUSTER_NODES, &Default::default()).await?),
+            Self::Queue => {
+                let request = GetQueueInfoRequest {
+                    queue_name: Some("root".to_owned()),
+                    include_applications: Some(true),
+                    ..Default::default()
+                };
+                channel.call(methods::GET_QUEUE_INFO, &request).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn new_runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+fn address(port: u16) -> String {
+    format!("{}:{port}", loopback_address(1))
 }
 
 fn size(memory_mb: i64, vcores: i64) -> Option<Resource> {
     Some(Resource::new(&Resources::new(memory_mb, vcores * 1000), &ResourceTypes::default()))
 }
 
-async fn register_nodes(tracker: SocketAddr) -> Outcome<()> {
-    let channel = Channel::new(tracker, Login::User("nodes".into()));
-    let mut calls = tokio::task::JoinSet::new();
-    for port in 1..=NODES {
-        let node_id = Some((&NodeId::new("127.0.0.1", port)).into());
+fn unmanaged() -> ApplicationSubmissionContext {
+    ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() }
+}
+
+async fn register_nodes(count: u16) -> Outcome<()> {
+    let channel = Channel::new(address(8031), Login::User("nodes".into()));
+    let register = |port| {
+        let node_id = Some((&NodeId::new(&loopback_address(2), port)).into());
         let request =
             RegisterNodeManagerRequest { node_id, resource: size(64 << 10, 32), ..Default::default() };
         let channel = channel.clone();
-        calls.spawn(async move { channel.call(methods::REGISTER_NODE, &request).await });
-        while calls.len() > 100 || port == NODES && !calls.is_empty() {
-            calls.join_next().await.transpose()?.transpose()?;
+        async move { channel.call(methods::REGISTER_NODE, &request).await }
+    };
+    make_all((1..=count).map(register)).await
+}
+
+/// Applications whose masters never register.
+async fn submit_idle(client: &Client, count: u32) -> Outcome<()> {
+    let submit = |_| {
+        let client = client.clone();
+        async move { client.submit(unmanaged()).await }
+    };
+    make_all((0..count).map(submit)).await
+}
+
+async fn make_all<T: Send + 'static, Error: std::error::Error + Send + 'static>(
+    calls: impl Iterator<Item = impl Future<Output = Result<T, Error>> + Send + 'static>,
+) -> Outcome<()> {
+    let mut in_flight = JoinSet::new();
+    for call in calls {
+        in_flight.spawn(call);
+        if in_flight.len() == CALLS_IN_FLIGHT {
+            in_flight.join_next().await.transpose()?.transpose()?;
         }
+    }
+    for result in in_flight.join_all().await {
+        result?;
     }
     Ok(())
 }
 
-async fn start_application(client: &Client) -> Outcome<(ApplicationId, Master)> {
-    let submission = ApplicationSubmissionContext {
-        unmanaged_am: Some(true),
-        am_container_spec: Some(ContainerLaunchContext::default()),
-        ..Default::default()
-    };
-    let id = client.submit(submission).await?;
+async fn start_master(client: &Client) -> Outcome<Master> {
+    let id = client.submit(unmanaged()).await?;
     let mut master = client.unmanaged_master(id).await?;
     master.register().await?;
     let ask = ResourceRequest {
         priority: Some(1.into()),
         resource_name: Some("*".into()),
-        capability: size(8192, 4),
+        capability: size(1024, 1),
         num_containers: Some(CONTAINERS_EACH),
         ..Default::default()
     };
-    let reply = master.allocate(AllocateRequest { ask: vec![ask], ..Default::default() }).await?;
-    if reply.allocated_containers.len() != CONTAINERS_EACH as usize {
-        return Err(format!("{id} was granted {} containers", reply.allocated_containers.len()).into());
-    }
-    Ok((id, master))
+    master.allocate(AllocateRequest { ask: vec![ask], ..Default::default() }).await?;
+    Ok(master)
 }
 
 /// Each call waits its turn on the core's thread, as any grant does.
-async fn time_calls(master: &mut Master) -> Outcome<Vec<Duration>> {
-    let (mut times, end) = (Vec::new(), Instant::now() + TRIAL);
-    while Instant::now() < end {
-        tokio::time::sleep(Duration::from_millis(1)).await;
+fn time_calls(runtime: &Runtime, master: &mut Master, time: Duration) -> Outcome<Vec<Duration>> {
+    let (mut times, end) = (Vec::new(), Instant::now() + time);
+    while times.is_empty() || Instant::now() < end {
+        std::thread::sleep(PAUSE_BETWEEN_CALLS);
         let start = Instant::now();
-        master.allocate(AllocateRequest::default()).await?;
+        runtime.block_on(master.allocate(AllocateRequest::default()))?;
         times.push(start.elapsed());
     }
     Ok(times)
 }
 
-fn read(web: SocketAddr, path: &str) -> Outcome<String> {
-    let (mut stream, mut reply) = (TcpStream::connect(web)?, String::new());
-    stream.write_all(format!("GET /cluster{path} HTTP/1.0\r\nHost: {web}\r\n\r\n").as_bytes())?;
-    stream.read_to_string(&mut reply)?;
-    if reply.starts_with("HTTP/1.0 200") { Ok(reply) } else { Err(reply.into()) }
+fn get(path: &str) -> Outcome<()> {
+    let (mut stream, mut status) = (TcpStream::connect(address(8088))?, [0; 12]);
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", address(8088)).as_bytes())?;
+    stream.read_exact(&mut status)?;
+    io::copy(&mut stream, &mut io::sink())?;
+    if status.ends_with(b"200") { Ok(()) } else { Err(format!("{path}: {}", status.escape_ascii()).into()) }
 }
 
-fn spread(mut times: Vec<Duration>) -> String {
+fn percentile_ms(times: &mut [Duration], percent: usize) -> f64 {
     times.sort_unstable();
-    let at = |percent: usize| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0;
-    let p99 = if times.len() >= 1000 { format!(", p99 {:.2}", at(99)) } else { String::new() };
-    format!("median {:.2} ms{p99}, longest {:.2}", at(50), at(100))
+    times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0
 }

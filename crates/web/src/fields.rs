@@ -106,19 +106,20 @@ impl Format {
 
     /// Like [`wrapped`](Self::wrapped) around one list, but with only one of its items in memory at a time.
     pub fn list(self, root: &str, name: &str, items: impl IntoIterator<Item = Fields>) -> Response {
-        let mut text = String::new();
-        for item in items.into_iter().map(Value::Object) {
-            let comma = if text.is_empty() { "" } else { "," };
+        let mut items = items.into_iter().map(Value::Object).peekable();
+        let (mut text, end) = match self {
+            Self::Json if items.peek().is_none() => (format!(r#"{{"{root}":{{"#), "}}".to_owned()),
+            Self::Json => (format!(r#"{{"{root}":{{"{name}":["#), "]}}".to_owned()),
+            Self::Xml => (format!("<{root}>"), format!("</{root}>")),
+        };
+        for (index, item) in items.enumerate() {
+            let comma = if index == 0 { "" } else { "," };
             let _ = match self {
                 Self::Json => write!(text, "{comma}{}", Json(&item)),
                 Self::Xml => write!(text, "{}", Xml(name, &item)),
             };
         }
-        self.respond(match self {
-            Self::Json if text.is_empty() => format!(r#"{{"{root}":{{}}}}"#),
-            Self::Json => format!(r#"{{"{root}":{{"{name}":[{text}]}}}}"#),
-            Self::Xml => format!("<{root}>{text}</{root}>"),
-        })
+        self.respond(text + &end)
     }
 
     fn respond(self, mut text: String) -> Response {

@@ -5,13 +5,11 @@ use mohair_model::{ApplicationId, ContainerId, MILLI, NodeId, Resources, Usage};
 use mohair_wire::{Exception, RemoteError};
 
 use super::amounts::Tally;
-use super::question::aside;
 use super::rules::Rules;
-use super::slices::Reader;
 use super::{Amounts, Application, Container, ContainerCounts, Detail, Exit, Size, Wait};
 use crate::Context;
 use crate::access::Rights;
-use crate::core::{self, State};
+use crate::core::{self, Reader, State, in_background};
 use crate::refusal::remote;
 
 /// An application as the core's thread copies it.
@@ -21,6 +19,7 @@ pub struct Copied {
     pub figures: Application,
     pub tally: Tally,
     pub may_be_waiting: bool,
+    pub is_unmanaged: bool,
 }
 
 /// A live container, likewise.
@@ -72,7 +71,12 @@ impl Copied {
             waiting: None,
             notes: Vec::new(),
         };
-        Self { figures, tally: Tally::from(&app.load), may_be_waiting: false }
+        Self {
+            figures,
+            tally: Tally::from(&app.load),
+            may_be_waiting: false,
+            is_unmanaged: app.is_unmanaged(),
+        }
     }
 
     pub fn id(&self) -> ApplicationId {
@@ -143,7 +147,7 @@ impl Context {
             self.with_application(id, core::Wait::ToTell, copy).await?;
         app.figures.waiting = why.as_ref().map(Wait::of);
         let live = Reader::new(&self.core).each(live, Live::of).await?;
-        aside(rules, move |rules| {
+        in_background(live.len(), move || {
             let ended = runs.iter().map(|(run, port)| ended_container(run, *port, &rules));
             let mut containers: Vec<_> =
                 ended.chain(live.into_iter().map(|it| it.complete(&rules))).collect();
@@ -159,17 +163,10 @@ impl Context {
         &self,
         is_listed: impl Fn(&mohair_lifecycle::Application) -> bool + Send + 'static,
     ) -> Result<Vec<Application>, RemoteError> {
-        let mut reader = Reader::new(&self.core);
-        let ids = move |state: &State| {
-            state
-                .cluster
-                .applications()
-                .filter(|app| app.state.is_final() && is_listed(app))
-                .map(|app| app.id())
-                .collect()
+        let copy = move |app: &mohair_lifecycle::Application, _: &Books| {
+            (app.state.is_final() && is_listed(app)).then(|| Application::bare(app))
         };
-        let ids = reader.once(ids).await?;
-        reader.each(ids, |books, id| books.application(id).ok().map(Application::bare)).await
+        Reader::new(&self.core).applications(copy).await
     }
 
     /// Those that the reader may view.

@@ -9,7 +9,6 @@ mod period;
 mod question;
 mod rules;
 pub mod show;
-mod slices;
 mod snapshot;
 mod types;
 mod wait;

@@ -10,12 +10,10 @@ use mohair_wire::{Exception, RemoteError};
 
 use super::amounts::Tally;
 use super::application::{Live, over_its_life};
-use super::question::aside;
-use super::slices::Reader;
 use super::{ByResource, Hours, Period, Spent};
 use crate::Context;
 use crate::access::Rights;
-use crate::core::{State, Wait};
+use crate::core::{Reader, State, Wait, in_background};
 
 const HOUR_MS: f64 = 3_600_000.0;
 const DAY_MS: i64 = 86_400_000;
@@ -76,10 +74,8 @@ impl Context {
         rights: Rights,
     ) -> Result<Period, RemoteError> {
         let mut reader = Reader::new(&self.core);
-        let outline = |State { cluster, .. }: &State| {
-            (cluster.now().0, cluster.applications().map(Application::id).collect())
-        };
-        let (now, in_core): (_, Vec<_>) = reader.once(outline).await?;
+        let now = reader.once(|state| state.cluster.now().0).await?;
+        let in_core = reader.applications(|app, _| Some(app.id())).await?;
         let to = to.unwrap_or(now);
         let period = from.unwrap_or(to.saturating_sub(DAY_MS))..to;
         if period.start > period.end {
@@ -123,7 +119,7 @@ impl Context {
             };
             ledger.enter(self.with_application(id, Wait::ToTell, copy).await?);
         }
-        aside(ledger, Ledger::close).await
+        in_background(ledger.pairs.len(), move || ledger.close()).await
     }
 }
 

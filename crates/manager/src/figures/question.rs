@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::Context;
 use crate::access::Caller;
+use crate::core::in_background;
 
 /// It reads and displays as its path below `/ws/v1/mohair/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,35 +92,41 @@ impl Context {
         let rights = self.rights(caller).await;
         match question {
             Question::Cluster => Ok(json(&self.snapshot().await?.cluster)),
-            Question::Queues => aside(self.snapshot().await?, |it| json(&it.queues)).await,
-            Question::Nodes => aside(self.snapshot().await?, |it| json(&it.nodes)).await,
-            Question::ContainersOn(node) => aside(self.containers_on(node, rights).await?, json).await,
+            Question::Queues => {
+                let snapshot = self.snapshot().await?;
+                in_background(snapshot.queues.len(), move || json(&snapshot.queues)).await
+            }
+            Question::Nodes => {
+                let snapshot = self.snapshot().await?;
+                in_background(snapshot.nodes.len(), move || json(&snapshot.nodes)).await
+            }
+            Question::ContainersOn(node) => {
+                let containers = self.containers_on(node, rights).await?;
+                in_background(containers.len(), move || json(containers)).await
+            }
             Question::Applications => {
                 let snapshot = self.snapshot().await?;
                 let is_filtered = rights.filters_lists;
                 let hidden = self.hidden_from(&snapshot, rights).await?;
-                aside(snapshot, move |snapshot| {
+                in_background(snapshot.applications.len(), move || {
                     let mut listed = snapshot.applications_but(&hidden);
                     listed.retain(|app| !is_filtered || !hidden.contains(&app.id));
                     json(listed)
                 })
                 .await
             }
-            Question::Application(id) => aside(self.detail(id, rights).await?, json).await,
-            Question::Usage { from, to } => aside(self.usage(from, to, rights).await?, json).await,
+            Question::Application(id) => {
+                let detail = self.detail(id, rights).await?;
+                in_background(detail.containers.len(), move || json(detail)).await
+            }
+            Question::Usage { from, to } => {
+                let period = self.usage(from, to, rights).await?;
+                in_background(period.pairs.len(), move || json(period)).await
+            }
         }
     }
 }
 
 fn json(figures: impl Serialize) -> String {
     serde_json::to_string(&figures).expect("figures have only text as keys")
-}
-
-/// Long work would hold up the calls of nodes and masters that share a worker thread with it.
-pub(super) async fn aside<Input: Send + 'static, Output: Send + 'static>(
-    input: Input,
-    work: impl FnOnce(Input) -> Output + Send + 'static,
-) -> Result<Output, RemoteError> {
-    let done = tokio::task::spawn_blocking(move || work(input)).await;
-    done.map_err(|error| Exception::Yarn.with(format!("Cannot work out the figures: {error}")))
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use mohair_lifecycle::{Cluster as Books, NodeView};
@@ -13,15 +14,13 @@ use tokio::sync::Mutex;
 
 use super::amounts::Tally;
 use super::application::Copied;
-use super::question::aside;
 use super::rules::Rules;
-use super::slices::Reader;
 use super::{
     Amounts, Application, ApplicationCounts, Cluster, ContainerCounts, Node, NodeCounts, Queue, Wait,
 };
 use crate::Context;
 use crate::access::Rights;
-use crate::core::State;
+use crate::core::{Reader, State, in_background};
 use crate::reports::lineage;
 
 /// A snapshot is kept for this many times what it cost the core. A small cluster's is thus always fresh.
@@ -40,11 +39,16 @@ pub struct Snapshot {
     pub nodes: Vec<Node>,
     /// Those that have not ended, oldest first.
     pub applications: Vec<Application>,
+    /// The applications that have unmanaged masters.
+    pub unmanaged: HashSet<ApplicationId>,
 }
 
-/// Locked while a snapshot is taken, so that many readers cost no more than one.
 #[derive(Debug, Default)]
-pub struct Cache(Mutex<Kept>);
+pub struct Cache {
+    /// Locked while a snapshot is taken, so that many readers cost no more than one.
+    kept: Mutex<Kept>,
+    items: AtomicUsize,
+}
 
 #[derive(Debug, Default)]
 struct Kept {
@@ -59,8 +63,6 @@ struct Outline {
     now: i64,
     capacity: Resources,
     ended: ApplicationCounts,
-    applications: Vec<ApplicationId>,
-    nodes: Vec<NodeId>,
 }
 
 /// The applications of a queue and its subtree.
@@ -75,20 +77,29 @@ struct Sum {
 impl Context {
     pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>, RemoteError> {
         let asked = Instant::now();
-        let mut kept = self.figures.0.lock().await;
+        let mut kept = self.figures.kept.lock().await;
         if let Some((snapshot, _)) = kept.latest.as_ref().filter(|(_, until)| asked < *until) {
             return Ok(snapshot.clone());
         }
         let mut reader = Reader::new(&self.core);
-        let mut outline = reader.once(Outline::of).await?;
-        let copy = |books: &Books, id| Some(Copied::of(books.application(id).ok()?, books));
-        let mut applications = reader.each(std::mem::take(&mut outline.applications), copy).await?;
-        kept.explain(&mut applications, &mut reader).await?;
-        let nodes = reader.each(std::mem::take(&mut outline.nodes), copy_node).await?;
-        let queues = reader.walk(vec![Arc::from("root")], Duration::MAX, copy_queue).await?;
+        let outline = reader.once(Outline::of).await?;
+        let copy = |app: &mohair_lifecycle::Application, books: &Books| {
+            (!app.state.is_final() || app.load.containers > 0).then(|| Copied::of(app, books))
+        };
+        let applications = reader.applications(copy).await?;
+        let applications = kept.explain(applications, &mut reader).await?;
+        let nodes = reader.nodes(copy_node).await?;
+        let queues = reader.queues("root").await?;
 
-        let started = self.tokens.manager_id;
-        let snapshot = aside(outline, move |it| it.complete(started, applications, nodes, queues)).await?;
+        let (started, previous) = (self.tokens.manager_id, kept.latest.take());
+        let items = applications.len() + nodes.len() + queues.len();
+        self.figures.items.store(items, Relaxed);
+        let complete = move || {
+            // Freeing a large one takes long too.
+            drop(previous);
+            outline.complete(started, applications, nodes, queues)
+        };
+        let snapshot = in_background(items, complete).await?;
         let until = Instant::now() + (reader.spent * KEPT_PER_COST).min(KEPT_MAX);
         Ok(kept.latest.insert((Arc::new(snapshot), until)).0.clone())
     }
@@ -125,44 +136,54 @@ impl Snapshot {
     }
 }
 
-impl Kept {
-    async fn explain(
-        &mut self,
-        applications: &mut [Copied],
-        reader: &mut Reader<'_>,
-    ) -> Result<(), RemoteError> {
-        let mut ids: Vec<_> = applications.iter().filter(|app| app.may_be_waiting).map(Copied::id).collect();
-        self.reasons.retain(|id, _| ids.binary_search(id).is_ok());
-        ids.sort_by_cached_key(|id| self.reasons.get(id).map(|&(found, _)| found));
-        let why = |cluster: &Books, id, _: &mut _| Some((id, cluster.scheduler().why(id)));
-        let (found, now) = (reader.walk(ids, REASONS_TIME_MAX, why).await?, Instant::now());
-        let worded = aside(found, move |found| {
-            found.into_iter().map(|(id, why)| (id, (now, why.as_ref().map(Wait::of)))).collect::<Vec<_>>()
-        });
-        self.reasons.extend(worded.await?);
-        for app in applications.iter_mut().filter(|app| app.may_be_waiting) {
-            app.figures.waiting =
-                self.reasons.get(&app.id()).map_or_else(|| Some(Wait::unknown()), |(_, wait)| wait.clone());
-        }
-        Ok(())
+impl Cache {
+    /// How many applications, nodes and queues the latest snapshot has.
+    pub(crate) fn items(&self) -> usize {
+        self.items.load(Relaxed)
     }
 }
 
-fn copy_node(cluster: &Books, id: NodeId) -> Option<(NodeView, Tally)> {
-    let reserved = cluster.scheduler().node(&id).map(|books| books.reserved).unwrap_or_default();
-    Some((cluster.node_view(&id)?, Tally { reserved, ..Tally::from(&cluster.node(&id)?.load) }))
+impl Kept {
+    /// Gives those that wait their reasons.
+    async fn explain(
+        &mut self,
+        mut applications: Vec<Copied>,
+        reader: &mut Reader<'_>,
+    ) -> Result<Vec<Copied>, RemoteError> {
+        let mut ids: Vec<_> = applications.iter().filter(|app| app.may_be_waiting).map(Copied::id).collect();
+        if ids.is_empty() {
+            self.reasons.clear();
+            return Ok(applications);
+        }
+        let (count, mut reasons) = (ids.len(), std::mem::take(&mut self.reasons));
+        let stalest_first = move || {
+            reasons.retain(|id, _| ids.binary_search(id).is_ok());
+            ids.sort_by_cached_key(|id| reasons.get(id).map(|&(found, _)| found));
+            (ids, reasons)
+        };
+        let (ids, mut reasons) = in_background(count, stalest_first).await?;
+        let why = |cluster: &Books, id, _: &mut _| Some((id, cluster.scheduler().why(id)));
+        let (found, now) = (reader.walk(ids, REASONS_TIME_MAX, why).await?, Instant::now());
+        let put_in_words = move || {
+            reasons.extend(found.into_iter().map(|(id, why)| (id, (now, why.as_ref().map(Wait::of)))));
+            for app in applications.iter_mut().filter(|app| app.may_be_waiting) {
+                app.figures.waiting =
+                    reasons.get(&app.id()).map_or_else(|| Some(Wait::unknown()), |(_, wait)| wait.clone());
+            }
+            (applications, reasons)
+        };
+        (applications, self.reasons) = in_background(count, put_in_words).await?;
+        Ok(applications)
+    }
 }
 
-fn copy_queue(cluster: &Books, path: Arc<str>, next: &mut Vec<Arc<str>>) -> Option<QueueView> {
-    let queue = cluster.scheduler().queue(&path)?;
-    next.extend(queue.children.iter().rev().cloned());
-    Some(queue)
+fn copy_node(id: &NodeId, node: &mohair_lifecycle::Node, cluster: &Books) -> Option<(NodeView, Tally)> {
+    let reserved = cluster.scheduler().node(id).map(|books| books.reserved).unwrap_or_default();
+    Some((cluster.node_view(id)?, Tally { reserved, ..Tally::from(&node.load) }))
 }
 
 impl Outline {
     fn of(State { cluster, ended, .. }: &State) -> Self {
-        let holds_or_lives =
-            |app: &&mohair_lifecycle::Application| !app.state.is_final() || app.load.containers > 0;
         Self {
             rules: Rules::of(cluster.scheduler().policy()),
             now: cluster.now().0,
@@ -173,8 +194,6 @@ impl Outline {
                 killed: ended.killed as u64,
                 ..ApplicationCounts::default()
             },
-            applications: cluster.applications().filter(holds_or_lives).map(|app| app.id()).collect(),
-            nodes: cluster.nodes().map(|(id, _)| id.clone()).collect(),
         }
     }
 
@@ -209,11 +228,13 @@ impl Outline {
             notes: self.rules.notes(&load, all.containers.allocated),
             load,
         };
+        let unmanaged = applications.iter().filter(|app| app.is_unmanaged).map(Copied::id).collect();
         let live = applications.into_iter().filter(|app| !app.figures.state.is_final());
         Snapshot {
             cluster,
             queues,
             queue_views,
+            unmanaged,
             nodes: nodes.into_iter().map(|(view, tally)| self.node(view, &tally)).collect(),
             applications: live.map(|app| app.complete(&self.rules)).collect(),
         }

@@ -181,8 +181,7 @@ impl Attributes<'_> {
             [("Apps", counters.ends, true), ("UnmanagedApps", counters.unmanaged_ends, false)]
         {
             let Ends { succeeded, gave_up, failed, killed } = ends;
-            let own =
-                || live.iter().filter(|app| takes_all || reading.unmanaged.binary_search(&app.id).is_ok());
+            let own = || live.iter().filter(|app| takes_all || reading.snapshot.unmanaged.contains(&app.id));
             let (all, running) = (own().count() as u64, own().filter(|app| is_running(app)).count() as u64);
             for (name, count) in [
                 ("Submitted", all + succeeded + gave_up + failed + killed),

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mohair_lifecycle::Counters;
-use mohair_model::{ApplicationId, Histogram};
-use mohair_web::{Error, Request, Response, StatusCode};
+use mohair_model::Histogram;
+use mohair_web::{Error, Request, Response};
 
 use crate::Context;
-use crate::core::State;
+use crate::core::{Reader, State, in_background};
 use crate::figures::Snapshot;
 use crate::store::Commits;
 
@@ -29,8 +29,6 @@ pub struct CoreTimes {
 struct Reading {
     snapshot: Arc<Snapshot>,
     counters: Counters,
-    /// The applications that have unmanaged masters, in order.
-    unmanaged: Vec<ApplicationId>,
     core: CoreTimes,
     commits: Commits,
 }
@@ -68,17 +66,12 @@ async fn render(
     write: impl FnOnce(&Context, &Reading) -> Response + Send + 'static,
 ) -> Result<Response, Error> {
     let snapshot = context.snapshot().await?;
-    let read = |State { cluster, store, times, .. }: &mut State| {
-        Ok(Reading {
-            snapshot,
-            counters: cluster.counters().clone(),
-            unmanaged: cluster.applications().filter(|app| app.is_unmanaged()).map(|app| app.id()).collect(),
-            core: times.clone(),
-            commits: store.progress().commits(),
-        })
+    let read = |State { cluster, store, times, .. }: &State| Reading {
+        snapshot,
+        counters: cluster.counters().clone(),
+        core: times.clone(),
+        commits: store.progress().commits(),
     };
-    let reading = context.core.at_once(read).await?;
-    let context = context.clone();
-    let written = tokio::task::spawn_blocking(move || write(&context, &reading)).await;
-    written.map_err(|error| Error::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    let (reading, for_thread) = (Reader::new(&context.core).once(read).await?, context.clone());
+    Ok(in_background(context.figures.items(), move || write(&for_thread, &reading)).await?)
 }

@@ -179,7 +179,7 @@ fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport
         if whole > 0 { 100.0 * app.load.charged.memory_mb() as f32 / whole as f32 } else { 0.0 }
     };
     let is_holding = app.load.containers > 0;
-    let queue = is_holding.then(|| scheduler.queue(&app.queue)).flatten();
+    let queue_share = is_holding.then(|| scheduler.fair_share(&app.queue)).flatten();
     let everything = is_holding.then(|| scheduler.labels().swap_remove(0).total);
     ApplicationResourceUsageReport {
         num_used_containers: Some(count(app.load.containers as usize)),
@@ -189,9 +189,7 @@ fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport
         needed_resources: Some(Resource::new(&(&app.load.charged + &reserved), types)),
         memory_seconds: Some(spent[mohair_model::MEMORY].value),
         vcore_seconds: Some(spent[mohair_model::VCORES].value),
-        queue_usage_percentage: Some(percent_of(
-            queue.map(|mut queue| queue.shares.swap_remove(0).fair_share),
-        )),
+        queue_usage_percentage: Some(percent_of(queue_share)),
         cluster_usage_percentage: Some(percent_of(everything)),
         preempted_memory_seconds: Some(preempted[mohair_model::MEMORY].value),
         preempted_vcore_seconds: Some(preempted[mohair_model::VCORES].value),

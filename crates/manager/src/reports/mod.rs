@@ -5,13 +5,13 @@ pub mod logs;
 mod queue;
 
 use mohair_lifecycle::{Attempt, Cluster, Container, NodeView, Utilization};
-use mohair_model::{NodeState, ResourceTypes, Resources, VCORES};
+use mohair_model::{ContainerId, NodeState, ResourceTypes, Resources, VCORES};
 use mohair_wire::proto::{
     self, ContainerReport, MohairEnforcement, NodeReport, Resource, ResourceUtilization,
 };
 
 pub use self::application::{ABSENT, application, attempt, concealed, iso_8601, own_url, state_of};
-pub use self::queue::{is_within, lineage, policy_name, queue, running_max};
+pub use self::queue::{QueueTree, is_within, lineage, policy_name, running_max};
 use crate::links;
 
 /// Hadoop's counts are 32 bits wide.
@@ -66,12 +66,9 @@ pub fn node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
 }
 
 /// The live attempt answers for all of its application's containers, inherited ones too.
-pub fn containers_of<'a>(
-    attempt: &Attempt,
-    cluster: &'a Cluster,
-) -> impl Iterator<Item = &'a Container> + use<'a> {
-    let is_live = !attempt.has_ended();
-    cluster.containers_of(attempt.id.application).filter(move |container| is_live && !container.is_stopping())
+pub fn container_ids_of(attempt: &Attempt, cluster: &Cluster) -> Vec<ContainerId> {
+    let all = cluster.containers_of(attempt.id.application);
+    all.filter(|it| !attempt.has_ended() && !it.is_stopping()).map(|it| it.lease.id).collect()
 }
 
 pub fn container(container: &Container, types: &ResourceTypes) -> ContainerReport {

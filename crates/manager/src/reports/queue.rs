@@ -1,57 +1,118 @@
 //! Reports of queues.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use mohair_lifecycle::{Application, Cluster};
-use mohair_model::{ApplicationState, Resources, VCORES};
-use mohair_scheduler::QueueView;
-use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode, Order};
-use mohair_wire::proto::{GetQueueInfoRequest, QueueInfo, QueueState, QueueStatistics, Resource};
+use mohair_model::{ApplicationState, ResourceTypes, Resources, VCORES};
+use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode, Order, Preemption};
+use mohair_scheduler::{AppView, LabelView, QueueView};
+use mohair_wire::RemoteError;
+use mohair_wire::proto::{
+    ApplicationReport, GetQueueInfoRequest, QueueInfo, QueueState, QueueStatistics, Resource,
+};
 
 use super::count;
 use crate::access::Rights;
+use crate::core::{Reader, State};
 use crate::links::Links;
 
-pub fn queue(
-    view: &QueueView,
-    cluster: &Cluster,
-    wanted: &GetQueueInfoRequest,
-    links: &Links,
-    rights: &Rights,
-) -> QueueInfo {
-    describe(view, cluster, wanted, links, rights, &cluster.applications().collect::<Vec<_>>())
+/// A queue with its subtree and their applications, to be described away from the core's thread.
+pub struct QueueTree {
+    cluster: ClusterFacts,
+    /// `None` if there is no such queue.
+    top: Option<Arc<str>>,
+    by_path: HashMap<Arc<str>, QueueView>,
+    members: Vec<Member>,
+}
+
+struct ClusterFacts {
+    types: ResourceTypes,
+    is_fair: bool,
+    preemption: Option<Preemption>,
+    unlabelled: LabelView,
+}
+
+struct Member {
+    queue: Arc<str>,
+    user: String,
+    state: ApplicationState,
+    view: Option<AppView>,
+    /// Only if it is to be listed.
+    report: Option<Box<ApplicationReport>>,
+}
+
+impl QueueTree {
+    pub async fn read(
+        reader: &mut Reader<'_>,
+        wanted: &GetQueueInfoRequest,
+        links: Links,
+        rights: Rights,
+    ) -> Result<Self, RemoteError> {
+        let cluster = reader.once(ClusterFacts::of).await?;
+        let queues = reader.queues(wanted.queue_name()).await?;
+        let top = queues.first().map(|queue| queue.path.clone());
+        let (within, lists_applications) = (top.clone(), wanted.include_applications());
+        let copy = move |app: &Application, cluster: &Cluster| {
+            is_within(&app.queue, within.as_ref()?).then(|| Member {
+                queue: app.queue.clone(),
+                user: app.user().to_owned(),
+                state: app.state,
+                view: cluster.scheduler().application(app.id()),
+                report: (lists_applications && !app.state.is_final() && rights.may_view(app, cluster))
+                    .then(|| super::application(app, cluster, &links).into()),
+            })
+        };
+        let members = reader.applications(copy).await?;
+        let by_path = queues.into_iter().map(|queue| (queue.path.clone(), queue)).collect();
+        Ok(Self { cluster, top, by_path, members })
+    }
+
+    /// A measure of the work of describing it.
+    pub fn items(&self) -> usize {
+        self.by_path.len() + self.members.len()
+    }
+
+    pub fn into_report(mut self, wanted: &GetQueueInfoRequest) -> Option<QueueInfo> {
+        let applications = self.members.iter_mut().filter_map(|app| Some(*app.report.take()?)).collect();
+        let (top, members) = (&self.by_path[self.top.as_ref()?], Vec::from_iter(&self.members));
+        Some(QueueInfo { applications, ..describe(top, &self, wanted, &members) })
+    }
+}
+
+impl ClusterFacts {
+    fn of(state: &State) -> Self {
+        let scheduler = state.cluster.scheduler();
+        Self {
+            types: scheduler.policy().types.clone(),
+            is_fair: matches!(scheduler.policy().mode, Mode::Fair(_)),
+            preemption: scheduler.policy().preemption.clone(),
+            unlabelled: scheduler.labels().swap_remove(0),
+        }
+    }
 }
 
 /// `candidates` holds at least every application in the queue's subtree.
 fn describe(
     view: &QueueView,
-    cluster: &Cluster,
+    tree: &QueueTree,
     wanted: &GetQueueInfoRequest,
-    links: &Links,
-    rights: &Rights,
-    candidates: &[&Application],
+    candidates: &[&Member],
 ) -> QueueInfo {
     let members: Vec<_> =
         candidates.iter().copied().filter(|app| is_within(&app.queue, &view.path)).collect();
-    let (scheduler, share, settings) = (cluster.scheduler(), &view.shares[0], &view.settings);
-    let is_fair = matches!(scheduler.policy().mode, Mode::Fair(_));
-    let preemption = scheduler.policy().preemption.as_ref().filter(|_| settings.preemptable != Some(false));
+    let (cluster, share, settings) = (&tree.cluster, &view.shares[0], &view.settings);
+    let is_fair = cluster.is_fair;
+    let preemption = cluster.preemption.as_ref().filter(|_| settings.preemptable != Some(false));
     let preempts_within =
         preemption.is_some_and(|it| it.within_queue.is_some()) && settings.preemptable_within != Some(false);
 
-    let deeper = GetQueueInfoRequest {
-        include_child_queues: wanted.recursive,
-        include_applications: None,
-        ..wanted.clone()
-    };
+    let deeper = GetQueueInfoRequest { include_child_queues: wanted.recursive, ..wanted.clone() };
     let children = view
         .children
         .iter()
         .filter(|_| wanted.include_child_queues())
-        .filter_map(|path| scheduler.queue(path));
-    let listed = members.iter().filter(|app| {
-        wanted.include_applications() && !app.state.is_final() && rights.may_view(app, cluster)
-    });
+        .filter_map(|path| tree.by_path.get(path));
     QueueInfo {
         // Fair has always named a queue by its path.
         queue_name: Some(
@@ -79,21 +140,18 @@ fn describe(
             preemption.is_none()
         }),
         intra_queue_preemption_disabled: Some(!preempts_within),
-        child_queues: children
-            .map(|child| describe(&child, cluster, &deeper, links, rights, &members))
-            .collect(),
-        applications: listed.map(|app| super::application(app, cluster, links)).collect(),
+        child_queues: children.map(|child| describe(child, tree, &deeper, &members)).collect(),
         queue_statistics: Some(statistics(view, cluster, &members)),
         ..if is_fair { fair_fields(view, cluster) } else { QueueInfo::default() }
     }
 }
 
-fn fair_fields(view: &QueueView, cluster: &Cluster) -> QueueInfo {
-    let (scheduler, share) = (cluster.scheduler(), &view.shares[0]);
-    let maximum = share.maximum.each_min(&scheduler.labels().swap_remove(0).total);
+fn fair_fields(view: &QueueView, cluster: &ClusterFacts) -> QueueInfo {
+    let share = &view.shares[0];
+    let maximum = share.maximum.each_min(&cluster.unlabelled.total);
     let [minimum, maximum, reserved, steady] =
         [&share.guarantee, &maximum, &share.reserved, &share.steady_share]
-            .map(|amounts| Resource::new(amounts, &scheduler.policy().types));
+            .map(|amounts| Resource::new(amounts, &cluster.types));
     QueueInfo {
         min_resource_memory: minimum.memory,
         min_resource_v_core: minimum.virtual_cores,
@@ -139,19 +197,16 @@ fn capacity_weight(view: &QueueView) -> Option<f32> {
     }
 }
 
-fn statistics(view: &QueueView, cluster: &Cluster, members: &[&Application]) -> QueueStatistics {
-    let (scheduler, share) = (cluster.scheduler(), &view.shares[0]);
+fn statistics(view: &QueueView, cluster: &ClusterFacts, members: &[&Member]) -> QueueStatistics {
+    let share = &view.shares[0];
     let in_state = |state| Some(members.iter().filter(|app| app.state == state).count() as i64);
-    let books: Vec<_> =
-        members.iter().filter_map(|app| Some((app.user(), scheduler.application(app.id())?))).collect();
+    let books: Vec<_> = members.iter().filter_map(|app| Some((&*app.user, app.view.as_ref()?))).collect();
     let active_users: BTreeSet<&str> =
         books.iter().filter(|(_, it)| it.pending_containers > 0).map(|it| it.0).collect();
-    let total = |of: fn(&mohair_scheduler::AppView) -> u64| {
-        Some(books.iter().map(|(_, it)| of(it)).sum::<u64>().cast_signed())
-    };
-    let vcores = |amounts: &Resources| Some(scheduler.policy().types[VCORES].whole(amounts.vcores_milli()));
+    let total = |of: fn(&AppView) -> u64| Some(books.iter().map(|(_, it)| of(it)).sum::<u64>().cast_signed());
+    let vcores = |amounts: &Resources| Some(cluster.types[VCORES].whole(amounts.vcores_milli()));
 
-    let everything = scheduler.labels().swap_remove(0);
+    let everything = &cluster.unlabelled;
     let available =
         (&share.maximum - &share.used).each_min(&(&everything.total - &everything.used)).at_least_zero();
     QueueStatistics {

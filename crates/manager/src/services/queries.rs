@@ -2,28 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use mohair_lifecycle::{Application, Cluster, Refusal};
+use mohair_lifecycle::{Application, Cluster, Node, NodeView, Refusal};
 use mohair_model::{ApplicationId, AttemptId, AttemptState, NodeState, Timestamp};
-use mohair_wire::Exception;
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::{self, *};
+use mohair_wire::{Exception, Parts, methods};
 
 use super::{Context, Reply};
 use crate::access::Caller;
-use crate::core::{State, Wait};
+use crate::core::{Reader, State, Wait, in_background};
 use crate::history::Wanted;
 use crate::refusal::remote;
 use crate::reports;
 
-async fn read<T: Send + 'static>(
-    context: &Context,
-    look: impl FnOnce(&Cluster) -> Result<T, Refusal> + Send + 'static,
-) -> Reply<T> {
-    context.core.survey(|state| look(&state.cluster).map_err(remote)).await
-}
-
-/// As [`read`], for a call about one application, which may be in the history. The caller must be allowed to view it.
+/// Reads one application, which may be in the history. The caller must be allowed to view it.
 async fn view<T: Send + 'static>(
     context: &Context,
     caller: &Caller,
@@ -68,7 +62,7 @@ pub async fn applications(
     context: Context,
     caller: Caller,
     filter: GetApplicationsRequest,
-) -> Reply<GetApplicationsResponse> {
+) -> Reply<Parts<GetApplicationsResponse>> {
     let links = context.links.clone();
     let limit = filter.limit.map(|limit| limit.try_into().unwrap_or(0));
     let (rights, ended) = (context.rights(&caller).await, ends(&filter));
@@ -79,7 +73,9 @@ pub async fn applications(
         if rights.may_view(app, cluster) { report } else { reports::concealed(report) }
     };
     let applications = context.list(Wanted { ended, limit, passes }, describe).await?;
-    Ok(GetApplicationsResponse { applications })
+    let count = applications.len();
+    let write = move || methods::GET_APPLICATIONS.begin_reply(&GetApplicationsResponse { applications }, 0);
+    in_background(count, write).await
 }
 
 /// When a finished application that passes the filter ended. `None` if none can pass.
@@ -192,16 +188,20 @@ pub async fn containers(
     context: Context,
     caller: Caller,
     request: GetContainersRequest,
-) -> Reply<GetContainersResponse> {
+) -> Reply<Parts<GetContainersResponse>> {
     let (id, types) = (attempt_id(&request.application_attempt_id)?, context.types.clone());
     let look = move |cluster: &Cluster| {
         cluster.application(id.application)?;
-        let live = reports::containers_of(cluster.attempt(id).ok_or(Refusal::UnknownAttempt(id))?, cluster);
-        Ok(GetContainersResponse {
-            containers: live.map(|container| reports::container(container, &types)).collect(),
-        })
+        Ok(reports::container_ids_of(cluster.attempt(id).ok_or(Refusal::UnknownAttempt(id))?, cluster))
     };
-    view(&context, &caller, id.application, look).await
+    let ids = view(&context, &caller, id.application, look).await?;
+    let report = move |cluster: &Cluster, id| Some(reports::container(cluster.container(id)?, &types));
+    let containers = Reader::new(&context.core).each(ids, report).await?;
+    let count = containers.len();
+    in_background(count, move || {
+        methods::GET_CONTAINERS.begin_reply(&GetContainersResponse { containers }, 0)
+    })
+    .await
 }
 
 pub async fn metrics(
@@ -209,40 +209,56 @@ pub async fn metrics(
     _: Caller,
     _: GetClusterMetricsRequest,
 ) -> Reply<GetClusterMetricsResponse> {
-    let look = |cluster: &Cluster| {
-        let in_state =
-            |state| reports::count(cluster.nodes().filter(|(_, node)| node.state == state).count());
-        let (running, unhealthy) = (in_state(NodeState::Running), in_state(NodeState::Unhealthy));
-        Ok(YarnClusterMetrics {
-            num_node_managers: Some(running + unhealthy + in_state(NodeState::Decommissioning)),
-            num_decommissioning_nms: Some(in_state(NodeState::Decommissioning)),
-            num_decommissioned_nms: Some(in_state(NodeState::Decommissioned)),
-            num_active_nms: Some(running),
-            num_unhealthy_nms: Some(unhealthy),
-            num_lost_nms: Some(in_state(NodeState::Lost)),
-            num_shutdown_nms: Some(in_state(NodeState::Shutdown)),
-            num_rebooted_nms: Some(0),
-        })
+    let states = Reader::new(&context.core).nodes(|_, node, _| Some(node.state)).await?;
+    let in_state = |state| reports::count(states.iter().filter(|&&other| other == state).count());
+    let (running, unhealthy) = (in_state(NodeState::Running), in_state(NodeState::Unhealthy));
+    let metrics = YarnClusterMetrics {
+        num_node_managers: Some(running + unhealthy + in_state(NodeState::Decommissioning)),
+        num_decommissioning_nms: Some(in_state(NodeState::Decommissioning)),
+        num_decommissioned_nms: Some(in_state(NodeState::Decommissioned)),
+        num_active_nms: Some(running),
+        num_unhealthy_nms: Some(unhealthy),
+        num_lost_nms: Some(in_state(NodeState::Lost)),
+        num_shutdown_nms: Some(in_state(NodeState::Shutdown)),
+        num_rebooted_nms: Some(0),
     };
-    Ok(GetClusterMetricsResponse { cluster_metrics: Some(read(&context, look).await?) })
+    Ok(GetClusterMetricsResponse { cluster_metrics: Some(metrics) })
 }
 
 /// No states at all mean every state.
-async fn nodes_in(context: &Context, states: Vec<i32>) -> Reply<Vec<NodeReport>> {
-    let is_wanted = move |state| states.is_empty() || states.contains(&reports::node_state(state).into());
-    let look = move |cluster: &Cluster| {
-        let wanted = cluster.nodes().filter(|(_, node)| is_wanted(node.state));
-        Ok(wanted.filter_map(|(id, _)| cluster.node_view(id)).collect::<Vec<_>>())
+pub async fn node_views(context: &Context, states: Vec<proto::NodeState>) -> Reply<Vec<NodeView>> {
+    let look = move |id: &mohair_model::NodeId, node: &Node, cluster: &Cluster| {
+        let is_wanted = states.is_empty() || states.contains(&reports::node_state(node.state));
+        is_wanted.then(|| cluster.node_view(id)).flatten()
     };
-    Ok(read(context, look).await?.iter().map(|node| reports::node(node, &context.types)).collect())
+    let mut reader = Reader::new(&context.core);
+    let views = reader.nodes(look).await?;
+    reader.until_stored().await.map(|()| views)
 }
 
 pub async fn nodes(
     context: Context,
     _: Caller,
     request: GetClusterNodesRequest,
-) -> Reply<GetClusterNodesResponse> {
-    Ok(GetClusterNodesResponse { node_reports: nodes_in(&context, request.node_states).await? })
+) -> Reply<Parts<GetClusterNodesResponse>> {
+    let views = node_views(&context, request.node_states().collect()).await?;
+    let (types, count) = (context.types.clone(), views.len());
+    let write = move || {
+        let node_reports = views.iter().map(|node| reports::node(node, &types)).collect();
+        methods::GET_CLUSTER_NODES.begin_reply(&GetClusterNodesResponse { node_reports }, 0)
+    };
+    in_background(count, write).await
+}
+
+/// The nodes that have a label, each with it.
+async fn labels_by_node(context: &Context) -> Reply<Vec<(NodeId, String)>> {
+    let look = |id: &mohair_model::NodeId, _: &Node, cluster: &Cluster| {
+        let label = cluster.scheduler().node(id)?.label;
+        (!label.is_empty()).then(|| (id.into(), label.to_string()))
+    };
+    let mut reader = Reader::new(&context.core);
+    let labelled = reader.nodes(look).await?;
+    reader.until_stored().await.map(|()| labelled)
 }
 
 pub async fn node_labels(
@@ -250,10 +266,10 @@ pub async fn node_labels(
     _: Caller,
     _: GetNodesToLabelsRequest,
 ) -> Reply<GetNodesToLabelsResponse> {
-    let labelled =
-        nodes_in(&context, Vec::new()).await?.into_iter().filter(|node| !node.node_labels.is_empty());
-    let entry = |node: NodeReport| NodeIdToLabels { node_id: node.node_id, node_labels: node.node_labels };
-    Ok(GetNodesToLabelsResponse { node_to_labels: labelled.map(entry).collect() })
+    let entry = |(node, label)| NodeIdToLabels { node_id: Some(node), node_labels: vec![label] };
+    Ok(GetNodesToLabelsResponse {
+        node_to_labels: labels_by_node(&context).await?.into_iter().map(entry).collect(),
+    })
 }
 
 /// No labels at all mean every label.
@@ -263,10 +279,9 @@ pub async fn labelled_nodes(
     GetLabelsToNodesRequest { node_labels: wanted }: GetLabelsToNodesRequest,
 ) -> Reply<GetLabelsToNodesResponse> {
     let mut by_label = BTreeMap::<String, Vec<NodeId>>::new();
-    for node in nodes_in(&context, Vec::new()).await? {
-        for label in node.node_labels.into_iter().filter(|label| wanted.is_empty() || wanted.contains(label))
-        {
-            by_label.entry(label).or_default().extend(node.node_id.clone());
+    for (node, label) in labels_by_node(&context).await? {
+        if wanted.is_empty() || wanted.contains(&label) {
+            by_label.entry(label).or_default().push(node);
         }
     }
     let entry = |(label, node_id)| LabelsToNodeIds { node_labels: Some(label), node_id };
@@ -287,7 +302,9 @@ pub async fn labels(
     _: Caller,
     _: GetClusterNodeLabelsRequest,
 ) -> Reply<GetClusterNodeLabelsResponse> {
-    let named = read(&context, |cluster| Ok(cluster.scheduler().labels()))
+    let named = context
+        .core
+        .with(|state| Ok(state.cluster.scheduler().labels()))
         .await?
         .into_iter()
         .filter(|it| !it.label.is_empty());
@@ -301,15 +318,17 @@ pub async fn queue(
     context: Context,
     caller: Caller,
     request: GetQueueInfoRequest,
-) -> Reply<GetQueueInfoResponse> {
+) -> Reply<Parts<GetQueueInfoResponse>> {
     let (links, rights) = (context.links.clone(), context.rights(&caller).await);
-    let look = move |cluster: &Cluster| {
-        Ok(cluster
-            .scheduler()
-            .queue(request.queue_name())
-            .map(|view| reports::queue(&view, cluster, &request, &links, &rights)))
+    let mut reader = Reader::new(&context.core);
+    let tree = reports::QueueTree::read(&mut reader, &request, links, rights).await?;
+    reader.until_stored().await?;
+    let items = tree.items();
+    let write = move || {
+        methods::GET_QUEUE_INFO
+            .begin_reply(&GetQueueInfoResponse { queue_info: tree.into_report(&request) }, 0)
     };
-    Ok(GetQueueInfoResponse { queue_info: read(&context, look).await? })
+    in_background(items, write).await
 }
 
 pub async fn queue_rights(
@@ -318,20 +337,18 @@ pub async fn queue_rights(
     _: GetQueueUserAclsInfoRequest,
 ) -> Reply<GetQueueUserAclsInfoResponse> {
     let groups = context.groups.of(&caller.user).await;
-    let look = move |cluster: &Cluster| {
-        let entry = |queue: mohair_scheduler::QueueView| {
-            let (submit, administer) =
-                cluster.scheduler().queue_rights(&caller.user, &groups, &queue.path)?;
-            let rights = [
-                submit.then_some(QueueAcl::QaclSubmitApplications),
-                administer.then_some(QueueAcl::QaclAdministerQueue),
-            ];
-            let user_acls = rights.into_iter().flatten().map(i32::from).collect();
-            Some(proto::QueueUserAclInfo { queue_name: Some(queue.path.to_string()), user_acls })
-        };
-        Ok(cluster.scheduler().queues().into_iter().filter_map(entry).collect())
+    let entry = move |cluster: &Cluster, path: Arc<str>| {
+        let (submit, administer) = cluster.scheduler().queue_rights(&caller.user, &groups, &path)?;
+        let rights = [
+            submit.then_some(QueueAcl::QaclSubmitApplications),
+            administer.then_some(QueueAcl::QaclAdministerQueue),
+        ];
+        let user_acls = rights.into_iter().flatten().map(i32::from).collect();
+        Some(proto::QueueUserAclInfo { queue_name: Some(path.to_string()), user_acls })
     };
-    Ok(GetQueueUserAclsInfoResponse { queue_user_acls: read(&context, look).await? })
+    let mut reader = Reader::new(&context.core);
+    let paths = reader.queues("root").await?.into_iter().map(|queue| queue.path).collect();
+    Ok(GetQueueUserAclsInfoResponse { queue_user_acls: reader.each(paths, entry).await? })
 }
 
 pub async fn resource_types(

@@ -11,7 +11,7 @@ use mohair_wire::proto::{FinalApplicationStatus, GetApplicationsRequest, YarnApp
 use super::app_info::AppInfo;
 use super::values::{every, named};
 use super::{Answer, Call};
-use crate::core::{State, Wait};
+use crate::core::{State, Wait, in_background};
 use crate::history::Wanted;
 use crate::refusal::remote;
 use crate::reports;
@@ -110,12 +110,11 @@ impl Call {
                 .await?
                 .ok_or(unknown)?;
         }
-        let left_out = self.request.params("deSelects");
-        Ok(self.format.list(
-            "apps",
-            "app",
-            found.iter().map(|app| app.describe(&self.context.types, &left_out)),
-        ))
+        let (format, types) = (self.format, self.context.types.clone());
+        let (left_out, count) = (self.request.params("deSelects"), found.len());
+        let write =
+            move || format.list("apps", "app", found.iter().map(|app| app.describe(&types, &left_out)));
+        Ok(in_background(count, write).await?)
     }
 
     fn filter(&self) -> Result<GetApplicationsRequest, Error> {

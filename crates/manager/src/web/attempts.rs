@@ -1,11 +1,12 @@
 //! An application's attempts, and their containers.
 
-use mohair_lifecycle::{Application, Attempt, Cluster, Container, Lease};
+use mohair_lifecycle::{Application, Attempt, Cluster, Lease};
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Timestamp};
 use mohair_web::{Error, Fields, Value, fields};
 
 use super::values::{entries, unprefixed};
 use super::{Answer, Call};
+use crate::core::{Reader, in_background};
 use crate::links::logs_of;
 use crate::reports::{self, vcores};
 
@@ -83,24 +84,29 @@ impl Call {
     }
 
     pub(super) async fn containers(&self, id: AttemptId) -> Answer {
-        let (leases, now) = self.leases(id).await?;
-        let described = leases.iter().map(|lease| container(lease, now, &self.context.types));
-        Ok(self.format.bare("containers", fields! { "container": Value::list(described) }))
+        let look = move |_: &Application, cluster: &Cluster| {
+            Some((reports::container_ids_of(cluster.attempt(id)?, cluster), cluster.now()))
+        };
+        let (ids, now) = self.view(id.application, look).await?.ok_or_else(|| unknown(id))?;
+        let lease = |cluster: &Cluster, id| Some(cluster.container(id)?.lease.clone());
+        let leases = Reader::new(&self.context.core).each(ids, lease).await?;
+        let (format, types, count) = (self.format, self.context.types.clone(), leases.len());
+        let write = move || {
+            let described = leases.iter().map(|lease| container(lease, now, &types));
+            format.bare("containers", fields! { "container": Value::list(described) })
+        };
+        Ok(in_background(count, write).await?)
     }
 
     pub(super) async fn container(&self, attempt: AttemptId, id: ContainerId) -> Answer {
-        let (leases, now) = self.leases(attempt).await?;
-        let lease = leases.iter().find(|lease| lease.id == id);
-        let lease = lease.ok_or_else(|| Error::not_found(format!("container with id: {id} not found")))?;
-        Ok(self.format.wrapped("container", container(lease, now, &self.context.types)))
-    }
-
-    async fn leases(&self, id: AttemptId) -> Result<(Vec<Lease>, Timestamp), Error> {
-        let look = move |_: &Application, cluster: &Cluster| {
-            let live = reports::containers_of(cluster.attempt(id)?, cluster);
-            Some((live.map(|Container { lease, .. }| lease.clone()).collect(), cluster.now()))
+        let look = move |app: &Application, cluster: &Cluster| {
+            let is_listed = !cluster.attempt(attempt)?.has_ended() && id.application() == app.id();
+            let live = cluster.container(id).filter(|container| is_listed && !container.is_stopping());
+            Some((live.map(|container| container.lease.clone()), cluster.now()))
         };
-        self.view(id.application, look).await?.ok_or_else(|| unknown(id))
+        let (lease, now) = self.view(attempt.application, look).await?.ok_or_else(|| unknown(attempt))?;
+        let lease = lease.ok_or_else(|| Error::not_found(format!("container with id: {id} not found")))?;
+        Ok(self.format.wrapped("container", container(&lease, now, &self.context.types)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The cluster as a whole, and its nodes.
 
-use mohair_lifecycle::NodeView;
+use mohair_lifecycle::{Application, Cluster, NodeView, Utilization};
 use mohair_model::{ApplicationState, NodeId, NodeState, ResourceTypes, Resources};
 use mohair_web::{Error, Fields, Value, fields};
 use mohair_wire::proto;
@@ -8,28 +8,32 @@ use mohair_wire::proto;
 use super::queues::Queues;
 use super::values::{named, percent, resource, unprefixed};
 use super::{Answer, Call};
-use crate::core::State;
+use crate::core::{Reader, in_background};
 use crate::reports::{self, vcores};
+use crate::services::queries::node_views;
 
 impl Call {
     pub(super) async fn metrics(&self) -> Answer {
-        let look = |state: &mut State| {
-            Ok(application_metrics(state).and(resource_metrics(state)).and(node_metrics(state)))
-        };
-        Ok(self.format.wrapped("clusterMetrics", self.context.core.survey(look).await?))
+        let mut reader = Reader::new(&self.context.core);
+        let of_applications = application_metrics(&mut reader).await?;
+        let queues = Queues::read(&mut reader).await?;
+        let nodes = reader.nodes(|_, node, _| Some((node.state, node.utilization[1]))).await?;
+        reader.until_stored().await?;
+        let metrics = of_applications.and(resource_metrics(&queues, &nodes)).and(node_metrics(&nodes));
+        Ok(self.format.wrapped("clusterMetrics", metrics))
     }
 
     pub(super) async fn nodes(&self) -> Answer {
         let states = self.request.params("states");
         let states = states.iter().map(|text| named(text, proto::NodeState::as_str_name));
         let states: Vec<_> = states.collect::<Result<_, _>>()?;
-        let look = move |State { cluster, .. }: &mut State| {
-            let is_wanted = |state| states.is_empty() || states.contains(&reports::node_state(state));
-            let wanted = cluster.nodes().filter(|(_, node)| is_wanted(node.state));
-            Ok(wanted.filter_map(|(id, _)| cluster.node_view(id)).collect::<Vec<_>>())
-        };
-        let nodes = self.context.core.survey(look).await?;
-        Ok(self.format.list("nodes", "node", nodes.iter().map(|it| node(it, &self.context.types))))
+        let nodes = node_views(&self.context, states).await?;
+        let (format, types) = (self.format, self.context.types.clone());
+        let count = nodes.len();
+        Ok(in_background(count, move || {
+            format.list("nodes", "node", nodes.iter().map(|it| node(it, &types)))
+        })
+        .await?)
     }
 
     pub(super) async fn node(&self, id: NodeId) -> Answer {
@@ -41,22 +45,25 @@ impl Call {
 }
 
 /// As in Hadoop, an application counts as running once its master has a container.
-fn application_metrics(State { cluster, ended, .. }: &State) -> Fields {
-    let live = || cluster.applications().filter(|app| !app.state.is_final());
-    let running = live().filter(|app| app.state == ApplicationState::Running || app.load.containers > 0);
-    let (live, running) = (live().count(), running.count());
-    fields! {
-        "appsSubmitted": live + ended.finished + ended.failed + ended.killed,
+async fn application_metrics(reader: &mut Reader<'_>) -> Result<Fields, Error> {
+    let is_running = |app: &Application, _: &Cluster| {
+        (!app.state.is_final()).then_some(app.state == ApplicationState::Running || app.load.containers > 0)
+    };
+    let ended = reader.once(|state| state.ended).await?;
+    let live = reader.applications(is_running).await?;
+    let running = live.iter().filter(|&&is_running| is_running).count();
+    Ok(fields! {
+        "appsSubmitted": live.len() + ended.finished + ended.failed + ended.killed,
         "appsCompleted": ended.finished,
-        "appsPending": live - running,
+        "appsPending": live.len() - running,
         "appsRunning": running,
         "appsFailed": ended.failed,
         "appsKilled": ended.killed,
-    }
+    })
 }
 
-fn resource_metrics(State { cluster, .. }: &State) -> Fields {
-    let queues = Queues::of(cluster);
+/// Each node comes with what its containers use.
+fn resource_metrics(queues: &Queues, nodes: &[(NodeState, Utilization)]) -> Fields {
     let (root, total, types) = (queues.root(), &queues.total, &queues.types);
     let (share, containers) = (&root.shares[0], queues.containers(root));
     let available = (&(total - &share.used) - &share.reserved).at_least_zero();
@@ -64,8 +71,7 @@ fn resource_metrics(State { cluster, .. }: &State) -> Fields {
         queues.resource(&amounts.fold(Resources::ZERO, |sum, more| &sum + more))
     };
     let (mut memory_mb, mut cores) = (0_i64, 0.0);
-    for (_, node) in cluster.nodes().filter(|(_, node)| node.state.is_active()) {
-        let [_, of_containers] = node.utilization;
+    for (_, of_containers) in nodes.iter().filter(|(state, _)| state.is_active()) {
         (memory_mb, cores) = (memory_mb + i64::from(of_containers.memory_mb), cores + of_containers.cores);
     }
     fields! {
@@ -87,7 +93,7 @@ fn resource_metrics(State { cluster, .. }: &State) -> Fields {
         "utilizedMBPercent": percent(memory_mb as f32, total.memory_mb()) as i64,
         "utilizedVirtualCoresPercent": percent(cores, vcores(total, types)) as i64,
         "totalUsedResourcesAcrossPartition": sum(&mut root.shares.iter().map(|it| &it.used)),
-        "totalClusterResourcesAcrossPartition": sum(&mut cluster.scheduler().labels().iter().map(|it| &it.total)),
+        "totalClusterResourcesAcrossPartition": queues.resource(&queues.total_of_all_labels),
         "totalReservedResourcesAcrossPartition": sum(&mut root.shares.iter().map(|it| &it.reserved)),
         "totalAllocatedContainersAcrossPartition": containers.allocated,
         "crossPartitionMetricsAvailable": true,
@@ -99,10 +105,10 @@ fn resource_metrics(State { cluster, .. }: &State) -> Fields {
     }
 }
 
-fn node_metrics(State { cluster, .. }: &State) -> Fields {
-    let count = |state| cluster.nodes().filter(|(_, node)| node.state == state).count();
+fn node_metrics(nodes: &[(NodeState, Utilization)]) -> Fields {
+    let count = |state| nodes.iter().filter(|node| node.0 == state).count();
     fields! {
-        "totalNodes": cluster.nodes().count(),
+        "totalNodes": nodes.len(),
         "lostNodes": count(NodeState::Lost),
         "unhealthyNodes": count(NodeState::Unhealthy),
         "decommissioningNodes": count(NodeState::Decommissioning),

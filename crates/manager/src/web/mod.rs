@@ -24,10 +24,12 @@ use std::sync::Arc;
 use mohair_scheduler::policy::Mode;
 use mohair_web::{Error, Format, Guard, Method, Request, Response, StatusCode, fields, point_to};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 pub use self::pages::{Pages, keep_sampling};
 use crate::Context;
 use crate::access::{Caller, Rights};
+use crate::core::{Reader, client_runtime, in_background};
 use crate::failover::Role;
 
 type Answer = Result<Response, Error>;
@@ -60,7 +62,10 @@ pub async fn serve(role: Arc<Role>, listener: TcpListener, address: SocketAddr) 
             }
         }
     };
-    mohair_web::serve(listener, guard, answer).await;
+    // Dropping the set stops the server.
+    let mut server = JoinSet::new();
+    server.spawn_on(mohair_web::serve(listener, guard, answer), client_runtime());
+    server.join_next().await;
 }
 
 impl Call {
@@ -122,12 +127,16 @@ impl Call {
     }
 
     async fn scheduler(&self) -> Answer {
-        let queues = self.context.core.survey(|state| Ok(queues::Queues::of(&state.cluster))).await?;
-        let info = match self.context.settings.policy.mode {
-            Mode::Capacity(_) => capacity::describe(&queues),
-            Mode::Fair(_) => fair::describe(&queues),
+        let mut reader = Reader::new(&self.context.core);
+        let queues = queues::Queues::read(&mut reader).await?;
+        reader.until_stored().await?;
+        let describe = match self.context.settings.policy.mode {
+            Mode::Capacity(_) => capacity::describe,
+            Mode::Fair(_) => fair::describe,
         };
-        Ok(self.format.wrapped("scheduler", fields! { "schedulerInfo": info }))
+        let (format, items) = (self.format, queues.items());
+        let write = move || format.wrapped("scheduler", fields! { "schedulerInfo": describe(&queues) });
+        Ok(in_background(items, write).await?)
     }
 
     /// As over RPC, the caller's word is taken for its name.

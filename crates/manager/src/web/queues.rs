@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mohair_lifecycle::Cluster;
+use mohair_lifecycle::{Application, Cluster};
 use mohair_model::{ResourceTypes, Resources, Timestamp};
 use mohair_scheduler::QueueView;
 use mohair_web::{Fields, Value, fields};
+use mohair_wire::RemoteError;
 
 use super::values::resource;
+use crate::core::Reader;
+use crate::reports::lineage;
 
 /// Containers in a queue and its subtree.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,39 +27,52 @@ pub struct Queues {
     pub now: Timestamp,
     /// Of the unlabelled partition.
     pub total: Resources,
+    pub total_of_all_labels: Resources,
     pub preempts: bool,
     pub preempts_within: bool,
     by_path: HashMap<Arc<str>, (QueueView, Containers)>,
 }
 
 impl Queues {
-    pub fn of(cluster: &Cluster) -> Self {
-        let (scheduler, mut by_path) = (cluster.scheduler(), HashMap::<_, (_, Containers)>::new());
-        // Backwards, so that children come before their parents.
-        for queue in scheduler.queues().into_iter().rev() {
-            let of_apps = queue.applications.iter().filter_map(|&id| scheduler.application(id));
-            let of_apps = of_apps.map(|app| Containers {
-                allocated: app.containers,
-                reserved: app.reserved_containers,
-                pending: app.pending_containers,
-            });
-            let of_children = queue.children.iter().filter_map(|path| Some(by_path.get(path)?.1));
-            let containers = of_apps.chain(of_children).fold(Containers::default(), |sum, more| Containers {
-                allocated: sum.allocated + more.allocated,
-                reserved: sum.reserved + more.reserved,
-                pending: sum.pending + more.pending,
-            });
-            by_path.insert(queue.path.clone(), (queue, containers));
+    pub async fn read(reader: &mut Reader<'_>) -> Result<Self, RemoteError> {
+        let mut queues = reader.once(|state| Self::without_queues(&state.cluster)).await?;
+        for view in reader.queues("root").await? {
+            queues.by_path.insert(view.path.clone(), (view, Containers::default()));
         }
-        let policy = scheduler.policy();
+        let copy = |app: &Application, cluster: &Cluster| {
+            let view = cluster.scheduler().application(app.id()).filter(|_| !app.state.is_final())?;
+            let (allocated, reserved, pending) =
+                (view.containers, view.reserved_containers, view.pending_containers);
+            let is_idle = allocated + reserved == 0 && pending == 0;
+            (!is_idle).then_some((view.queue, Containers { allocated, reserved, pending }))
+        };
+        for (queue, containers) in reader.applications(copy).await? {
+            for path in lineage(&queue) {
+                let Some((_, sum)) = queues.by_path.get_mut(path) else { continue };
+                sum.allocated += containers.allocated;
+                sum.reserved += containers.reserved;
+                sum.pending += containers.pending;
+            }
+        }
+        Ok(queues)
+    }
+
+    fn without_queues(cluster: &Cluster) -> Self {
+        let (policy, labels) = (cluster.scheduler().policy(), cluster.scheduler().labels());
         Self {
             types: policy.types.clone(),
             now: cluster.now(),
-            total: scheduler.labels().swap_remove(0).total,
+            total: labels[0].total.clone(),
+            total_of_all_labels: labels.iter().fold(Resources::ZERO, |sum, label| &sum + &label.total),
             preempts: policy.preemption.is_some(),
             preempts_within: policy.preemption.as_ref().is_some_and(|it| it.within_queue.is_some()),
-            by_path,
+            by_path: HashMap::new(),
         }
+    }
+
+    /// A measure of the work of describing it. A queue's description is some ten times as long as a user's.
+    pub fn items(&self) -> usize {
+        self.by_path.values().map(|(view, _)| 10 + view.shares[0].users.len()).sum()
     }
 
     pub fn root(&self) -> &QueueView {
@@ -69,7 +85,9 @@ impl Queues {
 
     /// `{"queue": [...]}`, unless there are no children.
     pub fn children(&self, queue: &QueueView, describe: fn(&QueueView, &Self) -> Fields) -> Option<Fields> {
-        let children = queue.children.iter().map(|path| describe(&self.by_path[path].0, self));
+        // A queue may have gone while the tree was being read.
+        let children =
+            queue.children.iter().filter_map(|path| Some(describe(&self.by_path.get(path)?.0, self)));
         (!queue.children.is_empty()).then(|| fields! { "queue": Value::list(children) })
     }
 

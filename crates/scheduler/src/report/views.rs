@@ -6,7 +6,7 @@ use mohair_model::{ApplicationId, NodeId, Resources, Timestamp};
 
 use crate::NodeSpec;
 use crate::policy::{Policy, QueuePolicy};
-use crate::state::{Column, Part, Partition, Phase, QueueKey, Scheduler};
+use crate::state::{Column, Part, Partition, Phase, QueueKey, Scheduler, UNLABELLED};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueView {
@@ -26,8 +26,6 @@ pub struct QueueView {
     pub applications_max: Option<u32>,
     pub applications_max_per_user: Option<u32>,
     pub container_max: Resources,
-    /// A leaf's applications, oldest first.
-    pub applications: Vec<ApplicationId>,
 }
 
 /// One queue in one partition.
@@ -122,6 +120,12 @@ impl Scheduler {
         Some(self.queue_view(self.find_queue(name)?))
     }
 
+    /// The `fair_share` of the queue's first [`ShareView`], without the cost of the rest of its view.
+    pub fn fair_share(&self, queue: &str) -> Option<Resources> {
+        let lane = self.lane(self.find_queue(queue)?, UNLABELLED);
+        Some(if self.is_fair() { &lane.fair_share } else { &lane.guarantee }.clone())
+    }
+
     pub fn node(&self, id: &NodeId) -> Option<NodeView> {
         let node = &self.nodes[*self.node_keys.get(id)?];
         Some(NodeView {
@@ -164,7 +168,6 @@ impl Scheduler {
         let queue = &self.queues[key];
         let parts = (0..self.partitions.len())
             .filter(|&part| queue.lanes[part].accessible && !self.partitions[part].removed);
-        let apps = queue.apps.values().map(|&app| &self.apps[app]).filter(|app| !app.is_removed());
         let leaf = Some(key).filter(|_| queue.is_leaf());
         QueueView {
             path: queue.path.clone(),
@@ -181,7 +184,6 @@ impl Scheduler {
                 .and_then(|leaf| self.applications_max_per_user(leaf))
                 .map(|max| max.value),
             container_max: self.container_max(Some(key)),
-            applications: apps.map(|app| app.id).collect(),
         }
     }
 

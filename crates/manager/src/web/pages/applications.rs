@@ -14,7 +14,7 @@ use mohair_web::{Error, segment};
 use super::badge::Badge;
 use super::query::{Pager, Query};
 use super::widgets::{self, Span, Time};
-use super::{Answer, Sheet, Visit, in_turn};
+use super::{Answer, Sheet, Visit};
 use crate::figures::{Application, Cluster, Load, Snapshot, show};
 use crate::reports::is_within;
 
@@ -119,7 +119,7 @@ impl Visit {
                 live.into_iter().map(|app| app.into_owned()).chain(ended).take(count).collect();
             (found, filter)
         };
-        let (found, filter) = in_turn(&self.context.pages.renderers, in_memory).await?;
+        let (found, filter) = self.in_turn_to_render(in_memory).await?;
         if found.len() == count || !filter.reaches_history() {
             return Ok(found);
         }

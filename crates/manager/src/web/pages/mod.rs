@@ -30,6 +30,7 @@ use self::samples::Samples;
 pub use self::samples::keep_sampling;
 use super::{Answer, Call};
 use crate::access::{Caller, Rights};
+use crate::core::in_background;
 use crate::figures;
 
 const TABS: [(&str, &str); 5] = [
@@ -177,7 +178,16 @@ impl Visit {
     /// `draw` hands the page's content to the sheet. Sorting and searching belong in it too.
     async fn render(&self, draw: impl FnOnce(Sheet) -> Answer + Send + 'static) -> Answer {
         let sheet = self.sheet();
-        in_turn(&self.context.pages.renderers, move || draw(sheet)).await?
+        self.in_turn_to_render(move || draw(sheet)).await?
+    }
+
+    /// The permit goes with the work, which outlives a reader who has left.
+    async fn in_turn_to_render<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.context.pages.renderers.clone().acquire_owned().await;
+        Ok(in_background(self.context.figures.items(), move || (work(), permit).0).await?)
     }
 
     fn sheet(&self) -> Sheet {

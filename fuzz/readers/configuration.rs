@@ -3,7 +3,7 @@
 use std::fs;
 
 use mohair_conf::keys::{self, Status};
-use mohair_conf::{FAIR_FILE, check_dir, to_xml};
+use mohair_conf::{Conf, FAIR_FILE, HostLists, Racks, check_dir, to_xml};
 
 use super::Reader;
 
@@ -21,6 +21,36 @@ pub const EXECUTOR: Reader = Reader {
     read: |input| check("container-executor.cfg", input),
     samples: || vec![EXECUTOR_TEXT.into()],
 };
+/// A list is XML if its name says so, and here if it starts like XML.
+pub const HOSTS: Reader = Reader {
+    name: "hosts",
+    read: |input| {
+        let name = if input.starts_with(b"<") { "hosts.xml" } else { "hosts" };
+        let read = |conf: &Conf| HostLists::read(conf).is_ok();
+        with_file(name, input, "yarn.resourcemanager.nodes.exclude-path", read)
+    },
+    samples: || HOSTS_TEXTS.map(Vec::from).into(),
+};
+pub const RACKS: Reader = Reader {
+    name: "racks",
+    read: |input| {
+        // An address, so that no name is looked up.
+        let read = |conf: &Conf| Racks::from_conf(conf).and_then(|racks| racks.resolve(&["127.0.0.1"]));
+        with_file("racks", input, "net.topology.table.file.name", |conf| {
+            read(conf).is_ok_and(|it| it == ["/r1"])
+        })
+    },
+    samples: || vec!["# host rack\n127.0.0.1 /r1\nn2.example\t/dc1/r2\r\n".into()],
+};
+
+/// Calls `read` with a configuration in which `key` names a file of `contents`.
+fn with_file(name: &str, contents: &[u8], key: &str, read: impl FnOnce(&Conf) -> bool) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    fs::write(&path, contents).unwrap();
+    let settings = [(key, path.to_str().unwrap()), ("net.topology.node.switch.mapping.impl", "TableMapping")];
+    read(&Conf::load(None, &settings.map(|(key, value)| (key.to_owned(), value.to_owned()))).unwrap())
+}
 
 fn check(name: &str, contents: &[u8]) -> bool {
     let folder = tempfile::tempdir().unwrap();
@@ -88,6 +118,11 @@ const FAIR_TEXT: &str = r#"<allocations>
   <queuePlacementPolicy><rule name="specified" create="false"/>
     <rule name="nestedUserQueue"><rule name="default" queue="a"/></rule></queuePlacementPolicy>
 </allocations>"#;
+
+const HOSTS_TEXTS: [&str; 2] = [
+    "# retired\nn1.example n2.example:45454\n10.1.2.3 # by address\n[::1]:8041\n",
+    "<hosts><host><name>n1,n2</name><timeout>600</timeout></host><host><name>n3</name><timeout>-1</timeout></host></hosts>",
+];
 
 const EXECUTOR_TEXT: &str = "banned.users=yarn,bin # never\nmin.user.id=1000\nallowed.system.users=nobody\n\
     [docker]\nmodule.enabled=true\ndocker.trusted.registries=local\ndocker.allowed.rw-mounts=/data,/tmp\n\

@@ -13,7 +13,7 @@ pub struct Reader {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const ALL: [Reader; 8] = [
+pub const ALL: [Reader; 10] = [
     wire::RPC,
     wire::SASL,
     wire::CREDENTIALS,
@@ -21,5 +21,7 @@ pub const ALL: [Reader; 8] = [
     configuration::CAPACITY,
     configuration::FAIR,
     configuration::EXECUTOR,
+    configuration::HOSTS,
+    configuration::RACKS,
     logs::TFILE,
 ];

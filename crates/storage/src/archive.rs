@@ -3,18 +3,21 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
+use rustix::fs::FileType;
 use tar::EntryType;
-use zip::ZipArchive;
+use zip::result::ZipError;
+use zip::{System, ZipArchive};
 
 use crate::Problem;
 use crate::tree::Tree;
 
 const BUFFER_BYTES: usize = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const LINK_BYTES_MAX: u64 = 4096;
 /// The most that a tar may hold between two files' contents. Long names are kept in memory.
 const HEADER_BYTES_MAX: u64 = 1 << 20;
@@ -51,22 +54,29 @@ pub(crate) fn unpack(file: &File, format: Format, tree: &mut Tree) -> Result<(),
 
 /// Unlike a zip, whose index is at its end, a tar can be unpacked as it arrives.
 pub(crate) fn unpack_tar(bytes: impl Read, format: Format, tree: &mut Tree) -> Result<(), Problem> {
-    match format {
-        Format::GzippedTar => untar(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(bytes)), tree),
-        _ => untar(BufReader::with_capacity(BUFFER_BYTES, bytes), tree),
+    let mut bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);
+    // `tar -xf` also takes a compressed file whose name does not say so.
+    if format == Format::GzippedTar || starts_like_gzip(&mut bytes).map_err(corrupt)? {
+        return untar(BufReader::with_capacity(BUFFER_BYTES, GzipMembers(Some(GzDecoder::new(bytes)))), tree);
     }
+    untar(bytes, tree)
 }
 
 pub(crate) fn unzip(file: &File, tree: &mut Tree, is_wanted: impl Fn(&str) -> bool) -> Result<(), Problem> {
-    let mut archive = ZipArchive::new(BufReader::with_capacity(BUFFER_BYTES, file)).map_err(corrupt)?;
+    let mut archive = ZipArchive::new(BufReader::with_capacity(BUFFER_BYTES, file)).map_err(zip_problem)?;
     for index in 0..archive.len() {
-        let mut entry = archive.by_index(index).map_err(corrupt)?;
-        let name = entry.name().map_err(corrupt)?.into_owned();
+        let mut entry = archive.by_index(index).map_err(zip_problem)?;
+        let mut name = entry.name().map_err(corrupt)?.into_owned();
+        // Tools on Windows part folders with a backslash. Elsewhere it is an ordinary character of a name.
+        if entry.system() != System::Unix {
+            name = name.replace('\\', "/");
+        }
         if !is_wanted(&name) {
             continue;
         }
         let name = Path::new(&name);
-        if entry.is_dir() {
+        let has_folder_mode = entry.unix_mode().is_some_and(|mode| FileType::from_raw_mode(mode).is_dir());
+        if entry.is_dir() || has_folder_mode && entry.size() == 0 {
             tree.add_folder(name)?;
         } else if entry.is_symlink() {
             let target = io::read_to_string(entry.take(LINK_BYTES_MAX)).map_err(corrupt)?;
@@ -85,6 +95,11 @@ fn untar(bytes: impl Read, tree: &mut Tree) -> Result<(), Problem> {
         let mut entry = entry.map_err(corrupt)?;
         let name = entry.path().map_err(corrupt)?.into_owned();
         let target = entry.link_name().map_err(corrupt)?.unwrap_or_default().into_owned();
+        // The library would take the map of such a file's holes for a part of its contents.
+        if is_sparse_in_pax_format(&mut entry) {
+            let what = format!("{name:?} is a sparse file in the pax format; pack it without holes");
+            return Err(Problem::UnsupportedArchive(what));
+        }
         match entry.header().entry_type() {
             EntryType::Directory => tree.add_folder(&name)?,
             // The oldest tars mark a folder only by its name.
@@ -110,6 +125,38 @@ fn untar(bytes: impl Read, tree: &mut Tree) -> Result<(), Problem> {
     Ok(())
 }
 
+fn is_sparse_in_pax_format(entry: &mut tar::Entry<impl Read>) -> bool {
+    let extensions = entry.pax_extensions().ok().flatten();
+    extensions
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .any(|it| it.key_bytes().starts_with(b"GNU.sparse."))
+}
+
+/// Decodes gzip members one after another. Like `gzip -d`, it ignores padding and other bytes after the last.
+struct GzipMembers<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for GzipMembers<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let has_next = starts_like_gzip(member.get_mut())?;
+            self.0 = self.0.take().filter(|_| has_next).map(|ended| GzDecoder::new(ended.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Only one byte of the magic number may be in the buffer.
+fn starts_like_gzip(bytes: &mut impl BufRead) -> io::Result<bool> {
+    let start = bytes.fill_buf()?;
+    Ok(!start.is_empty() && start.iter().zip(&GZIP_MAGIC).all(|(byte, magic)| byte == magic))
+}
+
 /// A reader that fails once it has used up an allowance, which its owner tops up.
 struct Rationed<'a, R> {
     bytes: R,
@@ -122,6 +169,15 @@ impl<R: Read> Read for Rationed<'_, R> {
         let left = self.allowance.get().checked_sub(count as u64);
         self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is too long"))?);
         Ok(count)
+    }
+}
+
+fn zip_problem(error: ZipError) -> Problem {
+    match error {
+        ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
+            Problem::UnsupportedArchive(error.to_string())
+        }
+        _ => corrupt(error),
     }
 }
 

@@ -43,7 +43,9 @@ pub enum Problem {
     ContainsDestination,
     #[error("the archive is damaged: {0}")]
     Corrupt(String),
-    #[error("entry {0:?} leads outside the archive's folder, or through a symbolic link")]
+    #[error("the archive uses what this node cannot unpack: {0}")]
+    UnsupportedArchive(String),
+    #[error("entry {0:?} leads outside the archive's folder, by its name or through a symbolic link")]
     Escapes(PathBuf),
     #[error("it unpacks to more than {} MB; mohair.node.unpacked-size-limit-mb raises the limit", .0 >> 20)]
     TooLarge(u64),

@@ -1,7 +1,8 @@
 //! The folder that a fetch fills, and the guarantee that nothing lands outside it.
 //!
 //! The tree starts empty and has one writer. Each entry goes only into a folder that the tree itself
-//! made, and a folder is never replaced, so no path that is written can pass through a symbolic link.
+//! made, and a folder is never replaced, so the kernel never follows a symbolic link in a path that is written.
+//! The tree follows links itself, and only while they stay inside it.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
@@ -16,6 +17,8 @@ use crate::Problem;
 const ENTRY_BYTES: u64 = 512;
 /// Bounds the memory that the list of folders takes.
 const FOLDER_LIST_BYTES_MAX: usize = 64 << 20;
+/// As many links as the kernel follows in one path.
+const LINKS_MAX: u32 = 40;
 /// How much is copied between looks at the limit and at cancellation.
 const CHUNK_BYTES: u64 = 4 << 20;
 
@@ -61,11 +64,7 @@ impl<'a> Tree<'a> {
     }
 
     pub(crate) fn add_folder(&mut self, name: &Path) -> Result<(), Problem> {
-        // A jar may list its own root as "/".
-        if name == Path::new("/") {
-            return Ok(());
-        }
-        self.make_folders(&plain(name)?, name)
+        self.resolve_folder(name, name).map(drop)
     }
 
     /// Like Hadoop, makes every file executable and read-only.
@@ -98,26 +97,18 @@ impl<'a> Tree<'a> {
     }
 
     pub(crate) fn add_hard_link(&mut self, name: &Path, target: &Path) -> Result<(), Problem> {
-        let escapes = || Problem::Escapes(name.to_owned());
-        let target = plain(target).map_err(|_| escapes())?;
-        if !target.parent().is_some_and(|folder| self.folders.contains(folder)) {
-            return Err(escapes());
-        }
+        let target = self.resolve_entry(target, name)?;
         // GNU tar stores a file that was named twice as a link to itself.
-        if target == plain(name)? {
+        if target == self.resolve_entry(name, name)? {
             return Ok(());
         }
-        let target = self.root.join(target);
         self.add(name, |path| fs::hard_link(&target, path))
     }
 
     /// Makes an entry that is not a folder. The last entry of a name wins, as with `tar`.
     fn add<T>(&mut self, name: &Path, create: impl Fn(&Path) -> io::Result<T>) -> Result<T, Problem> {
-        let relative = plain(name)?;
-        let folder = relative.parent().ok_or_else(|| Problem::Escapes(name.to_owned()))?;
-        self.make_folders(folder, name)?;
+        let path = self.resolve_entry(name, name)?;
         self.charge(ENTRY_BYTES)?;
-        let path = self.root.join(relative);
         let created = create(&path).or_else(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => fs::remove_file(&path).and_then(|()| create(&path)),
             _ => Err(error),
@@ -125,28 +116,62 @@ impl<'a> Tree<'a> {
         created.map_err(|error| unwritable(&path, error))
     }
 
-    fn make_folders(&mut self, folder: &Path, entry: &Path) -> Result<(), Problem> {
-        if self.folders.contains(folder) {
-            return Ok(());
+    /// The real path of `name`, whose last part is not followed. Errors name `entry`.
+    fn resolve_entry(&mut self, name: &Path, entry: &Path) -> Result<PathBuf, Problem> {
+        let (folder, last) = name.parent().zip(name.file_name()).ok_or_else(|| escapes(entry))?;
+        let folder = self.resolve_folder(folder, entry)?;
+        Ok(self.root.join(folder).join(last))
+    }
+
+    /// The folder that `name` leads to, relative to the root. It makes those that are missing on the way.
+    fn resolve_folder(&mut self, name: &Path, entry: &Path) -> Result<PathBuf, Problem> {
+        // Like `tar` and `unzip`, take an absolute name as relative.
+        let name = name.strip_prefix("/").unwrap_or(name);
+        if self.folders.contains(name) {
+            return Ok(name.to_owned());
         }
-        let mut relative = PathBuf::new();
-        for part in folder {
-            relative.push(part);
-            if self.folders.contains(&relative) {
-                continue;
-            }
-            self.charge(ENTRY_BYTES)?;
-            self.folder_list_bytes += size_of::<PathBuf>() + relative.as_os_str().len();
-            if self.folder_list_bytes > FOLDER_LIST_BYTES_MAX {
-                return Err(Problem::TooManyFolders(self.folders.len()));
-            }
-            let path = self.root.join(&relative);
-            match make_folder(&path, self.mode_mask) {
-                Ok(()) => self.folders.insert(relative.clone()),
-                Err(_) if path.is_symlink() => return Err(Problem::Escapes(entry.to_owned())),
-                Err(error) => return Err(unwritable(&path, error)),
+        let mut links_left = LINKS_MAX;
+        self.walk(PathBuf::new(), name, entry, &mut links_left)
+    }
+
+    fn walk(
+        &mut self,
+        mut folder: PathBuf,
+        path: &Path,
+        entry: &Path,
+        links_left: &mut u32,
+    ) -> Result<PathBuf, Problem> {
+        for part in path.components() {
+            let next = match part {
+                Component::Normal(name) => folder.join(name),
+                Component::CurDir => continue,
+                Component::ParentDir => folder.parent().ok_or_else(|| escapes(entry))?.to_owned(),
+                Component::RootDir | Component::Prefix(_) => return Err(escapes(entry)),
             };
+            if self.folders.contains(&next) {
+                folder = next;
+            } else if let Ok(target) = fs::read_link(self.root.join(&next)) {
+                let in_loop = || Problem::Corrupt(format!("{entry:?} leads through a loop of links"));
+                *links_left = links_left.checked_sub(1).ok_or_else(in_loop)?;
+                folder = self.walk(folder, &target, entry, links_left)?;
+            } else {
+                self.add_real_folder(&next)?;
+                folder = next;
+            }
         }
+        Ok(folder)
+    }
+
+    /// The parent of `relative` is one of the tree's folders.
+    fn add_real_folder(&mut self, relative: &Path) -> Result<(), Problem> {
+        self.charge(ENTRY_BYTES)?;
+        self.folder_list_bytes += size_of::<PathBuf>() + relative.as_os_str().len();
+        if self.folder_list_bytes > FOLDER_LIST_BYTES_MAX {
+            return Err(Problem::TooManyFolders(self.folders.len()));
+        }
+        let path = self.root.join(relative);
+        make_folder(&path, self.mode_mask).map_err(|error| unwritable(&path, error))?;
+        self.folders.insert(relative.to_owned());
         Ok(())
     }
 
@@ -159,15 +184,8 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// `name` without its `.` parts, provided that it can only lead downward.
-fn plain(name: &Path) -> Result<PathBuf, Problem> {
-    name.components()
-        .filter(|part| *part != Component::CurDir)
-        .map(|part| match part {
-            Component::Normal(part) => Ok(part),
-            _ => Err(Problem::Escapes(name.to_owned())),
-        })
-        .collect()
+fn escapes(entry: &Path) -> Problem {
+    Problem::Escapes(entry.to_owned())
 }
 
 fn make_folder(path: &Path, mode_mask: u32) -> io::Result<()> {

@@ -96,9 +96,16 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn windows() -> SimpleFileOptions {
+    SimpleFileOptions::default().system(zip::System::Dos)
+}
+
 fn zip(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+    zip_with(SimpleFileOptions::default(), entries)
+}
+
+fn zip_with(options: SimpleFileOptions, entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    let options = SimpleFileOptions::default();
     for &(kind, name, rest) in entries {
         if kind == Symlink {
             writer.add_symlink(name, rest, options).unwrap();
@@ -208,6 +215,58 @@ fn an_environment_keeps_its_links_and_times() {
 }
 
 #[test]
+fn names_from_windows_and_absolute_names_land_inside_the_folder() {
+    let site = Site::new();
+    let from_windows = zip_with(windows(), &[(Regular, "lib\\", ""), (Regular, "\\lib\\m.py", "module")]);
+    assert_eq!(text(site.unpack("a.zip", from_windows).unwrap().join("lib/m.py")), "module");
+    let from_unix = zip(&[(Regular, "a\\x2db.mount", "unit"), (Regular, "/opt/tool", "tool")]);
+    let folder = site.unpack("a.zip", from_unix).unwrap();
+    assert_eq!([text(folder.join("a\\x2db.mount")), text(folder.join("opt/tool"))], ["unit", "tool"]);
+    let absolute =
+        tar(&[(Directory, "/", ""), (Regular, "//opt/tool", "tool"), (Link, "/twin", "/opt/tool")]);
+    assert_eq!(text(site.unpack("a.tar", absolute).unwrap().join("twin")), "tool");
+}
+
+#[test]
+fn an_archive_writes_through_its_own_links() {
+    let site = Site::new();
+    let entries = [
+        (Symlink, "env/lib64", "lib"),
+        (Regular, "env/lib64/python/a", "a"),
+        (Symlink, "env/bin/libs", "../lib64/python"),
+        (Regular, "env/bin/libs/b", "b"),
+    ];
+    let with_more =
+        [&entries[..], &[(Directory, "env/lib64/", ""), (Link, "twin", "env/lib64/python/a")]].concat();
+    for (name, bytes) in [("a.zip", zip(&entries)), ("a.tar", tar(&with_more))] {
+        let env = site.unpack(name, bytes).unwrap().join("env");
+        assert_eq!([text(env.join("lib/python/a")), text(env.join("lib/python/b"))], ["a", "b"]);
+        assert!(env.join("lib64").is_symlink());
+    }
+}
+
+#[test]
+fn padding_several_members_and_other_compressions_are_taken() {
+    let site = Site::new();
+    let entries = [(Regular, "a", "first"), (Regular, "b", "last")];
+    let plain = tar(&entries);
+    let bzip2 = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Bzip2);
+    for (name, bytes) in [
+        ("zeros.tgz", [gzip(&plain), vec![0; 10240]].concat()),
+        ("signed.tgz", [gzip(&plain), b"a signature".to_vec()].concat()),
+        ("members.tgz", [gzip(&plain[..700]), gzip(&plain[700..]), vec![0]].concat()),
+        ("compressed.tar", gzip(&plain)),
+        ("bzip2.zip", zip_with(bzip2, &entries)),
+        ("zeros.zip", [zip(&entries), vec![0; 10240]].concat()),
+    ] {
+        let folder = site.unpack(name, bytes).unwrap_or_else(|problem| panic!("{name}: {problem}"));
+        assert_eq!(text(folder.join("b")), "last", "{name}");
+    }
+    let sparse = tar(&[(EntryType::XHeader, "x", "22 GNU.sparse.major=1\n"), (Regular, "holes", "")]);
+    assert!(matches!(site.unpack("a.tar", sparse), Err(Problem::UnsupportedArchive(_))));
+}
+
+#[test]
 fn a_pattern_unpacks_part_of_a_jar_and_keeps_the_jar() {
     let site = Site::new();
     let jar = zip(&[(Regular, "lib/a.jar", "a"), (Regular, "other/lib/b", "b")]);
@@ -224,21 +283,33 @@ fn an_archive_cannot_write_outside_its_folder() {
     let site = Site::new();
     site.write("victim", "intact");
     let (root, victim) = (site.0.path().to_str().unwrap(), site.path("victim"));
-    let escapes: [&[_]; 7] = [
+    let escapes: [&[_]; 9] = [
         &[(Regular, "../../victim", "lost")],
-        &[(Regular, victim.to_str().unwrap(), "lost")],
+        &[(Regular, "/../../victim", "lost")],
+        &[(Symlink, "here", "."), (Symlink, "up", "here/.."), (Regular, "up/../victim", "lost")],
+        &[(Symlink, "a/b/top", "../.."), (Regular, "a/b/top/../../victim", "lost")],
+        &[
+            (Symlink, "in", "lib"),
+            (Regular, "in/a", ""),
+            (Symlink, "in", root),
+            (Regular, "in/victim", "lost"),
+        ],
         &[(Symlink, "out", root), (Regular, "out/victim", "lost")],
         &[(Symlink, "a/up", "../../.."), (Symlink, "a/up/victim", "lost")],
         &[(Link, "twin", "../../victim")],
-        &[(Link, "twin", victim.to_str().unwrap())],
         &[(Symlink, "out", root), (Link, "twin", "out/victim")],
     ];
     for (index, entries) in escapes.into_iter().enumerate() {
         assert!(matches!(site.unpack("bad.tar", tar(entries)), Err(Problem::Escapes(_))), "{entries:?}");
-        if index < 4 {
+        if [0, 1, 2, 3, 5, 6].contains(&index) {
             assert!(matches!(site.unpack("bad.zip", zip(entries)), Err(Problem::Escapes(_))), "{entries:?}");
         }
     }
+    assert!(site.unpack("bad.tar", tar(&[(Link, "twin", victim.to_str().unwrap())])).is_err());
+    let from_windows = zip_with(windows(), &[(Regular, "..\\..\\victim", "lost")]);
+    assert!(matches!(site.unpack("bad.zip", from_windows), Err(Problem::Escapes(_))));
+    let in_a_loop = tar(&[(Symlink, "a", "b"), (Symlink, "b", "a"), (Regular, "a/file", "")]);
+    assert!(matches!(site.unpack("bad.tar", in_a_loop), Err(Problem::Corrupt(_))));
     let over_a_link = [(Symlink, "name", victim.to_str().unwrap()), (Regular, "name", "replaced")];
     assert_eq!(text(site.unpack("ok.tar", tar(&over_a_link)).unwrap().join("name")), "replaced");
     assert_eq!(text(victim), "intact");

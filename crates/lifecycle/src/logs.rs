@@ -48,11 +48,23 @@ impl Cluster {
         // A node that was restarted on another port uploads what it left under the old one.
         let is_heir = !app.logs.contains_key(node);
         let is_meant = |other: &NodeId| other == node || is_heir && other.host == node.host;
-        let open = app.logs.iter_mut().filter(|(_, logs)| logs.upload != LogUpload::Succeeded);
+        let open = app
+            .logs
+            .iter_mut()
+            .filter(|(_, logs)| !matches!(logs.upload, LogUpload::Succeeded | LogUpload::Failed));
         for (_, logs) in open.filter(|(other, _)| is_meant(other)) {
             (logs.upload, logs.complaint) = (upload, complaint.to_owned());
             truncate_start(&mut logs.complaint, COMPLAINT_BYTES_MAX);
         }
+    }
+
+    /// Whether the node has yet to upload the logs of an application that has ended.
+    pub(crate) fn awaits_logs_from(&self, node: &NodeId) -> bool {
+        let mut uploads = self.applications().filter_map(|app| {
+            app.ended?;
+            Some(self.log_upload_from(app, app.logs.get(node)?))
+        });
+        uploads.any(|upload| matches!(upload, LogUpload::Running | LogUpload::Failing))
     }
 
     pub fn log_upload(&self, app: &Application) -> LogUpload {

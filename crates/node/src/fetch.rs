@@ -1,5 +1,6 @@
 //! Runs a fetch with the rights of the user who asked for it.
 
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,13 +47,16 @@ impl Download {
         stores: Stores,
         folder: PathBuf,
         owner: Files,
+        daemon: &Files,
         janitor: Janitor,
     ) -> Result<Self, String> {
         let path = folder.join(fetch.location.file_name());
-        let fetching = Fetching { fetch: fetch.clone(), stores, folder: folder.clone() };
+        let relay = stores.relay_for(&fetch.location);
+        let fetching =
+            Fetching { fetch: fetch.clone(), stores: stores.without_secrets(), folder: folder.clone() };
         let mut download = Self { path, bytes: 0, folder, owner, janitor, deletion_delay: Duration::ZERO };
         if !download.owner.is_in_process() || !fetch.location.is_local() {
-            let reply = errand::send(&fetching, &download.owner).await;
+            let reply = errand::send_with_relay(&fetching, &download.owner, relay, daemon).await;
             let bytes = reply.map_err(|error| format!("cannot fetch {}: {error}", fetch.location))??;
             download.bytes = bytes.min(BYTES_MAX);
             return Ok(download);
@@ -89,8 +93,8 @@ impl Errand for Fetching {
     const ARGUMENT: &str = "--internal-fetch";
     type Reply = u64;
 
-    fn perform(self) -> Result<u64, String> {
-        self.run(&AtomicBool::new(false))
+    fn perform(self, relay: Option<UnixStream>) -> Result<u64, String> {
+        Self { stores: self.stores.through(relay), ..self }.run(&AtomicBool::new(false))
     }
 }
 

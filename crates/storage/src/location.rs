@@ -43,6 +43,10 @@ impl Location {
         self.scheme.is_empty() || self.scheme.eq_ignore_ascii_case("file")
     }
 
+    pub(crate) fn is_in_s3(&self) -> bool {
+        matches!(self.scheme.as_str(), "s3a" | "s3")
+    }
+
     /// The last part of the path, which is always safe as the name of a folder's entry.
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').find(|part| !matches!(*part, "" | "." | "..")).unwrap_or("resource")

@@ -90,11 +90,24 @@ fn the_committed_samples_still_open() {
 }
 
 #[test]
-fn a_second_upload_keeps_the_first() {
+fn a_second_upload_keeps_the_first_and_adds_only_what_is_new() {
     let site = Site::new("none", "out");
+    let names = || {
+        let files = site.store.files(APPLICATION, Some("alice")).unwrap();
+        files.into_iter().map(|file| file.status.name).collect::<Vec<_>>()
+    };
     site.upload();
-    let files = site.store.files(APPLICATION, Some("alice")).unwrap();
-    assert_eq!(files.iter().map(|file| &*file.status.name).collect::<Vec<_>>(), ["host_1", "host_1_99"]);
+    // As after a crash in the middle of deleting the local copy.
+    fs::remove_dir_all(site.path("b")).unwrap();
+    site.upload();
+    assert_eq!(names(), ["host_1"]);
+
+    let later = site.path("a").join(APPLICATION.attempt(1).container(0, 3).to_string());
+    fs::create_dir(&later).unwrap();
+    fs::write(later.join("stdout"), "later").unwrap();
+    site.upload();
+    assert_eq!(names(), ["host_1", "host_1_99"]);
+    assert_eq!(site.read().unwrap(), ["1 empty: ", "1 stdout: out", "2 🧶: x", "3 stdout: later"]);
 }
 
 #[test]

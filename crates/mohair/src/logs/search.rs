@@ -1,5 +1,6 @@
 //! Finds an application's logs, wherever each one is.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
@@ -101,6 +102,15 @@ impl Search {
             }
             Ok(()) => Ok(()),
         };
+        // A node keeps its copy for a moment after the upload, or for hours if the site says so.
+        let mut visited = HashSet::new();
+        let mut each = |log: &Log, contents: Contents| {
+            if visited.insert((log.container, log.name.clone(), log.bytes)) {
+                each(log, contents)
+            } else {
+                Ok(())
+            }
+        };
         for file in files {
             results(self.visit_file(file, &mut each))?;
         }
@@ -113,8 +123,9 @@ impl Search {
         };
         for host in hosts {
             let name = node_name(&host.id);
-            let has_uploaded =
-                standing.has_ended && files.iter().any(|file| is_of_node(&file.status.name, &name));
+            let has_uploaded = standing.has_ended
+                && host.complaint.is_empty()
+                && files.iter().any(|file| is_of_node(&file.status.name, &name));
             if self.choice.has_node(&name) && !has_uploaded {
                 if !host.complaint.is_empty() {
                     let complaint = anyhow!("node {} has not uploaded its logs: {}", host.id, host.complaint);

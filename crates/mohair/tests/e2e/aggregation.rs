@@ -1,5 +1,8 @@
 //! Log aggregation to each store, against Hadoop's own reader and writer, and the limit on logs.
 
+mod interruptions;
+mod links;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
@@ -10,7 +13,7 @@ use rustix::process::Signal;
 use crate::support::hdfs::Hdfs;
 use crate::support::java::Clients;
 use crate::support::s3::S3;
-use crate::support::{Cluster, Run, Site, is_root, public_folder, wait_for};
+use crate::support::{Cluster, DEADLINE, Run, Site, is_root, public_folder, wait_for};
 
 const ENABLE: &str = "yarn.log-aggregation-enable";
 const ROOT: &str = "yarn.nodemanager.remote-app-log-dir";
@@ -32,6 +35,15 @@ fn logs(site: &Site, id: ApplicationId, flags: &str) -> String {
         .args(flags.split_whitespace())
         .finish()
         .success()
+}
+
+/// Where the reply redirects to, if it does, and its body.
+#[track_caller]
+fn get(url: &str) -> (Option<String>, String) {
+    let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(DEADLINE));
+    let mut reply = ureq::Agent::from(config.build()).get(url).call().unwrap();
+    let location = reply.headers().get("location").map(|value| value.to_str().unwrap().to_owned());
+    (location, reply.body_mut().read_to_string().unwrap())
 }
 
 /// Returns what both print. Hadoop takes the nodes in the order in which the store lists them.

@@ -1,11 +1,17 @@
 //! Localization from a real HDFS, through ViewFs, and from a real S3 server.
 
+mod archives;
+mod faults;
+mod protection;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
+use mohair_client::proto::LogAggregationStatus;
+use mohair_model::ApplicationId;
 use mohair_storage::{Fetch, Stores, Treatment};
 
 use crate::support::hdfs::Hdfs;
@@ -14,6 +20,20 @@ use crate::support::s3::S3;
 use crate::support::{Cluster, Run, Site, own_loopback_address};
 
 const FILES: [&str; 6] = ["big.txt", "tree/a b+c.txt", "tree/deep/empty", "pack.tgz", "pack.zip", "bad.tgz"];
+
+const AGGREGATION: [(&str, &str); 2] =
+    [("yarn.log-aggregation-enable", "true"), ("yarn.nodemanager.remote-app-log-dir", "s3a://bucket/logs")];
+
+/// Runs the site's first job, and waits until its logs have been uploaded.
+#[track_caller]
+fn aggregated_job(site: &Site, flags: &str, script: &str) -> ApplicationId {
+    site.run(&format!("--name job {flags}"), script).success();
+    let id = site.application_named("job");
+    site.wait_for_report(id, "the upload", |it| {
+        it.log_aggregation_status() == LogAggregationStatus::LogSucceeded
+    });
+    id
+}
 
 /// `big.txt` spans several blocks of HDFS.
 fn make_files(folder: &Path) {
@@ -105,9 +125,12 @@ fn a_store_that_the_node_cannot_reach_fails_the_container() {
     s3.put("file", b"reached\n");
     let [(_, endpoint), ..] = s3.settings();
     let closed = format!("http://{}:9000", own_loopback_address());
-    let cluster = Cluster::up_with(&format!("-Dfs.s3a.bucket.bucket.endpoint={closed}"), |site| {
-        site.write_settings("core-site.xml", &s3.settings());
-    });
+    let cluster = Cluster::up_with(
+        &format!("-Dfs.s3a.bucket.bucket.endpoint={closed} -Dfs.s3a.retry.interval=1ms"),
+        |site| {
+            site.write_settings("core-site.xml", &s3.settings());
+        },
+    );
     let flags = format!("-Dfs.s3a.bucket.bucket.endpoint={endpoint} --file s3a://bucket/file");
     cluster.run(&flags, "cat file").failure(&[
         "could not be launched",

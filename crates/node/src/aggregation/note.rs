@@ -7,10 +7,16 @@ use std::path::{Path, PathBuf};
 
 use mohair_model::ApplicationId;
 use mohair_scheduler::Acl;
+use mohair_wire::proto::ApplicationAclMap;
 use serde::{Deserialize, Serialize};
 
 const FORMAT_VERSION: u32 = 1;
 const SUFFIX: &str = ".to-upload";
+/// Takes the place of [`SUFFIX`] once the logs have been given up. A full disk still allows a renaming.
+const LOST_SUFFIX: &str = ".lost";
+pub(super) const LOSS: &str = "they could not be uploaded, and were deleted because the node's disk was full";
+/// The log format's own limit on a string.
+const ACL_BYTES_MAX: usize = 32 << 10;
 
 /// It lies beside the application's log folder, where no container can change it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,8 +27,11 @@ pub(crate) struct Note {
 }
 
 impl Note {
-    pub(super) fn new(owner: &str, acls: Vec<(String, String)>) -> Self {
-        Self { version: FORMAT_VERSION, owner: owner.to_owned(), acls }
+    pub(crate) fn of(owner: &str, acls: &[ApplicationAclMap]) -> Self {
+        let right = |acl: &ApplicationAclMap| acl.access_type().as_str_name().replace("APPACCESS_", "");
+        let short = acls.iter().filter(|it| it.acl().len() <= ACL_BYTES_MAX);
+        let acls: BTreeMap<_, _> = short.map(|it| (right(it), it.acl().to_owned())).collect();
+        Self { version: FORMAT_VERSION, owner: owner.to_owned(), acls: acls.into_iter().collect() }
     }
 
     /// Who may view the application, as its master told this node.
@@ -54,6 +63,25 @@ impl Note {
 
 pub(super) fn path(root: &Path, id: ApplicationId) -> PathBuf {
     root.join(format!("{id}{SUFFIX}"))
+}
+
+/// Returns the note's path from now on.
+pub(super) fn mark_lost(root: &Path, id: ApplicationId) -> PathBuf {
+    let (note, marked) = (path(root, id), root.join(format!("{id}{LOST_SUFFIX}")));
+    if fs::rename(&note, &marked).is_ok() { marked } else { note }
+}
+
+/// The notes that [`mark_lost`] has left.
+pub(super) fn find_lost(roots: &[PathBuf]) -> BTreeMap<ApplicationId, Vec<PathBuf>> {
+    let mut lost = BTreeMap::<_, Vec<_>>::new();
+    for entry in roots.iter().flat_map(fs::read_dir).flatten().flatten() {
+        if let Some(id) =
+            entry.file_name().to_str().and_then(|name| name.strip_suffix(LOST_SUFFIX)?.parse().ok())
+        {
+            lost.entry(id).or_default().push(entry.path());
+        }
+    }
+    lost
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_isolate::{FileError, FileOp, Files};
-use mohair_storage::{Fetch, Stores};
+use mohair_storage::Fetch;
 use mohair_wire::proto::LocalResourceVisibility as Visibility;
 
 use super::spec::Resource;
@@ -66,11 +66,7 @@ impl Runner {
             }
             Visibility::Application => (&workspace.files, folders::cache_in(&application.folder_in(local))),
         };
-        // The settings hold secrets, which a fetch from a local disk has no need of.
-        let stores = match fetch.location.is_local() {
-            true => Stores::default(),
-            false => self.settings.stores.as_user(&application.submitter),
-        };
+        let stores = self.settings.stores.as_user(&application.submitter);
         let (folder, files, application) =
             (cache.join(serial.to_string()), owner.clone(), application.clone());
         let made = blocking(move || {
@@ -82,7 +78,9 @@ impl Runner {
             }
         });
         made.await.map_err(|error| format!("cannot fetch {}: {error}", fetch.location))?;
-        let download = Download::run(fetch, stores, folder, owner.clone(), self.janitor.clone()).await?;
+        let download =
+            Download::run(fetch, stores, folder, owner.clone(), &self.own_files, self.janitor.clone())
+                .await?;
         Ok(match visibility {
             Visibility::Application => download.kept_for(self.settings.folders.deletion_delay),
             Visibility::Public | Visibility::Private => download,

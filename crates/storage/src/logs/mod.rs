@@ -7,22 +7,22 @@
 mod node_file;
 mod numbers;
 mod tfile;
+mod upload;
 
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::net::UnixStream;
 
 use mohair_conf::{Conf, Finding};
-use mohair_model::{ApplicationId, NodeId};
+use mohair_model::{ApplicationId, NodeId, Sourced};
 use serde::{Deserialize, Serialize};
 
 pub use self::node_file::{LogEntry, NodeFile};
+pub use self::upload::Upload;
 use crate::store::DRAFT_SUFFIX;
 use crate::{Location, Place, Status, Stores};
 
 const ROOT_MODE: u32 = 0o1777;
 const ABOVE_ROOT_MODE: u32 = 0o755;
-/// The group is the daemons', so that they can apply the retention.
-const FOLDER_MODE: u32 = 0o770;
 const BUCKETS: i32 = 10_000;
 
 /// Where a site keeps its aggregated logs. It can be sent to another process, and every call blocks.
@@ -38,18 +38,6 @@ pub struct LogStore {
     compresses: bool,
     /// Whether Hadoop's readers are set up to look for TFiles.
     pub is_format_listed: bool,
-}
-
-/// What one node has of one application.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Upload {
-    pub owner: String,
-    /// Such as `VIEW_APP`, and who has that right. Hadoop's history server obeys them.
-    pub acls: Vec<(String, String)>,
-    /// From [`node_name`].
-    pub node: String,
-    /// Each holds a folder for each container.
-    pub folders: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,15 +63,8 @@ impl LogStore {
         let text = |key: &str| {
             Ok::<_, Finding>(conf.optional::<String>(key)?.map(|it| it.value).filter(|it| !it.is_empty()))
         };
-        let is_tfile =
-            |name: &String| match text(&format!("yarn.log-aggregation.file-controller.{name}.class")) {
-                Ok(Some(class)) => class.ends_with("TFileController"),
-                _ => name == "TFile",
-            };
-        let listed = conf.list("yarn.log-aggregation.file-formats")?.value.into_iter().find(is_tfile);
+        let listed = listed_format(conf)?;
         let format = listed.as_deref().unwrap_or("TFile");
-        let root = text(&format!("yarn.log-aggregation.{format}.remote-app-log-dir"))?;
-        let root = root.unwrap_or(conf.get("yarn.nodemanager.remote-app-log-dir")?.value);
         let plain_suffix = conf.get::<String>("yarn.nodemanager.remote-app-log-dir-suffix")?.value;
         let suffix = text(&format!("yarn.log-aggregation.{format}.remote-app-log-dir-suffix"))?;
         let suffix = suffix.unwrap_or_else(|| format!("{plain_suffix}-{}", format.to_lowercase()));
@@ -92,7 +73,7 @@ impl LogStore {
         older.dedup();
         older.retain(|_| conf.flag("yarn.nodemanager.remote-app-log-dir-include-older").value);
         Ok(Self {
-            root: stores.locate(&root),
+            root: stores.locate(&configured_root(conf)?.value),
             stores,
             buckets,
             older,
@@ -105,6 +86,16 @@ impl LogStore {
 
     pub fn as_user(&self, name: &str) -> Self {
         Self { stores: self.stores.as_user(name), ..self.clone() }
+    }
+
+    /// See [`Stores::without_secrets`].
+    pub fn without_secrets(self) -> Self {
+        Self { stores: self.stores.without_secrets(), ..self }
+    }
+
+    /// See [`Stores::through`].
+    pub fn through(self, relay: Option<UnixStream>) -> Self {
+        Self { stores: self.stores.through(relay), ..self }
     }
 
     /// Makes the root, in which every user may make a folder, unless it exists.
@@ -130,28 +121,6 @@ impl LogStore {
         }
     }
 
-    /// Writes the node's file, whole or not at all. It never replaces an earlier one.
-    pub fn upload(&self, application: ApplicationId, upload: &Upload, now_ms: i64) -> Result<(), LogError> {
-        let mut folder = self.root()?;
-        let logs = node_file::find(&upload.folders).map_err(LogError::of("list the logs for", &folder))?;
-        if logs.is_empty() {
-            return Ok(());
-        }
-        for name in
-            [upload.owner.clone(), self.buckets.clone(), bucket_of(application), application.to_string()]
-        {
-            folder = folder.join(&name);
-            folder.make_folder(FOLDER_MODE).map_err(LogError::of("make", &folder))?;
-        }
-        let file = match folder.join(&upload.node).status() {
-            // The node was restarted while the application ran. Hadoop names later files in this way.
-            Ok(_) => folder.join(&format!("{}_{now_ms}", upload.node)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => folder.join(&upload.node),
-            Err(error) => return Err(LogError::of("look in", &folder)(error)),
-        };
-        node_file::write(&file, upload, &logs, self.compresses).map_err(LogError::of("write", &file))
-    }
-
     /// The finished files of an application. Without `owner`, those of whichever user has any.
     pub fn files(&self, application: ApplicationId, owner: Option<&str>) -> Result<Vec<NodeFile>, LogError> {
         let root = self.root()?;
@@ -171,12 +140,7 @@ impl LogStore {
         let mut files = Vec::new();
         for parent in [&format!("{}/{}", self.buckets, bucket_of(application))].into_iter().chain(&self.older)
         {
-            let folder = user.join(parent).join(&application.to_string());
-            let finished =
-                list(&folder)?.into_iter().filter(|it| !it.is_folder && !it.name.ends_with(DRAFT_SUFFIX));
-            // Hadoop's local file system keeps checksums in hidden files.
-            let finished = finished.filter(|it| !it.name.starts_with('.'));
-            files.extend(finished.map(|status| NodeFile { place: folder.join(&status.name), status }));
+            files.extend(finished_files(&user.join(parent).join(&application.to_string()))?);
         }
         Ok(files)
     }
@@ -249,6 +213,34 @@ impl LogError {
     fn of(action: &'static str, place: &Place) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self { action, location: place.location().clone(), cause }
     }
+}
+
+/// The name under which the site lists the TFile format, if it does.
+fn listed_format(conf: &Conf) -> Result<Option<String>, Finding> {
+    let is_tfile = |name: &String| match conf
+        .optional::<String>(&format!("yarn.log-aggregation.file-controller.{name}.class"))
+    {
+        Ok(Some(class)) if !class.value.is_empty() => class.value.ends_with("TFileController"),
+        _ => name == "TFile",
+    };
+    Ok(conf.list("yarn.log-aggregation.file-formats")?.value.into_iter().find(is_tfile))
+}
+
+pub(crate) fn configured_root(conf: &Conf) -> Result<Sourced<String>, Finding> {
+    let format = listed_format(conf)?.unwrap_or_else(|| "TFile".to_owned());
+    match conf.optional::<String>(&format!("yarn.log-aggregation.{format}.remote-app-log-dir"))? {
+        Some(root) if !root.value.is_empty() => Ok(root),
+        _ => conf.get("yarn.nodemanager.remote-app-log-dir"),
+    }
+}
+
+/// The nodes' files in an application's folder.
+fn finished_files(folder: &Place) -> Result<Vec<NodeFile>, LogError> {
+    // Hadoop's local file system keeps checksums in hidden files.
+    let is_finished =
+        |it: &Status| !it.is_folder && !it.name.ends_with(DRAFT_SUFFIX) && !it.name.starts_with('.');
+    let finished = list(folder)?.into_iter().filter(is_finished);
+    Ok(finished.map(|status| NodeFile { place: folder.join(&status.name), status }).collect())
 }
 
 /// A folder that does not exist is empty.

@@ -26,7 +26,7 @@ pub struct NodeFile {
 }
 
 /// One log in a [`NodeFile`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct LogEntry {
     pub container: ContainerId,
     pub name: String,
@@ -86,7 +86,11 @@ pub(super) fn find(folders: &[PathBuf]) -> io::Result<LocalLogs> {
 }
 
 pub(super) fn write(place: &Place, upload: &Upload, logs: &LocalLogs, compresses: bool) -> io::Result<()> {
-    let mut file = Writer::new(BufWriter::with_capacity(BUFFER_BYTES, place.draft(FILE_MODE)?), compresses)?;
+    place.write(FILE_MODE, &|out| write_records(out, upload, logs, compresses))
+}
+
+fn write_records(out: &mut dyn Write, upload: &Upload, logs: &LocalLogs, compresses: bool) -> io::Result<()> {
+    let mut file = Writer::new(BufWriter::with_capacity(BUFFER_BYTES, out), compresses)?;
     file.record(key("VERSION")?, |out| out.write_all(&FORMAT_VERSION.to_be_bytes()))?;
     file.record(key("APPLICATION_ACL")?, |out| {
         upload.acls.iter().flat_map(|(right, acl)| [right, acl]).try_for_each(|text| write_text(out, text))
@@ -97,7 +101,7 @@ pub(super) fn write(place: &Place, upload: &Upload, logs: &LocalLogs, compresses
             files.iter().try_for_each(|(name, path)| write_log(out, name, path))
         })?;
     }
-    file.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?.finish()
+    file.finish()?.flush()
 }
 
 fn write_log(out: &mut dyn Write, name: &str, path: &Path) -> io::Result<()> {

@@ -1,21 +1,15 @@
 //! `file://` as a store: a folder that every machine mounts.
 
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, Metadata, OpenOptions, Permissions};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use super::{DRAFT_SUFFIX, Draft, Status};
+use super::{DRAFT_SUFFIX, Fill, Status};
 
 /// Has what is made in a folder take the folder's group, as it always does in HDFS.
 const INHERIT_GROUP: u32 = 0o2000;
 const STICKY: u32 = 0o1000;
-
-struct DiskDraft {
-    file: File,
-    draft: String,
-    path: String,
-}
 
 pub(super) fn status(name: &str, metadata: &Metadata) -> Status {
     Status {
@@ -54,33 +48,15 @@ pub(super) fn make_folder(path: &str, mode: u32) -> io::Result<()> {
     if made == wanted { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(wanted)) }
 }
 
-pub(super) fn draft(path: &str, mode: u32) -> io::Result<Box<dyn Draft>> {
+pub(super) fn write(path: &str, mode: u32, fill: Fill) -> io::Result<()> {
     let draft = format!("{path}{DRAFT_SUFFIX}");
     let _ = fs::remove_file(&draft);
-    let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
-    file.set_permissions(Permissions::from_mode(mode))?;
-    Ok(Box::new(DiskDraft { file, draft, path: path.to_owned() }))
-}
-
-impl Write for DiskDraft {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Draft for DiskDraft {
-    fn finish(self: Box<Self>) -> io::Result<()> {
-        self.file.sync_all()?;
-        fs::rename(&self.draft, &self.path)
-    }
-}
-
-impl Drop for DiskDraft {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.draft);
-    }
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+    let mut complete = || {
+        file.set_permissions(Permissions::from_mode(mode))?;
+        fill(&mut file)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    complete().inspect_err(|_| drop(fs::remove_file(&draft)))
 }

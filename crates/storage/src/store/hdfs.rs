@@ -1,7 +1,7 @@
 //! HDFS, by its own protocols.
 
 use std::io::{self, Read, Write};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -11,8 +11,9 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use tokio::runtime::{Builder, Runtime};
 
-use super::settings::HDFS_PREFIX;
-use super::{DRAFT_SUFFIX, Draft, Status, Stores, invalid, last_part, missing};
+use super::retry::{Backoff, Resuming};
+use super::settings::BadSetting;
+use super::{DRAFT_SUFFIX, Fill, Status, Stores, invalid, last_part, missing};
 
 const DEFAULT_PORT: u16 = 8020;
 /// Longer than a whole round of failovers, so it ends only a call to a server that has gone silent.
@@ -20,13 +21,48 @@ const CALL_TIME_MAX: Duration = Duration::from_secs(300);
 /// With no other NameNode to fail over to, Hadoop's client tries ten times, a second apart.
 const WITHOUT_FAILOVER: [(&str, &str); 2] =
     [("dfs.client.failover.max.attempts", "10"), ("dfs.client.failover.sleep.max.millis", "1000")];
+/// The keys that the library reads, without the names of services and NameNodes that end some of them.
+const LIBRARY_KEYS: [&str; 15] = [
+    "dfs.ha.namenodes",
+    "dfs.namenode.rpc-address",
+    "dfs.client.failover.proxy.provider",
+    "dfs.client.failover.resolve-needed",
+    "dfs.client.failover.resolver.useFQDN",
+    "dfs.client.failover.random.order",
+    "dfs.client.failover.max.attempts",
+    "dfs.client.failover.sleep.base.millis",
+    "dfs.client.failover.sleep.max.millis",
+    "dfs.client.socket-timeout",
+    "dfs.client.use.datanode.hostname",
+    "dfs.client.block.write.replace-datanode-on-failure.enable",
+    "dfs.client.block.write.replace-datanode-on-failure.policy",
+    "dfs.client.block.write.replace-datanode-on-failure.best-effort",
+    "dfs.data.transfer.protection",
+];
+/// What a NameNode or a Router throws while it starts, is in safe mode, is overloaded or awaits a DataNode.
+const TRANSIENT_EXCEPTIONS: [&str; 4] =
+    ["RetriableException", "SafeModeException", "NotReplicatedYetException", "CallQueueOverflowException"];
+/// The kind of error for a call that is worth repeating. The library repeats those that reach no NameNode.
+const TRANSIENT: io::ErrorKind = io::ErrorKind::ResourceBusy;
 
 /// One for the process, since the library keeps idle connections to DataNodes in a global.
 static RUNTIME: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("hdfs").enable_all().build());
 
 #[derive(Debug)]
-pub(super) struct Hdfs(Client);
+pub(super) struct Hdfs {
+    client: Client,
+    settings: Settings,
+}
+
+/// What we read ourselves.
+#[derive(Debug)]
+struct Settings {
+    backoff: Backoff,
+    /// Of the files that we write. `None` leaves the choice to the NameNode.
+    replication: Option<u32>,
+    block_bytes: Option<u64>,
+}
 
 struct Reader<S> {
     packets: S,
@@ -34,10 +70,36 @@ struct Reader<S> {
     left: usize,
 }
 
-struct HdfsDraft {
-    writer: FileWriter,
-    client: Client,
-    path: String,
+struct Writer(FileWriter);
+
+pub(super) fn check(stores: &Stores) -> Result<(), BadSetting> {
+    Settings::new(stores).map(drop)
+}
+
+impl Settings {
+    fn new(stores: &Stores) -> Result<Self, BadSetting> {
+        let retries = number(stores, "dfs.client.retry.max.attempts")?.unwrap_or(10);
+        let first_pause_ms = number(stores, "dfs.client.failover.sleep.base.millis")?.unwrap_or(500);
+        Ok(Self {
+            backoff: Backoff::new(retries, Duration::from_millis(first_pause_ms)),
+            replication: number(stores, "dfs.replication")?,
+            block_bytes: number(stores, "dfs.blocksize")?.or(number(stores, "dfs.block.size")?),
+        })
+    }
+}
+
+/// As in Hadoop, a suffix from `k` to `e` multiplies it by a power of 1024.
+fn number<T: TryFrom<u64>>(stores: &Stores, key: &str) -> Result<Option<T>, BadSetting> {
+    let Some(text) = stores.get(key).map(str::to_ascii_lowercase) else { return Ok(None) };
+    let suffixes = ["", "k", "m", "g", "t", "p", "e"].into_iter().zip(0..);
+    let scaled =
+        |(suffix, power)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(1024_u64.pow(power));
+    let number = suffixes.filter_map(scaled).find_map(|number| number.try_into().ok());
+    number.map(Some).ok_or_else(|| BadSetting {
+        key: key.to_owned(),
+        problem: format!("{text:?} is not a number in range"),
+        fix: "write a whole number, or a size such as 128m".to_owned(),
+    })
 }
 
 impl Hdfs {
@@ -46,7 +108,7 @@ impl Hdfs {
             return Err(invalid("it names no NameNode; write hdfs://HOST:PORT/PATH, or set fs.defaultFS"));
         }
         let mut values = stores.values.clone();
-        values.retain(|key, _| key.starts_with(HDFS_PREFIX));
+        values.retain(|key, _| LIBRARY_KEYS.iter().any(|known| key.starts_with(known)));
         let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
         let url = if let Some(names) = values.get_mut(&format!("dfs.ha.namenodes.{host}")) {
             names.retain(|letter| !letter.is_whitespace());
@@ -66,44 +128,68 @@ impl Hdfs {
         if let Some(user) = &stores.user {
             builder = builder.with_user(user);
         }
-        builder.with_io_runtime(runtime()?.handle().clone()).build().map(Self).map_err(explain)
+        let client = builder.with_io_runtime(runtime()?.handle().clone()).build().map_err(explain)?;
+        Ok(Self { client, settings: Settings::new(stores)? })
     }
 
     pub(super) fn status(&self, path: &str) -> io::Result<Status> {
-        call(self.0.get_file_info(path)).map(status)
+        self.retry(|| call(self.client.get_file_info(path))).map(status)
     }
 
     pub(super) fn list(&self, path: &str) -> io::Result<Vec<Status>> {
-        Ok(call(self.0.list_status(path, false))?.into_iter().map(status).collect())
+        Ok(self.retry(|| call(self.client.list_status(path, false)))?.into_iter().map(status).collect())
     }
 
-    pub(super) fn read_from(&self, path: &str, offset: u64) -> io::Result<Box<dyn Read>> {
-        let file = call(self.0.read(path))?;
-        let start = usize::try_from(offset).unwrap_or(usize::MAX).min(file.file_length());
-        let left = file.file_length() - start;
-        Ok(Box::new(Reader {
-            packets: Box::pin(file.read_range_stream(start, left)),
-            packet: Bytes::new(),
-            left,
-        }))
+    pub(super) fn read_from(self: &Arc<Self>, path: &str, offset: u64) -> io::Result<Box<dyn Read>> {
+        let (hdfs, path) = (self.clone(), path.to_owned());
+        let open_at = move |offset| {
+            let file = hdfs.retry(|| call(hdfs.client.read(&path)))?;
+            let start = usize::try_from(offset).unwrap_or(usize::MAX).min(file.file_length());
+            let left = file.file_length() - start;
+            let packets = Box::pin(file.read_range_stream(start, left));
+            Ok(Box::new(Reader { packets, packet: Bytes::new(), left }) as Box<dyn Read>)
+        };
+        Ok(Box::new(Resuming::open(offset, self.settings.backoff, open_at)?))
     }
 
-    pub(super) fn draft(&self, path: &str, mode: u32) -> io::Result<Box<dyn Draft>> {
-        let options = WriteOptions::default().permission(mode).overwrite(true).create_parent(false);
-        let writer = call(self.0.create(&format!("{path}{DRAFT_SUFFIX}"), options))?;
-        Ok(Box::new(HdfsDraft { writer, client: self.0.clone(), path: path.to_owned() }))
+    /// The library's writer cannot go on after an error, so a retry begins the file again.
+    pub(super) fn write(&self, path: &str, mode: u32, fill: Fill) -> io::Result<()> {
+        let draft = format!("{path}{DRAFT_SUFFIX}");
+        let options = WriteOptions {
+            block_size: self.settings.block_bytes,
+            replication: self.settings.replication,
+            permission: mode,
+            overwrite: true,
+            create_parent: false,
+        };
+        self.retry(|| {
+            let mut writer = Writer(call(self.client.create(&draft, &options))?);
+            fill(&mut writer)?;
+            call(writer.0.close())
+        })?;
+        self.retry(|| call(self.client.rename(&draft, path, true)))
     }
 
     pub(super) fn make_folder(&self, path: &str, mode: u32) -> io::Result<()> {
-        call(self.0.mkdirs(path, mode, false))
+        self.retry(|| call(self.client.mkdirs(path, mode, false)))
     }
 
     pub(super) fn set_group(&self, path: &str, group: &str) -> io::Result<()> {
-        call(self.0.set_owner(path, None, Some(group)))
+        self.retry(|| call(self.client.set_owner(path, None, Some(group))))
     }
 
     pub(super) fn remove_folder(&self, path: &str) -> io::Result<()> {
-        call(self.0.delete(path, true)).map(drop)
+        self.retry(|| call(self.client.delete(path, true))).map(drop)
+    }
+
+    fn retry<T>(&self, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        let mut backoff = self.settings.backoff;
+        loop {
+            match attempt() {
+                Err(error) if error.kind() == TRANSIENT => backoff.wait(error)?,
+                result => return result,
+            }
+        }
     }
 }
 
@@ -118,20 +204,13 @@ impl<S: Stream<Item = hdfs_native::Result<Bytes>> + Unpin> Read for Reader<S> {
     }
 }
 
-impl Write for HdfsDraft {
+impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        call(self.writer.write_bytes(Bytes::copy_from_slice(bytes)))
+        call(self.0.write_bytes(Bytes::copy_from_slice(bytes)))
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl Draft for HdfsDraft {
-    fn finish(mut self: Box<Self>) -> io::Result<()> {
-        call(self.writer.close())?;
-        call(self.client.rename(&format!("{}{DRAFT_SUFFIX}", self.path), &self.path, true))
     }
 }
 
@@ -154,11 +233,13 @@ fn explain(error: HdfsError) -> io::Error {
             let kind = match class.rsplit('.').next() {
                 Some("FileNotFoundException") => return missing(),
                 Some("AccessControlException") => io::ErrorKind::PermissionDenied,
+                Some(name) if TRANSIENT_EXCEPTIONS.contains(&name) => TRANSIENT,
                 _ => io::ErrorKind::Other,
             };
             // The rest is a stack trace.
             io::Error::new(kind, format!("HDFS says: {}", text.lines().next().unwrap_or(&class)))
         }
+        HdfsError::DataTransferError(why) => io::Error::new(TRANSIENT, format!("a DataNode failed: {why}")),
         other => io::Error::other(other.to_string()),
     }
 }

@@ -1,7 +1,10 @@
 //! Files in the stores that Hadoop's URLs name. Every call blocks, and must be made outside a runtime.
 
+mod check;
 mod disk;
 mod hdfs;
+mod relay;
+mod retry;
 mod s3;
 mod settings;
 mod viewfs;
@@ -11,14 +14,20 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::chown;
 use std::sync::Arc;
 
-pub use settings::Stores;
+use serde::{Deserialize, Serialize};
 
+pub use self::check::check;
 use self::hdfs::Hdfs;
+pub use self::relay::Relay;
+use self::relay::RelayClient;
+pub use self::retry::with_jitter;
 use self::s3::Bucket;
+pub use self::settings::Stores;
 use crate::Location;
 
 /// Follows the name of a file until it is complete. Hadoop's readers of logs pass over such files.
 pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
+const SCHEMES: [&str; 5] = ["file", "hdfs", "viewfs", "s3a", "s3"];
 
 /// A path in a store, whether or not anything is there.
 #[derive(Clone, Debug)]
@@ -33,9 +42,10 @@ enum Store {
     Disk,
     Hdfs(Arc<Hdfs>),
     S3(Arc<Bucket>),
+    RelayedS3(Arc<RelayClient>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
     pub is_folder: bool,
@@ -45,10 +55,8 @@ pub struct Status {
     pub mode: u32,
 }
 
-/// A file being written, which takes its name only once it is finished.
-pub(crate) trait Draft: Write {
-    fn finish(self: Box<Self>) -> io::Result<()>;
-}
+/// Writes all of a file's contents. It is called again if the file has to be begun again.
+pub(crate) type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 impl Stores {
     /// Connects to nothing yet.
@@ -60,7 +68,10 @@ impl Stores {
         let store = match location.scheme.as_str() {
             "file" => Store::Disk,
             "hdfs" => Store::Hdfs(Arc::new(Hdfs::new(self, &location.authority)?)),
-            "s3a" | "s3" => Store::S3(Arc::new(Bucket::new(self, &location.authority)?)),
+            _ if location.is_in_s3() => match &self.relay {
+                Some(relay) => Store::RelayedS3(relay.clone()),
+                None => Store::S3(Arc::new(Bucket::new(self, &location.authority)?)),
+            },
             other => {
                 let why = format!("{other}:// is not supported; use hdfs://, viewfs://, s3a:// or file://");
                 return Err(io::Error::new(io::ErrorKind::Unsupported, why));
@@ -96,7 +107,7 @@ impl Place {
 
     /// Whether the store has folders of its own, with owners and modes, and times finer than a second.
     pub(crate) fn is_file_system(&self) -> bool {
-        !matches!(self.store, Store::S3(_))
+        !self.location.is_in_s3()
     }
 
     pub fn status(&self) -> io::Result<Status> {
@@ -104,6 +115,7 @@ impl Place {
             Store::Disk => Ok(disk::status(self.location.file_name(), &fs::metadata(self.path())?)),
             Store::Hdfs(hdfs) => hdfs.status(self.path()),
             Store::S3(bucket) => bucket.status(self.key()),
+            Store::RelayedS3(relay) => relay.status(self.key()),
         }
     }
 
@@ -113,6 +125,7 @@ impl Place {
             Store::Disk => disk::list(self.path()),
             Store::Hdfs(hdfs) => hdfs.list(self.path()),
             Store::S3(bucket) => bucket.list(self.key()),
+            Store::RelayedS3(relay) => relay.list(self.key()),
         }?;
         entries.retain(|entry| !matches!(&*entry.name, "" | "." | ".."));
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -129,14 +142,17 @@ impl Place {
             }
             Store::Hdfs(hdfs) => hdfs.read_from(self.path(), offset),
             Store::S3(bucket) => bucket.read_from(self.key(), offset),
+            Store::RelayedS3(relay) => Ok(relay.read_from(self.key(), offset)),
         }
     }
 
-    pub(crate) fn draft(&self, mode: u32) -> io::Result<Box<dyn Draft>> {
+    /// Writes the file, which takes its name only once it is whole.
+    pub(crate) fn write(&self, mode: u32, fill: Fill) -> io::Result<()> {
         match &self.store {
-            Store::Disk => disk::draft(self.path(), mode),
-            Store::Hdfs(hdfs) => hdfs.draft(self.path(), mode),
-            Store::S3(bucket) => Ok(bucket.draft(self.key())),
+            Store::Disk => disk::write(self.path(), mode, fill),
+            Store::Hdfs(hdfs) => hdfs.write(self.path(), mode, fill),
+            Store::S3(bucket) => bucket.write(self.key(), fill),
+            Store::RelayedS3(relay) => relay.write(self.key(), fill),
         }
     }
 
@@ -158,7 +174,7 @@ impl Place {
                 chown(self.path(), None, Some(group.gid.as_raw()))
             }
             Store::Hdfs(hdfs) => hdfs.set_group(self.path(), name),
-            Store::S3(_) => Ok(()),
+            Store::S3(_) | Store::RelayedS3(_) => Ok(()),
         }
     }
 
@@ -168,6 +184,7 @@ impl Place {
             Store::Disk => fs::remove_dir_all(self.path()),
             Store::Hdfs(hdfs) => hdfs.remove_folder(self.path()),
             Store::S3(bucket) => bucket.remove_folder(self.key()),
+            Store::RelayedS3(_) => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }
 

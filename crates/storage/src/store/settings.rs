@@ -1,39 +1,78 @@
 //! What it takes to reach the stores.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use mohair_conf::{Conf, Finding};
 use serde::{Deserialize, Serialize};
 
+use super::relay::RelayClient;
+use super::{invalid, s3};
 use crate::Location;
 
-const DEFAULT_STORE: &str = "fs.defaultFS";
-const PREFIXES: [&str; 3] = [DEFAULT_STORE, "fs.s3a.", "fs.viewfs."];
-pub(super) const HDFS_PREFIX: &str = "dfs.";
+pub(super) const DEFAULT_STORE: &str = "fs.defaultFS";
+/// Of the keys that a job's user may see.
+const OPEN_PREFIXES: [&str; 3] = [DEFAULT_STORE, "fs.viewfs.", "dfs."];
+/// The variables that concern S3, besides those that start with `AWS_`.
+const VARIABLES: [&str; 3] = ["HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The site's settings for HDFS, ViewFs and S3, and who is asking. It can be sent to another process.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stores {
-    /// Hadoop's keys, and the `AWS_` variables of the process that read them.
+    /// Hadoop's keys, and some variables of the process that read them.
     pub(super) values: BTreeMap<String, String>,
     /// The name given to HDFS. Without one: `HADOOP_USER_NAME`, else the user of this process.
     pub(super) user: Option<String>,
+    #[serde(skip)]
+    pub(super) relay: Option<Arc<RelayClient>>,
+}
+
+/// A setting that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{key}: {problem}; {fix}")]
+pub(super) struct BadSetting {
+    pub key: String,
+    pub problem: String,
+    pub fix: String,
+}
+
+impl BadSetting {
+    pub(super) fn error(self, conf: &Conf) -> Finding {
+        Finding::error(&conf.origin(&self.key), self.problem, self.fix)
+    }
+
+    pub(super) fn warning(self, conf: &Conf) -> Finding {
+        Finding::warning(&conf.origin(&self.key), self.problem, self.fix)
+    }
+}
+
+impl From<BadSetting> for io::Error {
+    fn from(bad: BadSetting) -> Self {
+        invalid(bad.to_string())
+    }
 }
 
 impl Stores {
     pub fn from_conf(conf: &Conf) -> Result<Self, Finding> {
-        let variables = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let mut values: BTreeMap<_, _> = variables.filter(|(name, _)| name.starts_with("AWS_")).collect();
-        for key in PREFIXES.into_iter().chain([HDFS_PREFIX]).flat_map(|prefix| conf.keys_under(prefix)) {
+        let mut values: BTreeMap<_, _> = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter(|(name, _)| name.starts_with("AWS_") || VARIABLES.contains(&name.as_str()))
+            .collect();
+        for key in OPEN_PREFIXES.into_iter().chain([s3::PREFIX]).flat_map(|prefix| conf.keys_under(prefix)) {
             values.extend(conf.optional::<String>(key)?.map(|setting| (key.to_owned(), setting.value)));
         }
-        Ok(Self { values, user: None })
+        Ok(Self { values, ..Self::default() })
     }
 
     pub fn as_user(&self, name: &str) -> Self {
-        Self { values: self.values.clone(), user: Some(name.to_owned()) }
+        Self { user: Some(name.to_owned()), ..self.clone() }
+    }
+
+    /// For a process of a job's user, which reaches S3 only [through](Self::through) a relay.
+    pub fn without_secrets(mut self) -> Self {
+        self.values.retain(|key, _| OPEN_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+        self
     }
 
     /// Reads a URL or a path as Hadoop does: whatever it leaves out comes from `fs.defaultFS`.
@@ -73,6 +112,9 @@ impl fmt::Debug for Stores {
 impl Stores {
     /// Unlike [`Stores::from_conf`], it sees no variable of whoever runs the tests.
     pub(crate) fn of(pairs: &[(&str, &str)]) -> Self {
-        Self { values: pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect(), user: None }
+        Self {
+            values: pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+            ..Self::default()
+        }
     }
 }

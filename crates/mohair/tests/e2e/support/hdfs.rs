@@ -1,5 +1,7 @@
 //! Hadoop's own HDFS, in one JVM on loopback.
 
+mod busy;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -8,6 +10,7 @@ use mohair_conf::{Conf, to_xml};
 use mohair_storage::{Place, Stores};
 use tempfile::TempDir;
 
+pub use self::busy::BusyNameNode;
 use super::java::{Clients, program};
 use super::{Run, Running, own_loopback_address, public_folder};
 

@@ -3,15 +3,16 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use rusty_s3::Method;
 use rusty_s3::actions::CreateMultipartUpload;
 
-use super::{Bucket, header, text, unintelligible};
-use crate::store::Draft;
+use super::client::Call;
+use super::{Bucket, header, unintelligible};
 
 /// S3 takes 10,000 parts, so an object can have 160 GiB.
 const PART_BYTES: usize = 16 << 20;
 
-pub(super) struct Upload {
+pub(in crate::store) struct Upload {
     bucket: Arc<Bucket>,
     key: String,
     part: Vec<u8>,
@@ -21,29 +22,58 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(bucket: Arc<Bucket>, key: &str) -> Self {
+    pub(in crate::store) fn new(bucket: Arc<Bucket>, key: &str) -> Self {
         Self { bucket, key: key.to_owned(), part: Vec::new(), id: None, tags: Vec::new() }
     }
 
-    fn send_part(&mut self) -> io::Result<()> {
-        let Self { bucket, key, part, id, tags } = self;
-        let id = match id {
-            Some(id) => id,
-            None => {
-                let reply = text(bucket.send(
-                    &bucket.urls.create_multipart_upload(bucket.signer(), key),
-                    None,
-                    &[],
-                )?)?;
-                id.insert(
-                    CreateMultipartUpload::parse_response(&reply).map_err(unintelligible)?.upload_id().into(),
-                )
-            }
+    pub(in crate::store) fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub(in crate::store) fn finish(mut self) -> io::Result<()> {
+        let Some(id) = self.id.clone() else {
+            let put = Call { body: &self.part, ..self.creation(Method::Put) };
+            return self.bucket.client.send(&put).map(drop);
         };
-        let number = u16::try_from(tags.len() + 1).map_err(|_| io::ErrorKind::FileTooLarge)?;
-        let response = bucket.send(&bucket.urls.upload_part(bucket.signer(), key, number, id), None, part)?;
-        tags.push(header(&response, "etag").ok_or_else(|| unintelligible("no ETag"))?.to_owned());
-        part.clear();
+        self.send_part()?;
+        let (urls, tags) = (self.bucket.client.urls(), self.tags.iter().map(String::as_str));
+        let parts = urls.complete_multipart_upload(None, &self.key, &id, tags).body();
+        self.bucket.client.send_for_text(&Call {
+            query: vec![("uploadId", &id)],
+            body: parts.as_bytes(),
+            ..self.bucket.call_on_contents(Method::Post, &self.key)
+        })?;
+        self.id = None;
+        Ok(())
+    }
+
+    /// The request that begins the object, and so says how it is to be stored.
+    fn creation(&self, method: Method) -> Call<'_> {
+        let mut call = self.bucket.call_on_contents(method, &self.key);
+        call.headers.extend_from_slice(&self.bucket.client.protection().on_creation);
+        call
+    }
+
+    fn begin_parts(&self) -> io::Result<String> {
+        let call = Call { query: vec![("uploads", "")], ..self.creation(Method::Post) };
+        let reply = self.bucket.client.send_for_text(&call)?;
+        Ok(CreateMultipartUpload::parse_response(&reply).map_err(unintelligible)?.upload_id().to_owned())
+    }
+
+    fn send_part(&mut self) -> io::Result<()> {
+        let id = match self.id.take() {
+            Some(id) => id,
+            None => self.begin_parts()?,
+        };
+        let id = self.id.insert(id);
+        let number = (self.tags.len() + 1).to_string();
+        let response = self.bucket.client.send(&Call {
+            query: vec![("partNumber", &number), ("uploadId", id)],
+            body: &self.part,
+            ..self.bucket.call_on_contents(Method::Put, &self.key)
+        })?;
+        self.tags.push(header(&response, "etag").ok_or_else(|| unintelligible("no ETag"))?.to_owned());
+        self.part.clear();
         Ok(())
     }
 }
@@ -61,32 +91,12 @@ impl Write for Upload {
     }
 }
 
-impl Draft for Upload {
-    fn finish(mut self: Box<Self>) -> io::Result<()> {
-        let bucket = self.bucket.clone();
-        let Some(id) = self.id.clone() else {
-            return bucket
-                .send(&bucket.urls.put_object(bucket.signer(), &self.key), None, &self.part)
-                .map(drop);
-        };
-        self.send_part()?;
-        let tags = self.tags.iter().map(String::as_str);
-        let completion = bucket.urls.complete_multipart_upload(bucket.signer(), &self.key, &id, tags);
-        let reply = text(bucket.send(&completion, None, completion.clone().body().as_bytes())?)?;
-        // This one request can fail after it has answered 200.
-        if reply.contains("<Error>") {
-            return Err(io::Error::other(format!("S3 says: {reply:.300}")));
-        }
-        self.id = None;
-        Ok(())
-    }
-}
-
 /// Parts that belong to no object would be paid for, unseen.
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Self { bucket, key, id: Some(id), .. } = self {
-            let _ = bucket.send(&bucket.urls.abort_multipart_upload(bucket.signer(), key, id), None, &[]);
+        if let Some(id) = &self.id {
+            let abort = Call { query: vec![("uploadId", id)], ..Call::new(Method::Delete, &self.key) };
+            let _ = self.bucket.client.send(&abort);
         }
     }
 }

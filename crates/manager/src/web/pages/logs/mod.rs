@@ -34,7 +34,6 @@ struct Whereabouts {
     node: NodeId,
     port: NodePort,
     owner: String,
-    /// Of all its nodes together.
     upload: LogUpload,
     has_ended: bool,
 }
@@ -90,7 +89,7 @@ impl Wanted {
 
 impl Whereabouts {
     fn may_be_uploaded(&self) -> bool {
-        self.has_ended && self.upload != LogUpload::Disabled
+        self.upload != LogUpload::Disabled && (self.has_ended || self.upload != LogUpload::NotStarted)
     }
 }
 
@@ -181,13 +180,16 @@ impl Visit {
     /// Only a node that the application has run on is ever called, whatever the address names.
     async fn whereabouts(&self, id: ApplicationId, node: NodeId) -> Result<Whereabouts, Error> {
         let look = move |app: &Application, cluster: &Cluster, _: &_| {
-            let logs =
-                app.logs.get(&node).ok_or_else(|| Error::not_found(format!("{id} has not run on {node}")))?;
+            // A node that was restarted on another port sends its old links here under its new id.
+            let on_same_host = || app.logs.iter().find(|(other, _)| other.host == node.host);
+            let found = app.logs.get_key_value(&node).or_else(on_same_host);
+            let (node, logs) =
+                found.ok_or_else(|| Error::not_found(format!("{id} has not run on {node}")))?;
             let address = NodeId { host: node.host.clone(), port: logs.http_port };
             // The reader's rights have been checked here, so the node is spared asking for them.
             let port = NodePort::new(address, app.user(), NODE_PATIENCE);
-            let (owner, upload) = (app.user().to_owned(), cluster.log_upload(app));
-            Ok(Whereabouts { node, port, owner, upload, has_ended: app.state.is_final() })
+            let (owner, upload) = (app.user().to_owned(), cluster.log_upload_from(app, logs));
+            Ok(Whereabouts { node: node.clone(), port, owner, upload, has_ended: app.state.is_final() })
         };
         self.view(id, look).await?
     }
@@ -214,7 +216,7 @@ impl Visit {
         let on_node =
             if place.upload == LogUpload::Succeeded { None } else { Some(place.port.read(wanted).await) };
         let (Excerpt { files, shown }, is_on_node) = match on_node {
-            Some(Ok(excerpt)) => (excerpt, true),
+            Some(Ok(excerpt)) if !excerpt.files.is_empty() || !place.may_be_uploaded() => (excerpt, true),
             Some(Err(error)) if !place.may_be_uploaded() => return Err(error),
             on_node => {
                 match (Uploaded::new(&self.context, id.application(), place)?.read(wanted).await?, on_node) {

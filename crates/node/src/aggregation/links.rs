@@ -1,0 +1,66 @@
+//! Where a browser finds a container's logs once they have left this node.
+
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use mohair_conf::{Address, Conf, Finding, Port};
+use mohair_model::{ContainerId, NodeId};
+use mohair_web::segment;
+
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub(crate) struct LogLinks {
+    /// `yarn.log.server.url`, with its scheme and no final slash.
+    log_server: Option<String>,
+    /// The ResourceManagers' web ports. There is at least one.
+    managers: Vec<Address>,
+}
+
+impl LogLinks {
+    pub(super) fn from_conf(conf: &Conf) -> Result<Self, Finding> {
+        let log_server = conf.optional::<String>("yarn.log.server.url")?.filter(|it| !it.value.is_empty());
+        let log_server = log_server.map(|url| {
+            let scheme = if url.value.contains("://") { "" } else { "http://" };
+            format!("{scheme}{}", url.value.trim_end_matches('/'))
+        });
+        // A node of a group may be told only of the ports that it calls.
+        let trackers = conf.managers(Port::Tracker)?;
+        let at_usual_port = || trackers.iter().map(|it| Address { port: 8088, ..it.value.clone() }).collect();
+        let mut managers: Vec<_> = conf
+            .managers(Port::Web)
+            .map_or_else(|_| at_usual_port(), |all| all.into_iter().map(|it| it.value).collect());
+        for (web, tracker) in managers.iter_mut().zip(&trackers) {
+            if is_wildcard(&web.host) {
+                web.host.clone_from(&tracker.value.host);
+            }
+        }
+        Ok(Self { log_server, managers })
+    }
+
+    /// The page of a container's logs, to which a slash and a log's name can be added. Blocks.
+    ///
+    /// Hadoop's log server has to be told the `owner`. A ResourceManager knows it.
+    pub(crate) fn page_of(&self, node: &NodeId, id: ContainerId, owner: Option<&str>) -> String {
+        if let (Some(server), Some(owner)) = (&self.log_server, owner) {
+            return format!("{server}/{node}/{id}/{id}/{}", segment(owner));
+        }
+        // A standby sends the browser on, so any that is up will do.
+        let answering = self.managers.iter().find(|it| self.managers.len() > 1 && is_listening(it));
+        let mut manager = answering.unwrap_or(&self.managers[0]).clone();
+        // The node reaches a ResourceManager at such an address only if they share a machine.
+        if is_wildcard(&manager.host) {
+            manager.host = node.host.to_string();
+        }
+        format!("http://{manager}/cluster/logs/{}/{id}", segment(&node.to_string()))
+    }
+}
+
+fn is_wildcard(host: &str) -> bool {
+    host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+}
+
+fn is_listening(address: &Address) -> bool {
+    let mut resolved = (address.host.as_str(), address.port).to_socket_addrs().into_iter().flatten();
+    resolved.any(|it| TcpStream::connect_timeout(&it, CONNECT_TIME_MAX).is_ok())
+}

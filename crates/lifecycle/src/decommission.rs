@@ -16,6 +16,8 @@ pub(crate) struct Drain {
     reason: String,
     since: Uptime,
     deadline: Option<Uptime>,
+    /// Nothing else holds it, and it has logs to upload.
+    awaits_logs: bool,
 }
 
 impl Cluster {
@@ -32,12 +34,13 @@ impl Cluster {
     }
 
     /// It leaves once its containers have ended, and so has every application that ran on it, which may
-    /// still read shuffle data from it. A new `timeout` counts from when it first began to drain.
+    /// still read shuffle data from it, and it has uploaded their logs. A new `timeout` counts from when it
+    /// first began to drain.
     pub fn drain(&mut self, id: &NodeId, reason: &str, timeout: Option<Duration>) {
         let Some(node) = self.nodes.get_mut(id).filter(|node| node.state.is_active()) else { return };
         let since = node.drain.as_ref().map_or(self.uptime, |drain| drain.since);
-        node.drain =
-            Some(Drain { reason: reason.to_owned(), since, deadline: timeout.map(|time| since + time) });
+        let deadline = timeout.map(|time| since + time);
+        node.drain = Some(Drain { reason: reason.to_owned(), since, deadline, awaits_logs: false });
         self.update_usability(id);
         self.settle();
     }
@@ -53,12 +56,16 @@ impl Cluster {
     /// Looked at on each heartbeat, whose reply is the only way to dismiss a node.
     pub(crate) fn finish_drain_if_due(&mut self, id: &NodeId) {
         let node = &self.nodes[id];
-        let Some(Drain { reason, since, deadline }) = &node.drain else { return };
+        let Some(Drain { reason, since, deadline, .. }) = &node.drain else { return };
         if let Some(deadline) = deadline.filter(|&deadline| deadline <= self.uptime) {
             let reason = format!("{reason}, and its {} to finish have passed", spell(deadline.since(*since)));
             self.decommission(id, &reason);
         } else if node.load.containers == 0 && node.applications.is_empty() && !node.has_news() {
-            self.decommission(id, &reason.clone());
+            if !self.awaits_logs_from(id) {
+                self.decommission(id, &reason.clone());
+            } else if let Some(drain) = &mut self.node_mut(id).drain {
+                drain.awaits_logs = true;
+            }
         }
     }
 }
@@ -66,7 +73,7 @@ impl Cluster {
 impl Node {
     /// What a draining node is waiting for.
     pub(crate) fn awaited(&self, now: Uptime) -> Option<String> {
-        let Drain { reason, deadline, .. } = self.drain.as_ref()?;
+        let Drain { reason, deadline, awaits_logs, .. } = self.drain.as_ref()?;
         let mut parts = match self.load.containers {
             0 => Vec::new(),
             1 => vec!["1 container".to_owned()],
@@ -76,6 +83,7 @@ impl Node {
         parts.extend(
             self.applications.len().checked_sub(NAMED_MAX + 1).map(|more| format!("{} more", more + 1)),
         );
+        parts.extend(awaits_logs.then(|| "its uploads of logs".to_owned()));
         let what = if parts.is_empty() {
             "its next heartbeat".to_owned()
         } else {

@@ -56,6 +56,7 @@ pub fn run_if_helper() {
     mohair_isolate::run_if_helper();
     errand::run_if_sent::<fetch::Fetching>();
     errand::run_if_sent::<aggregation::Delivery>();
+    errand::run_if_sent::<mohair_storage::Relay>();
 }
 
 fn now() -> Timestamp {

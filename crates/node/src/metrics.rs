@@ -55,6 +55,7 @@ pub(crate) fn scrape(ledger: &Ledger, runner: &Runner) -> Response {
     write_load(&mut metrics, &ledger.containers(), runner);
     write_tally(&mut metrics, &tally);
     write_health(&mut metrics, runner);
+    runner.aggregator.iter().for_each(|aggregator| aggregator.write_metrics(&mut metrics));
     write_gpus(&mut metrics, &runner.gpus.as_ref().map(|gpus| gpus.report()).unwrap_or_default());
     metrics.into_response()
 }

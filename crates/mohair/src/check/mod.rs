@@ -69,6 +69,7 @@ pub fn fully(conf: &mohair_conf::Conf) -> Report {
 fn refusals_of_the_daemons(report: &Report) -> Findings {
     let mut refusals = mohair_node::Settings::from_conf(&report.conf).err().unwrap_or_default();
     refusals.extend(mohair_manager::Settings::from_conf(&report.conf).err().unwrap_or_default());
+    refusals.extend(mohair_storage::check(&report.conf));
     refusals.0.retain(|new| {
         !report.findings.errors().any(|old| (&old.key, &old.source) == (&new.key, &new.source))
     });

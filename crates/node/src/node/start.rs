@@ -215,7 +215,8 @@ fn equip(
         mohair_isolate::drop_privileges(user)?;
     }
     let cache = Arc::new(Cache::new(settings.folders.cache_bytes));
-    let aggregator = |it| Aggregator::new(it, id, own_files.clone(), janitor.clone());
+    let aggregator =
+        |it| Aggregator::new(it, id, own_files.clone(), janitor.clone(), roots, kept, &settings.disks);
     // The caches must not use a name again that an earlier node may have used.
     let serial = if kept.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
     let health = Health::start(roots.clone(), own_files.clone(), cache.clone(), &settings, tasks);

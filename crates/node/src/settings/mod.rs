@@ -69,7 +69,7 @@ impl Settings {
         let aggregation =
             folders.as_ref().and_then(|it| findings.keep(AggregationSettings::from_conf(conf, it)));
         let log_limit = findings.keep(LogLimit::from_conf(conf));
-        let stores = findings.keep(Stores::from_conf(conf));
+        let stores = findings.keep(Stores::for_node(conf));
         let environment = findings.keep(EnvironmentSettings::from_conf(conf));
         let runtimes = findings.keep(RuntimeSettings::from_conf(conf));
         let gpus = findings.keep(GpuSettings::from_conf(conf, &types));

@@ -97,11 +97,21 @@ impl Tracker {
     /// Reports until `leave` completes, and then says goodbye.
     pub(crate) async fn run(mut self, standing: &watch::Sender<Standing>, leave: impl Future) {
         let _alarm = PanicAlarm(standing);
+        let mut leave = std::pin::pin!(leave);
         tokio::select! {
-            Err(dismissal) = self.stay(standing) => drop(standing.send_replace(Some(Err(dismissal)))),
-            _ = leave => if self.is_registered && timeout(FAREWELL_TIME_MAX, self.say_goodbye()).await.is_err() {
-                tracing::warn!("the ResourceManager did not answer this node's goodbye");
-            },
+            Err(dismissal) = self.stay(standing) => {
+                // A decommissioned node still uploads its logs, and the ResourceManager waits to hear of that.
+                let will_upload = self.aggregator.is_some() && matches!(dismissal, Dismissal::TurnedAway(_));
+                standing.send_replace(Some(Err(dismissal)));
+                if !will_upload {
+                    return;
+                }
+                leave.await;
+            }
+            _ = &mut leave => {}
+        }
+        if self.is_registered && timeout(FAREWELL_TIME_MAX, self.say_goodbye()).await.is_err() {
+            tracing::warn!("the ResourceManager did not answer this node's goodbye");
         }
     }
 
@@ -195,6 +205,9 @@ impl Tracker {
         };
         let reply = self.link.call(NODE_HEARTBEAT, self.unanswered.insert(request)).await?;
         let request = self.unanswered.take().unwrap_or_default();
+        if reply.node_action() != NodeAction::Resync {
+            self.aggregator.iter().for_each(|it| it.acknowledge(&request.log_aggregation_reports_for_apps));
+        }
         match reply.node_action() {
             NodeAction::Shutdown => return Err(turned_away(reply.diagnostics_message())),
             NodeAction::Resync => {

@@ -99,12 +99,22 @@ impl Supervisor {
     fn adopt(&mut self, assignments: Vec<Assignment>, inherited: &[Container]) -> Result<(), Error> {
         let known_to_manager: HashSet<_> =
             inherited.iter().map(|it| required(&it.id)).collect::<Result<_, _>>()?;
-        // The earlier master ended before it had stored a task for these, and so never started them.
-        self.releases.extend(known_to_manager.iter().filter(|&&container| !self.tasks.has(container)));
+        self.release_those_without_a_task(inherited)?;
         for assignment in assignments {
             let (container, node) = (assignment.container, assignment.node.clone());
             let run = self.new_run(assignment).adopt(known_to_manager.contains(&container));
             self.runs.spawn(async move { (container, node, run.await) });
+        }
+        Ok(())
+    }
+
+    /// An earlier master never started a container for which it had not stored a task.
+    fn release_those_without_a_task(&mut self, inherited: &[Container]) -> Result<(), Error> {
+        for container in inherited {
+            let id = required(&container.id)?;
+            if !self.tasks.has(id) {
+                self.releases.push(id);
+            }
         }
         Ok(())
     }
@@ -184,6 +194,8 @@ impl Supervisor {
                 }
             }
         }
+        // These are on nodes that returned after this master had registered.
+        self.release_those_without_a_task(&reply.containers_from_previous_attempts)?;
         for status in reply.completed_container_statuses {
             if let Some(exit) = status.exit() {
                 self.note_verdict(required(&status.container_id)?, exit);

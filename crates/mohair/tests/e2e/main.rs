@@ -1,6 +1,7 @@
 //! Tests of the real binary, with real clients and the real kernel. One module for each capability.
 
 mod aggregation;
+mod chaos;
 mod check;
 mod daemons;
 mod descriptors;

@@ -1,7 +1,6 @@
 //! Pauses of the ResourceManager, and steps of the wall clock under libfaketime.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -10,42 +9,11 @@ use mohair_model::ApplicationId;
 use rustix::process::Signal;
 
 use super::{kill, submit};
-use crate::support::{Run, Site, mohair, public_folder, skip, wait_for};
+use crate::support::clock::FakeClock;
+use crate::support::{Run, Site, mohair, public_folder, wait_for};
 
 /// More than a token's ten minutes.
 const STEP_SECONDS: i64 = 900;
-
-/// A wall clock that the test sets, for the processes that are started under it.
-struct FakeClock {
-    library: PathBuf,
-    file: PathBuf,
-}
-
-impl FakeClock {
-    /// `None` once the test has been skipped.
-    fn new(folder: &Path) -> Option<Self> {
-        let architectures = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
-        let library = architectures.map(|it| it.join("faketime/libfaketimeMT.so.1")).find(|it| it.exists());
-        let Some(library) = library else {
-            skip("libfaketime is not installed");
-            return None;
-        };
-        let clock = Self { library, file: folder.join("clock") };
-        clock.set(0);
-        Some(clock)
-    }
-
-    fn set(&self, seconds_ahead: i64) {
-        let draft = self.file.with_extension("new");
-        fs::write(&draft, format!("{seconds_ahead:+}\n")).unwrap();
-        fs::rename(draft, &self.file).unwrap();
-    }
-
-    fn govern<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command.env("LD_PRELOAD", &self.library).env("FAKETIME_TIMESTAMP_FILE", &self.file);
-        command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-    }
-}
 
 fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis().try_into().unwrap()

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share.
 
 pub mod browser;
+pub mod clock;
 mod cluster;
 pub mod docker;
 pub mod gpus;

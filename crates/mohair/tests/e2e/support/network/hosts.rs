@@ -187,7 +187,7 @@ impl Host {
     }
 
     /// All but the holder. Only what the test started can be in the host's network namespace.
-    fn processes(&self) -> Vec<Pid> {
+    pub fn processes(&self) -> Vec<Pid> {
         let namespace_of = |pid: Pid| fs::read_link(format!("/proc/{}/ns/net", pid.as_raw_nonzero())).ok();
         let Some(own) = namespace_of(self.holder.pid()) else { return Vec::new() };
         let entries = fs::read_dir("/proc").unwrap().flatten();

@@ -10,6 +10,7 @@
 mod address;
 mod aggregation;
 mod application;
+mod blocking;
 mod cache;
 mod container;
 mod deadline;
@@ -41,8 +42,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use mohair_model::Timestamp;
-use tokio::sync::Semaphore;
 
+use blocking::{blocking, blocking_at_once};
 pub use error::{Dismissal, StartError};
 pub use gpu::{BusAddress, Card, GpuReport, find_nvidia_smi, may_have_gpus};
 pub use node::Node;
@@ -66,30 +67,4 @@ fn now() -> Timestamp {
 /// A panic while serving one container must not take the others with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Tokio would give each caller of [`blocking`] a thread, and a burst of containers has hundreds of them.
-/// The threads belong to the process, and so the nodes in it share the limit.
-static BLOCKING_THREADS: Semaphore = Semaphore::const_new(32);
-
-/// Runs work that may wait for a disk or for the launcher, away from the threads that serve the network.
-/// It takes its turn for a thread, so it must not wait for other work of this kind.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let turn = BLOCKING_THREADS.acquire().await;
-    // The turn lasts as long as the work, even if the caller is dropped.
-    blocking_at_once(move || {
-        let _turn = turn;
-        work()
-    })
-    .await
-}
-
-/// As [`blocking`], for the node's few checks and repairs, which must run even when all other work is stuck.
-async fn blocking_at_once<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -1,6 +1,7 @@
 //! From a container's launch, or its adoption by a restarted node, to its exit.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +81,7 @@ impl Runner {
         let docker = self.settings.runtimes.docker.as_ref().ok().filter(|_| placement.is_in_docker);
         let stop_grace = docker.and_then(|docker| docker.stop_grace).unwrap_or(isolation.stop_grace);
         let limit = self.settings.log_limit.clone().zip(logs.as_ref().map(|logs| logs.files().clone()));
-        let mut guard_logs = Box::pin(async {
+        let mut guard_logs = pin!(async {
             if let Some((limit, files)) = limit {
                 let exit = log_limit::until_passed(limit, id, files, placement.log_dirs.clone()).await;
                 let _ = ledger.order(id, Order::Stop(exit));
@@ -103,8 +104,6 @@ impl Runner {
                 Order::Signal(signal, _) => self.launcher.signal(id, signal),
             }
         };
-        // It may be waiting its turn for a thread, and would keep that turn from others.
-        drop(guard_logs);
 
         if let Some(outcome) = &outcome
             && let Some(exit) = self.unless_started(id, &outcome.ending, logs.as_ref()).await

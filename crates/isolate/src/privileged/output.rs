@@ -116,8 +116,11 @@ impl Output {
         self.retry_interval().is_none()
     }
 
-    /// Closes the pipes. Returns why any output was lost, and whether both logs are known to be empty.
-    pub fn finish(self) -> (Option<FileError>, bool) {
+    /// Copies what is left if there is room for it, and closes the pipes.
+    /// Returns why any output was lost, and whether both logs are known to be empty.
+    pub fn finish(mut self) -> (Option<FileError>, bool) {
+        self.stop_waiting_for_room();
+        self.drain();
         let is_empty = |stream: &Stream| {
             rustix::fs::fstat(&stream.log).is_ok_and(|it| it.st_size == 0 && it.st_nlink > 0)
         };

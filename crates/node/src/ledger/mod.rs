@@ -29,7 +29,7 @@ use crate::{lock, shuffle};
 
 /// How long an ended container or application is remembered at least. It is also a token's usual life.
 const MEMORY_SPAN: Duration = Duration::from_secs(600);
-/// The span in calls of [`Ledger::forget_old`], which a step of the wall clock or a pause cannot shorten.
+/// The span in calls of [`Ledger::forget_old`], which a pause of the node cannot shorten.
 const MEMORY_SWEEPS: u8 = 10;
 /// However long its logs are kept.
 const APPLICATION_SPAN_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -203,12 +203,15 @@ impl Ledger {
             self.emptied.notify_one();
         }
         let saved = books.save_ended(id, &self.journal);
-        if let (Err(error), Some(Ended { exit, .. })) = (&saved, books.ended.get_mut(&id))
-            && exit.cause == ExitCause::NeverStarted
+        if let (Err(error), Some(ended)) = (&saved, books.ended.get_mut(&id))
+            && !ended.was_started
         {
-            // The journal may still have it as waiting, and then the next node would start it.
-            (exit.status, exit.cause) = (exit_status::DISKS_FAILED, ExitCause::DisksFailed);
-            exit.diagnostics += &format!("\nA restart of the node may yet start it: {error}.");
+            // The journal may still have it as waiting, so nobody must be told that it will never run.
+            ended.was_started = true;
+            if ended.exit.cause == ExitCause::NeverStarted {
+                (ended.exit.status, ended.exit.cause) = (exit_status::DISKS_FAILED, ExitCause::DisksFailed);
+            }
+            ended.exit.diagnostics += &format!("\nA restart of the node may yet start it: {error}.");
         }
         saved
     }
@@ -295,7 +298,7 @@ mod tests {
         let told = |repeat| ledger.take_reports(repeat).len();
         assert_eq!([told(false), told(false), told(true)], [1, 0, 1]);
 
-        // As after a step of the wall clock.
+        // As after a long pause.
         ledger.forget_old(steady_now() + MEMORY_SPAN * 2);
         (0..MEMORY_SWEEPS).for_each(|_| ledger.forget_old(steady_now() + MEMORY_SPAN / 2));
         assert!(

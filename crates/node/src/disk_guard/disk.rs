@@ -24,7 +24,7 @@ pub(super) enum Resource {
 pub(super) struct Disk {
     pub device: u64,
     pub space: Space,
-    roots: Vec<PathBuf>,
+    pub roots: Vec<PathBuf>,
     /// What it must keep to before a container is stopped.
     limit: Room,
 }

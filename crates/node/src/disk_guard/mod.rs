@@ -14,6 +14,7 @@ use mohair_isolate::{FileOp, Files, Launcher, TreeSize};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
 
 use self::disk::{Disk, Resource};
+use crate::cache::Cache;
 use crate::folders::Roots;
 use crate::health::{Health, Space, Stock};
 use crate::ledger::{Ledger, Order};
@@ -88,30 +89,39 @@ impl DiskGuard {
         Guarded { guard: self.clone(), id, files: files.clone(), work_dir, log_dirs }
     }
 
-    pub(crate) async fn watch(self: Arc<Self>, ledger: Arc<Ledger>) {
+    pub(crate) async fn watch(self: Arc<Self>, ledger: Arc<Ledger>, cache: Arc<Cache>) {
         loop {
-            let guard = self.clone();
-            let (culprits, free_bytes) = blocking_at_once(move || guard.check()).await;
-            stop(culprits, &ledger);
-            let interval = Duration::from_secs_f64(free_bytes as f64 / FAST_WRITER_BYTES_PER_SECOND);
-            let is_idle = lock(&self.containers).is_empty();
-            tokio::time::sleep(if is_idle {
-                INTERVAL_MAX
-            } else {
-                interval.clamp(INTERVAL_MIN, INTERVAL_MAX)
-            })
-            .await;
+            let (guard, ledger, cache) = (self.clone(), ledger.clone(), cache.clone());
+            tokio::time::sleep(blocking_at_once(move || guard.look(&ledger, &cache)).await).await;
         }
     }
 
-    /// Returns the containers to stop, and the least that is free on any disk. Blocks.
-    fn check(&self) -> (Vec<(ContainerId, Exit)>, u64) {
-        let mut measured = lock(&self.measured);
-        let (disks, mut culprits) = (Disk::survey(&self.roots, &self.settings), Vec::new());
-        for disk in &disks {
-            if disk.space.check(self.settings.to_stay).is_err() {
-                self.health.suspect_disks();
+    /// Returns the time until the next look. Blocks.
+    fn look(&self, ledger: &Ledger, cache: &Cache) -> Duration {
+        let disks = Disk::survey(&self.roots, &self.settings);
+        if disks.iter().any(|disk| disk.space.check(self.settings.to_stay).is_err()) {
+            self.health.suspect_disks();
+        }
+        // Unused files of the cache go before any container does, and their deletion takes a moment.
+        let short = disks.iter().filter(|disk| Resource::ALL.iter().any(|&resource| disk.lacks(resource)));
+        if short.flat_map(|disk| &disk.roots).map(|root| cache.vacate(root)).sum::<u64>() > 0 {
+            return INTERVAL_MAX;
+        }
+        stop(self.find_culprits(), ledger);
+        match disks.iter().map(|disk| disk.space.bytes.free).min() {
+            Some(free_bytes) if !lock(&self.containers).is_empty() => {
+                Duration::from_secs_f64(free_bytes as f64 / FAST_WRITER_BYTES_PER_SECOND)
+                    .clamp(INTERVAL_MIN, INTERVAL_MAX)
             }
+            _ => INTERVAL_MAX,
+        }
+    }
+
+    /// Returns the containers to stop. Blocks.
+    fn find_culprits(&self) -> Vec<(ContainerId, Exit)> {
+        let mut measured = lock(&self.measured);
+        let mut culprits = Vec::new();
+        for disk in &Disk::survey(&self.roots, &self.settings) {
             for resource in Resource::ALL {
                 let (key, stock) = ((disk.device, resource), disk.stock(resource));
                 let has_changed = |before: &Stock| {
@@ -128,7 +138,7 @@ impl DiskGuard {
                 }
             }
         }
-        (culprits, disks.iter().map(|disk| disk.space.bytes.free).min().unwrap_or(u64::MAX))
+        culprits
     }
 
     /// `None` if there is no container, or the launcher gives no answer.
@@ -211,7 +221,7 @@ impl Guarded {
                     .and_modify(|it| it.folders.clone_from(&self.log_dirs));
             }
             let guard = self.guard.clone();
-            stop(blocking(move || guard.check()).await.0, ledger);
+            stop(blocking(move || guard.find_culprits()).await, ledger);
         }
         let verdict = lock(&self.guard.containers).get(&self.id).and_then(|it| it.verdict.clone());
         // An earlier node may have passed the verdict.
@@ -222,6 +232,9 @@ impl Guarded {
 
     /// Blocks.
     fn reclaim(&self) {
+        // A search for culprits must see the disk and this container's share of it at one and the same time.
+        let mut measured = lock(&self.guard.measured);
+        measured.clear();
         let kept = [STDOUT, STDERR, SCRIPT_STDOUT, SCRIPT_STDERR].map(str::to_owned);
         let trim = |path: &PathBuf| {
             let trim = FileOp::Trim { path: path.clone(), kept: kept.to_vec(), bytes_max: KEPT_LOG_BYTES };

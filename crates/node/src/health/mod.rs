@@ -178,7 +178,9 @@ impl Health {
             }
             let (health, bad_before) = (self.clone(), bad);
             bad = blocking_at_once(move || health.check_disks(|bad| bad.is_subset(&bad_before))).await;
-            bad.iter().for_each(|root| cache.vacate(root));
+            for root in &bad {
+                cache.vacate(root);
+            }
         }
     }
 
@@ -222,8 +224,8 @@ impl State {
         }
     }
 
-    /// What is worth a line in the log, and a heartbeat at once, when it changes. The figures in a report are not.
-    fn standing(&self) -> (bool, Arc<Roots>, usize) {
-        (self.report().is_healthy, self.disks.good.clone(), self.scripts.iter().flatten().count())
+    /// What is worth a line in the log, and a heartbeat at once, when it changes. A disk's figures are not.
+    fn standing(&self) -> impl PartialEq + use<> {
+        (self.disks.good.clone(), self.faults.clone(), self.scripts.clone())
     }
 }

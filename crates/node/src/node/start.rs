@@ -80,7 +80,7 @@ impl Node {
         earlier.restore(owed, &grounds.roots, &id, &runner, &ledger);
         let _ = journal.put(NODE_RECORD, || record_of(&id, settings));
         tasks.spawn(watch_launcher(runner.clone(), launcher_news, ledger.clone(), standing.clone()));
-        tasks.spawn(runner.disk_guard.clone().watch(ledger.clone()));
+        tasks.spawn(runner.disk_guard.clone().watch(ledger.clone(), runner.cache.clone()));
         if let Some(state) = grounds.state.clone() {
             tasks.spawn(state.keep_writable(journal.clone(), runner.launcher.clone(), runner.health.clone()));
         }

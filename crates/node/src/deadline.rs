@@ -19,3 +19,17 @@ pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -
     }
     Err(TimedOut)
 }
+
+/// Does all of `work`, and keeps `countdown` running meanwhile.
+pub(crate) async fn count_during<T>(
+    mut countdown: Option<&mut Countdown>,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = pin!(work);
+    while let Some(wait) = countdown.as_mut().and_then(|countdown| countdown.next_wait()) {
+        if let Ok(result) = tokio::time::timeout(wait, &mut work).await {
+            return result;
+        }
+    }
+    work.await
+}

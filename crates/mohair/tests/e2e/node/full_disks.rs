@@ -49,7 +49,7 @@ fn a_node_with_a_full_disk_says_so_turns_containers_away_and_keeps_those_it_runs
 
         disk.make_room();
         wait_for_health(&stage, true, "");
-        stage.start(&refused);
+        stage.try_start(refused.id().attempt, stage.sign(&refused.grant), &refused).unwrap_err();
         assert_eq!(stage.run(&stage.script("echo ran")).status, 0);
         running.release();
         assert_eq!((stage.exit(running.id).status, trace.exists()), (3, false));

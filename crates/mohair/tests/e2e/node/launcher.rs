@@ -141,7 +141,7 @@ fn a_launcher_that_hangs_makes_its_node_unhealthy_and_what_was_turned_away_never
     for job in [&sent, &refused] {
         let exit = stage.exit(job.id());
         assert_eq!((exit.status, exit.cause), (-100, ExitCause::NeverStarted));
-        stage.start(job);
+        stage.try_start(job.id().attempt, stage.sign(&job.grant), job).unwrap_err();
     }
     running.release();
     assert_eq!(stage.exit(running.id).status, 3);
@@ -218,6 +218,46 @@ fn local_and_log_folders_that_are_removed_are_made_again() {
 }
 
 #[test]
+fn containers_run_once_each_while_the_launcher_is_killed_again_and_again() {
+    let stage = Stage::new(&[]);
+    let ledger = stage.write("ledger", "");
+    let mut started = Vec::new();
+    for round in 0..8 {
+        let victim = launcher(&stage.node);
+        for number in 0..8 {
+            if number == round {
+                kill(victim);
+            }
+            started.push(stage.start(&stage.script(&format!("echo $CONTAINER_ID >> {}", ledger.display()))));
+        }
+        wait_until_taking_containers(&stage);
+    }
+    let exits: Vec<_> = started.into_iter().map(|id| (id, stage.exit(id))).collect();
+    let ran = fs::read_to_string(ledger).unwrap();
+    for (id, exit) in exits {
+        let runs = ran.matches(&id.to_string()).count();
+        assert!(
+            matches!((exit.status, exit.cause, runs), (0, _, 1) | (-100, ExitCause::NeverStarted, 0)),
+            "{runs}: {exit:?}"
+        );
+    }
+}
+
+#[test]
+fn a_parent_cgroup_that_is_removed_is_made_again() {
+    let stage = Stage::new(&[]);
+    if !stage.has_cgroups() {
+        return;
+    }
+    let name = format!("mohair-{}", launcher(&stage.node).as_raw_nonzero());
+    let parents = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &name]).finish().stdout;
+    assert_ne!(parents, "");
+    parents.lines().for_each(|parent| fs::remove_dir(parent).unwrap());
+    wait_until_taking_containers(&stage);
+    assert_says(stage.output(&stage.script("cat /proc/self/cgroup")), &["/mohair-", "/container_"]);
+}
+
+#[test]
 fn many_containers_take_few_threads_and_the_launcher_does_not_go_through_them_all() {
     if !is_root("running containers as other users") {
         return;
@@ -234,13 +274,14 @@ fn many_containers_take_few_threads_and_the_launcher_does_not_go_through_them_al
         threads_max = threads_max.max(threads());
     }
     kill_process(launcher, Signal::CONT).unwrap();
-    assert!(threads_max <= 64, "{threads_max} threads");
 
     // The kernel keeps an epoll set between waits, whereas `poll` is given every descriptor at each.
     let descriptors = format!("/proc/{}/fdinfo", launcher.as_raw_nonzero());
     wait_for("the node and every supervisor to be in an epoll set", || {
+        threads_max = threads_max.max(threads());
         let infos =
             fs::read_dir(&descriptors).unwrap().flatten().filter_map(|it| fs::read_to_string(it.path()).ok());
         (infos.map(|info| info.matches("tfd:").count()).sum::<usize>() == CONTAINERS + 1).then_some(())
     });
+    assert!(threads_max <= 64, "{threads_max} threads");
 }

@@ -102,12 +102,14 @@ impl Cache {
         lock(&self.contents).trim(self.target_bytes);
     }
 
-    /// Deletes the files in `folder` that nobody holds.
-    pub(crate) fn vacate(&self, folder: &Path) {
+    /// Deletes the files in `folder` that nobody holds. Returns their size.
+    pub(crate) fn vacate(&self, folder: &Path) -> u64 {
         let Contents { entries, bytes } = &mut *lock(&self.contents);
         let is_inside = |entry: &Entry| entry.path().is_some_and(|path| path.starts_with(folder));
         let evicted = entries.extract_if(|_, entry| entry.is_unused() && is_inside(entry));
-        *bytes -= evicted.map(|(_, entry)| entry.bytes).sum::<u64>();
+        let freed: u64 = evicted.map(|(_, entry)| entry.bytes).sum();
+        *bytes -= freed;
+        freed
     }
 
     pub(crate) fn clear(&self) {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use mohair_conf::with_commas;
+use mohair_isolate::Countdown;
 use mohair_model::{NodeId, Origin};
 use mohair_wire::methods::AWAIT_NODE_NEWS;
 use mohair_wire::proto::MohairAwaitNodeNewsRequest;
@@ -13,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::Dismissal;
+use crate::deadline::count_during;
 use crate::settings::NetworkSettings;
 
 const PAUSE_FIRST: Duration = Duration::from_millis(1);
@@ -63,9 +65,11 @@ impl Link {
         request: &Request,
     ) -> Result<Response, Dismissal> {
         let started = Instant::now();
+        let mut patience = self.patience.map(Countdown::new);
         let (mut has_warned, mut anonymous_replies) = (false, 0);
         loop {
-            let error = match self.channel.call_with_ends(method, request).await {
+            let call = self.channel.call_with_ends(method, request);
+            let error = match count_during(patience.as_mut(), call).await {
                 Ok((response, ends)) => match self.is_trusted(ends) {
                     Some(true) => return Ok(response),
                     None if anonymous_replies < ANONYMOUS_REPLIES_MAX => {
@@ -78,7 +82,7 @@ impl Link {
                 Err(error) => error,
             };
             let waited = started.elapsed();
-            if self.patience.is_some_and(|patience| waited >= patience) {
+            if patience.as_mut().is_some_and(Countdown::has_expired) {
                 let origin = self.origin.clone();
                 return Err(Dismissal::Unreachable { waited, cause: error.to_string(), origin });
             }

@@ -129,7 +129,8 @@ impl Cluster {
         }
         (attempt.state, attempt.registration, attempt.last_heard) =
             (AttemptState::Running, Some(registration), now);
-        (attempt.session.connection, attempt.session.is_registered) = (connection, true);
+        (attempt.session.connection, attempt.session.is_registered) =
+            (connection.max(attempt.session.connection), true);
         if let Some((master, _)) = attempt.master {
             self.note_good_launch(master);
         }
@@ -145,9 +146,8 @@ impl Cluster {
     pub fn allocate(&mut self, id: AttemptId, call: AllocateCall) -> Result<Arc<Allocation>, Refusal> {
         let now = self.uptime;
         let attempt = self.live_attempt(id)?;
-        // A call from before the master registered again would take the number of the one that repeats its asks.
+        // A call from before the master registered again would take the number of a new one, and displace it.
         let predates_registration = attempt.is_resumed
-            && attempt.session.last_reply.is_none()
             && call.connection.is_some_and(|connection| connection < attempt.session.connection);
         if !attempt.session.is_registered || predates_registration {
             return Err(Refusal::NotRegistered(id));

@@ -104,6 +104,8 @@ impl Master {
 
     pub fn tick(&mut self, net: &mut Network) {
         self.longest_silence = self.longest_silence.max(net.now - self.last_contact);
+        // Its predecessor may still be answered by a deposed ResourceManager, and add to their shared record.
+        self.running.retain(|id, _| !net.truth.acknowledged.contains(id));
         self.give_up_on_containers(net);
         self.starting.values_mut().for_each(|start| start.repeat_if_due(net));
         if self.link.is_busy(net) || net.now < self.next_call {
@@ -114,6 +116,7 @@ impl Master {
         } else if self.job.tasks == 0 {
             Request::Finish(self.attempt, self.job.result)
         } else {
+            net.truth.acknowledged.extend(self.unacknowledged.drain(..));
             Request::Allocate(self.attempt, self.next_allocate())
         };
         self.link.call(request, net);
@@ -140,7 +143,6 @@ impl Master {
     }
 
     fn next_allocate(&mut self) -> AllocateCall {
-        self.unacknowledged.clear();
         let held = (self.starting.len() + self.running.len()) as u32;
         let wanted = self.job.tasks.min(self.job.width).saturating_sub(held);
         let is_changed = std::mem::replace(&mut self.asked, wanted) != wanted;
@@ -202,7 +204,7 @@ impl Master {
             net.truth.hear(*id, exit);
             self.pending_releases.remove(id);
             let was_held = self.starting.remove(id).is_some() | self.running.remove(id).is_some();
-            self.unacknowledged.extend(was_held.then_some(*id));
+            self.unacknowledged.push(*id);
             if was_held && (exit.cause, exit.status) == (ExitCause::Exited, 0) {
                 self.job.tasks = self.job.tasks.saturating_sub(1);
             }

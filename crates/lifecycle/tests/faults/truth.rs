@@ -29,6 +29,8 @@ pub struct Truth {
     pub alive: BTreeSet<ContainerId>,
     /// Exits on machines that have not been lost since.
     pub exits: BTreeMap<ContainerId, i32>,
+    /// Containers whose end some master has heard of, and has then called again.
+    pub acknowledged: BTreeSet<ContainerId>,
     codes: BTreeMap<ContainerId, i32>,
     /// Containers whose node told a ResourceManager of them while it could still count them.
     pub reported: BTreeSet<ContainerId>,

@@ -68,7 +68,8 @@ impl Console {
             }
             Event::Replaced { container, node, exit } => {
                 self.running = self.running.saturating_sub(1);
-                let reason = exit.diagnostics.lines().next().unwrap_or_default();
+                let headline = exit.diagnostics.lines().next().unwrap_or_default();
+                let reason = headline.replacen(&format!("Container {container}"), "it", 1);
                 self.tell_of_node(
                     &node,
                     &format!("replacing {container}, which did not start on {node}: {reason}"),

@@ -1,6 +1,6 @@
 //! What an attempt takes over from earlier ones, when its application keeps its containers.
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeState};
+use mohair_model::{ApplicationId, AttemptId, ContainerId};
 
 use crate::master::Session;
 use crate::{Cluster, Lease};
@@ -25,9 +25,8 @@ impl Cluster {
         let inherited = app.containers.iter().filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
         let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
         let stays = Vec::from_iter(inherited.iter().map(|lease| self.nodes[&lease.node].stay));
-        let has_left = |state: NodeState| !state.is_active() && state != NodeState::New;
         let departed =
-            app.logs.keys().filter(|node| self.nodes.get(node).is_some_and(|it| has_left(it.state)));
+            app.logs.keys().filter(|node| self.nodes.get(node).is_some_and(|it| it.state.has_left()));
         let departed = Vec::from_iter(departed.cloned());
 
         if let Ok(attempt) = self.live_attempt(id) {

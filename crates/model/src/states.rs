@@ -59,6 +59,11 @@ pub enum NodeState {
 }
 
 impl NodeState {
+    /// Whether it was given up or has gone. A `New` node is neither active nor gone.
+    pub fn has_left(self) -> bool {
+        matches!(self, Self::Decommissioned | Self::Lost | Self::Shutdown)
+    }
+
     /// Whether the node is still registered.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Running | Self::Unhealthy | Self::Decommissioning)

@@ -1,13 +1,13 @@
 //! A node that dies for good while the ResourceManager is down.
 
 use mohair_client::proto::{
-    AllocateRequest, ApplicationSubmissionContext, GetApplicationAttemptReportRequest, NodeState,
+    AllocateRequest, ApplicationSubmissionContext, ContainerLaunchContext,
+    GetApplicationAttemptReportRequest, NodeState, Resource,
 };
-use mohair_model::ApplicationId;
 use mohair_wire::{Channel, Exception, Login, methods};
 use rustix::process::Signal;
 
-use super::{crash, idle, submit};
+use super::{crash, idle, restart, submit};
 use crate::support::{Run, Site, wait_for};
 
 #[test]
@@ -17,10 +17,17 @@ fn it_is_listed_and_then_lost_its_masters_attempt_ends_and_other_masters_hear_of
         ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
     ]);
     let (mut manager, node) = (site.start_manager(), site.start_node("a"));
-    let id: ApplicationId = site.run("--detach", "sleep 600").success().trim_end().parse().unwrap();
-    site.wait_for_report(id, "its master", |report| {
-        report.yarn_application_state().as_str_name() == "RUNNING"
-    });
+    let managed = ApplicationSubmissionContext {
+        am_container_spec: Some(ContainerLaunchContext {
+            command: vec!["sleep 600".to_owned()],
+            ..Default::default()
+        }),
+        resource: Some(Resource { memory: Some(128), virtual_cores: Some(1), ..Default::default() }),
+        max_app_attempts: Some(1),
+        ..Default::default()
+    };
+    let id = site.ask(async |client| client.submit(managed).await);
+    site.wait_for_report(id, "its launch", |report| report.launch_time() > 0);
     let bystander = submit(&site, "bystander");
     let mut master = site.ask(async |client| client.unmanaged_master(bystander).await);
     site.block_on(master.register()).unwrap();
@@ -42,6 +49,26 @@ fn it_is_listed_and_then_lost_its_masters_attempt_ends_and_other_masters_hear_of
     assert_eq!((heard.node_state(), states()), (NodeState::NsLost, vec![NodeState::NsLost]));
     assert_eq!(site.report(id).current_application_attempt_id.unwrap().attempt_id(), 2);
     crash(&mut manager);
+}
+
+#[test]
+fn its_tasks_are_not_taken_for_lost_while_it_may_still_return() {
+    let site = Site::new(&[("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms", "4000")]);
+    let (mut manager, node) = (site.start_manager(), site.start_node("a"));
+    let script = format!("echo started; until [ -e {}/go ]; do sleep 0.05; done", site.path().display());
+    let mut run = site.script("", &script).start();
+    run.wait_for_line("started");
+    let bystander = submit(&site, "bystander");
+
+    node.signal(Signal::STOP);
+    restart(&site, &mut manager);
+    // By the end of the wait for the node, `run` has asked the ResourceManager about its task.
+    let is_held =
+        || site.ask(async |client| client.explain(bystander).await).waiting().contains("has restarted");
+    wait_for("the end of the wait for nodes", || (!is_held()).then_some(()));
+    node.signal(Signal::CONT);
+    std::fs::write(site.path().join("go"), "").unwrap();
+    run.finish().success();
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub async fn check_start(
         // Only a node of the cluster is dialled, whatever address the master names.
         let unknown = || Exception::Retriable.with(format!("Node {id} has not registered"));
         let node = state.cluster.node(&id).ok_or_else(unknown)?;
-        Ok((user, (!node.state.is_active()).then(|| node.health.report.clone())))
+        Ok((user, node.state.has_left().then(|| node.health.report.clone())))
     };
     let (user, departure) = context.core.with(look_up).await?;
     if departure.is_some() {

@@ -16,7 +16,7 @@ const SETTINGS: &str = "/etc/mohair/yarn-site.xml";
 
 #[test]
 fn the_package_and_the_tarball_each_run_a_job() {
-    if !has_programs(&["dpkg-shlibdeps", "lintian", "systemd-analyze", "systemd-sysusers"]) {
+    if !has_programs(&["dpkg-shlibdeps", "lintian", "needrestart", "systemd-analyze", "systemd-sysusers"]) {
         return;
     }
     let out = public_folder();
@@ -34,6 +34,7 @@ fn the_package_and_the_tarball_each_run_a_job() {
     on_scratch_system(|| {
         sh(&format!("tar -xf {tarball} -C /usr/local --strip-components=1 --no-overwrite-dir"));
         sh("cp -rn /usr/local/share/mohair/conf /etc/mohair && systemd-sysusers mohair.conf");
+        sh("install -D -m 644 /usr/local/share/mohair/needrestart.conf /etc/needrestart/conf.d/mohair.conf");
         sh("install -d -o mohair -m 700 /var/lib/mohair/resourcemanager");
         check_installation("/usr/local");
     });
@@ -70,6 +71,8 @@ fn check_installation(prefix: &str) {
     assert!(verified.code == 0 && !verified.stderr.contains("mohair"), "{verified:?}");
     assert!(sh("mohair check").contains("0 errors, 0 warnings"), "{}", sh("mohair check"));
 
+    assert_eq!(restarted_by_needrestart(), ["mohair-nodemanager.service"]);
+
     let start = |command: &str| -> Running { shell(&format!("exec {command}")).start() };
     let mut manager = start("setpriv --reuid mohair --regid mohair --init-groups mohair resourcemanager");
     let any_disk = "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage=100";
@@ -93,6 +96,17 @@ fn check_installation(prefix: &str) {
     );
     node.signal(Signal::INT);
     node.finish().success();
+}
+
+/// Those of a node's two units that needrestart would restart after an update, by its own settings.
+fn restarted_by_needrestart() -> Vec<String> {
+    let decide = r#"our %nrconf = (verbosity => 0);
+        do "/etc/needrestart/needrestart.conf";
+        die $@ if $@;
+        my %rules = %{$nrconf{override_rc}};
+        for my $unit (@ARGV) { print "$unit\n" unless grep { $unit =~ /$_/ && !$rules{$_} } keys %rules }"#;
+    let units = "mohair-containers.service mohair-nodemanager.service";
+    sh(&format!("perl -e '{decide}' {units}")).lines().map(String::from).collect()
 }
 
 /// Whatever `test` writes to the system's folders is gone afterwards, and it cannot reach a running systemd.

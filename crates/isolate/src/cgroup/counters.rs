@@ -1,7 +1,9 @@
 //! What a cgroup has counted.
 
+use std::fs;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
@@ -79,6 +81,22 @@ impl Cgroup {
             current_bytes: files.number(dir, dir.pick("memory.usage_in_bytes", "memory.current"))?,
             peak_bytes: files.number(dir, dir.pick("memory.max_usage_in_bytes", "memory.peak")),
         })
+    }
+
+    /// What its children have left in `tmpfs` and in shared memory, which stays charged after they have gone.
+    pub(super) fn leftover_bytes(&self) -> u64 {
+        let Some(dir) = self.dir(Controller::Memory) else { return 0 };
+        let key = dir.pick("total_shmem", "shmem");
+        let shared = |path: &Path| keyed_number(&super::read(path, "memory.stat"), key).unwrap_or(0);
+        let before = shared(&dir.path);
+        if before == 0 {
+            return 0;
+        }
+        let entries = fs::read_dir(&dir.path).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let of_children: u64 = children.map(|child| shared(&child.path())).sum();
+        // The children change while they are read, and too much is the harmless error.
+        before.max(shared(&dir.path)).saturating_sub(of_children)
     }
 
     pub fn forks_refused(&self, files: &mut OpenFiles) -> u64 {

@@ -4,6 +4,7 @@
 
 mod counters;
 mod devices;
+mod docker;
 mod enforcement;
 mod entrance;
 mod limits;

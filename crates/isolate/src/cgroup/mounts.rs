@@ -48,6 +48,17 @@ impl Mounts {
         candidates.max_by_key(|mount| (mount.version == Version::V1, is_preferred(mount)))
     }
 
+    /// For a controller that the node does not use itself.
+    pub fn v1_mount_point(&self, controller: &str) -> Option<&Path> {
+        let has_it = |mount: &&Mount| mount.options.iter().any(|option| option == controller);
+        self.0.iter().find(has_it).map(|mount| &*mount.point)
+    }
+
+    #[cfg(test)]
+    pub fn unified(&self) -> Option<&Mount> {
+        self.0.iter().find(|mount| mount.version == Version::V2)
+    }
+
     /// Mounts under `path`, as v1, the controllers that no hierarchy offers. The others stay as they are.
     pub fn mount_missing(&self, path: &Path) -> Vec<FileError> {
         let is_offered = |controller| {

@@ -70,7 +70,11 @@ impl Cgroup {
                 Some((Alarm::set(&dir.path)?, parents))
             }
             Version::V2 => {
-                dir.write_if_present("memory.oom.group", 1)?;
+                match dir.write_if_present("memory.oom.group", 1) {
+                    // The cgroup is Docker's. Whoever watches it kills the other processes.
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                    result => result?,
+                }
                 None
             }
         };

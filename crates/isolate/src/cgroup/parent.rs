@@ -28,6 +28,7 @@ pub(crate) struct Parent {
     pub(super) gaps: Vec<(Controller, Gap)>,
     pub(super) cpu_cap_gap: Option<Gap>,
     pub(super) gpu_major: Option<u32>,
+    memory_cap_bytes: Option<u64>,
     pub warnings: Vec<String>,
     /// The folders that we made for ourselves. Whoever uses one holds a shared lock on it.
     owned: Vec<(PathBuf, File)>,
@@ -43,7 +44,7 @@ impl Parent {
         gpu_major: Option<u32>,
         in_use: &[Cgroup],
     ) -> Result<Self, StartError> {
-        let mut parent = Self { gpu_major, ..Self::default() };
+        let mut parent = Self { gpu_major, memory_cap_bytes: caps.memory_bytes, ..Self::default() };
         let Some(settings) = settings else {
             let gap = Gap::new("cgroups are switched off", "switch them on in the node's settings");
             parent.gaps = Controller::ALL.map(|controller| (controller, gap.clone())).into();
@@ -155,19 +156,31 @@ impl Parent {
             }
             let _ = dir.write("memory.swappiness", 0);
         }
-        // Written even when there is no cap, to lift the one that an earlier run left.
+        // Both are written even when there is no cap, to lift the one that an earlier run left.
         if let (Err(error), Some(_)) = (self.cgroup.cap_cpu(caps.cpu_millicores), caps.cpu_millicores) {
             self.cpu_cap_gap = Some(Gap::new(error.to_string(), "let the daemon's user write to that file"));
         }
-        let memory = caps.memory_bytes.map(|bytes| bytes.saturating_add(NODE_MEMORY_SLACK_BYTES));
+        let memory = Some(self.cap_memory()).filter(|_| caps.memory_bytes.is_some());
         // However many fork bombs run at once, the daemon and the rest of the machine can still fork.
         let processes = processes_allowed(mounts).map(|count| count / 4 * 3);
-        let results = [
-            memory.map(|bytes| self.cgroup.limit_memory(Some(bytes))),
-            processes.map(|count| self.cgroup.limit_processes(Some(count))),
-        ];
+        let results = [memory, processes.map(|count| self.cgroup.limit_processes(Some(count)))];
         let failures = results.into_iter().flatten().filter_map(Result::err);
         self.warnings.extend(failures.map(|error| format!("the node's total is not capped: {error}")));
+    }
+
+    /// Raises the cap on memory by what ended containers have left in `tmpfs`, or lowers it once that is
+    /// deleted. Their grants have been given out again, and the new holders must be able to use them.
+    pub fn adjust_memory_cap(&self) {
+        if self.memory_cap_bytes.is_some() {
+            // A cap that cannot be written was reported at the start.
+            let _ = self.cap_memory();
+        }
+    }
+
+    fn cap_memory(&self) -> Result<(), FileError> {
+        let with_room =
+            |bytes: u64| bytes.saturating_add(NODE_MEMORY_SLACK_BYTES + self.cgroup.leftover_bytes());
+        self.cgroup.limit_memory(self.memory_cap_bytes.map(with_room))
     }
 
     /// Owning a cgroup is not enough: to filter its devices takes root.

@@ -2,74 +2,137 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::{Docker, DockerError, DockerSettings, Mount, MountSource};
-use crate::cgroup::{CPU_PERIOD_US, cpu_shares, quota_us};
+use super::{Docker, DockerError, DockerSettings, Mount, MountSource, gpus};
+use crate::cgroup::{CPU_PERIOD_US, Cgroup, cpu_shares, quota_us};
 use crate::{Account, Launch, Limits, Program};
 
-/// `image` is Docker's description of the image. The limits and the labels are left to the caller.
-pub(crate) fn creation(
-    launch: &Launch,
-    docker: &Docker,
-    settings: &DockerSettings,
-    account: &Account,
-    image: &Value,
-) -> Result<Value, DockerError> {
-    let program = match &launch.program {
-        Program::Named(name) => name.as_os_str(),
-        Program::Mohair => "mohair".as_ref(),
-    };
-    let words =
-        Some(program).filter(|it| !it.is_empty()).into_iter().chain(launch.args.iter().map(|it| &**it));
-    let words = words.map(text).collect::<Result<Vec<_>, _>>()?;
-    let (mut exposed, mut bindings) = (Map::new(), BTreeMap::<_, Vec<_>>::new());
-    for port in &docker.ports {
-        let (name, on_host) = (format!("{}/tcp", port.inside), port.on_host.map(|it| it.to_string()));
-        exposed.insert(name.clone(), json!({}));
-        let binding = json!({ "HostIp": port.host_address, "HostPort": on_host.unwrap_or_default() });
-        bindings.entry(name).or_default().push(binding);
-    }
-    let device =
-        |(path, target)| json!({ "PathOnHost": path, "PathInContainer": target, "CgroupPermissions": "rw" });
-    let devices = docker.devices.iter().map(|(path, target)| Ok(device((text(path)?, text(target)?))));
-    let gpus = (!docker.gpu_names.is_empty())
-        .then(|| json!([{ "DeviceIDs": docker.gpu_names, "Capabilities": [["gpu"]] }]));
+/// Where the container has its init.
+pub(crate) const INIT_PATH: &str = "/.mohair/init";
+const INIT_FOLDER: &str = "/.mohair";
+const CGROUP_FOLDER: &str = "/sys/fs/cgroup";
 
-    let mut body = json!({
-        "Image": docker.image,
-        "Env": environment(launch, docker, image)?,
-        "User": format!("{}:{}", account.uid, account.gid),
-        "Hostname": docker.hostname,
-        "ExposedPorts": exposed,
-        "HostConfig": {
-            // The kernel spares a first process every signal that it does not handle.
-            "Init": true,
-            // Output goes to the node's log folder, and is not kept twice.
-            "LogConfig": { "Type": "none" },
-            "GroupAdd": account.groups().iter().map(u32::to_string).collect::<Vec<_>>(),
-            "Mounts": docker.mounts.iter().map(mount).collect::<Result<Vec<_>, _>>()?,
-            "Tmpfs": docker.tmpfs.iter().map(|path| (path, "")).collect::<BTreeMap<_, _>>(),
-            "Devices": devices.collect::<Result<Vec<_>, _>>()?,
-            "DeviceRequests": gpus,
-            "Runtime": docker.runtime,
-            "NetworkMode": docker.network,
-            "PortBindings": bindings,
-            "CapDrop": ["ALL"],
-            "CapAdd": docker.capabilities,
-            "Privileged": docker.privileged,
-            "PidMode": if docker.host_pid_namespace { "host" } else { "" },
-            "SecurityOpt": (settings.no_new_privileges && !docker.privileged).then_some(["no-new-privileges"]),
-        },
-    });
-    if !docker.uses_entry_point {
-        body["Entrypoint"] = words.into();
-        body["WorkingDir"] = text(&launch.work_dir)?.into();
-    } else if !words.is_empty() {
-        body["Cmd"] = words.into();
+/// All that goes into the request to create a container.
+#[derive(Debug)]
+pub(crate) struct Creation<'a> {
+    pub launch: &'a Launch,
+    pub docker: &'a Docker,
+    pub settings: &'a DockerSettings,
+    pub account: &'a Account,
+    /// Docker's description of the image.
+    pub image: &'a Value,
+    /// The host's folder that holds the init.
+    pub init_folder: &'a Path,
+    /// The cgroup that the program will be moved into.
+    pub own_cgroup: Option<&'a Cgroup>,
+    /// The size of `/dev/shm`. `None` is Docker's 64 MB, which is too small for PyTorch and NCCL.
+    pub shm_bytes: Option<u64>,
+    pub is_for_podman: bool,
+}
+
+impl Creation<'_> {
+    /// The limits and the labels are left to the caller.
+    pub fn body(&self) -> Result<Value, DockerError> {
+        let Self { launch, docker, settings, account, .. } = self;
+        let (mut exposed, mut bindings) = (Map::new(), BTreeMap::<_, Vec<_>>::new());
+        for port in &docker.ports {
+            let (name, on_host) = (format!("{}/tcp", port.inside), port.on_host.map(|it| it.to_string()));
+            exposed.insert(name.clone(), json!({}));
+            let binding = json!({ "HostIp": port.host_address, "HostPort": on_host.unwrap_or_default() });
+            bindings.entry(name).or_default().push(binding);
+        }
+        let cgroup_mounts = self.cgroup_mounts();
+        let init_mount = read_only(self.init_folder, INIT_FOLDER.as_ref());
+        let mounts = docker.mounts.iter().chain(&cgroup_mounts).chain([&init_mount]);
+        let mut tmpfs: BTreeMap<&str, &str> = docker.tmpfs.iter().map(|path| (&**path, "")).collect();
+        tmpfs.extend(cgroup_mounts.first().map(|_| (CGROUP_FOLDER, "mode=755")));
+
+        Ok(json!({
+            "Image": docker.image,
+            "Entrypoint": [INIT_PATH],
+            "Cmd": self.command()?,
+            "WorkingDir": if docker.uses_entry_point { "" } else { text(&launch.work_dir)? },
+            "Env": environment(launch, docker, self.image)?,
+            "User": format!("{}:{}", account.uid, account.gid),
+            "Hostname": docker.hostname,
+            "ExposedPorts": exposed,
+            "HostConfig": {
+                "Init": false,
+                // Output goes straight to the node's log folder.
+                "LogConfig": { "Type": "none" },
+                "GroupAdd": account.groups().iter().map(u32::to_string).collect::<Vec<_>>(),
+                "Mounts": mounts.map(mount).collect::<Result<Vec<_>, _>>()?,
+                "Tmpfs": tmpfs,
+                "ShmSize": self.shm_bytes.and_then(|bytes| i64::try_from(bytes).ok()),
+                // Our cgroup would be outside a namespace of Docker's, where the program could not find it.
+                "CgroupnsMode": self.own_cgroup.map(|_| "host"),
+                "Devices": self.devices()?,
+                "DeviceRequests": gpus::device_requests(&docker.gpu_names, self.is_for_podman),
+                "Runtime": docker.runtime,
+                "NetworkMode": docker.network,
+                "PortBindings": bindings,
+                "CapDrop": ["ALL"],
+                "CapAdd": docker.capabilities,
+                "Privileged": docker.privileged,
+                "PidMode": if docker.host_pid_namespace { "host" } else { "" },
+                "SecurityOpt": (settings.no_new_privileges && !docker.privileged).then_some(["no-new-privileges"]),
+            },
+        }))
     }
-    Ok(body)
+
+    /// What the init runs. As with `docker run`, the launch's command follows the image's entry point.
+    pub fn command(&self) -> Result<Vec<&str>, DockerError> {
+        let program = match &self.launch.program {
+            Program::Named(name) => name.as_os_str(),
+            Program::Mohair => "mohair".as_ref(),
+        };
+        let args = self.launch.args.iter().map(|arg| &**arg);
+        let words = Some(program).filter(|name| !name.is_empty()).into_iter().chain(args);
+        let mut words = words.map(text).collect::<Result<Vec<_>, _>>()?;
+        if words.is_empty() {
+            words.extend(setting_of(self.image, "Cmd"));
+        }
+        if !self.docker.skips_entry_point {
+            words.splice(..0, setting_of(self.image, "Entrypoint"));
+        }
+        Ok(words)
+    }
+
+    fn devices(&self) -> Result<Vec<Value>, DockerError> {
+        let mut devices = self.docker.devices.clone();
+        // A request that lists devices has its GPUs among them, and Podman learns of theirs from CDI.
+        if devices.is_empty() && !self.is_for_podman {
+            devices
+                .extend(gpus::device_nodes(&self.launch.gpus).into_iter().map(|node| (node.clone(), node)));
+        }
+        let device = |path, target| json!({ "PathOnHost": path, "PathInContainer": target, "CgroupPermissions": "rw" });
+        devices.iter().map(|(path, target)| Ok(device(text(path)?, text(target)?))).collect()
+    }
+
+    /// Empty for a container that mounts cgroups of its own choice, or is privileged to manage them.
+    fn cgroup_mounts(&self) -> Vec<Mount> {
+        let has_its_own = self.docker.privileged
+            || self.docker.mounts.iter().any(|it| it.target.starts_with(CGROUP_FOLDER));
+        let view = self.own_cgroup.filter(|_| !has_its_own).map(Cgroup::v1_view).unwrap_or_default();
+        view.iter().map(|(folder, name)| read_only(folder, &Path::new(CGROUP_FOLDER).join(name))).collect()
+    }
+}
+
+fn read_only(source: &Path, target: &Path) -> Mount {
+    Mount {
+        source: MountSource::Host(source.into()),
+        target: target.into(),
+        writable: false,
+        propagation: None,
+    }
+}
+
+/// One of the lists in an image's configuration.
+fn setting_of<'a>(image: &'a Value, name: &str) -> impl Iterator<Item = &'a str> {
+    image["Config"][name].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// To create a container, or to resize one.
@@ -88,12 +151,9 @@ pub(crate) fn resources(limits: &Limits) -> [(&'static str, Value); 6] {
 }
 
 fn environment(launch: &Launch, docker: &Docker, image: &Value) -> Result<Vec<String>, DockerError> {
-    let of_image = image["Config"]["Env"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let of_image: Vec<&str> = of_image.filter_map(|pair| pair.split('=').next()).collect();
+    let of_image: Vec<&str> = setting_of(image, "Env").filter_map(|pair| pair.split('=').next()).collect();
     let fallback = docker.fallback_env.iter().map(|(name, value)| (&**name, &**value));
     let mut variables: BTreeMap<_, _> = fallback.filter(|(name, _)| !of_image.contains(name)).collect();
-    // Docker's init then passes a signal to the whole process group, as a bare container's supervisor does.
-    variables.insert("TINI_KILL_PROCESS_GROUP", "1");
     for (name, value) in &launch.env {
         variables.insert(text(name)?, text(value)?);
     }

@@ -1,12 +1,13 @@
 //! Docker's Engine API, from a process that may start no thread.
 //!
 //! Each call is HTTP/1.0 on a connection of its own, so a reply's body is simply the rest of the stream.
-//! Paths carry no version, since no one version is taken by both old and new daemons.
+//! No one version of the API is taken by both old and new daemons, so calls name the daemon's own.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -15,20 +16,32 @@ use mohair_model::ContainerId;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde_json::{Value, json};
 
-use super::DockerError;
+use super::{DockerError, INIT_PATH, Staging};
+use crate::sys;
 
 /// A busy daemon can take many seconds to start or remove a container.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 const BODY_BYTES_MAX: u64 = 16 << 20;
 const NODE_LABEL: &str = "mohair.node";
 const CONTAINER_LABEL: &str = "mohair.container";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Engine<'a> {
-    pub host: &'a str,
+    host: &'a str,
     /// The launcher's state folder, which marks its containers among those of other nodes.
-    pub node: &'a Path,
+    node: &'a Path,
+    daemon: OnceCell<Daemon>,
+}
+
+/// What a daemon tells of itself when it is pinged.
+#[derive(Debug)]
+pub(crate) struct Daemon {
+    /// The start of every path, such as `/v1.41`. Empty if it names no version.
+    path_prefix: String,
+    pub is_podman: bool,
+    /// The process that listens on its socket. Over TCP it is 1, whose mounts a daemon usually shares.
+    pub pid: u32,
 }
 
 #[derive(Debug)]
@@ -38,9 +51,35 @@ pub(crate) struct Reply {
     pub body: Value,
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
+    pub fn new(host: &'a str, node: &'a Path) -> Self {
+        Self { host, node, daemon: OnceCell::new() }
+    }
+
+    pub fn daemon(&self) -> Result<&Daemon, DockerError> {
+        if let Some(daemon) = self.daemon.get() {
+            return Ok(daemon);
+        }
+        let mut connection = self.send_as_it_is("GET /_ping", None)?;
+        let head = self.head(&mut connection)?;
+        let header = |wanted: &str| {
+            let mut headers = head.lines().filter_map(|line| line.split_once(':'));
+            headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+        };
+        Ok(self.daemon.get_or_init(|| Daemon {
+            path_prefix: header("Api-Version").map(|version| format!("/v{version}")).unwrap_or_default(),
+            is_podman: header("Libpod-Api-Version").is_some(),
+            pid: if self.host.starts_with("tcp:") { 1 } else { sys::peer_pid(connection.as_fd()) },
+        }))
+    }
+
     /// Sends a request, such as `GET /info`, and leaves its reply to be read.
     pub fn send(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
+        let prefix = &self.daemon()?.path_prefix;
+        self.send_as_it_is(&request.replacen(" /", &format!(" {prefix}/"), 1), body)
+    }
+
+    fn send_as_it_is(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
         let body = body.map(Value::to_string).unwrap_or_default();
         let headers =
             format!("Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
@@ -71,13 +110,18 @@ impl Engine<'_> {
     }
 
     /// Reads a reply's head, and not a byte more.
-    pub fn status(&self, connection: &mut impl Read) -> Result<u16, DockerError> {
+    fn head(&self, connection: &mut impl Read) -> Result<String, DockerError> {
         let (mut head, mut byte) = (Vec::new(), [0]);
         while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES_MAX {
             connection.read_exact(&mut byte).map_err(|error| self.unreachable(error))?;
             head.extend(byte);
         }
-        let status = String::from_utf8_lossy(&head).split(' ').nth(1).and_then(|code| code.parse().ok());
+        Ok(String::from_utf8_lossy(&head).into_owned())
+    }
+
+    /// Reads a reply's head, and returns its status.
+    pub fn status(&self, connection: &mut impl Read) -> Result<u16, DockerError> {
+        let status = self.head(connection)?.split(' ').nth(1).and_then(|code| code.parse().ok());
         status.ok_or_else(|| self.unreachable(io::Error::other("what answers there does not speak HTTP")))
     }
 
@@ -102,20 +146,37 @@ impl Engine<'_> {
 
     /// Kills and removes this node's containers, or `only` one. It finds them by label, and so even those
     /// whose creation was never answered.
+    ///
+    /// It also removes any that ended while the daemon was away. `AutoRemove` cannot be used for those:
+    /// older daemons kill the running containers that have it when they restart, `live-restore` or not.
     pub fn remove(&self, only: Option<ContainerId>) -> Result<(), DockerError> {
-        let mut labels = vec![format!("{NODE_LABEL}={}", self.node.to_string_lossy())];
-        labels.extend(only.map(|id| format!("{CONTAINER_LABEL}={id}")));
-        let filters = json!({ "label": labels }).to_string();
+        Staging::remove_leftovers(self.node, only);
+        let filters = json!({ "label": [NODE_LABEL] }).to_string();
         let filters: String = form_urlencoded::byte_serialize(filters.as_bytes()).collect();
         let found = self.call(&format!("GET /containers/json?all=1&filters={filters}"), None)?;
-        let found = found.or_refusal("list its containers")?;
-        for id in found.as_array().into_iter().flatten().filter_map(|container| container["Id"].as_str()) {
-            let reply = self.call(&format!("DELETE /containers/{id}?force=1&v=1"), None)?;
-            if reply.status != 404 {
-                reply.or_refusal(&format!("remove the container {id}"))?;
+        for container in found.or_refusal("list its containers")?.as_array().into_iter().flatten() {
+            let text = |field: &str| container[field].as_str().unwrap_or_default();
+            let labels = &container["Labels"];
+            if labels[NODE_LABEL] == *self.node.to_string_lossy()
+                && only.is_none_or(|id| labels[CONTAINER_LABEL] == id.to_string())
+            {
+                self.delete(text("Id"))?;
+            // Of one that has no init, its supervisor may still need the exit code.
+            } else if text("State") == "exited" && text("Command").starts_with(INIT_PATH) {
+                let _ = self.call(&format!("DELETE /containers/{}?v=1", text("Id")), None);
             }
         }
         Ok(())
+    }
+
+    fn delete(&self, id: &str) -> Result<(), DockerError> {
+        let reply = self.call(&format!("DELETE /containers/{id}?force=1&v=1"), None)?;
+        match reply.status {
+            404 => Ok(()),
+            // Another supervisor is removing it.
+            409 => self.call(&format!("POST /containers/{id}/wait?condition=removed"), None).map(drop),
+            _ => reply.or_refusal(&format!("remove the container {id}")).map(drop),
+        }
     }
 }
 

@@ -2,16 +2,22 @@
 
 mod body;
 mod engine;
+mod gpus;
 mod rules;
+mod sources;
+mod staging;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::body::{creation, resources};
-pub(crate) use self::engine::Engine;
+pub(crate) use self::body::{Creation, INIT_PATH, resources};
+pub(crate) use self::engine::{Engine, PATIENCE};
+pub(crate) use self::gpus::verify_gpus;
 pub(crate) use self::rules::Applicant;
 pub use self::rules::Pattern;
+pub(crate) use self::sources::Sources;
+pub(crate) use self::staging::Staging;
 use crate::Cause;
 
 /// What a launcher is told of Docker. The lists are the `[docker]` section of `container-executor.cfg`.
@@ -42,8 +48,10 @@ pub struct Docker {
     pub image: String,
     /// Pull it even if it is here.
     pub always_pull: bool,
-    /// The command is the arguments of the image's entry point, which starts in the image's own folder.
+    /// The program starts in the image's own folder, and an empty command stands for the image's own.
     pub uses_entry_point: bool,
+    /// The command is run by itself, and not given to the image's entry point.
+    pub skips_entry_point: bool,
     /// Variables to set only if neither the launch nor the image does.
     pub fallback_env: Vec<(String, String)>,
     pub mounts: Vec<Mount>,
@@ -81,6 +89,23 @@ pub enum MountSource {
         name: String,
         driver: String,
     },
+}
+
+impl MountSource {
+    /// `None` for a volume.
+    fn path(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Own(path) | Self::Cache(path) | Self::Host(path) => Some(path),
+            Self::Volume { .. } => None,
+        }
+    }
+
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Own(path) | Self::Cache(path) | Self::Host(path) => Some(path),
+            Self::Volume { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

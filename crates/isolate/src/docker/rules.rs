@@ -1,4 +1,4 @@
-//! Holds a request to `container-executor.cfg`. Docker is given the paths as they were resolved here.
+//! Holds a request to `container-executor.cfg`.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{Docker, DockerError, DockerSettings, Mount, MountSource};
+use super::{Docker, DockerError, DockerSettings, Mount, MountSource, Sources};
 use crate::files::Folders;
 use crate::{Account, Cause, GPU_MINOR_MAX};
 
@@ -60,7 +60,13 @@ pub(crate) struct Applicant<'a> {
 }
 
 impl DockerSettings {
-    pub(crate) fn admit(&self, request: &Docker, applicant: &Applicant) -> Result<Docker, DockerError> {
+    /// Returns the request with its paths resolved. The files that they lead to are held in `sources`.
+    pub(crate) fn admit(
+        &self,
+        request: &Docker,
+        applicant: &Applicant,
+        sources: &mut Sources,
+    ) -> Result<Docker, DockerError> {
         let image = with_tag(&request.image).ok_or_else(|| DockerError::ImageName(request.image.clone()))?;
         let is_trusted = self.trusted_registries.as_ref().is_none_or(|list| comes_from(&image, list));
         require(is_trusted, format!("the image {image:?}"), "docker.trusted.registries")?;
@@ -81,21 +87,26 @@ impl DockerSettings {
         for capability in &request.capabilities {
             require_listed("capability", capability, &self.capabilities, "docker.allowed.capabilities")?;
         }
-        let mounts = request.mounts.iter().filter_map(|it| self.admit_mount(it, applicant).transpose());
-        let devices = request
-            .devices
-            .iter()
-            .map(|(path, target)| Ok((self.admit_device(path, applicant)?, target.clone())));
-        Ok(Docker {
-            image,
-            mounts: mounts.collect::<Result<_, _>>()?,
-            devices: devices.collect::<Result<_, _>>()?,
-            ..request.clone()
-        })
+        let mut mounts = Vec::new();
+        for mount in &request.mounts {
+            // Docker's command line folds a repeated mount into one, and its API refuses it.
+            let admitted = self.admit_mount(mount, applicant, sources)?;
+            mounts.extend(admitted.filter(|mount| !mounts.contains(mount)));
+        }
+        let mut devices = Vec::new();
+        for (path, target) in &request.devices {
+            devices.push((self.admit_device(path, applicant, sources)?, target.clone()));
+        }
+        Ok(Docker { image, mounts, devices, ..request.clone() })
     }
 
     /// `None` if there is nothing to mount.
-    fn admit_mount(&self, mount: &Mount, applicant: &Applicant) -> Result<Option<Mount>, DockerError> {
+    fn admit_mount(
+        &self,
+        mount: &Mount,
+        applicant: &Applicant,
+        sources: &mut Sources,
+    ) -> Result<Option<Mount>, DockerError> {
         let (key, read_only) = match mount.writable {
             true => ("docker.allowed.rw-mounts", &[][..]),
             false => ("docker.allowed.ro-mounts", &self.read_only_mounts[..]),
@@ -104,10 +115,10 @@ impl DockerSettings {
         let source = match &mount.source {
             MountSource::Cache(path) if !path.exists() => return Ok(None),
             MountSource::Own(path) | MountSource::Cache(path) => {
-                MountSource::Own(own_path(path, mount.writable, applicant)?)
+                MountSource::Host(own_path(path, mount.writable, applicant, sources)?)
             }
             MountSource::Host(path) => {
-                let real = resolve(path)?;
+                let (real, _) = sources.resolve(path)?;
                 require(allowed.any(|it| it.covers(&real)), named("mount of", path, &real), key)?;
                 let rules = self.file.as_ref().and_then(|file| fs::canonicalize(file).ok());
                 if mount.writable && rules.is_some_and(|rules| rules.starts_with(&real)) {
@@ -129,13 +140,20 @@ impl DockerSettings {
         Ok(Some(Mount { source, ..mount.clone() }))
     }
 
-    fn admit_device(&self, path: &Path, applicant: &Applicant) -> Result<PathBuf, DockerError> {
-        let real = resolve(path)?;
+    fn admit_device(
+        &self,
+        path: &Path,
+        applicant: &Applicant,
+        sources: &mut Sources,
+    ) -> Result<PathBuf, DockerError> {
+        let (real, node) = sources.resolve(path)?;
         let is_allowed = self.devices.iter().any(|it| it.covers(&real));
         require(is_allowed, named("device", path, &real), "docker.allowed.devices")?;
         // Docker would take a folder for all the devices in it.
-        let node = fs::metadata(&real).ok().filter(|it| it.file_type().is_char_device());
-        let number = node.ok_or_else(|| bad_path(path, "it is not a character device"))?.rdev();
+        if !node.file_type().is_char_device() {
+            return Err(bad_path(path, "it is not a character device"));
+        }
+        let number = node.rdev();
         let ((gpu_major, granted), minor) = (applicant.gpus, rustix::fs::minor(number));
         if gpu_major == Some(rustix::fs::major(number)) && minor <= GPU_MINOR_MAX && !granted.contains(&minor)
         {
@@ -146,19 +164,18 @@ impl DockerSettings {
 }
 
 /// A link that a user has planted leads only to what that user has anyway.
-fn own_path(path: &Path, writable: bool, applicant: &Applicant) -> Result<PathBuf, DockerError> {
-    let real = resolve(path)?;
-    let is_public =
-        |it: &fs::Metadata| !writable && it.uid() == applicant.daemon.uid && it.mode() & 0o004 != 0;
-    let is_its_own = fs::metadata(&real).is_ok_and(|it| it.uid() == applicant.account.uid || is_public(&it));
-    if applicant.folders.hold(&real) && is_its_own {
+fn own_path(
+    path: &Path,
+    writable: bool,
+    applicant: &Applicant,
+    sources: &mut Sources,
+) -> Result<PathBuf, DockerError> {
+    let (real, file) = sources.resolve(path)?;
+    let is_public = !writable && file.uid() == applicant.daemon.uid && file.mode() & 0o004 != 0;
+    if applicant.folders.hold(&real) && (file.uid() == applicant.account.uid || is_public) {
         return Ok(real);
     }
     Err(bad_path(path, &format!("it leads to {real:?}, which is not among its own files")))
-}
-
-fn resolve(path: &Path) -> Result<PathBuf, DockerError> {
-    fs::canonicalize(path).map_err(|error| DockerError::Path { path: path.to_owned(), why: error.into() })
 }
 
 fn bad_path(path: &Path, why: &str) -> DockerError {

@@ -1,43 +1,31 @@
 //! The system calls that have no safe wrapper.
 
+mod bpf;
 mod spawn;
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+pub use bpf::{attach_device_filter, copy_device_filters};
 pub use spawn::{SingleThread, Words, exec};
 
 use crate::Status;
-use crate::cgroup::Instruction;
 
 fn check(result: libc::c_long) -> io::Result<u32> {
     u32::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-/// Has `program` judge every use of a device in `cgroup`, beside any filter above, for as long as that lasts.
-pub fn attach_device_filter(cgroup: BorrowedFd<'_>, program: &[Instruction]) -> io::Result<()> {
-    const BPF_PROG_LOAD: libc::c_long = 5;
-    const BPF_PROG_ATTACH: libc::c_long = 8;
-    const BPF_PROG_TYPE_CGROUP_DEVICE: u32 = 15;
-    const BPF_CGROUP_DEVICE: u32 = 6;
-    const BPF_F_ALLOW_MULTI: u32 = 2;
-    /// The start of the kernel's `union bpf_attr`. It takes the rest to be zero.
-    #[repr(C)]
-    struct Load([u32; 2], [u64; 2]);
-
-    let addresses = [program.as_ptr() as u64, c"Apache-2.0".as_ptr() as u64];
-    let load = Load([BPF_PROG_TYPE_CGROUP_DEVICE, program.len() as u32], addresses);
-    // SAFETY: `load` and what it points to outlive the call, which only reads them.
-    let fd =
-        check(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &raw const load, size_of::<Load>()) })?;
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let _loaded = unsafe { OwnedFd::from_raw_fd(fd.cast_signed()) };
-    let attach = [cgroup.as_raw_fd().cast_unsigned(), fd, BPF_CGROUP_DEVICE, BPF_F_ALLOW_MULTI];
-    // SAFETY: `attach` outlives the call, and holds no pointer.
-    check(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, attach.as_ptr(), size_of_val(&attach)) })
-        .map(drop)
+/// The process at the other end of a Unix socket. Zero if it is unknown, or outside our PID namespace.
+pub fn peer_pid(socket: BorrowedFd<'_>) -> u32 {
+    // rustix's wrapper cannot hold the zero.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: `peer` has the length given.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, (&raw mut peer).cast(), &raw mut length) };
+    peer.pid.unsigned_abs()
 }
 
 /// Gives every signal its default action. Ignored signals would otherwise stay ignored across exec.

@@ -1,5 +1,7 @@
 //! The kernel holds each container to its grant. CI runs these on cgroup v1, and on v2 in a guest.
 
+mod node_cap;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,28 +1,35 @@
 //! Supervises a container that Docker runs: checks it, has it made, watches it, and has it removed.
 //!
-//! Docker makes the cgroup and sets the limits. We find that cgroup and measure it like one of our own.
+//! Docker is needed only to start it. From then on the supervisor speaks to the container's `init`, and
+//! the program is in a cgroup beneath the node's, like a bare one.
 
-mod logs;
+mod init;
+mod pull;
 mod watch;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
-use self::logs::Logs;
-use super::Context;
+use self::init::Init;
+use self::watch::Started;
+use super::output::{Output, Stream};
 use super::tether::Tether;
+use super::{Context, monitor};
+use crate::cgroup::Cgroup;
 use crate::channel::wait_for;
-use crate::docker::{self, Applicant, Docker, DockerError, DockerSettings, Engine};
-use crate::protocol::Order;
+use crate::docker::{
+    self, Applicant, Creation, Docker, DockerError, DockerSettings, Engine, PATIENCE, Sources, Staging,
+};
 use crate::{Account, Ending, Launch, LaunchError, Limits, Outcome, Settings, Status};
 
 struct Job<'a> {
     context: &'a Context,
-    engine: Engine<'a>,
+    engine: &'a Engine<'a>,
     launch: &'a Launch,
     tether: &'a mut Tether,
     limits: Limits,
@@ -34,7 +41,7 @@ struct Job<'a> {
 
 impl Settings {
     pub(super) fn engine(&self) -> Option<Engine<'_>> {
-        Some(Engine { host: &self.docker.as_ref()?.host, node: &self.state_dir })
+        Some(Engine::new(&self.docker.as_ref()?.host, &self.state_dir))
     }
 }
 
@@ -47,10 +54,10 @@ pub(super) fn supervise(
     let Some((settings, engine)) = context.settings.docker.as_ref().zip(context.settings.engine()) else {
         return Ending::LaunchFailed(DockerError::Disabled.into()).into();
     };
-    let mut job =
-        Job { context, engine, launch, tether, limits: launch.limits, is_stopped: false, is_created: false };
-    let outcome = match job.run(settings, request) {
-        Ok(outcome) => outcome,
+    let (engine, limits) = (&engine, launch.limits);
+    let mut job = Job { context, engine, launch, tether, limits, is_stopped: false, is_created: false };
+    let outcome = match job.start(settings, request) {
+        Ok(started) => watch::watch(&mut job, started),
         Err(_) if job.is_stopped => Ending::Stopped(Status::Signal(libc::SIGKILL)).into(),
         Err(error) => Ending::LaunchFailed(error).into(),
     };
@@ -61,70 +68,98 @@ pub(super) fn supervise(
 }
 
 impl Job<'_> {
-    fn run(&mut self, settings: &DockerSettings, request: &Docker) -> Result<Outcome, LaunchError> {
+    /// Returns a container whose program waits to be started.
+    fn start(&mut self, settings: &DockerSettings, request: &Docker) -> Result<Started, LaunchError> {
         let (context, launch, engine) = (self.context, self.launch, self.engine);
         let account = context.users.resolve(&launch.user)?;
         let gpus = (context.settings.gpu_major, &launch.gpus[..]);
         let applicant =
             Applicant { account: &account, daemon: &context.users.daemon, folders: &context.folders, gpus };
-        let request = settings.admit(request, &applicant)?;
-        let logs = Logs::open(context, launch, &account)?;
-        let image = self.find_image(&request)?;
-        let id = self.create(settings, &request, &account, &image)?;
+        let mut sources = Sources::default();
+        let mut request = settings.admit(request, &applicant, &mut sources)?;
+        let (output, descriptors) = self.open_output(&account)?;
+        let image = pull::find_image(self, &request)?;
 
-        // Attached before it starts, so that no output is missed.
-        let mut output =
-            engine.send(&format!("POST /containers/{id}/attach?stream=1&stdout=1&stderr=1"), None)?;
-        if let status @ 300.. = engine.status(&mut output)? {
-            engine.rest(status, &output)?.or_refusal("attach to the container")?;
+        let daemon = engine.daemon()?;
+        let staging = Staging::create(&context.settings.state_dir, launch.id, daemon.pid)?;
+        let init_folder = staging.folder_for_container();
+        let listener = init::install(&init_folder)?;
+        if staging.can_pin() {
+            staging.pin(&mut request, &sources)?;
         }
+        let own_cgroup = context.parent.cgroup.child(&launch.id.to_string()).for_docker();
+        if let Some(cgroup) = &own_cgroup {
+            cgroup.create()?;
+            monitor::impose(cgroup, self.limits, &context.settings)?;
+        }
+        let creation = Creation {
+            launch,
+            docker: &request,
+            settings,
+            account: &account,
+            image: &image,
+            init_folder: &init_folder,
+            own_cgroup: own_cgroup.as_ref(),
+            shm_bytes: self.limits.memory_bytes.or(context.settings.node_caps.memory_bytes),
+            is_for_podman: daemon.is_podman,
+        };
+        let program = creation.command()?.first().copied().unwrap_or_default().to_owned();
+        let id = self.create(creation.body()?)?;
         let action = if request.gpu_names.is_empty() {
             "start the container"
         } else {
             "start the container with its GPUs, for which it needs NVIDIA's Container Toolkit"
         };
         engine.call(&format!("POST /containers/{id}/start"), None)?.or_refusal(action)?;
-        Ok(watch::watch(self, &id, output, logs))
+
+        let init = self.await_init(&id, &listener)?;
+        if !staging.can_pin() {
+            sources.verify(&request.mounts, init.pid)?;
+        }
+        if daemon.is_podman && !request.gpu_names.is_empty() {
+            docker::verify_gpus(&launch.gpus, init.pid)?;
+        }
+        let own_cgroup = own_cgroup.filter(|_| init.pid != 0);
+        if let Some(cgroup) = &own_cgroup {
+            cgroup.take_from_docker(init.pid)?;
+        }
+        Ok(Started {
+            has_own_cgroup: own_cgroup.is_some(),
+            cgroup: own_cgroup.unwrap_or_else(|| Cgroup::of_process(init.pid, &id)),
+            program,
+            id,
+            init,
+            output,
+            descriptors,
+        })
     }
 
-    fn find_image(&mut self, request: &Docker) -> Result<Value, DockerError> {
-        let (engine, image) = (self.engine, &request.image);
-        let inspect = || engine.call(&format!("GET /images/{image}/json"), None);
-        let mut found = inspect()?;
-        if found.status == 404 || request.always_pull {
-            self.pull(image)?;
-            found = inspect()?;
-        }
-        found.or_refusal(&format!("find the image {image:?}"))
-    }
-
-    /// Takes as long as it takes, unless the container is stopped. Hanging up cancels it.
-    fn pull(&mut self, image: &str) -> Result<(), DockerError> {
-        let (engine, action) = (self.engine, format!("pull the image {image:?}"));
-        let connection = engine.send(&format!("POST /images/create?fromImage={image}"), None)?;
-        let mut reply = UntilStopped { job: self, connection };
-        if let status @ 300.. = engine.status(&mut reply)? {
-            return engine.rest(status, reply)?.or_refusal(&action).map(drop);
-        }
-        for line in BufReader::new(reply).lines() {
-            let progress = serde_json::from_str::<Value>(&line.map_err(|error| engine.unreachable(error))?);
-            if let Some(message) = progress.unwrap_or_default()["error"].as_str() {
-                return Err(DockerError::Refused { action, message: message.to_owned() });
+    /// Opens the logs as the container's user. Also returns the program's standard output and standard error.
+    fn open_output(&self, account: &Account) -> Result<(Output, [OwnedFd; 2]), LaunchError> {
+        let mut streams = Vec::new();
+        let mut open = |path: Option<&Path>| -> Result<OwnedFd, LaunchError> {
+            let Some(path) = path else {
+                return File::create("/dev/null").map(OwnedFd::from).map_err(LaunchError::spawn);
+            };
+            let log = self.context.folders.open_append(path)?;
+            if !self.launch.piped {
+                return Ok(log.into());
             }
-        }
-        Ok(())
+            let (stream, writer) = Stream::leading_to(log, path).map_err(LaunchError::spawn)?;
+            streams.push(stream);
+            Ok(writer)
+        };
+        let mut open_both = || (open(self.launch.stdout.as_deref()), open(self.launch.stderr.as_deref()));
+        let (stdout, stderr) = match account.identity() {
+            Some(identity) => identity.borrow_for(open_both).map_err(LaunchError::spawn)?,
+            None => open_both(),
+        };
+        Ok((Output::new(streams, account), [stdout?, stderr?]))
     }
 
-    /// Returns Docker's id for it.
-    fn create(
-        &mut self,
-        settings: &DockerSettings,
-        request: &Docker,
-        account: &Account,
-        image: &Value,
-    ) -> Result<String, DockerError> {
+    /// Returns Docker's id for the container.
+    fn create(&mut self, mut body: Value) -> Result<String, DockerError> {
         let (engine, id) = (self.engine, self.launch.id);
-        let mut body = docker::creation(self.launch, request, settings, account, image)?;
         body["Labels"] = engine.labels(id);
         for (name, amount) in docker::resources(&self.limits_for_docker()) {
             body["HostConfig"][name] = amount;
@@ -142,7 +177,29 @@ impl Job<'_> {
         Ok(created["Id"].as_str().unwrap_or_default().to_owned())
     }
 
-    /// Docker's cgroups are not beneath the node's, so each must keep within the node's caps by itself.
+    /// Waits until the init has connected, or the container has ended without.
+    fn await_init(&self, id: &str, listener: &UnixListener) -> Result<Init, DockerError> {
+        if let Ok(init) = Init::accept(listener) {
+            return Ok(init);
+        }
+        let mut end = self.engine.send(&format!("POST /containers/{id}/wait"), None)?;
+        // Docker sends the head of this reply at once, and the body at the container's end.
+        self.engine.status(&mut end)?;
+        wait_for(
+            &mut [PollFd::new(listener, PollFlags::IN), PollFd::new(&end, PollFlags::IN)],
+            Some(PATIENCE),
+        );
+        Init::accept(listener).map_err(|_| DockerError::Refused {
+            action: "connect the container to its node".to_owned(),
+            message:
+                "its init did not reach the node's socket. Use a runtime and a security profile that let a \
+                      container connect to a Unix socket of the host"
+                    .to_owned(),
+        })
+    }
+
+    /// The limits of Docker's own cgroup, which holds whatever is not in ours. It is not beneath the node's,
+    /// so it must keep within the node's caps by itself.
     fn limits_for_docker(&self) -> Limits {
         let (settings, own) = (&self.context.settings, self.limits);
         let tighter = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
@@ -152,30 +209,5 @@ impl Job<'_> {
             cpu_cap_millicores: tighter(own.cpu_cap_millicores, settings.node_caps.cpu_millicores),
             ..own
         }
-    }
-}
-
-/// A reply that is read while the launcher's orders are taken.
-struct UntilStopped<'a, 'b> {
-    job: &'a mut Job<'b>,
-    connection: File,
-}
-
-impl Read for UntilStopped<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while !self.job.is_stopped {
-            let sources = [self.connection.as_fd()].into_iter().chain(self.job.tether.fd());
-            let mut fds: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            wait_for(&mut fds, None);
-            let [has_reply, has_order] =
-                [0, 1].map(|at| fds.get(at).is_some_and(|fd| !fd.revents().is_empty()));
-            match self.job.tether.take_order(self.job.context, has_order) {
-                Some(Order::Stop { .. }) => self.job.is_stopped = true,
-                Some(Order::SetLimits(limits)) => self.job.limits = limits,
-                _ if has_reply => return self.connection.read(buffer),
-                _ => {}
-            }
-        }
-        Err(io::Error::other("the container was stopped"))
     }
 }

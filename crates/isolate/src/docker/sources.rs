@@ -1,0 +1,89 @@
+//! The host's files that a container is to be given, held open from their check until its start.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::{DockerError, Mount};
+use crate::Cause;
+
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Each file by its path without links.
+#[derive(Debug, Default)]
+pub(crate) struct Sources(BTreeMap<PathBuf, File>);
+
+impl Sources {
+    /// Returns the path without links, and the facts of the file that is now held under it.
+    pub(super) fn resolve(&mut self, path: &Path) -> Result<(PathBuf, Metadata), DockerError> {
+        let mut resolve = || -> io::Result<_> {
+            let real = fs::canonicalize(path)?;
+            let file = open_without_links(&real)?;
+            let metadata = self.0.entry(real.clone()).or_insert(file).metadata()?;
+            Ok((real, metadata))
+        };
+        resolve().map_err(|error| DockerError::Path { path: path.to_owned(), why: error.into() })
+    }
+
+    pub(super) fn get(&self, real: &Path) -> Option<&File> {
+        self.0.get(real)
+    }
+
+    /// Checks that process `pid` has the held files at the targets of `mounts`, for when Docker has looked
+    /// their paths up again. It passes if the kernel does not show us that process's files.
+    pub fn verify(&self, mounts: &[Mount], pid: u32) -> Result<(), DockerError> {
+        let Ok(root) = rustix::fs::open(format!("/proc/{pid}/root"), PATH_ONLY, Mode::empty()) else {
+            return Ok(());
+        };
+        let identity = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+        for mount in mounts {
+            let Some((path, held)) = mount.source.path().and_then(|path| self.0.get_key_value(path)) else {
+                continue;
+            };
+            let found =
+                rustix::fs::openat2(&root, &mount.target, PATH_ONLY, Mode::empty(), ResolveFlags::IN_ROOT);
+            // The call is new in Linux 5.6.
+            if found.as_ref().err() != Some(&Errno::NOSYS)
+                && found.ok().and_then(|fd| identity(&fd.into())) != identity(held)
+            {
+                let why = format!("what Docker mounted at {:?} is not what was checked", mount.target);
+                return Err(DockerError::Path { path: path.clone(), why: Cause::Other(why) });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Goes one name at a time, so that no link can be put in the way unnoticed.
+fn open_without_links(real: &Path) -> io::Result<File> {
+    let root = File::from(rustix::fs::open("/", PATH_ONLY, Mode::empty())?);
+    real.iter().skip(1).try_fold(root, |parent, name| {
+        let file = File::from(rustix::fs::openat(parent, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty())?);
+        if file.metadata()?.is_symlink() {
+            return Err(io::Error::other(format!("{name:?} became a link while it was being checked")));
+        }
+        Ok(file)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_link_is_followed_in_any_part_of_a_resolved_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("real/inner")).unwrap();
+        std::os::unix::fs::symlink("real", top.join("link")).unwrap();
+        assert!(open_without_links(&top.join("real/inner")).is_ok());
+        for path in ["link", "link/inner"] {
+            assert!(open_without_links(&top.join(path)).unwrap_err().to_string().contains("became a link"));
+        }
+    }
+}

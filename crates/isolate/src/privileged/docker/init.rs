@@ -1,0 +1,124 @@
+//! The supervisor's side of the init that every Docker container starts with. Its code is in `init/`.
+
+#[path = "../../../init/protocol.rs"]
+mod protocol;
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use crate::docker::INIT_PATH;
+use crate::{Cause, FileError, Status, sys};
+
+/// Empty on a processor for which there is none.
+const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+
+/// Puts the init and its socket in `folder`, which the container is to have at the init's folder.
+pub(super) fn install(folder: &Path) -> Result<UnixListener, FileError> {
+    let install = || {
+        if PROGRAM.is_empty() {
+            return Err(io::Error::other("Mohair runs Docker containers only on x86-64 and AArch64"));
+        }
+        // A socket's address holds only about a hundred bytes.
+        let opened = File::open(folder)?;
+        let short_path = |inside: &str| {
+            let name = inside.rsplit('/').next().unwrap_or_default();
+            format!("/proc/self/fd/{}/{name}", opened.as_raw_fd())
+        };
+        let (program, socket) = (short_path(INIT_PATH), short_path(protocol::SOCKET));
+        fs::write(&program, PROGRAM)?;
+        fs::set_permissions(program, Permissions::from_mode(0o755))?;
+        let listener = UnixListener::bind(&socket)?;
+        fs::set_permissions(socket, Permissions::from_mode(0o666))?;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
+    };
+    install().map_err(|error| FileError::new("put the container's init in", folder, error))
+}
+
+/// The connection to one container's init.
+#[derive(Debug)]
+pub(super) struct Init {
+    /// `None` once the init has exited.
+    socket: Option<UnixStream>,
+    /// The process that runs the program. Zero if it is outside our PID namespace.
+    pub pid: u32,
+    pub status: Option<Status>,
+    /// Why the program could not be started.
+    pub exec_failure: Option<Cause>,
+    /// Whether somebody else, such as a Docker daemon that is stopping, has signalled or killed the init.
+    pub was_signalled: bool,
+    is_dismissed: bool,
+}
+
+impl Init {
+    pub fn accept(listener: &UnixListener) -> io::Result<Self> {
+        let (socket, _) = listener.accept()?;
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            pid: sys::peer_pid(socket.as_fd()),
+            socket: Some(socket),
+            status: None,
+            exec_failure: None,
+            was_signalled: false,
+            is_dismissed: false,
+        })
+    }
+
+    /// Lets the program start, with this standard output and standard error.
+    pub fn start_program(&self, output: [OwnedFd; 2]) -> io::Result<()> {
+        let socket = self.socket.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        let output = output.each_ref().map(AsFd::as_fd);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(&output));
+        rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// What to poll before [`Self::read_report`]. `None` once the init has exited.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.socket.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn read_report(&mut self) {
+        let Some(socket) = &mut self.socket else { return };
+        let mut report = [0; 2];
+        match socket.read_exact(&mut report).map(|()| report) {
+            Ok([protocol::EXITED, code]) => self.status = Some(Status::Code(code.into())),
+            Ok([protocol::KILLED, signal]) => self.status = Some(Status::Signal(signal.into())),
+            Ok([protocol::NOT_STARTED, errno]) => self.exec_failure = Some(Cause::Errno(errno.into())),
+            Ok([protocol::FORWARDED, _]) => self.was_signalled = true,
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => {
+                self.was_signalled |= !self.is_dismissed;
+                self.socket = None;
+            }
+        }
+    }
+
+    pub fn has_program_ended(&self) -> bool {
+        self.status.is_some() || self.socket.is_none()
+    }
+
+    /// Signals the program's process group.
+    pub fn signal(&self, signal: i32) {
+        if let (Some(socket), Ok(signal)) = (&self.socket, u8::try_from(signal)) {
+            let _ = rustix::net::send(socket, &[signal], SendFlags::NOSIGNAL);
+        }
+    }
+
+    /// Has the init kill the program and exit, which ends the container for Docker.
+    pub fn dismiss(&mut self) {
+        self.is_dismissed = true;
+        let _ = self.socket.as_ref().map(|socket| socket.shutdown(Shutdown::Write));
+    }
+}

@@ -37,6 +37,12 @@ async fn examine(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Result<
     }
     let fit: Vec<&Card> = cards.iter().map(|(card, _)| card).filter(|card| card.fault.is_none()).collect();
     ensure!(!fit.is_empty(), "{}", complaint.unwrap_or_default());
+    for card in fit.iter().filter(|card| card.is_persistent == Some(false)) {
+        print(printable(&format!(
+            "warning  {card} is not in persistence mode, so the driver sets it up afresh for every check and \
+             every job. Start nvidia-persistenced, or run `nvidia-smi -pm 1`"
+        )))?;
+    }
 
     let key = "yarn.nodemanager.resource-plugins.gpu.path-to-discovery-executables";
     let configured = cluster.conf().optional::<PathBuf>(key)?.map(|path| path.value);

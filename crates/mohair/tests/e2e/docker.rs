@@ -1,5 +1,11 @@
 //! Containers in a real Docker daemon, which each test starts for itself.
 
+mod api;
+mod lifetime;
+mod mounts;
+mod proxy;
+mod site;
+
 use std::fs;
 use std::process::Command;
 
@@ -67,7 +73,7 @@ fn an_image_without_bash_has_the_files_limits_and_endings_of_a_bare_container() 
     assert_eq!(run(&docker, "", &["no-such-program"]).finish().failure(&["no-such-program"]).code, 127);
 
     let entry_point = format!("{VARIABLE}RUN_OVERRIDE_DISABLE=true");
-    assert_eq!(run(&docker, &entry_point, &["a b", "-c"]).finish().success().trim_end(), "<a b><-c>");
+    assert_eq!(run(&docker, &entry_point, &["pwd"]).finish().success(), "/\n");
     let offline = format!(
         "{VARIABLE}CONTAINER_NETWORK=none {VARIABLE}CONTAINER_HOSTNAME=alone {VARIABLE}TMPFS_MOUNTS=/t"
     );
@@ -95,7 +101,7 @@ fn images_are_pulled_and_every_failure_names_its_cause() {
     let mut running = run(&docker, "", &["sh", "-c", "echo started; sleep 600"]).start();
     running.wait_for_line("started");
     docker.stop();
-    running.finish().failure(&[]);
+    running.finish().failure(&["cannot reach the Docker daemon"]);
     script(&docker, "", "true").failure(&["cannot reach the Docker daemon", &docker.host()]);
 }
 
@@ -281,7 +287,7 @@ fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
     assert_split_in_pairs(pair.stdout().lines());
 
     let mut third =
-        site.script(&flags, "id -u; ls -d /driver; touch mine; echo $CUDA_VISIBLE_DEVICES | wc -c").start();
+        site.script(&flags, "id -u; ls -d /driver; touch mine; echo $NVIDIA_VISIBLE_DEVICES | wc -c").start();
     let holder = site.application_named("pair");
     site.ask(async |client| client.kill(holder, None).await);
     assert_eq!(third.finish().success(), "65534\n/driver\n12\n");
@@ -338,7 +344,7 @@ fn distributed_shell_gets_two_gpus_for_each_container_bare_and_in_docker() {
             "-appname",
             &name,
             "-shell_command",
-            &format!("({meet}; ls /in-image; {})", gpus.probe()),
+            &format!("({meet}; printenv MARK; {})", gpus.probe()),
         ]);
         shell.finish().success();
 

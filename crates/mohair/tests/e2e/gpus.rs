@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::gpus::{MINORS, StandIns, assert_split_in_pairs};
-use crate::support::{Cluster, Run, Site, Stranger, mohair, repository, wait_for};
+use crate::support::{Cluster, Run, Site, Stranger, is_alive, mohair, repository, wait_for};
 
 const QUICK_CHECKS: &str = "-Dmohair.node.gpu-check-interval-ms=50";
 
@@ -121,12 +121,68 @@ fn site_of_the_guide(gpus: &StandIns) -> Site {
     site
 }
 
-#[test]
-fn the_embedded_cluster_finds_them_through_nvml_with_no_settings() {
-    let Some(gpus) = StandIns::make() else { return };
+fn compile_nvml(gpus: &StandIns) {
     let mut compile = Command::new("cc");
     compile.args(["-shared", "-fPIC", "-o"]).arg(gpus.path().join("libnvidia-ml.so.1"));
     compile.arg(repository().join("tests/rigs/nvml.c")).finish().success();
+}
+
+#[test]
+fn nvml_leaks_nothing_into_the_node_may_hang_once_and_tells_of_a_reset() {
+    let Some(gpus) = StandIns::make() else { return };
+    compile_nvml(&gpus);
+    let site = Site::new(&[
+        ("yarn.resource-types", "yarn.io/gpu"),
+        ("yarn.nodemanager.resource-plugins", "yarn.io/gpu"),
+        ("yarn.nodemanager.resource-plugins.gpu.discovery-timeout", "2s"),
+    ]);
+    let _manager = site.start_manager();
+    let mut node = site.mohair(&["nodemanager", QUICK_CHECKS]);
+    let node = node.env("LD_LIBRARY_PATH", gpus.path()).env("NVML_STAND_IN", gpus.path()).start();
+    wait_for_offer(&site, 2, "");
+    let maps = fs::read_to_string(format!("/proc/{}/maps", node.pid().as_raw_nonzero())).unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", node.pid().as_raw_nonzero())).unwrap();
+    let mut opened = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    assert!(!maps.contains("libnvidia-ml") && !opened.any(|path| path.starts_with(gpus.path())));
+
+    let callers = || fs::read_to_string(gpus.path().join("callers")).unwrap();
+    let hang = gpus.path().join("hang");
+    fs::write(&hang, "").unwrap();
+    wait_for("a call to hang", || (!hang.exists()).then_some(()));
+    let before = callers();
+    wait_for("two more calls", || (callers().lines().count() >= before.lines().count() + 2).then_some(()));
+    assert!(!before.lines().any(is_alive), "{before}");
+    assert!(!node.stderr().contains("no answer"), "{}", node.stderr());
+
+    for (file, value, text) in [
+        ("field-230", 1, "needs a reset"),
+        ("field-230", 2, "needs a reboot"),
+        ("field-145", 1, "mapped out"),
+    ] {
+        fs::write(gpus.path().join(file), value.to_string()).unwrap();
+        wait_for_offer(&site, 1, text);
+        fs::remove_file(gpus.path().join(file)).unwrap();
+        wait_for_offer(&site, 2, "");
+    }
+}
+
+#[test]
+fn cudas_variable_is_unset_where_the_other_cards_are_hidden_and_a_jobs_own_stands() {
+    let Some(gpus) = StandIns::make() else { return };
+    let value = |flags: &str| {
+        run(&format!("{} {flags}", gpus.flag()), "echo ${CUDA_VISIBLE_DEVICES-unset}").finish().success()
+    };
+    let not_hidden = "-Dmohair.node.cgroups.enabled=false";
+    let own = "--gpus 2 --env CUDA_VISIBLE_DEVICES=1";
+    assert_eq!([value("--gpus 2"), value(""), value(own)], ["unset\n", "unset\n", "1\n"]);
+    let told = ["--gpus 2", "", own].map(|flags| value(&format!("{not_hidden} {flags}")));
+    assert_eq!(told, ["GPU-2,GPU-3\n", "\n", "1\n"]);
+}
+
+#[test]
+fn the_embedded_cluster_finds_them_through_nvml_with_no_settings() {
+    let Some(gpus) = StandIns::make() else { return };
+    compile_nvml(&gpus);
     let run = |flags| run(flags, &gpus.probe()).env("LD_LIBRARY_PATH", gpus.path()).finish();
 
     let two = run("--gpus 2");
@@ -215,7 +271,12 @@ fn doctor_runs_nvidia_smi_with_and_without_a_grant() {
     let Some(gpus) = StandIns::make() else { return };
     let doctor = |flags: &[&str]| mohair().args(["doctor", "--gpus", &gpus.flag()]).args(flags).finish();
     let said = doctor(&[]).success();
-    for line in ["GPU 3 (Stand-in, GPU-1): minor number 1", "with 1 GPU sees GPU 2", "with 0 GPU sees none"] {
+    for line in [
+        "GPU 3 (Stand-in, GPU-1): minor number 1",
+        "with 1 GPU sees GPU 2",
+        "with 0 GPU sees none",
+        "GPU-1) is not in persistence mode",
+    ] {
         assert!(said.contains(line), "{said}");
     }
     doctor(&["-Dmohair.node.cgroups.enabled=false"]).failure(&["with 1 GPU sees 4", "GPU isolation"]);

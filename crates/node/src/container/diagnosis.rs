@@ -144,7 +144,8 @@ impl History {
         let (peak_mb, granted_mb) = self.amounts(kill);
         let advice = match kill.limit_bytes {
             Some(_) => {
-                "The node offers more than the machine can spare: lower yarn.nodemanager.resource.memory-mb."
+                "The node offers more than the machine can spare: delete what ended jobs have left in /dev/shm \
+                 or another tmpfs, or else lower yarn.nodemanager.resource.memory-mb."
             }
             None => {
                 "Containers here may take more than their grants, since yarn.nodemanager.pmem-check-enabled is false."

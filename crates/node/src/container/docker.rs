@@ -1,15 +1,49 @@
-//! Gives a container in Docker the folders that a bare one has, at the same paths.
+//! Chooses whether a container runs in Docker, and gives one that does the folders that a bare one has.
 
 use std::path::PathBuf;
 
 use mohair_isolate::{Docker, Mount, MountSource};
 
 use super::environment::Surroundings;
-use super::{Failure, Runner, Spec};
+use super::{Command, Failure, Runner, Spec};
 use crate::docker::GpuAccess;
 use crate::folders;
+use crate::settings::DockerOffer;
+
+/// The command of this binary that is the master of a detached `mohair run`.
+const MASTER_COMMAND: &str = "detached-master";
 
 impl Runner {
+    /// `None` for a plain process. `spec` gains the operator's variables that have a say in the choice.
+    pub(super) fn choose_runtime(&self, spec: &mut Spec) -> Result<Option<&DockerOffer>, Failure> {
+        if let Command::Exact { is_own_binary: true, args, .. } = &spec.command {
+            // No image holds this binary. Where the site allows no plain process, it must not run the
+            // user's code, as another of its commands or a variable such as `LD_PRELOAD` could make it.
+            if !self.allows_plain_processes() {
+                if args.first().is_none_or(|first| first != MASTER_COMMAND) {
+                    let why = "this node runs nothing outside Docker but the master of `mohair run`";
+                    return Err(Failure::Request(why.to_owned()));
+                }
+                spec.variables.clear();
+            }
+            return Ok(None);
+        }
+        self.environment.add_runtime_variables(&mut spec.variables);
+        let docker = self.settings.runtimes.choose(&spec.variables).map_err(Failure::Request)?;
+        if docker.is_some() {
+            spec.address_to_entry_point();
+        }
+        spec.require_command()?;
+        Ok(docker)
+    }
+
+    fn allows_plain_processes(&self) -> bool {
+        let mut variables = crate::docker::asking_for_plain_process();
+        self.environment.add_runtime_variables(&mut variables);
+        matches!(self.settings.runtimes.choose(&variables), Ok(None))
+    }
+
+    /// The container's folders have the same paths as on the host.
     pub(super) fn docker_request(
         &self,
         spec: &Spec,

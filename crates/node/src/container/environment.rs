@@ -7,16 +7,17 @@ use std::{env, fs};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use mohair_isolate::{FileOp, Launch, Limits, Program};
+use mohair_isolate::{Docker, FileOp, Launch, Limits, Program};
 use mohair_model::{ContainerId, NodeId};
 use mohair_wire::credentials;
 
 use super::Workspace;
+use super::admin_env::{AdminEnv, WithoutShell};
 use super::script::{self, Markers};
 use super::spec::{Command, Spec, Variables};
 use crate::application::Application;
 use crate::folders::{self, PRIVATE};
-use crate::gpu::Assignment;
+use crate::gpu::{Assignment, CUDA_DEVICES, NVIDIA_DEVICES};
 use crate::output::{SCRIPT_STDERR, SCRIPT_STDOUT, STDERR, STDOUT};
 use crate::settings::{EnvironmentSettings, Settings};
 use crate::shuffle;
@@ -32,6 +33,13 @@ const ADD_OPENS: &str = "--add-opens=java.base/java.lang=ALL-UNNAMED \
                          --add-exports=java.base/sun.net.util=ALL-UNNAMED";
 /// Hadoop's start-up scripts set this, which keeps a JVM's native memory from growing with the cores.
 const JVM_ARENAS: (&str, &str) = ("MALLOC_ARENA_MAX", "4");
+/// Hadoop's start-up scripts set each of these to `HADOOP_HOME`, if that has the folder beside it.
+const HADOOP_HOMES: [(&str, &str); 4] = [
+    ("HADOOP_COMMON_HOME", "share/hadoop/common"),
+    ("HADOOP_HDFS_HOME", "share/hadoop/hdfs"),
+    ("HADOOP_MAPRED_HOME", "share/hadoop/mapreduce"),
+    ("HADOOP_YARN_HOME", "share/hadoop/yarn"),
+];
 
 /// The part of the environment that is the same for every container of a node.
 #[derive(Debug)]
@@ -42,13 +50,12 @@ pub(crate) struct NodeEnvironment {
     services: Variables,
     /// From the daemon. An application's own values replace them.
     inherited: Variables,
-    /// The operator's. They are appended to an application's own values.
-    admin: Vec<(OsString, OsString)>,
+    admin: AdminEnv,
     home: Option<String>,
     add_opens: &'static str,
 }
 
-/// The part that is not.
+/// The part of the environment that differs from one container to the next.
 pub(super) struct Surroundings<'a> {
     pub id: ContainerId,
     pub application: &'a Application,
@@ -67,9 +74,8 @@ impl NodeEnvironment {
         let look_up = |name: &str| match name {
             "HADOOP_CONF_DIR" if conf_dir.is_some() => conf_dir.clone().map(OsString::from),
             "JAVA_HOME" => java_home.clone().map(OsString::from),
-            _ => env::var_os(name),
+            _ => env::var_os(name).or_else(|| hadoop_home(name)),
         };
-        let admin = admin.iter().map(|(name, value)| (name.into(), substitute(value, look_up)));
         let services = settings.shuffle_port.iter().map(|port| shuffle::metadata(port.value));
         Self {
             node,
@@ -80,41 +86,62 @@ impl NodeEnvironment {
                 })
                 .collect(),
             inherited: inherited.iter().filter_map(|name| Some((name.into(), look_up(name)?))).collect(),
-            admin: admin.filter(|(_, value)| !value.is_empty()).collect(),
+            admin: AdminEnv::new(admin, look_up),
             home: home.clone(),
             add_opens: if java_home.as_deref().and_then(java_version) >= Some(17) { ADD_OPENS } else { "" },
         }
     }
 
+    /// Adds the operator's variables that choose the container's runtime and configure it.
+    pub(super) fn add_runtime_variables(&self, own: &mut Variables) {
+        self.admin.add_runtime_variables(own);
+    }
+
     /// The launch, still without limits, and what to put in the working folder first.
-    pub(super) fn compose(&self, spec: Spec, around: &Surroundings) -> (Launch, Vec<FileOp>) {
+    pub(super) fn compose(
+        &self,
+        spec: Spec,
+        docker: Option<Docker>,
+        around: &Surroundings,
+    ) -> (Launch, Vec<FileOp>) {
         let Spec { command, variables: mut own, credentials, .. } = spec;
         let Workspace { work_dir, log_dir, .. } = around.workspace;
-        for (name, value) in &self.admin {
-            let earlier = own.get(name).filter(|earlier| !earlier.is_empty());
-            own.insert(name.clone(), join(earlier.into_iter().chain([value]), ":"));
-        }
+        let markers = Markers { log_dir: &log_dir.to_string_lossy(), add_opens: self.add_opens };
+        let tmp = work_dir.join("tmp");
 
         let (mut fixed, mut contents) = (self.fixed_variables(around), Vec::new());
-        let for_gpus = around.gpus.into_iter().flat_map(|(held, are_hidden)| held.variables(are_hidden));
-        fixed.extend(for_gpus.map(|(name, value)| (name.into(), value.into())));
         if credentials.is_some() || command.is_shell() {
             let (path, none) = (work_dir.join(CREDENTIALS), || credentials::write(&Default::default()));
             fixed.insert("HADOOP_TOKEN_FILE_LOCATION".into(), path.clone().into());
             contents.push(FileOp::WritePrivate { path, contents: credentials.unwrap_or_else(none).into() });
         }
 
-        let mut env = self.inherited.clone();
-        if around.is_in_image {
-            env.clear();
+        let mut env = if around.is_in_image { Variables::new() } else { self.inherited.clone() };
+        if let Some((held, is_isolated)) = around.gpus {
+            fixed.insert(NVIDIA_DEVICES.into(), held.for_nvidia_runtime().into());
+            // Many programs take only numbers in CUDA's variable, or choose a card only if it is unset.
+            if docker.as_ref().map_or(is_isolated, |docker| !docker.privileged) {
+                env.remove(OsStr::new(CUDA_DEVICES));
+            } else {
+                env.insert(CUDA_DEVICES.into(), held.names().join(",").into());
+            }
+        } else if around.is_in_image {
             // An image, or the application, may ask NVIDIA's runtime for every GPU.
-            fixed.entry("NVIDIA_VISIBLE_DEVICES".into()).or_insert("void".into());
+            fixed.insert(NVIDIA_DEVICES.into(), "void".into());
         }
         // Hadoop's commands redirect their own output.
         let piped = !command.is_shell();
         let (program, args, logs) = match command {
             Command::Exact { program, args, is_own_binary } => {
-                env.extend(self.identity(around).into_iter().chain(own));
+                let identity = self.identity(around);
+                let of_node = identity.clone().into_iter().chain(fixed.clone()).collect();
+                let without_shell = WithoutShell { markers: &markers, of_node: &of_node };
+                self.admin.add_other_variables(&mut own, Some(&without_shell));
+                // Sites point `TMPDIR` and the like at the folder that Hadoop gives every container.
+                if own.values().any(|value| Path::new(value) == tmp) {
+                    contents.push(FileOp::CreateDir { path: tmp, mode: PRIVATE });
+                }
+                env.extend(identity.into_iter().chain(own));
                 (
                     if is_own_binary { Program::Mohair } else { Program::Named(program) },
                     args,
@@ -122,15 +149,19 @@ impl NodeEnvironment {
                 )
             }
             Command::Shell(line) => {
+                self.admin.add_other_variables(&mut own, None);
                 fixed.extend(self.identity(around).into_iter().chain(self.services.clone()));
                 contents.extend(supply_log_settings(&line, work_dir, &mut own));
                 own.retain(|name, _| !fixed.contains_key(name) && name != "JVM_PID");
                 env.insert(JVM_ARENAS.0.into(), JVM_ARENAS.1.into());
-                let script = self.script(own, &line, around, &mut env);
-                contents.push(FileOp::CreateDir { path: work_dir.join("tmp"), mode: PRIVATE });
+                let script = write_script(own, &line, &markers, around.is_in_image, &mut env);
+                contents.push(FileOp::CreateDir { path: tmp, mode: PRIVATE });
                 contents.push(FileOp::WritePrivate { path: work_dir.join(SCRIPT), contents: script.into() });
                 let (shell, args) = match around.is_in_image {
-                    true => ("/bin/sh", vec!["-c".into(), SCRIPT_IN_IMAGE.into(), SCRIPT.into()]),
+                    // The image's entry point may change the folder first.
+                    true => {
+                        ("/bin/sh", vec!["-c".into(), SCRIPT_IN_IMAGE.into(), work_dir.join(SCRIPT).into()])
+                    }
                     false => ("/bin/bash", vec![SCRIPT.into()]),
                 };
                 (Program::Named(shell.into()), args, [SCRIPT_STDOUT, SCRIPT_STDERR])
@@ -149,35 +180,16 @@ impl NodeEnvironment {
             stderr,
             piped,
             limits: Limits::default(),
-            docker: None,
+            docker,
             gpus: around.gpus.map(|(held, _)| held.minors()).unwrap_or_default(),
         };
         (launch, contents)
     }
 
-    /// The daemon's variables, which yield to an image's own. Its `PATH` is of no use in there.
+    /// The daemon's variables, which yield to an image's own. Its `PATH` and its GPUs are of no use in there.
     pub(super) fn fallbacks(&self) -> Vec<(String, String)> {
-        let pairs = self.inherited.iter().filter(|(name, _)| *name != "PATH");
+        let pairs = self.inherited.iter().filter(|(name, _)| *name != "PATH" && *name != CUDA_DEVICES);
         pairs.filter_map(|(name, value)| Some((name.to_str()?.into(), value.to_str()?.into()))).collect()
-    }
-
-    /// Variables that bash cannot export, such as `a.b`, go into `env`, from where it passes them on.
-    fn script(&self, own: Variables, line: &str, around: &Surroundings, env: &mut Variables) -> String {
-        let markers =
-            Markers { log_dir: &around.workspace.log_dir.to_string_lossy(), add_opens: self.add_opens };
-        let mut exported = BTreeMap::new();
-        for (name, value) in own {
-            let value = markers.replace(&value.to_string_lossy());
-            match name.to_str().filter(|name| script::is_identifier(name)) {
-                Some(name) => drop(exported.insert(name.to_owned(), value)),
-                None => drop(env.insert(name, value.into())),
-            }
-        }
-        script::write(
-            &exported,
-            &markers.replace(line),
-            if around.is_in_image { SHELL_IN_IMAGE } else { "/bin/bash" },
-        )
     }
 
     /// What no application can replace.
@@ -206,6 +218,25 @@ impl NodeEnvironment {
     }
 }
 
+/// Variables that bash cannot export, such as `a.b`, go into `env`, from where it passes them on.
+fn write_script(
+    own: Variables,
+    line: &str,
+    markers: &Markers,
+    is_in_image: bool,
+    env: &mut Variables,
+) -> String {
+    let mut exported = BTreeMap::new();
+    for (name, value) in own {
+        let value = markers.replace(&value.to_string_lossy());
+        match name.to_str().filter(|name| script::is_identifier(name)) {
+            Some(name) => drop(exported.insert(name.to_owned(), value)),
+            None => drop(env.insert(name, value.into())),
+        }
+    }
+    script::write(&exported, &markers.replace(line), if is_in_image { SHELL_IN_IMAGE } else { "/bin/bash" })
+}
+
 /// MapReduce's JVMs log nothing without a file that Hadoop ships in its NodeManager's jar. Ours goes last on
 /// the class path, so that a site's own copy wins.
 fn supply_log_settings(line: &str, work_dir: &Path, own: &mut Variables) -> Vec<FileOp> {
@@ -227,16 +258,10 @@ fn join(parts: impl Iterator<Item = impl AsRef<OsStr>>, separator: &str) -> OsSt
     parts.map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join(OsStr::new(separator))
 }
 
-/// Replaces each `$NAME`, with nothing if it is unknown.
-fn substitute(text: &str, look_up: impl Fn(&str) -> Option<OsString>) -> OsString {
-    let mut pieces = text.split('$');
-    let mut result = OsString::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let name = script::identifier_at(piece);
-        result.push(if name.is_empty() { "$".into() } else { look_up(name).unwrap_or_default() });
-        result.push(&piece[name.len()..]);
-    }
-    result
+/// The value of one of the [`HADOOP_HOMES`], which the default class path mentions.
+fn hadoop_home(name: &str) -> Option<OsString> {
+    let (_, folder) = HADOOP_HOMES.iter().find(|(known, _)| *known == name)?;
+    env::var_os("HADOOP_HOME").filter(|home| Path::new(home).join(folder).is_dir())
 }
 
 /// Hadoop's commands start with `$JAVA_HOME/bin/java`, and this daemon has no need of the variable itself.

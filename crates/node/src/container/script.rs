@@ -36,7 +36,7 @@ pub(super) fn write(variables: &BTreeMap<String, String>, command: &str, shell: 
 }
 
 /// Each variable after those it mentions. A cycle is broken where it is entered.
-fn in_dependency_order(variables: &BTreeMap<String, String>) -> Vec<&str> {
+pub(super) fn in_dependency_order(variables: &BTreeMap<String, String>) -> Vec<&str> {
     let mut unvisited: BTreeMap<&str, &str> =
         variables.iter().map(|(name, value)| (&**name, &**value)).collect();
     let mut order = Vec::with_capacity(variables.len());
@@ -57,7 +57,7 @@ fn in_dependency_order(variables: &BTreeMap<String, String>) -> Vec<&str> {
 }
 
 /// The names in `$NAME`, `${NAME...}` and `${#NAME}`.
-fn mentions(value: &str) -> impl Iterator<Item = &str> {
+pub(super) fn mentions(value: &str) -> impl Iterator<Item = &str> {
     value.split('$').skip(1).map(|rest| identifier_at(rest.trim_start_matches(['{', '#', '!'])))
 }
 

@@ -13,6 +13,8 @@ use mohair_wire::proto::{self, LocalResourceType, LocalResourceVisibility};
 use super::Failure;
 use crate::docker::asks_for_entry_point;
 
+const NO_COMMAND: &str = "its launch context has no command";
+
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Debug)]
@@ -64,18 +66,24 @@ impl Spec {
                 args: args.iter().map(|arg| text(arg)).collect(),
                 is_own_binary: exec.own_binary(),
             }),
-            None => Some(context.command.join(" "))
-                .filter(|line| !line.trim().is_empty() || asks_for_entry_point(&variables))
-                .map(Command::Shell),
+            None => Some(Command::Shell(context.command.join(" "))),
         };
         let credentials = context.tokens.filter(|bytes| !bytes.is_empty()).map(credentials::read).transpose();
         Ok(Self {
-            command: command.ok_or_else(|| invalid("its launch context has no command"))?,
+            command: command.ok_or_else(|| invalid(NO_COMMAND))?,
             variables,
             credentials: credentials.map_err(invalid)?.as_ref().map(credentials::write),
             resources: context.local_resources.iter().map(Resource::read).collect::<Result<_, _>>()?,
             parts: context.command,
         })
+    }
+
+    /// Only an image's entry point can do without a command.
+    pub(crate) fn require_command(&self) -> Result<(), Failure> {
+        match &self.command {
+            Command::Shell(line) if line.trim().is_empty() => Err(invalid(NO_COMMAND)),
+            _ => Ok(()),
+        }
     }
 
     /// As in Hadoop, no shell reads what goes to an image's entry point, and commas divide its words.

@@ -12,7 +12,7 @@ use mohair_model::Sourced;
 use nix::unistd::{Group, User, getgrouplist};
 
 pub(crate) use self::gpus::{GpuAccess, GpuPlugin};
-use crate::container::{Command, Spec, Variables};
+use crate::container::{Spec, Variables};
 use crate::settings::{DockerOffer, RuntimeSettings};
 
 const RUNTIME: &str = "YARN_CONTAINER_RUNTIME_TYPE";
@@ -47,12 +47,8 @@ impl Wishes<'_> {
 
 impl RuntimeSettings {
     /// `None` for a plain process. The error completes "could not be launched: ...".
-    pub(crate) fn choose(&self, spec: &Spec) -> Result<Option<&DockerOffer>, String> {
-        // No image holds this binary.
-        if matches!(spec.command, Command::Exact { is_own_binary: true, .. }) {
-            return Ok(None);
-        }
-        let name = Wishes(&spec.variables).named(RUNTIME).unwrap_or_else(|| self.default.clone());
+    pub(crate) fn choose(&self, variables: &Variables) -> Result<Option<&DockerOffer>, String> {
+        let name = Wishes(variables).named(RUNTIME).unwrap_or_else(|| self.default.clone());
         let is_allowed = self.allowed.value.iter().any(|it| it.eq_ignore_ascii_case(&name));
         match name.to_ascii_lowercase().as_str() {
             "docker" => self
@@ -84,6 +80,7 @@ impl DockerOffer {
             return Err(format!("{PREFIX}SERVICE_MODE is not supported"));
         }
         docker.uses_entry_point = asks_for_entry_point(&spec.variables);
+        docker.skips_entry_point = wishes.is("SKIP_ENTRYPOINT", "true");
         docker.hostname = wishes.get("CONTAINER_HOSTNAME");
         docker.network =
             listed("network", wishes.get("CONTAINER_NETWORK").unwrap_or(docker.network), &self.networks)?;
@@ -116,9 +113,17 @@ impl DockerOffer {
     }
 }
 
+/// The variables of a container that does not want Docker.
+pub(crate) fn asking_for_plain_process() -> Variables {
+    Variables::from([(RUNTIME.into(), "default".into())])
+}
+
 /// Whether the command is only the arguments of an image's entry point, and so may be empty.
+/// As in Hadoop, the daemon's own environment gives the default.
 pub(crate) fn asks_for_entry_point(variables: &Variables) -> bool {
-    Wishes(variables).is("RUN_OVERRIDE_DISABLE", "true")
+    let name = format!("{PREFIX}RUN_OVERRIDE_DISABLE");
+    let value = Wishes(variables).named(&name).or_else(|| std::env::var(&name).ok());
+    value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 fn listed(kind: &str, name: String, allowed: &Sourced<Vec<String>>) -> Result<String, String> {

@@ -1,8 +1,9 @@
 //! One GPU as a driver describes it. Whatever the driver leaves out is `None`.
 
 use mohair_isolate::GPU_MINOR_MAX;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Card {
     /// Its place in the driver's list, which changes when another card drops out.
     pub index: u32,
@@ -18,21 +19,26 @@ pub struct Card {
     pub memory_free_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub celsius: Option<f64>,
+    /// Whether the driver keeps it set up while no process uses it.
+    pub is_persistent: Option<bool>,
     /// Why it cannot be given out. Completes "GPU 0 is left out: ...".
     pub fault: Option<String>,
 }
 
 /// One answer of the driver.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Survey {
     pub driver_version: Option<String>,
     pub cards: Vec<Card>,
 }
 
 pub(super) const IN_MIG_MODE: &str = "it is in MIG mode, and Mohair gives out only whole GPUs";
+pub(super) const NEEDS_RESET: &str = "it needs a reset";
+pub(super) const NEEDS_REBOOT: &str = "it needs a reboot of the machine";
+pub(super) const HAS_BAD_MEMORY: &str = "its memory has a fault that cannot be mapped out";
 
 /// A place on the PCI bus.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BusAddress {
     pub domain: u32,
     pub bus: u32,

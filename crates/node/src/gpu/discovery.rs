@@ -1,22 +1,24 @@
 //! Chooses whom to ask, and turns each answer into the node's list of cards.
 
 use std::path::Path;
-use std::thread::JoinHandle;
-
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use std::time::Duration;
 
 use super::card::{Card, Survey};
-use super::{nvml, smi};
+use super::nvml_process::NvmlProcess;
+use super::smi;
 use crate::settings::GpuSettings;
+
+/// How many late answers in a row leave the cards as they were. Each doubles the time for the next.
+const DELAYS_FORGIVEN: u32 = 2;
 
 #[derive(Debug)]
 pub(super) struct Discovery {
     settings: GpuSettings,
     /// Every card that the driver has ever described, so that one that vanishes can be named.
     seen: Survey,
-    /// A thread of its own, since nothing can interrupt it and the process must still be able to exit.
-    nvml_call: Option<JoinHandle<()>>,
+    nvml: NvmlProcess,
+    /// How many answers in a row have not come in time.
+    delays: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -35,16 +37,26 @@ enum NoAnswer {
     NoTool(String),
     #[error("{0}")]
     Failed(String),
+    #[error("{tool} gave no answer in {} ms", limit.as_millis())]
+    Late { tool: String, limit: Duration },
 }
 
 impl Discovery {
     pub(super) fn new(settings: GpuSettings) -> Self {
-        Self { settings, seen: Survey::default(), nvml_call: None }
+        Self { settings, seen: Survey::default(), nvml: NvmlProcess::default(), delays: 0 }
     }
 
     pub(super) async fn look(&mut self) -> Inventory {
         let answer = self.ask().await;
         self.digest(answer)
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.settings.time_limit * 2_u32.pow(self.delays.min(DELAYS_FORGIVEN))
+    }
+
+    fn late(&self, tool: impl ToString) -> NoAnswer {
+        NoAnswer::Late { tool: tool.to_string(), limit: self.settings.time_limit }
     }
 
     async fn ask(&mut self) -> Result<Survey, NoAnswer> {
@@ -63,29 +75,15 @@ impl Discovery {
     }
 
     async fn ask_nvml(&mut self) -> Result<Survey, NoAnswer> {
-        let limit = self.settings.time_limit;
-        let hung = || NoAnswer::Failed(format!("NVML gave no answer in {} ms", limit.as_millis()));
-        if self.nvml_call.as_ref().is_some_and(|call| !call.is_finished()) {
-            return Err(hung());
-        }
-        let (sender, answer) = oneshot::channel();
-        let call =
-            std::thread::Builder::new().name("nvml".into()).spawn(|| drop(sender.send(nvml::survey())));
-        self.nvml_call = Some(call.map_err(|error| NoAnswer::Failed(format!("cannot ask NVML: {error}")))?);
-        let answer = timeout(limit, answer).await.ok().and_then(Result::ok).ok_or_else(hung)?;
-        self.nvml_call = None;
-        answer.map_err(|error| match error {
-            nvml_wrapper::error::NvmlError::LibloadingError(_) => {
-                NoAnswer::NoTool("libnvidia-ml.so.1 cannot be loaded".to_owned())
-            }
-            error => NoAnswer::NoTool(format!("NVML says that {error}")),
-        })
+        let answer = self.nvml.survey(self.time_limit()).await;
+        answer.ok_or_else(|| self.late("NVML"))?.map_err(NoAnswer::NoTool)
     }
 
     async fn ask_smi(&self, program: &Path) -> Result<Survey, NoAnswer> {
-        let limit = self.settings.time_limit;
+        let limit = self.time_limit();
         let error = match smi::survey(program, None, limit).await {
             Ok(survey) => return Ok(survey),
+            Err(smi::Error::Hung) => return Err(self.late(program.display())),
             Err(error) => error,
         };
         // Older drivers describe no card at all while one is lost, unless they are asked for each alone.
@@ -103,6 +101,14 @@ impl Discovery {
     }
 
     fn digest(&mut self, answer: Result<Survey, NoAnswer>) -> Inventory {
+        self.delays = match answer {
+            Err(NoAnswer::Late { .. }) => self.delays.saturating_add(1),
+            _ => 0,
+        };
+        // Without persistence mode the driver sets idle cards up afresh, which can take half a minute.
+        let is_forgiven = (1..=DELAYS_FORGIVEN).contains(&self.delays) && !self.seen.cards.is_empty();
+        let answer = if is_forgiven { Ok(self.seen.clone()) } else { answer };
+
         let has_list = self.settings.devices.is_some();
         let (has_answered, trouble) = match &answer {
             Ok(survey) if survey.cards.is_empty() => (true, Some("the driver knows of no GPU".to_owned())),
@@ -198,6 +204,21 @@ mod tests {
         assert_eq!(usable(&mut auto, answer(&[0, 1])), [0, 1]);
         assert_eq!(usable(&mut auto, Err(NoAnswer::Failed("hung".into()))), [0; 0]);
         assert_eq!(auto.digest(answer(&[2, 0, 1])).cards, answer(&[2, 0, 1]).unwrap().cards);
+    }
+
+    #[test]
+    fn only_the_third_late_answer_in_a_row_withdraws_the_cards() {
+        let mut auto = discovery("auto");
+        for _ in 0..2 {
+            assert_eq!(usable(&mut auto, answer(&[0, 1])), [0, 1]);
+            for (seconds, offered) in [(10, 2), (20, 2), (40, 0), (40, 0)] {
+                let late = auto.late("NVML");
+                assert_eq!(
+                    (auto.time_limit().as_secs(), usable(&mut auto, Err(late)).len()),
+                    (seconds, offered)
+                );
+            }
+        }
     }
 
     #[test]

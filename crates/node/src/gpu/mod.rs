@@ -3,6 +3,7 @@
 mod card;
 mod discovery;
 mod nvml;
+mod nvml_process;
 mod smi;
 mod topology;
 
@@ -17,10 +18,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::card::{BusAddress, Card};
 pub use self::discovery::may_have_gpus;
 use self::discovery::{Discovery, Inventory};
+pub(crate) use self::nvml_process::run_if_nvml_process;
 pub use self::smi::find_nvidia_smi;
 use crate::health::Health;
 use crate::lock;
 use crate::settings::GpuSettings;
+
+/// The variable that tells CUDA which cards to use.
+pub(crate) const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+/// The variable that tells NVIDIA's container runtime which cards to give.
+pub(crate) const NVIDIA_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// Hadoop's ResourceManager grants a killed container's GPUs again before its processes have gone.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(120);
@@ -212,15 +219,9 @@ impl Assignment {
         self.cards.iter().map(|card| card.uuid.clone().unwrap_or_else(|| card.index.to_string())).collect()
     }
 
-    /// Where the other cards are hidden, CUDA numbers those that remain from zero. Only UUIDs stay true.
-    pub(crate) fn variables(&self, are_others_hidden: bool) -> [(&'static str, String); 2] {
-        let names = self.names().join(",");
-        let for_cuda = match are_others_hidden && self.cards.iter().any(|card| card.uuid.is_none()) {
-            true => (0..self.cards.len()).map(|place| place.to_string()).collect::<Vec<_>>().join(","),
-            false => names.clone(),
-        };
-        let for_runtime = if names.is_empty() { "void".to_owned() } else { names };
-        [("CUDA_VISIBLE_DEVICES", for_cuda), ("NVIDIA_VISIBLE_DEVICES", for_runtime)]
+    /// The value of [`NVIDIA_DEVICES`].
+    pub(crate) fn for_nvidia_runtime(&self) -> String {
+        if self.cards.is_empty() { "void".to_owned() } else { self.names().join(",") }
     }
 
     /// A sentence for each of its cards that has failed since.
@@ -253,8 +254,7 @@ mod tests {
 
         let (one, first) = (gpus.assign(id(1), 1).await.unwrap(), gpus.assign(id(2), 2).await.unwrap());
         assert_eq!((one.minors(), first.minors()), (vec![7], vec![6, 5]));
-        assert_eq!(first.variables(true).map(|(_, value)| value), ["0,1", "1,2"]);
-        assert_eq!(first.variables(false).map(|(_, value)| value), ["1,2", "1,2"]);
+        assert_eq!(first.for_nvidia_runtime(), "1,2");
         assert!(gpus.assign(id(3), 4).await.unwrap_err().contains("now has 3"));
 
         let mut second = std::pin::pin!(gpus.assign(id(4), 2));

@@ -1,13 +1,22 @@
 //! Asks the driver's own library.
 
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::PciInfo;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::{
+    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_REMAPPED_FAILURE,
+};
 use nvml_wrapper::{Device, Nvml};
 
-use super::card::{BusAddress, Card, IN_MIG_MODE, Survey};
+use super::card::{BusAddress, Card, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET, Survey};
 
 const LINKS_MAX: u32 = 18;
+// The values of `nvmlDeviceGpuRecoveryAction_t` that leave a card unfit for new work.
+const RESET: u64 = 1;
+const REBOOT: u64 = 2;
+const DRAIN_AND_RESET: u64 = 4;
 
 /// Blocks, for ever if the driver does. The library is let go each time, since no card can be reset while
 /// a process holds it.
@@ -30,9 +39,8 @@ fn describe(device: &Device<'_>, card: &mut Card) -> Result<(), NvmlError> {
     card.minor = optional(device.minor_number())?;
     card.model = optional(device.name())?;
     card.bus = optional(device.pci_info())?.map(address);
-    if optional(device.mig_mode())?.is_some_and(|mode| mode.current != 0) {
-        card.fault = Some(IN_MIG_MODE.to_owned());
-    }
+    card.fault = fault(device)?.map(String::from);
+    card.is_persistent = optional(device.is_in_persistent_mode())?;
     card.load_percent = optional(device.utilization_rates())?.map(|rates| rates.gpu.into());
     card.celsius = optional(device.temperature(TemperatureSensor::Gpu))?.map(f64::from);
     if let Some(memory) = optional(device.memory_info())? {
@@ -42,6 +50,27 @@ fn describe(device: &Device<'_>, card: &mut Card) -> Result<(), NvmlError> {
     let links = (0..LINKS_MAX).map(|link| device.link_wrapper_for(link).remote_pci_info());
     card.linked_to = links.flatten().map(address).collect();
     Ok(())
+}
+
+fn fault(device: &Device<'_>) -> Result<Option<&'static str>, NvmlError> {
+    Ok(match field(device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
+        Some(RESET | DRAIN_AND_RESET) => Some(NEEDS_RESET),
+        Some(REBOOT) => Some(NEEDS_REBOOT),
+        _ if field(device, NVML_FI_DEV_REMAPPED_FAILURE).is_some_and(|failed| failed != 0) => {
+            Some(HAS_BAD_MEMORY)
+        }
+        _ => optional(device.mig_mode())?.filter(|mode| mode.current != 0).map(|_| IN_MIG_MODE),
+    })
+}
+
+/// `None` if the driver does not know the field.
+fn field(device: &Device<'_>, id: u32) -> Option<u64> {
+    match device.field_values_for(&[FieldId(id)]).ok()?.pop()?.ok()?.value.ok()? {
+        SampleValue::U32(value) => Some(value.into()),
+        SampleValue::U64(value) => Some(value),
+        SampleValue::I64(value) => value.try_into().ok(),
+        SampleValue::F64(_) => None,
+    }
 }
 
 /// Old drivers and small cards cannot answer everything. Only some errors mean that the card has failed.

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::card::{BusAddress, Card, IN_MIG_MODE, Survey};
+use super::card::{BusAddress, Card, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET, Survey};
 use crate::health::Running;
 
 const PROGRAM: &str = "nvidia-smi";
@@ -25,8 +25,8 @@ const SIGNS_OF_FAILURE: [&str; 4] = ["GPU is lost", "GPU requires reset", "Unkno
 pub(super) enum Error {
     #[error("cannot be run: {0}")]
     Run(#[from] io::Error),
-    #[error("gave no answer in {} ms", .0.as_millis())]
-    Hung(Duration),
+    #[error("gave no answer in time")]
+    Hung,
     #[error("failed ({status}): {said}")]
     Failed { status: std::process::ExitStatus, said: String },
     #[error("printed no list of GPUs: {0}")]
@@ -57,7 +57,7 @@ pub(super) async fn survey(program: &Path, only: Option<&str>, limit: Duration) 
         let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
         io::Result::Ok((stdout, stderr, running.0.wait().await?))
     };
-    let (stdout, stderr, status) = timeout(limit, finish).await.map_err(|_| Error::Hung(limit))??;
+    let (stdout, stderr, status) = timeout(limit, finish).await.map_err(|_| Error::Hung)??;
     // With one bad card it fails, but may still describe the others.
     match parse(&stdout) {
         Ok(survey) if status.success() || !survey.cards.is_empty() => Ok(survey),
@@ -100,12 +100,15 @@ fn read_card((gpu, index): (Node<'_, '_>, u32)) -> Card {
     let vital_signs = ["uuid", "minor_number", "fb_memory_usage/total", load, heat];
     let failure = vital_signs.iter().filter_map(|path| text(gpu, path)).find(|text| is_failure(text));
     let says = |path, word| text(gpu, path) == Some(word);
+    let recovery = text(gpu, "gpu_recovery_action").unwrap_or_default();
     let fault = if let Some(failure) = failure {
         Some(format!("the driver says {:?}", short(failure)))
-    } else if says("gpu_reset_status/reset_required", "Yes") || says("gpu_recovery_action", "Reset") {
-        Some("it needs a reset".to_owned())
+    } else if says("gpu_reset_status/reset_required", "Yes") || recovery.ends_with("Reset") {
+        Some(NEEDS_RESET.to_owned())
+    } else if recovery.ends_with("Reboot") {
+        Some(NEEDS_REBOOT.to_owned())
     } else if says("remapped_rows/remapped_row_failure", "Yes") {
-        Some("its memory has a fault that cannot be mapped out".to_owned())
+        Some(HAS_BAD_MEMORY.to_owned())
     } else {
         says("mig_mode/current_mig", "Enabled").then(|| IN_MIG_MODE.to_owned())
     };
@@ -122,6 +125,7 @@ fn read_card((gpu, index): (Node<'_, '_>, u32)) -> Card {
         memory_free_mib: number(gpu, "fb_memory_usage/free"),
         memory_total_mib: number(gpu, "fb_memory_usage/total"),
         celsius: number(gpu, heat),
+        is_persistent: text(gpu, "persistence_mode").map(|mode| mode == "Enabled"),
         fault,
     }
 }

@@ -10,7 +10,7 @@ const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
 #[derive(Clone, Debug)]
 pub(crate) struct EnvironmentSettings {
     pub inherited: Vec<String>,
-    /// Values may mention the daemon's variables.
+    /// Values may mention the container's variables and the daemon's.
     pub admin: Vec<(String, String)>,
     pub home: Option<String>,
 }

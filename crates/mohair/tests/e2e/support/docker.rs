@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{Run, Running, is_root, public_folder, skip, unconfigured, wait_for};
 
 const DAEMON: &str = "/usr/sbin/dockerd";
-/// It has no bash. Its entry point prints its arguments.
+/// It has no bash. Its entry point sets `MARK=/in-image`, and runs its arguments.
 pub const IMAGE: &str = "rig/busybox:1";
 
 pub struct Docker {
@@ -23,6 +23,12 @@ impl Docker {
     /// `None` once the test has been skipped.
     #[track_caller]
     pub fn start() -> Option<Self> {
+        Self::start_with(false)
+    }
+
+    /// With `live_restore`, its containers outlive it.
+    #[track_caller]
+    pub fn start_with(live_restore: bool) -> Option<Self> {
         if !Path::new(DAEMON).exists() || !Path::new("/bin/busybox").exists() {
             skip("Docker tests need the packages docker.io and busybox-static");
             return None;
@@ -32,26 +38,31 @@ impl Docker {
         docker.shell(r#"printf '#!/bin/sh\necho "$*" >>%s/nvidia.log\nexec runc "$@"\n' "$PWD" >nvidia; chmod +x nvidia"#);
         let path = docker.path().display().to_string();
         let settings = format!(
-            r#"{{"deprecated-key-path": "{path}/key.json", "runtimes": {{"nvidia": {{"path": "{path}/nvidia"}}}}}}"#
+            r#"{{"deprecated-key-path": "{path}/key.json", "live-restore": {live_restore}, "runtimes": {{"nvidia": {{"path": "{path}/nvidia"}}}}}}"#
         );
         fs::write(docker.path().join("daemon.json"), settings).unwrap();
-        let mut daemon = Command::new(DAEMON);
-        for (flag, name) in
-            [("config-file", "daemon.json"), ("data-root", "data"), ("exec-root", "exec"), ("pidfile", "pid")]
-        {
-            daemon.arg(format!("--{flag}={path}/{name}"));
-        }
-        // Relative, so that it is beneath the test's own cgroups.
-        daemon.args(["-H", &docker.host(), "--cgroup-parent", docker.cgroup()]);
-        daemon.args(["--iptables=false", "--bridge=none", "--ip-forward=false", "--ip-masq=false"]);
-        docker.daemon.insert(daemon.start()).wait_for_line("API listen on");
+        docker.start_daemon();
         docker.shell(&format!(
             "mkdir -p image/bin; cp /bin/busybox image/bin; : >image/in-image
             for name in $(/bin/busybox --list | grep -vx busybox); do ln -s busybox image/bin/$name; done
             tar -C image -cf layer.tar .
-            docker import -c 'ENTRYPOINT [\"printf\", \"<%s>\"]' -c 'CMD [\"default\"]' -c 'ENV JAVA_HOME=/of/image' layer.tar {IMAGE}"
+            docker import -c 'ENTRYPOINT [\"env\", \"MARK=/in-image\"]' -c 'CMD [\"pwd\"]' -c 'ENV JAVA_HOME=/of/image' layer.tar {IMAGE}"
         ));
         Some(docker)
+    }
+
+    /// Also starts it again after [`Self::stop`].
+    pub fn start_daemon(&mut self) {
+        let mut daemon = Command::new(DAEMON);
+        for (flag, name) in
+            [("config-file", "daemon.json"), ("data-root", "data"), ("exec-root", "exec"), ("pidfile", "pid")]
+        {
+            daemon.arg(format!("--{flag}={}/{name}", self.path().display()));
+        }
+        // Relative, so that it is beneath the test's own cgroups.
+        daemon.args(["-H", &self.host(), "--cgroup-parent", self.cgroup()]);
+        daemon.args(["--iptables=false", "--bridge=none", "--ip-forward=false", "--ip-masq=false"]);
+        self.daemon.insert(daemon.start()).wait_for_line("API listen on");
     }
 
     pub fn path(&self) -> &Path {

@@ -37,7 +37,7 @@ impl StandIns {
             [ -e "${0%/*}/nvidia$n" ] || continue
             case $( (: <"${0%/*}/nvidia$n") 2>&1) in *'not permitted'*) ;; *) open="$open $n" ;; esac
         done
-        echo "[$CUDA_VISIBLE_DEVICES]$open""#;
+        echo "[${NVIDIA_VISIBLE_DEVICES#void}]$open""#;
         gpus.write("probe", probe);
         gpus.list(&MINORS);
         Some(gpus)
@@ -47,7 +47,7 @@ impl StandIns {
         self.0.path()
     }
 
-    /// A command that prints the names that CUDA is given and the nodes that open, as in `[GPU-2] 2 ctl`.
+    /// A command that prints the names of its cards and the nodes that open, as in `[GPU-2] 2 ctl`.
     pub fn probe(&self) -> String {
         format!("sh {}/probe", self.path().display())
     }
@@ -57,6 +57,7 @@ impl StandIns {
         let card = |minor: &u32| {
             format!(
                 "<gpu id='fffe:{}{minor}:00.0'><product_name>Stand-in</product_name><uuid>GPU-{minor}</uuid>\
+                 <persistence_mode>Disabled</persistence_mode>\
                  <minor_number>{minor}</minor_number><utilization><gpu_util>7 %</gpu_util></utilization>\
                  <fb_memory_usage><total>80 MiB</total><used>30 MiB</used></fb_memory_usage></gpu>",
                 minor / 2 * 8

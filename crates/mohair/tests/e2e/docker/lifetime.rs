@@ -1,0 +1,125 @@
+//! A container's output, limits and end, none of which depend on the daemon.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use super::{VARIABLE, run, script};
+use crate::support::docker::{Docker, IMAGE};
+use crate::support::{Run, Running, mohair};
+
+/// Starts a job that runs `rest` once the file `go` is in the folder that it also returns.
+fn start_waiting(docker: &Docker, rest: &str) -> (Running, String) {
+    let script = format!("echo in $PWD; until [ -e go ]; do sleep 0.1; done; {rest}");
+    let mut job = run(docker, "", &["sh", "-c", &script]).start();
+    let folder = job.wait_for_line("in /").replace("in /", "/");
+    (job, folder)
+}
+
+#[test]
+fn containers_outlive_a_daemon_with_live_restore_and_lose_no_output() {
+    let Some(mut docker) = Docker::start_with(true) else { return };
+    let (mut brief, brief_folder) = start_waiting(&docker, "echo unseen by Docker; exit 7");
+    let rest = "seq 100000; rm go; echo counted; until [ -e go ]; do sleep 0.1; done; echo back >&2; exit 9";
+    let (mut long, long_folder) = start_waiting(&docker, rest);
+    let (mut stopped, _) = start_waiting(&docker, "true");
+    let release = |folder: &str| fs::write(Path::new(folder).join("go"), "").unwrap();
+
+    docker.stop();
+    release(&brief_folder);
+    let ran = brief.finish();
+    assert!(ran.code == 7 && ran.stdout.ends_with("\nunseen by Docker\n"), "{ran:?}");
+    stopped.signal(Signal::INT);
+    stopped.finish().failure(&[]);
+    release(&long_folder);
+    long.wait_for_line("counted");
+
+    docker.start_daemon();
+    release(&long_folder);
+    let ran = long.finish().failure(&["back\n"]);
+    let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
+    assert!(ran.code == 9 && ran.stdout == format!("in {long_folder}\n{numbers}counted\n"), "{}", ran.stderr);
+    docker.wait_until_empty();
+}
+
+#[test]
+fn a_programs_own_code_is_not_taken_for_a_signal() {
+    let Some(docker) = Docker::start() else { return };
+    for code in [129, 137, 159] {
+        let ran =
+            script(&docker, "", &format!("exit {code}")).failure(&[&format!("exited with code {code}")]);
+        assert!(ran.code == code && !ran.stderr.contains("SIG"), "{ran:?}");
+    }
+    script(&docker, "", "kill -KILL $$").failure(&["was killed by SIGKILL"]);
+}
+
+#[test]
+fn the_entry_point_runs_first_unless_it_is_skipped() {
+    let Some(docker) = Docker::start() else { return };
+    assert_eq!(script(&docker, "", "echo $MARK").success(), "/in-image\n");
+    fs::write(docker.path().join("plain"), "echo no first line $1 $MARK").unwrap();
+    docker.shell("chmod +x plain");
+    let skip = format!("{VARIABLE}SKIP_ENTRYPOINT=true --file {}/plain", docker.path().display());
+    assert_eq!(run(&docker, &skip, &["./plain", "a"]).finish().success(), "no first line a\n");
+    assert_eq!(run(&docker, &skip, &["absent"]).finish().failure(&["cannot run \"absent\""]).code, 127);
+    assert_eq!(run(&docker, &skip, &["/in-image"]).finish().failure(&["Permission denied"]).code, 126);
+}
+
+#[test]
+fn shared_memory_is_as_large_as_the_grant() {
+    let Some(docker) = Docker::start() else { return };
+    let fill = "dd if=/dev/zero of=/dev/shm/batch bs=1M count=100 2>/dev/null && grep /dev/shm /proc/mounts";
+    assert!(script(&docker, "--memory 256M", fill).success().contains("size=262144k"));
+}
+
+#[test]
+fn the_nodes_caps_hold_for_all_its_containers_together() {
+    let Some(docker) = Docker::start() else { return };
+    let node = "-Dyarn.nodemanager.pmem-check-enabled=false -Dyarn.nodemanager.resource.memory-mb=256";
+    // Each is within the cap by itself.
+    let hold = "set -o pipefail; dd if=/dev/zero bs=180M count=1 | sleep 600";
+    let mut pair =
+        run(&docker, &format!("{node} -n 2 --memory 128M --vcores 0.1"), &["sh", "-c", hold]).start();
+    pair.wait_for_line("its host ran out of memory");
+    drop(pair);
+
+    let flags = "-Dyarn.nodemanager.resource.percentage-physical-cpu-limit=50";
+    let mut job = run(&docker, flags, &["sh", "-c", "cat /proc/self/cgroup; echo listed; sleep 600"]).start();
+    job.wait_for_line("listed");
+    let memberships = job.stdout();
+    let (mount, file, path) =
+        match memberships.lines().find(|line| line.split([':', ',']).any(|it| it == "cpu")) {
+            Some(line) => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", line),
+            None => ("/sys/fs/cgroup", "cpu.max", memberships.lines().next().unwrap()),
+        };
+    let quota =
+        fs::read_to_string(format!("{mount}{}/../{file}", path.splitn(3, ':').nth(2).unwrap())).unwrap();
+    assert!(quota.starts_with(|first: char| first.is_ascii_digit()), "{quota}");
+}
+
+#[test]
+fn without_cgroups_of_the_nodes_own_dockers_hold_the_limits() {
+    let Some(docker) = Docker::start() else { return };
+    let flags = "-Dmohair.node.cgroups.enabled=false --memory 64M";
+    script(&docker, flags, "dd if=/dev/zero of=/dev/null bs=300M count=1; sleep 600")
+        .failure(&["passing its memory limit"]);
+    assert_eq!(script(&docker, flags, "sleep 600 & echo done").success(), "done\n");
+    assert_eq!(docker.containers(), "");
+}
+
+#[test]
+fn output_that_cannot_be_stored_is_reported() {
+    let Some(docker) = Docker::start() else { return };
+    let logs = docker.path().join("logs");
+    fs::create_dir(&logs).unwrap();
+    let mut job = Command::new("unshare");
+    job.args(["--mount", "sh", "-ec", r#"mount -t tmpfs -o size=1m logs "$0"; exec "$@""#]).arg(&logs);
+    job.arg(mohair().get_program()).env("DOCKER_HOST", docker.host()).env_remove("HADOOP_CONF_DIR");
+    job.args(["run", "--docker", IMAGE, &format!("-Dyarn.nodemanager.log-dirs={}", logs.display())]);
+    let checker = "-Dyarn.nodemanager.disk-health-checker";
+    job.arg(format!("{checker}.min-free-space-per-disk-mb=0"));
+    job.arg(format!("{checker}.max-disk-utilization-per-disk-percentage=100"));
+    job.args(["--", "sh", "-c", "seq 1000000; true"]).finish().failure(&["No space left"]);
+}

@@ -115,7 +115,9 @@ impl Docker {
 impl Drop for Docker {
     fn drop(&mut self) {
         self.stop();
-        let _ = Command::new("umount").arg(self.path().join("exec/netns/default")).output();
+        // The second is left only with `live-restore`.
+        let mounts = ["exec/netns/default", "data"].map(|name| self.path().join(name));
+        let _ = Command::new("umount").args(mounts).output();
         for line in fs::read_to_string("/proc/self/cgroup").unwrap().lines() {
             let [_, controllers, own] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
             let hierarchy =

@@ -6,18 +6,20 @@ mod mounts;
 mod proxy;
 mod site;
 
-use std::fs;
+use std::path::Path;
 use std::process::Command;
+use std::{fs, thread};
 
 use mohair_client::proto::GetContainersRequest;
 use mohair_wire::methods::GET_CONTAINERS;
 use mohair_wire::{Channel, Login};
+use nix::sched::{CloneFlags, unshare};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::docker::{Docker, IMAGE, serve_folder};
 use crate::support::gpus::{StandIns, assert_split_in_pairs};
 use crate::support::java::Clients;
-use crate::support::{Finished, Run, Running, Site, mohair, wait_for};
+use crate::support::{Finished, Run, Running, Site, is_root, mohair, unconfigured, wait_for};
 
 const VARIABLE: &str = "--env YARN_CONTAINER_RUNTIME_DOCKER_";
 const SETTING: &str = "-Dyarn.nodemanager.runtime.linux.docker.";
@@ -41,6 +43,14 @@ fn script(docker: &Docker, flags: &str, script: &str) -> Finished {
     run(docker, flags, &["sh", "-c", script]).finish()
 }
 
+/// `command` as the arguments of `wrapper`.
+fn wrapped(wrapper: &[&str], command: &Command) -> Command {
+    let mut wrapped = unconfigured(wrapper[0]);
+    wrapped.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapped
+}
+
 /// The flag that puts these lines in force as the `[docker]` section.
 fn rules(docker: &Docker, lines: &str) -> String {
     let file = docker.path().join("etc/container-executor.cfg");
@@ -48,6 +58,21 @@ fn rules(docker: &Docker, lines: &str) -> String {
     fs::write(&file, format!("[docker]\n{}", lines.split_whitespace().collect::<Vec<_>>().join("\n")))
         .unwrap();
     format!("-Dmohair.node.container-executor.cfg={}", file.display())
+}
+
+/// Runs `test` on a thread with mounts of its own, after the script `prepare`, in which `$0` is `folder`.
+fn with_own_mounts(prepare: &str, folder: &Path, test: impl FnOnce() + Send) {
+    if !is_root("a mount namespace") {
+        return;
+    }
+    let enter_and_run = || {
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        let script = format!("mount --make-rprivate /; {prepare}");
+        Command::new("sh").args(["-ec", &script]).arg(folder).finish().success();
+        test();
+    };
+    thread::scope(|scope| scope.spawn(enter_and_run).join())
+        .unwrap_or_else(|it| std::panic::resume_unwind(it));
 }
 
 const ENABLED: &str = "module.enabled=true docker.trusted.registries=rig docker.allowed.networks=host";
@@ -344,7 +369,7 @@ fn distributed_shell_gets_two_gpus_for_each_container_bare_and_in_docker() {
             "-appname",
             &name,
             "-shell_command",
-            &format!("({meet}; printenv MARK; {})", gpus.probe()),
+            &format!("({meet}; env | grep -o /in-image; {})", gpus.probe()),
         ]);
         shell.finish().success();
 

@@ -89,7 +89,7 @@ impl Job<'_> {
         }
         let own_cgroup = context.parent.cgroup.child(&launch.id.to_string()).for_docker();
         if let Some(cgroup) = &own_cgroup {
-            cgroup.create()?;
+            cgroup.create().map_err(LaunchError::Setup)?;
             monitor::impose(cgroup, self.limits, &context.settings)?;
         }
         let creation = Creation {

@@ -17,7 +17,7 @@ use crate::privileged::monitor::Monitor;
 use crate::privileged::output::Output;
 use crate::privileged::watch::GRACE_MAX;
 use crate::protocol::Order;
-use crate::{Ending, Event, LaunchError, Limits, Outcome, Status};
+use crate::{Countdown, Ending, Event, LaunchError, Limits, Outcome, Status};
 
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a dismissed init may take to exit. After that, its removal from Docker kills it.
@@ -45,8 +45,8 @@ struct Watch<'a, 'b> {
     has_own_cgroup: bool,
     monitor: Monitor<'a>,
     output: Output,
-    /// When to kill it next. Set once the container is on its way out.
-    kill_at: Option<Instant>,
+    /// Runs until the next kill. Set once the container is on its way out.
+    next_kill: Option<Countdown>,
     first_killed: Option<Instant>,
     /// Set when it is killed for its memory.
     verdict: Option<Ending>,
@@ -72,13 +72,13 @@ pub(super) fn watch(job: &mut Job, started: Started) -> Outcome {
         cgroup: &cgroup,
         has_own_cgroup,
         output,
-        kill_at: None,
+        next_kill: None,
         first_killed: None,
         verdict: None,
         usage: Usage::default(),
         forks_refused: 0,
     };
-    while !watch.is_over() {
+    while !(watch.is_over() && watch.output.drain()) {
         watch.step();
     }
     let ending = watch.ending(program);
@@ -114,19 +114,23 @@ impl Watch<'_, '_> {
             self.obey(order);
         }
         let has_just_ended = self.init.has_program_ended() && self.first_killed.is_none();
-        if has_just_ended || self.kill_at.is_some_and(|time| time <= Instant::now()) {
+        if has_just_ended || self.next_kill.as_mut().is_some_and(Countdown::has_expired) {
             self.kill();
         }
     }
 
-    fn wait(&self) -> [bool; 3] {
+    /// Returns whether the init has spoken, whether the launcher has, and whether memory has run short.
+    fn wait(&mut self) -> [bool; 3] {
+        let until_look = self.monitor.next_look().saturating_duration_since(Instant::now());
+        let until_kill = self.next_kill.as_mut().map(|countdown| countdown.next_wait().unwrap_or_default());
+        let timeout =
+            until_kill.into_iter().chain(self.output.retry_interval()).fold(until_look, Duration::min);
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         // On a cgroup that Docker has removed, this one would be ready for ever.
         let shortage = self.monitor.shortage_fd().filter(|_| self.first_killed.is_none());
         let slots = [self.init.fd().map(readable), self.job.tether.fd().map(readable), shortage];
         let mut fds: Vec<_> = slots.iter().flatten().cloned().chain(self.output.poll_fds()).collect();
-        let until = self.kill_at.into_iter().fold(self.monitor.next_look(), Instant::min);
-        wait_for(&mut fds, Some(until.saturating_duration_since(Instant::now())));
+        wait_for(&mut fds, Some(timeout));
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
         slots.map(|slot| slot.is_some() && ready.next() == Some(true))
     }
@@ -151,7 +155,8 @@ impl Watch<'_, '_> {
 
     fn condemn(&mut self, verdict: Ending) {
         if self.verdict.is_none() {
-            (self.verdict, self.kill_at) = (Some(verdict), Some(Instant::now()));
+            self.verdict = Some(verdict);
+            self.next_kill = Some(Countdown::new(Duration::ZERO));
         }
     }
 
@@ -164,14 +169,14 @@ impl Watch<'_, '_> {
         }
         self.init.dismiss();
         self.cgroup.kill();
-        self.kill_at = Some(Instant::now() + KILL_INTERVAL);
+        self.next_kill = Some(Countdown::new(KILL_INTERVAL));
     }
 
     fn obey(&mut self, order: Order) {
         match order {
             Order::Stop { grace } => self.stop(grace),
             Order::Signal(signal) => self.init.signal(signal),
-            Order::SetLimits(limits) if self.kill_at.is_none() => self.set_limits(limits),
+            Order::SetLimits(limits) if self.next_kill.is_none() => self.set_limits(limits),
             _ => {}
         }
     }
@@ -181,13 +186,14 @@ impl Watch<'_, '_> {
         self.init.read_report();
         self.measure();
         self.job.is_stopped |= !self.init.has_program_ended() && self.verdict.is_none();
-        if self.kill_at.is_none() && !grace.is_zero() {
+        self.output.stop_waiting_for_room();
+        if self.next_kill.is_none() && !grace.is_zero() {
             self.init.signal(libc::SIGTERM);
             // A stopped process would not act on it.
             self.init.signal(libc::SIGCONT);
         }
-        let deadline = Instant::now() + grace.min(GRACE_MAX);
-        self.kill_at = Some(self.kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
+        let grace = grace.min(GRACE_MAX);
+        self.next_kill.get_or_insert_with(|| Countdown::new(grace)).shorten_to(grace);
     }
 
     fn set_limits(&mut self, limits: Limits) {

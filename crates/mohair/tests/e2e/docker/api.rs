@@ -1,16 +1,12 @@
 //! What a node says to the daemon, and how it reads the answers of newer ones and of Podman.
 
-use std::process::Command;
-use std::thread;
-
-use nix::sched::{CloneFlags, unshare};
 use serde_json::json;
 
 use super::proxy::Proxy;
-use super::{PLUGIN, SETTING, run};
+use super::{PLUGIN, SETTING, run, with_own_mounts};
 use crate::support::docker::Docker;
 use crate::support::gpus::StandIns;
-use crate::support::{Finished, Run, is_root, public_folder};
+use crate::support::{Finished, Run, public_folder};
 
 fn run_true(docker: &Docker, proxy: &Proxy, flags: &str) -> Finished {
     run(docker, flags, &["true"]).env("DOCKER_HOST", &proxy.host).finish()
@@ -74,19 +70,9 @@ fn docker_is_told_of_the_gpus_device_nodes_and_keeps_them_open_through_an_update
 
 /// Runs `test` on a thread whose own `/dev` has the nodes of four cards.
 fn with_gpus_in_dev(test: impl FnOnce() + Send) {
-    if !is_root("a mount namespace") {
-        return;
-    }
-    let folder = public_folder();
-    let script = "mount --make-rprivate /; mount -t tmpfs -o mode=755 dev $0; cd $0
+    let prepare = "mount -t tmpfs -o mode=755 dev $0; cd $0
         cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .; mkdir shm
         for n in 0 1 2 3; do mknod -m 666 nvidia$n c 195 $n; done; mknod -m 666 nvidiactl c 195 255
         mount --move $0 /dev";
-    let enter_and_run = || {
-        unshare(CloneFlags::CLONE_NEWNS).unwrap();
-        Command::new("sh").args(["-ec", script]).arg(folder.path()).finish().success();
-        test();
-    };
-    thread::scope(|scope| scope.spawn(enter_and_run).join())
-        .unwrap_or_else(|it| std::panic::resume_unwind(it));
+    with_own_mounts(prepare, public_folder().path(), test);
 }

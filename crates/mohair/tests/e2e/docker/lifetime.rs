@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{VARIABLE, run, script};
-use crate::support::docker::{Docker, IMAGE};
-use crate::support::{Run, Running, mohair};
+use super::{SETTING, VARIABLE, run, script, wrapped};
+use crate::support::docker::Docker;
+use crate::support::{Run, Running, has_programs};
 
 /// Starts a job that runs `rest` once the file `go` is in the folder that it also returns.
 fn start_waiting(docker: &Docker, rest: &str) -> (Running, String) {
@@ -100,6 +99,19 @@ fn the_nodes_caps_hold_for_all_its_containers_together() {
 }
 
 #[test]
+fn a_jvm_finds_its_memory_limit() {
+    let Some(docker) = has_programs(&["java"]).then(Docker::start).flatten() else { return };
+    let java = docker.shell("readlink -f $(command -v java)");
+    let home = Path::new(java.trim()).ancestors().nth(2).unwrap().to_str().unwrap();
+    let folders = ["/usr", "/lib", "/lib64", "/etc", home].into_iter().filter(|it| Path::new(it).exists());
+    let mounts = folders.map(|folder| format!("{folder}:{folder}")).collect::<Vec<_>>().join(",");
+    let flags = format!("--memory 256M {SETTING}default-ro-mounts={mounts}");
+    let said =
+        script(&docker, &flags, &format!("{} -XshowSettings:system -version 2>&1", java.trim())).success();
+    assert!(said.contains("Memory Limit: 256.00M"), "{said}");
+}
+
+#[test]
 fn without_cgroups_of_the_nodes_own_dockers_hold_the_limits() {
     let Some(docker) = Docker::start() else { return };
     let flags = "-Dmohair.node.cgroups.enabled=false --memory 64M";
@@ -110,16 +122,11 @@ fn without_cgroups_of_the_nodes_own_dockers_hold_the_limits() {
 }
 
 #[test]
-fn output_that_cannot_be_stored_is_reported() {
+fn output_that_cannot_be_stored_is_reported_and_fails_the_job() {
     let Some(docker) = Docker::start() else { return };
-    let logs = docker.path().join("logs");
-    fs::create_dir(&logs).unwrap();
-    let mut job = Command::new("unshare");
-    job.args(["--mount", "sh", "-ec", r#"mount -t tmpfs -o size=1m logs "$0"; exec "$@""#]).arg(&logs);
-    job.arg(mohair().get_program()).env("DOCKER_HOST", docker.host()).env_remove("HADOOP_CONF_DIR");
-    job.args(["run", "--docker", IMAGE, &format!("-Dyarn.nodemanager.log-dirs={}", logs.display())]);
-    let checker = "-Dyarn.nodemanager.disk-health-checker";
-    job.arg(format!("{checker}.min-free-space-per-disk-mb=0"));
-    job.arg(format!("{checker}.max-disk-utilization-per-disk-percentage=100"));
-    job.args(["--", "sh", "-c", "seq 1000000; true"]).finish().failure(&["No space left"]);
+    // A limit on the size of files fails a write at once, where a full disk would be waited for.
+    let job = run(&docker, "", &["sh", "-c", "seq 3000000 >&2; true"]);
+    let quiet = ["sh", "-c", r#"(prlimit --fsize=10000000 "$@"; echo "code $?") 2>&1 | tail -n 20"#, "sh"];
+    let said = wrapped(&quiet, &job).finish().success();
+    assert!(said.contains("File too large") && !said.contains("code 0\n"), "{said}");
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use super::proxy::Proxy;
-use super::{ENABLED, SETTING, VARIABLE, rules, run, script};
+use super::{ENABLED, SETTING, VARIABLE, rules, run, script, wrapped};
 use crate::support::Run;
 use crate::support::docker::Docker;
 
@@ -43,10 +43,7 @@ fn a_link_put_anywhere_in_the_path_after_the_check_is_not_followed() {
 #[test]
 fn where_docker_cannot_see_the_nodes_mounts_a_swap_stops_the_launch() {
     let Some(docker) = Docker::start() else { return };
-    let job = job_with_swap(&docker, "a");
-    let mut apart = Command::new("unshare");
-    apart.arg("--mount").arg(job.get_program()).args(job.get_args());
-    apart.envs(job.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut apart = wrapped(&["unshare", "--mount"], &job_with_swap(&docker, "a"));
     assert_eq!(apart.finish().failure(&["is not what was checked"]).stdout, "");
 }
 

@@ -3,9 +3,11 @@
 use std::fs;
 use std::process::Command;
 
+use mohair_client::proto::{ApplicationSubmissionContext, ContainerLaunchContext, MohairExec, Resource};
+
 use super::VARIABLE;
 use crate::support::docker::{Docker, IMAGE};
-use crate::support::{Run, mohair, public_folder};
+use crate::support::{Cluster, Run, mohair, public_folder};
 
 fn run_with_admin_env(admin_env: &str, flags: &str, script: &str) -> Command {
     let mut run = mohair();
@@ -36,6 +38,28 @@ fn a_site_that_forces_docker_gets_it_whatever_the_job_asks() {
     let folder = |flags: &str| run(flags, "pwd -P").env(switch, "true").finish().success();
     assert_eq!(folder(""), "/\n");
     assert!(folder(&format!("--env {switch}=false")).contains("/container_"));
+}
+
+#[test]
+fn only_the_master_of_a_detached_job_runs_outside_a_forced_docker() {
+    let cluster = Cluster::up("-Dyarn.nodemanager.admin-env=YARN_CONTAINER_RUNTIME_TYPE=docker");
+    cluster.run("--detach --name detached", "true").success();
+    // The master has run, and has asked for a task. With no image named, that gets no further.
+    cluster.wait_for_report(cluster.application_named("detached"), "its task's failure", |report| {
+        report.diagnostics().contains("names no image")
+            && report.current_application_attempt_id.as_ref().is_some_and(|it| it.attempt_id == Some(1))
+    });
+
+    let argv = ["mohair", "--version"].map(Into::into).into();
+    let exec = Some(MohairExec { argv, environment: Vec::new(), own_binary: Some(true) });
+    let context = ApplicationSubmissionContext {
+        am_container_spec: Some(ContainerLaunchContext { exec, ..Default::default() }),
+        resource: Some(Resource { memory: Some(128), virtual_cores: Some(1), ..Default::default() }),
+        ..Default::default()
+    };
+    let id = cluster.ask(async |client| client.submit(context).await);
+    cluster
+        .wait_for_report(id, "a refusal", |report| report.diagnostics().contains("nothing outside Docker"));
 }
 
 #[test]

@@ -1,0 +1,44 @@
+//! Orders for a container that runs in Docker.
+
+use mohair_wire::methods::UPDATE_CONTAINER;
+use mohair_wire::proto::{ContainerTokenIdentifier, ContainerUpdateRequest};
+
+use super::manager::ScriptedManager;
+use super::stage::{Stage, assert_says, verdict};
+use crate::support::docker::{Docker, IMAGE};
+use crate::support::{Site, wait_for};
+
+/// Prints its memory limit whenever that changes, and passes the limit once it is 96 MB.
+const WATCH_LIMIT: &str = r#"cd /sys/fs/cgroup
+    until [ "$limit" = 100663296 ]; do
+        now=$(cat memory/memory.limit_in_bytes ".$(sed -n s/^0:://p /proc/self/cgroup)/memory.max" 2>/dev/null)
+        [ "$now" = "$limit" ] || echo $now
+        limit=$now; sleep 0.1
+    done
+    dd if=/dev/zero of=/dev/null bs=64M count=1 2>/dev/null && echo fits
+    exec dd if=/dev/zero of=/dev/null bs=200M count=1"#;
+
+#[test]
+fn a_resize_takes_effect_in_the_nodes_cgroup_or_in_dockers() {
+    let Some(docker) = Docker::start() else { return };
+    for has_cgroups in ["true", "false"] {
+        let site = Site::new(&[
+            ("yarn.nodemanager.runtime.linux.allowed-runtimes", "docker"),
+            ("yarn.nodemanager.runtime.linux.type", "docker"),
+            ("yarn.nodemanager.runtime.linux.docker.image-name", IMAGE),
+            ("mohair.node.cgroups.enabled", has_cgroups),
+        ]);
+        let mut command = site.mohair(&["nodemanager"]);
+        command.env("DOCKER_HOST", docker.host());
+        let stage = Stage::launch(site, command, ScriptedManager::new()).registered();
+        let job = stage.script(WATCH_LIMIT).memory_mb(32);
+        let (id, limit) = stage.start_and_hear(&job);
+        assert_eq!(limit.trim(), (32 << 20).to_string());
+
+        let token = stage.sign(&ContainerTokenIdentifier { version: Some(1), ..job.memory_mb(96).grant });
+        let request = ContainerUpdateRequest { update_container_token: vec![token] };
+        verdict(stage.call(id.attempt, UPDATE_CONTAINER, &request).failed_requests).unwrap();
+        assert_says(stage.exit(id).diagnostics, &["of 96 MB physical memory"]);
+        wait_for("its output", || stage.read(id, 0, 0).stdout().ends_with(b"fits\n").then_some(()));
+    }
+}

@@ -55,6 +55,7 @@ pub fn run_if_helper() {
     // rustix reads such constants once. Before Linux 6.4 it cannot after a change of user, and panics.
     let _ = rustix::param::clock_ticks_per_second();
     mohair_isolate::run_if_helper();
+    gpu::run_if_nvml_process();
     errand::run_if_sent::<fetch::Fetching>();
     errand::run_if_sent::<aggregation::Delivery>();
     errand::run_if_sent::<mohair_storage::Relay>();

@@ -142,16 +142,6 @@ impl Output {
     }
 }
 
-/// Writes the whole of `chunk` as the container's user.
-pub(super) fn append(
-    log: &File,
-    path: &Path,
-    mut chunk: &[u8],
-    writer: Option<Uid>,
-) -> Result<(), FileError> {
-    write_as(log, &mut chunk, writer).map_err(|error| FileError::new("write to", path, error))
-}
-
 /// Writes as the container's user, because root may pass disk quotas and use the reserved blocks.
 /// After a failure, `rest` is what was not written.
 fn write_as(mut log: &File, rest: &mut &[u8], writer: Option<Uid>) -> io::Result<()> {

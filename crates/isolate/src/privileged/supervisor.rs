@@ -71,6 +71,7 @@ fn supervise(
     let id = launch.id;
     let kind = Kind { application: id.application(), limits: launch.limits, gpus: launch.gpus.clone() };
     let vacancy = vacancy.filter(|it| it.kind == kind && launch.docker.is_none());
+    context.parent.adjust_memory_cap();
     let cgroup = context.parent.cgroup.child(&id.to_string());
     let begin_record = || context.records.begin(id, std::process::id(), &cgroup, launch.docker.is_some());
     let record = begin_record();

@@ -1,5 +1,6 @@
 //! One container's life: its folders, its files, its process, and its end.
 
+mod admin_env;
 mod diagnosis;
 mod docker;
 mod environment;
@@ -198,10 +199,7 @@ impl Runner {
         application: &Arc<Application>,
     ) -> Result<(Prepared, Launch), Failure> {
         self.health.fault().map_or(Ok(()), |fault| Err(Failure::Unhealthy(fault)))?;
-        let docker = self.settings.runtimes.choose(&spec).map_err(Failure::Request)?;
-        if docker.is_some() {
-            spec.address_to_entry_point();
-        }
+        let docker = self.choose_runtime(&mut spec)?;
         let resources = std::mem::take(&mut spec.resources);
         let (is_shell, program) = (spec.command.is_shell(), spec.command.first_word());
         let gpus = match &self.gpus {
@@ -272,8 +270,7 @@ impl Runner {
         let surroundings =
             Surroundings { id, application, workspace: &workspace, log_dirs: &log_dirs, is_in_image, gpus };
         let docker = in_docker.map(|gpus| self.docker_request(&spec, gpus, &surroundings)).transpose()?;
-        let (launch, contents) = self.environment.compose(spec, &surroundings);
-        let launch = Launch { docker, ..launch };
+        let (launch, contents) = self.environment.compose(spec, docker, &surroundings);
         let folders = log_dirs.into_iter().chain([workspace.work_dir.clone()]);
         let folders = folders.map(|path| FileOp::CreateDir { path, mode: PRIVATE });
         workspace.files.apply(folders.chain(contents).collect())?;

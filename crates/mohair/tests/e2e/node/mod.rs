@@ -2,6 +2,7 @@
 
 mod cluster;
 mod deaths;
+mod docker;
 mod folders;
 mod full_disks;
 mod health;

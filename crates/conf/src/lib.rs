@@ -8,6 +8,7 @@ mod conf;
 mod effective;
 mod executor;
 mod finding;
+mod host_names;
 mod hosts;
 pub mod keys;
 mod managers;
@@ -29,6 +30,7 @@ pub use conf::Conf;
 pub use effective::{InForce, Overview, Setting};
 pub use executor::ExecutorConfig;
 pub use finding::{Finding, Findings, Severity};
+pub use host_names::{LoopbackName, addresses_of, is_local, machine_name};
 pub use hosts::{Exclusion, HostLists};
 pub use managers::{Group, Port, with_commas};
 pub use policy::{FAIR_FILE, fair_allocation_file, policy, reload_policy};
@@ -36,6 +38,8 @@ pub use properties::to_xml;
 pub use racks::{DEFAULT_RACK, Racks};
 pub use resources::{declared_node_resources, resource_types};
 pub use services::{SHUFFLE_SERVICE, shuffle_port};
-pub use state::{check_manager_state, lost_at_reboot, manager_state_folder};
+pub use state::{
+    DefaultPlace, FormerState, check_manager_state, is_trusted_folder, lost_at_reboot, manager_state_folder,
+};
 pub use value::{Address, Value};
 pub use xml::bound_xml;

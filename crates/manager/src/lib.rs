@@ -14,6 +14,7 @@ mod keys;
 mod launcher;
 mod links;
 mod metrics;
+mod ports;
 mod queue_files;
 mod refusal;
 mod reports;
@@ -26,10 +27,10 @@ mod tokens;
 mod web;
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use mohair_conf::{Address, Finding, HostLists};
+use mohair_conf::{Finding, HostLists};
 use mohair_model::{Origin, ResourceTypes, Sourced};
 use mohair_scheduler::Acl;
 use mohair_web::Groups;
@@ -41,6 +42,7 @@ use tokio::task::JoinSet;
 use crate::core::{Core, State};
 use crate::failover::{Campaign, Lease, Role, Wish};
 use crate::links::Links;
+use crate::ports::Ports;
 pub use crate::settings::Settings;
 use crate::store::{Folder, History};
 use crate::term::{Premises, Term};
@@ -89,6 +91,11 @@ pub enum StartError {
          mohair.security.allow-root-containers=true"
     )]
     RootBeyondLoopback { address: SocketAddr, origin: Origin },
+    #[error(
+        "{cause}, so no other host could reach this ResourceManager, while {peer} is on another host. Give it \
+         an address that they can reach, there or in {origin}"
+    )]
+    OnlyLoopback { cause: String, peer: String, origin: Origin },
     #[error("{path} in ZooKeeper {fault}. See {origin}")]
     Tree { path: String, origin: Origin, fault: String },
     #[error("cannot start: {0}")]
@@ -127,10 +134,7 @@ impl Manager {
     /// Opens the ports and starts serving. On ZooKeeper it is a standby at first.
     pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
         let id = settings.assume_own_id()?;
-        let open = |address| listen(address, &settings);
-        let [client, scheduler, tracker, admin] = settings.addresses.each_ref().map(open);
-        let (client, scheduler, tracker, admin) = (client?, scheduler?, tracker?, admin?);
-        let web = settings.serves_web.then(|| listen_for_web(&settings)).transpose()?;
+        let Ports { client, scheduler, tracker, admin, web, web_host_ip } = Ports::open(&settings)?;
         let addresses = Addresses {
             client: client.local_addr()?,
             scheduler: scheduler.local_addr()?,
@@ -140,6 +144,9 @@ impl Manager {
         };
 
         let links = addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default();
+        if let Some(folder) = &settings.state_folder {
+            Folder::bring_along(folder, &settings.conf)?;
+        }
         let premises = Premises::open(&settings, links)?;
         let role = Arc::new(Role::new(settings.clone(), id));
         let listeners = [client, scheduler, tracker];
@@ -160,7 +167,7 @@ impl Manager {
         let mut tasks = JoinSet::new();
         tasks.spawn(services::admin::server(&role).serve(admin));
         if let Some((listener, address)) = web.zip(addresses.web) {
-            tasks.spawn(web::serve(role.clone(), listener, address));
+            tasks.spawn(web::serve(role.clone(), listener, SocketAddr::new(web_host_ip, address.port())));
         }
 
         let Addresses { client, scheduler, tracker, admin, web } = addresses;
@@ -209,35 +216,4 @@ impl Manager {
             _ = self.tasks.join_next() => Crashed::Bug,
         }
     }
-}
-
-/// Nobody chose the default port, so its being taken is no reason to stay down.
-fn listen_for_web(settings: &Settings) -> Result<TcpListener, StartError> {
-    let address = &settings.web.address;
-    match listen(address, settings) {
-        Err(StartError::Bind(error)) if settings.web.port_is_default => {
-            tracing::warn!(
-                "{error}. Until then another port is used, which masters do not know as the proxy"
-            );
-            listen(&address.clone().map(|it| Address { port: 0, ..it }), settings)
-        }
-        result => result,
-    }
-}
-
-fn listen(address: &Sourced<Address>, settings: &Settings) -> Result<TcpListener, StartError> {
-    let (host, host_origin) = match &settings.bind_host {
-        Some(bind_host) => (&bind_host.value, &bind_host.origin),
-        None => (&address.value.host, &address.origin),
-    };
-    // IPv4 first, as in Hadoop.
-    let found = (host.as_str(), address.value.port).to_socket_addrs();
-    let found =
-        found.and_then(|all| all.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into()));
-    let socket =
-        found.map_err(|cause| StartError::Host { host: host.clone(), origin: host_origin.clone(), cause })?;
-    if settings.guards_root && !socket.ip().is_loopback() {
-        return Err(StartError::RootBeyondLoopback { address: socket, origin: host_origin.clone() });
-    }
-    Ok(mohair_wire::listen(socket, &address.origin)?)
 }

@@ -64,7 +64,16 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
     if rustix::process::geteuid().is_root() {
         mohair_conf::ExecutorConfig::load(&conf)?.require_only_root_can_change()?;
     }
-    let node = Node::start(mohair_node::Settings::from_conf(&conf)?).await?;
+    let settings = mohair_node::Settings::from_conf(&conf)?;
+    // The start can wait a long time for a name to resolve.
+    let node = tokio::select! {
+        biased;
+        node = Node::start(settings) => node?,
+        signal = signals.next() => {
+            tracing::info!("stopping on {signal}");
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
     systemd::announce_ready();
     let serve = async {
         let _ = node.registered().await;

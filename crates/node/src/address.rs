@@ -1,52 +1,48 @@
-//! Where a node listens, and the name it goes by.
+//! Opens a node's ports, and moves them when its address changes.
+
+mod choice;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
-use mohair_conf::Address;
+use mohair_conf::{Address, is_local};
 use mohair_model::{NodeId, Origin, Sourced};
-use mohair_wire::BindError;
+use mohair_wire::{BindError, Listener};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
+use self::choice::Chooser;
 use crate::StartError;
 use crate::settings::NetworkSettings;
 
+/// The time between two tries at start-up, while a name does not resolve or the network is down.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The IP address at which the node's ports are open. Clones share it.
+#[derive(Clone, Debug)]
+pub(crate) struct OwnAddress {
+    chooser: Arc<Chooser>,
+    /// The host in the node's id.
+    host: String,
+    /// The same, if it is an IP address that this machine had at the start.
+    host_ip: Option<IpAddr>,
+    ip: watch::Sender<IpAddr>,
+}
+
 /// Opens the container port. With `loopback_only`, neither it nor the ResourceManager may be anywhere else.
-pub(crate) fn listen(
+pub(crate) async fn listen(
     settings: &NetworkSettings,
     loopback_only: bool,
-) -> Result<(TcpListener, IpAddr, NodeId), StartError> {
-    let (managers, own) = (&settings.managers, &settings.address);
-    for Sourced { value: Address { host, .. }, origin } in managers.iter().filter(|_| loopback_only) {
-        if !is_this_machine(resolve(host, origin)?) {
-            return Err(beyond_loopback(host, origin));
-        }
-    }
-
-    let (ip, name) = if own.value.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
-        let route = |Sourced { value: Address { host, port }, origin }: &Sourced<Address>| {
-            route_to(SocketAddr::new(resolve(host, origin)?, *port))
-                .map_err(|it| unreachable(host, origin, it))
-        };
-        // One that is on this machine, or that has no address for now, says nothing of the way to the rest.
-        let best = managers.iter().filter_map(|it| route(it).ok()).min_by_key(IpAddr::is_loopback);
-        let ip = best.map_or_else(|| route(&managers[0]), Ok)?;
-        (Some(ip), name_of(ip))
-    } else {
-        (None, own.value.host.clone())
-    };
-    let (ip, host_origin) = match (&settings.bind_host, ip) {
-        (Some(host), _) => (resolve(&host.value, &host.origin)?, &host.origin),
-        (None, Some(ip)) => (ip, &own.origin),
-        (None, None) => (resolve(&name, &own.origin)?, &own.origin),
-    };
-    if loopback_only && !ip.is_loopback() {
-        return Err(beyond_loopback(&ip.to_string(), host_origin));
-    }
-
-    let origin = if own.value.port == 0 { host_origin } else { &own.origin };
+) -> Result<(Listener, OwnAddress, NodeId), StartError> {
+    let address = OwnAddress::wait_for(Chooser { settings: settings.clone(), loopback_only }).await?;
+    let own = &settings.address;
+    let origin =
+        if own.value.port == 0 { address.chooser.listening_name(&address.host).1 } else { &own.origin };
     let earlier = settings.earlier.containers.filter(|_| own.value.port == 0);
-    let listener = match earlier.map(|port| SocketAddr::new(ip, port)) {
+    let listener = match earlier.map(|port| SocketAddr::new(address.ip(), port)) {
         Some(address) if settings.earlier.is_needed => {
             mohair_wire::listen(address, origin).map_err(|error| StartError::EarlierPort {
                 address,
@@ -54,33 +50,102 @@ pub(crate) fn listen(
                 cause: error.cause,
             })?
         }
-        _ => listen_near(ip, earlier, own.value.port, true, origin)?,
+        _ => open_near(address.ip(), earlier, own.value.port, true, origin)?,
     };
-    let port = listener.local_addr().map_err(|cause| unreachable(&name, origin, cause))?.port();
-    Ok((listener, ip, NodeId::new(&name, port)))
+    let port = listener.local_addr().map_err(|cause| unreachable(&address.host, origin, cause))?.port();
+    let id = NodeId::new(&address.host, port);
+    Ok((address.keep_here(listener), address, id))
 }
 
-/// Opens the web port. Unless the settings name a host for it, that is on `own_ip`, beside the container port.
+/// Opens the web port. Unless the settings name a host for it, that is beside the container port.
 pub(crate) fn listen_for_web(
     settings: &NetworkSettings,
-    own_ip: IpAddr,
+    own: &OwnAddress,
     loopback_only: bool,
-) -> Result<(TcpListener, SocketAddr), StartError> {
+) -> Result<(Listener, SocketAddr), StartError> {
     let Sourced { value: Address { host, port }, origin } = &settings.web_address;
     let is_named = settings.bind_host.is_none()
         && !settings.web_port_is_default
+        && *host != own.host
         && !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-    let ip = if is_named { resolve(host, origin)? } else { own_ip };
+    let ip = if is_named { own.chooser.ip_of(host, origin)? } else { own.ip() };
     if loopback_only && !ip.is_loopback() {
         return Err(beyond_loopback(host, origin));
     }
-    let listener = listen_near(ip, settings.earlier.web, *port, !settings.web_port_is_default, origin)?;
+    let listener = open_near(ip, settings.earlier.web, *port, !settings.web_port_is_default, origin)?;
     let address = listener.local_addr().map_err(|cause| unreachable(host, origin, cause))?;
-    Ok((listener, address))
+    Ok((if is_named { listener.into() } else { own.keep_here(listener) }, address))
+}
+
+/// Opens a further port beside the container port, as [`open_near`] does.
+pub(crate) fn listen_near(
+    own: &OwnAddress,
+    earlier: Option<u16>,
+    port: u16,
+    is_chosen: bool,
+    origin: &Origin,
+) -> Result<Listener, BindError> {
+    open_near(own.ip(), earlier, port, is_chosen, origin).map(|listener| own.keep_here(listener))
+}
+
+impl OwnAddress {
+    /// Waits for names and routes for as long as the node would wait for its ResourceManager.
+    async fn wait_for(chooser: Chooser) -> Result<Self, StartError> {
+        let (started, mut has_warned) = (Instant::now(), false);
+        let has_patience = || chooser.settings.patience.is_none_or(|patience| started.elapsed() < patience);
+        let (ip, host) = loop {
+            match chooser.host().and_then(|host| Ok((chooser.first_ip(&host)?, host))) {
+                Err(error @ StartError::Address { .. }) if has_patience() => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("waiting for the network: {error}");
+                    }
+                    sleep(RETRY_PAUSE).await;
+                }
+                found => break found?,
+            }
+        };
+        let host_ip = host.parse().ok().filter(|&ip| is_local(ip));
+        Ok(Self { chooser: Arc::new(chooser), host, host_ip, ip: watch::Sender::new(ip) })
+    }
+
+    pub(crate) fn ip(&self) -> IpAddr {
+        *self.ip.borrow()
+    }
+
+    fn keep_here(&self, listener: TcpListener) -> Listener {
+        Listener::following(listener, self.ip.subscribe())
+    }
+
+    /// Whether the node and its ResourceManager are both on loopback, where no address changes. It may block.
+    pub(crate) fn is_all_on_loopback(&self) -> bool {
+        self.ip().is_loopback() && self.chooser.route().is_ok_and(|ip| ip.is_loopback())
+    }
+
+    /// Moves the ports if the node's name or its route now leads elsewhere. Returns whether it did. It blocks.
+    pub(crate) fn update(&self) -> bool {
+        let present = self.ip();
+        let next = self.chooser.next_ip(&self.host, present);
+        if next != present {
+            tracing::warn!(
+                "the address of {} has changed, so it listens on {next} in place of {present}",
+                self.host
+            );
+            self.ip.send_replace(next);
+        }
+        next != present
+    }
+
+    /// Why no master can reach the node, wherever it listens.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let ip = self.host_ip.filter(|&ip| !is_local(ip))?;
+        Some(format!(
+            "its id has the address {ip}, which its machine no longer has; restart the node, and it takes a new id"
+        ))
+    }
 }
 
 /// Opens `port` if somebody chose it. Otherwise the `earlier` one comes first, and in the end any will do.
-pub(crate) fn listen_near(
+fn open_near(
     ip: IpAddr,
     earlier: Option<u16>,
     port: u16,
@@ -100,36 +165,6 @@ pub(crate) fn listen_near(
         }
     }
     open(port).or_else(|_| open(0))
-}
-
-/// Prefers IPv4, as Hadoop does.
-fn resolve(host: &str, origin: &Origin) -> Result<IpAddr, StartError> {
-    let found = (host, 0).to_socket_addrs().and_then(|addresses| {
-        addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::ErrorKind::NotFound.into())
-    });
-    found.map(|address| address.ip()).map_err(|cause| unreachable(host, origin, cause))
-}
-
-/// A connection to 0.0.0.0 goes over loopback.
-fn is_this_machine(ip: IpAddr) -> bool {
-    ip.is_loopback() || ip.is_unspecified()
-}
-
-/// The address that packets to `peer` would leave from. None is sent.
-fn route_to(peer: SocketAddr) -> io::Result<IpAddr> {
-    if peer.is_ipv4() && is_this_machine(peer.ip()) {
-        return Ok(Ipv4Addr::LOCALHOST.into());
-    }
-    let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-    socket.connect(peer)?;
-    Ok(socket.local_addr()?.ip())
-}
-
-/// The machine's name if it leads to `ip`, since requests for locality use names. Otherwise `ip` itself.
-fn name_of(ip: IpAddr) -> String {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let leads_to_ip = || (&*name, 0).to_socket_addrs().is_ok_and(|mut found| found.any(|it| it.ip() == ip));
-    if !ip.is_loopback() && leads_to_ip() { name } else { ip.to_string() }
 }
 
 fn unreachable(host: &str, origin: &Origin, cause: io::Error) -> StartError {

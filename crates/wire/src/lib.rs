@@ -25,7 +25,7 @@ pub use grants::{AlikeGrants, Place, write_exit};
 pub use heartbeat::ReadHeartbeat;
 pub use methods::Method;
 pub use peer::loopback_peer_uid;
-pub use port::{BindError, PortLimits, listen};
+pub use port::{BindError, Listener, PortLimits, listen};
 pub use rpc::channel::{CallError, Channel, Ends, Login};
 #[doc(hidden)]
 pub use rpc::in_memory;

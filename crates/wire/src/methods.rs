@@ -143,6 +143,7 @@ protocols! {
     }
     MOHAIR_PROTOCOL => {
         AWAIT_NODE_NEWS = "awaitNodeNews": MohairAwaitNodeNewsRequest => MohairNews;
+        PROBE_NODE = "probeNode": MohairProbeNodeRequest => MohairProbeNodeResponse;
         AWAIT_MASTER_NEWS = "awaitMasterNews": MohairAwaitMasterNewsRequest => MohairNews;
         AWAIT_LAUNCH = "awaitLaunch": MohairAwaitLaunchRequest => MohairNews;
         EXPLAIN = "explainApplication": MohairExplainRequest => MohairExplainResponse;

@@ -1,10 +1,9 @@
 //! Hadoop's keys for failover and for ZooKeeper.
 
 use std::fmt;
-use std::net::{ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 
-use mohair_conf::{Address, Conf, Finding, Group, Port};
+use mohair_conf::{Address, Conf, Finding, Group, Port, addresses_of, is_local};
 use mohair_model::{Origin, Sourced};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, CreateOptions, Permission};
 
@@ -191,7 +190,7 @@ impl Peers {
     /// Which of them this process is. It may look up names.
     pub fn own(&self) -> Result<&Member, Finding> {
         let is_here = |Address { host, .. }: &Address| {
-            (&**host, 0).to_socket_addrs().is_ok_and(|mut all| all.any(|it| UdpSocket::bind(it).is_ok()))
+            addresses_of(host).is_ok_and(|all| all.into_iter().any(is_local))
         };
         let is_own = |member: &&Member| match &self.own_id {
             Some(id) => member.id == *id,

@@ -1,6 +1,7 @@
 //! `mohair doctor`: what this machine can enforce, and how to fix what it cannot.
 
 mod gpu_trial;
+mod host_names;
 
 use std::fmt::Write;
 use std::fs::Permissions;
@@ -18,7 +19,8 @@ use mohair_model::{ApplicationId, Origin, printable};
 use crate::context::{Overrides, on_one_thread, print, tell};
 
 const HELP: &str = "\
-It sets up cgroups as a node with these settings would, and runs one small container.
+It sets up cgroups as a node with these settings would, looks up the daemons' host names, and runs one
+small container.
 It exits 1 if that fails, or if the settings ask for something that is missing.
 
 Examples:
@@ -55,6 +57,7 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
 
     let enforcement = launcher.enforcement();
     print(printable(&render(enforcement, node.required_protections())))?;
+    print(printable(&host_names::report(&conf)?))?;
     run_trial(&launcher, work_dir, &events).context("a trial container failed")?;
     if node.required_protections().iter().any(|(protection, _)| enforcement.gap(*protection).is_some()) {
         bail!("a node with these settings would not start here");

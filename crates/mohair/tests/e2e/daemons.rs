@@ -1,6 +1,9 @@
 //! The daemons as separate processes: starting, stopping, falling silent, and whom they serve.
 
 mod addresses;
+mod log;
+mod protections;
+mod state_place;
 
 use std::fs;
 use std::io::{Read, Write};

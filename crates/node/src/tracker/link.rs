@@ -54,6 +54,10 @@ impl Link {
         self.channel.address()
     }
 
+    pub(super) fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
     pub(super) fn lose_patience(&mut self) {
         self.patience = Some(Duration::ZERO);
     }

@@ -1,6 +1,7 @@
 //! The node's side of `ResourceTracker`: registers, reports, and carries out the replies.
 
 mod link;
+mod reachability;
 mod utilization;
 
 use std::collections::HashMap;
@@ -16,8 +17,10 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub(crate) use self::link::Link;
+use self::reachability::Reachability;
 use self::utilization::Meter;
 use crate::Dismissal;
+use crate::address::OwnAddress;
 use crate::aggregation::Aggregator;
 use crate::gpu::Gpus;
 use crate::health::Health;
@@ -33,6 +36,7 @@ const FAREWELL_TIME_MAX: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub(crate) struct Introduction {
     pub id: NodeId,
+    pub address: OwnAddress,
     pub http_port: u16,
     pub size: Resources,
     pub gpus: Option<Arc<Gpus>>,
@@ -58,6 +62,7 @@ impl Drop for PanicAlarm<'_> {
 pub(crate) struct Tracker {
     node: Introduction,
     link: Link,
+    reachability: Arc<Reachability>,
     ledger: Arc<Ledger>,
     verifier: Arc<Verifier>,
     health: Arc<Health>,
@@ -79,9 +84,11 @@ impl Tracker {
         health: Arc<Health>,
         aggregator: Option<Arc<Aggregator>>,
     ) -> Self {
+        let reachability = Reachability::new(node.id.clone(), node.address.clone(), link.channel());
         Self {
             node,
             link,
+            reachability: Arc::new(reachability),
             ledger,
             verifier,
             health,
@@ -98,7 +105,9 @@ impl Tracker {
     pub(crate) async fn run(mut self, standing: &watch::Sender<Standing>, leave: impl Future) {
         let _alarm = PanicAlarm(standing);
         let mut leave = std::pin::pin!(leave);
+        let reachability = self.reachability.clone();
         tokio::select! {
+            never = reachability.watch() => match never {},
             Err(dismissal) = self.stay(standing) => {
                 // A decommissioned node still uploads its logs, and the ResourceManager waits to hear of that.
                 let will_upload = self.aggregator.is_some() && matches!(dismissal, Dismissal::TurnedAway(_));
@@ -118,6 +127,7 @@ impl Tracker {
     async fn stay(&mut self, standing: &watch::Sender<Standing>) -> Result<Infallible, Dismissal> {
         loop {
             self.register().await?;
+            self.reachability.probe_now();
             standing.send_if_modified(|standing| standing.is_none() && standing.replace(Ok(())).is_none());
             let (orders_waiting, heard) = (Notify::new(), Notify::new());
             tokio::select! {

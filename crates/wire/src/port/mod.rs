@@ -1,24 +1,23 @@
 //! What every port has in common, whether it speaks RPC or HTTP: opening it, and the limits on its clients.
 
+mod listener;
 mod room;
 mod watched;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use mohair_model::Origin;
 use rustix::io::Errno;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
+pub use self::listener::{BindError, Listener, listen};
 use self::room::Door;
 pub use self::room::{Held, Seat, Turn};
 pub use self::watched::Watched;
 
-const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 /// What a port allows its clients. The defaults are those of an RPC port with no settings.
@@ -49,34 +48,16 @@ impl Default for PortLimits {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}. Free that address, or change {origin}")]
-pub struct BindError {
-    address: String,
-    origin: Origin,
-    pub cause: io::Error,
-}
-
-/// Opens a port. `origin` is the setting to name if that fails.
-pub fn listen(address: SocketAddr, origin: &Origin) -> Result<TcpListener, BindError> {
-    let open = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    open().map_err(|cause| BindError { address: address.to_string(), origin: origin.clone(), cause })
-}
-
 /// Runs `converse` on each connection until dropped, which also closes them all.
 ///
 /// `descriptors_each` is how many a connection can keep open, its own included.
 pub async fn accept_all<Conversation: Future<Output = ()> + Send + 'static>(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     limits: PortLimits,
     descriptors_each: usize,
     converse: impl Fn(TcpStream, SocketAddr, Seat) -> Conversation,
 ) {
+    let mut listener = listener.into();
     let (door, mut connections) = (Door::new(limits, descriptors_each), JoinSet::new());
     loop {
         let accepted = tokio::select! {

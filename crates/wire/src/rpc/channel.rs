@@ -132,6 +132,16 @@ impl Channel {
         self.current().connection.lock().await.as_ref().map(|connection| (connection.local, connection.peer))
     }
 
+    /// Closes the connections that `is_dead` picks, and fails the calls that wait on them.
+    pub fn hang_up_where(&self, is_dead: impl Fn(Ends) -> bool) {
+        for server in &self.shared.servers {
+            let latest = server.connection.try_lock().ok().and_then(|latest| latest.clone());
+            if let Some(connection) = latest.filter(|it| is_dead((it.local, it.peer))) {
+                connection.close(io::ErrorKind::AddrNotAvailable);
+            }
+        }
+    }
+
     /// Connects and no more. Unlike a failed call, a failure here is sure to have had no effect.
     pub async fn reach(&self, protocol: &str) -> Result<(), CallError> {
         let server = self.current();

@@ -8,9 +8,9 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use tokio::net::TcpListener;
 
 use super::frame::{Frame, malformed};
+use crate::Listener;
 use crate::codec::Read;
 use crate::metered::FIELDS_MAX;
 use crate::methods::{Method, NODE_HEARTBEAT};
@@ -141,7 +141,7 @@ where
     }
 
     /// Serves until dropped, which also closes every connection.
-    pub async fn serve(self, listener: TcpListener) {
+    pub async fn serve(self, listener: impl Into<Listener>) {
         let (limits, server) = (self.limits, Arc::new(self));
         accept_all(listener, limits, 1, |socket, peer, seat| {
             let server = server.clone();

@@ -1,0 +1,115 @@
+//! Where the ResourceManager listens.
+
+use std::net::{IpAddr, SocketAddr};
+
+use mohair_conf::{Address, LoopbackName, addresses_of, is_local};
+use mohair_model::{Origin, Sourced};
+use tokio::net::TcpListener;
+
+use crate::{Settings, StartError};
+
+/// Open, and not yet served.
+#[derive(Debug)]
+pub struct Ports {
+    pub client: TcpListener,
+    pub scheduler: TcpListener,
+    pub tracker: TcpListener,
+    pub admin: TcpListener,
+    pub web: Option<TcpListener>,
+    /// What the web port's host leads to on this machine. Masters know the proxy's calls by that address.
+    pub web_host_ip: IpAddr,
+}
+
+/// The host of one port.
+struct Host<'a> {
+    name: &'a str,
+    origin: &'a Origin,
+    ip: IpAddr,
+    loopback_name: Option<LoopbackName>,
+}
+
+impl Ports {
+    pub fn open(settings: &Settings) -> Result<Self, StartError> {
+        let host = Host::of(&settings.addresses[0], settings)?;
+        host.require_reach_of_peers(settings)?;
+        match &host.loopback_name {
+            Some(name) if settings.owner.is_some() => {
+                tracing::warn!("{name}, so no other host can reach this ResourceManager");
+            }
+            Some(name) => tracing::warn!(
+                "{name}. So that other hosts can reach it, the ResourceManager listens on every interface; \
+                 yarn.resourcemanager.bind-host chooses one"
+            ),
+            None => {}
+        }
+        let [client, scheduler, tracker, admin] =
+            settings.addresses.each_ref().map(|it| listen(it, settings));
+        Ok(Self {
+            client: client?,
+            scheduler: scheduler?,
+            tracker: tracker?,
+            admin: admin?,
+            web: settings.serves_web.then(|| listen_for_web(settings)).transpose()?,
+            web_host_ip: Host::of(&settings.web.address, settings)?.ip,
+        })
+    }
+}
+
+impl<'a> Host<'a> {
+    fn of(address: &'a Sourced<Address>, settings: &'a Settings) -> Result<Self, StartError> {
+        let (name, origin) = match &settings.bind_host {
+            Some(bind_host) => (&bind_host.value, &bind_host.origin),
+            None => (&address.value.host, &address.origin),
+        };
+        let addresses = addresses_of(name).map_err(|cause| StartError::Host {
+            host: name.clone(),
+            origin: origin.clone(),
+            cause,
+        })?;
+        Ok(Self { name, origin, ip: addresses[0], loopback_name: LoopbackName::find(name, &addresses) })
+    }
+
+    fn listening_ip(&self, settings: &Settings) -> IpAddr {
+        // One that serves only its owner serves no other host, wherever it listens.
+        let widened = self.loopback_name.as_ref().filter(|_| settings.owner.is_none());
+        widened.map_or(self.ip, LoopbackName::every_interface)
+    }
+
+    /// A ResourceManager on loopback could take the lease from one on another host, and then serve nobody.
+    fn require_reach_of_peers(&self, settings: &Settings) -> Result<(), StartError> {
+        let peers = settings.zookeeper.as_ref().and_then(|ensemble| ensemble.peers.as_ref());
+        let Some(peers) = peers.filter(|_| self.listening_ip(settings).is_loopback()) else { return Ok(()) };
+        let is_remote = |host: &str| addresses_of(host).is_ok_and(|all| !all.into_iter().any(is_local));
+        let Some(peer) = peers.members.iter().find(|it| is_remote(&it.addresses[0].value.host)) else {
+            return Ok(());
+        };
+        let cause = match &self.loopback_name {
+            Some(name) => name.to_string(),
+            None => format!("{} is on loopback", self.name),
+        };
+        Err(StartError::OnlyLoopback { cause, peer: peer.id.clone(), origin: self.origin.clone() })
+    }
+}
+
+/// Nobody chose the default port, so its being taken is no reason to stay down.
+fn listen_for_web(settings: &Settings) -> Result<TcpListener, StartError> {
+    let address = &settings.web.address;
+    match listen(address, settings) {
+        Err(StartError::Bind(error)) if settings.web.port_is_default => {
+            tracing::warn!(
+                "{error}. Until then another port is used, which masters do not know as the proxy"
+            );
+            listen(&address.clone().map(|it| Address { port: 0, ..it }), settings)
+        }
+        result => result,
+    }
+}
+
+fn listen(address: &Sourced<Address>, settings: &Settings) -> Result<TcpListener, StartError> {
+    let host = Host::of(address, settings)?;
+    let socket = SocketAddr::new(host.listening_ip(settings), address.value.port);
+    if settings.guards_root && !socket.ip().is_loopback() {
+        return Err(StartError::RootBeyondLoopback { address: socket, origin: host.origin.clone() });
+    }
+    Ok(mohair_wire::listen(socket, &address.origin)?)
+}

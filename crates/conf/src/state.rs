@@ -1,9 +1,16 @@
-//! Where the ResourceManager keeps its state, and whether a folder outlives a reboot.
+//! Where the daemons keep their state.
 
-use std::path::{Path, PathBuf};
+mod default_place;
+mod former;
+mod mounts;
+
+use std::path::PathBuf;
 
 use mohair_model::Sourced;
 
+pub use self::default_place::DefaultPlace;
+pub use self::former::{FormerState, is_trusted_folder};
+pub use self::mounts::lost_at_reboot;
 use crate::{Conf, Finding, Findings};
 
 const OWN: &str = "mohair.resourcemanager.state-dir";
@@ -11,10 +18,8 @@ const LEVELDB: &str = "yarn.resourcemanager.leveldb-state-store.path";
 const FILE_SYSTEM: &str = "yarn.resourcemanager.fs.state-store.uri";
 /// Hadoop's own files lie beside it.
 const FOLDER: &str = "mohair-manager";
-/// Emptied at boot on common systems, whatever they are mounted on.
-const CLEARED: [&str; 4] = ["/tmp", "/run", "/var/run", "/dev/shm"];
 
-/// A folder of our own, beneath the first of these that names a local path.
+/// A folder of our own, beneath the first of these that names a local path, or else the default place.
 pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
     let uses_leveldb = conf.class("yarn.resourcemanager.store.class")?.value.starts_with("Leveldb");
     let keys = if uses_leveldb { [OWN, LEVELDB, FILE_SYSTEM] } else { [OWN, FILE_SYSTEM, LEVELDB] };
@@ -22,6 +27,9 @@ pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
         if let Some(path) = local_path(conf, key)? {
             return Ok(path.map(|path| path.join(FOLDER)));
         }
+    }
+    if let Some(place) = DefaultPlace::find(conf) {
+        return Ok(Sourced::default_of(OWN, place.path.join(FOLDER)));
     }
     Ok(conf.get::<String>("hadoop.tmp.dir")?.map(|path| without_scheme(&path).join(FOLDER)))
 }
@@ -73,22 +81,4 @@ fn warnings(conf: &Conf) -> Result<Vec<Finding>, Finding> {
         findings.push(Finding::warning(&folder.origin, problem, fix));
     }
     Ok(findings)
-}
-
-/// Why `path`, which need not exist yet, would be empty after this machine's next boot.
-pub fn lost_at_reboot(path: &Path) -> Option<String> {
-    let real = path.ancestors().find_map(|part| part.canonicalize().ok()).unwrap_or_default();
-    if let Some(cleared) =
-        CLEARED.iter().find(|cleared| path.starts_with(cleared) || real.starts_with(cleared))
-    {
-        return Some(format!("{cleared} is emptied at boot"));
-    }
-    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let mounts = mounts.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(1);
-        Some((fields.next()?.replace("\\040", " "), fields.next()?))
-    });
-    let (point, kind) =
-        mounts.filter(|(point, _)| real.starts_with(point)).max_by_key(|(point, _)| point.len())?;
-    matches!(kind, "tmpfs" | "ramfs").then(|| format!("{point} is held in memory"))
 }

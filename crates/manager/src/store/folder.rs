@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use mohair_model::Sourced;
+use mohair_conf::{Conf, DefaultPlace, FormerState};
+use mohair_model::{Source, Sourced};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::process::geteuid;
 
@@ -25,6 +26,19 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// If `folder` is in the default place, moves there what was stored in the former default place.
+    pub fn bring_along(folder: &Sourced<PathBuf>, conf: &Conf) -> Result<(), Error> {
+        let Sourced { value: path, origin } = folder;
+        let place = DefaultPlace::find(conf).filter(|_| origin.source == Source::Default);
+        let former = place.zip(path.file_name()).map(|(place, name)| place.former.join(name));
+        let Some(state) = former.as_deref().and_then(FormerState::open) else { return Ok(()) };
+        state.move_to(path).map_err(|cause| Error::Folder {
+            path: path.clone(),
+            origin: origin.clone(),
+            cause,
+        })
+    }
+
     /// One that is refused has not been changed.
     pub fn open(Sourced { value: path, origin }: &Sourced<PathBuf>) -> Result<Self, Error> {
         let unusable = |cause| Error::Folder { path: path.clone(), origin: origin.clone(), cause };
@@ -101,7 +115,7 @@ pub fn private_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-/// The default is beneath `/tmp`, where another user could have made it first, and so read its keys.
+/// In a shared folder such as `/tmp`, another user could have made it first, and so read its keys.
 fn open_own(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;

@@ -1,7 +1,11 @@
 //! The daemons' log, on stderr.
 
+mod queue;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::env;
 use std::io::{self, Write};
+use std::panic::PanicHookInfo;
 use std::sync::OnceLock;
 
 use anyhow::Context;
@@ -10,10 +14,11 @@ use mohair_conf::{Conf, Findings, Severity};
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
+use self::queue::QUEUE;
 use crate::{context, systemd};
 
-/// Set once a program reads stderr. From then on it gets nothing but records of the log.
-static IS_READ_BY_PROGRAM: OnceLock<()> = OnceLock::new();
+/// Set once the log has started. A program that reads stderr gets nothing but records of the log.
+static IS_READ_BY_PROGRAM: OnceLock<bool> = OnceLock::new();
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -29,7 +34,7 @@ enum Format {
     Json,
 }
 
-/// Stderr. The journal takes each line's priority from a prefix, so that `journalctl -p warning` works.
+/// Stderr, by way of the queue. The journal takes each line's priority from a prefix, so that `journalctl -p warning` works.
 #[derive(Clone, Copy)]
 struct Stderr {
     is_journal: bool,
@@ -43,6 +48,7 @@ impl Options {
             None => variable("MOHAIR_LOG_FORMAT", "text or json", |text| Format::from_str(text, true).ok())?,
             chosen => chosen,
         };
+        QUEUE.start_writer().context("cannot start the thread that writes the log")?;
         let is_journal = systemd::is_stderr_the_journal();
         let log = tracing_subscriber::fmt().with_writer(Stderr { is_journal, priority: 6 });
         let log =
@@ -53,10 +59,8 @@ impl Options {
             _ if is_journal => log.without_time().init(),
             _ => log.init(),
         }
-        if is_journal || format == Some(Format::Json) {
-            IS_READ_BY_PROGRAM
-                .get_or_init(|| std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}"))));
-        }
+        IS_READ_BY_PROGRAM.get_or_init(|| is_journal || format == Some(Format::Json));
+        std::panic::set_hook(Box::new(report_panic));
         Ok(())
     }
 }
@@ -69,7 +73,29 @@ fn variable<T>(name: &str, choices: &str, parse: impl Fn(&str) -> Option<T>) -> 
 
 /// Says why the command has failed.
 pub fn last_words(error: &str) {
-    if IS_READ_BY_PROGRAM.get().is_some() { tracing::error!("{error}") } else { context::tell(error) }
+    match IS_READ_BY_PROGRAM.get() {
+        Some(true) => tracing::error!("{error}"),
+        Some(false) => QUEUE.push(format!("mohair: {error}\n").into_bytes()),
+        None => context::tell(error),
+    }
+}
+
+/// Writes what is left of the log when it is dropped, which must be before the process exits.
+pub struct FlushGuard;
+
+impl Drop for FlushGuard {
+    fn drop(&mut self) {
+        QUEUE.flush();
+    }
+}
+
+/// Rust's own hook writes straight to stderr, and so could block.
+fn report_panic(panic: &PanicHookInfo<'_>) {
+    let backtrace = Backtrace::capture();
+    match backtrace.status() {
+        BacktraceStatus::Captured => last_words(&format!("{panic}\n{backtrace}")),
+        _ => last_words(&panic.to_string()),
+    }
 }
 
 /// Logs what `mohair check` would say, and refuses to go on without a protection that was asked for.
@@ -109,10 +135,9 @@ impl Write for Stderr {
         if self.is_journal {
             let prefix = format!("<{}>", self.priority);
             let lines = record.split_inclusive(|&byte| byte == b'\n');
-            io::stderr()
-                .write_all(&lines.flat_map(|line| [prefix.as_bytes(), line]).collect::<Vec<_>>().concat())?;
+            QUEUE.push(lines.flat_map(|line| [prefix.as_bytes(), line]).collect::<Vec<_>>().concat());
         } else {
-            io::stderr().write_all(record)?;
+            QUEUE.push(record.to_vec());
         }
         Ok(record.len())
     }

@@ -2,12 +2,16 @@
 
 use std::fmt::{Display, Write};
 use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use mohair_model::{Histogram, printable};
 use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Resource, getrlimit};
 
 use crate::{Response, respond};
+
+/// How many lines of this process's own log could not be written. The log's writer counts them.
+pub static DROPPED_LOG_LINES: AtomicU64 = AtomicU64::new(0);
 
 /// A reply to a scrape, written one metric at a time.
 #[derive(Debug)]
@@ -38,6 +42,11 @@ impl Metrics {
         let mut metrics = Self(String::new());
         let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
         metrics.gauges("mohair_build_info", "The version, as a label.", [(version, 1)]);
+        metrics.counter(
+            "mohair_log_dropped_lines_total",
+            "Lines of the daemon's own log that stderr did not take.",
+            DROPPED_LOG_LINES.load(Ordering::Relaxed),
+        );
 
         let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
         // The second field is a name, which may hold anything.

@@ -7,7 +7,7 @@ use crate::{Conf, Finding, Findings};
 pub const SHUFFLE_SERVICE: &str = "mapreduce_shuffle";
 const SERVICES: &str = "yarn.nodemanager.aux-services";
 /// Hadoop's shuffle handler reads this too, although the rest of its node does not.
-const JOBS_FILE: &str = "mapred-site.xml";
+pub(crate) const JOBS_FILE: &str = "mapred-site.xml";
 
 /// `None` unless the settings ask for the service.
 pub fn shuffle_port(conf: &Conf) -> Result<Option<Sourced<u16>>, Finding> {
@@ -29,11 +29,5 @@ pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
         let problem = format!("there is no service {name:?}, so containers that need it are refused");
         findings.push(Finding::warning(&origin, problem, fix));
     }
-    if findings.keep(shuffle_port(conf)).flatten().is_some()
-        && let Ok(Some(tls)) = conf.with_file(JOBS_FILE).optional::<bool>("mapreduce.shuffle.ssl.enabled")
-        && tls.value
-    {
-        let problem = "the shuffle has no TLS, so reducers that expect it fetch nothing";
-        findings.push(Finding::warning(&tls.origin, problem, "set it to false, or keep Hadoop's nodes"));
-    }
+    findings.keep(shuffle_port(conf));
 }

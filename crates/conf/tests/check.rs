@@ -124,6 +124,18 @@ fn a_leafs_acl_needs_a_closed_root() {
 fn protections_that_cannot_be_given_are_errors() {
     assert_has(&with_queues(&[("hadoop.security.authentication", "Kerberos")]), Severity::Error, "Kerberos");
     assert_has(&with_queues(&[("yarn.http.policy", "HTTPS_ONLY")]), Severity::Error, "TLS");
+    for (key, harmless, asking) in [
+        ("hadoop.rpc.protection", "privacy, Authentication", "integrity,privacy"),
+        ("hadoop.security.secret-manager.key-length", "256", "512"),
+        (
+            "hadoop.http.filter.initializers",
+            "org.apache.hadoop.http.lib.StaticUserWebFilter",
+            "com.example.Sso",
+        ),
+    ] {
+        assert!(!with_queues(&[(key, harmless)]).has_errors(), "{key}");
+        assert_has(&with_queues(&[(key, asking)]), Severity::Error, key);
+    }
     let core = to_xml([("hadoop.security.authorization", "true")]);
     let with_acl = |acl| {
         in_dir(&[

@@ -57,6 +57,7 @@ pub(crate) struct WebSettings {
     /// Hadoop's proxy server, where a site runs one. Masters then answer only that.
     pub separate_proxy: Option<Address>,
     pub takes_submissions: Sourced<bool>,
+    pub rules: mohair_web::Rules,
 }
 
 impl Settings {
@@ -168,6 +169,7 @@ fn web(conf: &Conf) -> Result<WebSettings, Finding> {
         port_is_default: !conf.is_set(key),
         separate_proxy: has_proxy.then(|| conf.address(proxy_key, 9099)).transpose()?.map(|it| it.value),
         takes_submissions: conf.flag("yarn.webapp.enable-rest-app-submissions"),
+        rules: mohair_web::Rules::of_manager(conf)?,
     })
 }
 

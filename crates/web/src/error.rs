@@ -34,7 +34,7 @@ impl Error {
     pub(crate) fn to_document(&self, format: Format) -> Response {
         let name = match self.status {
             StatusCode::NOT_FOUND => "NotFoundException",
-            StatusCode::FORBIDDEN => "ForbiddenException",
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "ForbiddenException",
             status if status.is_client_error() => "BadRequestException",
             _ => "WebAppException",
         };

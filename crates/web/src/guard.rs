@@ -9,7 +9,7 @@ use hyper::header::ORIGIN;
 use hyper::http::uri::Authority;
 use mohair_wire::PortLimits;
 
-use crate::{Error, Limits, Request};
+use crate::{Error, Limits, Request, Rules};
 
 #[derive(Clone, Debug)]
 pub struct Guard {
@@ -18,12 +18,13 @@ pub struct Guard {
     /// What the settings call this machine. On loopback, no other name is answered to.
     names: Option<Vec<String>>,
     pub(crate) limits: PortLimits,
+    pub(crate) rules: Rules,
 }
 
 impl Guard {
     /// For a port whose requests carry their own proof.
     pub fn open() -> Self {
-        Self { owner: None, names: None, limits: Limits::default().http }
+        Self { owner: None, names: None, limits: Limits::default().http, rules: Rules::default() }
     }
 
     /// For a port on `ip`, which the settings know by `names`.
@@ -35,6 +36,11 @@ impl Guard {
     #[must_use]
     pub fn within(self, limits: PortLimits) -> Self {
         Self { limits, ..self }
+    }
+
+    #[must_use]
+    pub fn with_rules(self, rules: &Rules) -> Self {
+        Self { rules: rules.clone(), ..self }
     }
 
     /// `uid` is the caller's, if it is on this machine.
@@ -62,7 +68,7 @@ impl Guard {
                  origin. Use the command line, or a client that sends no Origin header",
             ));
         }
-        Ok(())
+        self.rules.admit(request)
     }
 
     /// Anyone can point a name of theirs at 127.0.0.1, which makes their pages of the same origin as ours.

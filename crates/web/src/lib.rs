@@ -16,6 +16,7 @@ mod markup;
 mod metrics;
 pub mod pages;
 mod request;
+mod rules;
 mod server;
 
 pub use acls::{AclSettings, daemon_user};
@@ -28,8 +29,9 @@ pub use guard::Guard;
 pub use hyper::{Method, StatusCode, Uri, header};
 pub use limits::Limits;
 pub use markup::{Escaped, segment};
-pub use metrics::{Labels, Metrics};
+pub use metrics::{DROPPED_LOG_LINES, Labels, Metrics};
 pub use request::Request;
+pub use rules::Rules;
 pub use server::serve;
 
 /// A request to another server.

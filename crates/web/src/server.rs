@@ -11,8 +11,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mohair_wire::loopback_peer_uid;
-use mohair_wire::port::{Seat, Watched, accept_all};
-use tokio::net::{TcpListener, TcpStream};
+use mohair_wire::port::{Listener, Seat, Watched, accept_all};
+use tokio::net::TcpStream;
 
 use crate::{Error, Guard, Request, Response};
 
@@ -23,7 +23,7 @@ const BUFFER_BYTES_MIN: usize = 8192;
 
 /// Serves until dropped, which also closes every connection.
 pub async fn serve<Answer>(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     guard: Guard,
     handler: impl Fn(Request) -> Answer + Send + Sync + 'static,
 ) where
@@ -91,6 +91,7 @@ where
         if let Some(cookie) = cookie {
             response.headers_mut().append(SET_COOKIE, cookie);
         }
+        self.guard.rules.add_headers(&mut response);
         response.body_mut().charge_to(seat);
         Ok(response)
     }

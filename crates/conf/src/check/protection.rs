@@ -1,40 +1,72 @@
 //! A protection that was asked for and cannot be given stops start-up.
 
-use crate::keys::{self, Status};
+use crate::keys::{self, Key, Status};
+use crate::services::JOBS_FILE;
 use crate::{Conf, Finding, Findings};
 
 /// The entries of `hadoop-policy.xml` that guard the protocols of our daemons.
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 6] = [
     "applicationclient",
     "applicationmaster",
     "containermanagement",
+    "ha.service",
     "resourcemanager-administration",
     "resourcetracker",
 ];
 
-/// Refuses Kerberos, TLS, and limits on who may call a protocol.
+/// Hadoop's own filters for its web ports. None of them keeps anybody out under simple authentication, except
+/// by settings that Mohair obeys.
+const HARMLESS_FILTERS: [&str; 8] = [
+    "AmFilterInitializer",
+    "AuthFilterInitializer",
+    "AuthenticationFilterInitializer",
+    "HttpCrossOriginFilterInitializer",
+    "ProxyUserAuthenticationFilterInitializer",
+    "RMAuthenticationFilterInitializer",
+    "StaticUserWebFilter",
+    "TimelineAuthenticationFilterInitializer",
+];
+
+/// Refuses every key of `refused.txt` that asks for its protection, and limits on who may call a protocol.
 pub fn check_protection(conf: &Conf) -> Result<(), Findings> {
     let mut findings = Findings::default();
+    let with_jobs_file = conf.with_file(JOBS_FILE);
     for row in keys::all().iter().filter(|row| row.status == Status::Refused) {
-        let harmless = row.default.unwrap_or_default();
-        if let Some(found) = findings.keep(conf.optional::<String>(row.name)).flatten()
-            && !found.value.eq_ignore_ascii_case(harmless)
+        let source = if row.name.starts_with("mapreduce.") { &with_jobs_file } else { conf };
+        if let Some(found) = findings.keep(source.optional::<String>(row.name)).flatten()
+            && !is_harmless(row, &found.value)
         {
-            let problem = format!(
-                "{} is not supported, and Mohair will not start without what is asked for here",
-                row.topic
-            );
-            findings.push(Finding::error(
-                &found.origin,
-                problem,
-                format!("set it to {harmless} only if that is safe"),
-            ));
+            let problem =
+                format!("this asks for {}, which Mohair cannot give, so it will not start", row.topic);
+            let fix = match (row.sentence, row.default) {
+                ("", Some(harmless)) => format!("set it to {harmless} only if that is safe"),
+                ("", None) => "remove it only if that is safe".to_owned(),
+                (fix, _) => fix.to_owned(),
+            };
+            findings.push(Finding::error(&found.origin, problem, fix));
         }
     }
     if conf.flag("hadoop.security.authorization").value {
         check_services(&conf.with_file("hadoop-policy.xml"), &mut findings);
     }
     findings.or_errors(())
+}
+
+fn is_harmless(row: &Key, value: &str) -> bool {
+    let is_default = |text: &str| row.default.is_some_and(|it| it.eq_ignore_ascii_case(text));
+    let mut items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+    match row.name {
+        _ if value.is_empty() => true,
+        // Each level in this list is one that the site accepts.
+        "hadoop.rpc.protection" => items.any(is_default),
+        "hadoop.http.filter.initializers" => items.all(|class| {
+            let name = class.strip_prefix("org.apache.hadoop.").and_then(|it| it.rsplit('.').next());
+            name.is_some_and(|name| HARMLESS_FILTERS.contains(&name))
+        }),
+        // Mohair's keys have 256 bits.
+        "hadoop.security.secret-manager.key-length" => value.parse().is_ok_and(|bits: u32| bits <= 256),
+        _ => is_default(value),
+    }
 }
 
 fn check_services(conf: &Conf, findings: &mut Findings) {

@@ -92,7 +92,7 @@ fn verdicts_on_public_files_agree_with_hadoops() {
             .filter(|finding| finding["severity"] == "error")
             .map(|error| error["message"].to_string());
         let (protections, others): (Vec<_>, Vec<_>) =
-            errors.partition(|text| text.contains("Kerberos") || text.contains("TLS"));
+            errors.partition(|text| text.contains("which Mohair cannot give"));
         assert_eq!(!others.is_empty(), verdict.starts_with("rejects"), "{file}: {others:?}");
         assert_eq!(code, i32::from(others.len() + protections.len() > 0), "{file}");
     }

@@ -22,6 +22,7 @@ pub(crate) struct NetworkSettings {
     /// The web port once it is open, and zero without one.
     pub http_port: u16,
     pub earlier: EarlierPorts,
+    pub web_rules: mohair_web::Rules,
     pub owner_only: bool,
     /// How long the ResourceManager may be away. `None` is for ever.
     pub patience: Option<Duration>,
@@ -46,6 +47,7 @@ impl NetworkSettings {
             web_port_is_default: !conf.is_set(web_key),
             http_port: 0,
             earlier: EarlierPorts::default(),
+            web_rules: mohair_web::Rules::of_node(conf)?,
             owner_only: conf.flag("mohair.security.owner-only").value,
             patience: patience.value.try_into().ok().map(Duration::from_millis),
             retry_pause_max: conf.millis("yarn.resourcemanager.connect.retry-interval.ms")?.value,

@@ -1,23 +1,21 @@
 //! The include and exclude files, which say which nodes may join.
 
-use std::collections::BTreeMap;
-use std::net::ToSocketAddrs;
+mod list;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mohair_model::{NodeId, Origin, Source, Sourced};
 
+use self::list::List;
 use crate::finding::quoted;
 use crate::text_file::TextFile;
-use crate::{Conf, Finding, xml};
+use crate::{Conf, Finding, addresses_of, xml};
 
 const INCLUDE: &str = "yarn.resourcemanager.nodes.include-path";
 const EXCLUDE: &str = "yarn.resourcemanager.nodes.exclude-path";
 
-/// By host name, address or `host:port`, in lower case.
-type List = BTreeMap<String, Exclusion>;
-
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct HostLists {
     /// An empty list lets in everyone.
     included: Option<Sourced<List>>,
@@ -52,7 +50,7 @@ impl HostLists {
     fn read_included(conf: &Conf) -> Result<Self, Finding> {
         Ok(Self {
             included: read_list(conf, INCLUDE)?.filter(|list| !list.value.is_empty()),
-            excluded: List::new(),
+            excluded: List::default(),
         })
     }
 
@@ -61,16 +59,13 @@ impl HostLists {
         self.included.is_none() && self.excluded.is_empty()
     }
 
-    /// `None` for a node that may join. Blocks while its name is looked up.
+    /// `None` for a node that may join. Blocks while names are looked up.
     pub fn exclusion(&self, node: &NodeId) -> Option<Exclusion> {
         if self.is_open() {
             return None;
         }
-        let addresses =
-            (&*node.host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip().to_string());
-        let hosts = addresses.chain([node.host.to_lowercase()]);
-        let names: Vec<String> = hosts.flat_map(|host| [format!("{host}:{}", node.port), host]).collect();
-        let listed = |list: &List| names.iter().find_map(|name| list.get(name)).cloned();
+        let addresses = addresses_of(&node.host).unwrap_or_default();
+        let listed = |list: &List| list.find(node, &addresses);
         let omitting = self.included.as_ref().filter(|list| listed(&list.value).is_none());
         listed(&self.excluded).or_else(|| {
             Some(Exclusion {
@@ -94,10 +89,10 @@ fn read_list(conf: &Conf, key: &str) -> Result<Option<Sourced<List>>, Finding> {
     } else {
         file.lines().map(|(line, names)| (file.source(line), names.to_owned(), None)).collect()
     };
-    let mut list = List::new();
+    let mut list = List::default();
     for (source, names, timeout) in entries {
         for name in names.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty()) {
-            list.insert(name.to_lowercase(), Exclusion { reason: format!("excluded by {source}"), timeout });
+            list.insert(name, Exclusion { reason: format!("excluded by {source}"), timeout });
         }
     }
     Ok(Some(Sourced { value: list, origin }))

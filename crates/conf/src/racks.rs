@@ -1,8 +1,7 @@
 //! Which rack a host is in, from the table or the script that `net.topology.*` names.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
-use std::net::ToSocketAddrs;
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,12 +9,13 @@ use std::sync::{OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use mohair_model::Sourced;
+use mohair_model::{Sourced, printable};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::finding::missing_file;
 use crate::text_file::TextFile;
-use crate::{Conf, Finding};
+use crate::{Conf, Finding, addresses_of};
 
 /// The rack of every host that has no other.
 pub const DEFAULT_RACK: &str = "/default-rack";
@@ -93,9 +93,7 @@ impl Racks {
 
 /// Hadoop looks racks up by IP address wherever the name has one.
 fn address_of(host: &str) -> String {
-    let addresses = (host, 0).to_socket_addrs().into_iter().flatten();
-    let first = addresses.min_by_key(|address| address.is_ipv6());
-    first.map_or_else(|| host.to_owned(), |address| address.ip().to_string())
+    addresses_of(host).map_or_else(|_| host.to_owned(), |addresses| addresses[0].to_string())
 }
 
 fn read_table(path: &Sourced<PathBuf>) -> Result<HashMap<String, String>, Finding> {
@@ -112,7 +110,14 @@ fn ask_script(script: &Path, hosts: &[&str], time_limit: Duration) -> io::Result
     if let Some(host) = hosts.iter().find(|host| host.starts_with('-')) {
         return Err(io::Error::other(format!("{host:?} is not a host name")));
     }
-    let output = run(Command::new(script).args(hosts.iter().map(|host| address_of(host))), time_limit)?;
+    let addresses: Vec<_> = hosts.iter().map(|host| address_of(host)).collect();
+    let output = match run(Command::new(script).args(&addresses), time_limit) {
+        // The kernel cannot run a script that has no `#!` line. Java gives it to the shell.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+            run(Command::new("/bin/sh").arg(script).args(&addresses), time_limit)?
+        }
+        output => output?,
+    };
     let racks: Vec<_> = String::from_utf8_lossy(&output).split_whitespace().map(String::from).collect();
     if racks.len() != hosts.len() {
         return Err(io::Error::other(format!("it printed {} racks for {} hosts", racks.len(), hosts.len())));
@@ -123,7 +128,11 @@ fn ask_script(script: &Path, hosts: &[&str], time_limit: Duration) -> io::Result
 fn run(command: &mut Command, time_limit: Duration) -> io::Result<Vec<u8>> {
     let started = Instant::now();
     let (stdout, writer) = io::pipe()?;
-    let mut child = command.stdin(Stdio::null()).stdout(writer).process_group(0).spawn()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::piped()).process_group(0).spawn()?;
+    if let Some(stderr) = child.stderr.take() {
+        thread::spawn(move || log_lines(stderr));
+    }
     // The command still holds the writing end, and reading ends only when every holder has closed it.
     command.stdout(Stdio::null());
     let (sender, receiver) = mpsc::channel();
@@ -143,4 +152,11 @@ fn run(command: &mut Command, time_limit: Duration) -> io::Result<Vec<u8>> {
     kill_process_group(Pid::from_child(&child), Signal::KILL)?;
     child.wait()?;
     Err(io::Error::other(format!("it ran past its limit of {time_limit:?}")))
+}
+
+/// The script does not get the daemon's own stderr, which would stall it whenever nobody reads that.
+fn log_lines(stderr: impl Read) {
+    for line in BufReader::new(stderr.take(OUTPUT_BYTES_MAX)).split(b'\n').map_while(Result::ok) {
+        tracing::warn!("the topology script says: {}", printable(&String::from_utf8_lossy(&line)));
+    }
 }

@@ -26,6 +26,7 @@ fn tables_and_scripts_name_racks_and_failures_name_the_script() {
 
     let one_at_a_time = [("net.topology.script.number.args", "1")];
     assert_eq!(resolve(&one_at_a_time, "#!/bin/sh\necho /r${1##*.}").unwrap(), ["/r2", "/r3"]);
+    assert_eq!(resolve(&[], "for ip; do echo /r${ip##*.}; done").unwrap(), ["/r2", "/r3"]);
     assert!(resolve(&[], "#!/bin/sh\necho /r").unwrap_err().contains("1 racks for 2 hosts"));
     assert!(resolve(&[], "#!/bin/sh\necho /a /b; exit 3").unwrap_err().contains("exit status: 3"));
     let brief = [("mohair.topology.script.timeout-ms", "50")];

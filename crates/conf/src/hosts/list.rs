@@ -1,0 +1,82 @@
+//! The entries of one include or exclude file, and which of them means a node.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use mohair_model::NodeId;
+
+use super::Exclusion;
+use crate::{Address, LoopbackName, addresses_of, is_local};
+
+/// How long the addresses of the listed names are remembered. Without that, a cluster's start would look up
+/// every name once for each node.
+const LOOKUP_LIFETIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(super) struct List {
+    /// By host name, address or `host:port`, in lower case.
+    entries: BTreeMap<String, Exclusion>,
+    lookups: Mutex<Lookups>,
+}
+
+#[derive(Debug, Default)]
+struct Lookups {
+    time: Option<Instant>,
+    /// By the entry's text.
+    hosts: HashMap<String, ListedHost>,
+}
+
+#[derive(Debug)]
+struct ListedHost {
+    addresses: Vec<IpAddr>,
+    /// The name is this machine's and leads to loopback here, so it stands for the machine's real addresses.
+    is_this_machine: bool,
+    /// Zero for every node of the host.
+    port: u16,
+}
+
+impl List {
+    pub(super) fn insert(&mut self, name: &str, exclusion: Exclusion) {
+        self.entries.insert(name.to_lowercase(), exclusion);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The entry for `node`, whose host leads to `addresses`. It may block on name lookups.
+    pub(super) fn find(&self, node: &NodeId, addresses: &[IpAddr]) -> Option<Exclusion> {
+        let hosts = addresses.iter().map(IpAddr::to_string).chain([node.host.to_lowercase()]);
+        let mut names = hosts.flat_map(|host| [format!("{host}:{}", node.port), host]);
+        let written = names.find_map(|name| self.entries.get(&name));
+        written.or_else(|| self.find_by_address(node.host.parse().ok()?, node.port)).cloned()
+    }
+
+    /// The entry whose name leads to a node that goes by its IP address.
+    fn find_by_address(&self, ip: IpAddr, port: u16) -> Option<&Exclusion> {
+        let mut lookups = self.lookups.lock().unwrap_or_else(PoisonError::into_inner);
+        if lookups.time.is_none_or(|time| time.elapsed() > LOOKUP_LIFETIME) {
+            // A name that does not resolve for the moment keeps its earlier addresses.
+            let found = self.entries.keys().filter_map(|it| Some((it.clone(), ListedHost::look_up(it)?)));
+            lookups.hosts.extend(found);
+            lookups.time = Some(Instant::now());
+        }
+        let is_here = is_local(ip);
+        let means_node = |host: &ListedHost| {
+            (host.addresses.contains(&ip) || host.is_this_machine && is_here)
+                && [0, port].contains(&host.port)
+        };
+        let (entry, _) = lookups.hosts.iter().filter(|(_, host)| means_node(host)).max_by_key(|it| it.0)?;
+        self.entries.get(entry)
+    }
+}
+
+impl ListedHost {
+    fn look_up(entry: &str) -> Option<Self> {
+        let Address { host, port } = Address::parse(entry, 0)?;
+        let addresses = addresses_of(&host).ok()?;
+        Some(Self { is_this_machine: LoopbackName::find(&host, &addresses).is_some(), addresses, port })
+    }
+}

@@ -165,6 +165,9 @@ impl Cluster {
             self.take_wishes(id, &call)?;
         }
         for &container in call.releases.iter().filter(|it| it.application() == id.application) {
+            if !call.blacklisted.is_empty() {
+                self.judge_release(container, &call.blacklisted);
+            }
             match self.container(container) {
                 // Its own container ends when it does.
                 Some(known) if known.lease.is_master => {}

@@ -165,7 +165,7 @@ impl Cluster {
         self.nodes.get(id)
     }
 
-    pub(crate) fn registered_node_count(&self) -> usize {
+    pub fn registered_node_count(&self) -> usize {
         self.nodes.len() - self.departed.len() - self.absent.len()
     }
 

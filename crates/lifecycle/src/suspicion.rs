@@ -15,7 +15,7 @@ use crate::{Application, Cluster, Effect, Node};
 
 /// Hadoop has no state for a suspect node, so its health report starts with this.
 pub const SUSPECT: &str = "Suspect, and given no new containers: ";
-/// What follows [`SUSPECT`] when the cause is failed launches.
+/// What follows [`SUSPECT`] when the cause is failed launches, or a port that cannot be reached.
 pub const SET_ASIDE: &str = "set aside";
 /// How much of a failure's story a health report quotes.
 const QUOTED_CHARS_MAX: usize = 300;
@@ -42,6 +42,8 @@ pub(crate) struct Watch {
     failures: BTreeMap<ApplicationId, Uptime>,
     /// Until when, and why.
     set_aside: Option<(Uptime, String)>,
+    /// Why its container port cannot be reached.
+    unreachable: Option<String>,
     /// As last announced.
     reason: Option<String>,
 }
@@ -57,7 +59,15 @@ enum Hearing {
 impl Watch {
     pub fn new(now: Uptime) -> Self {
         let (hearing, failures) = (Hearing::Recent, BTreeMap::new());
-        Self { last_heard: now, hearing, due: now, failures, set_aside: None, reason: None }
+        Self {
+            last_heard: now,
+            hearing,
+            due: now,
+            failures,
+            set_aside: None,
+            unreachable: None,
+            reason: None,
+        }
     }
 
     /// Returns whether that ends a suspicion.
@@ -125,6 +135,17 @@ impl Cluster {
         self.settle();
     }
 
+    /// With a `fault`, the node is set aside even if it is the last one, since no container could start there.
+    pub fn set_unreachable(&mut self, id: &NodeId, fault: Option<String>) {
+        let Some(node) = self.nodes.get_mut(id).filter(|node| node.state.is_active()) else { return };
+        if node.watch.unreachable != fault {
+            node.watch.unreachable = fault;
+            self.update_suspicion(id);
+            self.keep_some_node_in_use();
+            self.settle();
+        }
+    }
+
     /// A node that leaves, or registers again, has a clean record.
     pub(crate) fn stop_watching(&mut self, id: &NodeId) {
         let Some(node) = self.nodes.get_mut(id) else { return };
@@ -143,6 +164,8 @@ impl Cluster {
         let (watch, limit) = (&self.nodes[id].watch, &self.limits.suspicion.silence);
         let reason = if watch.hearing == Hearing::Silent {
             Some(format!("silent for more than {}, the limit in {}", spell(limit.value), limit.origin))
+        } else if let Some(fault) = &watch.unreachable {
+            Some(format!("{SET_ASIDE}, since {fault}"))
         } else {
             watch.set_aside.as_ref().map(|(_, reason)| reason.clone())
         };
@@ -206,6 +229,18 @@ impl Cluster {
         let Some(Node { watch, .. }) = self.nodes.get_mut(&lease.node) else { return };
         if watch.failures.values().any(|&failed| failed <= granted) {
             watch.failures.clear();
+        }
+    }
+
+    /// A master that gives back a container which never started, and blacklists its very node in the same call,
+    /// could not start it there. The ResourceManager's own probe misses that if only it has a route.
+    pub(crate) fn judge_release(&mut self, id: ContainerId, blacklisted: &[String]) {
+        let Some(container) = self.container(id).filter(|it| !it.has_started()) else { return };
+        let node = container.lease.node.clone();
+        if blacklisted.contains(&node.to_string()) {
+            let story =
+                format!("The master of {} cannot reach {node}, or was refused there", id.application());
+            self.note_failed_launch(&node, id.application(), &story);
         }
     }
 

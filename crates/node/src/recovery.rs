@@ -23,8 +23,11 @@ use crate::tokens::Grant;
 use crate::{lock, shuffle};
 
 /// The ports to open again.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct EarlierPorts {
+    /// The host in the node's id, and whether any application knows the node by it.
+    pub host: Option<String>,
+    pub has_applications: bool,
     pub containers: Option<u16>,
     /// Containers may be running, which their masters can reach at no other port.
     pub is_needed: bool,
@@ -50,11 +53,13 @@ impl Recollection {
         let unless_free_to_move = |port: Option<u16>, wanted: u16| port.filter(|_| is_known || wanted == 0);
         let by_tokens = || {
             let grant = self.live().find_map(|(_, live)| live.grant(&settings.types))?;
-            grant.node.rsplit_once(':')?.1.parse().ok()
+            grant.node.parse::<NodeId>().ok()
         };
         let (node, shuffle) = (self.node.as_ref(), settings.shuffle_port.as_ref().map_or(0, |it| it.value));
         EarlierPorts {
-            containers: node.map(|it| it.port).or_else(by_tokens),
+            host: node.and_then(|it| it.host.clone()).or_else(|| Some(by_tokens()?.host.to_string())),
+            has_applications: is_known,
+            containers: node.map(|it| it.port).or_else(|| Some(by_tokens()?.port)),
             is_needed: self.live().next().is_some() && !self.is_of_another_boot(),
             web: unless_free_to_move(
                 node.and_then(|it| it.web_port),

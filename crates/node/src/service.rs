@@ -11,8 +11,7 @@ use mohair_wire::methods::{
 };
 use mohair_wire::proto::{self, ContainerExceptionMap, ContainerState, ContainerSubState, Token};
 use mohair_wire::token::Identifier;
-use mohair_wire::{Exception, Gate, RemoteError, Server};
-use tokio::net::TcpListener;
+use mohair_wire::{Exception, Gate, Listener, RemoteError, Server};
 use tokio::sync::RwLockReadGuard;
 
 use crate::aggregation::Note;
@@ -38,7 +37,7 @@ pub(crate) struct Service {
 type Verdicts<T> = (Vec<T>, Vec<ContainerExceptionMap>);
 
 impl Service {
-    pub(crate) async fn serve(self, listener: TcpListener) {
+    pub(crate) async fn serve(self, listener: Listener) {
         let verifier = self.verifier.clone();
         let gate = Gate::Token(Box::new(move |identifier| verifier.caller(identifier)));
         let limits = self.runner.settings.network.limits.rpc;

@@ -20,6 +20,7 @@ use std::time::Duration;
 use std::{env, io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
 pub use records::boot_id;
@@ -42,11 +43,23 @@ pub fn run_if_helper() {
     if env::args_os().nth(1).is_none_or(|argument| argument != LAUNCHER_ARGUMENT) {
         return;
     }
+    std::panic::set_hook(Box::new(|panic| report_failure(panic)));
     if let Err(error) = run() {
-        eprintln!("mohair: the container launcher failed: {error}");
+        report_failure(&error);
         process::exit(1);
     }
     process::exit(0);
+}
+
+/// Stderr is the daemon's. If nobody reads it the message is given up, since the daemon waits for our exit.
+fn report_failure(error: &dyn std::fmt::Display) {
+    let (stderr, patience) = (io::stderr(), Timespec { tv_sec: 1, tv_nsec: 0 });
+    if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&patience)) == Ok(1) {
+        let _ = rustix::io::write(
+            &stderr,
+            format!("mohair: the container launcher failed: {error}\n").as_bytes(),
+        );
+    }
 }
 
 /// What the launcher knows. Each process that it forks has a copy.

@@ -5,6 +5,7 @@ pub mod client;
 mod lengths;
 pub mod master;
 mod membership;
+mod probe;
 pub mod queries;
 mod refresh;
 mod relay;

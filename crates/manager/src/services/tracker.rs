@@ -26,6 +26,7 @@ pub fn server(context: &Context) -> Server<Context, Caller> {
         .route(methods::REGISTER_NODE, register)
         .route_heartbeats(heartbeat)
         .route(methods::AWAIT_NODE_NEWS, await_news)
+        .route(methods::PROBE_NODE, super::probe::probe_node)
         .route(methods::UNREGISTER_NODE, unregister)
 }
 

@@ -45,7 +45,9 @@ pub async fn serve(role: Arc<Role>, listener: TcpListener, address: SocketAddr) 
     let settings = &role.settings;
     let machine = nix::unistd::gethostname().unwrap_or_default();
     let names = settings.addresses.iter().chain([&settings.web.address]).map(|it| &*it.value.host);
-    let guard = Guard::new(settings.owner.map(u32::from), address.ip(), names.chain(machine.to_str()))
+    let listening = listener.local_addr().unwrap_or(address);
+    let guard = Guard::new(settings.owner.map(u32::from), listening.ip(), names.chain(machine.to_str()))
+        .with_rules(&settings.web.rules)
         .within(settings.port_limits.http);
     let answer = move |request: Request| {
         let role = role.clone();

@@ -55,11 +55,11 @@ impl Node {
         let trusts_only_root = runs_containers_as_root(&settings) && !settings.network.allow_root_containers;
         let (grounds, journal, mut earlier) = Grounds::occupy(&settings)?;
         settings.network.earlier = earlier.ports(&settings);
-        let (listener, ip, id) = address::listen(&settings.network, trusts_only_root)?;
+        let (listener, own, id) = address::listen(&settings.network, trusts_only_root).await?;
         let web_port =
-            settings.serves_web.then(|| WebPort::open(&settings, ip, &id, trusts_only_root)).transpose()?;
+            settings.serves_web.then(|| WebPort::open(&settings, &own, &id, trusts_only_root)).transpose()?;
         settings.network.http_port = web_port.as_ref().map_or(0, WebPort::number);
-        let open_shuffle = |port| ShufflePort::open(ip, port, settings.network.earlier.shuffle);
+        let open_shuffle = |port| ShufflePort::open(&own, port, settings.network.earlier.shuffle);
         let shuffle_port = settings.shuffle_port.as_mut().map(open_shuffle).transpose()?;
         let ledger = Arc::new(Ledger::new(journal.clone(), settings.folders.log_retention));
         let (standing, mut tasks) = (watch::Sender::default(), JoinSet::new());
@@ -87,7 +87,7 @@ impl Node {
         let verifier = Arc::new(Verifier::new(id.clone(), settings.types.clone(), journal));
         verifier.restore(keys.unwrap_or_default(), &ledger.applications());
 
-        let reporter = new_tracker(&id, &runner, &ledger, &verifier, trusts_only_root);
+        let reporter = new_tracker(&id, own, &runner, &ledger, &verifier, trusts_only_root);
         let (leave, told_to_leave) = oneshot::channel();
         let (mut tracker, for_tracker) = (JoinSet::new(), standing.clone());
         tracker.spawn(async move { reporter.run(&for_tracker, told_to_leave).await });
@@ -121,7 +121,9 @@ impl Grounds {
     fn occupy(settings: &Settings) -> Result<(Self, Arc<Journal>, Recollection), StartError> {
         let Settings { isolation, recovery, folders, .. } = settings;
         let is_shared = isolation.run_as != RunAs::Daemon || isolation.daemon_user.is_some();
-        let (roots, in_local) = Roots::create(folders, recovery.as_ref().map(|it| &it.dir.value), is_shared)?;
+        let (mut roots, in_local) =
+            Roots::create(folders, recovery.as_ref().map(|it| &it.dir.value), is_shared)?;
+        roots.logs.extend(folders.former_logs_in_use());
         let (state, journal, earlier) = match recovery {
             Some(recovery) => {
                 let (state, journal, earlier) = StateFolder::open(recovery, &roots.local)?;
@@ -141,6 +143,7 @@ impl Grounds {
 fn record_of(id: &NodeId, settings: &Settings) -> NodeRecord {
     NodeRecord {
         boot: boot_id(),
+        host: Some(id.host.to_string()),
         port: id.port,
         web_port: settings.serves_web.then_some(settings.network.http_port),
         shuffle_port: settings.shuffle_port.as_ref().map(|port| port.value),
@@ -149,6 +152,7 @@ fn record_of(id: &NodeId, settings: &Settings) -> NodeRecord {
 
 fn new_tracker(
     id: &NodeId,
+    address: address::OwnAddress,
     runner: &Runner,
     ledger: &Arc<Ledger>,
     verifier: &Arc<Verifier>,
@@ -157,6 +161,7 @@ fn new_tracker(
     let Runner { settings, capacity, launcher, own_files, health, aggregator, .. } = runner;
     let introduction = Introduction {
         id: id.clone(),
+        address,
         http_port: settings.network.http_port,
         size: capacity.size.clone(),
         gpus: runner.gpus.clone(),
@@ -219,7 +224,8 @@ fn equip(
         |it| Aggregator::new(it, id, own_files.clone(), janitor.clone(), roots, kept, &settings.disks);
     // The caches must not use a name again that an earlier node may have used.
     let serial = if kept.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
-    let health = Health::start(roots.clone(), own_files.clone(), cache.clone(), &settings, tasks);
+    let health =
+        Health::start(settings.folders.in_service(roots), own_files.clone(), cache.clone(), &settings, tasks);
     let runner = Runner {
         aggregator: settings.aggregation.clone().map(aggregator),
         log_roots: roots.logs.clone(),

@@ -6,7 +6,6 @@
 mod key;
 mod output;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use mohair_conf::SHUFFLE_SERVICE;
@@ -14,12 +13,12 @@ use mohair_model::{ApplicationId, ContainerId, Source, Sourced, printable};
 use mohair_web::header::{CONNECTION, HeaderValue};
 use mohair_web::{Body, Error, Guard, Method, Request, Response, StatusCode};
 use mohair_wire::proto::StringBytesMap;
-use mohair_wire::{BindError, Exception, PortLimits, RemoteError};
-use tokio::net::TcpListener;
+use mohair_wire::{BindError, Exception, Listener, PortLimits, RemoteError};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::key::Key;
 use self::output::MapName;
+use crate::address::OwnAddress;
 use crate::application::Application;
 use crate::ledger::Ledger;
 use crate::{address, blocking, lock};
@@ -33,7 +32,7 @@ const LOOKUPS_MAX: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct ShufflePort {
-    listener: TcpListener,
+    listener: Listener,
     number: u16,
 }
 
@@ -47,12 +46,12 @@ impl ShufflePort {
     /// Masters are told the port, so when nobody chose it and it is taken, any other will do.
     /// `wanted` is left at the one that was opened.
     pub(crate) fn open(
-        ip: IpAddr,
+        own: &OwnAddress,
         wanted: &mut Sourced<u16>,
         earlier: Option<u16>,
     ) -> Result<Self, BindError> {
         let is_chosen = wanted.origin.source != Source::Default;
-        let listener = address::listen_near(ip, earlier, wanted.value, is_chosen, &wanted.origin)?;
+        let listener = address::listen_near(own, earlier, wanted.value, is_chosen, &wanted.origin)?;
         wanted.value = listener.local_addr().map_or(wanted.value, |address| address.port());
         Ok(Self { listener, number: wanted.value })
     }

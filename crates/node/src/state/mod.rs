@@ -6,6 +6,7 @@
 //! <recovery.dir>/mohair-node/containers/      the launcher's records
 //! ```
 
+mod former;
 mod journal;
 mod records;
 mod repair;
@@ -57,12 +58,19 @@ impl StateFolder {
         local_dirs: &[PathBuf],
     ) -> Result<(Self, Journal, Recollection), StartError> {
         let (parent, origin) = (&settings.dir.value, &settings.dir.origin);
+        if let Some(former_dir) = &settings.former_dir {
+            former::bring_along(former_dir, parent, local_dirs).map_err(|cause| StartError::Folder {
+                path: parent.clone(),
+                origin: origin.clone(),
+                cause,
+            })?;
+        }
         let is_anothers = |label: &Label| {
             origin.source == Source::Default && !label.local_dirs.iter().any(|it| local_dirs.contains(it))
         };
         let (mut patience, mut number) = (Countdown::new(LOCK_PATIENCE), 1);
         loop {
-            let path = parent.join(if number == 1 { NAME.to_owned() } else { format!("{NAME}-{number}") });
+            let path = parent.join(folder_name(number));
             let unusable = |cause| StartError::Folder { path: path.clone(), origin: origin.clone(), cause };
             let lock = open_private_folder(&path).map_err(unusable)?;
             let is_locked = lock_within(&lock, LOCK_STEP);
@@ -100,6 +108,7 @@ impl StateFolder {
             File::create(&draft)?.write_all(&serde_json::to_vec(wanted)?)?;
             fs::rename(draft, label)?;
         }
+        former::unlink_unused_records(&path.join("containers"))?;
         let mut recollection = Recollection::default();
         let (journal, is_intact) = Journal::open(&path, |name, json| recollection.take_in(name, json))?;
         recollection.is_intact = is_intact;
@@ -111,8 +120,13 @@ impl StateFolder {
     }
 
     pub(crate) fn for_launcher(&self) -> PathBuf {
-        self.path.join("containers")
+        let records = self.path.join("containers");
+        fs::read_link(&records).unwrap_or(records)
     }
+}
+
+fn folder_name(number: u32) -> String {
+    if number == 1 { NAME.to_owned() } else { format!("{NAME}-{number}") }
 }
 
 #[cfg(test)]
@@ -124,7 +138,7 @@ mod tests {
 
     fn settings(dir: &Path) -> RecoverySettings {
         let dir = Sourced { value: dir.to_owned(), origin: Origin::default_of("key") };
-        RecoverySettings { dir, is_supervised: true }
+        RecoverySettings { dir, former_dir: None, is_supervised: true }
     }
 
     #[test]

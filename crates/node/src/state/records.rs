@@ -29,6 +29,8 @@ pub(crate) struct Recollection {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct NodeRecord {
     pub boot: String,
+    /// The host in its id. Mohair 0.1.0 did not write it.
+    pub host: Option<String>,
     pub port: u16,
     pub web_port: Option<u16>,
     pub shuffle_port: Option<u16>,

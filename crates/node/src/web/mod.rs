@@ -8,15 +8,16 @@ mod logs;
 mod status;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, ContainerId, NodeId, Timestamp};
 use mohair_web::{Error, Guard, Method, Request, Response};
+use mohair_wire::Listener;
 use rustix::process::geteuid;
-use tokio::net::TcpListener;
 
 use self::access::Access;
+use crate::address::OwnAddress;
 use crate::container::Runner;
 use crate::ledger::Ledger;
 use crate::{Settings, StartError, address, now};
@@ -24,7 +25,7 @@ use crate::{Settings, StartError, address, now};
 /// Open, and not yet served.
 #[derive(Debug)]
 pub(crate) struct WebPort {
-    listener: TcpListener,
+    listener: Listener,
     address: SocketAddr,
     guard: Guard,
 }
@@ -42,14 +43,18 @@ impl WebPort {
     /// Call it before the daemon gives up root: the owner is whoever started it.
     pub(crate) fn open(
         Settings { network, .. }: &Settings,
-        own_ip: IpAddr,
+        own: &OwnAddress,
         id: &NodeId,
         trusts_only_root: bool,
     ) -> Result<Self, StartError> {
-        let (listener, address) = address::listen_for_web(network, own_ip, trusts_only_root)?;
+        let (listener, address) = address::listen_for_web(network, own, trusts_only_root)?;
         let owner = (trusts_only_root || network.owner_only).then(|| geteuid().as_raw());
         let guard = Guard::new(owner, address.ip(), [&*id.host, &network.web_address.value.host]);
-        Ok(Self { listener, address, guard: guard.within(network.limits.http) })
+        Ok(Self {
+            listener,
+            address,
+            guard: guard.within(network.limits.http).with_rules(&network.web_rules),
+        })
     }
 
     pub(crate) fn number(&self) -> u16 {

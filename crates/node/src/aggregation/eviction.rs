@@ -7,11 +7,10 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
 use crate::blocking;
+use crate::health::Space;
 use crate::settings::{DiskSettings, Room};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// With less than this a disk is full, whatever the disk checks allow.
-const FREE_MB_MIN: u64 = 1;
 
 /// A queue of the applications whose uploads are overdue, oldest first. Only the first watches the disks.
 #[derive(Debug)]
@@ -38,7 +37,7 @@ impl EvictionQueue {
         // A disk must be full at two looks, since the node first tries other ways to make room.
         loop {
             let (roots, room) = (roots.to_vec(), if *was_full { self.to_return } else { self.to_stay });
-            match blocking(move || roots.into_iter().find(|root| lacks(root, room))).await {
+            match blocking(move || roots.into_iter().find(|root| is_full(root, room))).await {
                 Some(root) if *was_full => return (root, was_full),
                 full => *was_full = full.is_some(),
             }
@@ -47,11 +46,6 @@ impl EvictionQueue {
     }
 }
 
-fn lacks(root: &Path, room: Room) -> bool {
-    let Ok(disk) = rustix::fs::statvfs(root) else { return false };
-    let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
-    let used = disk.f_blocks.saturating_sub(disk.f_bfree) as f64;
-    let used_percent = 100.0 * used / (used + disk.f_bavail as f64).max(1.0);
-    // Some file systems report no size at all.
-    disk.f_blocks > 0 && (used_percent > room.used_percent_max || free_mb < room.free_mb_min.max(FREE_MB_MIN))
+fn is_full(root: &Path, room: Room) -> bool {
+    Space::of(root).is_ok_and(|space| space.check(room).is_err())
 }

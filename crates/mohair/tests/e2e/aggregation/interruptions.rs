@@ -122,7 +122,7 @@ fn overdue_logs_are_kept_until_their_disk_is_full_and_then_the_oldest_go() {
 
     let inside = PathBuf::from(format!("/proc/{}/root{}", node.pid().as_raw_nonzero(), small.display()));
     let mut filler = fs::File::create(inside.join("filler")).unwrap();
-    io::copy(&mut io::repeat(0).take(13_300_000), &mut filler).unwrap();
+    io::copy(&mut io::repeat(0).take(16 << 20), &mut filler).unwrap_err();
     wait_for_status(&site, older, Status::LogFailed);
     site.mohair(&["logs", &older.to_string()]).finish().failure(&["disk was full"]);
     assert!(metrics().contains("mohair_node_lost_logs_total 1\n"), "{}", metrics());

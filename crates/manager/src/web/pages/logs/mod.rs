@@ -181,7 +181,10 @@ impl Visit {
     async fn whereabouts(&self, id: ApplicationId, node: NodeId) -> Result<Whereabouts, Error> {
         let look = move |app: &Application, cluster: &Cluster, _: &_| {
             // A node that was restarted on another port sends its old links here under its new id.
-            let on_same_host = || app.logs.iter().find(|(other, _)| other.host == node.host);
+            let on_same_host = || {
+                cluster.node(&node)?;
+                app.logs.iter().find(|(other, _)| other.host == node.host)
+            };
             let found = app.logs.get_key_value(&node).or_else(on_same_host);
             let (node, logs) =
                 found.ok_or_else(|| Error::not_found(format!("{id} has not run on {node}")))?;

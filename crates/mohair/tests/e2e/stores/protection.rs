@@ -164,6 +164,9 @@ fn no_process_of_the_jobs_user_holds_the_nodes_s3_keys() {
             fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains(argument))
         };
         let processes = descendants(node.pid().as_raw_nonzero().get().cast_unsigned());
+        // The launcher's forks become that user without an exec.
+        let environments = processes.iter().flat_map(|pid| fs::read(format!("/proc/{pid}/environ")));
+        assert!(!String::from_utf8_lossy(&environments.flatten().collect::<Vec<_>>()).contains(secrets[2]));
         let memory = writable_memory(*processes.iter().filter(is_users).find(has_argument).unwrap());
         assert!(memory.contains("bucket"), "this is not the memory of the task");
         assert_eq!(secrets.map(|secret| memory.contains(secret)), [false; 3], "{argument}");

@@ -40,7 +40,12 @@ enum Outgoing {
 /// Starts this program again in `role`.
 pub(crate) fn spawn(settings: &Settings, role: Role) -> io::Result<(Channel, Child)> {
     let (ours, theirs) = Channel::pair()?;
-    let mut process = Command::new(OWN_PROGRAM)
+    let mut command = Command::new(OWN_PROGRAM);
+    // Its forks become the users of jobs, and must not take the node's S3 keys along.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+        command.env_remove(name);
+    }
+    let mut process = command
         .arg0("mohair")
         .arg(LAUNCHER_ARGUMENT)
         .stdin(OwnedFd::from(theirs))

@@ -64,6 +64,12 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
     if rustix::process::geteuid().is_root() {
         mohair_conf::ExecutorConfig::load(&conf)?.require_only_root_can_change()?;
     }
+    // A site that has not set this key may not know that the default place cannot be written.
+    if !conf.is_set("hadoop.tmp.dir")
+        && let Some(finding) = mohair_node::RecoverySettings::warning(&conf)
+    {
+        tracing::warn!("{finding}");
+    }
     let settings = mohair_node::Settings::from_conf(&conf)?;
     // The start can wait a long time for a name to resolve.
     let node = tokio::select! {

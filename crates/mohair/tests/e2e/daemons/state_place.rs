@@ -161,18 +161,22 @@ fn an_ordinary_user_keeps_state_in_the_state_home() {
         host.command("install").arg(env!("CARGO_BIN_EXE_mohair")).arg(&binary).finish().success();
         fs::create_dir(&home).unwrap();
         chown(&home, Some(NOBODY), None).unwrap();
+        let start = |daemon: &str, variable: &str, folder: &Path| {
+            let mut command = host.command("setpriv");
+            command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]).arg("--clear-groups");
+            command.arg(&binary).arg(daemon).env("HADOOP_CONF_DIR", machine.site.conf_dir());
+            command.env_remove("XDG_STATE_HOME").env(variable, folder).start()
+        };
         for (variable, place) in [("HOME", ".local/state/mohair"), ("XDG_STATE_HOME", "mohair")] {
             for (daemon, file) in
                 [("resourcemanager", "mohair-manager/format"), ("nodemanager", "mohair-node/label.json")]
             {
-                let mut command = host.command("setpriv");
-                command
-                    .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")])
-                    .arg("--clear-groups");
-                command.arg(&binary).arg(daemon).env("HADOOP_CONF_DIR", machine.site.conf_dir());
-                let _daemon = command.env_remove("XDG_STATE_HOME").env(variable, &home).start();
+                let _daemon = start(daemon, variable, &home);
                 wait_for(file, || home.join(place).join(file).exists().then_some(()));
             }
+        }
+        for daemon in ["resourcemanager", "nodemanager"] {
+            start(daemon, "HOME", Path::new("/nonexistent")).wait_for_line("will not survive a reboot");
         }
     });
 }

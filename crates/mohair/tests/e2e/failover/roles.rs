@@ -174,3 +174,19 @@ fn a_bad_setting_is_named_by_check_and_stops_start_up() {
         .finish()
         .failure(&["cannot use ZooKeeper at", "yarn.resourcemanager.zk-address"]);
 }
+
+#[test]
+fn a_node_that_dies_during_a_failover_is_lost_after_its_expiry() {
+    let Some(pair) = Pair::new(&[("yarn.nm.liveness-monitor.expiry-interval-ms", "4000")]) else { return };
+    let ([mut first, _second], site) = (pair.start_both(), &pair.site);
+    let mut node = site.start_node("node");
+    site.wait_for_nodes(1);
+    kill(&mut first);
+    kill(&mut node);
+    wait_until_active(site, "rm2");
+    wait_for("the node to be lost", || {
+        let nodes = site.ask(async |client| client.nodes().await);
+        assert_eq!(nodes.len(), 1);
+        (nodes[0].node_state().as_str_name() == "NS_LOST").then_some(())
+    });
+}

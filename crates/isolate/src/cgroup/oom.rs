@@ -65,10 +65,11 @@ impl Cgroup {
     pub fn watch_oom(&self) -> Result<Option<OomWatch>, FileError> {
         let Some(dir) = self.dir(Controller::Memory) else { return Ok(None) };
         let alarms = match dir.version {
-            Version::V1 => {
-                let parents = Alarm::set(&dir.path.join(".."))?;
-                Some((Alarm::set(&dir.path)?, parents))
-            }
+            Version::V1 => match Alarm::set(&dir.path.join("..")) {
+                // The cgroup is Docker's. Its count of kills can still be read.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
+                parents => Some((Alarm::set(&dir.path)?, parents?)),
+            },
             Version::V2 => {
                 match dir.write_if_present("memory.oom.group", 1) {
                     // The cgroup is Docker's. Whoever watches it kills the other processes.
@@ -111,7 +112,10 @@ impl OomWatch {
         let met_own_limit = match &mut self.alarms {
             // The parent's alarm rings first, so we read it last.
             Some((own, parents)) => own.count() > parents.count(),
-            None => keyed_number(&counters, "oom").is_some_and(|count| count > 0),
+            // Without its alarms version 1 does not say whose limit it was, and its own is the likely one.
+            None => keyed_number(&counters, "oom")
+                .or(keyed_number(&counters, "oom_kill"))
+                .is_some_and(|count| count > 0),
         };
         // Linux before 4.13 does not count kills.
         let killed = keyed_number(&counters, "oom_kill").map_or(met_own_limit, |count| count > 0);

@@ -3,7 +3,7 @@
 //! Each call is HTTP/1.0 on a connection of its own, so a reply's body is simply the rest of the stream.
 //! No one version of the API is taken by both old and new daemons, so calls name the daemon's own.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -31,14 +31,15 @@ pub(crate) struct Engine<'a> {
     host: &'a str,
     /// The launcher's state folder, which marks its containers among those of other nodes.
     node: &'a Path,
-    daemon: OnceCell<Daemon>,
+    /// `None` until it has been pinged, and after it has failed to answer, since it may come back upgraded.
+    daemon: Cell<Option<Daemon>>,
 }
 
 /// What a daemon tells of itself when it is pinged.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Daemon {
-    /// The start of every path, such as `/v1.41`. Empty if it names no version.
-    path_prefix: String,
+    /// Its API's major and minor version, if it names any.
+    version: Option<(u32, u32)>,
     pub is_podman: bool,
     /// The process that listens on its socket. Over TCP it is 1, whose mounts a daemon usually shares.
     pub pid: u32,
@@ -53,10 +54,10 @@ pub(crate) struct Reply {
 
 impl<'a> Engine<'a> {
     pub fn new(host: &'a str, node: &'a Path) -> Self {
-        Self { host, node, daemon: OnceCell::new() }
+        Self { host, node, daemon: Cell::new(None) }
     }
 
-    pub fn daemon(&self) -> Result<&Daemon, DockerError> {
+    pub fn daemon(&self) -> Result<Daemon, DockerError> {
         if let Some(daemon) = self.daemon.get() {
             return Ok(daemon);
         }
@@ -66,16 +67,20 @@ impl<'a> Engine<'a> {
             let mut headers = head.lines().filter_map(|line| line.split_once(':'));
             headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
         };
-        Ok(self.daemon.get_or_init(|| Daemon {
-            path_prefix: header("Api-Version").map(|version| format!("/v{version}")).unwrap_or_default(),
+        let numbers = |(major, minor): (&str, &str)| major.parse().ok().zip(minor.parse().ok());
+        let daemon = Daemon {
+            version: header("Api-Version").and_then(|version| numbers(version.split_once('.')?)),
             is_podman: header("Libpod-Api-Version").is_some(),
             pid: if self.host.starts_with("tcp:") { 1 } else { sys::peer_pid(connection.as_fd()) },
-        }))
+        };
+        self.daemon.set(Some(daemon));
+        Ok(daemon)
     }
 
     /// Sends a request, such as `GET /info`, and leaves its reply to be read.
     pub fn send(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
-        let prefix = &self.daemon()?.path_prefix;
+        let prefix =
+            self.daemon()?.version.map(|(major, minor)| format!("/v{major}.{minor}")).unwrap_or_default();
         self.send_as_it_is(&request.replacen(" /", &format!(" {prefix}/"), 1), body)
     }
 
@@ -132,6 +137,7 @@ impl<'a> Engine<'a> {
     }
 
     pub fn unreachable(&self, error: io::Error) -> DockerError {
+        self.daemon.set(None);
         let cause = match error.kind() {
             io::ErrorKind::WouldBlock => io::Error::other(format!("no answer in {} s", PATIENCE.as_secs())),
             io::ErrorKind::UnexpectedEof => io::Error::other("it hung up"),

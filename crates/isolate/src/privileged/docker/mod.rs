@@ -8,9 +8,10 @@ mod pull;
 mod watch;
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
@@ -25,7 +26,14 @@ use crate::channel::wait_for;
 use crate::docker::{
     self, Applicant, Creation, Docker, DockerError, DockerSettings, Engine, PATIENCE, Sources, Staging,
 };
+use crate::protocol::Order;
 use crate::{Account, Ending, Launch, LaunchError, Limits, Outcome, Settings, Status};
+
+/// How long a launch waits for a daemon that has answered this node before, and so is probably restarting.
+const RESTART_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// An empty file in the state folder, which exists once a daemon has answered.
+const HAS_ANSWERED: &str = "docker-has-answered";
 
 struct Job<'a> {
     context: &'a Context,
@@ -56,7 +64,7 @@ pub(super) fn supervise(
     };
     let (engine, limits) = (&engine, launch.limits);
     let mut job = Job { context, engine, launch, tether, limits, is_stopped: false, is_created: false };
-    let outcome = match job.start(settings, request) {
+    let outcome = match job.start_through_restart(settings, request) {
         Ok(started) => watch::watch(&mut job, started),
         Err(_) if job.is_stopped => Ending::Stopped(Status::Signal(libc::SIGKILL)).into(),
         Err(error) => Ending::LaunchFailed(error).into(),
@@ -68,6 +76,51 @@ pub(super) fn supervise(
 }
 
 impl Job<'_> {
+    /// To try again is safe, because the program runs only once its init has been told to start it.
+    fn start_through_restart(
+        &mut self,
+        settings: &DockerSettings,
+        request: &Docker,
+    ) -> Result<Started, LaunchError> {
+        let has_answered = self.context.settings.state_dir.join(HAS_ANSWERED);
+        let mut first_failure = None;
+        loop {
+            let result = self.start(settings, request);
+            if !matches!(result, Err(LaunchError::Docker(DockerError::Unreachable { .. }))) {
+                let _ = self.is_created.then(|| File::create(has_answered));
+                return result;
+            }
+            let is_restarting = self.is_created || has_answered.exists();
+            if !is_restarting || first_failure.get_or_insert_with(Instant::now).elapsed() > RESTART_PATIENCE {
+                return result;
+            }
+            self.cgroup().destroy().map_err(LaunchError::Setup)?;
+            self.wait(None, Some(RETRY_INTERVAL));
+            if self.is_stopped {
+                return result;
+            }
+        }
+    }
+
+    /// Waits for `reply`, the `timeout`, or an order, which it notes. Returns whether the reply can be read.
+    fn wait(&mut self, reply: Option<&File>, timeout: Option<Duration>) -> bool {
+        let slots = [reply.map(File::as_fd), self.tether.fd()];
+        let mut fds: Vec<_> = slots.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        wait_for(&mut fds, timeout);
+        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+        let [has_reply, has_order] = slots.map(|slot| slot.is_some() && ready.next() == Some(true));
+        match self.tether.take_order(self.context, has_order) {
+            Some(Order::Stop { .. }) => self.is_stopped = true,
+            Some(Order::SetLimits(limits)) => self.limits = limits,
+            _ => {}
+        }
+        has_reply
+    }
+
+    fn cgroup(&self) -> Cgroup {
+        self.context.parent.cgroup.child(&self.launch.id.to_string())
+    }
+
     /// Returns a container whose program waits to be started.
     fn start(&mut self, settings: &DockerSettings, request: &Docker) -> Result<Started, LaunchError> {
         let (context, launch, engine) = (self.context, self.launch, self.engine);
@@ -81,13 +134,17 @@ impl Job<'_> {
         let image = pull::find_image(self, &request)?;
 
         let daemon = engine.daemon()?;
+        if self.is_created {
+            // The daemon went away during an earlier try.
+            engine.remove(Some(launch.id))?;
+        }
         let staging = Staging::create(&context.settings.state_dir, launch.id, daemon.pid)?;
         let init_folder = staging.folder_for_container();
         let listener = init::install(&init_folder)?;
         if staging.can_pin() {
             staging.pin(&mut request, &sources)?;
         }
-        let own_cgroup = context.parent.cgroup.child(&launch.id.to_string()).for_docker();
+        let own_cgroup = self.cgroup().for_docker();
         if let Some(cgroup) = &own_cgroup {
             cgroup.create().map_err(LaunchError::Setup)?;
             monitor::impose(cgroup, self.limits, &context.settings)?;

@@ -2,15 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::AsFd;
 
-use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
 use super::Job;
-use crate::channel::wait_for;
 use crate::docker::{Docker, DockerError};
-use crate::protocol::Order;
 
 /// Returns Docker's description of the image.
 pub(super) fn find_image(job: &mut Job, request: &Docker) -> Result<Value, DockerError> {
@@ -52,16 +48,8 @@ struct UntilStopped<'a, 'b> {
 impl Read for UntilStopped<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !self.job.is_stopped {
-            let sources = [self.connection.as_fd()].into_iter().chain(self.job.tether.fd());
-            let mut fds: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            wait_for(&mut fds, None);
-            let [has_reply, has_order] =
-                [0, 1].map(|at| fds.get(at).is_some_and(|fd| !fd.revents().is_empty()));
-            match self.job.tether.take_order(self.job.context, has_order) {
-                Some(Order::Stop { .. }) => self.job.is_stopped = true,
-                Some(Order::SetLimits(limits)) => self.job.limits = limits,
-                _ if has_reply => return self.connection.read(buffer),
-                _ => {}
+            if self.job.wait(Some(&self.connection), None) {
+                return self.connection.read(buffer);
             }
         }
         Err(io::Error::other("the container was stopped"))

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::Signal;
 
+use super::proxy::Proxy;
 use super::{SETTING, VARIABLE, run, script, wrapped};
-use crate::support::docker::Docker;
-use crate::support::{Run, Running, has_programs};
+use crate::support::docker::{Docker, IMAGE};
+use crate::support::{Run, Running, Stranger, has_programs};
 
 /// Starts a job that runs `rest` once the file `go` is in the folder that it also returns.
 fn start_waiting(docker: &Docker, rest: &str) -> (Running, String) {
@@ -41,6 +43,33 @@ fn containers_outlive_a_daemon_with_live_restore_and_lose_no_output() {
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
     assert!(ran.code == 9 && ran.stdout == format!("in {long_folder}\n{numbers}counted\n"), "{}", ran.stderr);
     docker.wait_until_empty();
+}
+
+#[test]
+fn a_launch_that_the_daemon_hangs_up_on_is_tried_again_and_runs_once() {
+    let Some(docker) = Docker::start() else { return };
+    let (starts, pings) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    // It hangs up on the first start, and on the two pings after it.
+    let proxy = Proxy::start(&docker, move |line| {
+        let is_away = line.contains("/start ") && starts.fetch_add(1, Ordering::SeqCst) == 0
+            || line.contains("/_ping") && (1..=2).contains(&pings.fetch_add(1, Ordering::SeqCst));
+        is_away.then(String::new)
+    });
+    assert_eq!(
+        run(&docker, "", &["echo", "once"]).env("DOCKER_HOST", &proxy.host).finish().success(),
+        "once\n"
+    );
+    assert_eq!(docker.containers(), "");
+}
+
+#[test]
+fn a_node_that_is_not_root_reports_a_kill_for_memory() {
+    let (Some(docker), Some(stranger)) = (Docker::start(), Stranger::find()) else { return };
+    docker.shell("chmod 666 socket");
+    let mut job = stranger.mohair();
+    job.env("DOCKER_HOST", docker.host()).args(["run", "--docker", IMAGE, "--memory", "64M", "--"]);
+    job.args(["dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1"]);
+    job.finish().failure(&["passing its memory limit"]);
 }
 
 #[test]

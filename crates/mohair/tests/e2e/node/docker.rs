@@ -1,5 +1,6 @@
-//! Orders for a container that runs in Docker.
+//! What a node does for a container in Docker when its master or the daemon acts.
 
+use mohair_model::ExitCause;
 use mohair_wire::methods::UPDATE_CONTAINER;
 use mohair_wire::proto::{ContainerTokenIdentifier, ContainerUpdateRequest};
 
@@ -18,19 +19,39 @@ const WATCH_LIMIT: &str = r#"cd /sys/fs/cgroup
     dd if=/dev/zero of=/dev/null bs=64M count=1 2>/dev/null && echo fits
     exec dd if=/dev/zero of=/dev/null bs=200M count=1"#;
 
+fn stage_in(docker: &Docker, has_cgroups: &str) -> Stage {
+    let site = Site::new(&[
+        ("yarn.nodemanager.runtime.linux.allowed-runtimes", "docker"),
+        ("yarn.nodemanager.runtime.linux.type", "docker"),
+        ("yarn.nodemanager.runtime.linux.docker.image-name", IMAGE),
+        ("mohair.node.cgroups.enabled", has_cgroups),
+    ]);
+    let mut command = site.mohair(&["nodemanager"]);
+    command.env("DOCKER_HOST", docker.host());
+    Stage::launch(site, command, ScriptedManager::new()).registered()
+}
+
+#[test]
+fn a_launch_waits_for_a_daemon_that_restarts_and_can_be_stopped_meanwhile() {
+    let Some(mut docker) = Docker::start() else { return };
+    let stage = stage_in(&docker, "true");
+    stage.output(&stage.script("true"));
+    docker.stop();
+    let [waiting, unwanted] = ["echo ran", "true"].map(|script| stage.start(&stage.script(script)));
+    for id in [waiting, unwanted] {
+        wait_for("its first try", || stage.log_dir(id).join("stdout").exists().then_some(()));
+    }
+    stage.stop(unwanted.attempt, unwanted).unwrap();
+    assert_eq!(stage.exit(unwanted).cause, ExitCause::StoppedByMaster);
+    docker.start_daemon();
+    assert_eq!((stage.exit(waiting).status, stage.read(waiting, 0, 0).stdout()), (0, &b"ran\n"[..]));
+}
+
 #[test]
 fn a_resize_takes_effect_in_the_nodes_cgroup_or_in_dockers() {
     let Some(docker) = Docker::start() else { return };
     for has_cgroups in ["true", "false"] {
-        let site = Site::new(&[
-            ("yarn.nodemanager.runtime.linux.allowed-runtimes", "docker"),
-            ("yarn.nodemanager.runtime.linux.type", "docker"),
-            ("yarn.nodemanager.runtime.linux.docker.image-name", IMAGE),
-            ("mohair.node.cgroups.enabled", has_cgroups),
-        ]);
-        let mut command = site.mohair(&["nodemanager"]);
-        command.env("DOCKER_HOST", docker.host());
-        let stage = Stage::launch(site, command, ScriptedManager::new()).registered();
+        let stage = stage_in(&docker, has_cgroups);
         let job = stage.script(WATCH_LIMIT).memory_mb(32);
         let (id, limit) = stage.start_and_hear(&job);
         assert_eq!(limit.trim(), (32 << 20).to_string());

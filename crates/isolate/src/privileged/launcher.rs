@@ -245,6 +245,9 @@ impl Launcher<'_> {
 
     fn pass_on(&self, id: ContainerId, order: &Order) {
         let Some(container) = self.containers.get(id) else { return };
+        if matches!(order, Order::SetLimits(_)) {
+            self.context.parent.adjust_memory_cap();
+        }
         container.resume();
         if container.channel.send_unless_full(order).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {
             self.report(&Event::Warning(format!("the supervisor of {id} is not listening")));

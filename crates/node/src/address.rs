@@ -8,14 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_conf::{Address, is_local};
+use mohair_isolate::Countdown;
 use mohair_model::{NodeId, Origin, Sourced};
 use mohair_wire::{BindError, Listener};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use self::choice::Chooser;
 use crate::StartError;
+use crate::deadline::count_during;
 use crate::settings::NetworkSettings;
 
 /// The time between two tries at start-up, while a name does not resolve or the network is down.
@@ -91,15 +93,16 @@ pub(crate) fn listen_near(
 impl OwnAddress {
     /// Waits for names and routes for as long as the node would wait for its ResourceManager.
     async fn wait_for(chooser: Chooser) -> Result<Self, StartError> {
-        let (started, mut has_warned) = (Instant::now(), false);
-        let has_patience = || chooser.settings.patience.is_none_or(|patience| started.elapsed() < patience);
+        let (mut patience, mut has_warned) = (chooser.settings.patience.map(Countdown::new), false);
         let (ip, host) = loop {
             match chooser.host().and_then(|host| Ok((chooser.first_ip(&host)?, host))) {
-                Err(error @ StartError::Address { .. }) if has_patience() => {
+                Err(error @ StartError::Address { .. })
+                    if !patience.as_mut().is_some_and(Countdown::has_expired) =>
+                {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!("waiting for the network: {error}");
                     }
-                    sleep(RETRY_PAUSE).await;
+                    count_during(patience.as_mut(), sleep(RETRY_PAUSE)).await;
                 }
                 found => break found?,
             }

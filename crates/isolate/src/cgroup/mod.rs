@@ -17,7 +17,7 @@ mod unified;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ pub(crate) use parent::Parent;
 pub(crate) use spare::Spare;
 
 use crate::processes::numbers;
-use crate::{FileError, sys};
+use crate::{Countdown, FileError, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Version {
@@ -224,11 +224,11 @@ impl Cgroup {
 
     /// Removes the cgroup, and kills whatever is still in it. It gives up on processes that will not die.
     pub fn destroy(&self) -> Result<(), FileError> {
-        let deadline = Instant::now() + Duration::from_secs(10);
+        let mut patience = Countdown::new(Duration::from_secs(10));
         let mut pause = Duration::from_micros(100);
         for dir in &self.dirs {
             while let Err(error) = remove_subtree(&dir.path) {
-                if error.kind() != io::ErrorKind::ResourceBusy || Instant::now() > deadline {
+                if error.kind() != io::ErrorKind::ResourceBusy || patience.has_expired() {
                     return Err(FileError::new("remove the cgroup", &dir.path, error));
                 }
                 Self { dirs: vec![dir.clone()] }.kill();

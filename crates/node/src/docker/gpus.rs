@@ -8,8 +8,8 @@ use http_body_util::{BodyExt, Limited};
 use mohair_isolate::{Docker, GPU_MINOR_MAX, Mount, MountSource};
 use mohair_model::printable;
 use mohair_web::{Body, Uri, header};
-use tokio::time::timeout;
 
+use crate::deadline::timeout;
 use crate::gpu::Assignment;
 
 const SERVICE_PATIENCE: Duration = Duration::from_secs(30);

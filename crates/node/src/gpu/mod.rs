@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use mohair_isolate::Countdown;
 use mohair_model::{ContainerId, MILLI, Resources};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout};
 
 pub use self::card::{BusAddress, Card};
 pub use self::discovery::may_have_gpus;
@@ -150,19 +151,20 @@ impl Gpus {
         holder: ContainerId,
         count: usize,
     ) -> Result<Assignment, String> {
-        let deadline = Instant::now() + RELEASE_PATIENCE;
+        let mut patience = Countdown::new(RELEASE_PATIENCE);
         loop {
             let changed = self.changes.notified();
             if let Some(cards) = lock(&self.state).take(holder, count)? {
                 return Ok(Assignment { gpus: self.clone(), holder, cards });
             }
-            if timeout_at(deadline, changed).await.is_err() {
+            let Some(wait) = patience.next_wait() else {
                 let holders: Vec<_> = lock(&self.state).holders.values().map(ToString::to_string).collect();
                 return Err(format!(
                     "it was granted {count} GPUs, and {} still hold them",
                     holders.join(", ")
                 ));
-            }
+            };
+            let _ = timeout(wait, changed).await;
         }
     }
 }
@@ -258,7 +260,7 @@ mod tests {
         assert!(gpus.assign(id(3), 4).await.unwrap_err().contains("now has 3"));
 
         let mut second = std::pin::pin!(gpus.assign(id(4), 2));
-        assert!(tokio::time::timeout(Duration::ZERO, &mut second).await.is_err());
+        assert!(timeout(Duration::ZERO, &mut second).await.is_err());
         drop(first);
         assert_eq!(second.await.unwrap().minors(), [6, 5]);
     }

@@ -8,10 +8,10 @@ use nvml_wrapper::error::NvmlError;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
 
 use super::card::Survey;
 use super::nvml;
+use crate::deadline::timeout;
 
 /// The only argument of such a process.
 const ARGUMENT: &str = "__nvml";

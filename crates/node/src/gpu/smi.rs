@@ -9,9 +9,9 @@ use mohair_model::printable;
 use roxmltree::{Document, Node, ParsingOptions};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
-use tokio::time::timeout;
 
 use super::card::{BusAddress, Card, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET, Survey};
+use crate::deadline::timeout;
 use crate::health::Running;
 
 const PROGRAM: &str = "nvidia-smi";

@@ -14,7 +14,7 @@ use mohair_wire::convert::WireId;
 use mohair_wire::methods::{NODE_HEARTBEAT, REGISTER_NODE, UNREGISTER_NODE};
 use mohair_wire::proto::{self, NodeAction, NodeHeartbeatRequest, NodeHeartbeatResponse};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::link::Link;
 use self::reachability::Reachability;
@@ -22,6 +22,7 @@ use self::utilization::Meter;
 use crate::Dismissal;
 use crate::address::OwnAddress;
 use crate::aggregation::Aggregator;
+use crate::deadline::timeout;
 use crate::gpu::Gpus;
 use crate::health::Health;
 use crate::ledger::{Ledger, Order, Report, plain_exit};

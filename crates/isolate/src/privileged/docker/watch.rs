@@ -47,7 +47,8 @@ struct Watch<'a, 'b> {
     output: Output,
     /// Runs until the next kill. Set once the container is on its way out.
     next_kill: Option<Countdown>,
-    first_killed: Option<Instant>,
+    /// Runs from the first kill.
+    init_patience: Option<Countdown>,
     /// Set when it is killed for its memory.
     verdict: Option<Ending>,
     usage: Usage,
@@ -73,7 +74,7 @@ pub(super) fn watch(job: &mut Job, started: Started) -> Outcome {
         has_own_cgroup,
         output,
         next_kill: None,
-        first_killed: None,
+        init_patience: None,
         verdict: None,
         usage: Usage::default(),
         forks_refused: 0,
@@ -93,8 +94,8 @@ pub(super) fn watch(job: &mut Job, started: Started) -> Outcome {
 }
 
 impl Watch<'_, '_> {
-    fn is_over(&self) -> bool {
-        self.first_killed.is_some_and(|time| self.init.fd().is_none() || time.elapsed() > INIT_PATIENCE)
+    fn is_over(&mut self) -> bool {
+        self.init_patience.as_mut().is_some_and(|patience| self.init.fd().is_none() || patience.has_expired())
             && self.cgroup.processes().is_none_or(|processes| processes.is_empty())
     }
 
@@ -113,7 +114,7 @@ impl Watch<'_, '_> {
         if let Some(order) = self.job.tether.take_order(self.job.context, has_order) {
             self.obey(order);
         }
-        let has_just_ended = self.init.has_program_ended() && self.first_killed.is_none();
+        let has_just_ended = self.init.has_program_ended() && self.init_patience.is_none();
         if has_just_ended || self.next_kill.as_mut().is_some_and(Countdown::has_expired) {
             self.kill();
         }
@@ -127,7 +128,7 @@ impl Watch<'_, '_> {
             until_kill.into_iter().chain(self.output.retry_interval()).fold(until_look, Duration::min);
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         // On a cgroup that Docker has removed, this one would be ready for ever.
-        let shortage = self.monitor.shortage_fd().filter(|_| self.first_killed.is_none());
+        let shortage = self.monitor.shortage_fd().filter(|_| self.init_patience.is_none());
         let slots = [self.init.fd().map(readable), self.job.tether.fd().map(readable), shortage];
         let mut fds: Vec<_> = slots.iter().flatten().cloned().chain(self.output.poll_fds()).collect();
         wait_for(&mut fds, Some(timeout));
@@ -161,11 +162,11 @@ impl Watch<'_, '_> {
     }
 
     fn kill(&mut self) {
-        if self.first_killed.is_none() {
+        if self.init_patience.is_none() {
             self.measure();
             // A kill forbids forks itself.
             self.forks_refused = self.monitor.forks_refused();
-            self.first_killed = Some(Instant::now());
+            self.init_patience = Some(Countdown::new(INIT_PATIENCE));
         }
         self.init.dismiss();
         self.cgroup.kill();

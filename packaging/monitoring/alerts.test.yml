@@ -71,6 +71,10 @@ tests:
       - {series: 'mohair_node_container_exits_total{instance="well", cause="memory_limit"}', values: 0+9x41}
       - {series: 'mohair_node_bad_folders{instance="sick", kind="log"}', values: 1x41}
       - {series: 'mohair_node_bad_folders{instance="well", kind="log"}', values: 0x41}
+      - {series: 'mohair_node_log_uploads{instance="sick", state="overdue"}', values: 1x41}
+      - {series: 'mohair_node_log_uploads{instance="well", state="pending"}', values: 1x41}
+      - {series: 'mohair_node_lost_logs_total{instance="sick"}', values: 0x35 1x5}
+      - {series: 'mohair_node_lost_logs_total{instance="well"}', values: 2x41}
       - {series: 'mohair_node_gpu_usable{instance="sick", gpu="0"}', values: 0x41}
       - {series: 'mohair_node_gpu_usable{instance="well", gpu="0"}', values: 1x41}
       - {series: 'mohair_node_enforces{instance="sick", protection="memory_limits"}', values: 0x41}
@@ -83,5 +87,7 @@ tests:
           - {labels: '{alertname="MohairLaunchesFailing", instance="sick"}', value: 1}
           - {labels: '{alertname="MohairHostOutOfMemory", instance="sick"}', value: 1}
           - {labels: '{alertname="MohairBadFolder", instance="sick"}', value: 1}
+          - {labels: '{alertname="MohairLogsNotUploaded", instance="sick"}', value: 1}
+          - {labels: '{alertname="MohairLogsLost", instance="sick"}', value: 1}
           - {labels: '{alertname="MohairGpuOutOfService", instance="sick"}', value: 1}
           - {labels: '{alertname="MohairLimitsNotEnforced", instance="sick"}', value: 1}

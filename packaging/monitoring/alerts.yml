@@ -57,7 +57,7 @@ groups:
           summary: "{{ $labels.queue }} has work waiting, and holds under half its guarantee. `mohair top` says why."
 
       - alert: MohairLaunchesFailing
-        expr: increase(mohair_node_container_exits_total{cause=~"launch_failed|disks_failed"}[10m]) > 10
+        expr: increase(mohair_node_container_exits_total{cause=~"launch_failed|never_started|disks_failed"}[10m]) > 10
         labels: {severity: warning}
         annotations:
           summary: "Containers keep failing to start on {{ $labels.instance }}. Its log gives the reasons."
@@ -74,6 +74,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A {{ $labels.kind }} folder of {{ $labels.instance }} is full or broken."
+
+      - alert: MohairLogsNotUploaded
+        expr: mohair_node_log_uploads{state="overdue"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has the only copy of some logs, and a full disk would cost them. Its log says why uploads fail."
+
+      - alert: MohairLogsLost
+        expr: increase(mohair_node_lost_logs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has deleted logs that it could not upload, to relieve a full disk."
 
       - alert: MohairGpuOutOfService
         expr: mohair_node_gpu_usable == 0

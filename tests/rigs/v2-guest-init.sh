@@ -9,6 +9,8 @@ mount -t 9p -o $options,ro,cache=loose host /host
 mount -t proc proc /host/proc
 mount -t sysfs sys /host/sys
 mount -t devtmpfs dev /host/dev
+mkdir /host/dev/shm
+mount -t tmpfs shm /host/dev/shm
 mount -t tmpfs run /host/run
 ln -s /proc/self/fd /host/dev/fd
 ln -s fd/1 /host/dev/stdout

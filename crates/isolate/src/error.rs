@@ -105,6 +105,9 @@ pub enum LaunchError {
     Setup(FileError),
     #[error(transparent)]
     Docker(#[from] DockerError),
+    /// The daemon has worked on this node before, and has been waited for in vain.
+    #[error(transparent)]
+    DockerStopped(DockerError),
     #[error("cannot run {program:?}: {cause}")]
     Exec { program: String, cause: Cause },
     #[error("cannot start a process: {0}")]
@@ -121,7 +124,7 @@ impl LaunchError {
         match self {
             Self::Setup(_) => true,
             Self::File(FileError { cause, .. }) | Self::Spawn(cause) => cause.is_nodes_fault(),
-            Self::User(_) | Self::Docker(_) | Self::Exec { .. } => false,
+            Self::User(_) | Self::Docker(_) | Self::DockerStopped(_) | Self::Exec { .. } => false,
         }
     }
 

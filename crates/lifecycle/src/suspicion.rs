@@ -210,6 +210,10 @@ impl Cluster {
             ExitCause::LaunchFailed | ExitCause::DisksFailed => {
                 self.note_failed_launch(node, id.application(), &exit.diagnostics);
             }
+            // With any other status, the node reports the fault itself, in its health.
+            ExitCause::NeverStarted if !exit.is_clusters_fault() => {
+                self.note_failed_launch(node, id.application(), &exit.diagnostics);
+            }
             ExitCause::Exited | ExitCause::Signal | ExitCause::MemoryLimit => self.note_good_launch(id),
             _ => {}
         }

@@ -33,6 +33,8 @@ pub use rpc::server::{Gate, Peer, Server, hold_time};
 
 /// The release of Hadoop whose protocols are spoken here. Hadoop's daemons can demand a minimum of a peer.
 pub const HADOOP_VERSION: &str = "3.5.0";
+/// The subcommand by which a launch context asks a node to run the master of a detached `mohair run`.
+pub const DETACHED_MASTER_COMMAND: &str = "detached-master";
 
 mod generated {
     pub mod common {

@@ -16,7 +16,7 @@ use super::{Outcome, launch};
 use crate::{Error, Master};
 
 /// The subcommand of `mohair` that must call [`run_detached_master`].
-pub const DETACHED_MASTER_COMMAND: &str = "detached-master";
+pub const DETACHED_MASTER_COMMAND: &str = mohair_wire::DETACHED_MASTER_COMMAND;
 
 /// It only waits, so it should not take a core from the work.
 pub(super) const MASTER_SIZE: Resources = Resources::new(128, 10);

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use mohair_isolate::{Ending, FileError, MemoryKill, Outcome, Status, signal_name};
+use mohair_isolate::{Ending, FileError, LaunchError, MemoryKill, Outcome, Status, signal_name};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status, format_memory_mb, printable};
 use rustix::process::Signal;
 
@@ -37,6 +37,10 @@ impl History {
             Ending::MemoryLimit(kill) => self.passed_memory_limit(kill),
             Ending::VirtualMemoryLimit(kill) => self.passed_virtual_memory_limit(kill),
             Ending::HostOutOfMemory(kill) => self.host_ran_out(kill),
+            // The status still counts against a master, or it would be tried for ever where no daemon runs.
+            Ending::LaunchFailed(error @ LaunchError::DockerStopped(_)) => {
+                Exit { status: exit_status::UNKNOWN, ..never_started(id, error) }
+            }
             Ending::LaunchFailed(error) => {
                 launch_failure(id, error.exit_code().unwrap_or(exit_status::UNKNOWN), error)
             }

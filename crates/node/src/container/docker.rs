@@ -10,9 +10,6 @@ use crate::docker::GpuAccess;
 use crate::folders;
 use crate::settings::DockerOffer;
 
-/// The command of this binary that is the master of a detached `mohair run`.
-const MASTER_COMMAND: &str = "detached-master";
-
 impl Runner {
     /// `None` for a plain process. `spec` gains the operator's variables that have a say in the choice.
     pub(super) fn choose_runtime(&self, spec: &mut Spec) -> Result<Option<&DockerOffer>, Failure> {
@@ -20,7 +17,7 @@ impl Runner {
             // No image holds this binary. Where the site allows no plain process, it must not run the
             // user's code, as another of its commands or a variable such as `LD_PRELOAD` could make it.
             if !self.allows_plain_processes() {
-                if args.first().is_none_or(|first| first != MASTER_COMMAND) {
+                if args.first().is_none_or(|first| first != mohair_wire::DETACHED_MASTER_COMMAND) {
                     let why = "this node runs nothing outside Docker but the master of `mohair run`";
                     return Err(Failure::Request(why.to_owned()));
                 }

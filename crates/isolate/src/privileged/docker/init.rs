@@ -8,14 +8,14 @@ use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 use crate::docker::INIT_PATH;
-use crate::{Cause, FileError, Status, sys};
+use crate::{Cause, DockerError, FileError, Status, sys};
 
 /// Empty on a processor for which there is none.
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
@@ -70,6 +70,21 @@ impl Init {
             was_signalled: false,
             is_dismissed: false,
         })
+    }
+
+    /// Fails if the peer runs another file than the one in `folder`. A job can mount a file of its own over the
+    /// init, and that could keep its work out of the node's cgroup.
+    pub fn verify(&self, folder: &Path) -> Result<(), DockerError> {
+        let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
+        let installed = folder.join(Path::new(INIT_PATH).file_name().unwrap_or_default());
+        match (identity(format!("/proc/{}/exe", self.pid).as_ref()), identity(&installed)) {
+            (Ok(running), Ok(installed)) if running != installed => {
+                let why =
+                    Cause::Other("a mount hides the container's init; choose another target".to_owned());
+                Err(DockerError::Path { path: INIT_PATH.into(), why })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Lets the program start, with this standard output and standard error.

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
@@ -27,7 +27,7 @@ use crate::docker::{
     self, Applicant, Creation, Docker, DockerError, DockerSettings, Engine, PATIENCE, Sources, Staging,
 };
 use crate::protocol::Order;
-use crate::{Account, Ending, Launch, LaunchError, Limits, Outcome, Settings, Status};
+use crate::{Account, Countdown, Ending, Launch, LaunchError, Limits, Outcome, Settings, Status};
 
 /// How long a launch waits for a daemon that has answered this node before, and so is probably restarting.
 const RESTART_PATIENCE: Duration = Duration::from_secs(60);
@@ -83,21 +83,25 @@ impl Job<'_> {
         request: &Docker,
     ) -> Result<Started, LaunchError> {
         let has_answered = self.context.settings.state_dir.join(HAS_ANSWERED);
-        let mut first_failure = None;
+        let mut patience = None;
         loop {
-            let result = self.start(settings, request);
-            if !matches!(result, Err(LaunchError::Docker(DockerError::Unreachable { .. }))) {
-                let _ = self.is_created.then(|| File::create(has_answered));
-                return result;
+            let error = match self.start(settings, request) {
+                Err(LaunchError::Docker(error @ DockerError::Unreachable { .. })) => error,
+                result => {
+                    let _ = self.is_created.then(|| File::create(has_answered));
+                    return result;
+                }
+            };
+            if !self.is_created && !has_answered.exists() {
+                return Err(error.into());
             }
-            let is_restarting = self.is_created || has_answered.exists();
-            if !is_restarting || first_failure.get_or_insert_with(Instant::now).elapsed() > RESTART_PATIENCE {
-                return result;
+            if patience.get_or_insert_with(|| Countdown::new(RESTART_PATIENCE)).has_expired() {
+                return Err(LaunchError::DockerStopped(error));
             }
             self.cgroup().destroy().map_err(LaunchError::Setup)?;
             self.wait(None, Some(RETRY_INTERVAL));
             if self.is_stopped {
-                return result;
+                return Err(error.into());
             }
         }
     }
@@ -170,6 +174,7 @@ impl Job<'_> {
         engine.call(&format!("POST /containers/{id}/start"), None)?.or_refusal(action)?;
 
         let init = self.await_init(&id, &listener)?;
+        init.verify(&init_folder)?;
         if !staging.can_pin() {
             sources.verify(&request.mounts, init.pid)?;
         }

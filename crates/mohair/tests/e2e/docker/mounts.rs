@@ -77,3 +77,17 @@ fn shared_mounts_inside_a_source_reach_the_container_and_stay_on_the_host() {
     docker.shell("umount --recursive top");
     outcome.unwrap();
 }
+
+#[test]
+fn a_mount_cannot_replace_the_init() {
+    let Some(docker) = Docker::start() else { return };
+    // A working copy of the init, so that only the check can tell it from the one that was installed.
+    let open = docker.path().join("open").display().to_string();
+    docker.shell("mkdir -m 777 open");
+    let file = rules(&docker, &format!("{ENABLED} docker.allowed.rw-mounts={open}"));
+    script(&docker, &format!("{file} {VARIABLE}MOUNTS={open}:/m:rw"), "cp /.mohair/init /m").success();
+
+    let replaced =
+        script(&docker, &format!("{file} {VARIABLE}MOUNTS={open}/init:/.mohair/init:ro"), "echo ran");
+    assert_eq!(replaced.failure(&["a mount hides the container's init"]).stdout, "");
+}

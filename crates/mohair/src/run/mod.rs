@@ -3,16 +3,14 @@
 mod args;
 mod console;
 mod files;
+mod waits;
 
-use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
-use indicatif::ProgressBar;
-use mohair_client::{Client, Error, Job, Outcome};
+use mohair_client::{Client, Job, Outcome};
 use mohair_conf::Conf;
 use mohair_model::{ApplicationId, printable};
 use tokio::sync::mpsc;
@@ -23,8 +21,6 @@ use crate::context::{ANSWER_TIME_MAX, Overrides, print, tell};
 use crate::local::{Folder, LocalCluster, Plan, withhold_gpus};
 use crate::signals::StopSignals;
 
-/// How long a job may hold nothing before the reason is looked up, and how often it is looked up again.
-const EXPLAIN_INTERVAL: Duration = Duration::from_secs(2);
 const SIGPIPE_EXIT_CODE: u8 = 141;
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
@@ -98,7 +94,12 @@ async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow
                 (format!("mohair run cannot write its output: {error}."), 1)
             }
         },
-        never = explain_waits(&client, application, &bar) => match never {},
+        never = waits::explain(&client, application, &bar) => match never {},
+        fault = waits::until_no_node_can_start_it(&client, application, &bar) => {
+            bar.finish_and_clear();
+            tell(printable(&fault));
+            (format!("mohair run gave up: {fault}"), 1)
+        }
         signal = signals.next() => {
             bar.finish_and_clear();
             tell(format!("killing {application} on {signal}"));
@@ -137,35 +138,6 @@ async fn run_and_show(
     };
     let outcome = outcome?;
     Ok(shown.map_or_else(Ending::StdoutFailed, |is_all_shown| Ending::Complete { outcome, is_all_shown }))
-}
-
-/// Says why the job waits whenever it holds nothing at all or the ResourceManager is away, and the reason has changed.
-async fn explain_waits(client: &Client, application: ApplicationId, bar: &ProgressBar) -> Infallible {
-    let mut told = None;
-    let mut say = |news: String, detail: String| {
-        if told.replace(news.clone()).as_ref() != Some(&news) {
-            let bar = bar.clone();
-            tokio::task::spawn_blocking(move || bar.suspend(|| tell(printable(&(news + &detail)))));
-        }
-    };
-    loop {
-        tokio::time::sleep(EXPLAIN_INTERVAL).await;
-        let report = match client.report(application).await {
-            Ok(report) => report,
-            Err(Error::ManagerUnreachable { address, cause, .. }) => {
-                say(format!("waiting for the ResourceManager at {address}"), format!(": {cause}"));
-                continue;
-            }
-            Err(_) => continue,
-        };
-        if report.app_resource_usage.as_ref().is_some_and(|usage| usage.num_used_containers() > 0) {
-            continue;
-        }
-        let waiting = client.explain(application).await.ok().and_then(|explanation| explanation.waiting);
-        if let Some(reason) = waiting {
-            say(format!("{application} is waiting: {reason}"), String::new());
-        }
-    }
 }
 
 /// The first failure's code. One of Hadoop's negative statuses gives its low byte, as `exit(-104)` would.

@@ -112,7 +112,9 @@ fn every_page_is_in_the_readme_and_every_link_leads_somewhere() {
         words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
     };
     let mut broken = Vec::new();
-    for page in pages.into_iter().chain(["README.md", "ARCHITECTURE.md", "CHANGELOG.md"].map(|name| root.join(name))) {
+    for page in
+        pages.into_iter().chain(["README.md", "ARCHITECTURE.md", "CHANGELOG.md"].map(|name| root.join(name)))
+    {
         for (whole, [file, anchor]) in
             link.captures_iter(&fs::read_to_string(&page).unwrap()).map(|it| it.extract())
         {

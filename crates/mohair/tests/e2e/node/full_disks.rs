@@ -115,6 +115,16 @@ fn run_fails_when_its_output_cannot_be_stored() {
 }
 
 #[test]
+fn run_fails_when_the_only_nodes_log_disk_is_full_from_the_start() {
+    let site = Site::new(&[]);
+    let Some(disk) = SmallDisk::mount(&site, "logs", "size=1m") else { return };
+    let (_manager, _node) = (site.start_manager(), disk.node().start());
+    site.wait_for_nodes(1);
+    disk.fill();
+    site.run("", "echo hello").failure(&["no node can start a container", "userlogs is full"]);
+}
+
+#[test]
 fn output_waits_for_a_disk_that_is_full_for_a_moment() {
     let site = Site::new(&[]);
     let Some(disk) = SmallDisk::mount(&site, "logs", "size=4m") else { return };

@@ -87,10 +87,12 @@ impl Container {
 
     /// `None` for one that was taken back unused.
     fn into_run(self, exit: &Exit, ended: Timestamp) -> Option<Run> {
-        use ExitCause::{Exited, NeverStarted, Released, StoppedByManager};
+        use ExitCause::{Exited, NeverStarted, Released, StartExpired, StoppedByManager};
         let usage = exit.usage.or(self.usage());
         let (status, cause) = match self.phase {
-            Phase::Stopping(Released | NeverStarted) if usage.is_none() && exit.cause != Exited => {
+            Phase::Stopping(Released | NeverStarted | StartExpired)
+                if usage.is_none() && exit.cause != Exited =>
+            {
                 return None;
             }
             // Hadoop's nodes are not told why they are to stop it.
@@ -245,7 +247,7 @@ impl Cluster {
         let diagnostics =
             format!("It was not started within {}, the limit in {}.", spell(limit.value), limit.origin);
         for (_, id) in overdue {
-            self.stop_container(id, ExitCause::NeverStarted, diagnostics.clone());
+            self.stop_container(id, ExitCause::StartExpired, diagnostics.clone());
         }
     }
 

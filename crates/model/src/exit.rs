@@ -39,7 +39,7 @@ pub enum ExitCause {
     ApplicationEnded = 11,
     /// Its files, its user or its program could not be set up.
     LaunchFailed = 12,
-    /// It was granted and never started.
+    /// None of its code has run, and none will.
     NeverStarted = 13,
     NodeLost = 14,
     NodeShutdown = 15,
@@ -50,10 +50,12 @@ pub enum ExitCause {
     OutputLost = 19,
     /// Its logs or its working folder were using up one of its node's disks.
     FilledDisk = 20,
+    /// The ResourceManager took it back, having heard of no start in time. Only its node knows whether it ran.
+    StartExpired = 21,
 }
 
 impl ExitCause {
-    pub(crate) const ALL: [Self; 20] = [
+    pub(crate) const ALL: [Self; 21] = [
         Self::Exited,
         Self::Signal,
         Self::MemoryLimit,
@@ -74,6 +76,7 @@ impl ExitCause {
         Self::LogLimit,
         Self::OutputLost,
         Self::FilledDisk,
+        Self::StartExpired,
     ];
 
     pub fn from_number(number: i32) -> Option<Self> {
@@ -115,6 +118,7 @@ impl fmt::Display for ExitCause {
             Self::ApplicationEnded => "was stopped when its application ended",
             Self::LaunchFailed => "could not be launched",
             Self::NeverStarted => "was never started",
+            Self::StartExpired => "was not started in time",
             Self::NodeLost => "was lost with its node",
             Self::NodeShutdown => "was stopped when its node shut down",
             Self::NodeUnhealthy => "was stopped when its node became unhealthy",

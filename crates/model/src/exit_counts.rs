@@ -25,6 +25,7 @@ const NAMES: [&str; ExitCause::ALL.len() + 1] = [
     "log_limit",
     "output_lost",
     "filled_disk",
+    "start_expired",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

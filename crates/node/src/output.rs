@@ -167,9 +167,7 @@ pub(crate) async fn read(
                 let mut response = match &logs {
                     Some(logs) => logs.read_streams(range).await,
                     None => {
-                        // Its logs were empty at its end, so they have been emptied if the master has read some.
-                        let is_emptied = range.stdout_offset > 0 || range.stderr_offset > 0;
-                        let loss = is_emptied.then(|| "its logs have been truncated".to_owned());
+                        let loss = loss_without_logs(id, range, ledger).map(str::to_owned);
                         MohairReadOutputResponse { loss, ..Default::default() }
                     }
                 };
@@ -195,6 +193,15 @@ pub(crate) async fn read(
             _ = progress.changed() => {}
         }
     }
+}
+
+/// For an ended container that has no logs to read: why that is a loss, unless it simply printed nothing.
+fn loss_without_logs(id: ContainerId, range: Range, ledger: &Ledger) -> Option<&'static str> {
+    if ledger.has_unreadable_logs(id) {
+        return Some("its node has restarted, and could not open its logs as its user; see the node's log");
+    }
+    let has_been_read = range.stdout_offset > 0 || range.stderr_offset > 0;
+    has_been_read.then_some("its logs have been truncated")
 }
 
 /// Empty if `deadline` comes first.

@@ -124,8 +124,10 @@ impl Recollection {
             (false, false) => Some("its node was restarted before it was launched, or its record is damaged"),
             (false, true) => None,
         };
-        if self.node.is_some() && doubt.is_none() {
-            ledger.trust_earlier_records();
+        if let Some(since) =
+            self.node.as_ref().and_then(|node| node.complete_since).filter(|_| doubt.is_none())
+        {
+            ledger.extend_records_back_to(since);
         }
         let mut recovery =
             Recovery { runner, ledger, node, doubt, applications: HashMap::new(), heirlooms: HashMap::new() };
@@ -261,6 +263,9 @@ impl Recovery<'_> {
 
     fn logs(&self, id: ContainerId, folder: &Path, is_streamed: bool) -> Option<Arc<Logs>> {
         let (application, files) = self.applications.get(&id.application())?;
+        if files.is_none() {
+            self.ledger.note_unreadable_logs(id);
+        }
         Some(application.logs(id, folder, files.as_ref()?, is_streamed))
     }
 }

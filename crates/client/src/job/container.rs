@@ -84,12 +84,11 @@ impl ContainerRun {
             Some(output) => self.follow(output, exit).await,
             None => Ending { exit: exit.await, loss: None },
         };
+        if exit.cause == ExitCause::NeverStarted {
+            return self.replace(exit).await;
+        }
         let exit = match self.confirm(&exit).await {
             Some(Answer::NeverStarted(_)) => return self.replace(exit).await,
-            // A node that has shut down cannot be asked, and has said so in the exit itself.
-            Some(Answer::NodeLost(_)) if exit.cause == ExitCause::NeverStarted => {
-                return self.replace(exit).await;
-            }
             // It succeeded before the order to stop it arrived.
             Some(Answer::Ended(own)) if own.status == exit_status::SUCCESS => own,
             _ => exit,
@@ -176,7 +175,7 @@ impl ContainerRun {
         loop {
             let reason = outage.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
             let reason = reason.unwrap_or_default();
-            if exit.cause == ExitCause::NodeShutdown {
+            if matches!(exit.cause, ExitCause::NodeShutdown | ExitCause::NeverStarted) {
                 return reason;
             }
             let tell_of_delay = async {

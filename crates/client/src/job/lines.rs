@@ -32,7 +32,7 @@ pub enum Backlog {
 
 /// What follows a piece of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum AfterPiece {
     /// The piece was as large as was asked for.
     More,
     NothingYet,
@@ -49,16 +49,16 @@ impl Lines {
     }
 
     /// Takes the bytes at the offset, and returns the lines that they complete.
-    pub fn take(&mut self, piece: &[u8], sequel: Sequel) -> Bytes {
+    pub fn take(&mut self, piece: &[u8], after: AfterPiece) -> Bytes {
         let is_scanning = self.unfinished.is_empty() && self.offset > self.line_start;
         self.offset += piece.len() as u64;
-        let is_cut = sequel == Sequel::End || self.offset - self.line_start >= LINE_BYTES_MAX;
+        let is_cut = after == AfterPiece::End || self.offset - self.line_start >= LINE_BYTES_MAX;
         let last_newline = piece.iter().rposition(|&byte| byte == b'\n');
         let complete_bytes = match last_newline {
-            Some(last) if sequel != Sequel::End => Some(last + 1),
+            Some(last) if after != AfterPiece::End => Some(last + 1),
             _ => is_cut.then_some(piece.len()),
         };
-        self.backlog = if sequel == Sequel::More { Backlog::MoreLines } else { Backlog::None };
+        self.backlog = if after == AfterPiece::More { Backlog::MoreLines } else { Backlog::None };
         match complete_bytes {
             None if is_scanning => {}
             Some(_) if is_scanning => {
@@ -67,7 +67,7 @@ impl Lines {
             }
             None => {
                 self.unfinished.extend_from_slice(piece);
-                if sequel == Sequel::More {
+                if after == AfterPiece::More {
                     self.backlog = Backlog::RestOfLine;
                 }
             }
@@ -106,29 +106,29 @@ mod tests {
     #[test]
     fn only_whole_lines_come_out_until_the_end() {
         let mut lines = Lines::default();
-        assert_eq!(lines.take(b"ab", Sequel::NothingYet), "");
-        assert_eq!(lines.take(b"c\nd\ne", Sequel::NothingYet), "abc\nd\n");
-        assert_eq!(lines.take(b"\nf", Sequel::End), "e\nf");
+        assert_eq!(lines.take(b"ab", AfterPiece::NothingYet), "");
+        assert_eq!(lines.take(b"c\nd\ne", AfterPiece::NothingYet), "abc\nd\n");
+        assert_eq!(lines.take(b"\nf", AfterPiece::End), "e\nf");
         assert_eq!(lines.offset(), 9);
     }
 
     #[test]
     fn a_line_past_the_limit_comes_in_pieces() {
         let piece = vec![0; LINE_BYTES_MAX as usize];
-        assert_eq!(Lines::default().take(&piece, Sequel::More).len(), piece.len());
+        assert_eq!(Lines::default().take(&piece, AfterPiece::More).len(), piece.len());
     }
 
     #[test]
     fn a_long_unfinished_line_is_dropped_and_read_again_once_it_has_ended() {
         let text = [b"first\n", &[b'x'; 3 * KEPT_BYTES_MAX][..], b"\nlast"].concat();
         let (half, mut lines) = (text.len() / 2, Lines::default());
-        assert_eq!(lines.take(&text[..half], Sequel::NothingYet), "first\n");
+        assert_eq!(lines.take(&text[..half], AfterPiece::NothingYet), "first\n");
         lines.shrink();
         assert_eq!((lines.unfinished.capacity(), lines.offset()), (0, half as u64));
 
-        assert_eq!(lines.take(&text[half..], Sequel::NothingYet), "");
+        assert_eq!(lines.take(&text[half..], AfterPiece::NothingYet), "");
         assert_eq!((lines.backlog(), lines.offset()), (Backlog::RestOfLine, 6));
-        assert_eq!(lines.take(&text[6..], Sequel::End), text[6..]);
+        assert_eq!(lines.take(&text[6..], AfterPiece::End), text[6..]);
         assert_eq!(lines.backlog(), Backlog::None);
     }
 }

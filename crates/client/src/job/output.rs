@@ -11,7 +11,7 @@ use mohair_wire::proto::MohairReadOutputRequest;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::sleep;
 
-use super::lines::{Backlog, Lines, Sequel};
+use super::lines::{AfterPiece, Backlog, Lines};
 use super::timing::RETRY_INTERVAL;
 use super::{Event, Stream};
 use crate::{Error, HOLD_MS, Node, NodeWeb};
@@ -73,7 +73,8 @@ impl Output {
     /// Copies output until the container ends. While the node is away this keeps trying, and `outage` says why.
     pub async fn follow(&mut self, outage: &watch::Sender<Option<String>>) -> Result<Ending, Error> {
         loop {
-            let result = self.copy_some().await;
+            let is_node_away = outage.borrow().is_some();
+            let result = self.copy_some(is_node_away).await;
             let reason = result.as_ref().err().map(Error::to_string);
             outage.send_if_modified(|before| std::mem::replace(before, reason).is_some() != result.is_err());
             match result {
@@ -104,7 +105,7 @@ impl Output {
                 io::Result::Ok(())
             });
             while let Some(piece) = pieces.recv().await {
-                self.sink.send_output(container, stream, lines.take(&piece, Sequel::More)).await;
+                self.sink.send_output(container, stream, lines.take(&piece, AfterPiece::More)).await;
             }
             self.sink.send_output(container, stream, lines.take_unfinished()).await;
             reader.await??;
@@ -119,8 +120,9 @@ impl Output {
         }
     }
 
-    async fn copy_some(&mut self) -> Result<Option<Ending>, Error> {
-        let result = if self.backlog() == Backlog::None {
+    /// A node that is away gets only small reads, since a large one would keep its turn until it timed out.
+    async fn copy_some(&mut self, is_node_away: bool) -> Result<Option<Ending>, Error> {
+        let result = if self.backlog() == Backlog::None || is_node_away {
             self.copy(SMALL_READ_BYTES, HOLD_MS).await
         } else {
             self.copy_backlog().await
@@ -152,13 +154,13 @@ impl Output {
         let (complete, ending) = {
             let reply = self.node.read_output_within(&request).await?;
             let exit = reply.status.as_ref().and_then(|status| status.exit());
-            let sequel = |piece: &[u8]| match &exit {
-                Some(_) => Sequel::End,
-                None if piece.len() >= bytes_max as usize => Sequel::More,
-                None => Sequel::NothingYet,
+            let after = |piece: &[u8]| match &exit {
+                Some(_) => AfterPiece::End,
+                None if piece.len() >= bytes_max as usize => AfterPiece::More,
+                None => AfterPiece::NothingYet,
             };
             let pieces = [(stdout, reply.stdout()), (stderr, reply.stderr())];
-            let complete = pieces.map(|(lines, piece)| lines.take(piece, sequel(piece)));
+            let complete = pieces.map(|(lines, piece)| lines.take(piece, after(piece)));
             (complete, exit.map(|exit| Ending { exit, loss: reply.loss.clone() }))
         };
         for (stream, bytes) in STREAMS.into_iter().zip(complete) {

@@ -52,7 +52,7 @@ impl Supervisor {
             runs: JoinSet::new(),
             verdicts: HashMap::new(),
             restarts: watch::Sender::new(0),
-            // A task's tries then last as long as a node may be away.
+            // This spreads a task's tries over one node expiry.
             avoidance: Avoidance::new(Duration::from_millis(work.node_expiry_ms()) / (TRIES_MAX - 1)),
             must_ask: true,
             releases: Vec::new(),

@@ -30,7 +30,7 @@ fn containers_masters_and_nodes_expire_by_running_time_alone() {
         upset(&mut world);
         assert!(world.poll(master).exits.is_empty());
         world.wait(MINUTE);
-        assert_eq!(causes(&world.poll(master).exits), [(-100, ExitCause::NeverStarted)]);
+        assert_eq!(causes(&world.poll(master).exits), [(-100, ExitCause::StartExpired)]);
 
         world.wait(14 * MINUTE);
         upset(&mut world);

@@ -56,7 +56,7 @@ fn a_container_that_is_never_started_is_taken_back() {
     let reply = world.poll(master);
     assert_eq!(
         (reply.exits[0].0, causes(&reply.exits)),
-        (leases[1].id, vec![(-100, ExitCause::NeverStarted)])
+        (leases[1].id, vec![(-100, ExitCause::StartExpired)])
     );
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -22,8 +23,8 @@ pub struct Console {
     bar: ProgressBar,
     running: u32,
     failed: u32,
-    /// A node's trouble is told once, however many containers it concerns.
-    troubled_nodes: HashSet<NodeId>,
+    /// Each kind of event is told once for a node, however many containers it concerns.
+    told_of_nodes: HashSet<(NodeId, Discriminant<Event>)>,
     /// Some of the containers' stderr could not be written to ours.
     has_lost_stderr: bool,
 }
@@ -38,7 +39,7 @@ impl Console {
             bar = ProgressBar::new(count.into()).with_style(style).with_message("waiting");
             bar.enable_steady_tick(Duration::from_millis(500));
         }
-        Self { count, bar, running: 0, failed: 0, troubled_nodes: HashSet::new(), has_lost_stderr: false }
+        Self { count, bar, running: 0, failed: 0, told_of_nodes: HashSet::new(), has_lost_stderr: false }
     }
 
     /// For messages from elsewhere, which must not tear the bar.
@@ -54,6 +55,7 @@ impl Console {
     }
 
     fn show(&mut self, event: Event) -> io::Result<()> {
+        let kind = discriminant(&event);
         match event {
             Event::Output { stream: Stream::Stdout, bytes, .. } => {
                 return self.copy(&bytes, io::stdout().lock());
@@ -64,7 +66,7 @@ impl Console {
                 self.has_lost_stderr |= result.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
             }
             Event::OutputDelayed { node, reason } => {
-                self.tell_of_node(&node, &format!("waiting for output from node {node}: {reason}"));
+                self.tell_of_node(&node, kind, &format!("waiting for output from node {node}: {reason}"));
             }
             Event::Replaced { container, node, exit } => {
                 self.running = self.running.saturating_sub(1);
@@ -72,6 +74,7 @@ impl Console {
                 let reason = headline.replacen(&format!("Container {container}"), "it", 1);
                 self.tell_of_node(
                     &node,
+                    kind,
                     &format!("replacing {container}, which did not start on {node}: {reason}"),
                 );
             }
@@ -87,8 +90,8 @@ impl Console {
         Ok(())
     }
 
-    fn tell_of_node(&mut self, node: &NodeId, message: &str) {
-        if self.troubled_nodes.insert(node.clone()) {
+    fn tell_of_node(&mut self, node: &NodeId, kind: Discriminant<Event>, message: &str) {
+        if self.told_of_nodes.insert((node.clone(), kind)) {
             self.bar.suspend(|| tell(printable(message)));
         }
     }

@@ -5,11 +5,11 @@ mod reports;
 mod starts;
 mod stored;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Timestamp, Usage, exit_status};
@@ -62,8 +62,10 @@ struct Books {
     /// With the time at which each ended.
     ended_applications: HashMap<ApplicationId, Timestamp>,
     is_closed: bool,
-    /// When this node started, if it did so without a whole record of what ran here before.
-    blank_at: Option<Instant>,
+    /// Every start since this time after boot is on record. Earlier ones may have been lost with a journal.
+    records_complete_since: Duration,
+    /// Containers from before a restart whose logs this node cannot open, since it cannot act as their user.
+    unreadable_logs: HashSet<ContainerId>,
 }
 
 #[derive(Debug)]
@@ -87,7 +89,7 @@ struct Ended {
     remember_until: Timestamp,
     /// How many sweeps it has been through.
     sweeps: u8,
-    /// Those that a full disk turned away must not use up the room that is left for the others.
+    /// Whether it is in the journal. One that was refused for lack of room there is not.
     is_saved: bool,
 }
 
@@ -102,7 +104,7 @@ pub(crate) struct Admission {
 
 impl Ledger {
     pub(crate) fn new(journal: Arc<Journal>, log_retention: Duration) -> Self {
-        let books = Books { blank_at: Some(Instant::now()), ..Books::default() };
+        let books = Books { records_complete_since: starts::time_after_boot(), ..Books::default() };
         Self { books: books.into(), journal, log_retention, ..Self::default() }
     }
 
@@ -246,7 +248,9 @@ impl Ledger {
 
     /// Forgets what ended long ago. Call it once a minute, just after a heartbeat.
     pub(crate) fn forget_old(&self, now: Timestamp) {
-        let Books { ended, unsettled, applications, ended_applications, .. } = &mut *lock(&self.books);
+        let Books { ended, unsettled, applications, ended_applications, unreadable_logs, .. } =
+            &mut *lock(&self.books);
+        unreadable_logs.retain(|id| applications.contains_key(&id.application()));
         let old = ended.extract_if(.., |id, ended| {
             // An exit waits for a slow master, and output for a slow reader, while the application lives.
             let is_awaited =

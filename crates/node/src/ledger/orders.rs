@@ -20,7 +20,7 @@ pub(crate) enum Order {
     Resize(Grant),
     /// With the cause to report if the signal ends it.
     Signal(i32, ExitCause),
-    /// From the launcher: it has ended, and nothing is left of it. `None` if the launcher itself has died.
+    /// From the launcher: it has ended, and nothing is left of it. `None` if the launcher has died and cannot be replaced.
     Reap(Option<Box<Outcome>>),
 }
 

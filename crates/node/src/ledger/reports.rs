@@ -75,6 +75,14 @@ impl Ledger {
         }
     }
 
+    pub(crate) fn note_unreadable_logs(&self, id: ContainerId) {
+        lock(&self.books).unreadable_logs.insert(id);
+    }
+
+    pub(crate) fn has_unreadable_logs(&self, id: ContainerId) -> bool {
+        lock(&self.books).unreadable_logs.contains(&id)
+    }
+
     pub(crate) fn output(&self, id: ContainerId) -> Result<Output, RemoteError> {
         let books = lock(&self.books);
         let live = books.live.get(&id).map(|live| Output::Live(live.launched.subscribe()));

@@ -78,7 +78,7 @@ impl Node {
         let keys = earlier.keys.take();
         let keys_patience = if keys.is_some() { KEYS_PATIENCE } else { Duration::MAX };
         earlier.restore(owed, &grounds.roots, &id, &runner, &ledger);
-        let _ = journal.put(NODE_RECORD, || record_of(&id, settings));
+        let _ = journal.put(NODE_RECORD, || record_of(&id, settings, &ledger));
         tasks.spawn(watch_launcher(runner.clone(), launcher_news, ledger.clone(), standing.clone()));
         tasks.spawn(runner.disk_guard.clone().watch(ledger.clone(), runner.cache.clone()));
         if let Some(state) = grounds.state.clone() {
@@ -140,8 +140,9 @@ impl Grounds {
     }
 }
 
-fn record_of(id: &NodeId, settings: &Settings) -> NodeRecord {
+fn record_of(id: &NodeId, settings: &Settings, ledger: &Ledger) -> NodeRecord {
     NodeRecord {
+        complete_since: Some(ledger.records_complete_since()),
         boot: boot_id(),
         host: Some(id.host.to_string()),
         port: id.port,

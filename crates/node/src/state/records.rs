@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -34,6 +35,8 @@ pub(crate) struct NodeRecord {
     pub port: u16,
     pub web_port: Option<u16>,
     pub shuffle_port: Option<u16>,
+    /// The time after boot from which the journal has every start. Absent in a journal that does not say.
+    pub complete_since: Option<Duration>,
 }
 
 /// Each key is its id and its secret. The current ones come first.

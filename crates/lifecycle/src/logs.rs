@@ -2,7 +2,7 @@
 
 use mohair_model::{ApplicationId, NodeId, truncate_start};
 
-use crate::{Application, Cluster};
+use crate::{Application, Cluster, Effect};
 
 const COMPLAINT_BYTES_MAX: usize = 1 << 10;
 
@@ -18,6 +18,13 @@ pub enum LogUpload {
     TimedOut,
     Failed,
     Succeeded,
+}
+
+impl LogUpload {
+    /// Whether it is an outcome, which a node reports only once.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
 }
 
 /// What is known of an application's logs on one node.
@@ -37,6 +44,7 @@ impl NodeLogs {
 }
 
 impl Cluster {
+    /// An outcome is saved. The node must get no reply until it is stored, since the node then forgets it.
     pub fn report_log_upload(
         &mut self,
         node: &NodeId,
@@ -48,13 +56,11 @@ impl Cluster {
         // A node that was restarted on another port uploads what it left under the old one.
         let is_heir = !app.logs.contains_key(node);
         let is_meant = |other: &NodeId| other == node || is_heir && other.host == node.host;
-        let open = app
-            .logs
-            .iter_mut()
-            .filter(|(_, logs)| !matches!(logs.upload, LogUpload::Succeeded | LogUpload::Failed));
+        let open = app.logs.iter_mut().filter(|(_, logs)| !logs.upload.is_final());
         for (_, logs) in open.filter(|(other, _)| is_meant(other)) {
             (logs.upload, logs.complaint) = (upload, complaint.to_owned());
             truncate_start(&mut logs.complaint, COMPLAINT_BYTES_MAX);
+            self.effects.extend(upload.is_final().then_some(Effect::Save(id)));
         }
     }
 

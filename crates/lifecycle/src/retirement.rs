@@ -1,4 +1,4 @@
-//! Applications that are over leave the core for the history, and come back only for the length of a call.
+//! Applications that are over leave the core for the history, and come back only for a call or a late report.
 
 use mohair_model::ApplicationId;
 
@@ -49,5 +49,12 @@ impl Cluster {
             self.retired.insert(id);
         }
         is_absent
+    }
+
+    /// Brings one back from the history for a change. It then goes there again, as if it had just retired.
+    pub fn recall_for_change(&mut self, app: Application) {
+        if self.recall(app) {
+            self.effects.push(Effect::Retired);
+        }
     }
 }

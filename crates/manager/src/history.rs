@@ -120,6 +120,14 @@ impl Context {
         self.core.after(mark, wait, result).await
     }
 
+    /// Those of `ids` that the history has.
+    pub async fn past_applications(&self, ids: Vec<ApplicationId>) -> Result<Vec<Application>, RemoteError> {
+        let read = |history: &History| ids.into_iter().filter_map(|id| history.get(id).transpose()).collect();
+        let mut past: Vec<Application> = self.on_history(read).await?;
+        past.retain(|app| app.ended >= Some(self.history_start()));
+        Ok(past)
+    }
+
     /// Describes the applications in the core and the latest in the history, in the order of their ids.
     pub async fn list<T: Send + 'static>(
         &self,

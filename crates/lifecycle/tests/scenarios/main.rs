@@ -9,6 +9,7 @@ mod clock;
 mod containers;
 mod inheritance;
 mod late;
+mod logs;
 mod nodes;
 mod random;
 mod recovery;

@@ -15,7 +15,7 @@ use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
 use mohair_wire::{Exception, Gate, Parts, Server, methods};
 
-use super::{Context, Reply, lengths, relay, tasks};
+use super::{Context, Reply, check_start, lengths, tasks};
 use crate::core::{State, Wait};
 use crate::keys::Kind;
 use crate::refusal::remote;
@@ -52,7 +52,7 @@ pub fn server(context: &Context) -> Server<Context, Master> {
         .route(methods::READ_TASKS, |context, master, request| tasks::read(context, master.attempt, request))
         .route(methods::SAVE_TASKS, |context, master, request| tasks::save(context, master.attempt, request))
         .route(methods::CHECK_START, |context, master, request| {
-            relay::check_start(context, master.attempt, request)
+            check_start::check_start(context, master.attempt, request)
         })
 }
 

@@ -11,11 +11,10 @@ use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::{Parts, ReadHeartbeat, Server, hold_time, methods};
 
-use super::{Context, Reply, lengths, membership};
+use super::{Context, Reply, lengths, log_uploads, membership};
 use crate::access::{self, Caller};
 use crate::core::{State, Wait};
 use crate::keys::Kind;
-use crate::reports::logs::upload_of;
 
 /// About what a container's takes on the wire.
 const ID_BYTES: usize = 32;
@@ -119,20 +118,14 @@ async fn heartbeat(
 ) -> Reply<Parts<NodeHeartbeatResponse>> {
     let status = request.node_status.unwrap_or_default();
     let (id, heartbeat) = (required(&status.node_id)?, read_status(status, containers));
-    let uploads = request.log_aggregation_reports_for_apps;
-    let beat = move |state: &mut State| {
-        for report in &uploads {
-            if let Some(application) = report.application_id.and_then(|id| id.read()) {
-                let (upload, complaint) =
-                    (upload_of(report.log_aggregation_status()), report.diagnostics.as_deref());
-                state.cluster.report_log_upload(&id, application, upload, complaint.unwrap_or_default());
-            }
-        }
-        (state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime())
-    };
+    let has_outcome = log_uploads::record(&context, &id, request.log_aggregation_reports_for_apps).await?;
+    let beat = move |state: &mut State| (state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime());
     let ((orders, uptime), mark) = context.core.run(beat).await?;
+    // A node forgets the outcome of an upload at any reply, even one that dismisses it.
+    if has_outcome || orders.as_ref().is_ok_and(|orders| orders.awaits_store) {
+        context.core.after(mark, Wait::ToTell, Ok(())).await?;
+    }
     let orders = match orders {
-        Ok(orders) if orders.awaits_store => context.core.after(mark, Wait::ToTell, Ok(orders)).await?,
         Ok(orders) => orders,
         Err(refusal) => {
             let action = if matches!(refusal, Refusal::NodeDismissed(_)) {

@@ -132,3 +132,49 @@ fn overdue_logs_are_kept_until_their_disk_is_full_and_then_the_oldest_go() {
     node.signal(Signal::INT);
     node.finish().success();
 }
+
+#[test]
+fn the_outcome_of_an_upload_outlasts_a_crash_of_the_manager() {
+    let site = Site::new(&[
+        (ENABLE, "true"),
+        (ROOT, "${hadoop.tmp.dir}/aggregated"),
+        ("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "10"),
+    ]);
+    let (mut manager, _node) = (site.start_manager(), site.mohair(&["nodemanager"]).start());
+    let id = run(&site, "job", "", "echo precious");
+    wait_for_status(&site, id, Status::LogSucceeded);
+    let log_root = site.path().join("logs/userlogs");
+    let is_of_job = |entry: fs::DirEntry| entry.file_name().to_string_lossy().contains(&id.to_string());
+    wait_for("the node to delete its note", || {
+        (!fs::read_dir(&log_root).unwrap().flatten().any(is_of_job)).then_some(())
+    });
+    manager.signal(Signal::KILL);
+    manager.finish();
+    let _manager = site.start_manager();
+    assert_aggregated_once(&site, id);
+}
+
+#[test]
+fn an_upload_that_works_after_its_application_went_to_the_history_is_recorded() {
+    let site = Site::new(&[
+        (ENABLE, "true"),
+        (ROOT, "${hadoop.tmp.dir}/obstacle/logs"),
+        ("yarn.resourcemanager.max-completed-applications", "1"),
+        ("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "10"),
+    ]);
+    let obstacle = site.path().join("obstacle");
+    fs::write(&obstacle, "").unwrap();
+    let (_manager, _node) = (site.start_manager(), site.mohair(&["nodemanager"]).start());
+    let ids = ["first", "second", "third"].map(|name| {
+        let id = run(&site, name, "", "echo precious");
+        wait_for_status(&site, id, Status::LogRunningWithFailure);
+        id
+    });
+    // A list has all that are in memory, and only the latest one of the history.
+    wait_for("the first to go to the history", || {
+        let list = site.mohair(&["application", "-list", "-appStates", "ALL"]).finish().stdout;
+        (list.contains("third") && !list.contains("first")).then_some(())
+    });
+    fs::remove_file(&obstacle).unwrap();
+    ids.into_iter().for_each(|id| assert_aggregated_once(&site, id));
+}

@@ -122,12 +122,11 @@ impl Cluster {
         self.settle();
     }
 
-    /// The node refused the launch because it is shutting down. It gets nothing more until it registers again.
+    /// The node refused the launch because it is shutting down. That uses up no attempt.
     pub fn master_node_is_stopping(&mut self, id: AttemptId) {
         let attempt = self.live_attempt(id).ok().filter(|attempt| attempt.awaits_launch());
         let Some((_, node)) = attempt.and_then(|attempt| attempt.master.clone()) else { return };
-        self.scheduler.set_node_unusable(&node, Some("shutting down".to_owned()));
-        self.keep_some_node_in_use();
+        self.set_aside_as_stopping(&node);
         self.fail(id, false, format!("Node {node} was shutting down, and did not start the master of {id}."));
         self.settle();
     }

@@ -15,7 +15,7 @@ use crate::{Application, Cluster, Effect, Node};
 
 /// Hadoop has no state for a suspect node, so its health report starts with this.
 pub const SUSPECT: &str = "Suspect, and given no new containers: ";
-/// What follows [`SUSPECT`] when the cause is failed launches, or a port that cannot be reached.
+/// What follows [`SUSPECT`] when the cause is failed launches, a shutdown, or a port that cannot be reached.
 pub const SET_ASIDE: &str = "set aside";
 /// How much of a failure's story a health report quotes.
 const QUOTED_CHARS_MAX: usize = 300;
@@ -42,6 +42,8 @@ pub(crate) struct Watch {
     failures: BTreeMap<ApplicationId, Uptime>,
     /// Until when, and why.
     set_aside: Option<(Uptime, String)>,
+    /// Whether it is set aside because it said that it is shutting down.
+    is_stopping: bool,
     /// Why its container port cannot be reached.
     unreachable: Option<String>,
     /// As last announced.
@@ -65,6 +67,7 @@ impl Watch {
             due: now,
             failures,
             set_aside: None,
+            is_stopping: false,
             unreachable: None,
             reason: None,
         }
@@ -270,8 +273,22 @@ impl Cluster {
             limits.failed_applications.origin,
             story.trim_end_matches('.'),
         );
-        let until = now + limits.set_aside_time.value;
-        self.node_mut(id).watch.set_aside = Some((until, reason));
+        self.begin_set_aside(id, reason);
+    }
+
+    /// The node is set aside even if it is the last one, since it would refuse every launch.
+    pub(crate) fn set_aside_as_stopping(&mut self, id: &NodeId) {
+        let time = spell(self.limits.suspicion.set_aside_time.value);
+        self.node_mut(id).watch.is_stopping = true;
+        self.begin_set_aside(id, format!("{SET_ASIDE} for {time}, since it said that it is shutting down"));
+        self.keep_some_node_in_use();
+    }
+
+    fn begin_set_aside(&mut self, id: &NodeId, reason: String) {
+        let until = self.uptime + self.limits.suspicion.set_aside_time.value;
+        if let Some((earlier, _)) = self.node_mut(id).watch.set_aside.replace((until, reason)) {
+            self.timers.remove(&(earlier, Timer::SetAside(id.clone())));
+        }
         self.set_aside.insert(id.clone());
         self.timers.insert((until, Timer::SetAside(id.clone())));
         self.update_suspicion(id);
@@ -299,7 +316,7 @@ impl Cluster {
     /// A node that may fail is better than none.
     pub(crate) fn keep_some_node_in_use(&mut self) {
         for id in self.set_aside.clone() {
-            if !self.scheduler.has_stand_in(&id) {
+            if !self.nodes[&id].watch.is_stopping && !self.scheduler.has_stand_in(&id) {
                 self.give_another_chance(&id);
             }
         }
@@ -308,6 +325,7 @@ impl Cluster {
     pub(crate) fn give_another_chance(&mut self, id: &NodeId) {
         let watch = &mut self.node_mut(id).watch;
         watch.failures.clear();
+        watch.is_stopping = false;
         let Some((until, _)) = watch.set_aside.take() else { return };
         self.timers.remove(&(until, Timer::SetAside(id.clone())));
         self.set_aside.remove(id);

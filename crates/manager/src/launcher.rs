@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_lifecycle::Lease;
-use mohair_model::{Timestamp, Uptime};
+use mohair_model::{ContainerId, Timestamp, Uptime};
 use mohair_wire::proto::{
     ContainerLaunchContext, StartContainerRequest, StartContainersRequest, StringStringMap,
 };
@@ -16,6 +16,9 @@ use crate::store::Mark;
 
 /// After this, another attempt on another node is the quicker way.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// From Hadoop's `ContainerManagerImpl`.
+const HADOOPS_SHUTDOWN_REFUSAL: &str =
+    "Container start failed as the NodeManager is in the process of shutting down";
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -30,7 +33,8 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
     while let Some(launch) = launches.recv().await {
         let context = context.clone();
         tokio::spawn(async move {
-            let attempt = launch.lease.id.attempt;
+            let master = launch.lease.id;
+            let attempt = master.attempt;
             if !context.core.progress.reached_at_last(launch.after).await {
                 return Ok(());
             }
@@ -38,8 +42,7 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
             let report = context.core.at_once(move |state| {
                 match result {
                     Ok(()) => state.cluster.master_launched(attempt),
-                    // Neither our nodes nor Hadoop's have an exception for this, but both use these words.
-                    Err(CallError::Refused(refusal)) if refusal.message.contains("shutting down") => {
+                    Err(CallError::Refused(refusal)) if is_shutting_down(&refusal, master) => {
                         state.cluster.master_node_is_stopping(attempt);
                     }
                     Err(error) => state.cluster.master_launch_failed(attempt, &error.to_string()),
@@ -48,6 +51,18 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
             });
             report.await
         });
+    }
+}
+
+/// Neither Mohair's nodes nor Hadoop's have an exception for this alone. The whole message must match, since
+/// other refusals quote what users wrote.
+fn is_shutting_down(refusal: &RemoteError, master: ContainerId) -> bool {
+    match refusal.exception {
+        Exception::InvalidContainer => {
+            refusal.message == format!("Cannot start {master}: the node is shutting down")
+        }
+        Exception::Yarn => refusal.message == HADOOPS_SHUTDOWN_REFUSAL,
+        _ => false,
     }
 }
 
@@ -91,5 +106,23 @@ async fn start(
     match node.call(methods::START_CONTAINERS, &request).await?.failed_requests.pop() {
         Some(failure) => Err(RemoteError::from(failure.exception.unwrap_or_default()).into()),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_that_only_quotes_the_words_of_a_shutdown_is_not_one() {
+        let master: ContainerId = "container_1_0001_01_000001".parse().unwrap();
+        for (exception, message) in [
+            (Exception::InvalidContainer, format!("Cannot start {master}: the node is shutting down")),
+            (Exception::Yarn, HADOOPS_SHUTDOWN_REFUSAL.to_owned()),
+        ] {
+            assert!(is_shutting_down(&exception.with(&message), master));
+            assert!(!is_shutting_down(&exception.with(format!("No service is called {message}")), master));
+            assert!(!is_shutting_down(&Exception::AccessControl.with(&message), master));
+        }
     }
 }

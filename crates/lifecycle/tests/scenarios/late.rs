@@ -151,3 +151,15 @@ fn a_launch_on_a_node_that_is_shutting_down_uses_up_no_attempt_and_is_not_repeat
     world.register("a", &[]);
     assert_eq!(world.launch().id.attempt, id.attempt(2));
 }
+
+#[test]
+fn a_node_that_says_it_is_shutting_down_and_stays_shows_why_it_is_set_aside_and_is_used_again() {
+    let mut world = World::with_nodes(&["a"]);
+    let id = world.submit_managed(|spec| spec.attempts = Some(1));
+    world.step(|cluster| cluster.master_node_is_stopping(id.attempt(1)));
+    let report = |world: &World| world.cluster.node_view(&node("a")).unwrap().health.report;
+    assert!(report(&world).contains("shutting down"), "{}", report(&world));
+    world.wait(5 * MINUTE);
+    assert_eq!(report(&world), "");
+    assert_eq!(world.launch().id.attempt, id.attempt(2));
+}

@@ -2,12 +2,16 @@
 //!
 //! A node's heartbeats show only that it can reach the ResourceManager, and not that anybody can reach it.
 
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use mohair_model::NodeId;
+use mohair_wire::Exception;
 use mohair_wire::convert::required;
 use mohair_wire::proto::{MohairProbeNodeRequest, MohairProbeNodeResponse};
-use tokio::net::TcpStream;
+use rustix::io::Errno;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::{Context, Reply, lengths};
@@ -18,6 +22,16 @@ const CONNECT_TIME_MAX: Duration = Duration::from_secs(2);
 const INTERVAL_MIN: Duration = Duration::from_secs(5);
 /// So that a cluster of any size is probed at most a hundred times a second.
 const INTERVAL_PER_NODE: Duration = Duration::from_millis(10);
+/// What this process or its machine lacks. It says nothing of the node, and would be the same for every node.
+const OWN_ERRORS: [Errno; 7] = [
+    Errno::MFILE,
+    Errno::NFILE,
+    Errno::NOMEM,
+    Errno::NOBUFS,
+    Errno::NOSPC,
+    Errno::AGAIN,
+    Errno::ADDRNOTAVAIL,
+];
 
 pub async fn probe_node(
     context: Context,
@@ -32,7 +46,9 @@ pub async fn probe_node(
     };
     let (is_registered, nodes) = context.core.at_once(look).await?;
     let fault = match request.fault {
-        None if is_registered => fault_of(&id).await,
+        None if is_registered => fault_of(&id).await.map_err(|error| {
+            Exception::Retriable.with(format!("The ResourceManager cannot probe {id} now: {error}"))
+        })?,
         known => known,
     };
     let reason = fault.clone();
@@ -45,16 +61,49 @@ pub async fn probe_node(
     Ok(MohairProbeNodeResponse { fault, interval_ms: interval.as_millis().try_into().ok() })
 }
 
-/// Why the node's port takes no connection. One failure may be a pause of this process, so it tries twice.
-async fn fault_of(id: &NodeId) -> Option<String> {
-    connect(id).await.err()?;
-    let cause = connect(id).await.err()?;
-    Some(format!("the ResourceManager cannot reach it at {id}: {cause}"))
+/// Why the node's port takes no connection. An error, such as a failed name lookup, is the ResourceManager's own.
+async fn fault_of(id: &NodeId) -> io::Result<Option<String>> {
+    let addresses = Vec::from_iter(lookup_host((&*id.host, id.port)).await?);
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    // One failure may be a pause of this process, so each address is tried twice.
+    for &address in addresses.iter().chain(&addresses) {
+        match connect(address).await {
+            Ok(()) => return Ok(None),
+            Err(error) if is_own(&error) => outcome = outcome.or(Err(error)),
+            Err(cause) => outcome = Ok(Some(format!("the ResourceManager cannot reach it at {id}: {cause}"))),
+        }
+    }
+    outcome
 }
 
-async fn connect(id: &NodeId) -> Result<(), String> {
-    match timeout(CONNECT_TIME_MAX, TcpStream::connect((&*id.host, id.port))).await {
-        Ok(connected) => connected.map(drop).map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer within {} s", CONNECT_TIME_MAX.as_secs())),
+async fn connect(address: SocketAddr) -> io::Result<()> {
+    match timeout(CONNECT_TIME_MAX, TcpStream::connect(address)).await {
+        Ok(connected) => connected.map(drop),
+        Err(_) => Err(io::Error::other(format!("no answer within {} s", CONNECT_TIME_MAX.as_secs()))),
+    }
+}
+
+fn is_own(error: &io::Error) -> bool {
+    Errno::from_io_error(error).is_some_and(|errno| OWN_ERRORS.contains(&errno))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpSocket;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_closed_port_counts_against_the_node_and_the_managers_own_errors_do_not() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let id = NodeId::new("127.0.0.1", socket.local_addr().unwrap().port());
+        assert!(fault_of(&id).await.unwrap().unwrap().contains("refused"));
+        let _listener = socket.listen(1).unwrap();
+        assert_eq!(fault_of(&id).await.unwrap(), None);
+
+        // The lookup of this name fails before any resolver is asked.
+        fault_of(&NodeId::new("a\0b", 1)).await.unwrap_err();
+        assert!(is_own(&Errno::MFILE.into()) && !is_own(&Errno::NETUNREACH.into()));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -10,7 +11,8 @@ use mohair_lifecycle::{Cluster as Books, NodeView};
 use mohair_model::{ApplicationId, ApplicationState, NodeId, NodeState, Resources};
 use mohair_scheduler::QueueView;
 use mohair_wire::RemoteError;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::timeout;
 
 use super::amounts::Tally;
 use super::application::Copied;
@@ -26,6 +28,10 @@ use crate::reports::lineage;
 /// A snapshot is kept for this many times what it cost the core. A small cluster's is thus always fresh.
 const KEPT_PER_COST: u32 = 20;
 const KEPT_MAX: Duration = Duration::from_secs(5);
+/// After waiting this long for a snapshot that another reader is taking, a reader makes do with the latest one.
+const WAIT_MAX: Duration = Duration::from_secs(1);
+/// That one must have expired less than this long ago.
+const STALE_MAX: Duration = Duration::from_secs(60);
 /// Finding one reason can take a look at every node. Those that this leaves no time for go first next time.
 const REASONS_TIME_MAX: Duration = Duration::from_millis(100);
 
@@ -47,13 +53,13 @@ pub struct Snapshot {
 pub struct Cache {
     /// Locked while a snapshot is taken, so that many readers cost no more than one.
     kept: Mutex<Kept>,
+    /// With the time until which it serves.
+    latest: watch::Sender<Option<(Arc<Snapshot>, Instant)>>,
     items: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
 struct Kept {
-    /// With the time until which it serves.
-    latest: Option<(Arc<Snapshot>, Instant)>,
     reasons: HashMap<ApplicationId, (Instant, Option<Wait>)>,
 }
 
@@ -76,11 +82,10 @@ struct Sum {
 
 impl Context {
     pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>, RemoteError> {
-        let asked = Instant::now();
-        let mut kept = self.figures.kept.lock().await;
-        if let Some((snapshot, _)) = kept.latest.as_ref().filter(|(_, until)| asked < *until) {
-            return Ok(snapshot.clone());
-        }
+        let mut kept = match self.figures.lock_or_reuse().await {
+            ControlFlow::Continue(kept) => kept,
+            ControlFlow::Break(snapshot) => return Ok(snapshot),
+        };
         let mut reader = Reader::new(&self.core);
         let outline = reader.once(Outline::of).await?;
         let copy = |app: &mohair_lifecycle::Application, books: &Books| {
@@ -91,17 +96,16 @@ impl Context {
         let nodes = reader.nodes(copy_node).await?;
         let queues = reader.queues("root").await?;
 
-        let (started, previous) = (self.tokens.manager_id, kept.latest.take());
+        let started = self.tokens.manager_id;
         let items = applications.len() + nodes.len() + queues.len();
         self.figures.items.store(items, Relaxed);
-        let complete = move || {
-            // Freeing a large one takes long too.
-            drop(previous);
-            outline.complete(started, applications, nodes, queues)
-        };
-        let snapshot = in_background(items, complete).await?;
+        let complete = move || outline.complete(started, applications, nodes, queues);
+        let snapshot = Arc::new(in_background(items, complete).await?);
         let until = Instant::now() + (reader.spent * KEPT_PER_COST).min(KEPT_MAX);
-        Ok(kept.latest.insert((Arc::new(snapshot), until)).0.clone())
+        let previous = self.figures.latest.send_replace(Some((snapshot.clone(), until)));
+        // Freeing a large one takes long too.
+        tokio::spawn(in_background(items, move || drop(previous)));
+        Ok(snapshot)
     }
 
     /// The applications in `snapshot` whose use and reasons the reader may not see.
@@ -140,6 +144,24 @@ impl Cache {
     /// How many applications, nodes and queues the latest snapshot has.
     pub(crate) fn items(&self) -> usize {
         self.items.load(Relaxed)
+    }
+
+    /// The lock for taking a new snapshot, or else a snapshot that will do.
+    async fn lock_or_reuse(&self) -> ControlFlow<Arc<Snapshot>, MutexGuard<'_, Kept>> {
+        let asked = Instant::now();
+        let latest = |grace: Duration| {
+            let latest = self.latest.borrow().clone().filter(|(_, until)| asked < *until + grace);
+            latest.map_or(ControlFlow::Continue(()), |(snapshot, _)| ControlFlow::Break(snapshot))
+        };
+        let kept = match timeout(WAIT_MAX, self.kept.lock()).await {
+            Ok(kept) => kept,
+            Err(_) => {
+                latest(STALE_MAX)?;
+                self.kept.lock().await
+            }
+        };
+        latest(Duration::ZERO)?;
+        ControlFlow::Continue(kept)
     }
 }
 
@@ -318,4 +340,28 @@ impl NodeCounts {
 
 fn total<'a>(amounts: impl Iterator<Item = &'a Resources>) -> Resources {
     amounts.fold(Resources::ZERO, |sum, more| &sum + more)
+}
+
+#[cfg(test)]
+mod tests {
+    use mohair_conf::Conf;
+
+    use super::*;
+    use crate::Settings;
+    use crate::store::{Forgetful, Loaded, Store};
+
+    #[tokio::test]
+    async fn a_reader_gets_the_latest_snapshot_while_the_next_one_is_slow_to_come() {
+        let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
+        let store = Store::start(Box::new(Forgetful)).unwrap();
+        let state =
+            State::recover(&settings, Loaded::default(), store, tokio::sync::mpsc::unbounded_channel().0);
+        let expired = Outline::of(&state).complete(0, Vec::new(), Vec::new(), Vec::new());
+        let cache = Cache::default();
+        cache.latest.send_replace(Some((Arc::new(expired), Instant::now())));
+
+        let first_reader = cache.lock_or_reuse().await;
+        assert!(first_reader.is_continue());
+        assert!(cache.lock_or_reuse().await.is_break());
+    }
 }

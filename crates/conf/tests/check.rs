@@ -136,6 +136,10 @@ fn protections_that_cannot_be_given_are_errors() {
         assert!(!with_queues(&[(key, harmless)]).has_errors(), "{key}");
         assert_has(&with_queues(&[(key, asking)]), Severity::Error, key);
     }
+    let seccomp = ("yarn.nodemanager.runtime.linux.runc.seccomp-profile", "/etc/profile.json");
+    assert!(!with_queues(&[seccomp]).has_errors());
+    let runc = ("yarn.nodemanager.runtime.linux.allowed-runtimes", "default,runc");
+    assert_has(&with_queues(&[seccomp, runc]), Severity::Error, seccomp.0);
     let core = to_xml([("hadoop.security.authorization", "true")]);
     let with_acl = |acl| {
         in_dir(&[

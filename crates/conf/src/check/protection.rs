@@ -34,7 +34,7 @@ pub fn check_protection(conf: &Conf) -> Result<(), Findings> {
     for row in keys::all().iter().filter(|row| row.status == Status::Refused) {
         let source = if row.name.starts_with("mapreduce.") { &with_jobs_file } else { conf };
         if let Some(found) = findings.keep(source.optional::<String>(row.name)).flatten()
-            && !is_harmless(row, &found.value)
+            && !is_harmless(conf, row, &found.value)
         {
             let problem =
                 format!("this asks for {}, which Mohair cannot give, so it will not start", row.topic);
@@ -52,7 +52,7 @@ pub fn check_protection(conf: &Conf) -> Result<(), Findings> {
     findings.or_errors(())
 }
 
-fn is_harmless(row: &Key, value: &str) -> bool {
+fn is_harmless(conf: &Conf, row: &Key, value: &str) -> bool {
     let is_default = |text: &str| row.default.is_some_and(|it| it.eq_ignore_ascii_case(text));
     let mut items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
     match row.name {
@@ -65,6 +65,10 @@ fn is_harmless(row: &Key, value: &str) -> bool {
         }),
         // Mohair's keys have 256 bits.
         "hadoop.security.secret-manager.key-length" => value.parse().is_ok_and(|bits: u32| bits <= 256),
+        // The profile concerns only containers of that runtime.
+        "yarn.nodemanager.runtime.linux.runc.seccomp-profile" => conf
+            .list("yarn.nodemanager.runtime.linux.allowed-runtimes")
+            .is_ok_and(|allowed| !allowed.value.iter().any(|name| name.eq_ignore_ascii_case("runc"))),
         _ => is_default(value),
     }
 }

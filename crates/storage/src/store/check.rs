@@ -32,7 +32,7 @@ pub fn check(conf: &Conf) -> Findings {
 }
 
 impl Stores {
-    /// Like [`Stores::from_conf`], but a protection that cannot be given is an error now, and not at its first use.
+    /// Like [`Stores::from_conf`], but it fails at once if the logs' bucket cannot be given a protection.
     pub fn for_node(conf: &Conf) -> Result<Self, Finding> {
         let stores = Self::from_conf(conf)?;
         match s3::check::refusal(&stores, log_bucket(conf, &stores).as_deref()) {

@@ -140,6 +140,18 @@ fn what_cannot_be_given_stops_the_node_and_check_names_what_will_not_work() {
 }
 
 #[test]
+fn what_cannot_be_given_to_a_bucket_without_logs_only_fails_each_fetch_from_it() {
+    let Some(s3) = S3::start() else { return };
+    s3.put("file", b"fetched\n");
+    let (site, gateway, key) = (Site::new(&[]), s3.gateway(), "fs.s3a.signing-algorithm");
+    s3.configure(&site, &gateway, &[(key, "S3SignerType")]);
+    let printed = site.mohair(&["check"]).finish().stdout;
+    assert!(printed.contains(&format!("warning: {key}")), "{printed}");
+    let (_manager, _node) = (site.start_manager(), site.start_node("node"));
+    site.script("--file s3a://bucket/file", "cat file").finish().failure(&[key]);
+}
+
+#[test]
 fn no_process_of_the_jobs_user_holds_the_nodes_s3_keys() {
     if !is_root("running containers as another user") {
         return;

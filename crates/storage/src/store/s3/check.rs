@@ -15,9 +15,10 @@ use crate::store::settings::BadSetting;
 
 const KEY_STORES: &str = "hadoop.security.credential.provider.path";
 
-/// A protection that cannot be given to all buckets, or to `own_bucket`, in which the daemons keep logs.
+/// A protection that cannot be given to `own_bucket`, in which the daemons keep logs. Any other bucket is
+/// refused at each use.
 pub(in crate::store) fn refusal(stores: &Stores, own_bucket: Option<&str>) -> Option<BadSetting> {
-    [""].into_iter().chain(own_bucket).find_map(|bucket| Protection::new(&Options { stores, bucket }).err())
+    Protection::new(&Options { stores, bucket: own_bucket? }).err()
 }
 
 /// A fault is an error where it affects `own_bucket`, and a warning where only some job may meet it.

@@ -39,6 +39,9 @@ const LIBRARY_KEYS: [&str; 15] = [
     "dfs.client.block.write.replace-datanode-on-failure.best-effort",
     "dfs.data.transfer.protection",
 ];
+/// The further keys that [`Settings`] reads.
+const OWN_KEYS: [&str; 4] =
+    ["dfs.client.retry.max.attempts", "dfs.replication", "dfs.blocksize", "dfs.block.size"];
 /// What a NameNode or a Router throws while it starts, is in safe mode, is overloaded or awaits a DataNode.
 const TRANSIENT_EXCEPTIONS: [&str; 4] =
     ["RetriableException", "SafeModeException", "NotReplicatedYetException", "CallQueueOverflowException"];
@@ -71,6 +74,14 @@ struct Reader<S> {
 }
 
 struct Writer(FileWriter);
+
+pub(super) fn reads(key: &str) -> bool {
+    OWN_KEYS.contains(&key) || is_library_key(key)
+}
+
+fn is_library_key(key: &str) -> bool {
+    LIBRARY_KEYS.iter().any(|known| key.starts_with(known))
+}
 
 pub(super) fn check(stores: &Stores) -> Result<(), BadSetting> {
     Settings::new(stores).map(drop)
@@ -108,7 +119,7 @@ impl Hdfs {
             return Err(invalid("it names no NameNode; write hdfs://HOST:PORT/PATH, or set fs.defaultFS"));
         }
         let mut values = stores.values.clone();
-        values.retain(|key, _| LIBRARY_KEYS.iter().any(|known| key.starts_with(known)));
+        values.retain(|key, _| is_library_key(key));
         let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
         let url = if let Some(names) = values.get_mut(&format!("dfs.ha.namenodes.{host}")) {
             names.retain(|letter| !letter.is_whitespace());

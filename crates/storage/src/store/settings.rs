@@ -8,12 +8,11 @@ use mohair_conf::{Conf, Finding};
 use serde::{Deserialize, Serialize};
 
 use super::relay::RelayClient;
-use super::{invalid, s3};
+use super::{hdfs, invalid, s3, viewfs};
 use crate::Location;
 
 pub(super) const DEFAULT_STORE: &str = "fs.defaultFS";
-/// Of the keys that a job's user may see.
-const OPEN_PREFIXES: [&str; 3] = [DEFAULT_STORE, "fs.viewfs.", "dfs."];
+const PREFIXES: [&str; 4] = [DEFAULT_STORE, viewfs::TABLES, "dfs.", s3::PREFIX];
 /// The variables that concern S3, besides those that start with `AWS_`.
 const VARIABLES: [&str; 3] = ["HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
@@ -59,7 +58,7 @@ impl Stores {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .filter(|(name, _)| name.starts_with("AWS_") || VARIABLES.contains(&name.as_str()))
             .collect();
-        for key in OPEN_PREFIXES.into_iter().chain([s3::PREFIX]).flat_map(|prefix| conf.keys_under(prefix)) {
+        for key in PREFIXES.into_iter().flat_map(|prefix| conf.keys_under(prefix)) {
             values.extend(conf.optional::<String>(key)?.map(|setting| (key.to_owned(), setting.value)));
         }
         Ok(Self { values, ..Self::default() })
@@ -70,8 +69,10 @@ impl Stores {
     }
 
     /// For a process of a job's user, which reaches S3 only [through](Self::through) a relay.
+    /// It gets only the keys that it reads, since some others of HDFS hold credentials.
     pub fn without_secrets(mut self) -> Self {
-        self.values.retain(|key, _| OPEN_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+        self.values
+            .retain(|key, _| key == DEFAULT_STORE || key.starts_with(viewfs::TABLES) || hdfs::reads(key));
         self
     }
 
@@ -116,5 +117,19 @@ impl Stores {
             values: pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
             ..Self::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jobs_user_gets_only_the_keys_that_are_read() {
+        let read =
+            ["dfs.ha.namenodes.site", "dfs.replication", "fs.defaultFS", "fs.viewfs.mounttable.a.link./b"];
+        let secret = ["dfs.webhdfs.oauth2.credential", "dfs.adls.oauth2.refresh.token", "fs.s3a.secret.key"];
+        let pairs = Vec::from_iter(read.into_iter().chain(secret).map(|key| (key, "value")));
+        assert_eq!(Vec::from_iter(Stores::of(&pairs).without_secrets().values.into_keys()), read);
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use super::{Stores, invalid};
 use crate::Location;
 
-const TABLES: &str = "fs.viewfs.mounttable.";
+pub(super) const TABLES: &str = "fs.viewfs.mounttable.";
 
 /// The longest link that covers the path wins.
 pub(super) fn resolve(stores: &Stores, location: &Location) -> io::Result<Location> {

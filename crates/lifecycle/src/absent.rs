@@ -28,7 +28,8 @@ impl Cluster {
         Uptime(0) + self.limits.node_expiry.value
     }
 
-    /// Until they are back, or the wait for them is over, nobody knows what each queue holds.
+    /// Grants nothing until `nodes` have registered again, or the wait for them is over. Before that, each
+    /// queue's use is unknown.
     pub(crate) fn hold_grants_for(&mut self, nodes: BTreeSet<NodeId>) {
         let wait = &self.limits.recovery_wait;
         let due = self.uptime + wait.value;

@@ -8,7 +8,7 @@ use crate::{Cluster, Lease};
 impl Cluster {
     /// Gives the new attempt the news that its predecessor had not fetched, or had not acknowledged.
     pub(crate) fn inherit_session(&mut self, id: ApplicationId, earlier: Session) {
-        // Only the next call acknowledges a reply, and that call would have replaced it.
+        // A master acknowledges a reply by calling again, so the last reply may never have reached it.
         let unacknowledged = earlier.last_reply.iter().flat_map(|reply| reply.exits.iter().cloned());
         let Some(attempt) = self.application_mut(id).attempts.last_mut() else { return };
         attempt.session.exits = unacknowledged.chain(earlier.exits).collect();

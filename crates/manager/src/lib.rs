@@ -145,7 +145,7 @@ impl Manager {
 
         let links = addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default();
         if let Some(folder) = &settings.state_folder {
-            Folder::bring_along(folder, &settings.conf)?;
+            Folder::migrate_from_tmp(folder, &settings.conf)?;
         }
         let premises = Premises::open(&settings, links)?;
         let role = Arc::new(Role::new(settings.clone(), id));

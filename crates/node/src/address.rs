@@ -29,7 +29,7 @@ pub(crate) struct OwnAddress {
     chooser: Arc<Chooser>,
     /// The host in the node's id.
     host: String,
-    /// The same, if it is an IP address that this machine had at the start.
+    /// `host` as an IP address, if it is one and this machine had it when the node started.
     host_ip: Option<IpAddr>,
     ip: watch::Sender<IpAddr>,
 }
@@ -52,11 +52,11 @@ pub(crate) async fn listen(
                 cause: error.cause,
             })?
         }
-        _ => open_near(address.ip(), earlier, own.value.port, true, origin)?,
+        _ => open_preferring_earlier(address.ip(), earlier, own.value.port, true, origin)?,
     };
     let port = listener.local_addr().map_err(|cause| unreachable(&address.host, origin, cause))?.port();
     let id = NodeId::new(&address.host, port);
-    Ok((address.keep_here(listener), address, id))
+    Ok((address.follow_address(listener), address, id))
 }
 
 /// Opens the web port. Unless the settings name a host for it, that is beside the container port.
@@ -74,12 +74,13 @@ pub(crate) fn listen_for_web(
     if loopback_only && !ip.is_loopback() {
         return Err(beyond_loopback(host, origin));
     }
-    let listener = open_near(ip, settings.earlier.web, *port, !settings.web_port_is_default, origin)?;
+    let listener =
+        open_preferring_earlier(ip, settings.earlier.web, *port, !settings.web_port_is_default, origin)?;
     let address = listener.local_addr().map_err(|cause| unreachable(host, origin, cause))?;
-    Ok((if is_named { listener.into() } else { own.keep_here(listener) }, address))
+    Ok((if is_named { listener.into() } else { own.follow_address(listener) }, address))
 }
 
-/// Opens a further port beside the container port, as [`open_near`] does.
+/// Opens a further port beside the container port, as [`open_preferring_earlier`] does.
 pub(crate) fn listen_near(
     own: &OwnAddress,
     earlier: Option<u16>,
@@ -87,7 +88,8 @@ pub(crate) fn listen_near(
     is_chosen: bool,
     origin: &Origin,
 ) -> Result<Listener, BindError> {
-    open_near(own.ip(), earlier, port, is_chosen, origin).map(|listener| own.keep_here(listener))
+    open_preferring_earlier(own.ip(), earlier, port, is_chosen, origin)
+        .map(|listener| own.follow_address(listener))
 }
 
 impl OwnAddress {
@@ -115,7 +117,7 @@ impl OwnAddress {
         *self.ip.borrow()
     }
 
-    fn keep_here(&self, listener: TcpListener) -> Listener {
+    fn follow_address(&self, listener: TcpListener) -> Listener {
         Listener::following(listener, self.ip.subscribe())
     }
 
@@ -148,7 +150,7 @@ impl OwnAddress {
 }
 
 /// Opens `port` if somebody chose it. Otherwise the `earlier` one comes first, and in the end any will do.
-fn open_near(
+fn open_preferring_earlier(
     ip: IpAddr,
     earlier: Option<u16>,
     port: u16,

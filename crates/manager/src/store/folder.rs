@@ -27,7 +27,7 @@ pub struct Folder {
 
 impl Folder {
     /// If `folder` is in the default place, moves there what was stored in the former default place.
-    pub fn bring_along(folder: &Sourced<PathBuf>, conf: &Conf) -> Result<(), Error> {
+    pub fn migrate_from_tmp(folder: &Sourced<PathBuf>, conf: &Conf) -> Result<(), Error> {
         let Sourced { value: path, origin } = folder;
         let place = DefaultPlace::find(conf).filter(|_| origin.source == Source::Default);
         let former = place.zip(path.file_name()).map(|(place, name)| place.former.join(name));

@@ -37,9 +37,9 @@ impl Chooser {
         if ip.is_loopback() {
             // Other hosts reach a ResourceManager on this machine by its name, and so can reach this node by it.
             let mut hosts = managers.iter().map(|manager| &manager.value.host);
-            let is_widened =
-                |host: &&String| addresses_of(host).is_ok_and(|all| self.widened(host, &all).is_some());
-            return Ok(hosts.find(is_widened).cloned().unwrap_or_else(|| ip.to_string()));
+            let is_loopback_name =
+                |host: &&String| addresses_of(host).is_ok_and(|all| self.loopback_name(host, &all).is_some());
+            return Ok(hosts.find(is_loopback_name).cloned().unwrap_or_else(|| ip.to_string()));
         }
         // The machine's name is the better host, since requests for locality use names.
         let name = machine_name();
@@ -81,7 +81,7 @@ impl Chooser {
     /// The address to listen on for `name`.
     pub(super) fn ip_of(&self, name: &str, origin: &Origin) -> Result<IpAddr, StartError> {
         let all = resolve(name, origin)?;
-        if let Some(loopback_name) = self.widened(name, &all) {
+        if let Some(loopback_name) = self.loopback_name(name, &all) {
             tracing::warn!(
                 "{loopback_name}. So that other hosts can reach it, the node listens on every interface; \
                  yarn.nodemanager.bind-host chooses one"
@@ -134,7 +134,7 @@ impl Chooser {
     }
 
     /// `name`, if it leads to loopback here although other hosts must reach the node by it.
-    fn widened(&self, name: &str, addresses: &[IpAddr]) -> Option<LoopbackName> {
+    fn loopback_name(&self, name: &str, addresses: &[IpAddr]) -> Option<LoopbackName> {
         LoopbackName::find(name, addresses).filter(|_| !self.serves_only_owner())
     }
 

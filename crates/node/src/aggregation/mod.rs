@@ -57,7 +57,7 @@ pub(crate) struct Aggregator {
     janitor: Janitor,
     runtime: Handle,
     turns: Semaphore,
-    /// Each pledge subscribes until its first try has ended.
+    /// Each pending upload subscribes until its first try has ended.
     untried: watch::Sender<()>,
     /// Whether the store's root is known to exist.
     has_root: AtomicBool,
@@ -139,7 +139,7 @@ impl Aggregator {
 
     /// Whether the application has logs here that are yet to be uploaded, or may still write some.
     pub(crate) fn is_pending(&self, id: ApplicationId) -> bool {
-        lock(&self.progress).is_local(id)
+        lock(&self.progress).is_only_on_node(id)
     }
 
     pub(crate) fn links(&self) -> &LogLinks {

@@ -17,7 +17,7 @@ use crate::{blocking, folders, lock};
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_MAX: Duration = Duration::from_secs(600);
 
-/// The promise to upload one application's logs.
+/// The upload of one application's logs, which starts when the application ends.
 #[derive(Debug)]
 pub(crate) struct Pledge {
     aggregator: Arc<Aggregator>,
@@ -32,7 +32,7 @@ impl Pledge {
         Self { untried: Some(aggregator.untried.subscribe()), aggregator, id, note }
     }
 
-    /// Makes it outlast this process. Blocks.
+    /// Writes the note from which a restarted node resumes the upload. Blocks.
     pub(crate) fn record_in(&self, root: &Path) {
         if let Err(error) = self.note.write(root, self.id) {
             tracing::warn!("cannot write {}: {error}", note::path(root, self.id).display());

@@ -34,7 +34,7 @@ impl Progress {
         self.notes_until_heard.remove(&id);
     }
 
-    pub(super) fn is_local(&self, id: ApplicationId) -> bool {
+    pub(super) fn is_only_on_node(&self, id: ApplicationId) -> bool {
         self.stages.contains_key(&id)
     }
 
@@ -55,7 +55,7 @@ impl Progress {
 
     /// Reports success for an application of which this node has no logs, and no other outcome to report.
     pub(super) fn conclude_if_unknown(&mut self, id: ApplicationId) {
-        if !self.is_local(id) && !self.notes_until_heard.contains_key(&id) {
+        if !self.is_only_on_node(id) && !self.notes_until_heard.contains_key(&id) {
             self.conclude(id, Ok(()), Vec::new());
         }
     }

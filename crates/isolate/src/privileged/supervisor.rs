@@ -101,12 +101,12 @@ fn supervise(
     }
     tether.release_cgroups();
     let record = if tether.is_reattached { begin_record() } else { record };
-    hand_in(context, id, &outcome, record.ok(), tether);
+    report_exit(context, id, &outcome, record.ok(), tether);
     vacancy
 }
 
-/// With neither room on the disk nor a launcher, it waits for one or the other.
-fn hand_in(
+/// Retries until the exit is recorded or a launcher takes it, unless the container is abandoned.
+fn report_exit(
     context: &Context,
     id: ContainerId,
     outcome: &Outcome,

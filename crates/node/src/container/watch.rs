@@ -106,7 +106,7 @@ impl Runner {
         };
 
         if let Some(outcome) = &outcome
-            && let Some(exit) = self.unless_started(id, &outcome.ending, logs.as_ref()).await
+            && let Some(exit) = self.exit_if_never_started(id, &outcome.ending, logs.as_ref()).await
         {
             return exit;
         }
@@ -144,7 +144,7 @@ impl Runner {
     }
 
     /// The exit of a container that ran none of its user's code, if the node is to blame for that.
-    async fn unless_started(
+    async fn exit_if_never_started(
         &self,
         id: ContainerId,
         ending: &Ending,

@@ -156,12 +156,12 @@ impl Health {
         self.suspicion.notify_one();
     }
 
-    /// Returns the folders that are bad, and reports them if `is_sure` of them. Blocks.
-    fn check_disks(&self, is_sure: impl FnOnce(&HashSet<PathBuf>) -> bool) -> HashSet<PathBuf> {
+    /// Returns the folders that are bad. The health report changes only if `should_report` accepts them. Blocks.
+    fn check_disks(&self, should_report: impl FnOnce(&HashSet<PathBuf>) -> bool) -> HashSet<PathBuf> {
         let Some(mut disks) = self.disks.as_ref().map(lock) else { return HashSet::new() };
         let verdict = disks.check();
         let bad = disks.bad();
-        if is_sure(&bad) {
+        if should_report(&bad) {
             self.update(|state| state.disks = verdict);
         }
         bad

@@ -10,12 +10,15 @@ use mohair_isolate::Files;
 use mohair_storage::{Fetch, Stores};
 use serde::{Deserialize, Serialize};
 
-use crate::blocking;
+use crate::blocking::LongWork;
 use crate::errand::{self, Errand};
 use crate::janitor::Janitor;
 
 /// More than any disk holds, and small enough to add up.
 const BYTES_MAX: u64 = 1 << 44;
+
+/// The copies and unpacks that run in the daemon itself.
+static LOCAL_FETCHES: LongWork = LongWork::new(16);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Fetching {
@@ -63,11 +66,12 @@ impl Download {
         }
         let cancel = CancelOnDrop::default();
         let cancelled = cancel.0.clone();
-        blocking(move || {
-            download.bytes = fetching.run(&cancelled)?;
-            Ok(download)
-        })
-        .await
+        LOCAL_FETCHES
+            .run(move || {
+                download.bytes = fetching.run(&cancelled)?;
+                Ok(download)
+            })
+            .await
     }
 
     /// Delays the deletion, as for the working folders that link here.

@@ -83,6 +83,13 @@ impl Channel {
         (!frame.0.is_empty()).then_some(frame)
     }
 
+    /// Whether a message has come, or the peer has gone.
+    pub fn is_readable_within(&self, timeout: Duration) -> bool {
+        let mut fds = [PollFd::new(self, PollFlags::IN)];
+        wait_for(&mut fds, Some(timeout));
+        !fds[0].revents().is_empty()
+    }
+
     /// Fails once the peer has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
         self.receive_with_fd().map(|(message, _)| message)

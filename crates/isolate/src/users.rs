@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Settings, UserError};
+use crate::{Cause, Settings, UserError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum User {
@@ -104,7 +104,11 @@ impl Account {
     /// Makes the whole process this user, with no way back.
     pub(crate) fn assume(&self) -> Result<(), UserError> {
         let assumed = self.identity().iter().try_for_each(Identity::assume);
-        assumed.map_err(|errno| UserError::Switch { name: self.name.clone(), cause: errno.into() })
+        assumed.map_err(|errno| self.not_switched(errno))
+    }
+
+    pub(crate) fn not_switched(&self, cause: impl Into<Cause>) -> UserError {
+        UserError::Switch { name: self.name.clone(), cause: cause.into() }
     }
 }
 

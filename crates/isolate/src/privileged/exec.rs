@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use rustix::fs::{Access, Mode, OFlags};
@@ -24,10 +25,11 @@ use crate::channel::Channel;
 use crate::protocol::OWN_PROGRAM;
 use crate::sys::{self, Words};
 use crate::users::Identity;
-use crate::{Account, Cause, FileError, Launch, LaunchError, Program, UserError};
+use crate::{Account, Cause, FileError, Launch, LaunchError, Program};
 
 /// The C library's, for an environment without `PATH`.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
+const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Process<'a> {
     pub account: &'a Account,
@@ -182,7 +184,7 @@ impl Process<'_> {
     }
 
     fn not_switched(&self, cause: impl Into<Cause>) -> LaunchError {
-        UserError::Switch { name: self.account.name.clone(), cause: cause.into() }.into()
+        self.account.not_switched(cause).into()
     }
 
     fn not_run(&self, cause: impl Into<Cause>) -> LaunchError {
@@ -210,6 +212,10 @@ impl Child<'_> {
         let keep: Vec<_> = own.chain(self.cgroup.fds()).chain([theirs.as_fd()]).collect();
         let pid = thread.fork(&keep, unified, |in_unified| drop(theirs.send(&run(in_unified))))?;
         drop(theirs);
+        // Once the child is the user's, the user can stop it, and that must not stop us too.
+        while !ours.is_readable_within(RESUME_INTERVAL) {
+            sys::kill(pid, libc::SIGCONT);
+        }
         // A successful exec closes the channel.
         Ok((pid, ours.receive().ok()))
     }

@@ -15,7 +15,7 @@ use crate::channel::{Channel, Frame, wait_for};
 use crate::files::open_state;
 use crate::protocol::{FileAnswer, FileJob, Job};
 use crate::sys::{self, Children};
-use crate::{Cause, FileEntry, FileError, FileOp, LaunchError, Program, User, UserError};
+use crate::{Account, Cause, FileEntry, FileError, FileOp, LaunchError, Program, User, UserError};
 
 pub(super) fn run(context: &Context, user: &User, job: Job, answer_to: &Channel) {
     match job {
@@ -43,10 +43,22 @@ fn do_file_job(
 ) -> Result<(Vec<FileEntry>, Option<File>), FileError> {
     let refused = |error: UserError| FileError::new("reach", job.path(), Cause::Other(error.to_string()));
     let account = context.users.resolve(user).map_err(refused)?;
-    if !matches!(job, FileJob::Claim(..) | FileJob::RemoveLeftover(_) | FileJob::OpenState(_)) {
-        account.assume().map_err(refused)?;
+    let is_privileged =
+        matches!(job, FileJob::Claim(..) | FileJob::RemoveLeftover(_) | FileJob::OpenState(_));
+    let work = || access_files(context, &account, job);
+    match account.identity().filter(|_| !is_privileged) {
+        // If this process became the user for good, the user could stop it, and the node would wait for ever.
+        Some(identity) => identity.borrow_for(work).map_err(|errno| refused(account.not_switched(errno)))?,
+        None => work(),
     }
     let folders = &context.folders;
+}
+
+fn access_files(
+    context: &Context,
+    account: &Account,
+    job: &FileJob,
+) -> Result<(Vec<FileEntry>, Option<File>), FileError> {
     match job {
         FileJob::Open(path) => return Ok((Vec::new(), Some(folders.open_read(path)?))),
         FileJob::OpenState(path) => {
@@ -54,7 +66,7 @@ fn do_file_job(
         }
         FileJob::List(path) => return Ok((folders.list(path)?, None)),
         FileJob::Apply(steps) => folders.apply(steps)?,
-        FileJob::Claim(path, mode) => folders.claim(path, *mode, &account, &context.users.daemon)?,
+        FileJob::Claim(path, mode) => folders.claim(path, *mode, account, &context.users.daemon)?,
         FileJob::RemoveLeftover(path) => folders.apply(&[FileOp::Remove { path: path.clone() }])?,
     }
     Ok((Vec::new(), None))

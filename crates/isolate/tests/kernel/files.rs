@@ -5,11 +5,12 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
+use std::thread;
 
 use mohair_isolate::{
     Ending, FileOp, Launch, LaunchError, Limits, Settings, Status, User, UserError, UserPolicy,
 };
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use crate::rig::{self, Mode, Ran, Rig, Skip, is_running, need_root, wait_until};
 use crate::roles::{Daemon, task_arguments};
@@ -148,6 +149,49 @@ pub fn users_are_kept_apart() -> Ran {
     assert_eq!(others.remove(&secret).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
     assert!(others.claim_dir(&rig.local, 0o700).is_err());
     Ok(())
+}
+
+pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> Ran {
+    let rig = rig_with_users()?;
+    let files = rig.launcher.files(&named("nobody")).unwrap();
+    let script = "until [ -s pid ]; do sleep 0.01; done; kill -STOP $(cat pid)";
+    let id = rig.launch(rig.command(named("nobody"), &["sh", "-c", script]));
+    let launcher = rig::parent_of(rig::parent_of(rig.started(id)));
+    let status = |pid: i32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let is_worker = |pid: &i32| {
+        let status = status(*pid);
+        let uids = status.lines().find_map(|line| line.strip_prefix("Uid:\t")).unwrap_or_default();
+        status.contains(&format!("PPid:\t{launcher}\n"))
+            && uids.split('\t').nth(1) == Some(&files.account().uid.to_string())
+    };
+    let steps = vec![FileOp::CreateDir { path: rig.dir(id).join("made"), mode: 0o700 }; 20_000];
+
+    // A worker is short-lived, so the test holds one still, and tries again if it has missed it.
+    loop {
+        let (files, steps) = (files.clone(), steps.clone());
+        let job = thread::spawn(move || files.apply(steps));
+        let mut worker = None;
+        while worker.is_none() && !job.is_finished() {
+            let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+            worker = names.filter_map(|name| name.to_str()?.parse().ok()).find(is_worker);
+        }
+        let Some(worker) = worker else {
+            job.join().unwrap().unwrap();
+            continue;
+        };
+        let signal = |signal| kill_process(Pid::from_raw(worker).unwrap(), signal);
+        let _ = signal(Signal::STOP);
+        let is_stopped = || status(worker).contains("State:\tT");
+        wait_until("the worker to stop or end", || is_stopped() || status(worker).is_empty());
+        if is_stopped() {
+            fs::write(rig.dir(id).join("pid"), worker.to_string()).unwrap();
+            let ending = rig.outcome(id).ending;
+            signal(Signal::CONT).unwrap();
+            assert_eq!(ending, Ending::Exited(Status::Code(1)));
+            job.join().unwrap().unwrap();
+            return Ok(());
+        }
+    }
 }
 
 pub fn the_policy_refuses_users_by_name() -> Ran {

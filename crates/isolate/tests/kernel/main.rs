@@ -60,6 +60,7 @@ fn main() {
         files::links_lead_nowhere,
         files::any_tree_can_be_removed,
         files::users_are_kept_apart,
+        files::a_user_cannot_stop_the_process_that_handles_their_files,
         files::piped_output_survives_being_opened_again,
         files::output_that_cannot_be_stored_is_reported,
         files::the_policy_refuses_users_by_name,

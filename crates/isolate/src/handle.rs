@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::files::Folders;
 use crate::protocol::{FileJob, Job, Order, Request, Role};
 use crate::users::Users;
 use crate::{
-    Cause, Enforcement, Event, FileError, Files, Launch, Limits, Settings, StartError, TreeSize, User,
-    UserError, lock, sys,
+    Cause, Enforcement, Event, FileError, Files, Launch, Limits, OpenFile, Settings, StartError, Tree,
+    TreeSize, User, UserError, lock, sys,
 };
 
 /// A job that gets no answer is sent again, since a launcher that was killed is replaced within moments.
@@ -235,9 +235,14 @@ impl Launcher {
         self.own_files().delegate_open(FileJob::OpenState(path.to_owned()))
     }
 
-    /// The size of each of these folders inside the node's own, whoever owns it. Blocks.
-    pub fn measure(&self, folders: Vec<PathBuf>) -> Result<Vec<TreeSize>, Cause> {
-        self.link.ask(&User::Daemon, Job::Measure(folders)).map(|(sizes, _)| sizes)
+    /// The size of each of these trees inside the node's folders, whoever owns it. Blocks.
+    pub fn measure(&self, trees: Vec<Tree>) -> Result<Vec<TreeSize>, Cause> {
+        self.link.ask(&User::Daemon, Job::Measure(trees)).map(|(sizes, _)| sizes)
+    }
+
+    /// The files that containers have open for writing in the [`Tree::Shared`] of `folder`. Blocks.
+    pub fn find_writers(&self, folder: &Path) -> Result<Vec<OpenFile>, Cause> {
+        self.link.ask(&User::Daemon, Job::FindWriters(folder.to_owned())).map(|(files, _)| files)
     }
 
     fn own_files(&self) -> Files {

@@ -44,7 +44,7 @@ pub use countdown::Countdown;
 pub use docker::{Docker, DockerError, DockerSettings, Mount, MountSource, Pattern, Port};
 pub use enforcement::{Enforcement, Finding, Gap, Protection};
 pub use error::{Cause, FileError, LaunchError, StartError, UserError};
-pub use files::{Amount, FileEntry, FileOp, Files, TreeSize, open_private_folder};
+pub use files::{FILE_CACHE, FileEntry, FileOp, Files, OpenFile, Tree, TreeSize, open_private_folder};
 pub use handle::Launcher;
 pub use privileged::{boot_id, lock_within, run_if_helper};
 pub use resident::{keep_heap_small, shed_start_up_code, trim_heap};

@@ -29,6 +29,12 @@ fn read(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
+/// A variable of the environment that the process was started with.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = read(pid, "environ")?;
+    environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(str::to_owned)
+}
+
 /// Every process beneath this one, except those that `spare` picks and all that is beneath them.
 pub fn descendants(spare: impl Fn(u32) -> bool) -> Vec<u32> {
     // Not every kernel lists children. The others cost a look at each process of the machine.

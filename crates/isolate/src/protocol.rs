@@ -11,7 +11,7 @@ use mohair_model::{ContainerId, Usage};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Enforcement, FileOp, Launch, Limits, Settings, StartError, User};
+use crate::{Cause, Enforcement, FileOp, Launch, Limits, Settings, StartError, Tree, User};
 
 /// The only argument of a process that is to be the launcher. Its standard input is the node's socket.
 pub const LAUNCHER_ARGUMENT: &str = "__launcher";
@@ -92,8 +92,10 @@ pub enum Order {
 pub enum Job {
     /// Answered with a [`FileAnswer`].
     File(FileJob),
-    /// Answered with a [`TreeSize`](crate::TreeSize) for each folder.
-    Measure(Vec<PathBuf>),
+    /// Answered with a [`TreeSize`](crate::TreeSize) for each tree.
+    Measure(Vec<Tree>),
+    /// Answered with the [`OpenFile`](crate::OpenFile)s in this application's shared folder.
+    FindWriters(PathBuf),
     /// Answered with `Result<(), LaunchError>` and the socket that leads to the task.
     Task { args: Vec<OsString>, env: Vec<(OsString, OsString)> },
 }

@@ -15,7 +15,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mohair_isolate::lock_within;
+use mohair_isolate::{FILE_CACHE, lock_within};
 use mohair_model::{ApplicationId, Sourced, Timestamp};
 use rustix::fs::{Access, access};
 use rustix::process::geteuid;
@@ -29,7 +29,6 @@ pub(crate) const PRIVATE: u32 = 0o700;
 /// The mode of the daemon's folders that containers pass through.
 pub(crate) const SHARED: u32 = 0o755;
 
-const FILE_CACHE: &str = "filecache";
 const USER_CACHE: &str = "usercache";
 const APPLICATION_CACHE: &str = "appcache";
 const STATE: &str = "mohair-state";

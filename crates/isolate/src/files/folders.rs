@@ -11,12 +11,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::size::change_time;
+use super::size::is_shared;
 use super::tree::{self, PATH_ONLY};
-use crate::{Account, FileEntry, FileError, FileOp, TreeSize};
+use super::writers;
+use crate::{Account, FileEntry, FileError, FileOp, OpenFile, Tree, TreeSize};
 
 const SHARED_DIR_MODE: u32 = 0o755;
 /// A folder with no more entries than this keeps all its files when it is trimmed.
@@ -59,6 +60,7 @@ impl Folders {
                 FileOp::WritePrivate { path, contents } => ("write", self.write_private(path, contents)),
                 FileOp::Symlink { target, link } => ("make the link", self.symlink(target, link)),
                 FileOp::Remove { path } => ("delete", self.remove(path)),
+                FileOp::ClearShared { path } => ("clear", self.clear_shared(path)),
                 FileOp::Trim { path, kept, bytes_max } => ("trim", self.trim(path, kept, *bytes_max)),
             };
             result.map_err(|error| FileError::new(action, step.path(), error))
@@ -146,25 +148,29 @@ impl Folders {
         claim().map_err(|error| FileError::new(format!("give {} the folder", owner.name), path, error))
     }
 
-    /// The `paths` are on one disk. One that cannot be reached counts as empty.
-    pub fn measure(&self, paths: &[PathBuf]) -> Vec<TreeSize> {
-        let now = paths.iter().find_map(|path| self.disk_time(path).ok()).unwrap_or(f64::INFINITY);
-        let measure = |path: &PathBuf| self.dir(path, Missing::Fail).map(|dir| tree::measure(&dir, now));
-        paths.iter().map(|path| measure(path).unwrap_or_default()).collect()
+    /// A tree that cannot be reached counts as empty.
+    pub fn measure(&self, trees: &[Tree]) -> Vec<TreeSize> {
+        let measure =
+            |it: &Tree| tree::measure(&self.dir(it.folder(), Missing::Fail)?, |name| it.includes(name));
+        trees.iter().map(|it| measure(it).unwrap_or_default()).collect()
     }
 
-    /// The time by the clock that stamps files at `path`, which on a network disk is not ours.
-    /// To touch the node's own folder there takes no room.
-    fn disk_time(&self, path: &Path) -> io::Result<f64> {
-        let folder = open_folder(self.split(path)?.0, Missing::Fail)?;
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        fs::utimensat(
-            &folder,
-            ".",
-            &Timestamps { last_access: now, last_modification: now },
-            AtFlags::empty(),
-        )?;
-        Ok(change_time(&fs::fstat(&folder)?))
+    pub fn find_writers(&self, folder: &Path) -> Vec<OpenFile> {
+        let Ok((root, names)) = self.split(folder) else { return Vec::new() };
+        writers::find(folder, &root.join(PathBuf::from_iter(names)))
+    }
+
+    /// Deletes all that it can, and returns the first failure.
+    fn clear_shared(&self, path: &Path) -> io::Result<()> {
+        let dir = self.dir(path, Missing::Fail)?;
+        let mut outcome = Ok(());
+        for name in tree::names(&dir)? {
+            let name = OsStr::from_bytes(name.as_bytes());
+            if is_shared(name) {
+                outcome = outcome.and(tree::remove(&dir, name));
+            }
+        }
+        outcome
     }
 
     fn trim(&self, path: &Path, kept: &[String], bytes_max: u64) -> io::Result<()> {

@@ -4,6 +4,7 @@ mod folders;
 mod size;
 mod state;
 mod tree;
+mod writers;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,10 +17,11 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use folders::Folders;
-pub use size::{Amount, TreeSize};
+pub use size::{FILE_CACHE, Tree, TreeSize};
 pub use state::open_private_folder;
 pub(crate) use state::open_state;
 pub(crate) use tree::remove_path;
+pub use writers::OpenFile;
 
 use crate::handle::Link;
 use crate::protocol::{FileAnswer, FileJob, Job};
@@ -45,6 +47,10 @@ pub enum FileOp {
     Remove {
         path: PathBuf,
     },
+    /// Deletes the [`Tree::Shared`] of an application's folder.
+    ClearShared {
+        path: PathBuf,
+    },
     /// Cuts the `kept` files of a folder down to their first `bytes_max`, and deletes all else in it.
     /// Where there are only a few files, they are all kept.
     Trim {
@@ -65,7 +71,7 @@ pub struct FileEntry {
 /// Acts as one user inside the node's folders, and follows no symbolic link there.
 ///
 /// Every method blocks. For the daemon's own user they are plain system calls; for any other,
-/// the launcher forks a process that becomes that user.
+/// the launcher forks a process that takes that user's rights.
 #[derive(Clone, Debug)]
 pub struct Files {
     link: Arc<Link>,
@@ -189,6 +195,7 @@ impl FileOp {
             Self::CreateDir { path, .. }
             | Self::WritePrivate { path, .. }
             | Self::Remove { path }
+            | Self::ClearShared { path }
             | Self::Trim { path, .. } => path,
             Self::Symlink { link, .. } => link,
         }

@@ -42,14 +42,16 @@ pub fn give(fd: &OwnedFd, owner: &Account) -> io::Result<()> {
 
 /// Gives `to` everything beneath `dir` that belongs to the uid `from`.
 pub fn give_contents(dir: &OwnedFd, from: u32, to: &Account) -> io::Result<()> {
-    walk(dir, Change::Give { from, to })
+    walk(dir, names(dir)?, Change::Give { from, to })
 }
 
-/// The size of all beneath `dir` that can be reached. `now` is by the clock that stamps the files.
-pub fn measure(dir: &OwnedFd, now: f64) -> TreeSize {
+/// The size of the entries of `dir` that are `wanted`, with all beneath them that can be reached.
+pub fn measure(dir: &OwnedFd, wanted: impl Fn(&OsStr) -> bool) -> io::Result<TreeSize> {
+    let mut entries = names(dir)?;
+    entries.retain(|name| wanted(OsStr::from_bytes(name.as_bytes())));
     let size = RefCell::default();
-    let _ = walk(dir, Change::Measure { size: &size, now });
-    size.into_inner()
+    let _ = walk(dir, entries, Change::Measure(&size));
+    Ok(size.into_inner())
 }
 
 /// Shortens the file `name` to `bytes_max`. Fails unless it is a regular file with no other name.
@@ -72,7 +74,7 @@ pub fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     }
     let result = Change::Remove.visit(parent, &name).and_then(|dir| {
         let Some(dir) = dir else { return Ok(()) };
-        walk(&dir, Change::Remove)?;
+        walk(&dir, names(&dir)?, Change::Remove)?;
         Change::Remove.leave(parent, &name, &dir)
     });
     unless_gone(result)
@@ -92,7 +94,7 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 enum Change<'a> {
     Remove,
     Give { from: u32, to: &'a Account },
-    Measure { size: &'a RefCell<TreeSize>, now: f64 },
+    Measure(&'a RefCell<TreeSize>),
 }
 
 impl Change<'_> {
@@ -104,9 +106,9 @@ impl Change<'_> {
                 Err(errno) => Some(errno),
             },
             Self::Give { .. } => None,
-            Self::Measure { size, now } => {
+            Self::Measure(size) => {
                 let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
-                *size.borrow_mut() += TreeSize::of_entry(&stat, now);
+                *size.borrow_mut() += TreeSize::of_entry(&stat);
                 if !FileType::from_raw_mode(stat.st_mode).is_dir() {
                     return Ok(None);
                 }
@@ -132,7 +134,7 @@ impl Change<'_> {
             // A file with a second name may lie outside the tree too.
             Self::Give { .. } if stat.st_nlink > 1 => Ok(None),
             Self::Give { to, .. } => give(&entry, to).map(|()| None),
-            Self::Measure { .. } => Ok(is_dir.then_some(entry)),
+            Self::Measure(_) => Ok(is_dir.then_some(entry)),
         }
     }
 
@@ -141,7 +143,7 @@ impl Change<'_> {
         match self {
             Self::Remove => Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?),
             Self::Give { to, .. } => give(dir, to),
-            Self::Measure { .. } => Ok(()),
+            Self::Measure(_) => Ok(()),
         }
     }
 }
@@ -154,10 +156,9 @@ struct Above {
     entered: CString,
 }
 
-/// Changes all that it can beneath `top`, and returns the first failure.
-fn walk(top: &OwnedFd, change: Change<'_>) -> io::Result<()> {
+/// Changes all that it can in and beneath the `unvisited` entries of `top`, and returns the first failure.
+fn walk(top: &OwnedFd, mut unvisited: Vec<CString>, change: Change<'_>) -> io::Result<()> {
     let mut dir = top.try_clone()?;
-    let mut unvisited = names(&dir)?;
     let mut path: Vec<Above> = Vec::new();
     let mut outcome = Ok(());
     loop {

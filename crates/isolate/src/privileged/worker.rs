@@ -27,7 +27,8 @@ pub(super) fn run(context: &Context, user: &User, job: Job, answer_to: &Channel)
             let _ =
                 Frame::new(&answer).and_then(|it| answer_to.send_frame(&it, file.as_ref().map(File::as_fd)));
         }
-        Job::Measure(folders) => drop(answer_to.send(&context.folders.measure(&folders))),
+        Job::Measure(trees) => drop(answer_to.send(&context.folders.measure(&trees))),
+        Job::FindWriters(folder) => drop(answer_to.send(&context.folders.find_writers(&folder))),
         Job::Task { args, env } => {
             if let Err(error) = run_task(context, user, &args, &env, answer_to) {
                 let _ = answer_to.send(&Err::<(), _>(error));
@@ -51,7 +52,6 @@ fn do_file_job(
         Some(identity) => identity.borrow_for(work).map_err(|errno| refused(account.not_switched(errno)))?,
         None => work(),
     }
-    let folders = &context.folders;
 }
 
 fn access_files(
@@ -59,6 +59,7 @@ fn access_files(
     account: &Account,
     job: &FileJob,
 ) -> Result<(Vec<FileEntry>, Option<File>), FileError> {
+    let folders = &context.folders;
     match job {
         FileJob::Open(path) => return Ok((Vec::new(), Some(folders.open_read(path)?))),
         FileJob::OpenState(path) => {

@@ -14,7 +14,7 @@ mod watch;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mohair_isolate::{FileError, FileOp, Files, Launch, Launcher, Protection, UserError};
 use mohair_model::{ApplicationId, ContainerId, Exit, exit_status, printable};
@@ -43,6 +43,8 @@ use crate::output::Logs;
 use crate::settings::Settings;
 use crate::state::Placement;
 use crate::tokens::Grant;
+
+const JOURNAL_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs the containers of one node.
 #[derive(Debug)]
@@ -136,8 +138,17 @@ impl Runner {
         }
         // Until the exit is in the journal, only the launcher's record of it would outlive a crash.
         if ledger.finish(id, exit).is_ok() {
-            self.launcher.forget(id);
+            return self.launcher.forget(id);
         }
+        let (journal, launcher) = (ledger.journal.clone(), self.launcher.clone());
+        tokio::spawn(async move {
+            while !journal.is_sealed() {
+                if journal.make_room().is_ok() {
+                    return launcher.forget(id);
+                }
+                tokio::time::sleep(JOURNAL_RETRY_INTERVAL).await;
+            }
+        });
     }
 
     /// Returns once no process of the container is left.
@@ -146,7 +157,7 @@ impl Runner {
         mut grant: Grant,
         spec: Result<Spec, Failure>,
         Admission { application, mut orders, room }: Admission,
-        ledger: &Ledger,
+        ledger: &Arc<Ledger>,
     ) -> Exit {
         let spec = room.map_err(|error| self.journal_failed(&error, ledger)).and(spec);
         let (id, gpus) = (grant.id, self.gpus.as_ref().map_or(0, |gpus| gpus.count_in(&grant.size)));
@@ -283,15 +294,20 @@ impl Runner {
         Prepared { workspace, leases, placement, logs }: Prepared,
         launch: Launch,
         orders: UnboundedReceiver<Order>,
-        ledger: &Ledger,
+        ledger: &Arc<Ledger>,
     ) -> Exit {
         if let Err(error) = ledger.launching(grant.id, &placement, logs.clone()) {
             return self.give_up(grant.id, self.journal_failed(&error, ledger)).await;
         }
         let limits = limits::of(&grant, &self.settings.isolation, &self.capacity);
         self.launcher.launch(Launch { limits, ..launch });
-        let watched =
-            Watched { grant, placement: &placement, logs: Some(logs), gpus: workspace.gpus.as_ref() };
+        let watched = Watched {
+            grant,
+            placement: &placement,
+            logs: Some(logs),
+            gpus: workspace.gpus.as_ref(),
+            is_adopted: false,
+        };
         let exit = self.watch(watched, orders, ledger).await;
         drop((workspace, leases));
         exit

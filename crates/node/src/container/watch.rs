@@ -43,6 +43,7 @@ pub(super) struct Watched<'a> {
     /// `None` if a restarted node cannot act as its user.
     pub logs: Option<Arc<Logs>>,
     pub gpus: Option<&'a Assignment>,
+    pub is_adopted: bool,
 }
 
 impl Runner {
@@ -59,7 +60,13 @@ impl Runner {
         let gpus = self.gpus.as_ref().map(|gpus| gpus.reclaim(id, &placement.gpus));
         self.launcher.adopt(id);
         tokio::spawn(async move {
-            let watched = Watched { grant, placement: &placement, logs: logs.clone(), gpus: gpus.as_ref() };
+            let watched = Watched {
+                grant,
+                placement: &placement,
+                logs: logs.clone(),
+                gpus: gpus.as_ref(),
+                is_adopted: true,
+            };
             let exit = runner.watch(watched, orders, &ledger).await;
             if let Some(logs) = logs {
                 let delay = runner.settings.folders.deletion_delay;
@@ -73,9 +80,9 @@ impl Runner {
     /// Passes orders on to the launcher until no process of the container is left.
     pub(super) async fn watch(
         &self,
-        Watched { mut grant, placement, logs, gpus }: Watched<'_>,
+        Watched { mut grant, placement, logs, gpus, is_adopted }: Watched<'_>,
         mut orders: UnboundedReceiver<Order>,
-        ledger: &Ledger,
+        ledger: &Arc<Ledger>,
     ) -> Exit {
         let (id, isolation) = (grant.id, &self.settings.isolation);
         let docker = self.settings.runtimes.docker.as_ref().ok().filter(|_| placement.is_in_docker);
@@ -88,7 +95,8 @@ impl Runner {
             }
             std::future::pending().await
         });
-        let guarded = logs.as_ref().map(|logs| self.disk_guard.register(id, placement, logs.files()));
+        let guarded =
+            logs.as_ref().map(|logs| self.disk_guard.register(id, placement, logs.files(), is_adopted));
         let outcome: Option<Box<Outcome>> = loop {
             let order = tokio::select! {
                 order = orders.recv() => order.unwrap_or(Order::Reap(None)),

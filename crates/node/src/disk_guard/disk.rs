@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mohair_isolate::{Amount, TreeSize};
+use mohair_isolate::TreeSize;
 
 use crate::folders::Roots;
 use crate::health::{Space, Stock};
@@ -79,12 +79,17 @@ impl Disk {
     pub(super) fn lacks(&self, resource: Resource) -> bool {
         self.is_out_of(resource) || self.is_short(resource, self.stock(resource))
     }
+
+    /// The same disk, with the figures of this moment. Blocks.
+    pub(super) fn read_again(&self) -> Option<Self> {
+        Some(Self { space: Space::of(self.roots.first()?).ok()?, roots: self.roots.clone(), ..*self })
+    }
 }
 
 impl Resource {
     pub(super) const ALL: [Self; 2] = [Self::Bytes, Self::Inodes];
 
-    pub(super) fn in_tree(self, size: &TreeSize) -> Amount {
+    pub(super) fn in_tree(self, size: &TreeSize) -> u64 {
         match self {
             Self::Bytes => size.bytes,
             Self::Inodes => size.files,

@@ -1,36 +1,43 @@
 //! Stops a container that is filling a disk, and gives its space back, before the node is unhealthy.
 //!
-//! While the disks have room, only their own figures are read. Containers' folders are measured when one runs short.
+//! The disks' own figures are read often. Containers' folders are measured only when those have changed by much.
 
 mod blame;
 mod disk;
+mod history;
+mod holding;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use mohair_isolate::{FileOp, Files, Launcher, TreeSize};
+use mohair_isolate::{FileOp, Files, Launcher, Tree};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
 
 use self::disk::{Disk, Resource};
+use self::history::{Baseline, History};
+use self::holding::{Holding, Verdict};
+use crate::blocking::LongWork;
 use crate::cache::Cache;
 use crate::folders::Roots;
-use crate::health::{Health, Space, Stock};
+use crate::health::{Health, Space};
 use crate::ledger::{Ledger, Order};
 use crate::output::{SCRIPT_STDERR, SCRIPT_STDOUT, STDERR, STDOUT};
 use crate::settings::DiskSettings;
 use crate::state::Placement;
-use crate::{blocking, blocking_at_once, lock};
+use crate::{blocking_at_once, lock};
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 const INTERVAL_MAX: Duration = Duration::from_secs(1);
 /// The disks are read before a writer of this speed could use up what is free.
 const FAST_WRITER_BYTES_PER_SECOND: f64 = 20e9;
-/// Folders are measured again once the disk's use has changed by this share of its size.
-const CHANGE_MIN: f64 = 0.005;
 /// How much of each log is left to a container that was stopped.
 const KEPT_LOG_BYTES: u64 = 64 << 10;
+
+/// The searches and deletions for containers that have ended. More threads would only wait for each other's lock.
+static CONCLUSIONS: LongWork = LongWork::new(1);
 
 #[derive(Debug)]
 pub(crate) struct DiskGuard {
@@ -39,23 +46,24 @@ pub(crate) struct DiskGuard {
     launcher: Arc<Launcher>,
     health: Arc<Health>,
     containers: Mutex<BTreeMap<ContainerId, Container>>,
-    /// What was in use at the last measurement of each disk that is short, by device. Locked for a whole check.
-    measured: Mutex<HashMap<(u64, Resource), Stock>>,
+    /// By device. Locked for a whole search.
+    histories: Mutex<HashMap<(u64, Resource), History>>,
+    /// The next search measures every disk, even one whose figures are as they were.
+    is_outdated: AtomicBool,
 }
 
 #[derive(Clone, Debug)]
 struct Container {
     /// Its log folders, and its working folder.
     folders: Vec<PathBuf>,
-    /// Set once it has been found to be filling a disk.
-    verdict: Option<Exit>,
+    is_adopted: bool,
+    verdict: Option<Verdict>,
 }
 
-/// What one container holds of one disk.
-struct Holding {
-    id: ContainerId,
-    is_condemned: bool,
-    folders: Vec<(PathBuf, TreeSize)>,
+/// Unused files of the cache go before any container does, and their deletion takes a moment.
+#[derive(Default)]
+struct CacheWait {
+    has_just_waited: bool,
 }
 
 /// Keeps a running container under guard until it is dropped.
@@ -74,7 +82,15 @@ impl DiskGuard {
         launcher: Arc<Launcher>,
         health: Arc<Health>,
     ) -> Self {
-        Self { roots, settings, launcher, health, containers: Mutex::default(), measured: Mutex::default() }
+        Self {
+            roots,
+            settings,
+            launcher,
+            health,
+            containers: Mutex::default(),
+            histories: Mutex::default(),
+            is_outdated: AtomicBool::default(),
+        }
     }
 
     pub(crate) fn register(
@@ -82,32 +98,37 @@ impl DiskGuard {
         id: ContainerId,
         placement: &Placement,
         files: &Files,
+        is_adopted: bool,
     ) -> Guarded {
         let (work_dir, log_dirs) = (placement.work_dir.clone(), placement.log_dirs.clone());
         let folders = log_dirs.iter().chain([&work_dir]).cloned().collect();
-        lock(&self.containers).insert(id, Container { folders, verdict: None });
+        lock(&self.containers).insert(id, Container { folders, is_adopted, verdict: None });
+        self.is_outdated.fetch_or(is_adopted, Ordering::SeqCst);
         Guarded { guard: self.clone(), id, files: files.clone(), work_dir, log_dirs }
     }
 
     pub(crate) async fn watch(self: Arc<Self>, ledger: Arc<Ledger>, cache: Arc<Cache>) {
+        let mut cache_wait = CacheWait::default();
         loop {
             let (guard, ledger, cache) = (self.clone(), ledger.clone(), cache.clone());
-            tokio::time::sleep(blocking_at_once(move || guard.look(&ledger, &cache)).await).await;
+            let interval;
+            (interval, cache_wait) =
+                blocking_at_once(move || (guard.look(&ledger, &cache, &mut cache_wait), cache_wait)).await;
+            tokio::time::sleep(interval).await;
         }
     }
 
     /// Returns the time until the next look. Blocks.
-    fn look(&self, ledger: &Ledger, cache: &Cache) -> Duration {
+    fn look(&self, ledger: &Ledger, cache: &Cache, cache_wait: &mut CacheWait) -> Duration {
         let disks = Disk::survey(&self.roots, &self.settings);
         if disks.iter().any(|disk| disk.space.check(self.settings.to_stay).is_err()) {
             self.health.suspect_disks();
         }
-        // Unused files of the cache go before any container does, and their deletion takes a moment.
         let short = disks.iter().filter(|disk| Resource::ALL.iter().any(|&resource| disk.lacks(resource)));
-        if short.flat_map(|disk| &disk.roots).map(|root| cache.vacate(root)).sum::<u64>() > 0 {
+        if cache_wait.is_needed(short.flat_map(|disk| &disk.roots).map(|root| cache.vacate(root)).sum()) {
             return INTERVAL_MAX;
         }
-        stop(self.find_culprits(), ledger);
+        self.stop_culprits(ledger);
         match disks.iter().map(|disk| disk.space.bytes.free).min() {
             Some(free_bytes) if !lock(&self.containers).is_empty() => {
                 Duration::from_secs_f64(free_bytes as f64 / FAST_WRITER_BYTES_PER_SECOND)
@@ -117,130 +138,150 @@ impl DiskGuard {
         }
     }
 
-    /// Returns the containers to stop. Blocks.
-    fn find_culprits(&self) -> Vec<(ContainerId, Exit)> {
-        let mut measured = lock(&self.measured);
-        let mut culprits = Vec::new();
+    /// Blocks.
+    fn stop_culprits(&self, ledger: &Ledger) {
+        let mut histories = lock(&self.histories);
+        if self.is_outdated.swap(false, Ordering::SeqCst) {
+            histories.values_mut().for_each(History::make_due);
+        }
         for disk in &Disk::survey(&self.roots, &self.settings) {
             for resource in Resource::ALL {
-                let (key, stock) = ((disk.device, resource), disk.stock(resource));
-                let has_changed = |before: &Stock| {
-                    before.used.abs_diff(stock.used) as f64 >= stock.size() as f64 * CHANGE_MIN
-                        || stock.free < before.free / 2
-                };
-                if !disk.lacks(resource) {
-                    measured.remove(&key);
-                } else if measured.get(&key).is_none_or(has_changed)
-                    && let Some(holdings) = self.measure(disk)
+                let history = histories.entry((disk.device, resource)).or_default();
+                if history.is_due(disk, resource)
+                    && let Some(holdings) = self.measure(disk, resource, ledger)
+                    && let Some(after) = disk.read_again()
                 {
-                    measured.insert(key, stock);
-                    culprits.extend(self.condemn(disk, resource, &holdings));
+                    if disk.lacks(resource) {
+                        let baseline = history.baseline(disk.is_out_of(resource));
+                        self.stop(self.judge(disk, resource, &holdings, baseline), ledger);
+                    }
+                    let sizes = holdings.into_iter().flat_map(|holding| holding.trees).collect();
+                    history.record(disk, &after, resource, sizes);
                 }
             }
         }
-        culprits
     }
 
-    /// `None` if there is no container, or the launcher gives no answer.
-    fn measure(&self, disk: &Disk) -> Option<Vec<Holding>> {
-        let mut containers = lock(&self.containers).clone();
-        containers.values_mut().for_each(|container| container.folders.retain(|folder| disk.holds(folder)));
-        let folders: Vec<_> = containers.values().flat_map(|container| container.folders.clone()).collect();
-        if folders.is_empty() {
-            return None;
+    /// `None` if the launcher gives no answer.
+    fn measure(&self, disk: &Disk, resource: Resource, ledger: &Ledger) -> Option<Vec<Holding>> {
+        let mut holdings = self.holdings(disk, ledger);
+        let trees = holdings.iter().flat_map(|holding| &holding.trees);
+        let trees: Vec<_> = trees.map(|(tree, _)| tree.clone()).collect();
+        let sizes = if trees.is_empty() { Vec::new() } else { self.launcher.measure(trees).ok()? };
+        for ((_, amount), size) in holdings.iter_mut().flat_map(|holding| &mut holding.trees).zip(sizes) {
+            *amount = resource.in_tree(&size);
         }
-        let mut sizes = self.launcher.measure(folders).ok()?.into_iter();
-        let holding = |(id, container): (_, Container)| Holding {
-            id,
-            is_condemned: container.verdict.is_some(),
-            folders: container.folders.into_iter().zip(&mut sizes).collect(),
-        };
-        Some(containers.into_iter().map(holding).collect())
+        Some(holdings)
     }
 
-    fn condemn(&self, disk: &Disk, resource: Resource, holdings: &[Holding]) -> Vec<(ContainerId, Exit)> {
-        let (condemned, others): (Vec<_>, Vec<_>) = holdings.iter().partition(|holding| holding.is_condemned);
-        let returning: u64 = condemned.iter().map(|holding| resource.in_tree(&holding.size()).total).sum();
-        let Stock { used, free } = disk.stock(resource);
-        let stock = Stock { used: used.saturating_sub(returning), free: free.saturating_add(returning) };
+    /// Those on `disk`, with every size still zero.
+    fn holdings(&self, disk: &Disk, ledger: &Ledger) -> Vec<Holding> {
+        let containers = lock(&self.containers).clone();
+        let mut holdings = Vec::new();
+        for (&id, container) in &containers {
+            let folders = container.folders.iter().filter(|folder| disk.holds(folder));
+            holdings.push(Holding {
+                containers: vec![id],
+                trees: folders.map(|folder| (Tree::Whole(folder.clone()), 0)).collect(),
+                is_adopted: container.is_adopted,
+                is_condemned: container.verdict.is_some(),
+            });
+        }
+        // An application with no container here is measured too, or its files would seem new to its next one.
+        for application in ledger.applications().into_iter().filter_map(|id| ledger.application(id)) {
+            let own = || containers.iter().filter(|(id, _)| id.application() == application.id);
+            let is_condemned = own().flat_map(|(_, it)| &it.verdict).any(|it| !it.deletions.is_empty());
+            let folders = application.local_folders().into_iter().flat_map(|(_, folders)| folders);
+            holdings.extend(folders.filter(|folder| disk.holds(folder)).map(|folder| Holding {
+                containers: own().map(|(&id, _)| id).collect(),
+                trees: vec![(Tree::Shared(folder), 0)],
+                is_adopted: false,
+                is_condemned,
+            }));
+        }
+        holdings
+    }
+
+    fn judge(
+        &self,
+        disk: &Disk,
+        resource: Resource,
+        holdings: &[Holding],
+        baseline: Option<&Baseline>,
+    ) -> Vec<(ContainerId, Verdict)> {
+        let in_use = holdings.iter().filter(|holding| !holding.containers.is_empty());
+        let (condemned, others): (Vec<_>, Vec<_>) = in_use.partition(|holding| holding.is_condemned);
+        let returning: u64 = condemned.iter().map(|holding| holding.total()).sum();
+        let stock = disk.stock(resource).after_freeing(returning);
         if returning > 0 && !disk.is_short(resource, stock) {
             return Vec::new();
         }
-        let amounts: Vec<_> = others.iter().map(|holding| resource.in_tree(&holding.size())).collect();
-        let culprits = blame::culprits(stock, returning == 0 && disk.is_out_of(resource), &amounts);
-        let mut containers = lock(&self.containers);
-        let mut condemn = |holding: &Holding| {
-            let exit = holding.explain(disk, resource)?;
-            containers.get_mut(&holding.id)?.verdict = Some(exit.clone());
-            Some((holding.id, exit))
-        };
-        culprits.into_iter().filter_map(|index| condemn(others[index])).collect()
+        let amounts: Vec<_> = others.iter().map(|holding| holding.amount(baseline)).collect();
+        let disk_growth = baseline.map_or(0, |baseline| baseline.disk_growth(disk.stock(resource)));
+        let culprits =
+            blame::culprits(stock, disk_growth, returning == 0 && disk.is_out_of(resource), &amounts);
+        let verdicts = |index: usize| others[index].verdicts(amounts[index], disk, resource, &self.launcher);
+        culprits.into_iter().flat_map(verdicts).collect()
+    }
+
+    fn stop(&self, verdicts: Vec<(ContainerId, Verdict)>, ledger: &Ledger) {
+        for (id, Verdict { exit, deletions }) in verdicts {
+            if let Some(container) = lock(&self.containers).get_mut(&id) {
+                let first = || Verdict { exit: exit.clone(), deletions: Vec::new() };
+                container.verdict.get_or_insert_with(first).deletions.extend(deletions);
+            }
+            let _ = ledger.order(id, Order::Stop(exit));
+        }
     }
 }
 
-fn stop(culprits: Vec<(ContainerId, Exit)>, ledger: &Ledger) {
-    for (id, exit) in culprits {
-        let _ = ledger.order(id, Order::Stop(exit));
-    }
-}
-
-impl Holding {
-    fn size(&self) -> TreeSize {
-        let mut sum = TreeSize::default();
-        self.folders.iter().for_each(|(_, size)| sum += *size);
-        sum
-    }
-
-    fn explain(&self, disk: &Disk, resource: Resource) -> Option<Exit> {
-        let (folder, size) = self.folders.iter().max_by_key(|(_, size)| resource.in_tree(size).total)?;
-        let diagnostics = format!(
-            "Container {} was stopped for filling a disk: it had written {} in {}, and the disk had room for {} more.\n\
-             Its files were deleted, but for the first {} KB of its logs. Make it write less, or use a larger disk.",
-            self.id,
-            resource.describe(resource.in_tree(size).total),
-            folder.display(),
-            resource.describe(disk.stock(resource).free),
-            KEPT_LOG_BYTES >> 10,
-        );
-        Some(Exit::new(exit_status::EXCESS_LOGS, ExitCause::FilledDisk, diagnostics))
+impl CacheWait {
+    /// Never twice in a row, since a stream of short jobs leaves something to delete at every look.
+    fn is_needed(&mut self, freed_bytes: u64) -> bool {
+        self.has_just_waited = freed_bytes > 0 && !self.has_just_waited;
+        self.has_just_waited
     }
 }
 
 impl Guarded {
     /// For a container that has ended with `exit`. If it has filled a disk, gives the space back and returns
     /// the exit to report instead.
-    pub(crate) async fn conclude(self, exit: &Exit, ledger: &Ledger) -> Option<Exit> {
+    pub(crate) async fn conclude(self, exit: &Exit, ledger: &Arc<Ledger>) -> Option<Exit> {
         // A fast writer can fill a small disk, and end, between two checks.
         let limit = self.guard.settings.to_stay;
         let is_tight = |folder: &PathBuf| Space::of(folder).is_ok_and(|space| space.check(limit).is_err());
-        if self.log_dirs.iter().chain([&self.work_dir]).any(is_tight) {
+        let good = self.guard.health.good_folders();
+        // Its application has a shared folder on each good disk.
+        if self.log_dirs.iter().chain([&self.work_dir]).chain(&good.local).any(is_tight) {
             if exit.status == exit_status::SUCCESS {
                 // Its working folder is about to be deleted, and is no reason to fail it.
                 lock(&self.guard.containers)
                     .entry(self.id)
                     .and_modify(|it| it.folders.clone_from(&self.log_dirs));
             }
-            let guard = self.guard.clone();
-            stop(blocking(move || guard.find_culprits()).await, ledger);
+            let (guard, ledger) = (self.guard.clone(), ledger.clone());
+            CONCLUSIONS.run(move || guard.stop_culprits(&ledger)).await;
         }
         let verdict = lock(&self.guard.containers).get(&self.id).and_then(|it| it.verdict.clone());
         // An earlier node may have passed the verdict.
-        let verdict = verdict.or_else(|| (exit.cause == ExitCause::FilledDisk).then(|| exit.clone()))?;
-        blocking(move || self.reclaim()).await;
-        Some(verdict)
+        let earlier = || Verdict { exit: exit.clone(), deletions: Vec::new() };
+        let verdict = verdict.or_else(|| (exit.cause == ExitCause::FilledDisk).then(earlier))?;
+        CONCLUSIONS.run(move || self.reclaim(verdict.deletions)).await;
+        Some(verdict.exit)
     }
 
     /// Blocks.
-    fn reclaim(&self) {
+    fn reclaim(&self, shared: Vec<FileOp>) {
         // A search for culprits must see the disk and this container's share of it at one and the same time.
-        let mut measured = lock(&self.guard.measured);
-        measured.clear();
+        let _search = lock(&self.guard.histories);
+        self.guard.is_outdated.store(true, Ordering::SeqCst);
         let kept = [STDOUT, STDERR, SCRIPT_STDOUT, SCRIPT_STDERR].map(str::to_owned);
         let trim = |path: &PathBuf| {
             let trim = FileOp::Trim { path: path.clone(), kept: kept.to_vec(), bytes_max: KEPT_LOG_BYTES };
             self.files.apply(vec![trim]).or_else(|_| self.files.remove(path))
         };
-        let results = self.log_dirs.iter().map(trim).chain([self.files.remove(&self.work_dir)]);
+        let shared = shared.into_iter().map(|deletion| self.files.apply(vec![deletion]));
+        let results = self.log_dirs.iter().map(trim).chain(shared).chain([self.files.remove(&self.work_dir)]);
         results.filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
     }
 }
@@ -248,5 +289,19 @@ impl Guarded {
 impl Drop for Guarded {
     fn drop(&mut self) {
         lock(&self.guard.containers).remove(&self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_that_always_has_something_to_free_puts_off_only_every_other_search() {
+        let mut wait = CacheWait::default();
+        assert_eq!(
+            [0, 9, 9, 9, 9, 0].map(|freed| wait.is_needed(freed)),
+            [false, true, false, true, false, false]
+        );
     }
 }

@@ -29,6 +29,10 @@ impl Stock {
         self.used.saturating_add(self.free)
     }
 
+    pub(crate) fn after_freeing(self, amount: u64) -> Self {
+        Self { used: self.used.saturating_sub(amount), free: self.free.saturating_add(amount) }
+    }
+
     pub(crate) fn used_percent(self) -> f64 {
         100.0 * self.used as f64 / self.size().max(1) as f64
     }

@@ -1,15 +1,17 @@
 //! A full disk loses no output in silence, and costs only the container that filled it.
 
 use std::fs;
+use std::path::PathBuf;
 
 use mohair_client::proto::NodeState;
 use mohair_model::ExitCause;
+use mohair_wire::proto::LocalResourceVisibility::Application;
 use rustix::process::Signal;
 
 use super::health::wait_for_health;
 use super::restart::Waiter;
 use super::small_disk::SmallDisk;
-use super::stage::{Job, Stage, assert_says};
+use super::stage::{APPLICATION, Job, OTHER_APPLICATION, Stage, assert_says, file, wait_until_gone};
 use crate::support::{Run, Site, wait_for};
 
 const DEFAULT_LIMIT: (&str, &str) =
@@ -195,4 +197,87 @@ fn one_yes_takes_neither_its_node_out_nor_its_neighbour_along() {
     assert_eq!(site.run("", "echo next").success(), "next\n");
     fs::write(gate, "").unwrap();
     assert_eq!(neighbour.finish().success(), "before\nafter\n");
+}
+
+/// Where the test finds the shared folder of `APPLICATION`, on a site with one disk.
+fn shared_folder(stage: &Stage, disk: &SmallDisk) -> PathBuf {
+    disk.reach(&stage.site.path().join(format!("disk/local/usercache/ann/appcache/{APPLICATION}")))
+}
+
+#[test]
+fn a_container_that_rewrites_a_large_file_in_place_is_not_blamed_for_what_others_write() {
+    let site = site_on_one_disk();
+    let Some(disk) = SmallDisk::mount(&site, "disk", "size=16m") else { return };
+    let stage = disk.stage(site);
+    let rewrite = "dd if=/dev/zero of=data bs=4k count=1 conv=notrunc status=none";
+    let script =
+        format!("head -c 9M /dev/zero > data; echo full; until [ -e stop ]; do {rewrite}; sleep 0.05; done");
+    let (rewriter, _) = stage.start_and_hear(&stage.script(&script));
+
+    let writer = stage.script("while :; do head -c 128K /dev/zero >> data; sleep 0.05; done");
+    assert_stopped_for_filling(&stage, &writer, &["MB in", &writer.id().to_string()]);
+
+    let bystander = Waiter::start(&stage, "true");
+    let outsider = disk.reach(&stage.site.path().join("disk/outsider"));
+    fs::write(outsider, vec![1; 6 << 20]).unwrap();
+    wait_for_health(&stage, false, "are bad");
+    disk.fill();
+    // The node searches for a culprit before it reports an exit on a full disk.
+    bystander.release();
+    assert_eq!(stage.exit(bystander.id).status, 0);
+
+    fs::write(shared_folder(&stage, &disk).join(format!("{rewriter}/stop")), "").unwrap();
+    assert_eq!(stage.exit(rewriter).status, 0);
+}
+
+#[test]
+fn whoever_fills_its_applications_shared_folder_is_stopped_and_the_space_given_back() {
+    let site = site_on_one_disk();
+    let Some(disk) = SmallDisk::mount(&site, "disk", "size=16m,nr_inodes=2000") else { return };
+    let stage = disk.stage(site);
+    let shared = shared_folder(&stage, &disk);
+    let resource = file(&stage.write("cached", "contents"), Application);
+    let locate = stage.script("echo spilt > $LOCAL_DIRS/spill; readlink -f data; exec sleep 600");
+    let (sibling, cached) = stage.start_and_hear(&locate.resource("data", resource));
+    let stranger = stage.script("echo kept > $LOCAL_DIRS/spill; echo written; exec sleep 600");
+    let (stranger, _) = stage.start_and_hear(&stranger.of(OTHER_APPLICATION, "ann"));
+    let is_running = |id| stage.statuses(id).iter().all(|status| status.exit().is_none());
+
+    // An open file shows who the writer is.
+    let one_file = stage.script("exec > $LOCAL_DIRS/flood; yes; exec sleep 600");
+    assert_stopped_for_filling(&stage, &one_file, &["its application had written", "MB in"]);
+    assert!(is_running(sibling) && shared.join("spill").exists() && !shared.join("flood").exists());
+
+    // Nothing shows who wrote files that are closed.
+    for (write, unit) in [("head -c 1M /dev/zero", "MB in"), ("true", "files in")] {
+        let script = format!("cd $LOCAL_DIRS; i=0; while :; do i=$((i+1)); {write} > $i || sleep 0.1; done");
+        assert_stopped_for_filling(&stage, &stage.script(&script), &["its application had written", unit]);
+        assert_eq!(stage.exit(sibling).cause, ExitCause::FilledDisk);
+        assert!(!shared.join("1").exists());
+    }
+    assert_eq!(fs::read_to_string(disk.reach(cached.trim().as_ref())).unwrap(), "contents");
+    assert!(
+        is_running(stranger) && shared.with_file_name(format!("{OTHER_APPLICATION}")).join("spill").exists()
+    );
+}
+
+#[test]
+fn the_record_of_an_exit_stays_until_a_full_state_disk_has_room_for_it_in_the_journal() {
+    let site = Site::new(&[("yarn.nodemanager.container.stderr.tail.bytes", "16384")]);
+    let Some(disk) = SmallDisk::mount(&site, "yarn-nm-recovery", "size=2m") else { return };
+    let stage = disk.stage(site);
+    let failing = Waiter::start(&stage, "printf %16000s boom | tr ' ' x >&2; exit 3");
+    let state = disk.reach(&stage.site.path().join("yarn-nm-recovery/mohair-node"));
+    // This frees the room that the journal has set aside, which some file systems never give it.
+    let journal = fs::File::options().write(true).open(state.join("journal-a")).unwrap();
+    journal.set_len(journal.metadata().unwrap().len()).unwrap();
+    disk.fill();
+
+    failing.release();
+    assert_eq!(stage.exit(failing.id).status, 3);
+    wait_for_health(&stage, false, "cannot write the node's state");
+    let record = state.join(format!("containers/{}", failing.id));
+    assert!(record.exists());
+    disk.make_room();
+    wait_until_gone(&record);
 }

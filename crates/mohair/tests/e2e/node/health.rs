@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use super::manager::ScriptedManager;
 use super::small_disk::SmallDisk;
-use super::stage::{APPLICATION, OTHER_APPLICATION, Stage, assert_says, file};
+use super::stage::{OTHER_APPLICATION, Stage, assert_says, file};
 use crate::support::{Run, Site, is_alive, wait_for};
 
 const OFTEN: (&str, &str) = ("yarn.nodemanager.disk-health-checker.interval-ms", "20");
@@ -132,13 +132,15 @@ fn a_full_disk_harms_neither_the_daemon_nor_the_next_container() {
         || stage.script("true").resource("more", file(&stage.write("more", vec![1; 1 << 20]), Application));
     wait_for("the cache to make way", || (stage.run(&more()).status == 0).then_some(()));
 
-    // Its complaint has no room either, and a write to a log that is lost ends the writer.
-    let exit = stage.run(&stage.script("head -c 8M /dev/zero > $LOCAL_DIRS/spill 2>/dev/null"));
-    assert_eq!((exit.status, exit.cause), (1, ExitCause::Exited));
+    let exit = stage.run(&stage.script("head -c 8M /dev/zero > $LOCAL_DIRS/spill"));
+    assert_eq!((exit.status, exit.cause), (-109, ExitCause::FilledDisk));
+    wait_for("the next container", || (next().status == 0).then_some(()));
+
+    disk.fill();
     assert_ne!(next().status, 0);
     assert_says(wait_for_health(&stage, false, "% full"), &["max-disk-utilization-per-disk-percentage"]);
 
-    stage.end_application(APPLICATION);
+    disk.make_room();
     wait_for_health(&stage, true, "");
     assert_eq!(stage.run(&stage.hadoop("true").of(OTHER_APPLICATION, "ann")).status, 0);
 }

@@ -125,6 +125,8 @@ pub enum DockerError {
         "cannot reach the Docker daemon at {host}: {cause}. Start it, or give the node another DOCKER_HOST"
     )]
     Unreachable { host: String, cause: Cause },
+    #[error("it was restarted. Turn on its live-restore, so that containers run on")]
+    Restarted,
     #[error("Docker cannot {action}: {message}")]
     Refused { action: String, message: String },
     #[error("{0:?} is not the name of a Docker image")]

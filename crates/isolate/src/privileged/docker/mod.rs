@@ -3,6 +3,7 @@
 //! Docker is needed only to start it. From then on the supervisor speaks to the container's `init`, and
 //! the program is in a cgroup beneath the node's, like a bare one.
 
+mod daemon;
 mod init;
 mod pull;
 mod watch;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
+use self::daemon::DaemonWatch;
 use self::init::Init;
 use self::watch::Started;
 use super::output::{Output, Stream};
@@ -166,6 +168,7 @@ impl Job<'_> {
         };
         let program = creation.command()?.first().copied().unwrap_or_default().to_owned();
         let id = self.create(creation.body()?)?;
+        let daemon_watch = DaemonWatch::start(engine)?;
         let action = if request.gpu_names.is_empty() {
             "start the container"
         } else {
@@ -191,6 +194,7 @@ impl Job<'_> {
             program,
             id,
             init,
+            daemon_watch,
             output,
             descriptors,
         })

@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
 use super::Job;
+use super::daemon::DaemonWatch;
 use super::init::Init;
 use crate::cgroup::{Cgroup, OpenFiles};
 use crate::channel::wait_for;
@@ -28,6 +29,7 @@ pub(super) struct Started {
     /// Docker's id for it.
     pub id: String,
     pub init: Init,
+    pub daemon_watch: DaemonWatch,
     pub program: String,
     pub cgroup: Cgroup,
     /// If not, the `cgroup` is Docker's.
@@ -41,6 +43,7 @@ struct Watch<'a, 'b> {
     job: &'a mut Job<'b>,
     id: &'a str,
     init: Init,
+    daemon_watch: DaemonWatch,
     cgroup: &'a Cgroup,
     has_own_cgroup: bool,
     monitor: Monitor<'a>,
@@ -56,7 +59,7 @@ struct Watch<'a, 'b> {
 }
 
 pub(super) fn watch(job: &mut Job, started: Started) -> Outcome {
-    let Started { id, init, program, cgroup, has_own_cgroup, output, descriptors } = started;
+    let Started { id, init, daemon_watch, program, cgroup, has_own_cgroup, output, descriptors } = started;
     let settings = &job.context.settings;
     let oom = cgroup.watch_oom().ok().flatten();
     if let Err(error) = init.start_program(descriptors) {
@@ -70,6 +73,7 @@ pub(super) fn watch(job: &mut Job, started: Started) -> Outcome {
         job,
         id: &id,
         init,
+        daemon_watch,
         cgroup: &cgroup,
         has_own_cgroup,
         output,
@@ -102,6 +106,9 @@ impl Watch<'_, '_> {
     fn step(&mut self) {
         let [has_report, has_order, is_short_of_memory] = self.wait();
         if has_report {
+            if !self.init.was_signalled {
+                self.daemon_watch.note_unsignalled();
+            }
             self.init.read_report();
         }
         if is_short_of_memory {
@@ -237,8 +244,7 @@ impl Watch<'_, '_> {
         if let Some(verdict) = self.verdict.take() {
             return verdict;
         }
-        // Without `live-restore`, a daemon that stops closes its socket and then stops its containers.
-        match self.init.was_signalled.then(|| self.job.engine.call("GET /_ping", None)) {
+        match self.init.was_signalled.then(|| self.daemon_watch.check(self.job.engine)) {
             Some(Err(error)) => Ending::DockerLost(error),
             _ => Ending::Exited(status),
         }

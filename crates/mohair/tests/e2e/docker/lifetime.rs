@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 
@@ -43,6 +44,42 @@ fn containers_outlive_a_daemon_with_live_restore_and_lose_no_output() {
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
     assert!(ran.code == 9 && ran.stdout == format!("in {long_folder}\n{numbers}counted\n"), "{}", ran.stderr);
     docker.wait_until_empty();
+}
+
+#[test]
+fn a_container_is_lost_with_a_daemon_whose_socket_stays_open_through_its_restart() {
+    let Some(mut docker) = Docker::start() else { return };
+    // As systemd does, the proxy keeps each request until the next daemon can answer it.
+    let restart = Arc::new(Mutex::new(()));
+    let awaited = restart.clone();
+    let proxy = Proxy::start(&docker, move |_| {
+        drop(awaited.lock());
+        None
+    });
+    let mut job =
+        run(&docker, "", &["sh", "-c", "echo started; sleep 600"]).env("DOCKER_HOST", &proxy.host).start();
+    job.wait_for_line("started");
+
+    let restarting = restart.lock().unwrap();
+    docker.stop();
+    docker.start_daemon();
+    drop(restarting);
+    job.finish().failure(&["was lost with the Docker daemon", "live-restore"]);
+    assert_eq!(docker.containers(), "");
+}
+
+#[test]
+fn docker_kill_is_not_taken_for_a_restart_of_the_daemon() {
+    let Some(mut docker) = Docker::start_with(true) else { return };
+    for restarts_first in [false, true] {
+        let (mut job, _) = start_waiting(&docker, "true");
+        if restarts_first {
+            docker.stop();
+            docker.start_daemon();
+        }
+        docker.shell("docker kill $(docker ps -q)");
+        job.finish().failure(&["was killed by SIGKILL"]);
+    }
 }
 
 #[test]

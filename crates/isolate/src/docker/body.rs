@@ -14,6 +14,8 @@ use crate::{Account, Launch, Limits, Program};
 pub(crate) const INIT_PATH: &str = "/.mohair/init";
 const INIT_FOLDER: &str = "/.mohair";
 const CGROUP_FOLDER: &str = "/sys/fs/cgroup";
+/// One page, since some versions of runc do not tell systemd of a limit of zero, and `daemon-reload` lifts it.
+const SWAP_BYTES: u64 = 4096;
 
 /// All that goes into the request to create a container.
 #[derive(Debug)]
@@ -139,9 +141,10 @@ fn setting_of<'a>(image: &'a Value, name: &str) -> impl Iterator<Item = &'a str>
 pub(crate) fn resources(limits: &Limits) -> [(&'static str, Value); 6] {
     let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
     let memory = limits.memory_bytes.map_or(0, signed);
+    let memory_and_swap = limits.memory_bytes.map_or(0, |bytes| signed(bytes.saturating_add(SWAP_BYTES)));
     [
         ("Memory", memory),
-        ("MemorySwap", memory),
+        ("MemorySwap", memory_and_swap),
         ("CpuShares", signed(cpu_shares(limits.vcores_milli))),
         ("CpuPeriod", signed(CPU_PERIOD_US)),
         ("CpuQuota", limits.cpu_cap_millicores.map(quota_us).map_or(-1, signed)),

@@ -71,8 +71,14 @@ fn both_daemons_count_what_happens_and_the_dashboard_can_show_it() {
     if !has_programs(&["prometheus", "promtool"]) {
         return;
     }
-    let flags = "--node-resources memory-mb=5120,vcores=4,slots=3 -D yarn.nodemanager.container-monitor.interval-ms=100";
-    let cluster = Cluster::up_with(flags, |site| site.write_settings("capacity-scheduler.xml", &QUEUES));
+    // Some metrics exist only with log aggregation.
+    let store = crate::support::public_folder();
+    let flags = format!(
+        "--node-resources memory-mb=5120,vcores=4,slots=3 -D yarn.nodemanager.container-monitor.interval-ms=100 \
+         -D yarn.log-aggregation-enable=true -D yarn.nodemanager.remote-app-log-dir={}",
+        store.path().display()
+    );
+    let cluster = Cluster::up_with(&flags, |site| site.write_settings("capacity-scheduler.xml", &QUEUES));
     let manager = Web::of(&cluster);
     let node = only_node(&manager);
     cluster.run("--queue batch -n 2", "true").success();

@@ -26,6 +26,8 @@ use tokio::task::JoinSet;
 /// One application in this many has a master that holds containers.
 const APPLICATIONS_PER_MASTER: u32 = 50;
 const CONTAINERS_EACH: i32 = 100;
+/// Each reader's time is cut into this many, spread over the run.
+const SPELLS: u32 = 10;
 const CALLS_IN_FLIGHT: usize = 50;
 const PAUSE_BETWEEN_CALLS: Duration = Duration::from_millis(1);
 
@@ -50,8 +52,8 @@ struct Args {
     applications: u32,
     #[arg(long, default_value_t = 5000)]
     nodes: u16,
-    /// How long to time `allocate` under each reader. Half as long is spent idle before each.
-    #[arg(long, default_value_t = 6)]
+    /// How long to time `allocate` under each reader. As long is spent idle.
+    #[arg(long, default_value_t = 5)]
     seconds: u64,
     /// Cargo passes it.
     #[arg(long, hide = true)]
@@ -64,6 +66,14 @@ enum Reader {
     Applications,
     Nodes,
     Queue,
+}
+
+/// What is timed for one reader.
+#[derive(Default)]
+struct Times {
+    idle: Vec<Duration>,
+    under_reader: Vec<Duration>,
+    reads: Vec<Duration>,
 }
 
 fn main() -> Outcome<()> {
@@ -83,30 +93,32 @@ fn main() -> Outcome<()> {
     }
     runtime.block_on(submit_idle(&client, applications.saturating_sub(masters)))?;
 
-    // Idle spells lie between the trials, so that a drift of the machine shows in both.
-    let (trial, mut idle, mut results) = (Duration::from_secs(seconds), Vec::new(), Vec::new());
-    for reader in READERS {
-        idle.extend(time_calls(&runtime, &mut master, trial / 2)?);
-        let is_over = AtomicBool::new(false);
-        let (times, reads) = std::thread::scope(|scope| {
-            let reading = scope.spawn(|| reader.keep_reading(&is_over).map_err(|error| error.to_string()));
-            let times = time_calls(&runtime, &mut master, trial);
-            is_over.store(true, Ordering::Relaxed);
-            (times, reading.join().expect("the reader does not panic"))
-        });
-        results.push((reader, times?, reads?));
+    // Short spells with and without a reader alternate, so that a noisy moment of the machine falls on both.
+    let spell = Duration::from_secs(seconds) / SPELLS;
+    let mut results = READERS.map(|reader| (reader, Times::default()));
+    for _ in 0..SPELLS {
+        for (reader, times) in &mut results {
+            times.idle.extend(time_calls(&runtime, &mut master, spell)?);
+            let is_over = AtomicBool::new(false);
+            let (calls, reads) = std::thread::scope(|scope| {
+                let reading =
+                    scope.spawn(|| reader.keep_reading(&is_over).map_err(|error| error.to_string()));
+                let calls = time_calls(&runtime, &mut master, spell);
+                is_over.store(true, Ordering::Relaxed);
+                (calls, reading.join().expect("the reader does not panic"))
+            });
+            times.under_reader.extend(calls?);
+            times.reads.extend(reads?);
+        }
     }
 
-    let idle_p99 = percentile_ms(&mut idle, 99);
     println!("{applications} applications, {nodes} nodes, {} containers\n", masters as i32 * CONTAINERS_EACH);
-    println!(
-        "| Reader | Median read, ms | `allocate` median, ms | p99, ms | p99 over idle |\n|---|---|---|---|---|"
-    );
-    println!("| None | | {:.2} | {idle_p99:.2} | 1 |", percentile_ms(&mut idle, 50));
-    for (reader, mut times, mut reads) in results {
-        let (read, median, p99) =
-            (percentile_ms(&mut reads, 50), percentile_ms(&mut times, 50), percentile_ms(&mut times, 99));
-        println!("| {} | {read:.1} | {median:.2} | {p99:.2} | {:.2} |", reader.name(), p99 / idle_p99);
+    println!("| Reader | Median read, ms | `allocate`'s p99 when idle, ms | Under the reader | Ratio |");
+    println!("|---|---|---|---|---|");
+    for (reader, mut times) in results {
+        let read = percentile_ms(&mut times.reads, 50);
+        let (idle, busy) = (percentile_ms(&mut times.idle, 99), percentile_ms(&mut times.under_reader, 99));
+        println!("| {} | {read:.0} | {idle:.2} | {busy:.2} | {:.2} |", reader.name(), busy / idle);
     }
     Ok(())
 }

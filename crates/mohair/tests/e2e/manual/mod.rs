@@ -1,8 +1,9 @@
-//! The commands of the README and the quick start, as written, in the empty home of a new user.
+//! Runs the commands of the README and the quick start as written, in the empty home of a new user.
 //!
-//! Each `sh` block runs in turn. A `text` block after it shows its output, where `...` stands for any text and
-//! a number for any other.
+//! Each `sh` block runs in turn. A `text` block after it shows whole lines of its output, in order. In those
+//! lines, `...` stands for any text and [`SAMPLE_TIMESTAMP`] for the cluster's own. All else must match.
 
+mod links;
 mod settings;
 
 use std::fs;
@@ -11,78 +12,132 @@ use std::process::Command;
 use std::sync::PoisonError;
 
 use regex_lite::Regex;
+use tempfile::TempDir;
 
 use crate::spark::{ONE_AT_A_TIME, jars_in_place};
 use crate::support::java::{Clients, QUICK_START};
 use crate::support::network::with_only_loopback;
 use crate::support::{Run, public_folder, repository, wait_for};
 
-/// `.ci/run` and the tests of the package cover these.
-const BUILDS_OR_INSTALLS: [&str; 4] = ["cargo install ", "tests/run", "packaging/build", "sudo "];
+/// Commands that start with one of these are not run here. `.ci/run` and the tests of the package cover them.
+const SKIPPED_COMMANDS: [&str; 4] = ["cargo install ", "tests/run", "packaging/build", "sudo "];
+/// The binary under test replaces this command.
 const BUILD_AND_RUN: &str = "cargo run --release --";
+/// The manual's ids have this in place of the time at which the ResourceManager started.
+const SAMPLE_TIMESTAMP: &str = "1700000000000";
 
-/// The language and the text of each fenced block.
-fn blocks(page: &str) -> Vec<(String, String)> {
+/// A fenced block of a page.
+struct Block {
+    language: String,
+    text: String,
+}
+
+fn blocks(page: &str) -> Vec<Block> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let mut prose = text.split("```").step_by(2);
     assert!(
-        !prose.any(|it| it.contains("\n\n    ")),
+        !prose.any(|paragraphs| paragraphs.contains("\n\n    ")),
         "{page} has a block that is not fenced, and would not be run"
     );
     let fenced = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
-    fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
+    fenced.map(|(language, text)| Block { language: language.to_owned(), text: text.to_owned() }).collect()
 }
 
-fn shows(output: &str, line: &str) -> bool {
-    let literal = regex_lite::escape(line.trim()).replace(r"\.\.\.", ".*");
-    let pattern = Regex::new(r"\d+").unwrap().replace_all(&literal, r"\d+").replace(' ', " +");
-    Regex::new(&pattern).unwrap().is_match(output)
+/// Whether `output` has each line of `expected`, in order.
+fn has_lines(output: &str, expected: &str) -> bool {
+    // Where memory is polled, the suggested size depends on how far the program grew between two samples.
+    let is_polled = !output.contains("The kernel stopped it there");
+    let mut printed = output.lines();
+    expected.lines().map(str::trim).all(|line| {
+        let line = if is_polled && line.starts_with("Try ") { "Try ...: --memory ...M." } else { line };
+        let pattern = regex_lite::escape(line).replace(r"\.\.\.", ".*").replace(SAMPLE_TIMESTAMP, r"\d{13}");
+        let pattern = Regex::new(&format!("^{pattern}$")).unwrap();
+        printed.any(|candidate| pattern.is_match(candidate.trim()))
+    })
 }
 
-/// Returns how many blocks it ran.
-fn follow(page: &str, spark: Option<&Clients>) -> usize {
-    let (home, blocks) = (public_folder(), blocks(page));
-    let own = Path::new(env!("CARGO_BIN_EXE_mohair")).parent().unwrap();
-    let mut path = format!("{}:{}", own.display(), std::env::var("PATH").unwrap());
-    if let Some(clients) = spark {
-        path = format!("{}/bin:{path}", clients.spark_home().display());
-        // As a site would, so that each job does not zip them again.
-        let [_, setting] = jars_in_place(clients);
-        fs::write(home.path().join("spark-defaults.conf"), setting).unwrap();
-    }
-    let terminal = |script: &str| {
-        let mut bash = Command::new("bash");
-        bash.args(["-ec", script]).env_clear().env("HOME", home.path()).env("PATH", &path).current_dir(&home);
-        bash.env("SPARK_CONF_DIR", home.path());
-        // Java does not take its home from the environment.
-        bash.env("JAVA_TOOL_OPTIONS", format!("{QUICK_START} -Duser.home={}", home.path().display()));
-        bash
-    };
-    fs::write(home.path().join(".variables"), "").unwrap();
-    let (mut clusters, mut count) = (Vec::new(), 0);
-    for (index, (_, text)) in blocks.iter().enumerate().filter(|(_, (language, _))| language == "sh") {
-        let lines = text.lines().filter(|line| !BUILDS_OR_INSTALLS.iter().any(|it| line.starts_with(it)));
-        let script = lines.collect::<Vec<_>>().join("\n").replace(BUILD_AND_RUN, "mohair");
-        let shown = blocks.get(index + 1).filter(|(language, _)| language == "text").map_or("", |it| &it.1);
-        count += usize::from(!script.is_empty());
-        if script.starts_with("mohair up") {
-            clusters.push(terminal(&format!("exec {script}")).start());
-            clusters.last_mut().unwrap().wait_for_line("Mohair is up");
-            continue;
+/// The shell of a new user, who has `mohair`, and perhaps Spark, on the `PATH`.
+struct Shell {
+    home: TempDir,
+    path: String,
+}
+
+impl Shell {
+    fn new(spark: Option<&Clients>) -> Self {
+        let home = public_folder();
+        let binary_dir = Path::new(env!("CARGO_BIN_EXE_mohair")).parent().unwrap();
+        let mut path = format!("{}:{}", binary_dir.display(), std::env::var("PATH").unwrap());
+        if let Some(clients) = spark {
+            path = format!("{}/bin:{path}", clients.spark_home().display());
+            // Spark uses its jars in place, as at a real site, so that each job does not zip them again.
+            let [_, setting] = jars_in_place(clients);
+            fs::write(home.path().join("spark-defaults.conf"), setting).unwrap();
         }
-        // A reader is slower than the cluster, so a block that comes too early is tried again.
-        let script = format!("exec 2>&1; set -a; . ~/.variables\n{script}\nexport -p >~/.variables");
-        let mut last = String::new();
-        wait_for(&format!("{shown} from {text}"), || {
-            let output = terminal(&script).finish().success();
-            let is_shown = shown.lines().all(|line| shows(&output, line));
-            if !is_shown && std::mem::replace(&mut last, output.clone()).is_empty() {
-                eprintln!("{text}printed\n{output}");
+        fs::write(home.path().join(".variables"), "").unwrap();
+        Self { home, path }
+    }
+
+    fn command(&self, script: &str) -> Command {
+        let home = self.home.path();
+        let mut bash = Command::new("bash");
+        bash.args(["-ec", script]).current_dir(home);
+        bash.env_clear().env("HOME", home).env("PATH", &self.path).env("SPARK_CONF_DIR", home);
+        // Java does not take its home from the environment.
+        bash.env("JAVA_TOOL_OPTIONS", format!("{QUICK_START} -Duser.home={}", home.display()));
+        bash
+    }
+
+    /// Repeats `script` until it prints `expected`, since the test can get ahead of the cluster where a reader
+    /// would not. Variables that the script sets are kept for the next one.
+    fn run_until_it_prints(&self, script: &str, expected: &str) {
+        let wrapped = format!("exec 2>&1; set -a; . ~/.variables\n{script}\nexport -p >~/.variables");
+        let mut is_first_try = true;
+        wait_for(&format!("{expected} from {script}"), || {
+            let output = self.command(&wrapped).finish().success();
+            let is_expected = has_lines(&output, expected);
+            if !is_expected && is_first_try {
+                eprintln!("{script}\nprinted\n{output}");
             }
-            is_shown.then_some(())
+            is_first_try = false;
+            is_expected.then_some(())
         });
     }
+}
+
+/// Runs the `sh` blocks of `page`, and returns how many it ran.
+fn follow(page: &str, spark: Option<&Clients>) -> usize {
+    let shell = Shell::new(spark);
+    let blocks = blocks(page);
+    let mut clusters = Vec::new();
+    let mut count = 0;
+    for (index, block) in blocks.iter().enumerate().filter(|(_, block)| block.language == "sh") {
+        let is_skipped = |line: &str| SKIPPED_COMMANDS.iter().any(|start| line.starts_with(start));
+        let lines: Vec<_> = block.text.lines().filter(|line| !is_skipped(line)).collect();
+        if lines.is_empty() {
+            continue;
+        }
+        count += 1;
+        let script = lines.join("\n").replace(BUILD_AND_RUN, "mohair");
+        if script.starts_with("mohair up") {
+            let mut cluster = shell.command(&format!("exec {script}")).start();
+            cluster.wait_for_line("Mohair is up");
+            clusters.push(cluster);
+        } else {
+            let output = blocks.get(index + 1).filter(|next| next.language == "text");
+            shell.run_until_it_prints(&script, output.map_or("", |output| &output.text));
+        }
+    }
     count
+}
+
+#[test]
+fn only_timestamps_and_ellipses_may_differ_from_the_manual() {
+    let expected = "container_1700000000000_0001 of ... (status -104)\nexit code 152\n";
+    let output = "container_1799999999999_0001 of ann (status -104)\nanother line\nexit code 152\n";
+    assert!(has_lines(output, expected));
+    for (right, wrong) in [("-104", "-103"), ("152", "137"), ("152", "1520"), ("_0001", "_0002")] {
+        assert!(!has_lines(&output.replace(right, wrong), expected), "{wrong} passes for {right}");
+    }
 }
 
 #[test]
@@ -96,35 +151,4 @@ fn the_quick_start_works_as_written() {
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     // Spark's driver listens on every address.
     with_only_loopback(|| assert!(follow("docs/quick-start.md", Some(&clients)) >= 8));
-}
-
-#[test]
-fn every_page_is_in_the_readme_and_every_link_leads_somewhere() {
-    let (root, link) = (repository(), Regex::new(r"\]\(([^):#]*)#?([^):]*)\)").unwrap());
-    let readme = fs::read_to_string(root.join("README.md")).unwrap();
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages: Vec<_> = pages.filter(|path| path.is_file()).collect();
-    for page in &pages {
-        assert!(readme.contains(&format!("({})", page.strip_prefix(&root).unwrap().display())), "{page:?}");
-    }
-    let anchor_of = |heading: &str| {
-        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
-        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
-    };
-    let mut broken = Vec::new();
-    for page in
-        pages.into_iter().chain(["README.md", "ARCHITECTURE.md", "CHANGELOG.md"].map(|name| root.join(name)))
-    {
-        for (whole, [file, anchor]) in
-            link.captures_iter(&fs::read_to_string(&page).unwrap()).map(|it| it.extract())
-        {
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let text = fs::read_to_string(&target).unwrap_or_default();
-            let has_anchor = text.lines().any(|line| line.starts_with('#') && anchor_of(line) == anchor);
-            if !target.exists() || !(anchor.is_empty() || has_anchor) {
-                broken.push(format!("{}: {whole}", page.display()));
-            }
-        }
-    }
-    assert_eq!(broken, [""; 0]);
 }

@@ -1,8 +1,20 @@
-//! Handling of text that users wrote.
+//! Helpers for messages: plurals, and the safe display of text that users wrote.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
-/// `text` with control characters spelled out, so that it cannot drive a terminal. Keeps lines and tabs.
+/// Prints a count with a regular noun: `1 node`, `2 nodes`.
+pub fn plural(count: impl Display, noun: &str) -> String {
+    plural_as(count, noun, &format!("{noun}s"))
+}
+
+/// Prints a count with whichever of two phrases agrees with it: `1 node has`, `2 nodes have`.
+pub fn plural_as(count: impl Display, one: &str, several: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {}", if count == "1" { one } else { several })
+}
+
+/// Escapes the control characters in `text`, so that it cannot drive a terminal. Newlines and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_hidden = |c: char| c.is_control() && c != '\n' && c != '\t';
     if !text.contains(is_hidden) {
@@ -26,6 +38,11 @@ pub fn truncate_start(text: &mut String, bytes_max: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_one_is_singular() {
+        assert_eq!([0, 1, 11].map(|count| plural(count, "node")), ["0 nodes", "1 node", "11 nodes"]);
+    }
 
     #[test]
     fn escape_codes_become_visible() {

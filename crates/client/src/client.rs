@@ -11,26 +11,32 @@ use mohair_wire::{CallError, Channel, Login, Method, methods};
 use nix::unistd::{User, geteuid};
 use prost::Message;
 
-use crate::{Error, HOLD, HOLD_MS, Master};
+use crate::{Error, LONG_POLL, LONG_POLL_MS, Master};
 
-/// Long enough for a ResourceManager that is just starting, short enough for a person at a prompt.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Hadoop's ResourceManager holds no calls, so it has to be asked again.
+/// How long a call keeps trying to connect. This suits both a ResourceManager that is just starting and a
+/// person at a prompt.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The pause between polls of Hadoop's ResourceManager, which has no long polls.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A user's connection to the ResourceManager, or to the active one of several. Cheap to clone.
+/// A user's connection to the ResourceManager, or to the active one of several.
+///
+/// Make one with [`Client::new`], and then submit, list or kill applications through it. Clones are cheap and
+/// share the connection. [`Client::call`] sends any call that has no method of its own here.
 #[derive(Clone, Debug)]
 pub struct Client {
-    applications: Link,
-    /// With failover, a client's files may give only the addresses that it uses.
-    admin: Result<Link, Finding>,
+    applications: ManagerChannel,
+    /// This address and the next may be missing, since with failover a client's files need give only the
+    /// addresses that it uses. The error is kept until a call needs the address.
+    admin: Result<ManagerChannel, Finding>,
     scheduler_address: Result<String, Finding>,
     user: String,
     conf: Conf,
 }
 
+/// A channel to one port of the ResourceManager. Its errors name the setting that gave the address.
 #[derive(Clone, Debug)]
-struct Link {
+struct ManagerChannel {
     channel: Channel,
     address: Sourced<String>,
     /// How long it may take for a standby to take over.
@@ -38,7 +44,7 @@ struct Link {
     answer_time_max: Duration,
 }
 
-impl Link {
+impl ManagerChannel {
     fn new(conf: &Conf, addresses: &[Sourced<Address>], user: &str) -> Result<Self, Finding> {
         let mut failover_time = Duration::ZERO;
         let mut origin = addresses[0].origin.clone();
@@ -49,7 +55,7 @@ impl Link {
         }
         let address = Sourced { value: with_commas(addresses), origin };
         let channel = Channel::new(&address.value, Login::User(user.to_owned()));
-        let channel = channel.patience(PATIENCE.saturating_add(failover_time));
+        let channel = channel.patience(CONNECT_TIMEOUT.saturating_add(failover_time));
         Ok(Self { channel, address, failover_time, answer_time_max: Duration::MAX })
     }
 
@@ -59,14 +65,14 @@ impl Link {
         request: Request,
     ) -> Result<Response, Error> {
         let reply = tokio::time::timeout(self.answer_time_max, self.channel.call(method, &request)).await;
-        let silence = |_| CallError::Unreachable {
+        let timed_out = |_| CallError::Unreachable {
             address: self.address.value.to_string(),
             cause: io::Error::new(
                 io::ErrorKind::TimedOut,
                 format!("no answer in {:?}", self.answer_time_max),
             ),
         };
-        reply.map_err(silence).flatten().map_err(|error| match error {
+        reply.map_err(timed_out).flatten().map_err(|error| match error {
             CallError::Unreachable { address, cause } => {
                 Error::ManagerUnreachable { address, origin: self.address.origin.clone(), cause }
             }
@@ -85,10 +91,10 @@ impl Client {
 
     /// Claims to be `user`. Without Kerberos, a cluster takes a client's word for it.
     pub fn as_user(conf: &Conf, user: &str) -> Result<Self, Error> {
-        let link = |port| Link::new(conf, &conf.managers(port)?, user);
+        let channel = |port| ManagerChannel::new(conf, &conf.managers(port)?, user);
         Ok(Self {
-            applications: link(Port::Client)?,
-            admin: link(Port::Admin),
+            applications: channel(Port::Client)?,
+            admin: channel(Port::Admin),
             scheduler_address: conf.managers(Port::Scheduler).map(|all| with_commas(&all)),
             user: user.to_owned(),
             conf: conf.clone(),
@@ -97,58 +103,60 @@ impl Client {
 
     /// Sends administrators' calls to the ResourceManager that has `id`, whether or not it is active.
     pub fn administering(mut self, id: &str) -> Result<Self, Error> {
-        let link = Link::new(&self.conf, &[self.conf.manager(Port::Admin, id)?], &self.user)?;
-        self.admin = Ok(Link { answer_time_max: self.applications.answer_time_max, ..link });
+        let channel = ManagerChannel::new(&self.conf, &[self.conf.manager(Port::Admin, id)?], &self.user)?;
+        self.admin = Ok(ManagerChannel { answer_time_max: self.applications.answer_time_max, ..channel });
         Ok(self)
     }
 
-    /// Gives up on a call after this long, for someone who would rather know than wait. The time that a
-    /// failover takes comes on top.
+    /// Makes every call give up after `time`, which suits an interactive command. The time that a failover
+    /// takes comes on top.
     #[must_use]
     pub fn answer_time_max(mut self, time: Duration) -> Self {
-        for link in self.admin.iter_mut().chain([&mut self.applications]) {
-            link.answer_time_max = time.saturating_add(link.failover_time);
+        for port in self.admin.iter_mut().chain([&mut self.applications]) {
+            port.answer_time_max = time.saturating_add(port.failover_time);
         }
         self
     }
 
-    /// For work that has begun, and so waits for the ResourceManager as long as a master does.
-    pub(crate) fn patient(&self) -> Result<Self, Error> {
+    /// Returns a client that waits for an absent ResourceManager as long as a master does, so that work which
+    /// has begun survives a restart.
+    pub(crate) fn with_master_timeout(&self) -> Result<Self, Error> {
         let mut client = self.clone();
         client.applications.channel = client.applications.channel.patience(self.conf.manager_patience()?);
         Ok(client)
     }
 
-    /// What a job's master needs to know of the cluster.
-    pub(crate) fn bearings(&self) -> Result<MohairJob, Error> {
-        let patience_ms = self.conf.manager_patience()?.as_millis().try_into().unwrap_or(u64::MAX);
+    /// Returns a job message that holds only the cluster's addresses and timeouts, which a job's master
+    /// needs.
+    pub(crate) fn cluster_settings(&self) -> Result<MohairJob, Error> {
+        let timeout_ms = self.conf.manager_patience()?.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(MohairJob {
             scheduler_address: Some(self.scheduler_address.clone()?),
-            manager_patience_ms: Some(patience_ms),
+            manager_patience_ms: Some(timeout_ms),
             node_expiry_ms: Some(self.conf.get("yarn.nm.liveness-monitor.expiry-interval-ms")?.value),
             ..Default::default()
         })
     }
 
-    /// Who it claims to be.
+    /// The user that this client claims to be.
     pub fn user(&self) -> &str {
         &self.user
     }
 
-    /// Any call of [`methods`] that clients or administrators make, on the port that serves it.
+    /// Sends any call of [`methods`] that clients or administrators make, to the port that serves it.
     pub async fn call<Request: Message, Response: Message + Default>(
         &self,
         method: &Method<Request, Response>,
         request: Request,
     ) -> Result<Response, Error> {
         let admin_protocols = [methods::REFRESH_QUEUES.protocol, methods::GET_SERVICE_STATUS.protocol];
-        let link = match admin_protocols.contains(&method.protocol) {
+        let port = match admin_protocols.contains(&method.protocol) {
             true => self.admin.as_ref().map_err(Finding::clone)?,
             false => &self.applications,
         };
-        match link.call(method, request).await {
+        match port.call(method, request).await {
             Err(Error::Call(error)) if error.is_unsupported() => {
-                Err(Error::Unsupported { address: link.channel.address().to_owned(), method: method.name })
+                Err(Error::Unsupported { address: port.channel.address().to_owned(), method: method.name })
             }
             other => other,
         }
@@ -167,11 +175,12 @@ impl Client {
 
     /// Submits an application under a new id.
     pub async fn submit(&self, mut context: ApplicationSubmissionContext) -> Result<ApplicationId, Error> {
-        let fresh = self.applications.call(methods::GET_NEW_APPLICATION, Default::default()).await?;
-        context.application_id = fresh.application_id;
+        let new_application =
+            self.applications.call(methods::GET_NEW_APPLICATION, Default::default()).await?;
+        context.application_id = new_application.application_id;
         let request = SubmitApplicationRequest { application_submission_context: Some(context) };
         self.applications.call(methods::SUBMIT_APPLICATION, request).await?;
-        Ok(required(&fresh.application_id)?)
+        Ok(required(&new_application.application_id)?)
     }
 
     /// The present state of one application.
@@ -249,24 +258,30 @@ impl Client {
         Ok(reply.application_priority.unwrap_or_default().priority())
     }
 
-    /// Has the ResourceManager read its queue files again. For administrators.
+    /// Makes the ResourceManager read its queue files again. Only an administrator may do this.
     pub async fn refresh_queues(&self) -> Result<(), Error> {
         self.call(methods::REFRESH_QUEUES, Default::default()).await.map(drop)
     }
 
-    /// Waits until an unmanaged application's queue lets it start, and returns its master, yet to register.
+    /// Waits until an unmanaged application's queue lets it start. Returns its master, which has not
+    /// registered yet.
     pub async fn unmanaged_master(&self, application: ApplicationId) -> Result<Master, Error> {
-        let (client, address) = (self.patient()?, self.scheduler_address.clone()?);
-        let held =
-            Link { channel: client.applications.channel.clone().holding(HOLD), ..self.applications.clone() };
+        let client = self.with_master_timeout()?;
+        let address = self.scheduler_address.clone()?;
+        let long_poll = ManagerChannel {
+            channel: client.applications.channel.clone().holding(LONG_POLL),
+            ..self.applications.clone()
+        };
         loop {
             let report = client.live_report(application).await?;
             if let Some(token) = report.am_rm_token {
                 return Ok(Master::new(&address, token).patience(self.conf.manager_patience()?));
             }
-            let wait =
-                MohairAwaitLaunchRequest { application_id: report.application_id, wait_ms: Some(HOLD_MS) };
-            match held.call(methods::AWAIT_LAUNCH, wait).await {
+            let wait = MohairAwaitLaunchRequest {
+                application_id: report.application_id,
+                wait_ms: Some(LONG_POLL_MS),
+            };
+            match long_poll.call(methods::AWAIT_LAUNCH, wait).await {
                 Err(Error::Call(error)) if error.is_unsupported() => tokio::time::sleep(POLL_INTERVAL).await,
                 other => drop(other?),
             }

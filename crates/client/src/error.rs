@@ -1,10 +1,16 @@
+//! The errors of this library.
+
 use std::io;
 use std::path::PathBuf;
 
 use mohair_model::{ApplicationId, Origin};
 use mohair_wire::{CallError, Exception, RemoteError};
 
-/// Whatever stops a client or a master.
+/// The most containers that a detached job may have, since the ResourceManager keeps a record of each task.
+pub(crate) const DETACHED_COUNT_MAX: u32 = 1_000_000;
+
+/// An error that stops a [`Client`](crate::Client), a [`Master`](crate::Master) or a [`Job`](crate::Job). Its
+/// message is written for the user, and [`Error::exception`] lets a program tell refusals apart.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -31,7 +37,7 @@ pub enum Error {
     NeedsMohair(String),
     #[error(
         "a detached job can have at most {limit} containers, not {0}; split it",
-        limit = crate::job::DETACHED_COUNT_MAX
+        limit = DETACHED_COUNT_MAX
     )]
     TooManyTasks(u32),
     #[error(
@@ -44,7 +50,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The class of a server's refusal.
+    /// The Java exception with which a server refused the call, if that is what happened.
     pub fn exception(&self) -> Option<Exception> {
         match self {
             Self::Call(error) => error.exception(),
@@ -53,7 +59,7 @@ impl Error {
     }
 
     /// Whether the same call may succeed later.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self, Self::Call(error) if error.may_pass())
     }
 }
@@ -64,7 +70,7 @@ impl From<RemoteError> for Error {
     }
 }
 
-/// The cluster's own diagnostics name the application; a master's may not.
+/// Names the application once. The cluster's own diagnostics already name it, but a master's may not.
 fn ended(application: ApplicationId, diagnostics: &str) -> String {
     if diagnostics.contains(&application.to_string()) {
         diagnostics.to_owned()

@@ -33,8 +33,8 @@ mod job;
 mod master;
 mod node;
 mod node_web;
+mod outstanding;
 mod relay;
-mod wishes;
 
 pub use client::Client;
 pub use error::Error;
@@ -47,6 +47,6 @@ pub use node::Node;
 #[doc(hidden)]
 pub use node_web::NodeWeb;
 
-/// How long each of our held calls waits for news. Also the longest that a master stays silent.
-const HOLD_MS: u32 = 5000;
-const HOLD: std::time::Duration = std::time::Duration::from_millis(HOLD_MS as u64);
+/// How long the server may hold a long poll. This is also the longest time for which a master stays silent.
+const LONG_POLL_MS: u32 = 5000;
+const LONG_POLL: std::time::Duration = std::time::Duration::from_millis(LONG_POLL_MS as u64);

@@ -8,33 +8,40 @@ use mohair_wire::convert::required;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Exception, Login, methods};
 
+use crate::outstanding::OutstandingRequests;
 use crate::relay::Relay;
-use crate::wishes::Wishes;
-use crate::{Error, HOLD, HOLD_MS, Node};
+use crate::{Error, LONG_POLL, LONG_POLL_MS, Node};
 
-/// Hadoop's default.
-const PATIENCE: Duration = Duration::from_secs(900);
-/// Hadoop's ResourceManager holds no calls, so it has to be asked again.
+/// How long a call waits for a ResourceManager that is away. This is Hadoop's default.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(900);
+/// The pause between polls of Hadoop's ResourceManager, which has no long polls.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Keeps the books that the protocol asks of a master: response ids, tokens, and what is still asked for.
+/// An ApplicationMaster's connection to the ResourceManager. It keeps track of response ids, tokens and
+/// outstanding asks.
 ///
-/// It outlasts a restart or a failover of the ResourceManager, by registering again and repeating its open
-/// asks and releases. Afterwards an exit may be reported a second time, and a node refuses a container that
-/// was granted before and not yet started: ask for another.
+/// Call [`register`](Self::register) first. Then call [`allocate`](Self::allocate) in a loop, waiting on
+/// [`news`](Self::news) in between, and start each container through [`node_of`](Self::node_of). End with
+/// [`finish`](Self::finish).
+///
+/// A master outlasts a restart or a failover of the ResourceManager, by registering again and repeating its
+/// outstanding asks and releases. Afterwards an exit may be reported a second time, and a node refuses a
+/// container that was granted before the restart and not yet started: ask for another.
 #[derive(Debug)]
 pub struct Master {
     scheduler_address: String,
     channel: Channel,
-    patience: Duration,
+    timeout: Duration,
     response_id: i32,
     nodes: HashMap<NodeId, Node>,
-    /// A connection apart from `channel`, which is replaced when the token is.
+    /// The connection that the relays share. It is separate from `channel`, which is replaced whenever the
+    /// token is.
     relay_channel: Channel,
     relays: HashMap<NodeId, Relay>,
-    wishes: Wishes,
+    outstanding: OutstandingRequests,
     restarts: u32,
-    /// Told at each registration, so that a gang whose members have ended is not waited for again.
+    /// Whether any member of the gang has ended. Each registration says so, so that the ResourceManager does
+    /// not wait to grant the whole gang again.
     pub(crate) gang_has_run: bool,
 }
 
@@ -44,30 +51,30 @@ impl Master {
     pub fn new(scheduler_address: &str, token: Token) -> Self {
         Self {
             scheduler_address: scheduler_address.to_owned(),
-            channel: Channel::new(scheduler_address, Login::Token(token.clone())).patience(PATIENCE),
-            patience: PATIENCE,
+            channel: Channel::new(scheduler_address, Login::Token(token.clone())).patience(CONNECT_TIMEOUT),
+            timeout: CONNECT_TIMEOUT,
             response_id: 0,
             nodes: HashMap::new(),
             relay_channel: Channel::new(scheduler_address, Login::Token(token)),
             relays: HashMap::new(),
-            wishes: Wishes::default(),
+            outstanding: OutstandingRequests::default(),
             restarts: 0,
             gang_has_run: false,
         }
     }
 
-    /// How long a call waits for a ResourceManager that is away. At first, fifteen minutes.
+    /// Sets how long a call waits for a ResourceManager that is away. The default is fifteen minutes.
     #[must_use]
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { channel: self.channel.patience(patience), patience, ..self }
+    pub fn patience(self, timeout: Duration) -> Self {
+        Self { channel: self.channel.patience(timeout), timeout, ..self }
     }
 
-    /// How many times it has found a ResourceManager that had forgotten it.
+    /// How many times this master has had to register again, because the ResourceManager had restarted.
     pub fn restarts(&self) -> u32 {
         self.restarts
     }
 
-    /// Comes before any other call. The application is `RUNNING` afterwards.
+    /// Registers the master, which must come before any other call. The application is `RUNNING` afterwards.
     pub async fn register(&mut self) -> Result<RegisterApplicationMasterResponse, Error> {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
         let request = RegisterApplicationMasterRequest {
@@ -78,38 +85,40 @@ impl Master {
         };
         let reply = self.channel.call(methods::REGISTER_MASTER, &request).await?;
         self.response_id = 0;
-        self.learn_nodes(&reply.nm_tokens_from_previous_attempts)?;
+        self.store_node_tokens(&reply.nm_tokens_from_previous_attempts)?;
         Ok(reply)
     }
 
-    /// Sends asks and releases, and fetches grants and exits. It is also the master's sign of life.
+    /// Sends asks and releases, and fetches new containers and exits. The call is also the master's
+    /// heartbeat.
     pub async fn allocate(&mut self, mut request: AllocateRequest) -> Result<AllocateResponse, Error> {
         let reply = loop {
             request.response_id = Some(self.response_id);
             match self.channel.call(methods::ALLOCATE, &request).await {
                 Err(error) if error.exception() == Some(Exception::MasterNotRegistered) => {
                     self.register_again().await?;
-                    request = self.wishes.restate(&request);
+                    request = self.outstanding.merged_with(&request);
                 }
                 reply => break reply?,
             }
         };
         self.response_id = reply.response_id();
-        self.wishes.add(&request);
-        self.wishes.settle(&reply);
-        self.learn_nodes(&reply.nm_tokens)?;
+        self.outstanding.add(&request);
+        self.outstanding.remove_answered(&reply);
+        self.store_node_tokens(&reply.nm_tokens)?;
         if let Some(token) = reply.am_rm_token.clone() {
             self.relay_channel.renew(Login::Token(token.clone()));
-            self.channel = Channel::new(&self.scheduler_address, Login::Token(token)).patience(self.patience);
+            self.channel = Channel::new(&self.scheduler_address, Login::Token(token)).patience(self.timeout);
         }
         Ok(reply)
     }
 
-    /// Ends when [`allocate`](Self::allocate) has something new, or after a few seconds. May be dropped.
+    /// Waits until [`allocate`](Self::allocate) has something new, or a few seconds have passed. This is a
+    /// long poll that carries no data, so it is safe to cancel.
     pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
-        let channel = self.channel.clone().patience(Duration::ZERO).holding(HOLD);
+        let channel = self.channel.clone().patience(Duration::ZERO).holding(LONG_POLL);
         async move {
-            let wait = MohairAwaitMasterNewsRequest { wait_ms: Some(HOLD_MS) };
+            let wait = MohairAwaitMasterNewsRequest { wait_ms: Some(LONG_POLL_MS) };
             // Any fault that matters will show in the next allocate.
             if channel.call(methods::AWAIT_MASTER_NEWS, &wait).await.is_err() {
                 tokio::time::sleep(POLL_INTERVAL).await;
@@ -130,13 +139,14 @@ impl Master {
         self.relays.entry(node.clone()).or_insert_with(|| Relay::new(self.relay_channel.clone())).clone()
     }
 
-    /// The next few pages of the application's task record. The first call must come before the registration.
+    /// Reads the next few pages of the application's task record. The first call must come before the
+    /// registration.
     pub(crate) async fn read_tasks(&self, first_page: u32) -> Result<Vec<MohairTaskPage>, Error> {
         let request = MohairReadTasksRequest { first_page: Some(first_page) };
         Ok(self.channel.call(methods::READ_TASKS, &request).await?.pages)
     }
 
-    /// Returns once the pages are durable.
+    /// Stores pages of the task record, and returns once they are durable.
     pub(crate) async fn save_tasks(&self, pages: Vec<MohairTaskPage>) -> Result<(), Error> {
         self.channel.call(methods::SAVE_TASKS, &MohairSaveTasksRequest { pages }).await?;
         Ok(())
@@ -166,9 +176,10 @@ impl Master {
         self.register().await.map(drop)
     }
 
-    fn learn_nodes(&mut self, tokens: &[NmToken]) -> Result<(), Error> {
+    fn store_node_tokens(&mut self, tokens: &[NmToken]) -> Result<(), Error> {
         for NmToken { node_id, token } in tokens {
-            let (id, token) = (required(node_id)?, token.clone().ok_or(Error::Incomplete("a node's token"))?);
+            let id = required(node_id)?;
+            let token = token.clone().ok_or(Error::Incomplete("a node's token"))?;
             match self.nodes.get(&id) {
                 Some(node) => node.renew(token),
                 None => drop(self.nodes.insert(id.clone(), Node::new(&id, token))),

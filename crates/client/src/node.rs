@@ -10,27 +10,30 @@ use mohair_wire::proto::{
 };
 use mohair_wire::{Channel, Login, RemoteError, methods};
 
-use crate::{Error, HOLD_MS};
+use crate::{Error, LONG_POLL_MS};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Starts, stops and follows a master's containers on one node. Clones share a connection.
+/// A connection to one NodeManager, through which a master starts, stops and follows its containers.
+///
+/// Get one from [`Master::node_of`](crate::Master::node_of). Clones share the connection.
 #[derive(Clone, Debug)]
 pub struct Node(Channel);
 
 impl Node {
-    /// [`Master::node_of`](crate::Master::node_of) supplies the token by itself.
+    /// Makes a connection that authenticates with `token`. [`Master::node_of`](crate::Master::node_of) finds
+    /// the token by itself.
     pub fn new(id: &NodeId, token: Token) -> Self {
-        Self(Channel::new(id, Login::Token(token)).patience(PATIENCE))
+        Self(Channel::new(id, Login::Token(token)).patience(CONNECT_TIMEOUT))
     }
 
-    /// Clones that follow running containers need it too, should their connection break.
+    /// Replaces the token in every clone, since one that follows a running container needs it to reconnect.
     pub(crate) fn renew(&self, token: Token) {
         self.0.renew(Login::Token(token));
     }
 
     /// The same connection, with every call tried only once.
-    pub(crate) fn impatient(self) -> Self {
+    pub(crate) fn without_retries(self) -> Self {
         Self(self.0.patience(Duration::ZERO))
     }
 
@@ -38,7 +41,7 @@ impl Node {
         Ok(self.0.reach(methods::START_CONTAINERS.protocol).await?)
     }
 
-    /// `None` if the node does not know the container: it never came, or ended long ago.
+    /// Returns the container's status, or `None` if the node never saw the container or it ended long ago.
     pub async fn status(&self, container: ContainerId) -> Result<Option<ContainerStatus>, Error> {
         let request = GetContainerStatusesRequest { container_id: vec![container.into()] };
         Ok(self.0.call(methods::GET_CONTAINER_STATUSES, &request).await?.status.pop())
@@ -70,18 +73,18 @@ impl Node {
             container_id: Some(container.into()),
             stdout_offset: Some(stdout_offset),
             stderr_offset: Some(stderr_offset),
-            wait_ms: Some(HOLD_MS),
+            wait_ms: Some(LONG_POLL_MS),
             bytes_max: None,
         };
-        self.read_output_within(&request).await
+        self.send_read_output(&request).await
     }
 
-    pub(crate) async fn read_output_within(
+    pub(crate) async fn send_read_output(
         &self,
         request: &MohairReadOutputRequest,
     ) -> Result<MohairReadOutputResponse, Error> {
-        let hold = Duration::from_millis(request.wait_ms().into());
-        Ok(self.0.clone().holding(hold).call(methods::READ_OUTPUT, request).await?)
+        let wait = Duration::from_millis(request.wait_ms().into());
+        Ok(self.0.clone().holding(wait).call(methods::READ_OUTPUT, request).await?)
     }
 
     pub(crate) async fn check_start(

@@ -8,15 +8,16 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::Agent;
 use ureq::http::StatusCode;
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
-const SILENCE_MAX: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const HEADING_BYTES_MAX: u64 = 64 << 10;
-/// By how much a log may grow between two calls, before a third is needed.
+/// How much a log may grow between two calls before a third is needed.
 const GROWTH_BYTES: u64 = 1 << 20;
 
 pub type Reply = Box<dyn Read + Send>;
 
-/// Shared with the `mohair` command, and no part of this library's promises.
+/// An HTTP client for the logs on a node. It is shared with the `mohair` command, and is not part of this
+/// library's stable interface.
 #[derive(Debug)]
 pub struct NodeWeb {
     agent: Agent,
@@ -26,24 +27,25 @@ pub struct NodeWeb {
 }
 
 impl NodeWeb {
-    /// A call that gets no answer is made again, `retries` times.
+    /// Makes a client that repeats an unanswered call up to `retries` times.
     pub fn new(user: &str, retries: u32, retry_pause: Duration) -> Self {
         let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-        let config = config.timeout_connect(Some(CONNECT_TIME_MAX)).timeout_per_read(Some(SILENCE_MAX));
+        let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_per_read(Some(READ_TIMEOUT));
         Self { agent: config.build().into(), user: user.to_owned(), retries, retry_pause }
     }
 
-    /// `node` is `host:port`, and `path` is below `/ws/v1/`. `None` if the node has no such thing.
+    /// Fetches `path`, which is below `/ws/v1/`, from the node at `host:port`. Returns `None` if the node
+    /// answers 404.
     pub fn get(&self, node: &str, path: &str, accept: &str) -> io::Result<Option<Reply>> {
         let url = format!("http://{node}/ws/v1/{path}");
-        let ask = || self.agent.get(&url).query("user.name", &self.user).header("accept", accept).call();
-        let mut answer = ask();
+        let send = || self.agent.get(&url).query("user.name", &self.user).header("accept", accept).call();
+        let mut answer = send();
         for _ in 0..self.retries {
             if answer.is_ok() {
                 break;
             }
             std::thread::sleep(self.retry_pause);
-            answer = ask();
+            answer = send();
         }
         let mut answer =
             answer.map_err(|error| io::Error::other(format!("cannot reach the node at {node}: {error}")))?;
@@ -51,13 +53,14 @@ impl NodeWeb {
             StatusCode::OK => Ok(Some(Box::new(answer.into_body().into_reader()))),
             StatusCode::NOT_FOUND => Ok(None),
             status => {
-                let said = answer.body_mut().read_to_string().unwrap_or_default();
-                Err(io::Error::other(format!("the node at {node} says {status}: {said:.300}")))
+                let body = answer.body_mut().read_to_string().unwrap_or_default();
+                Err(io::Error::other(format!("the node at {node} says {status}: {body:.300}")))
             }
         }
     }
 
-    /// With Hadoop's heading and last lines. A negative `size` takes the end of the log.
+    /// Reads a log together with the heading and the last lines that Hadoop puts around it. A negative `size`
+    /// takes the end of the log.
     pub fn framed(&self, node: &str, container: ContainerId, name: &str, size: i64) -> io::Result<Reply> {
         let path = format!("node/{}?size={size}", path_of(container, name));
         self.get(node, &path, "text/plain")?.ok_or_else(|| {
@@ -67,13 +70,14 @@ impl NodeWeb {
         })
     }
 
-    /// The log's own bytes, from `start` on.
+    /// Reads only the log's own bytes, from `start` on.
     pub fn bare(&self, node: &str, container: ContainerId, name: &str, start: u64) -> io::Result<Reply> {
         let path = format!("mohair/{}?start={start}", path_of(container, name));
         if let Some(bytes) = self.get(node, &path, "text/plain")? {
             return Ok(bytes);
         }
-        // Hadoop's nodes count only from the end, which moves. Each reply says where that was.
+        // Hadoop's nodes take an offset only from the log's end, which moves as the log grows. Each reply
+        // says where the end was.
         let mut from_end = if start == 0 { i64::MAX.cast_unsigned() } else { GROWTH_BYTES };
         for _ in 0..5 {
             let size = if start == 0 { i64::MAX } else { -from_end.cast_signed() };
@@ -93,7 +97,7 @@ fn path_of(container: ContainerId, name: &str) -> String {
     format!("containers/{container}/logs/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
-/// Returns the length of the whole log.
+/// Reads past Hadoop's heading, and returns the length of the whole log.
 fn read_heading(reply: &mut impl BufRead) -> io::Result<u64> {
     let mut length = None;
     for line in reply.take(HEADING_BYTES_MAX).lines() {

@@ -1,4 +1,4 @@
-//! A master's way to one node through the ResourceManager.
+//! Asks a node about a container through the ResourceManager, for a master that cannot reach the node itself.
 
 use std::sync::Arc;
 
@@ -8,27 +8,29 @@ use tokio::sync::Semaphore;
 
 use crate::Error;
 
-/// The ResourceManager passes on few calls at once, and those for a silent node must leave room for the rest.
+/// The limit on calls to one node. The ResourceManager relays only a few calls at once, and those for a
+/// silent node must leave room for the other nodes'.
 const CALLS_AT_ONCE: usize = 4;
 
-/// Clones share the limit on calls.
+/// The route to one node. Clones share the limit on calls.
 #[derive(Clone, Debug)]
 pub(crate) struct Relay {
     manager: Channel,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Relay {
     pub fn new(manager: Channel) -> Self {
-        Self { manager, turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
+        Self { manager, permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
     }
 
-    /// The request is made when its turn comes, since it holds an age.
+    /// Relays one query. The request is built only once a permit is held, since it contains the container's
+    /// current age.
     pub async fn check_start(
         &self,
         request: impl FnOnce() -> MohairCheckStartRequest,
     ) -> Result<MohairCheckStartResponse, Error> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         Ok(self.manager.call(methods::CHECK_START, &request()).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! Files that a job brings along.
+//! The files that nodes copy into a job's containers.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,19 +10,20 @@ use mohair_wire::proto::{
 
 use crate::{Error, Job};
 
-/// A file, folder or archive that nodes copy into a container's working folder.
+/// A file, directory or archive that nodes copy into a container's working directory.
 ///
-/// Nothing is uploaded: each node reads the same path, so on a real cluster it must be on a shared disk.
+/// Add one with [`Job::attach_file`], [`Job::attach_archive`] or [`Job::attach_resource`]. Nothing is
+/// uploaded: each node reads the same path, so on a real cluster a local path must be on a shared disk.
 #[derive(Clone, Debug)]
 pub struct Attachment(pub(super) StringLocalResourceMap);
 
 impl Job {
-    /// Adds a file or a folder, given as `PATH` or `PATH#NAME`.
+    /// Adds a file or a directory, given as `PATH` or `PATH#NAME`.
     pub fn attach_file(&mut self, path: &str) -> Result<(), Error> {
         self.attach(path, LocalResourceType::File)
     }
 
-    /// Adds an archive, given as `PATH` or `PATH#NAME`. It is unpacked into a folder of that name.
+    /// Adds an archive, given as `PATH` or `PATH#NAME`. It is unpacked into a directory of that name.
     pub fn attach_archive(&mut self, path: &str) -> Result<(), Error> {
         self.attach(path, LocalResourceType::Archive)
     }
@@ -33,7 +34,8 @@ impl Job {
             Some((path, name)) if !Path::new(text).exists() => (Path::new(path), Some(name)),
             _ => (Path::new(text), None),
         };
-        let entry = describe(path, name, kind).map_err(|cause| Error::File { path: path.into(), cause })?;
+        let entry =
+            local_resource(path, name, kind).map_err(|cause| Error::File { path: path.into(), cause })?;
         self.add_attachment(entry)
     }
 
@@ -51,9 +53,14 @@ impl Job {
     }
 }
 
-fn describe(path: &Path, name: Option<&str>, kind: LocalResourceType) -> io::Result<StringLocalResourceMap> {
+fn local_resource(
+    path: &Path,
+    name: Option<&str>,
+    kind: LocalResourceType,
+) -> io::Result<StringLocalResourceMap> {
     let metadata = fs::metadata(path)?;
-    // A link keeps its own name, since the suffix says how to unpack it. `..` has none.
+    // A symbolic link is not resolved, since its suffix says how to unpack it. A path that ends in `..` has
+    // no file name, so it must be resolved.
     let path = if path.file_name().is_some() { std::path::absolute(path)? } else { path.canonicalize()? };
     let unnamed = || io::Error::other("its name is empty or not UTF-8");
     let name =
@@ -64,7 +71,8 @@ fn describe(path: &Path, name: Option<&str>, kind: LocalResourceType) -> io::Res
         size: Some(metadata.len().cast_signed()),
         timestamp: Some(metadata.mtime().saturating_mul(1000) + metadata.mtime_nsec() / 1_000_000),
         r#type: Some(kind.into()),
-        // A wider cache would miss a change inside a folder, whose own time stays the same.
+        // A cache shared between applications would miss a change inside a directory, whose own modification
+        // time stays the same.
         visibility: Some(LocalResourceVisibility::Application.into()),
         pattern: None,
     };

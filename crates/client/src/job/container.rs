@@ -10,87 +10,111 @@ use mohair_wire::token::Identifier;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::Event;
-use super::inquiry::{Answer, Inquiry};
-use super::output::{Ending, Output, Sink};
-use super::start::{Start, Starter};
-use super::timing::{RETRY_INTERVAL, running_for};
+use super::event::Event;
+use super::output::{EventSink, OutputEnd, OutputReader};
+use super::start::{StartResult, Starter};
+use super::status_query::{ReportedState, StatusQuery};
+use super::timing::{RETRY_INTERVAL, sleep_while_running};
 use crate::{Error, Node};
 
-/// A node that is away for less, as in a restart, is not worth telling the user of.
+/// The user is told of a node's outage only after this time, so that a restart passes in silence.
 const QUIET_OUTAGE_TIME: Duration = Duration::from_secs(15);
 
-pub struct ContainerRun {
-    pub inquiry: Inquiry,
-    /// `None` if the output stays on the node.
-    pub sink: Option<Sink>,
-    /// The exit as the ResourceManager reports it. The node's own word usually comes first.
-    pub verdict: watch::Receiver<Option<Exit>>,
-    /// Changes when the ResourceManager has restarted.
+/// Drives the container of one task, in an async task of its own.
+///
+/// The job's master calls [`TaskContainer::start`] for a new container, or [`TaskContainer::adopt`] for one
+/// of an earlier attempt. Either returns once the container has ended.
+pub struct TaskContainer {
+    pub status_query: StatusQuery,
+    /// Where the container's events go, or `None` if its output stays on the node.
+    pub sink: Option<EventSink>,
+    /// The exit as the ResourceManager reports it. The node's own report usually comes first.
+    pub manager_exit: watch::Receiver<Option<Exit>>,
+    /// A counter that changes whenever the ResourceManager has restarted.
     pub restarts: watch::Receiver<u32>,
     /// Whether its task gets another container if this one never starts.
     pub may_be_replaced: bool,
 }
 
 /// What a container's end means for its task.
-pub enum End {
+pub enum ContainerEnd {
     Finished(Exit),
-    /// None of its code ran, so the task needs another container.
+    /// None of the container's code ran, so the task needs another container.
     Replaced,
 }
 
-impl ContainerRun {
-    pub async fn start(self, node: Node, container: Container, launch: ContainerLaunchContext) -> End {
-        let starter = Starter { node: &node, container: &container, launch: &launch, inquiry: &self.inquiry };
-        let start = starter.start(self.verdict()).await;
+impl TaskContainer {
+    pub async fn start(
+        self,
+        node: Node,
+        container: Container,
+        launch: ContainerLaunchContext,
+    ) -> ContainerEnd {
+        let starter =
+            Starter { node: &node, container: &container, launch: &launch, status_query: &self.status_query };
+        let start = starter.start(self.manager_exit()).await;
         let output = self.sink.clone().map(|sink| {
             let token = container.container_token.as_ref();
-            let grant = token.and_then(|token| ContainerTokenIdentifier::claimed(&token.identifier));
-            let user = grant.and_then(|grant| grant.app_submitter).unwrap_or_default();
-            Output::new(self.inquiry.container, node, container.node_http_address().to_owned(), user, sink)
+            let identifier = token.and_then(|token| ContainerTokenIdentifier::claimed(&token.identifier));
+            let user = identifier.and_then(|identifier| identifier.app_submitter).unwrap_or_default();
+            OutputReader::new(
+                self.status_query.container,
+                node,
+                container.node_http_address().to_owned(),
+                user,
+                sink,
+            )
         });
         drop((container, launch));
-        self.tell(Event::Granted(self.inquiry.container)).await;
+        self.send_event(Event::Granted(self.status_query.container)).await;
         match start {
-            Start::Accepted => self.await_end(output, self.exit(true)).await,
-            Start::Unknown => self.await_end(output, self.exit(false)).await,
-            Start::NeverStarted(exit) => self.replace(exit).await,
-            Start::Refused(exit) => self.finish(exit).await,
-            Start::NodeLost(exit) => {
-                let verdict = self.verdict.borrow().clone();
+            StartResult::Accepted => self.await_end(output, self.exit(true)).await,
+            StartResult::Unknown => self.await_end(output, self.exit(false)).await,
+            StartResult::NeverStarted(exit) => self.replace(exit).await,
+            StartResult::Refused(exit) => self.finish(exit).await,
+            StartResult::NodeLost(exit) => {
+                let manager_exit = self.manager_exit.borrow().clone();
                 let reason = exit.diagnostics.clone();
-                self.finish_without_output(verdict.unwrap_or(exit), reason).await
+                self.finish_without_output(manager_exit.unwrap_or(exit), reason).await
             }
         }
     }
 
     /// Takes over a container of an earlier attempt, which may have ended before it sent the start.
-    pub async fn adopt(self, is_known_to_manager: bool) -> End {
-        let answer = tokio::select! {
+    pub async fn adopt(self, is_known_to_manager: bool) -> ContainerEnd {
+        let state = tokio::select! {
             biased;
-            answer = self.inquiry.answer() => answer,
-            exit = self.verdict() => Answer::Ended(exit),
+            state = self.status_query.state() => state,
+            exit = self.manager_exit() => ReportedState::Ended(exit),
         };
-        match answer {
-            Answer::NeverStarted(exit) => self.replace(exit).await,
-            Answer::Ended(exit) | Answer::NodeLost(exit) => self.await_end(None, async { exit }).await,
-            Answer::Live => self.await_end(None, self.exit(is_known_to_manager)).await,
-            Answer::Unknown | Answer::NotArrived => self.await_end(None, self.exit(false)).await,
+        match state {
+            ReportedState::NeverStarted(exit) => self.replace(exit).await,
+            ReportedState::Ended(exit) | ReportedState::NodeLost(exit) => {
+                self.await_end(None, async { exit }).await
+            }
+            ReportedState::Live => self.await_end(None, self.exit(is_known_to_manager)).await,
+            ReportedState::Unknown | ReportedState::NotArrived => {
+                self.await_end(None, self.exit(false)).await
+            }
         }
     }
 
-    async fn await_end(&self, output: Option<Output>, exit: impl Future<Output = Exit>) -> End {
-        let Ending { exit, loss } = match output {
+    async fn await_end(
+        &self,
+        output: Option<OutputReader>,
+        exit: impl Future<Output = Exit>,
+    ) -> ContainerEnd {
+        let OutputEnd { exit, loss } = match output {
             Some(output) => self.follow(output, exit).await,
-            None => Ending { exit: exit.await, loss: None },
+            None => OutputEnd { exit: exit.await, loss: None },
         };
         if exit.cause == ExitCause::NeverStarted {
             return self.replace(exit).await;
         }
         let exit = match self.confirm(&exit).await {
-            Some(Answer::NeverStarted(_)) => return self.replace(exit).await,
-            // It succeeded before the order to stop it arrived.
-            Some(Answer::Ended(own)) if own.status == exit_status::SUCCESS => own,
+            Some(ReportedState::NeverStarted(_)) => return self.replace(exit).await,
+            // The container succeeded before the order to stop it arrived.
+            Some(ReportedState::Ended(own)) if own.status == exit_status::SUCCESS => own,
             _ => exit,
         };
         match loss {
@@ -99,47 +123,51 @@ impl ContainerRun {
         }
     }
 
-    /// The node's last word on a container that the cluster has ended. Only the node knows whether it ran.
-    async fn confirm(&self, exit: &Exit) -> Option<Answer> {
+    /// Asks the node about a container that the cluster has ended, since only the node knows whether it ran.
+    async fn confirm(&self, exit: &Exit) -> Option<ReportedState> {
         if !exit.is_clusters_fault() || matches!(exit.cause, ExitCause::NodeLost | ExitCause::NodeShutdown) {
             return None;
         }
         loop {
-            match self.inquiry.answer().await {
-                Answer::Live => sleep(RETRY_INTERVAL).await,
-                answer => return Some(answer),
+            match self.status_query.state().await {
+                ReportedState::Live => sleep(RETRY_INTERVAL).await,
+                state => return Some(state),
             }
         }
     }
 
-    /// A restarted ResourceManager knows only the containers that nodes report, so it would never tell of one
-    /// whose node is gone. The node is therefore polled too, unless the ResourceManager is sure to know.
+    /// Waits for the container's exit. A restarted ResourceManager knows only the containers that nodes
+    /// report, so it would never report one whose node is gone. The node is therefore polled too, unless the
+    /// ResourceManager is sure to know the container.
     async fn exit(&self, is_known_to_manager: bool) -> Exit {
         let polled = async {
             if is_known_to_manager && self.restarts.clone().changed().await.is_err() {
                 return pending().await;
             }
-            self.inquiry.exit().await
+            self.status_query.exit().await
         };
         tokio::select! {
             biased;
-            exit = self.verdict() => exit,
+            exit = self.manager_exit() => exit,
             exit = Box::pin(polled) => exit,
         }
     }
 
-    async fn verdict(&self) -> Exit {
-        let mut verdict = self.verdict.clone();
-        let exit = verdict.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+    async fn manager_exit(&self) -> Exit {
+        let mut manager_exit = self.manager_exit.clone();
+        let exit = manager_exit.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
         match exit {
             Some(exit) => exit,
             None => pending().await,
         }
     }
 
-    /// Copies the output to its end. If that is out of reach, `exit` tells how the container ended.
-    async fn follow(&self, mut output: Output, exit: impl Future<Output = Exit>) -> Ending {
-        let (outage, mut exit, mut known_exit) = (watch::Sender::new(None), pin!(exit), None);
+    /// Copies the container's output to its end. If the output cannot be reached, `exit` tells how the
+    /// container ended.
+    async fn follow(&self, mut output: OutputReader, exit: impl Future<Output = Exit>) -> OutputEnd {
+        let outage = watch::Sender::new(None);
+        let mut exit = pin!(exit);
+        let mut known_exit = None;
         let out_of_reach = async {
             let exit = known_exit.insert(exit.as_mut().await);
             Box::pin(self.until_out_of_reach(exit, outage.subscribe())).await
@@ -147,8 +175,8 @@ impl ContainerRun {
         let failure = tokio::select! {
             biased;
             result = output.follow(&outage) => match result {
-                // A failure's own diagnosis says enough if it left no logs to read.
-                Ok(ending) if ending.exit.cause == ExitCause::LaunchFailed => return Ending { loss: None, ..ending },
+                // A failed launch may leave no logs to read, and its own diagnosis says enough.
+                Ok(ending) if ending.exit.cause == ExitCause::LaunchFailed => return OutputEnd { loss: None, ..ending },
                 Ok(ending) => return ending,
                 Err(Error::Call(error)) if error.is_unsupported() => None,
                 Err(error) => Some(error.to_string()),
@@ -163,11 +191,12 @@ impl ContainerRun {
             Some(reason) => Some(reason),
             None => output.fetch_over_http().await.err().map(|error| error.to_string()),
         };
-        output.abandon().await;
-        Ending { exit, loss }
+        output.flush_unfinished_lines().await;
+        OutputEnd { exit, loss }
     }
 
-    /// For a container that has ended. Returns with the reason once its node is not worth waiting for.
+    /// Waits until the node of a container that has ended is no longer worth waiting for, and returns the
+    /// reason.
     async fn until_out_of_reach(&self, exit: &Exit, mut outage: watch::Receiver<Option<String>>) -> String {
         if exit.cause == ExitCause::NodeLost {
             return "its node is lost".to_owned();
@@ -178,35 +207,35 @@ impl ContainerRun {
             if matches!(exit.cause, ExitCause::NodeShutdown | ExitCause::NeverStarted) {
                 return reason;
             }
-            let tell_of_delay = async {
-                running_for(QUIET_OUTAGE_TIME).await;
-                let node = self.inquiry.node_id.clone();
-                self.tell(Event::OutputDelayed { node, reason: reason.clone() }).await;
+            let report_delay = async {
+                sleep_while_running(QUIET_OUTAGE_TIME).await;
+                let node = self.status_query.node_id.clone();
+                self.send_event(Event::OutputDelayed { node, reason: reason.clone() }).await;
                 pending().await
             };
             tokio::select! {
                 biased;
                 _ = outage.changed() => {}
-                departure = self.inquiry.departure() => return departure,
-                () = running_for(self.inquiry.node_expiry) => return reason.clone(),
-                never = tell_of_delay => return never,
+                departure = self.status_query.departure() => return departure,
+                () = sleep_while_running(self.status_query.node_expiry) => return reason.clone(),
+                never = report_delay => return never,
             }
         }
     }
 
-    async fn replace(&self, exit: Exit) -> End {
+    async fn replace(&self, exit: Exit) -> ContainerEnd {
         if !self.may_be_replaced {
             return self.finish(exit).await;
         }
-        let Inquiry { container, node_id, .. } = &self.inquiry;
-        self.tell(Event::Replaced { container: *container, node: node_id.clone(), exit }).await;
-        End::Replaced
+        let StatusQuery { container, node_id, .. } = &self.status_query;
+        self.send_event(Event::Replaced { container: *container, node: node_id.clone(), exit }).await;
+        ContainerEnd::Replaced
     }
 
     /// A task whose output is missing has failed, whatever its program returned.
-    async fn finish_without_output(&self, exit: Exit, reason: String) -> End {
-        let container = self.inquiry.container;
-        self.tell(Event::OutputLost { container, reason }).await;
+    async fn finish_without_output(&self, exit: Exit, reason: String) -> ContainerEnd {
+        let container = self.status_query.container;
+        self.send_event(Event::OutputLost { container, reason }).await;
         if exit.status != exit_status::SUCCESS {
             return self.finish(exit).await;
         }
@@ -216,12 +245,12 @@ impl ContainerRun {
         self.finish(Exit { usage: exit.usage, ..lost }).await
     }
 
-    async fn finish(&self, exit: Exit) -> End {
-        self.tell(Event::Exited { container: self.inquiry.container, exit: exit.clone() }).await;
-        End::Finished(exit)
+    async fn finish(&self, exit: Exit) -> ContainerEnd {
+        self.send_event(Event::Exited { container: self.status_query.container, exit: exit.clone() }).await;
+        ContainerEnd::Finished(exit)
     }
 
-    async fn tell(&self, event: Event) {
+    async fn send_event(&self, event: Event) {
         if let Some(sink) = &self.sink {
             sink.send(event).await;
         }

@@ -11,21 +11,23 @@ use mohair_wire::proto::{
 use mohair_wire::token::Identifier;
 use prost::Message;
 
-use super::supervise::Supervisor;
-use super::{Outcome, launch};
+use super::job_master::JobMaster;
+use super::launch;
+use super::outcome::Outcome;
 use crate::{Error, Master};
 
 /// The subcommand of `mohair` that must call [`run_detached_master`].
 pub const DETACHED_MASTER_COMMAND: &str = mohair_wire::DETACHED_MASTER_COMMAND;
 
-/// It only waits, so it should not take a core from the work.
+/// The master mostly waits, so it should not take a core from the job's tasks.
 pub(super) const MASTER_SIZE: Resources = Resources::new(128, 10);
 const JOB_SECRET: &str = "mohair.job";
 
-/// The job rides in the credentials: they have no size limit, and only the job's user can read them.
-pub(super) fn master_launch(work: &MohairJob) -> ContainerLaunchContext {
+/// Builds the master's launch context. The job travels in the credentials, since they have no size limit and
+/// only the job's user can read them.
+pub(super) fn master_launch(spec: &MohairJob) -> ContainerLaunchContext {
     let secret =
-        CredentialsKv { alias: JOB_SECRET.into(), token: None, secret: Some(work.encode_to_vec().into()) };
+        CredentialsKv { alias: JOB_SECRET.into(), token: None, secret: Some(spec.encode_to_vec().into()) };
     let tokens = credentials::write(&Credentials { tokens: Vec::new(), secrets: vec![secret] });
     let argv = ["mohair", DETACHED_MASTER_COMMAND].map(Bytes::from).into();
     let exec = MohairExec { argv, environment: Vec::new(), own_binary: Some(true) };
@@ -34,20 +36,20 @@ pub(super) fn master_launch(work: &MohairJob) -> ContainerLaunchContext {
 
 /// Runs the job that [`Job::submit_detached`](super::Job::submit_detached) left for this container.
 pub async fn run_detached_master() -> Result<Outcome, Error> {
-    let fault = |fault: &dyn std::fmt::Display| Error::NotAMaster(fault.to_string());
+    let not_a_master = |reason: &dyn std::fmt::Display| Error::NotAMaster(reason.to_string());
     let path = std::env::var_os("HADOOP_TOKEN_FILE_LOCATION");
-    let path = path.ok_or_else(|| fault(&"HADOOP_TOKEN_FILE_LOCATION is not set"))?;
+    let path = path.ok_or_else(|| not_a_master(&"HADOOP_TOKEN_FILE_LOCATION is not set"))?;
     let bytes = std::fs::read(&path).map_err(|cause| Error::File { path: path.into(), cause })?;
-    let credentials = credentials::read(bytes.into()).map_err(|error| fault(&error))?;
+    let credentials = credentials::read(bytes.into()).map_err(|error| not_a_master(&error))?;
 
     let token = credentials.token_of_kind(AmrmTokenIdentifier::KIND);
     let secret = credentials.secrets.iter().find(|entry| entry.alias == JOB_SECRET);
-    let (token, secret) = token.zip(secret).ok_or_else(|| fault(&"the credentials hold no job"))?;
-    let work = MohairJob::decode(secret.secret()).map_err(|error| fault(&error))?;
-    let master = Master::new(work.scheduler_address(), token.clone());
-    let master = master.patience(Duration::from_millis(work.manager_patience_ms()));
+    let (token, secret) = token.zip(secret).ok_or_else(|| not_a_master(&"the credentials hold no job"))?;
+    let spec = MohairJob::decode(secret.secret()).map_err(|error| not_a_master(&error))?;
+    let master = Master::new(spec.scheduler_address(), token.clone());
+    let master = master.patience(Duration::from_millis(spec.manager_patience_ms()));
     let attempt = AmrmTokenIdentifier::claimed(&token.identifier).and_then(|token| token.app_attempt_id);
     let is_first_attempt = attempt.is_some_and(|attempt| attempt.attempt_id() == 1);
-    let (outcome, refusal) = Supervisor::new(master, work, None).run_with_record(is_first_attempt).await?;
+    let (outcome, refusal) = JobMaster::new(master, spec, None).run_with_record(is_first_attempt).await?;
     refusal.map_or(Ok(outcome), Err)
 }

@@ -1,4 +1,4 @@
-//! A job's command as a launch context.
+//! Builds the launch context that runs a job's command.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -28,7 +28,7 @@ pub fn running(exec: MohairExec) -> ContainerLaunchContext {
     ContainerLaunchContext { command, exec: Some(exec), ..Default::default() }
 }
 
-/// A word that survives Hadoop's text replacements, then double quotes, then a second bash.
+/// Quotes an argument so that it survives Hadoop's text replacements, then double quotes, then a second bash.
 fn shell_word(bytes: &[u8]) -> String {
     let mut word = String::from("\\$'");
     for &byte in bytes {

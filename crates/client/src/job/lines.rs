@@ -4,18 +4,22 @@ use bytes::Bytes;
 
 /// A longer line is passed on in pieces, so that memory stays bounded.
 const LINE_BYTES_MAX: u64 = 16 << 20;
-/// Of an unfinished line, between reads. A job may have thousands of streams.
+/// The most bytes of an unfinished line that are kept between reads, since a job may have thousands of
+/// streams.
 const KEPT_BYTES_MAX: usize = 2 << 10;
 
-/// A long unfinished line is not kept in memory. The stream is scanned for the line's end, and the line is then
-/// read from the node again.
+/// Gathers the pieces of one stream into lines. Read from the node at [`LineBuffer::offset`], and give the
+/// bytes to [`LineBuffer::take`].
+///
+/// A long unfinished line is not kept in memory. The stream is scanned for the line's end, and the line is
+/// then read from the node again.
 #[derive(Debug, Default)]
-pub struct Lines {
+pub struct LineBuffer {
     /// Where the first line that has not been passed on starts.
     line_start: u64,
     /// Where the next read starts.
     offset: u64,
-    /// The bytes between the two, or none while that line is being scanned.
+    /// The bytes from `line_start` to `offset`, or none while that line is being scanned.
     unfinished: Vec<u8>,
     backlog: Backlog,
 }
@@ -39,7 +43,7 @@ pub enum AfterPiece {
     End,
 }
 
-impl Lines {
+impl LineBuffer {
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -93,7 +97,7 @@ impl Lines {
         }
     }
 
-    /// What is in memory of a last line whose end will never come.
+    /// Takes the buffered part of a last line whose end will never come.
     pub fn take_unfinished(&mut self) -> Bytes {
         std::mem::take(&mut self.unfinished).into()
     }
@@ -105,7 +109,7 @@ mod tests {
 
     #[test]
     fn only_whole_lines_come_out_until_the_end() {
-        let mut lines = Lines::default();
+        let mut lines = LineBuffer::default();
         assert_eq!(lines.take(b"ab", AfterPiece::NothingYet), "");
         assert_eq!(lines.take(b"c\nd\ne", AfterPiece::NothingYet), "abc\nd\n");
         assert_eq!(lines.take(b"\nf", AfterPiece::End), "e\nf");
@@ -115,13 +119,14 @@ mod tests {
     #[test]
     fn a_line_past_the_limit_comes_in_pieces() {
         let piece = vec![0; LINE_BYTES_MAX as usize];
-        assert_eq!(Lines::default().take(&piece, AfterPiece::More).len(), piece.len());
+        assert_eq!(LineBuffer::default().take(&piece, AfterPiece::More).len(), piece.len());
     }
 
     #[test]
     fn a_long_unfinished_line_is_dropped_and_read_again_once_it_has_ended() {
         let text = [b"first\n", &[b'x'; 3 * KEPT_BYTES_MAX][..], b"\nlast"].concat();
-        let (half, mut lines) = (text.len() / 2, Lines::default());
+        let half = text.len() / 2;
+        let mut lines = LineBuffer::default();
         assert_eq!(lines.take(&text[..half], AfterPiece::NothingYet), "first\n");
         lines.shrink();
         assert_eq!((lines.unfinished.capacity(), lines.offset()), (0, half as u64));

@@ -1,22 +1,27 @@
-//! One command in several containers.
+//! Runs one command in several containers.
+//!
+//! A [`Job`] describes the work and submits it. Its master (`job_master`) asks for containers and gives each
+//! a task (`tasks`). Each container is then driven by an async task (`container`), which starts it (`start`),
+//! copies its output (`output`) and, when in doubt, asks its node for its state (`status_query`).
 
 mod attachment;
-mod avoidance;
+mod blacklist;
 mod container;
 mod detached;
-mod inquiry;
+mod event;
+mod job_master;
 mod launch;
 mod lines;
+mod outcome;
 mod output;
 mod start;
-mod supervise;
+mod status_query;
 mod tasks;
 mod timing;
 
 use std::ffi::OsString;
 
-use bytes::Bytes;
-use mohair_model::{ApplicationId, ContainerId, Exit, MILLI, NodeId, ResourceTypes, Resources, exit_status};
+use mohair_model::{ApplicationId, MILLI, ResourceTypes, Resources};
 use mohair_wire::proto::{
     ApplicationSubmissionContext, ContainerLaunchContext, MohairJob, Resource, YarnApplicationState,
 };
@@ -24,35 +29,41 @@ use tokio::sync::mpsc;
 
 pub use self::attachment::Attachment;
 pub use self::detached::{DETACHED_MASTER_COMMAND, run_detached_master};
-use self::output::Sink;
-use self::supervise::Supervisor;
+pub use self::event::{Event, Stream};
+use self::job_master::JobMaster;
+pub use self::outcome::Outcome;
+use self::output::EventSink;
+use crate::error::DETACHED_COUNT_MAX;
 use crate::{Client, Error};
 
 /// An attached master that falls silent for this long has vanished, and its application ends.
 const ATTACHED_EXPIRY_MS: i64 = 45_000;
-/// The ResourceManager keeps a record of each task of a detached job.
-pub(crate) const DETACHED_COUNT_MAX: u32 = 1_000_000;
 
-/// What to run, and where. Start from [`Job::new`].
+/// A command to run in one or more containers.
+///
+/// Start from [`Job::new`] and set the fields. Then either call [`Job::submit_attached`] and [`Job::run`],
+/// which make this process the job's master, or call [`Job::submit_detached`], which leaves the job to the
+/// cluster.
 #[derive(Clone, Debug)]
 pub struct Job {
     /// The program and its arguments. No shell reads them.
     pub command: Vec<OsString>,
-    /// How many containers run it.
+    /// How many containers run the command.
     pub count: u32,
-    /// The size of each.
+    /// The size of each container.
     pub size: Resources,
-    /// The meaning of `size`. Beyond memory and vcores, take it from [`Client::resource_types`].
+    /// The resource types that `size` counts. For any beyond memory and vcores, take this from
+    /// [`Client::resource_types`].
     pub types: ResourceTypes,
     /// Variables for every container.
     pub environment: Vec<(OsString, OsString)>,
-    /// Files for every container's working folder.
+    /// Files for every container's working directory.
     pub attachments: Vec<Attachment>,
     /// The application's name. The default is the program's.
     pub name: Option<String>,
-    /// The default leaves it to the cluster's placement rules.
+    /// The queue to run in. The default leaves the choice to the cluster's placement rules.
     pub queue: Option<String>,
-    /// Among applications, a higher number goes first.
+    /// The application's priority. A higher number goes first.
     pub priority: Option<i32>,
     /// The node label to run on.
     pub label: Option<String>,
@@ -60,71 +71,8 @@ pub struct Job {
     pub tags: Vec<String>,
 }
 
-/// One of a container's two outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-/// What happens while a job runs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the variants say what their fields are")]
-pub enum Event {
-    /// A container was granted, and handed to its node.
-    Granted(ContainerId),
-    /// Whole lines. Only the end of a stream, or a line of many megabytes, can lack its newline.
-    Output { container: ContainerId, stream: Stream, bytes: Bytes },
-    /// A container has ended, and the rest of its output waits for a node that does not answer.
-    OutputDelayed { node: NodeId, reason: String },
-    /// The rest of a container's output is out of reach. Its exit then counts as a failure.
-    OutputLost { container: ContainerId, reason: String },
-    /// The last event of a container that never started. Another container takes its place.
-    Replaced { container: ContainerId, node: NodeId, exit: Exit },
-    /// The last event of any other container.
-    Exited { container: ContainerId, exit: Exit },
-}
-
-/// How a job's containers ended.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// How many exited with 0.
-    pub succeeded: u32,
-    /// How many did not.
-    pub failed: u32,
-    /// The earliest of those.
-    pub first_failure: Option<(ContainerId, Exit)>,
-}
-
-impl Outcome {
-    fn ended(&self) -> u32 {
-        self.succeeded + self.failed
-    }
-
-    fn count(&mut self, status: i32) {
-        match status {
-            exit_status::SUCCESS => self.succeeded += 1,
-            _ => self.failed += 1,
-        }
-    }
-
-    /// For the application's diagnostics.
-    fn summary(&self) -> String {
-        let Some((id, Exit { status, cause, diagnostics, .. })) = &self.first_failure else {
-            return String::new();
-        };
-        let (failed, all) = (self.failed, self.ended());
-        format!(
-            "{failed} of {all} containers failed. The first, {id}, {cause} with status {status}. {diagnostics}"
-        )
-    }
-}
-
 impl Job {
-    /// One container of 512 MB and 1 vcore.
+    /// Describes a job with one container of 512 MB and 1 vcore.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self {
             command: command.into_iter().map(Into::into).collect(),
@@ -141,7 +89,7 @@ impl Job {
         }
     }
 
-    /// Has every container run in a Docker image.
+    /// Makes every container run in a Docker image.
     pub fn use_docker_image(&mut self, image: &str) {
         self.environment.push(("YARN_CONTAINER_RUNTIME_TYPE".into(), "docker".into()));
         self.environment.push(("YARN_CONTAINER_RUNTIME_DOCKER_IMAGE".into(), image.into()));
@@ -149,8 +97,8 @@ impl Job {
 
     /// Submits the job with this process as its master. [`run`](Self::run) comes next.
     pub async fn submit_attached(&self, client: &Client) -> Result<ApplicationId, Error> {
-        // Better to miss a setting now than after the submission.
-        client.bearings()?;
+        // A missing setting should be reported before anything is submitted.
+        client.cluster_settings()?;
         let context = ApplicationSubmissionContext {
             unmanaged_am: Some(true),
             am_container_spec: Some(ContainerLaunchContext::default()),
@@ -169,13 +117,14 @@ impl Job {
         events: mpsc::Sender<Event>,
     ) -> Result<Outcome, Error> {
         let master = client.unmanaged_master(application).await?;
-        let refusal = match Supervisor::new(master, self.work(client)?, Some(Sink::new(events))).run().await {
-            Ok((outcome, None)) => return Ok(outcome),
-            // The result was stored, and the reply lost in a restart.
-            Ok((outcome, Some(_))) if has_finished(client, application).await? => return Ok(outcome),
-            Err(error) if error.exception().is_none() => return Err(error),
-            Ok((_, Some(refusal))) | Err(refusal) => refusal,
-        };
+        let refusal =
+            match JobMaster::new(master, self.spec(client)?, Some(EventSink::new(events))).run().await {
+                Ok((outcome, None)) => return Ok(outcome),
+                // The ResourceManager stored the result, and its reply was lost in a restart.
+                Ok((outcome, Some(_))) if has_finished(client, application).await? => return Ok(outcome),
+                Err(error) if error.exception().is_none() => return Err(error),
+                Ok((_, Some(refusal))) | Err(refusal) => refusal,
+            };
         // To its master, a killed application looks like a refusal. The report has the reason.
         client.live_report(application).await?;
         Err(refusal)
@@ -188,12 +137,12 @@ impl Job {
         }
         let context = ApplicationSubmissionContext {
             keep_containers_across_application_attempts: Some(true),
-            am_container_spec: Some(detached::master_launch(&self.work(client)?)),
+            am_container_spec: Some(detached::master_launch(&self.spec(client)?)),
             resource: Some(Resource::new(&detached::MASTER_SIZE, &self.types)),
             ..self.submission()
         };
         let application = self.submit(client, context).await?;
-        let client = client.patient()?;
+        let client = client.with_master_timeout()?;
         // A queue turns an application down by failing it, not by refusing the call.
         match client.live_report(application).await {
             Err(Error::Ended { .. }) if client.report(application).await?.launch_time() > 0 => {
@@ -203,7 +152,8 @@ impl Job {
         }
     }
 
-    /// Hadoop would accept our additions and ignore them, so they are refused here.
+    /// Submits the job, unless it needs one of Mohair's additions and the ResourceManager is Hadoop's, which
+    /// would ignore the addition in silence.
     async fn submit(
         &self,
         client: &Client,
@@ -235,12 +185,12 @@ impl Job {
         }
     }
 
-    fn work(&self, client: &Client) -> Result<MohairJob, Error> {
+    fn spec(&self, client: &Client) -> Result<MohairJob, Error> {
         Ok(MohairJob {
             count: Some(self.count),
             size: Some(Resource::new(&self.size, &self.types)),
             launch: Some(launch::context(self)),
-            ..client.bearings()?
+            ..client.cluster_settings()?
         })
     }
 }

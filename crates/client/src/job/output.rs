@@ -11,43 +11,45 @@ use mohair_wire::proto::MohairReadOutputRequest;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::sleep;
 
-use super::lines::{AfterPiece, Backlog, Lines};
+use super::event::{Event, Stream};
+use super::lines::{AfterPiece, Backlog, LineBuffer};
 use super::timing::RETRY_INTERVAL;
-use super::{Event, Stream};
-use crate::{Error, HOLD_MS, Node, NodeWeb};
+use crate::{Error, LONG_POLL_MS, Node, NodeWeb};
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
-/// Every container has a read of this size open, which the node holds until there is output.
+/// The size of the long poll that every container keeps open, which the node answers when there is output.
 const SMALL_READ_BYTES: u32 = 2 << 10;
-/// A container with more to give takes turns at reads of this size. So however slow the reader of the events is,
-/// output waits on the nodes' disks and not in memory.
+/// The size of a read for a container with a backlog. Only a few such reads run at once, so however slow the
+/// reader of the events is, output waits on the nodes' disks and not in memory.
 const LARGE_READ_BYTES: u32 = 256 << 10;
 const LARGE_READS_AT_ONCE: usize = 8;
 
-/// Where a job's events go. Clones share the turns at large reads.
+/// Where a job's events go. Clones share the limit on large reads.
 #[derive(Clone, Debug)]
-pub struct Sink {
+pub struct EventSink {
     events: mpsc::Sender<Event>,
     large_reads: Arc<Semaphore>,
 }
 
-pub struct Output {
+/// Reads one container's output. Call [`OutputReader::follow`] first. If the node is Hadoop's and refuses
+/// that, call [`OutputReader::fetch_over_http`] after the container's end.
+pub struct OutputReader {
     container: ContainerId,
     node: Node,
     web_address: String,
     user: String,
-    sink: Sink,
-    streams: [Lines; 2],
+    sink: EventSink,
+    streams: [LineBuffer; 2],
 }
 
-/// How a container ended, by its node's word, once its output has been read.
-pub struct Ending {
+/// How a container ended according to its node, once its output has been read.
+pub struct OutputEnd {
     pub exit: Exit,
     /// Why the node could not read all of the output.
     pub loss: Option<String>,
 }
 
-impl Sink {
+impl EventSink {
     pub fn new(events: mpsc::Sender<Event>) -> Self {
         Self { events, large_reads: Arc::new(Semaphore::new(LARGE_READS_AT_ONCE)) }
     }
@@ -64,14 +66,20 @@ impl Sink {
     }
 }
 
-impl Output {
+impl OutputReader {
     /// `web_address` and `user` are for Hadoop's nodes, whose logs are read over HTTP.
-    pub fn new(container: ContainerId, node: Node, web_address: String, user: String, sink: Sink) -> Self {
+    pub fn new(
+        container: ContainerId,
+        node: Node,
+        web_address: String,
+        user: String,
+        sink: EventSink,
+    ) -> Self {
         Self { container, node, web_address, user, sink, streams: Default::default() }
     }
 
     /// Copies output until the container ends. While the node is away this keeps trying, and `outage` says why.
-    pub async fn follow(&mut self, outage: &watch::Sender<Option<String>>) -> Result<Ending, Error> {
+    pub async fn follow(&mut self, outage: &watch::Sender<Option<String>>) -> Result<OutputEnd, Error> {
         loop {
             let is_node_away = outage.borrow().is_some();
             let result = self.copy_some(is_node_away).await;
@@ -81,7 +89,7 @@ impl Output {
                 Ok(Some(ending)) => return Ok(ending),
                 Ok(None) => {}
                 // A node that restarts may lack its keys at first.
-                Err(error) if error.may_pass() || error.exception() == Some(Exception::InvalidToken) => {
+                Err(error) if error.is_transient() || error.exception() == Some(Exception::InvalidToken) => {
                     sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) => return Err(error),
@@ -91,11 +99,12 @@ impl Output {
 
     /// Hadoop's nodes cannot be followed, so their output is fetched whole, after the container's end.
     pub async fn fetch_over_http(&mut self) -> io::Result<()> {
-        let _turn = self.sink.large_reads.acquire().await;
+        let _permit = self.sink.large_reads.acquire().await;
         let container = self.container;
         for ((stream, name), lines) in STREAMS.into_iter().zip(["stdout", "stderr"]).zip(&mut self.streams) {
             let (sender, mut pieces) = mpsc::channel(1);
-            let (address, web) = (self.web_address.clone(), NodeWeb::new(&self.user, 0, Duration::ZERO));
+            let address = self.web_address.clone();
+            let web = NodeWeb::new(&self.user, 0, Duration::ZERO);
             let reader = tokio::task::spawn_blocking(move || {
                 let mut log = web.bare(&address, container, name, 0)?;
                 let mut bytes = vec![0; 64 << 10];
@@ -114,25 +123,26 @@ impl Output {
     }
 
     /// Passes on the last, unfinished lines of a container whose node will give no more.
-    pub async fn abandon(&mut self) {
+    pub async fn flush_unfinished_lines(&mut self) {
         for (stream, lines) in STREAMS.into_iter().zip(&mut self.streams) {
             self.sink.send_output(self.container, stream, lines.take_unfinished()).await;
         }
     }
 
-    /// A node that is away gets only small reads, since a large one would keep its turn until it timed out.
-    async fn copy_some(&mut self, is_node_away: bool) -> Result<Option<Ending>, Error> {
+    /// Copies the next pieces of output. A node that is away gets only small reads, since a large one would
+    /// hold its permit until it timed out.
+    async fn copy_some(&mut self, is_node_away: bool) -> Result<Option<OutputEnd>, Error> {
         let result = if self.backlog() == Backlog::None || is_node_away {
-            self.copy(SMALL_READ_BYTES, HOLD_MS).await
+            self.copy(SMALL_READ_BYTES, LONG_POLL_MS).await
         } else {
             self.copy_backlog().await
         };
-        self.streams.iter_mut().for_each(Lines::shrink);
+        self.streams.iter_mut().for_each(LineBuffer::shrink);
         result
     }
 
-    async fn copy_backlog(&mut self) -> Result<Option<Ending>, Error> {
-        let _turn = self.sink.large_reads.clone().acquire_owned().await;
+    async fn copy_backlog(&mut self) -> Result<Option<OutputEnd>, Error> {
+        let _permit = self.sink.large_reads.clone().acquire_owned().await;
         loop {
             let ending = self.copy(LARGE_READ_BYTES, 0).await?;
             if self.backlog() < Backlog::RestOfLine {
@@ -141,7 +151,7 @@ impl Output {
         }
     }
 
-    async fn copy(&mut self, bytes_max: u32, wait_ms: u32) -> Result<Option<Ending>, Error> {
+    async fn copy(&mut self, bytes_max: u32, wait_ms: u32) -> Result<Option<OutputEnd>, Error> {
         let [stdout, stderr] = &mut self.streams;
         let request = MohairReadOutputRequest {
             container_id: Some(self.container.into()),
@@ -150,9 +160,10 @@ impl Output {
             wait_ms: Some(wait_ms),
             bytes_max: Some(bytes_max),
         };
-        // The reply shares the connection's buffer, so it must be gone before the wait for the events' reader.
+        // The reply shares the connection's buffer, so it must be dropped before waiting for the reader of
+        // the events.
         let (complete, ending) = {
-            let reply = self.node.read_output_within(&request).await?;
+            let reply = self.node.send_read_output(&request).await?;
             let exit = reply.status.as_ref().and_then(|status| status.exit());
             let after = |piece: &[u8]| match &exit {
                 Some(_) => AfterPiece::End,
@@ -161,7 +172,7 @@ impl Output {
             };
             let pieces = [(stdout, reply.stdout()), (stderr, reply.stderr())];
             let complete = pieces.map(|(lines, piece)| lines.take(piece, after(piece)));
-            (complete, exit.map(|exit| Ending { exit, loss: reply.loss.clone() }))
+            (complete, exit.map(|exit| OutputEnd { exit, loss: reply.loss.clone() }))
         };
         for (stream, bytes) in STREAMS.into_iter().zip(complete) {
             self.sink.send_output(self.container, stream, bytes).await;

@@ -7,38 +7,40 @@ use mohair_wire::Exception;
 use mohair_wire::proto::{Container, ContainerLaunchContext};
 use tokio::time::sleep;
 
-use super::inquiry::{Answer, Inquiry};
-use super::timing::{RETRY_INTERVAL, running_for};
+use super::status_query::{ReportedState, StatusQuery};
+use super::timing::{RETRY_INTERVAL, sleep_while_running};
 use crate::{Error, Node};
 
-/// After this, another container on another node is the quicker way.
-const START_TIME_MAX: Duration = Duration::from_secs(10);
+/// How long a start is retried. After that, a new container on another node is the quicker way.
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What came of starting a container.
-pub enum Start {
+pub enum StartResult {
     Accepted,
-    /// It has not run and never will, but another container might.
+    /// The container has not run and never will, but another container might.
     NeverStarted(Exit),
-    /// It has not run, and no other would.
+    /// The node refused the container, and would refuse any other for the same reason.
     Refused(Exit),
-    /// The node cannot say whether it has run.
+    /// The node cannot say whether the container has run.
     Unknown,
-    /// Its node was lost before it could say.
+    /// The node was lost before it could say whether the container has run.
     NodeLost(Exit),
 }
 
+/// Sends one container's start to its node, and retries only where that cannot run the task twice.
 pub struct Starter<'a> {
     pub node: &'a Node,
     pub container: &'a Container,
     pub launch: &'a ContainerLaunchContext,
-    pub inquiry: &'a Inquiry,
+    pub status_query: &'a StatusQuery,
 }
 
 impl Starter<'_> {
-    /// `taken_back` ends if the ResourceManager reports the container's end meanwhile.
-    pub async fn start(&self, taken_back: impl Future<Output = Exit>) -> Start {
+    /// Starts the container. `manager_exit` completes if the ResourceManager reports the container's end
+    /// meanwhile.
+    pub async fn start(&self, manager_exit: impl Future<Output = Exit>) -> StartResult {
         let mut may_have_arrived = false;
-        let mut last_error = format!("no answer from {}: it is silent", self.inquiry.node_id);
+        let mut last_error = format!("no answer from {}: it is silent", self.status_query.node_id);
         let send = async {
             loop {
                 let mut result = self.node.reach().await;
@@ -47,7 +49,7 @@ impl Starter<'_> {
                     result = self.send().await;
                     may_have_arrived = result.as_ref().is_err_and(|error| error.exception().is_none());
                     match result {
-                        Ok(()) => return Some(Start::Accepted),
+                        Ok(()) => return Some(StartResult::Accepted),
                         Err(error) if is_final(&error) => return Some(refused(&error)),
                         Err(_) => {}
                     }
@@ -59,36 +61,37 @@ impl Starter<'_> {
                 sleep(RETRY_INTERVAL).await;
             }
         };
-        let verdict = tokio::select! {
+        let reported_exit = tokio::select! {
             biased;
             start = send => match start {
                 Some(start) => return start,
                 None => None,
             },
-            exit = taken_back => Some(exit),
-            () = running_for(START_TIME_MAX) => None,
+            exit = manager_exit => Some(exit),
+            () = sleep_while_running(START_TIMEOUT) => None,
         };
-        let exit = never_started(verdict.map_or(last_error, |exit| exit.diagnostics));
-        if may_have_arrived { self.find_out(exit).await } else { Start::NeverStarted(exit) }
+        let exit = never_started(reported_exit.map_or(last_error, |exit| exit.diagnostics));
+        if may_have_arrived { self.resolve_unanswered(exit).await } else { StartResult::NeverStarted(exit) }
     }
 
-    /// After a start that got no reply. `exit` gives the reason if it turns out not to have arrived.
-    async fn find_out(&self, exit: Exit) -> Start {
+    /// Finds out what came of a start that got no reply. `exit` gives the reason if the start turns out not
+    /// to have arrived.
+    async fn resolve_unanswered(&self, exit: Exit) -> StartResult {
         let mut refusal = None;
         loop {
-            match self.inquiry.answer().await {
-                Answer::Live | Answer::Ended(_) => return Start::Accepted,
-                Answer::NeverStarted(_) => return Start::NeverStarted(exit),
-                Answer::Unknown => return Start::Unknown,
-                Answer::NodeLost(exit) => return Start::NodeLost(exit),
-                Answer::NotArrived => {}
+            match self.status_query.state().await {
+                ReportedState::Live | ReportedState::Ended(_) => return StartResult::Accepted,
+                ReportedState::NeverStarted(_) => return StartResult::NeverStarted(exit),
+                ReportedState::Unknown => return StartResult::Unknown,
+                ReportedState::NodeLost(exit) => return StartResult::NodeLost(exit),
+                ReportedState::NotArrived => {}
             }
             // A repeat is also refused if the first try has just arrived, so the node is asked once more.
             if let Some(refusal) = &refusal {
                 return refused(refusal);
             }
             match self.send().await {
-                Ok(()) => return Start::Accepted,
+                Ok(()) => return StartResult::Accepted,
                 Err(error) if is_final(&error) => refusal = Some(error),
                 Err(_) => sleep(RETRY_INTERVAL).await,
             }
@@ -102,14 +105,14 @@ impl Starter<'_> {
 
 /// Whether the node has answered, and would answer the same again.
 fn is_final(error: &Error) -> bool {
-    error.exception().is_some() && !error.may_pass()
+    error.exception().is_some() && !error.is_transient()
 }
 
-fn refused(refusal: &Error) -> Start {
+fn refused(refusal: &Error) -> StartResult {
     let exit = never_started(refusal.to_string());
     match refusal.exception() {
-        Some(Exception::InvalidContainer | Exception::InvalidToken) => Start::NeverStarted(exit),
-        _ => Start::Refused(exit),
+        Some(Exception::InvalidContainer | Exception::InvalidToken) => StartResult::NeverStarted(exit),
+        _ => StartResult::Refused(exit),
     }
 }
 

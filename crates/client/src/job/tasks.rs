@@ -11,17 +11,19 @@ use mohair_model::{ContainerId, Exit, ExitCause, NodeId, exit_status};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::{MohairTask, MohairTaskPage};
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 /// Part of the stored format: the task with index `i` is on page `i / PAGE_TASKS`.
 const PAGE_TASKS: u32 = 64;
 
+/// The table of a job's tasks. The master calls [`Tasks::assign`] for each container that it is granted, and
+/// later [`Tasks::finish`] or [`Tasks::unassign`]. [`Tasks::take_changes`] gives the pages to store.
 #[derive(Debug, Default)]
 pub struct Tasks {
     count: u32,
     /// From this index on, no task has had a container.
     first_untried: u32,
-    /// Tasks below that index that need a container.
+    /// The tasks below `first_untried` that need a container.
     waiting: BTreeSet<u32>,
     by_container: HashMap<ContainerId, u32>,
     /// A page leaves once all its tasks have ended, so memory does not grow with the size of the job.
@@ -70,7 +72,7 @@ impl Tasks {
         assignments
     }
 
-    /// How many need a container.
+    /// How many tasks need a container.
     pub fn unassigned(&self) -> u32 {
         self.count - self.first_untried + self.waiting.len() as u32
     }
@@ -79,7 +81,7 @@ impl Tasks {
         self.outcome.ended() >= self.count
     }
 
-    /// From 0 to 1.
+    /// The fraction of the tasks that have ended.
     pub fn progress(&self) -> f32 {
         self.outcome.ended() as f32 / self.count as f32
     }
@@ -101,7 +103,7 @@ impl Tasks {
         };
         self.first_untried = self.first_untried.max(index + 1);
         self.by_container.insert(container, index);
-        let task = self.change(index);
+        let task = self.task_mut(index);
         let tries = task.tries() + 1;
         *task = MohairTask {
             container_id: Some(container.into()),
@@ -113,19 +115,19 @@ impl Tasks {
         Some(Assignment { container, node, tries, age: Duration::ZERO })
     }
 
-    /// The container never started, so its task waits for another.
+    /// Makes the task of a container that never started wait for another.
     pub fn unassign(&mut self, container: ContainerId) {
         let Some(index) = self.by_container.remove(&container) else { return };
         self.waiting.insert(index);
-        let task = self.change(index);
+        let task = self.task_mut(index);
         *task = MohairTask { tries: task.tries, ..Default::default() };
     }
 
-    /// Only the first word of a container's end counts.
+    /// Records a container's exit. Only the first report of it counts.
     pub fn finish(&mut self, container: ContainerId, exit: Exit) {
         let Some(index) = self.by_container.remove(&container) else { return };
         let is_first_failure = exit.status != exit_status::SUCCESS && self.outcome.first_failure.is_none();
-        let task = self.change(index);
+        let task = self.task_mut(index);
         task.exit_status = Some(exit.status);
         task.exit_cause = Some(exit.cause as i32);
         task.diagnostics = is_first_failure.then(|| exit.diagnostics.clone());
@@ -145,13 +147,14 @@ impl Tasks {
         std::mem::take(&mut self.changed_pages).into_iter().filter_map(take).collect()
     }
 
-    fn change(&mut self, index: u32) -> &mut MohairTask {
-        let (number, place) = (index / PAGE_TASKS, (index % PAGE_TASKS) as usize);
+    fn task_mut(&mut self, index: u32) -> &mut MohairTask {
+        let number = index / PAGE_TASKS;
+        let offset = (index % PAGE_TASKS) as usize;
         self.changed_pages.insert(number);
         let empty = || MohairTaskPage { number: Some(number), ..Default::default() };
         let tasks = &mut self.pages.entry(number).or_insert_with(empty).tasks;
-        tasks.resize_with(tasks.len().max(place + 1), MohairTask::default);
-        &mut tasks[place]
+        tasks.resize_with(tasks.len().max(offset + 1), MohairTask::default);
+        &mut tasks[offset]
     }
 
     /// Counts a task that ended under an earlier attempt.
@@ -208,7 +211,7 @@ mod tests {
 
         let mut after = Tasks::new(100);
         let open: Vec<_> = before.take_changes().into_iter().flat_map(|page| after.restore(page)).collect();
-        assert_eq!(open.iter().map(|it| it.container).collect::<Vec<_>>(), [container(69)]);
+        assert_eq!(open.iter().map(|assignment| assignment.container).collect::<Vec<_>>(), [container(69)]);
         assert_eq!((after.outcome.succeeded, after.outcome.failed, after.unassigned()), (66, 2, 31));
         assert_eq!(after.outcome.first_failure, Some((container(67), exit(7, "First."))));
         assert_eq!(after.assign(container(200), NodeId::new("n2", 1)).unwrap().tries, 2);

@@ -1,15 +1,15 @@
-//! The pauses and time limits that a job's parts share.
+//! The pauses that the modules of a job share.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-/// Between tries of a call to a node.
+/// The pause between tries of a call to a node.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Like `sleep`, but time in which this process is stopped does not count. A master that has been stopped
 /// has had no chance to hear from its nodes, and must not give up on them when it resumes.
-pub async fn running_for(time: Duration) {
+pub async fn sleep_while_running(time: Duration) {
     const STEP: Duration = Duration::from_secs(1);
     let mut left = time;
     while !left.is_zero() {

@@ -1,4 +1,4 @@
-//! The master's loop: ask for containers, give each a task, and count the exits.
+//! The ApplicationMaster of a job: it asks for containers, gives each a task, and counts the exits.
 
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
@@ -11,64 +11,66 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::Outcome;
-use super::avoidance::Avoidance;
-use super::container::{ContainerRun, End};
-use super::inquiry::Inquiry;
-use super::output::Sink;
+use super::blacklist::Blacklist;
+use super::container::{ContainerEnd, TaskContainer};
+use super::outcome::Outcome;
+use super::output::EventSink;
+use super::status_query::StatusQuery;
 use super::tasks::{Assignment, Tasks};
 use crate::{Error, Master, Node};
 
 /// How many containers that never start one task may be given before it fails.
 const TRIES_MAX: u32 = 5;
 
-pub struct Supervisor {
+/// Runs a job's tasks through a [`Master`]. An attached job calls [`JobMaster::run`], and a detached one
+/// calls [`JobMaster::run_with_record`].
+pub struct JobMaster {
     master: Master,
-    work: MohairJob,
-    /// `None` if the output stays on the nodes.
-    sink: Option<Sink>,
+    spec: MohairJob,
+    /// Where the job's events go, or `None` if the output stays on the nodes.
+    sink: Option<EventSink>,
     tasks: Tasks,
     /// Whether the ResourceManager stores the tasks, for a later attempt.
     is_recorded: bool,
-    runs: JoinSet<(ContainerId, NodeId, End)>,
-    /// The way to tell each run what the ResourceManager says of its end. Only the first word counts.
-    verdicts: HashMap<ContainerId, watch::Sender<Option<Exit>>>,
+    containers: JoinSet<(ContainerId, NodeId, ContainerEnd)>,
+    /// Passes each container the exit that the ResourceManager reports for it. Only the first report counts.
+    manager_exits: HashMap<ContainerId, watch::Sender<Option<Exit>>>,
     restarts: watch::Sender<u32>,
-    avoidance: Avoidance,
+    blacklist: Blacklist,
     must_ask: bool,
     releases: Vec<ContainerId>,
 }
 
 /// A job's result, and the ResourceManager's refusal to record it, if there was one.
-pub type Conclusion = (Outcome, Option<Error>);
+pub type JobResult = (Outcome, Option<Error>);
 
-impl Supervisor {
-    pub fn new(master: Master, work: MohairJob, sink: Option<Sink>) -> Self {
+impl JobMaster {
+    pub fn new(master: Master, spec: MohairJob, sink: Option<EventSink>) -> Self {
         Self {
             master,
             sink,
-            tasks: Tasks::new(work.count()),
+            tasks: Tasks::new(spec.count()),
             is_recorded: false,
-            runs: JoinSet::new(),
-            verdicts: HashMap::new(),
+            containers: JoinSet::new(),
+            manager_exits: HashMap::new(),
             restarts: watch::Sender::new(0),
             // This spreads a task's tries over one node expiry.
-            avoidance: Avoidance::new(Duration::from_millis(work.node_expiry_ms()) / (TRIES_MAX - 1)),
+            blacklist: Blacklist::new(Duration::from_millis(spec.node_expiry_ms()) / (TRIES_MAX - 1)),
             must_ask: true,
             releases: Vec::new(),
-            work,
+            spec,
         }
     }
 
     /// Runs a job that has only this one attempt.
-    pub async fn run(mut self) -> Result<Conclusion, Error> {
+    pub async fn run(mut self) -> Result<JobResult, Error> {
         self.master.register().await?;
         let result = self.run_tasks().await;
-        self.conclude(result).await
+        self.unregister(result).await
     }
 
     /// Runs a job from where its earlier attempts left it, and keeps a record for the later ones.
-    pub async fn run_with_record(mut self, is_first_attempt: bool) -> Result<Conclusion, Error> {
+    pub async fn run_with_record(mut self, is_first_attempt: bool) -> Result<JobResult, Error> {
         let restored = match self.restore_tasks().await {
             Err(Error::Call(error)) if error.is_unsupported() && is_first_attempt => Ok(Vec::new()),
             Err(Error::Call(error)) if error.is_unsupported() => Err(Error::NoTaskRecord),
@@ -81,11 +83,12 @@ impl Supervisor {
             self.run_tasks().await
         };
         let result = result.await;
-        self.conclude(result).await
+        self.unregister(result).await
     }
 
     async fn restore_tasks(&mut self) -> Result<Vec<Assignment>, Error> {
-        let (mut assignments, mut first_page) = (Vec::new(), 0);
+        let mut assignments = Vec::new();
+        let mut first_page = 0;
         loop {
             let pages = self.master.read_tasks(first_page).await?;
             let Some(last) = pages.last() else { break };
@@ -98,17 +101,19 @@ impl Supervisor {
 
     fn adopt(&mut self, assignments: Vec<Assignment>, inherited: &[Container]) -> Result<(), Error> {
         let known_to_manager: HashSet<_> =
-            inherited.iter().map(|it| required(&it.id)).collect::<Result<_, _>>()?;
+            inherited.iter().map(|container| required(&container.id)).collect::<Result<_, _>>()?;
         self.release_those_without_a_task(inherited)?;
         for assignment in assignments {
-            let (container, node) = (assignment.container, assignment.node.clone());
-            let run = self.new_run(assignment).adopt(known_to_manager.contains(&container));
-            self.runs.spawn(async move { (container, node, run.await) });
+            let container = assignment.container;
+            let node = assignment.node.clone();
+            let driver = self.task_container(assignment).adopt(known_to_manager.contains(&container));
+            self.containers.spawn(async move { (container, node, driver.await) });
         }
         Ok(())
     }
 
-    /// An earlier master never started a container for which it had not stored a task.
+    /// Releases the inherited containers that have no stored task, since an earlier master never starts a
+    /// container before it has stored its task.
     fn release_those_without_a_task(&mut self, inherited: &[Container]) -> Result<(), Error> {
         for container in inherited {
             let id = required(&container.id)?;
@@ -125,23 +130,23 @@ impl Supervisor {
             let reply = self.master.allocate(request).await?;
             let restarts = self.master.restarts();
             self.restarts.send_if_modified(|known| std::mem::replace(known, restarts) != restarts);
-            self.act_on(reply).await?;
+            self.handle_response(reply).await?;
 
-            let mut news = pin!(self.master.news());
+            let mut long_poll = pin!(self.master.news());
             while !self.tasks.is_done() && !self.has_request() {
                 tokio::select! {
-                    () = &mut news => break,
-                    () = self.avoidance.until_lifted() => {}
-                    Some(ended) = self.runs.join_next() => self.note_end(ended.expect("a run is never cancelled")),
+                    () = &mut long_poll => break,
+                    () = self.blacklist.next_removal() => {}
+                    Some(ended) = self.containers.join_next() => self.on_container_end(ended.expect("a container's task is never cancelled")),
                 }
             }
         }
         Ok(())
     }
 
-    async fn conclude(mut self, result: Result<(), Error>) -> Result<Conclusion, Error> {
-        while let Some(Ok(ended)) = self.runs.try_join_next() {
-            self.note_end(ended);
+    async fn unregister(mut self, result: Result<(), Error>) -> Result<JobResult, Error> {
+        while let Some(Ok(ended)) = self.containers.try_join_next() {
+            self.on_container_end(ended);
         }
         let Self { master, tasks, .. } = self;
         let outcome = tasks.outcome().clone();
@@ -149,7 +154,7 @@ impl Supervisor {
             Ok(()) if outcome.failed == 0 => master.finish(FinalStatus::Succeeded, "").await,
             Ok(()) => master.finish(FinalStatus::Failed, &outcome.summary()).await,
             Err(error) if error.exception().is_some() || matches!(error, Error::NoTaskRecord) => {
-                // Leaves the reason in the report, if the application still lives.
+                // This leaves the reason in the application's report, if the application is still running.
                 let _ = master.finish(FinalStatus::Failed, &error.to_string()).await;
                 return Err(error);
             }
@@ -161,7 +166,7 @@ impl Supervisor {
     }
 
     fn has_request(&self) -> bool {
-        self.must_ask || !self.releases.is_empty() || self.avoidance.has_changed()
+        self.must_ask || !self.releases.is_empty() || self.blacklist.has_changed()
     }
 
     fn next_request(&mut self) -> AllocateRequest {
@@ -169,75 +174,79 @@ impl Supervisor {
         let ask = std::mem::take(&mut self.must_ask).then(|| ResourceRequest {
             priority: Some(1.into()),
             resource_name: Some("*".to_owned()),
-            capability: self.work.size.clone(),
+            capability: self.spec.size.clone(),
             num_containers: Some(self.tasks.unassigned().try_into().unwrap_or(i32::MAX)),
             ..Default::default()
         });
         AllocateRequest {
             ask: ask.into_iter().collect(),
             release: self.releases.drain(..).map(Into::into).collect(),
-            blacklist_request: self.avoidance.take_changes(),
+            blacklist_request: self.blacklist.take_changes(),
             progress: Some(self.tasks.progress()),
             ..Default::default()
         }
     }
 
-    async fn act_on(&mut self, reply: AllocateResponse) -> Result<(), Error> {
+    async fn handle_response(&mut self, reply: AllocateResponse) -> Result<(), Error> {
         let mut starts = Vec::new();
         for container in reply.allocated_containers {
-            let (id, node) = (required(&container.id)?, self.master.node_of(&container)?.impatient());
+            let id = required(&container.id)?;
+            let node = self.master.node_of(&container)?.without_retries();
             match self.tasks.assign(id, required(&container.node_id)?) {
-                Some(assignment) => starts.push((self.new_run(assignment), node, container)),
+                Some(assignment) => starts.push((self.task_container(assignment), node, container)),
                 None => {
                     self.releases.push(id);
                     self.must_ask = true;
                 }
             }
         }
-        // These are on nodes that returned after this master had registered.
+        // These containers are on nodes that returned after this master had registered.
         self.release_those_without_a_task(&reply.containers_from_previous_attempts)?;
         for status in reply.completed_container_statuses {
             if let Some(exit) = status.exit() {
-                self.note_verdict(required(&status.container_id)?, exit);
+                self.on_manager_exit(required(&status.container_id)?, exit);
             }
         }
-        // Stored before any container starts, and before the next call lets the nodes forget these exits.
+        // The tasks are stored before any container starts, and before the next call lets the nodes forget
+        // these exits.
         let pages = self.tasks.take_changes();
         if self.is_recorded && !pages.is_empty() {
             self.master.save_tasks(pages).await?;
         }
-        for (run, node, container) in starts {
-            let (id, node_id) = (run.inquiry.container, run.inquiry.node_id.clone());
-            let run = run.start(node, container, self.work.launch.clone().unwrap_or_default());
-            self.runs.spawn(async move { (id, node_id, run.await) });
+        for (driver, node, container) in starts {
+            let id = driver.status_query.container;
+            let node_id = driver.status_query.node_id.clone();
+            let driver = driver.start(node, container, self.spec.launch.clone().unwrap_or_default());
+            self.containers.spawn(async move { (id, node_id, driver.await) });
         }
         Ok(())
     }
 
-    fn new_run(&mut self, Assignment { container, node, tries, age }: Assignment) -> ContainerRun {
-        let (sender, verdict) = watch::channel(None);
-        self.verdicts.insert(container, sender);
-        let inquiry = Inquiry {
+    fn task_container(&mut self, Assignment { container, node, tries, age }: Assignment) -> TaskContainer {
+        let (sender, manager_exit) = watch::channel(None);
+        self.manager_exits.insert(container, sender);
+        let status_query = StatusQuery {
             container,
-            node: self.master.node(&node).map(Node::impatient),
+            node: self.master.node(&node).map(Node::without_retries),
             relay: self.master.relay_to(&node),
             node_id: node,
-            node_expiry: Duration::from_millis(self.work.node_expiry_ms()),
+            node_expiry: Duration::from_millis(self.spec.node_expiry_ms()),
             since: Instant::now(),
             earlier_age: age,
         };
-        ContainerRun {
-            inquiry,
+        TaskContainer {
+            status_query,
             sink: self.sink.clone(),
-            verdict,
+            manager_exit,
             restarts: self.restarts.subscribe(),
             may_be_replaced: tries < TRIES_MAX,
         }
     }
 
-    fn note_verdict(&mut self, container: ContainerId, exit: Exit) {
-        let Some(verdict) = self.verdicts.remove(&container) else {
-            // It may be a grant that was taken back before we heard of it, and has used up an ask.
+    fn on_manager_exit(&mut self, container: ContainerId, exit: Exit) {
+        let Some(manager_exit) = self.manager_exits.remove(&container) else {
+            // The container may have been taken back before this master heard of it, and has then used up an
+            // ask.
             self.must_ask |= self.tasks.unassigned() > 0 && exit.is_clusters_fault();
             return;
         };
@@ -245,24 +254,26 @@ impl Supervisor {
         if self.sink.is_none() && !exit.is_clusters_fault() {
             self.tasks.finish(container, exit.clone());
         }
-        verdict.send_replace(Some(exit));
+        manager_exit.send_replace(Some(exit));
     }
 
-    fn note_end(&mut self, (container, node_id, end): (ContainerId, NodeId, End)) {
+    fn on_container_end(&mut self, (container, node_id, end): (ContainerId, NodeId, ContainerEnd)) {
         let is_given_up = match &end {
-            End::Finished(exit) => matches!(exit.cause, ExitCause::NeverStarted | ExitCause::NodeLost),
-            End::Replaced => true,
+            ContainerEnd::Finished(exit) => {
+                matches!(exit.cause, ExitCause::NeverStarted | ExitCause::NodeLost)
+            }
+            ContainerEnd::Replaced => true,
         };
-        if self.verdicts.remove(&container).is_some() && is_given_up {
+        if self.manager_exits.remove(&container).is_some() && is_given_up {
             self.releases.push(container);
         }
         match end {
-            End::Finished(exit) => self.tasks.finish(container, exit),
-            End::Replaced => {
+            ContainerEnd::Finished(exit) => self.tasks.finish(container, exit),
+            ContainerEnd::Replaced => {
                 self.tasks.unassign(container);
                 self.must_ask = true;
                 if let Some(node) = self.master.node(&node_id) {
-                    self.avoidance.avoid(node_id, node.impatient(), container);
+                    self.blacklist.add(node_id, node.without_retries(), container);
                 }
             }
         }

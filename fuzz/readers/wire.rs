@@ -67,7 +67,7 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
 });
 
 static TOKEN_PORT: LazyLock<Server<(), AmrmTokenIdentifier>> =
-    LazyLock::new(|| Server::new((), Gate::Token(Box::new(|claim| expected_password(claim, [&*KEY])))));
+    LazyLock::new(|| Server::new((), Gate::Token(Box::new(|claim| Ok(expected_password(claim, [&*KEY])?)))));
 
 fn read_size(size: Option<Resource>) {
     let (size, types) = (size.unwrap_or_default(), ResourceTypes::default());

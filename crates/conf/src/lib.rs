@@ -3,6 +3,7 @@
 //! [`Conf`] holds a directory's settings and gives them out as typed values. Whatever is wrong with one is a
 //! [`Finding`], which names the place and the fix. Defaults come from the table in [`keys`].
 
+mod acls;
 mod check;
 mod conf;
 mod effective;
@@ -13,6 +14,7 @@ mod hosts;
 pub mod keys;
 mod managers;
 mod policy;
+mod port_limits;
 mod properties;
 mod racks;
 mod resources;
@@ -25,6 +27,7 @@ mod value;
 mod variables;
 mod xml;
 
+pub use acls::acl_settings;
 pub use check::{Report, check, check_dir, check_protection, vast_cluster};
 pub use conf::Conf;
 pub use effective::{InForce, Overview, Setting};
@@ -34,6 +37,7 @@ pub use host_names::{LoopbackName, addresses_of, is_local, machine_name};
 pub use hosts::{Exclusion, HostLists};
 pub use managers::{Group, Port, with_commas};
 pub use policy::{FAIR_FILE, fair_allocation_file, policy, reload_policy};
+pub use port_limits::PortSettings;
 pub use properties::to_xml;
 pub use racks::{DEFAULT_RACK, Racks};
 pub use resources::{declared_node_resources, resource_types};

@@ -88,7 +88,7 @@ impl Application {
         let Premises { files, roots: ready } = match &mut *premises {
             Some(premises) => premises,
             None => {
-                if matches!(&*self.submitter, "" | "." | "..") || self.submitter.contains(['/', '\0']) {
+                if mohair_auth::check_user_name(&self.submitter).is_err() {
                     return Err(Failure::UserName(self.submitter.clone()));
                 }
                 premises.insert(Premises { files: launcher.files(&self.user)?, roots: Roots::default() })

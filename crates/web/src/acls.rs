@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use mohair_auth::Acl;
 use mohair_conf::{Conf, Finding};
 use mohair_model::Sourced;
-use mohair_scheduler::Acl;
 use nix::unistd::{Uid, User};
 
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! What follows the headers. Files and relayed replies pass through in pieces, never whole.
+//! The body of a request or a reply. Files and relayed bodies are streamed, and never held in memory whole.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,24 +9,25 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
-use mohair_wire::port::{Held, Seat};
+use mohair_wire::port::{BufferCharge, ConnectionSlot};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 const CHUNK_BYTES: u64 = 128 << 10;
 
+/// Make one from a `String`, from a sequence of [`Part`]s, or from another connection's incoming body.
 #[derive(Debug, Default)]
 pub struct Body(Source);
 
 #[derive(Debug)]
 pub enum Part {
     Bytes(Bytes),
-    /// A file that turns out shorter breaks the connection, so the reader cannot take it for whole.
+    /// A range of a file. If the file is too short the connection is broken, so that the client notices.
     File {
         file: File,
         offset: u64,
         length: u64,
     },
-    /// The same, but it holds no descriptor until its turn comes.
+    /// A range of a file that is opened only when it is reached, so that many parts need few descriptors.
     Unopened {
         open: Opener,
         offset: u64,
@@ -34,7 +35,7 @@ pub enum Part {
     },
 }
 
-/// It may block.
+/// Opens the file of a [`Part::Unopened`]. It runs on a thread that may block.
 pub struct Opener(pub Box<dyn FnOnce() -> io::Result<File> + Send + Sync>);
 
 impl fmt::Debug for Opener {
@@ -49,7 +50,7 @@ enum Source {
     Relayed(Incoming),
 }
 
-/// Gives the next piece of a file, and the rest of it.
+/// A read in progress. It yields the next chunk of a file, and the part that remains.
 type Reading = JoinHandle<io::Result<(Bytes, Part)>>;
 
 impl Default for Source {
@@ -70,7 +71,7 @@ impl Part {
 /// Bytes that count against their connection until the last of them has been written.
 struct Charged {
     bytes: Bytes,
-    _held: Held,
+    _charge: BufferCharge,
 }
 
 impl AsRef<[u8]> for Charged {
@@ -80,11 +81,12 @@ impl AsRef<[u8]> for Charged {
 }
 
 impl Body {
-    pub(crate) fn charge_to(&mut self, seat: &Seat) {
+    pub(crate) fn charge_to(&mut self, slot: &ConnectionSlot) {
         let Source::Parts { parts, .. } = &mut self.0 else { return };
         for part in parts {
             if let Part::Bytes(bytes) = part {
-                *bytes = Bytes::from_owner(Charged { _held: seat.hold(bytes.len()), bytes: bytes.clone() });
+                *bytes =
+                    Bytes::from_owner(Charged { _charge: slot.charge(bytes.len()), bytes: bytes.clone() });
             }
         }
     }

@@ -1,12 +1,15 @@
-//! Refusals, in the body that Hadoop's REST clients parse.
+//! Errors, and the replies that they become.
 
 use hyper::StatusCode;
+use mohair_auth::Denied;
 use mohair_model::InvalidId;
 use mohair_wire::{Exception, RemoteError};
 
 use crate::pages::Frame;
 use crate::{Format, Response, fields};
 
+/// What a handler fails with. The server writes it as the `RemoteException` that Hadoop's clients parse for a
+/// REST request, and as a page for any other.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -64,6 +67,12 @@ impl From<RemoteError> for Error {
             _ => StatusCode::BAD_REQUEST,
         };
         Self { status, message }
+    }
+}
+
+impl From<Denied> for Error {
+    fn from(denied: Denied) -> Self {
+        Self::forbidden(denied)
     }
 }
 

@@ -1,13 +1,17 @@
 //! One description of a reply, written as Hadoop's JSON or as its XML.
 
 use std::fmt::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId};
+use serde::{Serialize, Serializer};
 
 use crate::{Escaped, Response, respond};
 
-/// Named values, in order. Build them with [`fields!`](crate::fields).
+/// An object in a REST reply: named values, in order.
+///
+/// A handler builds it with [`fields!`](crate::fields), and makes the reply with the request's [`Format`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields(pub Vec<(&'static str, Value)>);
 
@@ -32,7 +36,7 @@ pub enum Format {
     Xml,
 }
 
-/// `fields! { "name": value, ... }`
+/// Builds [`Fields`]: `fields! { "name": value, ... }`.
 #[macro_export]
 macro_rules! fields {
     ($($name:literal: $value:expr),* $(,)?) => {
@@ -57,7 +61,7 @@ values! {
     String => Value::Text;
     Fields => Value::Object;
     i32, i64, u32, u64, usize => |number| Value::Integer(number as i128);
-    &str, &String, &Arc<str>, ApplicationId, AttemptId, ContainerId, &NodeId => |it| Value::Text(it.to_string());
+    &str, &String, &Arc<str>, ApplicationId, AttemptId, ContainerId, &NodeId => |text| Value::Text(text.to_string());
 }
 
 impl<T: Into<Self>> From<Option<T>> for Value {
@@ -88,7 +92,7 @@ impl Fields {
 }
 
 impl Format {
-    /// `{"root": {...}}`, or `<root>...</root>`.
+    /// Makes the reply `{"root": {...}}`, or `<root>...</root>`.
     pub fn wrapped(self, root: &'static str, fields: Fields) -> Response {
         match self {
             Self::Json => self.bare(root, Fields(vec![(root, fields.into())])),
@@ -96,30 +100,33 @@ impl Format {
         }
     }
 
-    /// The same for the replies whose JSON has no root.
+    /// Makes the reply `{...}`, or `<root>...</root>`. Some of Hadoop's replies have a root only in XML.
     pub fn bare(self, root: &str, fields: Fields) -> Response {
         match self {
-            Self::Json => self.respond(Json(&fields.into()).to_string()),
+            Self::Json => self.respond(json(&fields)),
             Self::Xml => self.respond(Xml(root, &fields.into()).to_string()),
         }
     }
 
     /// Like [`wrapped`](Self::wrapped) around one list, but with only one of its items in memory at a time.
     pub fn list(self, root: &str, name: &str, items: impl IntoIterator<Item = Fields>) -> Response {
-        let mut items = items.into_iter().map(Value::Object).peekable();
-        let (mut text, end) = match self {
-            Self::Json if items.peek().is_none() => (format!(r#"{{"{root}":{{"#), "}}".to_owned()),
-            Self::Json => (format!(r#"{{"{root}":{{"{name}":["#), "]}}".to_owned()),
-            Self::Xml => (format!("<{root}>"), format!("</{root}>")),
-        };
-        for (index, item) in items.enumerate() {
-            let comma = if index == 0 { "" } else { "," };
-            let _ = match self {
-                Self::Json => write!(text, "{comma}{}", Json(&item)),
-                Self::Xml => write!(text, "{}", Xml(name, &item)),
-            };
-        }
-        self.respond(text + &end)
+        let mut items = items.into_iter().peekable();
+        self.respond(match self {
+            Self::Json if items.peek().is_none() => format!(r#"{{"{root}":{{}}}}"#),
+            Self::Json => {
+                let mut text = format!(r#"{{"{root}":{{"{name}":["#);
+                text.extend(items.map(|item| json(&item) + ","));
+                text.pop();
+                text + "]}}"
+            }
+            Self::Xml => {
+                let mut text = format!("<{root}>");
+                for item in items {
+                    let _ = write!(text, "{}", Xml(name, &item.into()));
+                }
+                text + &format!("</{root}>")
+            }
+        })
     }
 
     fn respond(self, mut text: String) -> Response {
@@ -133,38 +140,49 @@ impl Format {
     }
 }
 
-struct Json<'a>(&'a Value);
+impl Serialize for Fields {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.present().map(|(name, value)| (name, value)))
+    }
+}
 
-impl fmt::Display for Json<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let comma = |index| if index == 0 { "" } else { "," };
-        match self.0 {
-            Value::Absent => f.write_str("null"),
-            Value::Flag(flag) => write!(f, "{flag}"),
-            Value::Integer(number) => write!(f, "{number}"),
-            // JSON has no word for infinity.
-            Value::Float(number) => write!(f, "{:?}", if number.is_finite() { *number } else { 0.0 }),
-            Value::Text(text) => f.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?),
-            Value::Subclass(name) => write!(f, "\"{name}\""),
-            Value::List(items) => {
-                f.write_char('[')?;
-                for (index, item) in items.iter().enumerate() {
-                    write!(f, "{}{}", comma(index), Json(item))?;
-                }
-                f.write_char(']')
-            }
-            Value::Object(fields) => {
-                f.write_char('{')?;
-                for (index, (name, value)) in fields.present().enumerate() {
-                    write!(f, "{}\"{name}\":{}", comma(index), Json(value))?;
-                }
-                f.write_char('}')
-            }
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Absent => serializer.serialize_none(),
+            Self::Flag(flag) => flag.serialize(serializer),
+            Self::Integer(number) => number.serialize(serializer),
+            Self::Float(number) => finite(*number).serialize(serializer),
+            Self::Text(text) => text.serialize(serializer),
+            Self::Subclass(name) => name.serialize(serializer),
+            Self::List(items) => items.serialize(serializer),
+            Self::Object(fields) => fields.serialize(serializer),
         }
     }
 }
 
-/// An element's name and its value.
+/// Makes JSON spell floats as the XML does. The default differs in when it uses an exponent.
+struct SameFloatsAsXml;
+
+impl serde_json::ser::Formatter for SameFloatsAsXml {
+    fn write_f32<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f32) -> io::Result<()> {
+        write!(writer, "{number:?}")
+    }
+}
+
+/// JSON cannot express infinity or NaN, so those become zero.
+fn finite(number: f32) -> f32 {
+    if number.is_finite() { number } else { 0.0 }
+}
+
+fn json(value: &impl Serialize) -> String {
+    let mut bytes = Vec::new();
+    let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, SameFloatsAsXml);
+    value.serialize(&mut serializer).expect("fields have only text for names");
+    String::from_utf8(bytes).expect("JSON is UTF-8")
+}
+
+/// Displays as an XML element with this name and value.
 struct Xml<'a>(&'a str, &'a Value);
 
 impl fmt::Display for Xml<'_> {
@@ -172,9 +190,9 @@ impl fmt::Display for Xml<'_> {
         let Self(name, value) = *self;
         match value {
             Value::Absent | Value::Subclass(_) => Ok(()),
-            Value::Flag(_) | Value::Integer(_) | Value::Float(_) => {
-                write!(f, "<{name}>{}</{name}>", Json(value))
-            }
+            Value::Flag(flag) => write!(f, "<{name}>{flag}</{name}>"),
+            Value::Integer(number) => write!(f, "<{name}>{number}</{name}>"),
+            Value::Float(number) => write!(f, "<{name}>{:?}</{name}>", finite(*number)),
             Value::Text(text) => write!(f, "<{name}>{}</{name}>", Escaped(text)),
             Value::List(items) => items.iter().try_for_each(|item| Xml(name, item).fmt(f)),
             Value::Object(fields) => {
@@ -207,13 +225,26 @@ mod tests {
             "inner": fields! { "share": 50.0, "broken": f32::NAN },
         });
         assert_eq!(
-            Json(&value).to_string(),
+            json(&value),
             r#"{"name":"<a href=\"x\">&\u001b","n":[1,2],"inner":{"share":50.0,"broken":0.0}}"#
         );
         assert_eq!(
             Xml("app", &value).to_string(),
             "<app><name>&lt;a href=&#34;x&#34;&gt;&amp;\u{fffd}</name><n>1</n><n>2</n>\
              <inner><share>50.0</share><broken>0.0</broken></inner></app>"
+        );
+    }
+
+    #[test]
+    fn numbers_are_spelled_alike_in_both_forms() {
+        let numbers = fields! { "tiny": 1e-5, "huge": 1e15, "widest": u64::MAX };
+        assert_eq!(
+            json(&numbers),
+            r#"{"tiny":1e-5,"huge":1000000000000000.0,"widest":18446744073709551615}"#
+        );
+        assert_eq!(
+            Xml("n", &numbers.into()).to_string(),
+            "<n><tiny>1e-5</tiny><huge>1000000000000000.0</huge><widest>18446744073709551615</widest></n>"
         );
     }
 }

@@ -1,36 +1,47 @@
-//! Who gets an answer at all.
+//! The checks that a web port makes on every request, whatever its route.
 //!
-//! A browser is a process of its user, so the kernel's word on the caller does not say which site's page
-//! is asking. The headers that browsers add, and that pages cannot forge, do.
+//! A browser runs as its user, so the owner rule cannot tell which site's page is making a request. The
+//! headers that browsers add can, since a page cannot forge them.
 
 use std::net::IpAddr;
 
 use hyper::header::ORIGIN;
 use hyper::http::uri::Authority;
-use mohair_wire::PortLimits;
+use mohair_conf::PortSettings;
+use mohair_model::PortLimits;
 
-use crate::{Error, Limits, Request, Rules};
+use crate::{Error, Request, Rules};
 
+/// Says which requests a web port accepts at all. It is given to [`Router::serve`](crate::Router::serve).
 #[derive(Clone, Debug)]
 pub struct Guard {
-    /// The one user who is served, if there is such a rule.
-    pub(crate) owner: Option<u32>,
-    /// What the settings call this machine. On loopback, no other name is answered to.
-    names: Option<Vec<String>>,
+    /// The only user who is served, if the owner rule applies.
+    pub(crate) owner_uid: Option<u32>,
+    /// The names that a port on loopback accepts in `Host`. Any other port has `None`, and accepts every name.
+    host_names: Option<Vec<String>>,
     pub(crate) limits: PortLimits,
     pub(crate) rules: Rules,
 }
 
 impl Guard {
-    /// For a port whose requests carry their own proof.
+    /// The guard for a port whose requests carry their own proof, as the shuffle's do.
     pub fn open() -> Self {
-        Self { owner: None, names: None, limits: Limits::default().http, rules: Rules::default() }
+        Self {
+            owner_uid: None,
+            host_names: None,
+            limits: PortSettings::default().http,
+            rules: Rules::default(),
+        }
     }
 
-    /// For a port on `ip`, which the settings know by `names`.
-    pub fn new<'a>(owner: Option<u32>, ip: IpAddr, names: impl IntoIterator<Item = &'a str>) -> Self {
-        let names = ip.is_loopback().then(|| names.into_iter().map(str::to_owned).collect());
-        Self { owner, names, ..Self::open() }
+    /// The guard for a port that listens on `ip`, and that the settings call by `host_names`.
+    pub fn new<'a>(
+        owner_uid: Option<u32>,
+        ip: IpAddr,
+        host_names: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let host_names = ip.is_loopback().then(|| host_names.into_iter().map(str::to_owned).collect());
+        Self { owner_uid, host_names, ..Self::open() }
     }
 
     #[must_use]
@@ -43,41 +54,41 @@ impl Guard {
         Self { rules: rules.clone(), ..self }
     }
 
-    /// `uid` is the caller's, if it is on this machine.
-    pub(crate) fn admit(&self, request: &Request, uid: Option<u32>) -> Result<(), Error> {
-        if let Some(owner) = self.owner.filter(|&owner| uid != Some(owner)) {
-            let caller = uid.map_or_else(|| request.peer.ip().to_string(), |uid| format!("uid {uid}"));
-            return Err(Error::forbidden(format!(
-                "This cluster serves only its owner, uid {owner} on its own machine, and the call came from \
-                 {caller}. Start a cluster of your own with `mohair up`"
-            )));
-        }
-        if let Some(host) = request.host().filter(|host| !self.answers_to(host)) {
+    /// Refuses the requests that another site's page could make through the user's browser.
+    pub(crate) fn check_origin(&self, request: &Request) -> Result<(), Error> {
+        if let Some(host) = request.host().filter(|host| !self.accepts_host(host)) {
             return Err(Error::forbidden(format!(
                 "This server listens on loopback and is not {host:?}. Call it by its address or as localhost"
             )));
         }
-        if !request.method().is_safe() && is_from_another_origin(request) {
+        if request.method().is_safe() {
+            return Ok(());
+        }
+        if is_from_another_origin(request) {
             return Err(Error::forbidden("A web page from another origin cannot change anything here"));
         }
-        // Ours change nothing. So such a page is a master's, which the proxy serves from our origin, or
-        // that of a stranger who has pointed a name at this machine.
-        if !request.method().is_safe() && request.is_for_programs() && is_from_a_page(request) {
+        // Our own pages change nothing over REST. A page that tries is either a master's, which the proxy
+        // serves from our origin, or belongs to a stranger who has pointed a name at this machine.
+        if request.is_rest() && is_from_a_page(request) {
             return Err(Error::forbidden(
                 "No web page can change anything here, since it might be an application's or from another \
                  origin. Use the command line, or a client that sends no Origin header",
             ));
         }
-        self.rules.admit(request)
+        Ok(())
     }
 
-    /// Anyone can point a name of theirs at 127.0.0.1, which makes their pages of the same origin as ours.
-    fn answers_to(&self, host: &str) -> bool {
-        let Some(names) = &self.names else { return true };
+    /// Guards against DNS rebinding: anyone can point a name at 127.0.0.1, and so give their pages our origin.
+    fn accepts_host(&self, host: &str) -> bool {
+        let Some(names) = &self.host_names else { return true };
         let Ok(authority) = host.parse::<Authority>() else { return false };
         let host = authority.host();
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || names.iter().map(String::as_str).chain(["localhost"]).any(|it| it.eq_ignore_ascii_case(host))
+            || names
+                .iter()
+                .map(String::as_str)
+                .chain(["localhost"])
+                .any(|name| name.eq_ignore_ascii_case(host))
     }
 }
 

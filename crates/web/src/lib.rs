@@ -1,10 +1,14 @@
-//! What the daemons' web ports have in common, and the settings for who may do what on any port.
+//! What the daemons' web ports have in common.
 //!
-//! [`serve`] admits a caller by a [`Guard`] and hands each [`Request`] to one function, which routes by
-//! matching on its method and the segments of its path. Hadoop's REST replies are [`Fields`], written as
-//! JSON or XML as the caller prefers; every other reply is one of the [`pages`] or a streamed [`Body`].
+//! A daemon lists its routes in a [`Router`], and serves it behind a [`Guard`]. Each [`Request`] then passes
+//! the guard's checks, authentication, and its route's access function, before it reaches the handler.
+//! `server.rs` has these steps in order.
+//!
+//! Hadoop's REST replies are [`Fields`], written as JSON or XML as the caller prefers. Every other reply is
+//! one of the [`pages`], the [`Metrics`], or a streamed [`Body`].
 
 mod acls;
+mod authentication;
 mod body;
 mod client;
 mod error;
@@ -16,6 +20,7 @@ mod markup;
 mod metrics;
 pub mod pages;
 mod request;
+mod router;
 mod rules;
 mod server;
 
@@ -31,6 +36,7 @@ pub use limits::Limits;
 pub use markup::{Escaped, segment};
 pub use metrics::{DROPPED_LOG_LINES, Labels, Metrics};
 pub use request::Request;
+pub use router::{Rejection, Router, public};
 pub use rules::Rules;
 pub use server::serve;
 
@@ -40,12 +46,12 @@ pub type Response = hyper::Response<Body>;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-/// What Hadoop's `...BuildVersion` fields say. They start with the version that clients may assume.
+/// The value of Hadoop's `...BuildVersion` fields. It starts with the version of Hadoop that clients may assume.
 pub fn build_version() -> String {
     format!("{} from Mohair {}", mohair_wire::HADOOP_VERSION, env!("CARGO_PKG_VERSION"))
 }
 
-/// A 200 whose body a browser takes for nothing but `content_type`.
+/// Makes a 200 reply. Browsers are told not to guess another type for it, and not to reuse it unchecked.
 pub fn respond(content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     let headers = response.headers_mut();
@@ -55,7 +61,7 @@ pub fn respond(content_type: &'static str, body: impl Into<Body>) -> Response {
     response
 }
 
-/// An empty reply that points at `location`.
+/// Makes an empty reply with a `Location` header, such as a redirect.
 pub fn point_to(status: StatusCode, location: &str) -> Result<Response, Error> {
     let response = hyper::Response::builder().status(status).header(header::LOCATION, location);
     response.body(Body::default()).map_err(|_| Error::bad_request(format!("{location:?} is not a URL")))

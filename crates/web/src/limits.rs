@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mohair_conf::{Conf, Finding};
-use mohair_wire::PortLimits;
+use mohair_model::PortLimits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

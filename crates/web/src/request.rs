@@ -6,34 +6,48 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
-use hyper::header::{COOKIE, HeaderValue};
+use hyper::body::{Body as _, Incoming};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use mohair_wire::port::{Seat, Turn};
+use mohair_auth::Caller;
+use mohair_wire::port::{ConnectionSlot, RequestPermit};
 use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 
-use crate::{Body, Error, Format, segment};
+use crate::authentication::Identity;
+use crate::{Body, Error, Format};
 
 /// A submission with thousands of files is about a megabyte.
 const BODY_BYTES_MAX: usize = 8 << 20;
-/// Where Hadoop's clients, and browsers, keep the name that they gave at first.
-const COOKIE_NAME: &str = "hadoop.auth";
-const NAME_PARAMETER: &str = "user.name";
 
+/// A request that the server has authenticated and routed, as an access function receives it.
 #[derive(Debug)]
 pub struct Request {
     pub head: Parts,
     pub body: Body,
     pub peer: SocketAddr,
-    pub(crate) seat: Seat,
-    /// Shared with the server, so that it lasts until the answer even if the request is dropped sooner.
-    pub(crate) turn: Arc<Mutex<Option<Turn>>>,
+    pub(crate) identity: Identity,
+    pub(crate) path_params: Vec<(String, String)>,
+    /// The server shares the permit, and holds it until the answer unless the handler releases it.
+    pub(crate) permit: Arc<Mutex<Option<RequestPermit>>>,
+    slot: ConnectionSlot,
 }
 
 impl Request {
-    /// HEAD counts as GET. The server leaves the body out.
+    pub(crate) fn new(request: hyper::Request<Incoming>, peer: SocketAddr, slot: ConnectionSlot) -> Self {
+        let (head, body) = request.into_parts();
+        Self {
+            head,
+            body: body.into(),
+            peer,
+            identity: Identity::default(),
+            path_params: Vec::new(),
+            permit: Arc::default(),
+            slot,
+        }
+    }
+
+    /// The method, with HEAD counted as GET. The server leaves the body out of the reply to a HEAD.
     pub fn method(&self) -> Method {
         if self.head.method == Method::HEAD { Method::GET } else { self.head.method.clone() }
     }
@@ -53,38 +67,35 @@ impl Request {
         self.header("host")
     }
 
-    /// Under `/ws/`, where errors are documents and not pages.
-    pub(crate) fn is_for_programs(&self) -> bool {
+    /// Whether the path is under `/ws/`, where an error is sent as JSON or XML and not as a page.
+    pub(crate) fn is_rest(&self) -> bool {
         self.segments().first().is_some_and(|first| first == "ws")
     }
 
-    /// Who the caller says it is: in the query, or else in the cookie that an earlier query earned it.
+    /// Who sent the request. It fails if their name is not a valid one.
+    pub fn caller(&self) -> Result<Caller, Error> {
+        Ok(Caller::new(&self.identity.user, self.peer.ip(), self.identity.method)?)
+    }
+
     pub fn user(&self) -> Option<String> {
-        self.param(NAME_PARAMETER).or_else(|| {
-            let lines = self.head.headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok());
-            let mut cookies =
-                lines.flat_map(|line| line.split(';')).filter_map(|it| it.trim().split_once('='));
-            let (_, claims) = cookies.find(|(name, _)| *name == COOKIE_NAME)?;
-            let user = claims.trim_matches('"').split('&').find_map(|claim| claim.strip_prefix("u="))?;
-            Some(percent_decode_str(user).decode_utf8_lossy().into_owned()).filter(|user| !user.is_empty())
-        })
+        (self.identity.method != mohair_auth::AuthMethod::Anonymous).then(|| self.identity.user.clone())
     }
 
-    /// It proves nothing, just as the name does not, so it is neither signed nor does it expire.
-    pub(crate) fn cookie_to_set(&self) -> Option<HeaderValue> {
-        let user = segment(&self.param(NAME_PARAMETER)?).to_string();
-        let claims = format!("u={user}&p={user}&t=simple&e={}", i64::MAX);
-        format!("{COOKIE_NAME}=\"{claims}\"; Path=/; HttpOnly; SameSite=Lax").try_into().ok()
+    /// The decoded part of the path that `{name}` or `{*name}` matched. It is empty only if the route's pattern
+    /// has no such name, which lets one handler serve patterns with and without it.
+    pub fn path_param(&self, name: &str) -> &str {
+        self.path_params.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
     }
 
-    pub(crate) async fn take_turn(&self) {
-        let turn = self.seat.turn().await;
-        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = Some(turn);
+    pub(crate) async fn acquire_permit(&self) {
+        let permit = self.slot.permit().await;
+        *self.permit.lock().unwrap_or_else(PoisonError::into_inner) = Some(permit);
     }
 
-    /// Lets the caller's other requests be worked on. Call it before waiting for someone who may be slow.
+    /// Releases the request's permit, so that the client's other requests can be worked on. Call it before
+    /// waiting for another server, which may be slow.
     pub fn give_up_turn(&self) {
-        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.permit.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// The first value that the query gives to `name`. An empty one counts as none.
@@ -92,10 +103,10 @@ impl Request {
         self.values(name).next()
     }
 
-    /// All of them, whether the name is repeated or the values are joined by commas.
+    /// Every value that the query gives to `name`, whether the name is repeated or commas join the values.
     pub fn params(&self, name: &str) -> Vec<String> {
         let joined = self.values(name).collect::<Vec<_>>().join(",");
-        joined.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
+        joined.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned).collect()
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
@@ -109,19 +120,21 @@ impl Request {
         pairs.filter(move |(key, value)| key == name && !value.is_empty()).map(|pair| pair.1.into_owned())
     }
 
-    /// JSON, unless the caller ranks XML higher.
+    /// The format of a REST reply: JSON, unless the `Accept` header ranks XML higher.
     pub fn format(&self) -> Format {
         preferred(self.header("accept").unwrap_or_default())
     }
 
+    /// Reads the whole body. The request's permit is released meanwhile, since the client may be slow.
     pub async fn read_body(&mut self) -> Result<Bytes, Error> {
         self.give_up_turn();
         let late = || Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time");
-        let (body, seat) = (std::mem::take(&mut self.body), &self.seat);
+        let body = std::mem::take(&mut self.body);
+        let slot = &self.slot;
         let bytes =
-            timeout(seat.limits().stall_time_max, collect(body, seat)).await.map_err(|_| late())??;
-        let _held = seat.hold(bytes.len());
-        self.take_turn().await;
+            timeout(slot.limits().stall_time_max, collect(body, slot)).await.map_err(|_| late())??;
+        let _charge = slot.charge(bytes.len());
+        self.acquire_permit().await;
         Ok(bytes)
     }
 
@@ -131,10 +144,10 @@ impl Request {
     }
 }
 
-async fn collect(mut body: Body, seat: &Seat) -> Result<Bytes, Error> {
+async fn collect(mut body: Body, slot: &ConnectionSlot) -> Result<Bytes, Error> {
     let mut bytes = Vec::new();
     while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= BODY_BYTES_MAX as u64 {
-        let _held = seat.hold(bytes.len());
+        let _charge = slot.charge(bytes.len());
         let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
         let frame =
             frame.map_err(|error| Error::bad_request(format!("The request's body broke off: {error}")))?;

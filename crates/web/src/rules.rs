@@ -1,17 +1,17 @@
 //! What a site's settings demand of requests to a web port, and add to its replies.
 
-use hyper::StatusCode;
-use hyper::header::{HeaderValue, WWW_AUTHENTICATE, X_FRAME_OPTIONS};
+use hyper::header::{HeaderValue, X_FRAME_OPTIONS};
 use mohair_conf::{Conf, Finding};
 
+use crate::authentication::Authenticator;
 use crate::{Error, Request, Response};
 
-const ANONYMOUS_ALLOWED: &str = "hadoop.http.authentication.simple.anonymous.allowed";
-
-/// The default demands and adds nothing.
+/// The settings of Hadoop's servlet filters for one daemon's web port: authentication, CSRF and frame options.
+///
+/// They take effect through [`Guard::with_rules`](crate::Guard::with_rules). The default demands and adds nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    requires_name: bool,
+    pub(crate) authenticator: Authenticator,
     csrf: Option<CsrfRule>,
     frame_options: Option<HeaderValue>,
 }
@@ -34,8 +34,7 @@ impl Rules {
 
     /// A misspelt switch is an error here, since its default might be the less safe value.
     fn from_conf(conf: &Conf, prefix: &str) -> Result<Self, Finding> {
-        let requires_name = !conf.get::<bool>(ANONYMOUS_ALLOWED)?.value;
-        let mut rules = Self { requires_name, ..Self::default() };
+        let mut rules = Self { authenticator: Authenticator::from_conf(conf)?, ..Self::default() };
         if conf.get::<bool>(&format!("{prefix}.rest-csrf.enabled"))?.value {
             rules.csrf = Some(CsrfRule {
                 header: conf.get(&format!("{prefix}.rest-csrf.custom-header"))?.value,
@@ -51,11 +50,7 @@ impl Rules {
         Ok(rules)
     }
 
-    pub(crate) fn admit(&self, request: &Request) -> Result<(), Error> {
-        if self.requires_name && request.user().is_none() {
-            let message = format!("Say who you are with ?user.name=NAME, since {ANONYMOUS_ALLOWED} is false");
-            return Err(Error::new(StatusCode::UNAUTHORIZED, message));
-        }
+    pub(crate) fn check_csrf(&self, request: &Request) -> Result<(), Error> {
         match &self.csrf {
             Some(rule) if rule.refuses(request) => Err(Error::bad_request(format!(
                 "A browser must send the header {} with this request, to guard against CSRF",
@@ -66,9 +61,7 @@ impl Rules {
     }
 
     pub(crate) fn add_headers(&self, response: &mut Response) {
-        if self.requires_name && response.status() == StatusCode::UNAUTHORIZED {
-            response.headers_mut().entry(WWW_AUTHENTICATE).or_insert(HeaderValue::from_static("PseudoAuth"));
-        }
+        self.authenticator.add_challenge(response);
         if let Some(options) = &self.frame_options {
             response.headers_mut().insert(X_FRAME_OPTIONS, options.clone());
         }

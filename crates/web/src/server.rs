@@ -1,4 +1,4 @@
-//! Accepts connections, and hands each request to one function.
+//! Accepts connections, and takes each request through the same steps to its route.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -10,18 +10,24 @@ use hyper::header::SET_COOKIE;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use mohair_auth::check_owner;
 use mohair_wire::loopback_peer_uid;
-use mohair_wire::port::{Listener, Seat, Watched, accept_all};
+use mohair_wire::port::{ConnectionSlot, Listener, WriteTimeout, accept_all};
 use tokio::net::TcpStream;
 
-use crate::{Error, Guard, Request, Response};
+use crate::authentication::cookie_to_set;
+use crate::{Error, Guard, Request, Response, Router, pages, public};
 
-/// Its socket, and a file or another server's socket to relay.
+/// A connection has its own socket, and may relay a file or another server's socket.
 const DESCRIPTORS_PER_CONNECTION: usize = 2;
-/// hyper takes no less.
+/// The smallest buffer that hyper accepts.
 const BUFFER_BYTES_MIN: usize = 8192;
 
-/// Serves until dropped, which also closes every connection.
+struct Server<State> {
+    guard: Guard,
+    router: Router<State>,
+}
+
 pub async fn serve<Answer>(
     listener: impl Into<Listener>,
     guard: Guard,
@@ -29,70 +35,78 @@ pub async fn serve<Answer>(
 ) where
     Answer: Future<Output = Result<Response, Error>> + Send + 'static,
 {
-    let (limits, server) = (guard.limits, Arc::new(Server { guard, handler }));
-    let converse = move |stream, peer, seat| server.clone().converse(stream, peer, seat);
-    accept_all(listener, limits, DESCRIPTORS_PER_CONNECTION, converse).await;
+    Router::new(()).fallback(public, move |((), request)| handler(request)).serve(listener, guard).await;
 }
 
-struct Server<Handler> {
-    guard: Guard,
-    handler: Handler,
+impl<State: Clone + Send + Sync + 'static> Router<State> {
+    /// Serves until the future is dropped, which also closes every connection.
+    pub async fn serve(self, listener: impl Into<Listener>, guard: Guard) {
+        let limits = guard.limits;
+        let server = Arc::new(Server { guard, router: self });
+        let serve_connection = move |stream, peer, slot| server.clone().serve_connection(stream, peer, slot);
+        accept_all(listener, limits, DESCRIPTORS_PER_CONNECTION, serve_connection).await;
+    }
 }
 
-impl<Handler, Answer> Server<Handler>
-where
-    Handler: Fn(Request) -> Answer,
-    Answer: Future<Output = Result<Response, Error>>,
-{
-    async fn converse(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, seat: Seat) {
+impl<State: Clone + Send + Sync + 'static> Server<State> {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, slot: ConnectionSlot) {
         let limits = &self.guard.limits;
-        let uid = self.guard.owner.and_then(|_| loopback_peer_uid(stream.local_addr().ok()?, peer));
-        let service = service_fn(|request| self.answer(request, peer, uid, &seat));
+        let peer_uid = self.guard.owner_uid.and_then(|_| loopback_peer_uid(stream.local_addr().ok()?, peer));
+        let service = service_fn(|request: hyper::Request<Incoming>| {
+            self.respond(Request::new(request, peer, slot.clone()), peer_uid, &slot)
+        });
         let mut builder = http1::Builder::new();
-        // The wait for the next head is also the time that a connection may be idle.
+        // The timeout for the next request's head also limits how long a connection stays idle.
         builder.timer(TokioTimer::new()).header_read_timeout(limits.stall_time_max);
         builder.max_buf_size(limits.message_bytes_max.max(BUFFER_BYTES_MIN));
         // Some of Hadoop's clients look headers up by their exact spelling.
         builder.title_case_headers(true);
-        // A log may be read through a pager, so a reader has the longer of the two times.
-        let stream = Watched::new(stream, seat.clone(), limits.idle_time_max);
+        // A log may be read through a pager, so a client that stops reading gets the longer of the two timeouts.
+        let stream = WriteTimeout::new(stream, slot.clone(), limits.idle_time_max);
         if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
             tracing::debug!("the web connection from {peer} has ended: {error}");
         }
     }
 
-    async fn answer(
+    /// Turns the answer to a request, or its error, into a complete response.
+    async fn respond(
         &self,
-        request: hyper::Request<Incoming>,
-        peer: SocketAddr,
-        uid: Option<u32>,
-        seat: &Seat,
+        request: Request,
+        peer_uid: Option<u32>,
+        slot: &ConnectionSlot,
     ) -> Result<Response, Infallible> {
-        seat.touch();
-        let (head, body) = request.into_parts();
-        let request = Request { head, body: body.into(), peer, seat: seat.clone(), turn: Arc::default() };
-        if let Some(asset) = crate::pages::asset(&request) {
+        slot.touch();
+        if let Some(asset) = pages::asset(&request) {
             return Ok(asset);
         }
-        let (turn, cookie) = (request.turn.clone(), request.cookie_to_set());
-        let format = request.is_for_programs().then(|| request.format());
-        let answer = match self.guard.admit(&request, uid) {
-            // Hadoop's clients probe for authentication first. A browser that asks is allowed nothing by this.
-            Ok(()) if request.method() == Method::OPTIONS => Ok(Response::default()),
-            Ok(()) => {
-                request.take_turn().await;
-                (self.handler)(request).await
-            }
-            Err(refusal) => Err(refusal),
-        };
-        drop(turn);
-        let mut response =
-            answer.unwrap_or_else(|error| format.map_or_else(|| error.to_page(), |it| error.to_document(it)));
+        let cookie = cookie_to_set(&request);
+        let rest_format = request.is_rest().then(|| request.format());
+        let mut response = self.answer(request, peer_uid).await.unwrap_or_else(|error| match rest_format {
+            Some(format) => error.to_document(format),
+            None => error.to_page(),
+        });
         if let Some(cookie) = cookie {
             response.headers_mut().append(SET_COOKIE, cookie);
         }
         self.guard.rules.add_headers(&mut response);
-        response.body_mut().charge_to(seat);
+        response.body_mut().charge_to(slot);
         Ok(response)
+    }
+
+    /// The steps that every request takes, in order.
+    async fn answer(&self, mut request: Request, peer_uid: Option<u32>) -> Result<Response, Error> {
+        let guard = &self.guard;
+        check_owner(guard.owner_uid, peer_uid, request.peer.ip())?;
+        guard.check_origin(&request)?;
+        request.identity = guard.rules.authenticator.authenticate(&request)?;
+        guard.rules.check_csrf(&request)?;
+        // Hadoop's clients probe for authentication with OPTIONS. The empty reply grants a browser nothing.
+        if request.method() == Method::OPTIONS {
+            return Ok(Response::default());
+        }
+        request.acquire_permit().await;
+        // The permit must last until the answer, even if the handler drops the request sooner.
+        let _permit = request.permit.clone();
+        self.router.dispatch(request).await
     }
 }

@@ -1,5 +1,7 @@
 //! Errors as they cross the wire. Java clients rebuild the named class, and act on it.
 
+use mohair_auth::Denied;
+
 use crate::proto::SerializedException;
 
 macro_rules! exceptions {
@@ -66,6 +68,12 @@ pub struct RemoteError {
 impl Exception {
     pub fn with(self, message: impl ToString) -> RemoteError {
         RemoteError { exception: self, message: message.to_string() }
+    }
+}
+
+impl From<Denied> for RemoteError {
+    fn from(denied: Denied) -> Self {
+        Exception::AccessControl.with(denied)
     }
 }
 

@@ -16,7 +16,6 @@ mod exception;
 mod grants;
 mod heartbeat;
 mod metered;
-mod peer;
 mod rpc;
 
 pub use codec::Parts;
@@ -24,12 +23,12 @@ pub use exception::{Exception, RemoteError};
 pub use grants::{AlikeGrants, Place, write_exit};
 pub use heartbeat::ReadHeartbeat;
 pub use methods::Method;
-pub use peer::loopback_peer_uid;
-pub use port::{BindError, Listener, PortLimits, listen};
+pub use port::{BindError, Listener, listen, loopback_peer_uid};
+pub use rpc::authentication::{Gate, Peer};
 pub use rpc::channel::{CallError, Channel, Ends, Login};
 #[doc(hidden)]
 pub use rpc::in_memory;
-pub use rpc::server::{Gate, Peer, Server, hold_time};
+pub use rpc::server::{Server, hold_time};
 
 /// The release of Hadoop whose protocols are spoken here. Hadoop's daemons can demand a minimum of a peer.
 pub const HADOOP_VERSION: &str = "3.5.0";

@@ -16,6 +16,14 @@ use crate::{Exception, RemoteError, random_bytes};
 /// Real ones have a few hundred.
 const IDENTIFIER_BYTES_MAX: usize = 32 << 10;
 
+/// Why a token is not accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("The {kind} {fault}")]
+pub struct InvalidToken {
+    kind: &'static str,
+    fault: &'static str,
+}
+
 /// What a token says.
 pub trait Identifier: Message + Default {
     const KIND: &str;
@@ -113,7 +121,7 @@ impl From<&Key> for proto::MasterKey {
 pub fn expected_password<'a, I: Identifier>(
     identifier: &[u8],
     keys: impl IntoIterator<Item = &'a Key>,
-) -> Result<(I, Bytes), RemoteError> {
+) -> Result<(I, Bytes), InvalidToken> {
     let decoded = I::claimed(identifier).ok_or_else(|| invalid::<I>("cannot be read"))?;
     let key = keys.into_iter().find(|key| key.id == decoded.signer());
     let key = key.ok_or_else(|| invalid::<I>("has expired, or is not from this cluster"))?;
@@ -124,7 +132,7 @@ pub fn expected_password<'a, I: Identifier>(
 pub fn verify<'a, I: Identifier>(
     token: &Token,
     keys: impl IntoIterator<Item = &'a Key>,
-) -> Result<I, RemoteError> {
+) -> Result<I, InvalidToken> {
     let (identifier, password) = expected_password(&token.identifier, keys)?;
     if password.ct_eq(&token.password).into() {
         Ok(identifier)
@@ -133,8 +141,14 @@ pub fn verify<'a, I: Identifier>(
     }
 }
 
-fn invalid<I: Identifier>(fault: &str) -> RemoteError {
-    Exception::InvalidToken.with(format!("The {} {fault}", I::KIND))
+fn invalid<I: Identifier>(fault: &'static str) -> InvalidToken {
+    InvalidToken { kind: I::KIND, fault }
+}
+
+impl From<InvalidToken> for RemoteError {
+    fn from(error: InvalidToken) -> Self {
+        Exception::InvalidToken.with(error)
+    }
 }
 
 #[cfg(test)]

@@ -22,7 +22,8 @@ fn port() -> (TcpListener, SocketAddr) {
 /// `allocate` adds one to the response id, and answers a held `awaitMasterNews`.
 fn token_server(key: &Key, listener: TcpListener) -> tokio::task::JoinHandle<()> {
     let key = key.clone();
-    let gate = Gate::Token(Box::new(move |bytes| expected_password::<AmrmTokenIdentifier>(bytes, [&key])));
+    let gate =
+        Gate::Token(Box::new(move |bytes| Ok(expected_password::<AmrmTokenIdentifier>(bytes, [&key])?)));
     let server = Server::new(Arc::new(Notify::new()), gate)
         .route(ALLOCATE, |news, _, request| async move {
             news.notify_one();

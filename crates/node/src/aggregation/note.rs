@@ -5,8 +5,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use mohair_auth::Acl;
 use mohair_model::ApplicationId;
-use mohair_scheduler::Acl;
 use mohair_wire::proto::ApplicationAclMap;
 use serde::{Deserialize, Serialize};
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use mohair_auth::Acl;
 use mohair_conf::{Conf, ExecutorConfig, Finding};
 use mohair_isolate::{Docker, DockerSettings, Mount, MountSource, Pattern};
 use mohair_model::{Origin, Sourced};
-use mohair_scheduler::policy::Acl;
 
 use super::{RunAs, text};
 use crate::docker::{GpuPlugin, parse_mount};

@@ -28,8 +28,8 @@ pub(crate) struct NetworkSettings {
     pub patience: Option<Duration>,
     pub retry_pause_max: Duration,
     pub allow_root_containers: bool,
-    pub limits: mohair_web::Limits,
-    pub acls: mohair_web::AclSettings,
+    pub limits: mohair_conf::PortSettings,
+    pub acls: mohair_auth::AclSettings,
     /// Where the node asks who may view an application.
     pub managers_for_clients: Vec<Sourced<Address>>,
 }
@@ -52,8 +52,8 @@ impl NetworkSettings {
             patience: patience.value.try_into().ok().map(Duration::from_millis),
             retry_pause_max: conf.millis("yarn.resourcemanager.connect.retry-interval.ms")?.value,
             allow_root_containers: conf.flag("mohair.security.allow-root-containers").value,
-            limits: mohair_web::Limits::from_conf(conf)?,
-            acls: mohair_web::AclSettings::from_conf(conf)?,
+            limits: mohair_conf::PortSettings::from_conf(conf)?,
+            acls: mohair_conf::acl_settings(conf)?,
             managers_for_clients: conf.managers(mohair_conf::Port::Client)?,
         })
     }

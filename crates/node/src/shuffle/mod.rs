@@ -9,11 +9,11 @@ mod output;
 use std::sync::Arc;
 
 use mohair_conf::SHUFFLE_SERVICE;
-use mohair_model::{ApplicationId, ContainerId, Source, Sourced, printable};
+use mohair_model::{ApplicationId, ContainerId, PortLimits, Source, Sourced, printable};
 use mohair_web::header::{CONNECTION, HeaderValue};
-use mohair_web::{Body, Error, Guard, Method, Request, Response, StatusCode};
+use mohair_web::{Body, Error, Guard, Method, Rejection, Request, Response, Router, StatusCode};
 use mohair_wire::proto::StringBytesMap;
-use mohair_wire::{BindError, Exception, Listener, PortLimits, RemoteError};
+use mohair_wire::{BindError, Exception, Listener, RemoteError};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::key::Key;
@@ -60,7 +60,8 @@ impl ShufflePort {
         tracing::info!("{SHUFFLE_SERVICE} is listening on port {}", self.number);
         let shuffle = Arc::new(Shuffle { port: self.number, ledger, lookups: Semaphore::new(LOOKUPS_MAX) });
         let guard = Guard::open().within(limits);
-        mohair_web::serve(self.listener, guard, move |request| shuffle.clone().answer(request)).await;
+        // As in Hadoop, the path is ignored.
+        Router::new(shuffle).fallback(holder_of_job_key, Fetch::answer).serve(self.listener, guard).await;
     }
 }
 
@@ -89,20 +90,36 @@ pub(crate) fn key_among(
     token.map(|token| Key::from_token(token).ok_or_else(damaged)).transpose()
 }
 
-impl Shuffle {
-    async fn answer(self: Arc<Self>, request: Request) -> Result<Response, Error> {
-        if request.head.method != Method::GET {
-            return Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, "Map output is fetched with GET"));
-        }
-        if PROTOCOL.iter().any(|&(name, value)| request.header(name) != Some(value)) {
-            return Err(Error::bad_request("This port speaks only version 1.0.0 of MapReduce's shuffle"));
-        }
-        let (job, reducer, maps) = parameters(&request)?;
-        let (application, proof) = self.admit(job, &request).ok_or_else(|| {
-            Error::new(StatusCode::UNAUTHORIZED, "The job is not running here, or UrlHash is not by its key")
-        })?;
+/// A request for map output whose sender has proven that it has the job's key.
+struct Fetch {
+    shuffle: Arc<Shuffle>,
+    request: Request,
+    application: Arc<Application>,
+    reducer: u32,
+    maps: Vec<MapName>,
+    proof: String,
+}
 
-        let _turn = self.lookups.acquire().await;
+/// The access function of the shuffle's only route.
+async fn holder_of_job_key(shuffle: Arc<Shuffle>, request: Request) -> Result<Fetch, Rejection> {
+    if request.head.method != Method::GET {
+        return Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, "Map output is fetched with GET").into());
+    }
+    if PROTOCOL.iter().any(|&(name, value)| request.header(name) != Some(value)) {
+        return Err(Error::bad_request("This port speaks only version 1.0.0 of MapReduce's shuffle").into());
+    }
+    let (job, reducer, maps) = parameters(&request)?;
+    let (application, proof) = shuffle.admit(job, &request).ok_or_else(|| {
+        Error::new(StatusCode::UNAUTHORIZED, "The job is not running here, or UrlHash is not by its key")
+    })?;
+    Ok(Fetch { shuffle, request, application, reducer, maps, proof })
+}
+
+impl Fetch {
+    async fn answer(self) -> Result<Response, Error> {
+        let Self { shuffle, request, application, reducer, maps, proof } = self;
+        let job = application.id;
+        let _turn = shuffle.lookups.acquire().await;
         let parts =
             blocking(move || output::gather(&application, reducer, &maps)).await.map_err(|fault| {
                 tracing::warn!("cannot serve reducer {reducer} of {job}: {}", printable(&fault.to_string()));
@@ -121,7 +138,9 @@ impl Shuffle {
         }
         Ok(response)
     }
+}
 
+impl Shuffle {
     /// If the caller has the job's key: the job, and the proof that this node has the key too.
     fn admit(&self, job: ApplicationId, request: &Request) -> Option<(Arc<Application>, String)> {
         let application = self.ledger.application(job)?;

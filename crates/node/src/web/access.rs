@@ -1,82 +1,125 @@
-//! Who may view an application's logs and diagnostics.
+//! The access functions of the node's routes. The rules themselves are in `mohair-auth`.
 //!
-//! Only the ResourceManager knows who administers a queue, and who owned an application that has left this
-//! node. So it is asked about every caller whom the node cannot vouch for by itself.
+//! As in Hadoop, anyone may see what runs on a node, but an application's logs and diagnostics are only for
+//! those who may view it. Only the ResourceManager knows who administers a queue, and who owned an application
+//! that has left this node. So the node asks it about every caller whom the node cannot allow by itself.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use mohair_auth::{AuthMethod, Denied, Rights};
 use mohair_conf::with_commas;
-use mohair_model::ApplicationId;
-use mohair_web::{AclSettings, Error, Groups, Request, StatusCode, daemon_user};
+use mohair_model::{ApplicationId, ContainerId};
+use mohair_web::{Error, Method, Rejection, Request, Response, StatusCode};
 use mohair_wire::methods::GET_ATTEMPTS;
 use mohair_wire::proto::GetApplicationAttemptsRequest;
 use mohair_wire::{CallError, Channel, Login};
 use tokio::time::timeout;
 
-use crate::ledger::Ledger;
-use crate::settings::NetworkSettings;
+use super::Web;
 
-const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
+const MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Debug)]
-pub(super) struct Access {
-    settings: AclSettings,
-    groups: Groups,
-    daemon_user: Option<String>,
-    /// The ResourceManagers' ports for clients.
-    managers: String,
+/// A request that has been granted access.
+pub(super) struct Call {
+    pub web: Arc<Web>,
+    pub request: Request,
+    pub visible: Visible,
 }
 
-/// What one caller may see of the applications that its request is about.
-pub(super) struct View {
-    user: String,
-    /// `None` for a caller who may view every application.
-    verdicts: Option<BTreeMap<ApplicationId, bool>>,
-    filters_lists: bool,
+/// Which applications the caller may view, of those that the request is about. The default is none.
+#[derive(Default)]
+pub(super) struct Visible {
+    all: bool,
+    applications: BTreeSet<ApplicationId>,
+    /// Whether lists include the applications that the caller may not view.
+    lists_hidden: bool,
 }
 
-impl Access {
-    pub(super) fn new(network: &NetworkSettings) -> Self {
-        Self {
-            groups: Groups::new(network.acls.static_groups.clone()),
-            settings: network.acls.clone(),
-            daemon_user: network.acls.are_enabled.then(daemon_user).flatten(),
-            managers: with_commas(&network.managers_for_clients),
-        }
+impl Visible {
+    /// Whether the caller may see an application's logs and diagnostics.
+    pub(super) fn shows(&self, id: ApplicationId) -> bool {
+        self.all || self.applications.contains(&id)
     }
 
-    pub(super) async fn view(
-        &self,
-        request: &Request,
-        subjects: impl FnOnce() -> Vec<ApplicationId>,
-        ledger: &Ledger,
-    ) -> Result<View, Error> {
-        let AclSettings { are_enabled, administrators, filters_lists, anonymous_user, .. } = &self.settings;
-        let user = request.user().unwrap_or_else(|| anonymous_user.clone());
-        let mut verdicts = None;
-        let groups = if *are_enabled { self.groups.of(&user).await } else { Vec::new() };
-        if *are_enabled
-            && self.daemon_user.as_ref() != Some(&user)
-            && !administrators.value.allows(&user, &groups)
-        {
-            let manager = Channel::new(&self.managers, Login::User(user.clone()));
-            let verdicts = verdicts.insert(BTreeMap::new());
-            for id in subjects() {
-                let is_named = ledger
-                    .application(id)
-                    .is_some_and(|it| it.submitter == user || it.note.viewers().allows(&user, &groups));
-                verdicts.insert(id, is_named || is_shown(&manager, id).await?);
+    /// Whether an application and its containers belong in the caller's lists.
+    pub(super) fn lists(&self, id: ApplicationId) -> bool {
+        self.lists_hidden || self.shows(id)
+    }
+}
+
+/// Admits everyone, and lets the handler show nothing private.
+pub(super) async fn public(web: Arc<Web>, request: Request) -> Result<Call, Rejection> {
+    Ok(Call { web, request, visible: Visible::default() })
+}
+
+/// Admits everyone, and tells the handler which applications the caller may view. It considers the application
+/// that the path names, or else all on the node.
+pub(super) async fn filtered(web: Arc<Web>, request: Request) -> Result<Call, Rejection> {
+    let rights = web.authorizer.rights(&request.caller()?).await;
+    let named = application_in_path(&request)?;
+    let candidates = || match named {
+        Some(id) => BTreeSet::from([id]),
+        None => {
+            let with_containers = web.ledger.containers().into_iter().map(|report| report.id.application());
+            with_containers.chain(web.ledger.applications()).collect()
+        }
+    };
+    let visible = visible_to(&web, &rights, candidates).await?;
+    Ok(Call { web, request, visible })
+}
+
+/// Admits only those who may view the application that the path names.
+pub(super) async fn viewer(web: Arc<Web>, request: Request) -> Result<Call, Rejection> {
+    let caller = request.caller()?;
+    let id = application_in_path(&request)?.ok_or_else(|| request.unknown())?;
+    let rights = web.authorizer.rights(&caller).await;
+    let visible = visible_to(&web, &rights, || BTreeSet::from([id])).await?;
+    if visible.shows(id) {
+        return Ok(Call { web, request, visible });
+    }
+    // `yarn logs` first checks, without a name, that the URL answers, and gives up at any error.
+    if request.head.method == Method::HEAD && caller.method == AuthMethod::Anonymous {
+        return Err(Response::default().into());
+    }
+    Err(Denied::Logs { user: caller.user, id }.into())
+}
+
+fn application_in_path(request: &Request) -> Result<Option<ApplicationId>, Error> {
+    Ok(match (request.path_param("app"), request.path_param("container")) {
+        ("", "") => None,
+        ("", container) => Some(container.parse::<ContainerId>()?.application()),
+        (app, _) => Some(app.parse()?),
+    })
+}
+
+async fn visible_to(
+    web: &Web,
+    rights: &Rights,
+    candidates: impl FnOnce() -> BTreeSet<ApplicationId>,
+) -> Result<Visible, Error> {
+    let mut applications = BTreeSet::new();
+    if !rights.is_administrator {
+        let managers = with_commas(&web.runner.settings.network.managers_for_clients);
+        let manager = Channel::new(managers, Login::User(rights.user.to_string()));
+        for id in candidates() {
+            let is_allowed_here = web
+                .ledger
+                .application(id)
+                .is_some_and(|app| rights.allows_in_any_queue(&app.submitter, &app.note.viewers()));
+            if is_allowed_here || manager_allows(&manager, id).await? {
+                applications.insert(id);
             }
         }
-        Ok(View { user, verdicts, filters_lists: *filters_lists })
     }
+    Ok(Visible { all: rights.is_administrator, applications, lists_hidden: !rights.filters_lists })
 }
 
-/// Hadoop's ResourceManager, like ours, tells of an application's attempts only those who may view it.
-async fn is_shown(manager: &Channel, id: ApplicationId) -> Result<bool, Error> {
+/// Asks for the application's attempts, which both Hadoop's ResourceManager and ours list only for its viewers.
+async fn manager_allows(manager: &Channel, id: ApplicationId) -> Result<bool, Error> {
     let request = GetApplicationAttemptsRequest { application_id: Some(id.into()) };
-    let why = match timeout(ANSWER_TIME_MAX, manager.call(GET_ATTEMPTS, &request)).await {
+    let why = match timeout(MANAGER_TIMEOUT, manager.call(GET_ATTEMPTS, &request)).await {
         Ok(Ok(_)) => return Ok(true),
         Ok(Err(refusal @ CallError::Refused(_))) if !refusal.may_pass() => return Ok(false),
         Ok(Err(error)) => error.to_string(),
@@ -84,25 +127,4 @@ async fn is_shown(manager: &Channel, id: ApplicationId) -> Result<bool, Error> {
     };
     let message = format!("Only the ResourceManager can say whether you may view {id}: {why}");
     Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, message))
-}
-
-impl View {
-    pub(super) fn shows(&self, id: ApplicationId) -> bool {
-        self.verdicts.as_ref().is_none_or(|verdicts| verdicts.get(&id) == Some(&true))
-    }
-
-    pub(super) fn lists(&self, id: ApplicationId) -> bool {
-        !self.filters_lists || self.shows(id)
-    }
-
-    pub(super) fn require_all(&self) -> Result<(), Error> {
-        let Some((id, _)) = self.verdicts.iter().flatten().find(|(_, is_shown)| !**is_shown) else {
-            return Ok(());
-        };
-        Err(Error::forbidden(format!(
-            "User {} may not view the logs of {id}: only its owner, those in its VIEW_APP ACL, and administrators \
-             can. Say who you are with ?user.name=NAME",
-            self.user
-        )))
-    }
 }

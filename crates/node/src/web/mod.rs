@@ -1,28 +1,31 @@
-//! The node's web port: Hadoop's `/ws/v1/node`, and containers' logs.
+//! The node's web port: Hadoop's `/ws/v1/node`, containers' logs, and metrics. [`routes`] lists them all.
 
 mod access;
 mod gpus;
 mod log_files;
-mod log_pages;
 mod logs;
+mod pages;
 mod status;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, ContainerId, NodeId, Timestamp};
-use mohair_web::{Error, Guard, Method, Request, Response};
+use mohair_auth::Authorizer;
+use mohair_model::{NodeId, Timestamp};
+use mohair_web::{Error, Guard, Response, Router};
 use mohair_wire::Listener;
 use rustix::process::geteuid;
 
-use self::access::Access;
+use self::access::{Call, filtered, public, viewer};
 use crate::address::OwnAddress;
 use crate::container::Runner;
 use crate::ledger::Ledger;
 use crate::{Settings, StartError, address, now};
 
-/// Open, and not yet served.
+type Answer = Result<Response, Error>;
+
+/// The web port, between being opened and being served.
 #[derive(Debug)]
 pub(crate) struct WebPort {
     listener: Listener,
@@ -30,17 +33,18 @@ pub(crate) struct WebPort {
     guard: Guard,
 }
 
+/// What all of the handlers read.
 #[derive(Debug)]
 struct Web {
     id: NodeId,
     started: Timestamp,
-    access: Access,
+    authorizer: Authorizer,
     ledger: Arc<Ledger>,
     runner: Arc<Runner>,
 }
 
 impl WebPort {
-    /// Call it before the daemon gives up root: the owner is whoever started it.
+    /// Opens the port. Call this before the daemon gives up root, because the owner rule admits whoever started it.
     pub(crate) fn open(
         Settings { network, .. }: &Settings,
         own: &OwnAddress,
@@ -48,8 +52,8 @@ impl WebPort {
         trusts_only_root: bool,
     ) -> Result<Self, StartError> {
         let (listener, address) = address::listen_for_web(network, own, trusts_only_root)?;
-        let owner = (trusts_only_root || network.owner_only).then(|| geteuid().as_raw());
-        let guard = Guard::new(owner, address.ip(), [&*id.host, &network.web_address.value.host]);
+        let owner_uid = (trusts_only_root || network.owner_only).then(|| geteuid().as_raw());
+        let guard = Guard::new(owner_uid, address.ip(), [&*id.host, &network.web_address.value.host]);
         Ok(Self {
             listener,
             address,
@@ -63,75 +67,46 @@ impl WebPort {
 
     pub(crate) async fn serve(self, id: NodeId, ledger: Arc<Ledger>, runner: Arc<Runner>) {
         tracing::info!("node {id} serves its logs at http://{}/", self.address);
-        let access = Access::new(&runner.settings.network);
-        let web = Arc::new(Web { id, started: now(), access, ledger, runner });
-        mohair_web::serve(self.listener, self.guard, move |request| web.clone().route(request)).await;
+        let authorizer = Authorizer::new(runner.settings.network.acls.clone());
+        let web = Arc::new(Web { id, started: now(), authorizer, ledger, runner });
+        routes(web).serve(self.listener, self.guard).await;
     }
 }
 
-impl Web {
-    /// The applications that the answer to `path` may tell of.
-    fn subjects(&self, path: &[&str]) -> Vec<ApplicationId> {
-        let named = |id: &&str| id.parse().ok().or_else(|| id.parse().ok().map(ContainerId::application));
-        match path {
-            [] | ["node"] | ["ws", "v1", "node", "apps" | "containers"] => {
-                let with_containers = self.ledger.containers().into_iter().map(|it| it.id.application());
-                with_containers
-                    .chain(self.ledger.applications())
-                    .collect::<BTreeSet<_>>()
-                    .into_iter()
-                    .collect()
-            }
-            _ => path.iter().find_map(named).into_iter().collect(),
-        }
-    }
+/// The node's routes. The access functions look for an application under the names `app` and `container`.
+fn routes(web: Arc<Web>) -> Router<Arc<Web>> {
+    Router::new(web)
+        // Hadoop's REST API.
+        .get("/ws/v1/node", public, off_runtime(status::info))
+        .get("/ws/v1/node/info", public, off_runtime(status::info))
+        .get("/ws/v1/node/resources", public, off_runtime(gpus::resource))
+        .get("/ws/v1/node/resources/{*name}", public, off_runtime(gpus::resource))
+        .get("/ws/v1/node/apps", filtered, off_runtime(status::applications))
+        .get("/ws/v1/node/apps/{app}", public, off_runtime(status::application))
+        .get("/ws/v1/node/containers", filtered, off_runtime(status::containers))
+        .get("/ws/v1/node/containers/{container}", filtered, off_runtime(status::container))
+        .get("/ws/v1/node/containers/{container}/logs", viewer, off_runtime(logs::list))
+        .get("/ws/v1/node/containers/{container}/logs/{name}", viewer, off_runtime(logs::framed))
+        .get("/ws/v1/node/containerlogs/{container}/{name}", viewer, off_runtime(logs::framed))
+        // Mohair's additions.
+        .get("/ws/v1/mohair/apps/{app}/containers", viewer, off_runtime(logs::containers))
+        .get("/ws/v1/mohair/containers/{container}/logs/{name}", viewer, off_runtime(logs::bare))
+        .get("/metrics", public, off_runtime(metrics))
+        // The pages. The owner in their paths is only a label, and gives no rights.
+        .get("/", filtered, off_runtime(pages::front))
+        .get("/node", filtered, off_runtime(pages::front))
+        .get("/node/containerlogs/{container}", viewer, off_runtime(pages::log))
+        .get("/node/containerlogs/{container}/{owner}", viewer, off_runtime(pages::log))
+        .get("/node/containerlogs/{container}/{owner}/{name}", viewer, off_runtime(pages::log))
+}
 
-    async fn route(self: Arc<Self>, request: Request) -> Result<Response, Error> {
-        if request.method() != Method::GET {
-            return Err(request.unknown());
-        }
-        let (segments, format) = (request.segments(), request.format());
-        let path: Vec<_> = segments.iter().map(String::as_str).collect();
-        let view = self.access.view(&request, || self.subjects(&path), &self.ledger).await?;
-        // Hadoop shows anyone what runs here. Whatever else names an application is about its logs.
-        if !matches!(path[..], [] | ["node"] | ["ws", "v1", "node", _] | ["ws", "v1", "node", _, _]) {
-            let verdict = view.require_all();
-            // `yarn logs` first checks, without a name, that the URL answers, and gives up at any error.
-            if verdict.is_err() && request.head.method == Method::HEAD && request.user().is_none() {
-                return Ok(Response::default());
-            }
-            verdict?;
-        }
-        // Nearly every answer reads a log folder.
-        crate::blocking(move || match segments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["ws", "v1", "node", ref rest @ ..] => match *rest {
-                [] | ["info"] => Ok(self.info(format)),
-                ["resources", ref name @ ..] => Ok(self.resource(&name.join("/"), format)),
-                ["apps"] => self.applications(&request, &view),
-                ["apps", id] => self.application(id.parse()?, format),
-                ["containers"] => Ok(self.containers(&request, &view)),
-                ["containers", id] => self.container(id.parse()?, &request, &view),
-                ["containers", id, "logs"] => self.list_logs(id.parse()?, format),
-                ["containers", id, "logs", name] | ["containerlogs", id, name] => {
-                    self.framed_log(id.parse()?, name, &request)
-                }
-                _ => Err(request.unknown()),
-            },
-            ["ws", "v1", "mohair", "apps", id, "containers"] => {
-                Ok(self.containers_with_logs(id.parse()?, format))
-            }
-            ["ws", "v1", "mohair", "containers", id, "logs", name] => {
-                self.bare_log(id.parse()?, name, &request)
-            }
-            ["metrics"] => Ok(crate::metrics::scrape(&self.ledger, &self.runner)),
-            [] | ["node"] => Ok(self.front_page(&view)),
-            // The user in these links is only a label.
-            ["node", "containerlogs", id] | ["node", "containerlogs", id, _] => {
-                self.log_page(id.parse()?, None, &request)
-            }
-            ["node", "containerlogs", id, _, name] => self.log_page(id.parse()?, Some(name), &request),
-            _ => Err(request.unknown()),
-        })
-        .await
-    }
+/// Runs a handler on a thread that may block, since nearly every answer reads a log directory.
+fn off_runtime(
+    handler: fn(&Call) -> Answer,
+) -> impl Fn(Call) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
+    move |call| Box::pin(crate::blocking(move || handler(&call)))
+}
+
+fn metrics(Call { web, .. }: &Call) -> Answer {
+    Ok(crate::metrics::scrape(&web.ledger, &web.runner))
 }

@@ -3,7 +3,6 @@
 //! Fractions are `f32` because Hadoop's are, and its rounding decides who gets the last container.
 //! The scheduler accepts any policy: judging whether the files make sense is their reader's job.
 
-mod acl;
 mod options;
 mod queue;
 mod routing;
@@ -13,7 +12,7 @@ use std::time::Duration;
 
 use mohair_model::{MEMORY, MILLI, Origin, ResourceTypes, Resources, Sourced, VCORES};
 
-pub use acl::Acl;
+pub use mohair_auth::Acl;
 pub use options::{JobOptions, OptionError};
 pub use queue::{
     Amount, Amounts, FairPreemption, OnDemand, Order, PriorityAcl, QueuePolicy, Share, UserLimits,

@@ -1,5 +1,6 @@
 //! Hadoop RPC, version 9.
 
+pub mod authentication;
 pub mod channel;
 mod connection;
 mod digest;

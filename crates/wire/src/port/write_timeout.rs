@@ -8,34 +8,36 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-use super::Seat;
+use super::ConnectionSlot;
 
+/// Wraps a socket so that a write fails once it has been blocked for `timeout`. Each write that succeeds marks
+/// the connection as in use.
 #[derive(Debug)]
-pub struct Watched<Socket> {
+pub struct WriteTimeout<Socket> {
     socket: Socket,
-    seat: Seat,
-    patience: Duration,
-    /// Runs while a write is blocked.
+    slot: ConnectionSlot,
+    timeout: Duration,
+    /// The timer exists only while a write is blocked.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<Socket> Watched<Socket> {
-    pub fn new(socket: Socket, seat: Seat, patience: Duration) -> Self {
-        Self { socket, seat, patience, timer: None }
+impl<Socket> WriteTimeout<Socket> {
+    pub fn new(socket: Socket, slot: ConnectionSlot, timeout: Duration) -> Self {
+        Self { socket, slot, timeout, timer: None }
     }
 
     fn watch(&mut self, write: Poll<io::Result<usize>>, context: &mut Context) -> Poll<io::Result<usize>> {
         if write.is_ready() {
             self.timer = None;
-            self.seat.touch();
+            self.slot.touch();
             return write;
         }
-        ready!(self.timer.get_or_insert_with(|| Box::pin(sleep(self.patience))).as_mut().poll(context));
+        ready!(self.timer.get_or_insert_with(|| Box::pin(sleep(self.timeout))).as_mut().poll(context));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stopped reading")))
     }
 }
 
-impl<Socket: AsyncWrite + Unpin> AsyncWrite for Watched<Socket> {
+impl<Socket: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<Socket> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.socket).poll_write(context, bytes);
         self.watch(write, context)
@@ -63,7 +65,7 @@ impl<Socket: AsyncWrite + Unpin> AsyncWrite for Watched<Socket> {
     }
 }
 
-impl<Socket: AsyncRead + Unpin> AsyncRead for Watched<Socket> {
+impl<Socket: AsyncRead + Unpin> AsyncRead for WriteTimeout<Socket> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,

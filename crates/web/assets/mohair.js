@@ -1,4 +1,4 @@
-// Every page works without this. It adds the choice of theme, local times, live updates and keys.
+// Every page works without this script. It adds the choice of theme, local times, live updates and keys.
 "use strict";
 
 const REFRESH_MS = 2000;
@@ -42,7 +42,8 @@ function morph(old, fresh, kept) {
   for (const { name, value } of fresh.attributes) {
     if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  const olds = [...old.childNodes];
+  const freshes = [...fresh.childNodes];
   freshes.forEach((child, index) => (olds[index] ? morph(olds[index], child, kept) : old.append(child)));
   olds.slice(freshes.length).forEach((child) => child.remove());
 }
@@ -63,13 +64,13 @@ const isBusy = () => isPaused || document.hidden || !getSelection().isCollapsed 
 
 async function refresh() {
   const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(30000) });
-  // A standby points at the active ResourceManager, where only the browser itself may follow.
+  // A standby redirects to the active ResourceManager. That is another origin, which a script may not fetch.
   if (response.type === "opaqueredirect") return location.reload();
   const fresh = one("main", new DOMParser().parseFromString(await response.text(), "text/html"));
   if (response.status >= 500 || !fresh) throw new Error(response.statusText);
   if (isBusy()) return;
   showLocalTimes(fresh);
-  // Whoever has scrolled back in a log is reading it.
+  // A log that has been scrolled back is being read, so it is left as it is.
   const read = followed().filter((pre) => !isAtEnd(pre));
   morph(one("main"), fresh, read.map((pre) => pre.closest(".log")));
   followed().filter((pre) => !read.includes(pre)).forEach(scrollToEnd);

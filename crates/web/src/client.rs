@@ -1,4 +1,4 @@
-//! One request on one connection. No redirect is followed, and no proxy is used.
+//! An HTTP client that opens a connection for each request. It follows no redirect, and uses no proxy.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use crate::Outgoing;
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
-const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
@@ -21,15 +21,15 @@ pub enum SendError {
     #[error("{0}")]
     Exchange(hyper::Error),
     #[error("no answer within {} s", .0.as_secs())]
-    Silent(Duration),
+    Timeout(Duration),
 }
 
-/// Returns with the reply's headers. The caller sets `Host`.
+/// Sends a request, and returns once the reply's headers have arrived. The request must have a `Host` header.
 pub async fn send(host: &str, port: u16, request: Outgoing) -> Result<hyper::Response<Incoming>, SendError> {
     send_from(Ipv4Addr::UNSPECIFIED.into(), host, port, request).await
 }
 
-/// The same, from the address `source` if the server can be reached from there.
+/// As [`send`], but connects from the address `source` if the server can be reached from there.
 pub async fn send_from(
     source: IpAddr,
     host: &str,
@@ -38,7 +38,7 @@ pub async fn send_from(
 ) -> Result<hyper::Response<Incoming>, SendError> {
     let connect = async {
         let mut addresses: Vec<_> = lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
-        // IPv4 first, as in Hadoop.
+        // IPv4 addresses are tried first, as in Hadoop.
         addresses.sort_by_key(SocketAddr::is_ipv6);
         match connect_from(source, &addresses).await {
             Some(stream) => Ok(stream),
@@ -46,18 +46,19 @@ pub async fn send_from(
         }
     };
     let connected =
-        timeout(CONNECT_TIME_MAX, connect).await.map_err(|_| SendError::Silent(CONNECT_TIME_MAX))?;
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| SendError::Timeout(CONNECT_TIMEOUT))?;
     let stream = TokioIo::new(connected.map_err(SendError::Connect)?);
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(stream).await.map_err(SendError::Exchange)?;
-    // It ends when the reply has been read or dropped.
+    // The connection's task ends when the reply has been read or dropped.
     tokio::spawn(connection);
-    let answer = timeout(ANSWER_TIME_MAX, sender.send_request(request)).await;
-    answer.map_err(|_| SendError::Silent(ANSWER_TIME_MAX))?.map_err(SendError::Exchange)
+    let answer = timeout(ANSWER_TIMEOUT, sender.send_request(request)).await;
+    answer.map_err(|_| SendError::Timeout(ANSWER_TIMEOUT))?.map_err(SendError::Exchange)
 }
 
 async fn connect_from(source: IpAddr, addresses: &[SocketAddr]) -> Option<TcpStream> {
-    let address = addresses.iter().find(|it| it.is_ipv4() == source.is_ipv4() && !source.is_unspecified())?;
+    let address =
+        addresses.iter().find(|address| address.is_ipv4() == source.is_ipv4() && !source.is_unspecified())?;
     let socket = if source.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.ok()?;
     socket.bind(SocketAddr::new(source, 0)).ok()?;
     socket.connect(*address).await.ok()

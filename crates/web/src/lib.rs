@@ -18,6 +18,7 @@ mod guard;
 mod limits;
 mod markup;
 mod metrics;
+pub mod node_logs;
 pub mod pages;
 mod request;
 mod router;

@@ -1,4 +1,4 @@
-//! Users' text inside HTML, XML and URLs.
+//! Escapes users' text for HTML, XML and URLs.
 
 use std::fmt::{self, Write};
 
@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Displays as itself in an element or a quoted attribute. What XML cannot hold at all becomes U+FFFD.
+/// Text that is escaped for an element or a quoted attribute. Characters that XML cannot hold become U+FFFD.
 #[derive(Clone, Copy, Debug)]
 pub struct Escaped<'a>(pub &'a str);
 
@@ -24,7 +24,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-/// `text` as one segment of a URL's path, or one value in its query.
+/// Percent-encodes `text` as one segment of a URL's path, or one value in its query.
 pub fn segment(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }

@@ -13,11 +13,12 @@ use crate::{Response, respond};
 /// How many lines of this process's own log could not be written. The log's writer counts them.
 pub static DROPPED_LOG_LINES: AtomicU64 = AtomicU64::new(0);
 
-/// A reply to a scrape, written one metric at a time.
+/// A reply to a scrape. Start it with [`of_process`](Self::of_process), add one metric at a time, and finish
+/// with [`into_response`](Self::into_response).
 #[derive(Debug)]
 pub struct Metrics(String);
 
-/// The labels of one sample. Users' text stays text in them.
+/// The labels of one sample. Values are escaped, so they may hold users' text.
 #[derive(Clone, Debug, Default)]
 pub struct Labels(String);
 
@@ -37,7 +38,7 @@ impl Labels {
 }
 
 impl Metrics {
-    /// Starts with the figures of this process, under the names that Prometheus's own clients give them.
+    /// Starts with the stats of this process, under the names that Prometheus's own clients give them.
     pub fn of_process() -> Self {
         let mut metrics = Self(String::new());
         let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
@@ -49,7 +50,8 @@ impl Metrics {
         );
 
         let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
-        // The second field is a name, which may hold anything.
+        // Fields are numbered as in proc(5). The second is the command's name, which may hold spaces, so they are
+        // counted from its closing parenthesis.
         let field = |number: usize| stat.rsplit(") ").next()?.split(' ').nth(number - 3)?.parse::<u64>().ok();
         let machine = fs::read_to_string("/proc/stat").unwrap_or_default();
         let booted = machine.lines().find_map(|line| line.strip_prefix("btime ")?.parse::<u64>().ok());
@@ -62,12 +64,12 @@ impl Metrics {
             (
                 "process_resident_memory_bytes",
                 "Its resident size.",
-                field(24).map(|it| it * page_size() as u64),
+                field(24).map(|pages| pages * page_size() as u64),
             ),
             (
                 "process_open_fds",
                 "Its open files.",
-                fs::read_dir("/proc/self/fd").ok().map(|it| it.count() as u64),
+                fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as u64),
             ),
             ("process_max_fds", "Its limit on open files.", getrlimit(Resource::Nofile).current),
         ] {
@@ -121,15 +123,17 @@ impl Metrics {
         }
     }
 
-    /// Three gauges: `STEM_memory_bytes`, `STEM_vcores`, and `STEM_resources` for every other type.
-    /// Each sample has Hadoop's name for its type, and Hadoop's unit. `what` completes "Memory ...".
+    /// Adds three gauges: `STEM_memory_bytes`, `STEM_vcores`, and `STEM_resources` for every other type.
+    /// Each sample has Hadoop's name for its type, and Hadoop's unit. `what` ends the help text "Memory ...".
     pub fn amounts<'a>(
         &mut self,
         stem: &str,
         what: &str,
         samples: impl IntoIterator<Item = (&'a Labels, &'a str, f64)>,
     ) {
-        let (mut bytes, mut vcores, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut vcores = Vec::new();
+        let mut others = Vec::new();
         for (labels, resource, amount) in samples {
             match resource {
                 "memory-mb" => bytes.push((labels.clone(), amount * f64::from(1 << 20))),

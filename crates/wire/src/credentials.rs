@@ -8,7 +8,7 @@ use crate::proto::{Credentials, CredentialsKv, Token};
 const MAGIC: &[u8] = b"HDTS";
 const WRITABLE: u8 = 0;
 const PROTOBUF: u8 = 1;
-/// Of tokens, and of secrets. A job has one for each file system and service that it uses.
+/// The most tokens that a file may hold, and the most secrets. A job has a token for each file system and service that it uses.
 const ENTRIES_MAX: usize = 10_000;
 const FIELDS_PER_ENTRY: usize = 8;
 
@@ -24,7 +24,7 @@ pub enum CredentialsError {
     TooMany,
 }
 
-/// No bytes at all mean no credentials, as in a launch context that sets none.
+/// Reads either format. Empty input means no credentials, as in a launch context that sets none.
 pub fn read(mut bytes: Bytes) -> Result<Credentials, CredentialsError> {
     if bytes.is_empty() {
         return Ok(Credentials::default());
@@ -44,7 +44,7 @@ pub fn read(mut bytes: Bytes) -> Result<Credentials, CredentialsError> {
     }
 }
 
-/// Always the older format, which every version of Hadoop reads.
+/// Writes the older format, which every version of Hadoop reads.
 pub fn write(credentials: &Credentials) -> Bytes {
     let mut out = [MAGIC, &[WRITABLE]].concat();
     let tokens = || credentials.tokens.iter().filter_map(|entry| Some((&entry.alias, entry.token.as_ref()?)));
@@ -67,7 +67,7 @@ impl Credentials {
         self.tokens.iter().filter_map(|entry| entry.token.as_ref()).find(|token| token.kind == kind)
     }
 
-    /// Adds a token under its service. Another of its kind, left by whoever submitted, is dropped.
+    /// Adds a token under its service, and drops any other of the same kind that the submitter left in.
     pub fn replace_token(&mut self, token: Token) {
         self.tokens.retain(|entry| entry.token.as_ref().is_some_and(|old| old.kind != token.kind));
         self.tokens.push(CredentialsKv { alias: token.service.clone(), token: Some(token), secret: None });
@@ -94,13 +94,14 @@ fn take_entries(
     }
 }
 
-/// One token in the older format, which is also what `Token.encodeToUrlString` encodes.
+/// Reads one token in the older format, which is also what `Token.encodeToUrlString` encodes.
 pub fn take_token(bytes: &mut Bytes) -> Option<Token> {
-    let (identifier, password) = (take_string(bytes)?, take_string(bytes)?);
+    let identifier = take_string(bytes)?;
+    let password = take_string(bytes)?;
     Some(Token { identifier, password, kind: take_text(bytes)?, service: take_text(bytes)? })
 }
 
-/// Hadoop's vint, which is not protobuf's: up to 127 is one byte, else `0x90 - n` and n big-endian bytes.
+/// Reads Hadoop's vint, which is not protobuf's: up to 127 is one byte, else `0x90 - n` and n big-endian bytes.
 /// Only counts and lengths occur here, so the negative forms are damage.
 fn take_vint(bytes: &mut Bytes) -> Option<usize> {
     match bytes.try_get_u8().ok()? {
@@ -110,7 +111,7 @@ fn take_vint(bytes: &mut Bytes) -> Option<usize> {
     }
 }
 
-/// As Java's `WritableUtils.writeVLong` does.
+/// Writes a number as Java's `WritableUtils.writeVLong` does.
 pub fn put_vint(out: &mut Vec<u8>, value: usize) {
     let width = value.max(1).ilog2() as u8 / 8 + 1;
     if value >= 0x80 {
@@ -128,7 +129,7 @@ fn take_text(bytes: &mut Bytes) -> Option<String> {
     String::from_utf8(take_string(bytes)?.into()).ok()
 }
 
-/// As Java's `Text.write` does.
+/// Writes a string as Java's `Text.write` does.
 pub fn put_string(out: &mut Vec<u8>, string: &[u8]) {
     put_vint(out, string.len());
     out.extend_from_slice(string);

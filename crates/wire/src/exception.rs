@@ -27,7 +27,7 @@ macro_rules! exceptions {
 }
 
 exceptions! {
-    /// Any permanent error. Never `IOException`, which clients retry for fifteen minutes.
+    /// Stands for any permanent error. `IOException` is never sent, because clients retry it for fifteen minutes.
     Yarn = "yarn.exceptions.YarnException",
     AccessControl = "security.AccessControlException",
     InvalidToken = "security.token.SecretManager$InvalidToken",
@@ -39,12 +39,12 @@ exceptions! {
     VersionMismatch = "ipc.RPC$VersionMismatch",
     NoSuchMethod = "ipc.RpcNoSuchMethodException",
     NoSuchProtocol = "ipc.RpcNoSuchProtocolException",
-    /// After a submission, the client submits again.
+    /// A client that gets this just after a submission submits again.
     ApplicationNotFound = "yarn.exceptions.ApplicationNotFoundException",
-    /// A master takes it as the order to shut down.
+    /// A master that gets this shuts down.
     AttemptNotFound = "yarn.exceptions.ApplicationAttemptNotFoundException",
     ContainerNotFound = "yarn.exceptions.ContainerNotFoundException",
-    /// A master registers again, and resends its asks.
+    /// A master that gets this registers again, and resends its asks.
     MasterNotRegistered = "yarn.exceptions.ApplicationMasterNotRegisteredException",
     InvalidMasterRequest = "yarn.exceptions.InvalidApplicationMasterRequestException",
     InvalidResourceRequest = "yarn.exceptions.InvalidResourceRequestException",
@@ -52,12 +52,12 @@ exceptions! {
     InvalidRelease = "yarn.exceptions.InvalidContainerReleaseException",
     InvalidContainer = "yarn.exceptions.InvalidContainerException",
     InvalidAuxService = "yarn.exceptions.InvalidAuxServiceException",
-    /// The client waits and tries again.
+    /// A client that gets this waits and tries again.
     NodeNotReady = "yarn.exceptions.NMNotYetReadyException",
     FeatureNotEnabled = "yarn.exceptions.YARNFeatureNotEnabledException",
 }
 
-/// A server's refusal.
+/// An error that a server sends in place of a reply, like Hadoop's `RemoteException`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct RemoteError {

@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use crate::proto::{self, Token};
 use crate::{Exception, RemoteError, random_bytes};
 
-/// Real ones have a few hundred.
+/// A longer identifier is refused unread. Real ones have a few hundred bytes.
 const IDENTIFIER_BYTES_MAX: usize = 32 << 10;
 
 /// Why a token is not accepted.
@@ -24,16 +24,16 @@ pub struct InvalidToken {
     fault: &'static str,
 }
 
-/// What a token says.
+/// The contents of a token: whom it is for, and what it allows.
 pub trait Identifier: Message + Default {
     const KIND: &str;
 
-    /// What `identifier` claims, true or not.
+    /// Decodes an identifier without verifying it.
     fn claimed(identifier: &[u8]) -> Option<Self> {
         (identifier.len() <= IDENTIFIER_BYTES_MAX).then(|| Self::decode(identifier).ok())?
     }
 
-    /// The key that signed it.
+    /// The id of the key that signed the token.
     fn signer(&self) -> i32;
 }
 
@@ -83,7 +83,7 @@ impl Key {
         self.id
     }
 
-    /// `identifier` must name this key.
+    /// Makes a token. The `identifier` must name this key as its signer.
     pub fn sign<I: Identifier>(&self, identifier: &I, service: String) -> Token {
         debug_assert_eq!(identifier.signer(), self.id);
         let identifier = Bytes::from(identifier.encode_to_vec());
@@ -117,7 +117,7 @@ impl From<&Key> for proto::MasterKey {
     }
 }
 
-/// Decodes an identifier, and derives the password that its holder must prove. For a [`Gate`](crate::Gate).
+/// Decodes an identifier, and derives the password that its holder must prove to a [`Gate`](crate::Gate).
 pub fn expected_password<'a, I: Identifier>(
     identifier: &[u8],
     keys: impl IntoIterator<Item = &'a Key>,
@@ -128,7 +128,7 @@ pub fn expected_password<'a, I: Identifier>(
     Ok((decoded, key.password(identifier)))
 }
 
-/// What a token says, if one of `keys` signed it.
+/// Returns a token's identifier, if one of `keys` signed it.
 pub fn verify<'a, I: Identifier>(
     token: &Token,
     keys: impl IntoIterator<Item = &'a Key>,

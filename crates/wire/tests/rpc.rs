@@ -19,18 +19,18 @@ fn port() -> (TcpListener, SocketAddr) {
     (listener, address)
 }
 
-/// `allocate` adds one to the response id, and answers a held `awaitMasterNews`.
+/// Starts a server whose `allocate` adds one to the response id, and also ends a waiting long poll.
 fn token_server(key: &Key, listener: TcpListener) -> tokio::task::JoinHandle<()> {
     let key = key.clone();
     let gate =
         Gate::Token(Box::new(move |bytes| Ok(expected_password::<AmrmTokenIdentifier>(bytes, [&key])?)));
     let server = Server::new(Arc::new(Notify::new()), gate)
-        .route(ALLOCATE, |news, _, request| async move {
-            news.notify_one();
+        .route(ALLOCATE, |allocated, _, request| async move {
+            allocated.notify_one();
             Ok(AllocateResponse { response_id: Some(request.response_id() + 1), ..Default::default() })
         })
-        .route(AWAIT_MASTER_NEWS, |news, _, _| async move {
-            news.notified().await;
+        .route(AWAIT_MASTER_NEWS, |allocated, _, _| async move {
+            allocated.notified().await;
             Ok(MohairNews { arrived: Some(true) })
         });
     tokio::spawn(server.serve(listener))
@@ -63,7 +63,8 @@ async fn a_simple_port_learns_the_claimed_name_and_the_real_uid() {
 
 #[tokio::test]
 async fn a_token_port_serves_only_a_right_token() {
-    let (key, (listener, address)) = (Key::generate(), port());
+    let key = Key::generate();
+    let (listener, address) = port();
     token_server(&key, listener);
     let try_login = async |login| allocate(&Channel::new(address, login)).await;
     let wrong_password = Token { password: "guess".into(), ..token(&key) };
@@ -74,25 +75,27 @@ async fn a_token_port_serves_only_a_right_token() {
 }
 
 #[tokio::test]
-async fn a_held_call_and_an_unknown_method_leave_the_connection_usable() {
-    let (key, (listener, address)) = (Key::generate(), port());
+async fn a_long_poll_and_an_unknown_method_leave_the_connection_usable() {
+    let key = Key::generate();
+    let (listener, address) = port();
     token_server(&key, listener);
     let channel = Channel::new(address, Login::Token(token(&key)));
     assert!(channel.call(REGISTER_MASTER, &Default::default()).await.unwrap_err().is_unsupported());
-    let ends = channel.ends().await;
+    let endpoints = channel.ends().await;
     let wait = Default::default();
-    let (news, allocated) = tokio::join!(channel.call(AWAIT_MASTER_NEWS, &wait), allocate(&channel));
-    assert!(news.unwrap().arrived());
-    assert_eq!((allocated, channel.ends().await), (Ok(7), ends));
+    let (polled, allocated) = tokio::join!(channel.call(AWAIT_MASTER_NEWS, &wait), allocate(&channel));
+    assert!(polled.unwrap().arrived());
+    assert_eq!((allocated, channel.ends().await), (Ok(7), endpoints));
 }
 
 #[tokio::test]
 async fn malformed_bytes_end_that_connection_and_no_other() {
-    let (key, (listener, address)) = (Key::generate(), port());
+    let key = Key::generate();
+    let (listener, address) = port();
     token_server(&key, listener);
     let bystander = Channel::new(address, Login::Token(token(&key)));
     assert_eq!(allocate(&bystander).await, Ok(7));
-    let ends = bystander.ends().await;
+    let endpoints = bystander.ends().await;
     let cases: [(&[u8], &str); 5] = [
         (b"GET / HTTP/1.1\r\n\r\n", "speaks Hadoop RPC"),
         (b"hrpc\x09\0\x07", "unknown authentication"),
@@ -101,17 +104,19 @@ async fn malformed_bytes_end_that_connection_and_no_other() {
         (b"hrpc\x09\0\xdf\0\0\0\x01\0", "where the handshake expects"),
     ];
     for (bytes, complaint) in cases {
-        let (mut socket, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        let mut reply = Vec::new();
         socket.write_all(bytes).await.unwrap();
         socket.read_to_end(&mut reply).await.unwrap();
         assert!(String::from_utf8_lossy(&reply).contains(complaint), "{complaint}: {reply:?}");
     }
-    assert_eq!((allocate(&bystander).await, bystander.ends().await), (Ok(7), ends));
+    assert_eq!((allocate(&bystander).await, bystander.ends().await), (Ok(7), endpoints));
 }
 
 #[tokio::test]
-async fn a_patient_channel_outlasts_a_restart() {
-    let (key, (listener, address)) = (Key::generate(), port());
+async fn a_channel_with_a_retry_timeout_outlasts_a_restart() {
+    let key = Key::generate();
+    let (listener, address) = port();
     let listener = listener.into_std().unwrap();
     let first = token_server(&key, TcpListener::from_std(listener.try_clone().unwrap()).unwrap());
     let channel = Channel::new(address, Login::Token(token(&key))).patience(Duration::from_secs(60));
@@ -130,9 +135,12 @@ async fn a_port_in_use_names_its_key() {
 }
 
 #[tokio::test]
-async fn a_channel_finds_the_server_that_serves_past_an_absent_a_standby_and_a_silent_one() {
-    let (key, absent) = (Key::generate(), port().1);
-    let [(standby, second), (_silent, third), (active, fourth)] = [port(), port(), port()];
+async fn a_channel_finds_the_active_server_past_an_absent_a_standby_and_a_silent_one() {
+    let key = Key::generate();
+    let absent = port().1;
+    let (standby, second) = port();
+    let (_silent, third) = port();
+    let (active, fourth) = port();
     let refuse = Gate::<()>::Token(Box::new(|_| Err(Exception::Standby.with("It is a standby"))));
     tokio::spawn(Server::new((), refuse).serve(standby));
     let channel = |addresses: String| Channel::new(addresses, Login::Token(token(&key)));

@@ -1,4 +1,4 @@
-//! A part of a container's log, with the way to every other part.
+//! The view of a part of a container's log, with links to its other parts and to the other logs.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,7 +15,7 @@ const TAIL_BYTES: i64 = 64 << 10;
 /// The logs that people look for, likeliest first.
 const USUAL: [&str; 3] = ["stdout", "stderr", "syslog"];
 
-/// From `start` to `end`, which count from the end of the log when negative.
+/// The part of a log that a page asks for. `start` and `end` count from the end of the log when negative.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     start: i64,
@@ -28,6 +28,7 @@ pub struct LogFile {
     pub bytes: u64,
 }
 
+/// Displays as HTML. Both daemons fill one in, and put it on a page of their own.
 #[derive(Debug, Template)]
 #[template(path = "log.html")]
 pub struct LogView {
@@ -36,32 +37,32 @@ pub struct LogView {
     pub files: Vec<LogFile>,
     pub log: LogFile,
     pub window: Window,
-    /// What `window` holds of `log`.
+    /// The bytes of `log` that are within `window`.
     pub contents: Vec<u8>,
-    /// The address of the whole log.
+    /// The address of the whole log as plain text.
     pub plain: Option<String>,
 }
 
 impl HtmlSafe for LogView {}
 
 impl Window {
-    /// The last few screens.
+    /// The last few screens of a log.
     pub const GLIMPSE: Self = Self { start: -(8 << 10), end: None };
 
     pub fn of(request: &Request) -> Result<Self, Error> {
         Ok(Self { start: request.number("start")?.unwrap_or(-TAIL_BYTES), end: request.number("end")? })
     }
 
-    /// Whether it moves on as the log grows.
+    /// Whether the window follows the end of the log as that grows.
     pub fn is_tail(self) -> bool {
         self.start < 0 && self.start.unsigned_abs() <= PAGE_BYTES_MAX && self.end.is_none()
     }
 
-    /// Never more than a page.
+    /// The offsets that the window covers in a log of this length. They never span more than a page.
     pub fn within(self, length: u64) -> Range<u64> {
-        let offset = |place: i64| {
-            let distance = place.unsigned_abs();
-            if place < 0 { length.saturating_sub(distance) } else { distance.min(length) }
+        let offset = |position: i64| {
+            let distance = position.unsigned_abs();
+            if position < 0 { length.saturating_sub(distance) } else { distance.min(length) }
         };
         let start = offset(self.start);
         start..self.end.map_or(length, offset).clamp(start, start.saturating_add(PAGE_BYTES_MAX))
@@ -71,8 +72,10 @@ impl Window {
 impl LogFile {
     /// Of a container's logs, the one with the least rank is shown first.
     pub fn rank(&self, has_failed: bool) -> impl Ord + use<> {
-        let place = USUAL.iter().position(|&name| name == self.name).unwrap_or(USUAL.len());
-        (self.bytes == 0 || place == USUAL.len(), !(has_failed && self.name == "stderr"), place)
+        let position = USUAL.iter().position(|&name| name == self.name).unwrap_or(USUAL.len());
+        let is_empty_or_unusual = self.bytes == 0 || position == USUAL.len();
+        let explains_failure = has_failed && self.name == "stderr";
+        (is_empty_or_unusual, !explains_failure, position)
     }
 }
 
@@ -81,13 +84,16 @@ impl LogView {
         format!("{}/{}", self.folder, segment(name))
     }
 
-    /// With its offsets. A character that the window cuts in two is left to the neighbouring page.
+    /// The text to show, with the offsets of its start and end. A character that the window cuts in two is left
+    /// to the neighbouring page.
     fn text(&self) -> (Cow<'_, str>, u64, u64) {
-        let (start, mut bytes) = (self.window.within(self.log.bytes).start, &*self.contents);
-        let is_inner = |byte: &&u8| **byte & 0xc0 == 0x80;
-        let head = if start > 0 { bytes.iter().take(3).take_while(is_inner).count() } else { 0 };
+        let start = self.window.within(self.log.bytes).start;
+        let mut bytes = &*self.contents;
+        let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
+        let head = if start > 0 { bytes.iter().take(3).take_while(is_continuation).count() } else { 0 };
         bytes = &bytes[head..];
-        let last = bytes.len().saturating_sub(1 + bytes.iter().rev().take(3).take_while(is_inner).count());
+        let last =
+            bytes.len().saturating_sub(1 + bytes.iter().rev().take(3).take_while(is_continuation).count());
         let is_cut = std::str::from_utf8(&bytes[last..]).is_err_and(|error| error.error_len().is_none());
         if is_cut && start + (self.contents.len() as u64) < self.log.bytes {
             bytes = &bytes[..last];
@@ -114,7 +120,8 @@ mod tests {
     fn no_page_shows_half_a_character() {
         let whole = "a€b€c".as_bytes();
         let log = LogFile { name: "stdout".into(), bytes: whole.len() as u64 };
-        let (window, contents) = (Window { start: 2, end: Some(7) }, whole[2..7].to_vec());
+        let window = Window { start: 2, end: Some(7) };
+        let contents = whole[2..7].to_vec();
         let view = LogView { folder: String::new(), files: Vec::new(), log, window, contents, plain: None };
         assert_eq!(view.text(), ("b".into(), 4, 5));
     }

@@ -15,7 +15,7 @@ pub use self::log::{LogFile, LogView, Window};
 pub use self::numbers::{Bytes, Count};
 use crate::{Body, Error, Part, Request, Response, respond};
 
-/// No inline script or style and no outside request, even if some text were to slip through unescaped.
+/// This policy forbids inline scripts, inline styles and outside requests, in case any text is left unescaped.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -24,14 +24,14 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/mohair.svg", "image/svg+xml", include_str!("../../assets/mohair.svg")),
 ];
 
-/// Part of each asset's address, so that a browser can keep it for as long as it is the same.
+/// A hash of the assets. It is part of their addresses, so a browser can cache them until they change.
 static EDITION: LazyLock<u64> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
     ASSETS.hash(&mut hasher);
     hasher.finish()
 });
 
-/// What surrounds a page's content.
+/// The title, tabs and search box around a page's content. [`around`](Self::around) makes the reply.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame<'a> {
     pub title: &'a str,
@@ -41,7 +41,7 @@ pub struct Frame<'a> {
     pub tab: &'a str,
     /// Where the search box sends its `q`.
     pub search: Option<&'a str>,
-    /// Who the reader is taken for, where that matters.
+    /// The name of the user who is reading, which is shown when ACLs are on.
     pub viewer: Option<&'a str>,
     /// Whether the browser keeps the content up to date.
     pub is_live: bool,
@@ -63,10 +63,10 @@ struct Refusal<'a> {
 }
 
 impl Frame<'_> {
-    /// `content` is HTML.
+    /// Makes a page of `content`, which is HTML and is not escaped.
     pub fn around(&self, content: impl Display) -> Response {
         let html = Framed { frame: self, content: &content, edition: *EDITION }.to_string();
-        // Scripts that read logs out of pages know the entities by their names.
+        // Scripts that extract logs from pages expect named entities, as Hadoop writes them.
         let html = html.replace("&#60;", "&lt;").replace("&#62;", "&gt;").replace("&#38;", "&amp;");
         let mut response = respond("text/html; charset=utf-8", spell_out_controls(html));
         response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
@@ -74,6 +74,7 @@ impl Frame<'_> {
         response
     }
 
+    /// Makes the page that shows an error.
     pub fn refusal(self, error: &Error) -> Response {
         let heading = match error.status {
             StatusCode::NOT_FOUND => "Nothing here",
@@ -88,7 +89,8 @@ impl Frame<'_> {
     }
 }
 
-/// These are the same for everyone, and the page that refuses a stranger needs them too.
+/// The style sheet, script or icon that a request asks for. Assets are served before any check, because they
+/// are the same for everyone and the page that refuses a stranger needs them too.
 pub(crate) fn asset(request: &Request) -> Option<Response> {
     let is_asked_for = |path| request.method() == Method::GET && request.head.uri.path() == path;
     let (_, content_type, text) = ASSETS.into_iter().find(|&(path, ..)| is_asked_for(path))?;
@@ -97,7 +99,8 @@ pub(crate) fn asset(request: &Request) -> Option<Response> {
     Some(response)
 }
 
-/// Done to the whole page, so that no template can forget it. Browsers would hide these, or reorder text by them.
+/// Replaces control and bidirectional characters by escapes, since browsers would hide them or reorder text by
+/// them. It runs on the whole page, so that no template can forget it.
 fn spell_out_controls(html: String) -> String {
     let is_hidden = |c: char| {
         c.is_control() && c != '\n' && c != '\t'

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// `1,234,567`
+/// Displays a number with its digits grouped: `1,234,567`.
 #[derive(Clone, Copy, Debug)]
 pub struct Count<T>(pub T);
 
@@ -38,7 +38,7 @@ mod tests {
 
     #[test]
     fn numbers_are_grouped_and_rounded() {
-        let counts = [0.0, 999.0, -100.0, 2304.5, 1e6].map(|it| Count(it).to_string());
+        let counts = [0.0, 999.0, -100.0, 2304.5, 1e6].map(|number| Count(number).to_string());
         assert_eq!(counts, ["0", "999", "-100", "2,304.5", "1,000,000"]);
         let sizes = [0, 1023, 1536, 300 << 30, u64::MAX].map(|it| Bytes(it).to_string());
         assert_eq!(sizes, ["0 B", "1023 B", "1.5 KB", "300 GB", "16 EB"]);

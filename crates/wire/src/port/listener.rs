@@ -25,9 +25,9 @@ pub struct BindError {
 #[derive(Debug)]
 pub struct Listener {
     socket: TcpListener,
-    /// Where it should be. `None` for a port that never moves.
+    /// The address to listen on, or `None` for a port that never moves.
     wanted_ip: Option<watch::Receiver<IpAddr>>,
-    /// The address at which it last failed to open, so that this is logged once.
+    /// The address at which the port last failed to open, so that the failure is logged only once.
     failed_at: Option<SocketAddr>,
 }
 
@@ -50,7 +50,7 @@ impl From<TcpListener> for Listener {
 }
 
 impl Listener {
-    /// While it is served, it moves to whichever address `ip` holds.
+    /// Makes a listener that moves to whichever address `ip` holds, for as long as it is served.
     pub fn following(socket: TcpListener, ip: watch::Receiver<IpAddr>) -> Self {
         Self { wanted_ip: Some(ip), ..socket.into() }
     }
@@ -73,7 +73,8 @@ impl Listener {
 
     fn move_if_wanted(&mut self) -> io::Result<()> {
         let Some(ip) = self.wanted_ip.as_mut().map(|ip| *ip.borrow_and_update()) else { return Ok(()) };
-        let (present, failed_at) = (self.local_addr()?, self.failed_at.take());
+        let present = self.local_addr()?;
+        let failed_at = self.failed_at.take();
         let wanted = SocketAddr::new(ip, present.port());
         if present.ip() == ip {
             return Ok(());

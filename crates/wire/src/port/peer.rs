@@ -25,7 +25,8 @@ struct Socket {
 /// `None` if that socket is not on this machine, or no process holds it any more.
 pub fn loopback_peer_uid(local: SocketAddr, peer: SocketAddr) -> Option<u32> {
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let (local, peer) = (canonical(local), canonical(peer));
+    let local = canonical(local);
+    let peer = canonical(peer);
     if !peer.ip().is_loopback() {
         return None;
     }
@@ -34,7 +35,7 @@ pub fn loopback_peer_uid(local: SocketAddr, peer: SocketAddr) -> Option<u32> {
     (socket.state == TCP_ESTABLISHED && socket.inode != 0).then_some(socket.uid)
 }
 
-/// One exact look-up through sock_diag(7), whatever the number of sockets.
+/// Looks the socket up through sock_diag(7), which costs the same however many sockets there are.
 fn ask_kernel(source: SocketAddr, destination: SocketAddr) -> io::Result<Socket> {
     let family = if source.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let mut request = Vec::new();
@@ -75,7 +76,7 @@ fn ask_kernel(source: SocketAddr, destination: SocketAddr) -> io::Result<Socket>
     Ok(Socket { state: message[1], uid: word(64), inode: word(68).into() })
 }
 
-/// The slow way, for kernels built without sock_diag.
+/// Scans the tables in `/proc/net`. This is slow, and only for kernels built without sock_diag.
 fn search_proc(source: SocketAddr, destination: SocketAddr) -> Option<Socket> {
     let search = |table: &str, ip_of: fn(IpAddr) -> IpAddr| {
         let spell = |address: SocketAddr| {
@@ -83,9 +84,10 @@ fn search_proc(source: SocketAddr, destination: SocketAddr) -> Option<Socket> {
             let words = octets.as_chunks().0.iter().map(|&word| format!("{:08X}", u32::from_ne_bytes(word)));
             format!("{}:{:04X}", words.collect::<String>(), address.port())
         };
-        let ends = format!(" {} {} ", spell(source), spell(destination));
+        let endpoints = format!(" {} {} ", spell(source), spell(destination));
         let table = std::fs::read_to_string(table).ok()?;
-        let fields: Vec<_> = table.lines().find(|line| line.contains(&ends))?.split_whitespace().collect();
+        let fields: Vec<_> =
+            table.lines().find(|line| line.contains(&endpoints))?.split_whitespace().collect();
         let state = u8::from_str_radix(fields.get(3)?, 16).ok()?;
         Some(Socket { state, uid: fields.get(7)?.parse().ok()?, inode: fields.get(9)?.parse().ok()? })
     };
@@ -112,7 +114,8 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (accepted, peer) = listener.accept().unwrap();
-        let (local, uid) = (accepted.local_addr().unwrap(), rustix::process::geteuid().as_raw());
+        let local = accepted.local_addr().unwrap();
+        let uid = rustix::process::geteuid().as_raw();
         assert_eq!(loopback_peer_uid(local, peer), Some(uid));
         assert_eq!(search_proc(peer, local).map(|socket| socket.uid), Some(uid));
         drop(client);

@@ -52,7 +52,7 @@ impl Gate<Caller> {
     }
 }
 
-impl<Identity> Gate<Identity> {
+impl<Identity: 'static> Gate<Identity> {
     /// Runs the whole handshake of a new connection.
     pub(super) async fn authenticate(
         &self,
@@ -103,7 +103,7 @@ async fn verify_token<Identity>(
     let answer = handshake.read_sasl(SaslState::Initiate).await?;
     let response = String::from_utf8_lossy(answer.token());
     let unreadable = || malformed("the DIGEST-MD5 response is incomplete");
-    let exchange = Exchange::answered(&response, &nonce).ok_or_else(unreadable)?;
+    let exchange = Exchange::for_server(&response, &nonce).ok_or_else(unreadable)?;
     let (identity, password) = look_up(&exchange.identifier().ok_or_else(unreadable)?)?;
     if !exchange.verifies(&response, &password) {
         return Err(Exception::InvalidToken.with("The token has a wrong password").into());

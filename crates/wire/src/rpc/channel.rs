@@ -1,5 +1,4 @@
-//! A client's way to a server, or to whichever of several is serving. It connects when needed, and repeats
-//! a call that got no answer.
+//! The RPC client, with its retries and its failover between servers.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,17 +15,17 @@ use crate::methods::GET_SERVICE_STATUS;
 use crate::proto::{HaServiceState, Token};
 use crate::{Exception, Method, RemoteError};
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
-/// Well past the longest that a server holds a call.
-const CALL_TIME_MAX: Duration = Duration::from_secs(60);
-/// After this long without a reply, the server is asked for a sign of life.
-const DOUBT_TIME: Duration = Duration::from_secs(5);
-const SIGN_OF_LIFE_TIME_MAX: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is well past the longest that a server keeps a long poll open.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// When a reply is this much overdue, the server is probed to see whether it is alive.
+const LIVENESS_PROBE_INTERVAL: Duration = Duration::from_secs(5);
+const LIVENESS_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// While a reply is overdue, the other servers are asked this often whether one of them has taken over.
-const GLANCE_INTERVAL: Duration = Duration::from_millis(250);
-const GLANCE_TIME_MAX: Duration = Duration::from_secs(2);
-const PAUSE_FIRST: Duration = Duration::from_millis(1);
-const PAUSE_MAX: Duration = Duration::from_millis(250);
+const FAILOVER_PROBE_INTERVAL: Duration = Duration::from_millis(250);
+const FAILOVER_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const BACKOFF_MIN: Duration = Duration::from_millis(1);
+const BACKOFF_MAX: Duration = Duration::from_millis(250);
 
 /// Who a client says it is.
 #[derive(Clone)]
@@ -43,21 +42,24 @@ pub enum CallError {
     Unreachable { address: String, cause: io::Error },
 }
 
-/// Our end and the server's end of a connection.
+/// A connection's local address, and then the server's.
 pub type Ends = (SocketAddr, SocketAddr);
 
-/// Cheap to clone; clones share one connection, and their calls do not wait for each other.
+/// A client of one server, or of whichever of several is active.
+///
+/// Make one with [`new`](Self::new), and [`call`](Self::call) methods on it. It connects when needed. It is cheap
+/// to clone: clones share one connection, and their calls do not wait for each other.
 #[derive(Clone, Debug)]
 pub struct Channel {
     shared: Arc<Shared>,
-    patience: Duration,
-    hold: Duration,
+    retry_timeout: Duration,
+    long_poll_time: Duration,
 }
 
 #[derive(Debug)]
 struct Shared {
     servers: Vec<Server>,
-    /// The one to try first.
+    /// The index of the server to try first.
     current: AtomicUsize,
     login: RwLock<Arc<Login>>,
 }
@@ -93,24 +95,24 @@ impl CallError {
 
 impl Channel {
     /// `address` is `host:port`, or several with commas between, of which one serves at a time. A call is
-    /// tried once on each, unless the channel is given [`patience`](Self::patience).
+    /// tried once on each, unless the channel is given a [retry timeout](Self::patience).
     pub fn new(address: impl ToString, login: Login) -> Self {
         let server = |address: &str| Server { address: address.to_owned(), connection: Mutex::default() };
         let servers = address.to_string().split(',').map(server).collect();
         let shared = Shared { servers, current: AtomicUsize::new(0), login: RwLock::new(login.into()) };
-        Self { shared: Arc::new(shared), patience: Duration::ZERO, hold: Duration::ZERO }
+        Self { shared: Arc::new(shared), retry_timeout: Duration::ZERO, long_poll_time: Duration::ZERO }
     }
 
     /// Keeps trying for this long after a call first fails. Every method is safe to repeat.
     #[must_use]
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn patience(self, retry_timeout: Duration) -> Self {
+        Self { retry_timeout, ..self }
     }
 
-    /// For calls that the server may hold for this long, so that their silence means nothing until then.
+    /// Makes a channel for long polls, whose replies are not overdue until this much time has passed.
     #[must_use]
-    pub fn holding(self, hold: Duration) -> Self {
-        Self { hold, ..self }
+    pub fn holding(self, long_poll_time: Duration) -> Self {
+        Self { long_poll_time, ..self }
     }
 
     /// From now on, this channel and its clones open their connections with `login`.
@@ -127,7 +129,7 @@ impl Channel {
         &self.current().address
     }
 
-    /// Those of the latest connection.
+    /// The addresses of the latest connection.
     pub async fn ends(&self) -> Option<Ends> {
         self.current().connection.lock().await.as_ref().map(|connection| (connection.local, connection.peer))
     }
@@ -136,16 +138,17 @@ impl Channel {
     pub fn hang_up_where(&self, is_dead: impl Fn(Ends) -> bool) {
         for server in &self.shared.servers {
             let latest = server.connection.try_lock().ok().and_then(|latest| latest.clone());
-            if let Some(connection) = latest.filter(|it| is_dead((it.local, it.peer))) {
+            if let Some(connection) = latest.filter(|connection| is_dead((connection.local, connection.peer)))
+            {
                 connection.close(io::ErrorKind::AddrNotAvailable);
             }
         }
     }
 
-    /// Connects and no more. Unlike a failed call, a failure here is sure to have had no effect.
+    /// Connects without making a call. Unlike a failed call, a failure here is sure to have had no effect.
     pub async fn reach(&self, protocol: &str) -> Result<(), CallError> {
         let server = self.current();
-        server.connect(protocol, &self.login()).await.map(drop).map_err(|fatal| server.explain(fatal))
+        server.connect(protocol, &self.login()).await.map(drop).map_err(|fatal| server.to_call_error(fatal))
     }
 
     pub async fn call<Request, Response>(
@@ -156,25 +159,26 @@ impl Channel {
         Ok(self.call_with_ends(method, request).await?.0)
     }
 
-    /// Also says which connection the reply came over.
+    /// As [`call`](Self::call), but also says which connection the reply came over.
     pub async fn call_with_ends<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
     ) -> Result<(Response, Ends), CallError> {
-        let (mut failing_since, mut pause) = (None, PAUSE_FIRST);
+        let mut failing_since = None;
+        let mut backoff = BACKOFF_MIN;
         loop {
-            let due = Instant::now() + self.hold;
+            let due = Instant::now() + self.long_poll_time;
             let error = match self.call_each(method, request).await {
                 Err(error) if error.may_pass() => error,
                 result => return result,
             };
-            // Time spent waiting for an overdue reply has used up patience too.
-            if failing_since.get_or_insert(due.min(Instant::now())).elapsed() >= self.patience {
+            // Time spent waiting for an overdue reply counts toward the retry timeout too.
+            if failing_since.get_or_insert(due.min(Instant::now())).elapsed() >= self.retry_timeout {
                 return Err(error);
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(PAUSE_MAX);
+            sleep(backoff).await;
+            backoff = (backoff * 2).min(BACKOFF_MAX);
         }
     }
 
@@ -182,29 +186,33 @@ impl Channel {
         &self.shared.servers[self.shared.current.load(Relaxed)]
     }
 
-    /// Goes once round the servers, until one serves.
+    /// Tries each server once, until one that is active answers.
     async fn call_each<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
     ) -> Result<(Response, Ends), CallError> {
-        let (Shared { servers, current, .. }, login) = (&*self.shared, &*self.login());
-        let (mut index, mut failures) = (current.load(Relaxed), Vec::new());
+        let Shared { servers, current, .. } = &*self.shared;
+        let login = &*self.login();
+        let mut index = current.load(Relaxed);
+        let mut failures = Vec::new();
         while failures.len() < servers.len() {
             let server = &servers[index];
             let (fatal, next) = tokio::select! {
                 biased;
-                result = server.call(method, request, login, self.hold) => match result {
+                result = server.call(method, request, login, self.long_poll_time) => match result {
                     Ok(reply) => return Ok(reply),
                     Err(fatal) => (fatal, (index + 1) % servers.len()),
                 },
                 successor = self.successor_of(index, method.protocol), if servers.len() > 1 => {
-                    server.hang_up();
-                    (silence().into(), successor)
+                    server.disconnect();
+                    (timed_out().into(), successor)
                 }
             };
-            let error = server.explain(fatal);
-            if servers.len() == 1 || error.exception().is_some_and(|it| it != Exception::Standby) {
+            let error = server.to_call_error(fatal);
+            if servers.len() == 1
+                || error.exception().is_some_and(|exception| exception != Exception::Standby)
+            {
                 return Err(error);
             }
             // Another call may have moved on already.
@@ -215,15 +223,17 @@ impl Channel {
         Err(all_failed(failures))
     }
 
-    /// Ends when a server other than `silent` is serving. A timeout could not tell frozen from busy.
+    /// Waits until a server other than `silent` is active, and returns its index. A timeout would not do, because
+    /// it cannot tell a frozen server from a busy one.
     async fn successor_of(&self, silent: usize, protocol: &str) -> usize {
-        let (servers, login) = (&self.shared.servers, &*self.login());
-        sleep(self.hold).await;
+        let servers = &self.shared.servers;
+        let login = &*self.login();
+        sleep(self.long_poll_time).await;
         loop {
-            sleep(GLANCE_INTERVAL).await;
+            sleep(FAILOVER_PROBE_INTERVAL).await;
             for (index, server) in servers.iter().enumerate().filter(|&(index, _)| index != silent) {
-                let glance = async { is_serving(&*server.connect(protocol, login).await?).await };
-                if let Ok(Ok(true)) = timeout(GLANCE_TIME_MAX, glance).await {
+                let probe = async { is_active(&*server.connect(protocol, login).await?).await };
+                if let Ok(Ok(true)) = timeout(FAILOVER_PROBE_TIMEOUT, probe).await {
                     return index;
                 }
             }
@@ -237,15 +247,15 @@ impl Server {
         method: &Method<Request, Response>,
         request: &Request,
         login: &Login,
-        hold: Duration,
+        long_poll_time: Duration,
     ) -> Result<(Response, Ends), Fatal> {
         let connection = self.connect(method.protocol, login).await?;
         tokio::select! {
             biased;
             reply = connection.call(method, request) => Ok((reply?, (connection.local, connection.peer))),
-            _ = timeout(CALL_TIME_MAX, until_lifeless(&connection, hold)) => {
+            _ = timeout(CALL_TIMEOUT, until_unresponsive(&connection, long_poll_time)) => {
                 connection.close(io::ErrorKind::TimedOut);
-                Err(silence().into())
+                Err(timed_out().into())
             }
         }
     }
@@ -258,17 +268,17 @@ impl Server {
             }
             Ok(latest.insert(Arc::new(Connection::open(&self.address, protocol, login).await?)).clone())
         };
-        timeout(CONNECT_TIME_MAX, connect).await.map_err(|_| silence())?
+        timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| timed_out())?
     }
 
-    /// Sends the calls that still wait here to the other servers.
-    fn hang_up(&self) {
+    /// Closes the connection, so that the calls that still wait on it move to another server.
+    fn disconnect(&self) {
         if let Some(connection) = self.connection.try_lock().ok().and_then(|mut latest| latest.take()) {
             connection.close(io::ErrorKind::TimedOut);
         }
     }
 
-    fn explain(&self, fatal: Fatal) -> CallError {
+    fn to_call_error(&self, fatal: Fatal) -> CallError {
         match fatal {
             Fatal::Refused(error) => error.into(),
             Fatal::Broken(cause) => CallError::Unreachable { address: self.address.clone(), cause },
@@ -276,8 +286,9 @@ impl Server {
     }
 }
 
-/// A standby opens only its admin port, which says so. The other ports refuse this call, and so are serving.
-async fn is_serving(connection: &Connection) -> Result<bool, Fatal> {
+/// Asks for the server's HA state. Only the admin port has that method. A standby opens no other port, so a
+/// port that lacks the method belongs to an active server.
+async fn is_active(connection: &Connection) -> Result<bool, Fatal> {
     match connection.call(GET_SERVICE_STATUS, &Default::default()).await {
         Ok(status) => Ok(status.state() == HaServiceState::Active),
         Err(Fatal::Refused(error)) => Ok(CallError::from(error).is_unsupported()),
@@ -285,14 +296,15 @@ async fn is_serving(connection: &Connection) -> Result<bool, Fatal> {
     }
 }
 
-async fn until_lifeless(connection: &Connection, hold: Duration) {
-    sleep(hold + DOUBT_TIME).await;
-    while timeout(SIGN_OF_LIFE_TIME_MAX, is_serving(connection)).await.is_ok() {
-        sleep(DOUBT_TIME).await;
+/// Completes when an overdue server has failed to answer a probe as well.
+async fn until_unresponsive(connection: &Connection, long_poll_time: Duration) {
+    sleep(long_poll_time + LIVENESS_PROBE_INTERVAL).await;
+    while timeout(LIVENESS_PROBE_TIMEOUT, is_active(connection)).await.is_ok() {
+        sleep(LIVENESS_PROBE_INTERVAL).await;
     }
 }
 
-fn silence() -> io::Error {
+fn timed_out() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "it is silent")
 }
 

@@ -41,6 +41,7 @@ pub struct Connection {
 #[derive(Debug, Default)]
 struct Calls {
     waiting: HashMap<u32, oneshot::Sender<Result<Bytes, RemoteError>>>,
+    /// Why the connection ended, once it has.
     ended: Option<Fatal>,
 }
 
@@ -51,7 +52,8 @@ impl Connection {
         let port = port.parse::<u16>().map_err(|_| malformed("the address has no port"))?;
         let socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
         socket.set_nodelay(true)?;
-        let (local, peer) = (socket.local_addr()?, socket.peer_addr()?);
+        let local = socket.local_addr()?;
+        let peer = socket.peer_addr()?;
         let (reader, mut writer) = socket.into_split();
         let mut reader = FrameReader::new(reader);
 
@@ -107,7 +109,7 @@ impl Connection {
         let frame = Frame::starting(&header(id.cast_signed(), self.client_id.clone()))
             .and(&target)
             .and_by(method.request, request);
-        // If the connection has ended, so has the wait for the reply.
+        // A failed send can be ignored: the connection has ended, so the wait for the reply fails at once.
         let _ = self.requests.send(frame).await;
         match reply.await {
             Ok(body) => Ok((method.response.read)(&mut body?, usize::MAX).map_err(malformed)?.0),
@@ -137,6 +139,7 @@ fn lock(calls: &Mutex<Calls>) -> MutexGuard<'_, Calls> {
     calls.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The connection's task. It writes requests and delivers replies until the connection ends.
 async fn drive(
     mut reader: FrameReader<OwnedReadHalf>,
     mut writer: OwnedWriteHalf,
@@ -154,7 +157,7 @@ async fn drive(
             }
         }
     };
-    // A failed write says less than the reply or the end that the reader is about to see.
+    // A write error is ignored, because the reader is about to see a better reason, such as a fatal response.
     let write = async {
         let _ = frame::write_all(&mut writer, &mut requests).await;
         std::future::pending().await
@@ -166,13 +169,14 @@ async fn drive(
     lock(&calls).end(why);
 }
 
+/// Reads one reply, and returns its call's id with its body or error.
 pub(super) async fn read_reply(
     reader: &mut FrameReader<impl AsyncRead + Unpin>,
     bytes_max: usize,
 ) -> Result<(u32, Result<Bytes, RemoteError>), Fatal> {
     let mut frame = reader.frame(bytes_max).await?;
     let header: RpcResponseHeader = frame::take(&mut frame)?;
-    // Hadoop appends a stack trace.
+    // Hadoop appends a stack trace to the message, which is cut off here.
     let message = header.error_msg().split("\n\tat ").next().unwrap_or_default();
     let error = || Exception::from_class_name(header.exception_class_name()).with(message);
     match header.status() {
@@ -182,6 +186,7 @@ pub(super) async fn read_reply(
     }
 }
 
+/// The client's side of token authentication, in which each side proves that it knows the password.
 pub(super) async fn prove_token(
     reader: &mut FrameReader<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
@@ -196,7 +201,7 @@ pub(super) async fn prove_token(
     let mut offer =
         offers.auths.into_iter().find(|auth| auth.mechanism == "DIGEST-MD5").ok_or_else(unsupported)?;
     let challenge = offer.challenge.take().unwrap_or_default();
-    let exchange = Exchange::answering(&String::from_utf8_lossy(&challenge), &token.identifier)
+    let exchange = Exchange::for_client(&String::from_utf8_lossy(&challenge), &token.identifier)
         .ok_or_else(unsupported)?;
     let response = Some(exchange.response(&token.password).into());
     let initiate = sasl(RpcSasl { state: SaslState::Initiate.into(), token: response, auths: vec![offer] });

@@ -8,7 +8,7 @@ use crate::random_bytes;
 
 pub const REALM: &str = "default";
 
-/// What a client answered, or is about to.
+/// The values from which both sides compute their digests.
 #[derive(Debug)]
 pub struct Exchange {
     username: String,
@@ -27,8 +27,8 @@ pub fn challenge(nonce: &str) -> String {
 }
 
 impl Exchange {
-    /// The client's side. `None` if the server wants what we do not speak, such as encryption.
-    pub fn answering(challenge: &str, identifier: &[u8]) -> Option<Self> {
+    /// Starts the client's side from a challenge. It gives `None` if the server insists on signing or encryption.
+    pub fn for_client(challenge: &str, identifier: &[u8]) -> Option<Self> {
         directive(challenge, "qop").unwrap_or("auth").split(',').find(|qop| qop.trim() == "auth")?;
         let realm = directive(challenge, "realm").unwrap_or(REALM).to_owned();
         Some(Self {
@@ -40,8 +40,9 @@ impl Exchange {
         })
     }
 
-    /// The server's side. The nonce is our own, so an answer to any other challenge fails to verify.
-    pub fn answered(response: &str, nonce: &str) -> Option<Self> {
+    /// Starts the server's side from a response. The nonce is the server's own, so a response to any other
+    /// challenge fails to verify.
+    pub fn for_server(response: &str, nonce: &str) -> Option<Self> {
         let field = |name| directive(response, name).map(str::to_owned);
         Some(Self {
             username: field("username")?,
@@ -116,22 +117,22 @@ mod tests {
         let nonce = "X7GDZL3af0KnUAn2PRNQY9Mh7YlMD0Cee+h8ao+1";
         let identifier = unhex("0a0d0a09080110dbc0e4e8aa3410011001");
         let password = unhex("a82a7e7d030727ac4bd448dded856f86fd917e84");
-        let mut client = Exchange::answering(&challenge(nonce), &identifier).unwrap();
+        let mut client = Exchange::for_client(&challenge(nonce), &identifier).unwrap();
         client.cnonce = "IDKsDsouueqPKbHRh1S0ZHpYtRlfETyXd0ejOmf/".into();
         let response = client.response(&password);
         assert!(response.contains("response=bc10f7a4efc2448707262e07aa7c46c5"), "{response}");
 
-        let server = Exchange::answered(&response, nonce).unwrap();
+        let server = Exchange::for_server(&response, nonce).unwrap();
         assert_eq!(server.identifier(), Some(identifier));
         assert!(server.verifies(&response, &password));
         assert_eq!(server.proof(&password), "rspauth=f0edb6a80e60fd37698941d70fb09ee1");
         assert!(!server.verifies(&response, b"another password"));
-        assert!(!Exchange::answered(&response, "another nonce").unwrap().verifies(&response, &password));
+        assert!(!Exchange::for_server(&response, "another nonce").unwrap().verifies(&response, &password));
     }
 
     #[test]
-    fn a_server_that_insists_on_encryption_is_not_answered() {
-        assert!(Exchange::answering("nonce=\"n\",qop=\"auth-conf\"", b"id").is_none());
-        assert!(Exchange::answering("qop=\"auth-conf,auth\",nonce=\"n\"", b"id").is_some());
+    fn a_server_that_insists_on_encryption_is_not_for_server() {
+        assert!(Exchange::for_client("nonce=\"n\",qop=\"auth-conf\"", b"id").is_none());
+        assert!(Exchange::for_client("qop=\"auth-conf,auth\",nonce=\"n\"", b"id").is_some());
     }
 }

@@ -12,12 +12,12 @@ use crate::metered;
 
 /// The longest reply that a client reads, as Hadoop's `ipc.maximum.response.length`.
 pub const FRAME_BYTES_MAX: usize = 128 << 20;
-/// All that a stranger may send at once, before it has said who it is.
+/// The longest frame that a peer may send before it is authenticated.
 pub const HANDSHAKE_BYTES_MAX: usize = 64 << 10;
 
 const READ_BYTES: usize = 2048;
 const FRAMES_PER_WRITE: usize = 64;
-/// Past this, joining frames costs more than the system calls that it saves.
+/// Past this size, joining frames costs more than the system calls that it saves.
 const JOINED_BYTES_MAX: usize = 256 << 10;
 
 #[derive(Debug)]
@@ -43,7 +43,7 @@ impl<Socket: AsyncRead + Unpin> FrameReader<Socket> {
         }
     }
 
-    /// Safe to cancel: nothing is consumed until all of it has arrived.
+    /// Reads the next frame. This is safe to cancel, because nothing is consumed until the whole frame has arrived.
     pub async fn frame(&mut self, bytes_max: usize) -> io::Result<Bytes> {
         self.fill(4).await?;
         Ok(self.exactly(self.wanted(bytes_max)?).await?.slice(4..))
@@ -54,7 +54,8 @@ impl<Socket: AsyncRead + Unpin> FrameReader<Socket> {
         tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await.map(drop)
     }
 
-    /// A copy, so that a field kept from a message does not keep the whole buffer alive.
+    /// Reads `length` bytes. They share no memory with later frames, so a field that is kept from a message does
+    /// not keep those alive.
     pub async fn exactly(&mut self, length: usize) -> io::Result<Bytes> {
         self.fill(length).await?;
         if length > READ_BYTES {
@@ -66,7 +67,8 @@ impl<Socket: AsyncRead + Unpin> FrameReader<Socket> {
         Ok(bytes)
     }
 
-    /// Memory grows with the bytes that arrive, not with those announced.
+    /// Reads until `length` bytes are buffered. Memory is taken only as bytes arrive, so that announcing a huge
+    /// frame costs the server nothing.
     pub async fn fill(&mut self, length: usize) -> io::Result<()> {
         while self.buffer.len() < length {
             self.buffer.reserve(READ_BYTES);
@@ -80,7 +82,7 @@ impl<Socket: AsyncRead + Unpin> FrameReader<Socket> {
     }
 }
 
-/// A frame being put together.
+/// A frame that is being written: a header, and then any further messages.
 #[derive(Debug)]
 pub struct Frame(Vec<u8>);
 
@@ -119,7 +121,7 @@ impl AsRef<[u8]> for Frame {
     }
 }
 
-/// The next message of a frame.
+/// Removes the next message from a frame, and decodes it.
 pub fn take<M: Message + Default>(frame: &mut Bytes) -> io::Result<M> {
     metered::take(frame, usize::MAX).map(|(message, _)| message).map_err(malformed)
 }
@@ -135,7 +137,9 @@ pub async fn write_all<F: AsRef<[u8]>>(
 ) -> io::Result<()> {
     let mut batch = Vec::<F>::new();
     while frames.recv_many(&mut batch, FRAMES_PER_WRITE).await > 0 {
-        if batch.len() > 1 && batch.iter().map(|it| it.as_ref().len()).sum::<usize>() <= JOINED_BYTES_MAX {
+        if batch.len() > 1
+            && batch.iter().map(|frame| frame.as_ref().len()).sum::<usize>() <= JOINED_BYTES_MAX
+        {
             socket.write_all(&batch.iter().map(F::as_ref).collect::<Vec<_>>().concat()).await?;
             batch.clear();
         }

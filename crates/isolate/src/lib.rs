@@ -47,7 +47,7 @@ pub use error::{Cause, FileError, LaunchError, StartError, UserError};
 pub use files::{FILE_CACHE, FileEntry, FileOp, Files, OpenFile, Tree, TreeSize, open_private_folder};
 pub use handle::Launcher;
 pub use privileged::{boot_id, lock_within, run_if_helper};
-pub use resident::{keep_heap_small, shed_start_up_code, trim_heap};
+pub use resident::{keep_heap_small, trim_heap};
 pub use settings::{CgroupSettings, NodeCaps, Settings};
 pub use users::{Account, User, UserPolicy, drop_privileges};
 

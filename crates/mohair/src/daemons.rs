@@ -46,7 +46,6 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
         &conf.clone().with("yarn.resourcemanager.address", manager.addresses().client),
     )?;
     systemd::announce_ready();
-    mohair_isolate::shed_start_up_code();
     tokio::select! {
         signal = signals.next() => tracing::info!("stopping on {signal}"),
         crash = manager.crashed() => return Err(crash.into()),
@@ -81,17 +80,12 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
         }
     };
     systemd::announce_ready();
-    let serve = async {
-        let _ = node.registered().await;
-        mohair_isolate::shed_start_up_code();
-        node.dismissed().await
-    };
     let (may_return, result) = tokio::select! {
         signal = signals.next() => {
             tracing::info!("stopping on {signal}");
             (!matches!(signal, Stop::Interrupt), Ok(ExitCode::SUCCESS))
         }
-        dismissal = serve => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
+        dismissal = node.dismissed() => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
     };
     if may_return {
         node.suspend().await;

@@ -65,7 +65,6 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
          Ctrl-C stops it.",
         shell_quoted(&conf_dir.to_string_lossy())
     ));
-    mohair_isolate::shed_start_up_code();
     let result = match announced {
         Err(error) => Err(error.into()),
         Ok(()) => tokio::select! {

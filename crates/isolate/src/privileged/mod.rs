@@ -103,7 +103,6 @@ fn run() -> io::Result<()> {
 /// Forks a launcher for each socket that the daemon sends. It cannot change their settings.
 fn stand_by(thread: SingleThread, start: &Start, node: &Channel) {
     let _ = rustix::thread::set_name(c"mohair-standby");
-    crate::shed_start_up_code();
     while let Ok(((), Some(socket))) = node.receive_with_fd() {
         let socket = Channel::from(socket);
         if let Err(error) = thread.fork(&[socket.as_fd()], None, |_| drop(serve(thread, start, &socket))) {
@@ -123,7 +122,6 @@ fn serve(thread: SingleThread, start: &Start, node: &Channel) -> io::Result<()> 
             for warning in &context.parent.warnings {
                 let _ = node.send(&Event::Warning(warning.clone()));
             }
-            crate::shed_start_up_code();
             launcher::serve(&context, node)
         }
         Err(error) => node.send(&Greeting::Err(error)),

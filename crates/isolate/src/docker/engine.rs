@@ -22,6 +22,7 @@ use crate::sys;
 /// A busy daemon can take many seconds to start or remove a container.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 64 << 10;
+const HEADERS_MAX: usize = 128;
 const BODY_BYTES_MAX: u64 = 16 << 20;
 const NODE_LABEL: &str = "mohair.node";
 const CONTAINER_LABEL: &str = "mohair.container";
@@ -62,10 +63,12 @@ impl<'a> Engine<'a> {
             return Ok(daemon);
         }
         let mut connection = self.send_as_it_is("GET /_ping", None)?;
-        let head = self.head(&mut connection)?;
+        let head = self.read_head(&mut connection)?;
+        let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
+        self.parse_head(&head, &mut headers)?;
         let header = |wanted: &str| {
-            let mut headers = head.lines().filter_map(|line| line.split_once(':'));
-            headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+            let header = headers.iter().find(|header| header.name.eq_ignore_ascii_case(wanted))?;
+            str::from_utf8(header.value).ok()
         };
         let numbers = |(major, minor): (&str, &str)| major.parse().ok().zip(minor.parse().ok());
         let daemon = Daemon {
@@ -115,19 +118,30 @@ impl<'a> Engine<'a> {
     }
 
     /// Reads a reply's head, and not a byte more.
-    fn head(&self, connection: &mut impl Read) -> Result<String, DockerError> {
+    fn read_head(&self, connection: &mut impl Read) -> Result<Vec<u8>, DockerError> {
         let (mut head, mut byte) = (Vec::new(), [0]);
         while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES_MAX {
             connection.read_exact(&mut byte).map_err(|error| self.unreachable(error))?;
             head.extend(byte);
         }
-        Ok(String::from_utf8_lossy(&head).into_owned())
+        Ok(head)
+    }
+
+    /// Fills in `headers`, and returns the status.
+    fn parse_head<'h>(
+        &self,
+        head: &'h [u8],
+        headers: &mut [httparse::Header<'h>],
+    ) -> Result<u16, DockerError> {
+        let mut response = httparse::Response::new(headers);
+        let status = response.parse(head).ok().and(response.code);
+        status.ok_or_else(|| self.unreachable(io::Error::other("what answers there does not speak HTTP")))
     }
 
     /// Reads a reply's head, and returns its status.
     pub fn status(&self, connection: &mut impl Read) -> Result<u16, DockerError> {
-        let status = self.head(connection)?.split(' ').nth(1).and_then(|code| code.parse().ok());
-        status.ok_or_else(|| self.unreachable(io::Error::other("what answers there does not speak HTTP")))
+        let head = self.read_head(connection)?;
+        self.parse_head(&head, &mut [httparse::EMPTY_HEADER; HEADERS_MAX])
     }
 
     pub fn rest(&self, status: u16, connection: impl Read) -> Result<Reply, DockerError> {

@@ -48,9 +48,7 @@ pub(super) struct Opening {
     version: u32,
     pub supervisor_pid: u32,
     pub cgroup: Cgroup,
-    #[serde(default)]
     boot: String,
-    #[serde(default)]
     pub is_in_docker: bool,
 }
 
@@ -86,9 +84,9 @@ impl Record {
         let version = Versioned::deserialize(&mut serde_json::Deserializer::from_slice(first));
         match version.map_err(|_| Fault::Damaged)?.version {
             version if version > VERSION => Err(Fault::Newer(version)),
-            version => Ok(Self {
-                opening: decode(first, version).ok_or(Fault::Damaged)?,
-                outcome: lines.next().map(|line| decode(line, version).ok_or(Fault::Damaged)).transpose()?,
+            _ => Ok(Self {
+                opening: decode(first).ok_or(Fault::Damaged)?,
+                outcome: lines.next().map(|line| decode(line).ok_or(Fault::Damaged)).transpose()?,
             }),
         }
     }
@@ -99,13 +97,9 @@ fn encode(entry: &impl Serialize) -> io::Result<String> {
     Ok(format!("{json} {:08x}\n", crc32fast::hash(json.as_bytes())))
 }
 
-fn decode<T: DeserializeOwned>(line: &[u8], version: u32) -> Option<T> {
-    let mut json = str::from_utf8(line).ok()?;
-    if version > 1 {
-        let checksum;
-        (json, checksum) = json.rsplit_once(' ')?;
-        u32::from_str_radix(checksum, 16).ok().filter(|&sum| sum == crc32fast::hash(json.as_bytes()))?;
-    }
+fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    let (json, checksum) = str::from_utf8(line).ok()?.rsplit_once(' ')?;
+    u32::from_str_radix(checksum, 16).ok().filter(|&sum| sum == crc32fast::hash(json.as_bytes()))?;
     serde_json::from_str(json).ok()
 }
 
@@ -341,15 +335,13 @@ mod tests {
     use crate::protocol::Order;
     use crate::{Ending, Event, Status};
 
-    const SAMPLES: [&str; 3] = [
-        include_str!("../../tests/samples/record-1"),
-        include_str!("../../tests/samples/record-2"),
-        include_str!("../../tests/samples/record-3"),
-    ];
+    const OLDEST_VERSION: u32 = 2;
+    const SAMPLES: [&str; 2] =
+        [include_str!("../../tests/samples/record-2"), include_str!("../../tests/samples/record-3")];
 
     #[test]
     fn a_record_of_every_version_opens() {
-        assert_eq!(SAMPLES.len(), VERSION as usize);
+        assert_eq!(SAMPLES.len(), (OLDEST_VERSION..=VERSION).count());
         for sample in SAMPLES {
             let record = Record::parse(sample.as_bytes()).unwrap();
             assert!(record.opening.cgroup.has_memory_controller());
@@ -359,7 +351,7 @@ mod tests {
 
     #[test]
     fn a_torn_line_a_changed_one_and_a_newer_version_are_not_believed() {
-        let (sample, fault) = (SAMPLES[1], |text: String| Record::parse(text.as_bytes()).unwrap_err());
+        let (sample, fault) = (SAMPLES[0], |text: String| Record::parse(text.as_bytes()).unwrap_err());
         assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().outcome.is_none());
         assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), Fault::Damaged);
         assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), Fault::Damaged);

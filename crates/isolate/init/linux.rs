@@ -75,7 +75,7 @@ pub unsafe fn call<const N: usize>(Call(x86_64, aarch64): Call, given: [usize; N
 
 pub fn exit(code: u8) -> ! {
     loop {
-        // SAFETY: it takes no address.
+        // SAFETY: the call takes no address.
         let _ = unsafe { call(EXIT_GROUP, [code.into()]) };
     }
 }
@@ -85,30 +85,31 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     exit(crate::FAILED)
 }
 
-// The compiler emits calls to these four. Volatile access keeps it from turning their loops into such calls.
+// The compiler emits calls to these four functions. Volatile access keeps it from turning their own loops
+// into such calls.
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, length: usize) -> *mut u8 {
-    // SAFETY: the caller's, as in C.
-    (0..length).for_each(|at| unsafe { to.add(at).write_volatile(from.add(at).read()) });
+    // SAFETY: as in C, the caller passes valid memory.
+    (0..length).for_each(|index| unsafe { to.add(index).write_volatile(from.add(index).read()) });
     to
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memset(to: *mut u8, byte: i32, length: usize) -> *mut u8 {
-    // SAFETY: the caller's, as in C.
-    (0..length).for_each(|at| unsafe { to.add(at).write_volatile(byte as u8) });
+    // SAFETY: as in C, the caller passes valid memory.
+    (0..length).for_each(|index| unsafe { to.add(index).write_volatile(byte as u8) });
     to
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn bcmp(one: *const u8, other: *const u8, length: usize) -> i32 {
-    // SAFETY: the caller's, as in C.
-    (0..length).any(|at| unsafe { one.add(at).read_volatile() != other.add(at).read() }).into()
+    // SAFETY: as in C, the caller passes valid memory.
+    (0..length).any(|index| unsafe { one.add(index).read_volatile() != other.add(index).read() }).into()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn strlen(text: *const u8) -> usize {
-    // SAFETY: the caller's, as in C.
-    (0..).take_while(|&at| unsafe { text.add(at).read_volatile() } != 0).count()
+    // SAFETY: as in C, the caller passes a string that ends in NUL.
+    (0..).take_while(|&index| unsafe { text.add(index).read_volatile() } != 0).count()
 }

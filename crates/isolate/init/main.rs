@@ -16,7 +16,7 @@ use linux::*;
 
 /// The exit code with which Docker's own tools say that the fault is not the program's.
 const FAILED: u8 = 125;
-/// For an environment without `PATH`.
+/// The search path for an environment without `PATH`.
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 const PATH_BYTES_MAX: usize = 4096;
 
@@ -28,12 +28,12 @@ unsafe extern "C" fn start(stack: *mut usize) -> ! {
     exit(run(command).unwrap_or(FAILED))
 }
 
-/// Returns the exit code for Docker to record.
+/// Forks the program and relays for it. Returns the exit code for Docker to record.
 fn run(command: Command) -> Result<u8, u8> {
     let all_signals = set_signal_mask(u64::MAX)?;
     // SAFETY: the only address is that of the signal set, which has the size given.
     let (supervisor, signals) = unsafe {
-        // In the host's PID namespace this is not process 1, to which orphans fall.
+        // In the host's PID namespace the init is not process 1, so it must ask to adopt orphans.
         call(PRCTL, [PR_SET_CHILD_SUBREAPER, 1])?;
         (
             Supervisor(call(SOCKET, [AF_UNIX.into(), SOCK_STREAM | CLOEXEC])?),
@@ -41,14 +41,14 @@ fn run(command: Command) -> Result<u8, u8> {
         )
     };
     // This is a fork, except that the parent waits for the exec. So the child alone reads the first message.
-    // SAFETY: it takes no address, and the child has its own memory.
+    // SAFETY: the call takes no address, and the child has its own memory.
     match unsafe { call(CLONE, [CLONE_VFORK | usize::from(SIGCHLD)]) }? {
         0 => become_program(&supervisor, command),
         program => Ok(relay(&supervisor, signals, program)),
     }
 }
 
-/// Returns only if the program cannot be started.
+/// Runs in the child: waits for the supervisor, and then execs the program. Returns only if that fails.
 fn become_program(supervisor: &Supervisor, command: Command) -> Result<u8, u8> {
     supervisor.connect()?;
     let [stdout, stderr] = supervisor.receive_output()?;
@@ -78,7 +78,7 @@ fn relay(supervisor: &Supervisor, signals: usize, program: usize) -> u8 {
         // Once the program has been reaped, its id may be another process's.
         let signal_program = |signal: u8| {
             if exit_code.is_none() {
-                // SAFETY: it takes no address.
+                // SAFETY: the call takes no address.
                 let _ = unsafe { call(KILL, [program.wrapping_neg(), signal.into()]) };
             }
         };
@@ -103,7 +103,8 @@ fn relay(supervisor: &Supervisor, signals: usize, program: usize) -> u8 {
     }
 }
 
-/// Collects every dead child. If the program is one, reports it, and returns its code as a shell would.
+/// Reaps every dead child. If the program is among them, reports its status, and returns its code as a shell
+/// would.
 fn reap(supervisor: &Supervisor, program: usize) -> Option<u8> {
     let mut exit_code = None;
     let mut status = 0_u32;
@@ -176,7 +177,7 @@ struct Command {
 }
 
 impl Command {
-    /// As `execvp`. Returns the errno.
+    /// Searches `PATH` and execs, as `execvp` does. Returns the errno.
     fn search_and_exec(&self) -> u8 {
         let Some(program) = strings(self.arguments).nth(1) else { return ENOENT };
         if program.to_bytes().contains(&b'/') {
@@ -184,12 +185,9 @@ impl Command {
         }
         let search_path = strings(self.variables).find_map(|pair| pair.to_bytes().strip_prefix(b"PATH="));
         let mut failure = ENOENT;
-        for folder in search_path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':') {
+        for dir in search_path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':') {
             let mut buffer = [0; PATH_BYTES_MAX];
-            concatenate(
-                &mut buffer,
-                &[if folder.is_empty() { b"." } else { folder }, b"/", program.to_bytes()],
-            );
+            concatenate(&mut buffer, &[if dir.is_empty() { b"." } else { dir }, b"/", program.to_bytes()]);
             match CStr::from_bytes_until_nul(&buffer).map_or(ENOENT, |path| self.exec(path)) {
                 ENOENT | ENOTDIR => {}
                 EACCES => failure = EACCES,
@@ -199,7 +197,7 @@ impl Command {
         failure
     }
 
-    /// A file that the kernel cannot run is given to `sh`. Returns the errno.
+    /// Execs `path`, through `sh` if the kernel cannot run it. Returns the errno.
     fn exec(&self, path: &CStr) -> u8 {
         // SAFETY: both lists end in null, and there are at least two arguments to replace.
         unsafe {
@@ -227,5 +225,5 @@ fn strings(list: *const *const c_char) -> impl Iterator<Item = &'static CStr> {
 
 /// Copies as much of `parts` as fits.
 fn concatenate(buffer: &mut [u8], parts: &[&[u8]]) {
-    buffer.iter_mut().zip(parts.iter().copied().flatten()).for_each(|(place, &byte)| *place = byte);
+    buffer.iter_mut().zip(parts.iter().copied().flatten()).for_each(|(slot, &byte)| *slot = byte);
 }

@@ -1,7 +1,7 @@
 //! Messages over a socket pair: a length, then JSON, and optionally one descriptor.
 //!
 //! Both ends are the same build, unless a launcher has adopted a supervisor. The version of the container's
-//! record says what that one speaks.
+//! record then says which messages the supervisor understands.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::PollFlags;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -19,10 +19,12 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::poll::is_ready_within;
+
 /// Far above the largest environment and argument list that `exec` accepts.
 const MESSAGE_BYTES_MAX: u32 = 64 << 20;
 
-/// A message, ready to send.
+/// An encoded message, with its length in front.
 #[derive(Clone, Debug)]
 pub struct Frame(Vec<u8>);
 
@@ -42,6 +44,7 @@ impl Frame {
     }
 }
 
+/// One end of a Unix stream socket between two of the node's processes. Sending and receiving block.
 #[derive(Debug)]
 pub struct Channel(UnixStream);
 
@@ -54,11 +57,12 @@ impl Channel {
         self.send_frame(&Frame::new(message)?, None)
     }
 
-    /// For a small message to a peer that may have been stopped, and must not stop us too.
+    /// Sends a small message, or fails if the socket is full, so that a stopped peer cannot block the sender.
     pub fn send_unless_full(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut fds = [PollFd::new(self, PollFlags::OUT)];
-        wait_for(&mut fds, Some(Duration::ZERO));
-        if fds[0].revents().is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { self.send(message) }
+        if !is_ready_within(self, PollFlags::OUT, Duration::ZERO) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.send(message)
     }
 
     pub fn send_frame(&self, frame: &Frame, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -83,14 +87,7 @@ impl Channel {
         (!frame.0.is_empty()).then_some(frame)
     }
 
-    /// Whether a message has come, or the peer has gone.
-    pub fn is_readable_within(&self, timeout: Duration) -> bool {
-        let mut fds = [PollFd::new(self, PollFlags::IN)];
-        wait_for(&mut fds, Some(timeout));
-        !fds[0].revents().is_empty()
-    }
-
-    /// Fails once the peer has gone.
+    /// Waits for the next message. Fails once the peer has closed its end.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
         self.receive_with_fd().map(|(message, _)| message)
     }
@@ -124,7 +121,7 @@ impl Channel {
         Ok((Frame(bytes), fd))
     }
 
-    /// The peer sees the end of our messages, and can still send its own.
+    /// Shuts down the sending side. The peer sees end-of-file, and can still send.
     pub fn finish_sending(&self) {
         let _ = self.0.shutdown(Shutdown::Write);
     }
@@ -146,10 +143,4 @@ impl From<Channel> for OwnedFd {
     fn from(channel: Channel) -> Self {
         channel.0.into()
     }
-}
-
-/// Waits until one of `fds` is ready or the time is up. It may return early, so callers loop.
-pub fn wait_for(fds: &mut [PollFd<'_>], timeout: Option<Duration>) {
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    let _ = rustix::event::poll(fds, timeout.as_ref());
 }

@@ -1,4 +1,4 @@
-//! What to run, and what became of it.
+//! What a container runs, and how it ended.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use mohair_model::{ContainerId, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{UsageFields, id_text};
-use crate::text::{variables, words};
-use crate::{Docker, DockerError, FileError, LaunchError, User};
+use crate::docker::Docker;
+use crate::encoding::{UsageFields, id_text, variables, words};
+use crate::error::{DockerError, FileError, LaunchError};
+use crate::users::User;
 
+/// Everything needed to start one container. The node passes it to
+/// [`Launcher::launch`](crate::Launcher::launch).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     #[serde(with = "id_text")]
@@ -23,16 +26,16 @@ pub struct Launch {
     #[serde(with = "variables")]
     pub env: Vec<(OsString, OsString)>,
     pub work_dir: PathBuf,
-    /// Created as the user and appended to. `None` is `/dev/null`.
+    /// The log files, which are created as the user and appended to. `None` is `/dev/null`.
     pub stdout: Option<PathBuf>,
     pub stderr: Option<PathBuf>,
-    /// Whether the container gets pipes that lead to those files. With the files themselves,
-    /// `echo >/dev/stderr` would open one again and erase it.
+    /// Whether the container gets pipes that lead to the log files. Given the files themselves,
+    /// `echo >/dev/stderr` would open one again and truncate it.
     pub piped: bool,
     pub limits: Limits,
-    /// The minor numbers of the GPUs that it may open.
+    /// The minor numbers of the GPUs that the container may open.
     pub gpus: Vec<u32>,
-    /// `None` is a plain process.
+    /// The Docker options, or `None` for a plain process.
     pub docker: Option<Docker>,
 }
 
@@ -40,25 +43,26 @@ pub struct Launch {
 pub enum Program {
     /// A path, or a name to look for in the container's own `PATH`.
     Named(OsString),
-    /// The running binary, even if it lies in a folder that the user cannot read.
+    /// The running binary, even if it lies in a directory that the user cannot read.
     Mohair,
 }
 
+/// The resource limits of one container. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Includes swap.
+    /// The limit on memory and swap together.
     pub memory_bytes: Option<u64>,
-    /// Address space, summed over the processes. Always polled.
+    /// The limit on address space, summed over the processes. Only polling enforces it.
     pub virtual_memory_bytes: Option<u64>,
-    /// The container's weight when the CPUs are contended.
+    /// The container's share of contended CPUs, in thousandths of a vcore.
     pub vcores_milli: u64,
     /// A hard cap on CPU time: 500 is half a core.
     pub cpu_cap_millicores: Option<u64>,
-    /// Threads count too.
+    /// The limit on processes and threads together.
     pub processes: Option<u64>,
 }
 
-/// What a new cgroup has: the weight of one vcore, and no limit.
+/// The default is what a new cgroup has: the weight of one vcore, and no limit.
 impl Default for Limits {
     fn default() -> Self {
         Self {
@@ -71,6 +75,7 @@ impl Default for Limits {
     }
 }
 
+/// What the launcher reports to the callback of [`Launcher::start`](crate::Launcher::start).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The program is running.
@@ -79,20 +84,20 @@ pub enum Event {
         id: ContainerId,
         pid: u32,
     },
-    /// Sent every [`sample_interval`](crate::Settings::sample_interval).
+    /// The usage so far. It is sent every [`sample_interval`](crate::Settings::sample_interval).
     Usage {
         #[serde(with = "id_text")]
         id: ContainerId,
         #[serde(with = "UsageFields")]
         usage: Usage,
     },
-    /// No process of the container is left, nor any cgroup of its name. Every launch ends in one of these.
+    /// The container's processes and its cgroup are gone. Every launch ends in exactly one such event.
     Exited {
         #[serde(with = "id_text")]
         id: ContainerId,
         outcome: Outcome,
     },
-    /// Something for the operator's log.
+    /// A message for the operator's log.
     Warning(String),
     /// The answer to [`Launcher::check`](crate::Launcher::check).
     Checked(Result<(), LaunchError>),
@@ -100,6 +105,8 @@ pub enum Event {
     LauncherLost,
 }
 
+/// How a container ended, and what it used. The supervisor stores it in the container's record and sends it
+/// in [`Event::Exited`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub ending: Ending,
@@ -109,7 +116,7 @@ pub struct Outcome {
     pub forks_refused: u64,
     /// Why piped output could not be stored. The container's next write to that pipe raised SIGPIPE.
     pub lost_output: Option<FileError>,
-    /// Its output was piped, and both logs are empty.
+    /// Whether the output was piped and both logs are empty.
     #[serde(default)]
     pub is_silent: bool,
 }
@@ -120,27 +127,30 @@ impl From<Ending> for Outcome {
     }
 }
 
+/// Why a container ended. The node turns this into YARN's exit status and diagnostics.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
-    /// It ended unasked, so a signal here came from itself or from outside.
+    /// The container ended without a stop request, so any signal came from itself or from outside Mohair.
     Exited(Status),
-    /// It ended after [`Launcher::stop`](crate::Launcher::stop), or because the daemon had gone.
+    /// The container ended after [`Launcher::stop`](crate::Launcher::stop), or because the daemon had gone.
     Stopped(Status),
     MemoryLimit(MemoryKill),
     VirtualMemoryLimit(MemoryKill),
-    /// It was within its limit when the machine, or the node as a whole, ran out of memory.
+    /// The container was within its limit when the machine, or the node as a whole, ran out of memory.
     HostOutOfMemory(MemoryKill),
     LaunchFailed(LaunchError),
-    /// Its supervisor was killed, so the launcher killed what remained.
+    /// The supervisor was killed, so the launcher killed the processes that remained.
     SupervisorLost,
-    /// It has neither a supervisor nor a record. A supervisor writes the record before it starts anything,
-    /// so the container never ran, unless somebody deleted the record.
+    /// The container has neither a supervisor nor a record. A supervisor writes the record before it starts
+    /// anything, so the container never ran, unless somebody deleted the record.
     Unrecorded,
-    /// The machine was restarted while it ran.
+    /// The machine was restarted while the container ran.
     MachineRestarted,
-    /// It ended while there was no launcher, and its record, now at this path, is damaged.
+    /// The container ended while there was no launcher, and its record is damaged. The record was moved to
+    /// this path.
     RecordDamaged(PathBuf),
-    /// The Docker daemon went away while it ran. What remained was killed, if we had the right to.
+    /// The Docker daemon stopped while the container ran. The remaining processes were killed where that was
+    /// permitted.
     DockerLost(DockerError),
 }
 
@@ -161,27 +171,27 @@ impl Status {
     }
 }
 
-/// `9` as `SIGKILL`.
+/// The name of a signal, such as `SIGKILL` for 9.
 pub fn signal_name(signal: i32) -> String {
     nix::sys::signal::Signal::try_from(signal)
         .map_or_else(|_| format!("signal {signal}"), |signal| signal.as_str().to_owned())
 }
 
-/// The facts of a kill for memory. For [`Ending::VirtualMemoryLimit`] the amounts are address space.
+/// The details of a kill for memory. For [`Ending::VirtualMemoryLimit`] the amounts are address space.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryKill {
     pub limit_bytes: Option<u64>,
     pub peak_bytes: u64,
-    /// Whether polling found the excess. If not, the kernel stopped it at the limit.
+    /// Whether polling found the excess. If not, the kernel stopped the container at its limit.
     pub polled: bool,
-    /// Up to five, largest first.
+    /// Up to five of the container's processes, largest first.
     pub largest: Vec<ProcessMemory>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessMemory {
     pub pid: u32,
-    /// The start of its command line, as the user wrote it.
+    /// The start of the process's command line.
     pub command: String,
     pub bytes: u64,
 }

@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 const STEP_MIN: Duration = Duration::from_millis(10);
 const STEP_MAX: Duration = Duration::from_secs(1);
 
-/// The monotonic clock runs on through SIGSTOP, so a plain deadline can pass without its owner having had
-/// a chance to look. This one is waited out in short steps, and a step that overruns counts as two at most.
+/// A timeout that ignores the time during which the process was stopped.
+///
+/// The monotonic clock keeps running through SIGSTOP, so a plain deadline can pass before its owner had any
+/// chance to act. The owner of a countdown instead sleeps for [`Self::next_wait`] in a loop, and a step that
+/// overruns counts as two steps at most.
 #[derive(Clone, Copy, Debug)]
 pub struct Countdown {
     left: Duration,

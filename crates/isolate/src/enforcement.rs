@@ -1,9 +1,10 @@
-//! What a node really enforces, and for the rest, why not and what to do.
+//! Which limits a node really enforces, and for each of the others, the reason and the fix.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// One kind of isolation that a node may or may not be able to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protection {
     /// The kernel's memory limit. Without it, memory is polled.
@@ -53,17 +54,20 @@ impl fmt::Display for Gap {
     }
 }
 
+/// Whether one [`Protection`] is in force.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finding {
+pub struct ProtectionStatus {
     pub protection: Protection,
-    /// How it is enforced, or why it is not.
+    /// How the protection is enforced, or why it is not.
     pub state: Result<String, Gap>,
 }
 
+/// What the launcher found that it can enforce. The node logs its summary at start-up, and `mohair doctor`
+/// prints it in full.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Enforcement {
-    /// One for each [`Protection`], but for GPUs only where they are to be isolated.
-    pub findings: Vec<Finding>,
+    /// One entry for each [`Protection`]. GPUs are listed only where they are to be isolated.
+    pub findings: Vec<ProtectionStatus>,
 }
 
 impl Enforcement {
@@ -95,7 +99,7 @@ mod tests {
     use super::*;
 
     fn summary_without(missing: &[Protection]) -> Option<String> {
-        let finding = |&protection| Finding { protection, state: Err(Gap::new("why", "fix")) };
+        let finding = |&protection| ProtectionStatus { protection, state: Err(Gap::new("why", "fix")) };
         Enforcement { findings: missing.iter().map(finding).collect() }.summary()
     }
 

@@ -5,18 +5,18 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DockerError, Gap};
+use crate::enforcement::Gap;
 
-/// An [`io::Error`] that can be sent.
+/// An [`io::Error`] that can be sent to another process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum IoError {
     Errno(i32),
     /// The launcher has gone, or cannot fork.
     NoAnswer,
     Other(String),
 }
 
-impl Cause {
+impl IoError {
     pub fn kind(&self) -> io::ErrorKind {
         match self {
             Self::Errno(errno) => io::Error::from_raw_os_error(*errno).kind(),
@@ -35,14 +35,14 @@ impl Cause {
     }
 }
 
-impl<E: Into<io::Error>> From<E> for Cause {
+impl<E: Into<io::Error>> From<E> for IoError {
     fn from(error: E) -> Self {
         let error = error.into();
         error.raw_os_error().map_or_else(|| Self::Other(error.to_string()), Self::Errno)
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for IoError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Errno(errno) => io::Error::from_raw_os_error(*errno).fmt(f),
@@ -52,16 +52,17 @@ impl fmt::Display for Cause {
     }
 }
 
+/// A failed operation on a file, a directory or a cgroup.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("cannot {action} {path}: {cause}")]
 pub struct FileError {
     pub action: String,
     pub path: String,
-    pub cause: Cause,
+    pub cause: IoError,
 }
 
 impl FileError {
-    pub(crate) fn new(action: impl Into<String>, path: &Path, cause: impl Into<Cause>) -> Self {
+    pub(crate) fn new(action: impl Into<String>, path: &Path, cause: impl Into<IoError>) -> Self {
         Self { action: action.into(), path: path.display().to_string(), cause: cause.into() }
     }
 
@@ -70,6 +71,7 @@ impl FileError {
     }
 }
 
+/// Why nothing can run as the requested user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum UserError {
     #[error("there is no user {0:?} on this node")]
@@ -89,33 +91,35 @@ pub enum UserError {
     )]
     NoPolicy(String),
     #[error("cannot look up user {name:?}: {cause}")]
-    Lookup { name: String, cause: Cause },
+    Lookup { name: String, cause: IoError },
     #[error("cannot become user {name:?}: {cause}")]
-    Switch { name: String, cause: Cause },
+    Switch { name: String, cause: IoError },
 }
 
+/// Why a container did not start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum LaunchError {
     #[error(transparent)]
     User(#[from] UserError),
     #[error(transparent)]
     File(#[from] FileError),
-    /// A record or a cgroup could not be made. Nothing in the request has a say in those.
+    /// A record or a cgroup could not be created. That is the node's fault, since the request affects
+    /// neither.
     #[error(transparent)]
     Setup(FileError),
     #[error(transparent)]
     Docker(#[from] DockerError),
-    /// The daemon has worked on this node before, and has been waited for in vain.
+    /// The Docker daemon has worked on this node before, but did not come back in time.
     #[error(transparent)]
     DockerStopped(DockerError),
     #[error("cannot run {program:?}: {cause}")]
-    Exec { program: String, cause: Cause },
+    Exec { program: String, cause: IoError },
     #[error("cannot start a process: {0}")]
-    Spawn(Cause),
+    Spawn(IoError),
 }
 
 impl LaunchError {
-    pub(crate) fn spawn(cause: impl Into<Cause>) -> Self {
+    pub(crate) fn spawn(cause: impl Into<IoError>) -> Self {
         Self::Spawn(cause.into())
     }
 
@@ -138,10 +142,11 @@ impl LaunchError {
     }
 }
 
+/// Why the launcher process did not start.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum StartError {
     #[error("cannot start the container launcher: {0}")]
-    Spawn(Cause),
+    Spawn(IoError),
     #[error(transparent)]
     User(#[from] UserError),
     #[error(transparent)]
@@ -161,7 +166,32 @@ pub enum StartError {
 }
 
 impl StartError {
-    pub(crate) fn spawn(cause: impl Into<Cause>) -> Self {
+    pub(crate) fn spawn(cause: impl Into<IoError>) -> Self {
         Self::Spawn(cause.into())
     }
+}
+
+/// Why a Docker container was refused, or what went wrong with the Docker daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum DockerError {
+    #[error("Docker is not enabled on this node")]
+    Disabled,
+    #[error(
+        "cannot reach the Docker daemon at {host}: {cause}. Start it, or give the node another DOCKER_HOST"
+    )]
+    Unreachable { host: String, cause: IoError },
+    #[error("it was restarted. Turn on its live-restore, so that containers run on")]
+    Restarted,
+    #[error("Docker cannot {action}: {message}")]
+    Refused { action: String, message: String },
+    #[error("{0:?} is not the name of a Docker image")]
+    ImageName(String),
+    #[error(
+        "{thing} is not allowed; {key} in the [docker] section of container-executor.cfg would have to allow it"
+    )]
+    NotAllowed { thing: String, key: String },
+    #[error("cannot give it {path:?}: {why}")]
+    Path { path: PathBuf, why: IoError },
+    #[error("Docker takes only UTF-8, which {0:?} is not")]
+    NotText(String),
 }

@@ -11,46 +11,41 @@
 //!
 //! Supervisors can outlive their launcher, and the next one adopts them, even if it is a later build.
 //!
+//! `client` is the node's side and `privileged` is the launcher's. `protocol` has the messages between them.
+//!
 //! The launcher is the current program run again, so `main` must begin with [`run_if_helper`].
 
 mod cgroup;
 mod channel;
-mod connection;
+mod client;
 mod container;
 mod countdown;
 mod docker;
+mod encoding;
 mod enforcement;
 mod error;
 mod files;
-mod handle;
+mod poll;
 mod privileged;
 mod processes;
 mod protocol;
-#[expect(unsafe_code, reason = "the system calls that have no safe wrapper")]
-mod resident;
 mod settings;
+mod sync;
 #[expect(unsafe_code, reason = "the system calls that have no safe wrapper")]
 mod sys;
-mod text;
 mod users;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use cgroup::{GPU_MINOR_MAX, own_limits};
+pub use client::{Files, Launcher};
 pub use container::{
     Ending, Event, Launch, Limits, MemoryKill, Outcome, ProcessMemory, Program, Status, signal_name,
 };
 pub use countdown::Countdown;
-pub use docker::{Docker, DockerError, DockerSettings, Mount, MountSource, Pattern, Port};
-pub use enforcement::{Enforcement, Finding, Gap, Protection};
-pub use error::{Cause, FileError, LaunchError, StartError, UserError};
-pub use files::{FILE_CACHE, FileEntry, FileOp, Files, OpenFile, Tree, TreeSize, open_private_folder};
-pub use handle::Launcher;
-pub use privileged::{boot_id, lock_within, run_if_helper};
-pub use resident::{keep_heap_small, trim_heap};
+pub use docker::{Docker, DockerSettings, Mount, MountSource, Pattern, Port};
+pub use enforcement::{Enforcement, Gap, Protection, ProtectionStatus};
+pub use error::{DockerError, FileError, IoError, LaunchError, StartError, UserError};
+pub use files::{FILE_CACHE, FileEntry, FileOp, OpenFile, Tree, TreeSize, lock_within, open_private_folder};
+pub use privileged::{boot_id, run_if_helper};
 pub use settings::{CgroupSettings, NodeCaps, Settings};
+pub use sys::{keep_heap_small, trim_heap};
 pub use users::{Account, User, UserPolicy, drop_privileges};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

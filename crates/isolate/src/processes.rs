@@ -8,6 +8,7 @@ use std::time::Duration;
 
 const COMMAND_BYTES_MAX: u64 = 200;
 
+/// The entries of `dir` whose names are numbers, such as process ids or descriptors.
 pub fn numbered_entries(dir: impl AsRef<Path>) -> Vec<u32> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -24,7 +25,7 @@ pub fn keyed_number(text: &str, key: &str) -> Option<u64> {
     value.split_ascii_whitespace().next()?.parse().ok()
 }
 
-/// A process chooses its own name, which need not be UTF-8.
+/// Reads a file in `/proc/<pid>`. The decoding is lossy, because a process's name need not be UTF-8.
 fn read(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
@@ -35,8 +36,8 @@ pub fn variable(pid: u32, name: &str) -> Option<String> {
     environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(str::to_owned)
 }
 
-/// Every process beneath this one, except those that `spare` picks and all that is beneath them.
-pub fn descendants(spare: impl Fn(u32) -> bool) -> Vec<u32> {
+/// Every descendant of this process, except the subtrees whose root `is_excluded`.
+pub fn descendants(is_excluded: impl Fn(u32) -> bool) -> Vec<u32> {
     // Not every kernel lists children. The others cost a look at each process of the machine.
     let mut by_parent = (!Path::new("/proc/thread-self/children").exists()).then(children_by_parent);
     let mut found = vec![std::process::id()];
@@ -46,7 +47,7 @@ pub fn descendants(spare: impl Fn(u32) -> bool) -> Vec<u32> {
             Some(by_parent) => by_parent.remove(&parent).unwrap_or_default(),
             None => listed_children(parent),
         };
-        found.extend(children.into_iter().filter(|&child| !spare(child)));
+        found.extend(children.into_iter().filter(|&child| !is_excluded(child)));
         next += 1;
     }
     found.split_off(1)
@@ -68,15 +69,15 @@ fn children_by_parent() -> HashMap<u32, Vec<u32>> {
     children
 }
 
-/// From `/proc/<pid>/stat`, which a dead process keeps until it is reaped.
+/// The fields of `/proc/<pid>/stat`, which a dead process keeps until it is reaped.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stat {
     pub name: String,
     pub parent: u32,
     pub is_dead: bool,
-    /// Whether the children it has waited for touched more pages than it did itself.
+    /// Whether the children that the process has waited for touched more pages than it did itself.
     pub outgrown_by_children: bool,
-    /// Its own and that of the children it has waited for.
+    /// The CPU time of the process and of the children that it has waited for.
     cpu_ticks: u64,
 }
 
@@ -88,7 +89,7 @@ impl Stat {
     fn parse(text: &str) -> Option<Self> {
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_ascii_whitespace().collect();
-        // Numbered as in proc_pid_stat(5).
+        // The fields are numbered as in proc_pid_stat(5).
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Self {
             name: name.to_owned(),
@@ -108,7 +109,8 @@ impl Stat {
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
     pub pid: u32,
-    /// Resident or swapped out, without mapped files: the kernel can drop those at any time.
+    /// The resident and swapped memory. Mapped files are left out, since the kernel can drop them at any
+    /// time.
     pub bytes: u64,
     pub virtual_bytes: u64,
 }
@@ -121,10 +123,11 @@ impl Footprint {
     }
 
     /// Divides each page among the processes that share it. This walks their page tables, so it is slow.
-    pub fn discount_shared_pages(census: &mut [Self]) {
-        census.iter_mut().for_each(Self::keep_own_share);
-        // One that has let go of its pages meanwhile has swollen the shares that we read after its own.
-        for footprint in census {
+    pub fn discount_shared_pages(footprints: &mut [Self]) {
+        footprints.iter_mut().for_each(Self::keep_own_share);
+        // A process that freed pages meanwhile has inflated the shares that were read after its own, so its
+        // current size caps its share.
+        for footprint in footprints {
             footprint.bytes = footprint.bytes.min(Self::read(footprint.pid).map_or(0, |now| now.bytes));
         }
     }

@@ -1,45 +1,57 @@
 //! What the node, the launcher and the supervisors say to each other.
 //!
-//! The node first sends a [`Start`] and gets a [`Greeting`]. From then on it sends
-//! [`Request`]s and receives [`Event`](crate::Event)s, most of which the launcher relays from supervisors.
+//! The node first sends a [`StartRequest`] and gets a [`StartReply`]. From then on it sends [`Request`]s and
+//! receives [`Event`](crate::Event)s, most of which the launcher relays from supervisors.
+//!
+//! A supervisor may be of an earlier release, so the JSON of [`SupervisorCommand`] and `Event` must stay
+//! compatible. The samples in `tests/samples` check that.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mohair_model::{ContainerId, Usage};
+use mohair_model::ContainerId;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Enforcement, FileOp, Launch, Limits, Settings, StartError, Tree, User};
+use crate::container::{Launch, Limits};
+use crate::encoding::id_text;
+use crate::enforcement::Enforcement;
+use crate::error::{FileError, IoError, StartError};
+use crate::files::{FileEntry, FileOp, Tree};
+use crate::settings::Settings;
+use crate::users::User;
 
 /// The only argument of a process that is to be the launcher. Its standard input is the node's socket.
 pub const LAUNCHER_ARGUMENT: &str = "__launcher";
 
-/// This very program, even if its file has been replaced or lies where the caller cannot look.
+/// The running program, even if its file has been replaced or lies where the caller cannot look.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
 
+/// The first message to a new launcher process.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Start {
+pub struct StartRequest {
     pub settings: Settings,
     pub role: Role,
     pub node_pid: u32,
 }
 
+/// Why a launcher process was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// A daemon's first launcher.
     First,
-    /// A launcher in place of one that died while its daemon lived.
+    /// The replacement for a launcher that died while its daemon lived.
     Successor,
-    /// No launcher itself. It forks a successor for each socket that the daemon sends it.
+    /// A process that only keeps root. It forks a successor for each socket that the daemon sends it.
     Standby,
 }
 
-pub type Greeting = Result<Welcome, StartError>;
+pub type StartReply = Result<LauncherInfo, StartError>;
 
+/// What a launcher reports once it is ready.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct LauncherInfo {
     pub pid: u32,
     pub enforcement: Enforcement,
     /// The containers that an earlier launcher left.
@@ -49,54 +61,59 @@ pub struct Welcome {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inherited(#[serde(with = "id_text")] pub ContainerId);
 
+/// A message from the node to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Sent as an [`Order::Launch`], which the launcher passes on as it came.
+    /// The node sends an [`SupervisorCommand::Launch`]. The launcher reads only this header, and forwards the
+    /// bytes unchanged.
     #[serde(skip_serializing)]
-    Launch(Heading),
-    /// A launch that could not be put into a message. It fails by the same route as any other.
-    Unsendable(#[serde(with = "id_text")] ContainerId, Cause),
-    Order(#[serde(with = "id_text")] ContainerId, Order),
+    Launch(LaunchHeader),
+    /// A launch that could not be encoded. It goes through the launcher so that it fails like any other
+    /// launch.
+    Unsendable(#[serde(with = "id_text")] ContainerId, IoError),
+    Command(#[serde(with = "id_text")] ContainerId, SupervisorCommand),
     Adopt(#[serde(with = "id_text")] ContainerId),
     Forget(#[serde(with = "id_text")] ContainerId),
     Check {
         is_thorough: bool,
     },
-    /// Comes with a socket of its own for the answer, so that a slow one holds up nothing else.
-    Job(User, Job),
+    /// A job comes with its own socket for the answer, so that a slow job delays nothing else.
+    Job(User, WorkerJob),
 }
 
 /// What the launcher reads of a [`Launch`].
 #[derive(Debug, Deserialize)]
-pub struct Heading {
+pub struct LaunchHeader {
     #[serde(with = "id_text")]
     pub id: ContainerId,
     pub docker: Option<IgnoredAny>,
 }
 
-/// For a container's supervisor.
+/// A message from the launcher to a container's supervisor.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Only to a supervisor that has no container. It may come with a socket on which to await later launchers.
+pub enum SupervisorCommand {
+    /// Starts a container on an idle supervisor. The container's reattach socket may be passed along with it.
     Launch(Box<Launch>),
     Stop {
         grace: Duration,
     },
     Signal(i32),
     SetLimits(Limits),
-    /// The state folder was removed and made again. Comes with the container's socket in the new one.
+    /// The state directory was removed and created again. The container's new reattach socket is passed
+    /// along.
     Reattach,
 }
 
+/// Work for a short-lived worker process.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Job {
-    /// Answered with a [`FileAnswer`].
+pub enum WorkerJob {
+    /// The answer is a [`FileAnswer`].
     File(FileJob),
-    /// Answered with a [`TreeSize`](crate::TreeSize) for each tree.
+    /// The answer is a [`TreeSize`](crate::TreeSize) for each tree.
     Measure(Vec<Tree>),
-    /// Answered with the [`OpenFile`](crate::OpenFile)s in this application's shared folder.
+    /// The answer lists the [`OpenFile`](crate::OpenFile)s in this application's shared directory.
     FindWriters(PathBuf),
-    /// Answered with `Result<(), LaunchError>` and the socket that leads to the task.
+    /// The answer is a `Result<(), LaunchError>`, with the socket that leads to the task.
     Task { args: Vec<OsString>, env: Vec<(OsString, OsString)> },
 }
 
@@ -106,35 +123,25 @@ pub enum FileJob {
     /// The answer comes with the file's descriptor.
     Open(PathBuf),
     List(PathBuf),
-    /// Done with the launcher's own privilege, as are the next two.
+    /// `Claim`, `RemoveLeftover` and `OpenState` run with the launcher's own privilege.
     Claim(PathBuf, u32),
     RemoveLeftover(PathBuf),
     OpenState(PathBuf),
 }
 
 /// The entries are empty except for [`FileJob::List`].
-pub type FileAnswer = Result<Vec<crate::FileEntry>, crate::FileError>;
+pub type FileAnswer = Result<Vec<FileEntry>, FileError>;
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Usage")]
-pub struct UsageFields {
-    cpu_ms: u64,
-    throttled_ms: u64,
-    memory_bytes: u64,
-    peak_memory_bytes: u64,
-}
-
-/// A container id in its usual text form.
-pub mod id_text {
-    use serde::{Deserializer, Serializer, de};
-
-    use super::{ContainerId, Deserialize};
-
-    pub fn serialize<S: Serializer>(id: &ContainerId, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(id)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ContainerId, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+impl FileJob {
+    /// The path to name when the job as a whole fails.
+    pub(crate) fn path(&self) -> &Path {
+        match self {
+            Self::Open(path)
+            | Self::List(path)
+            | Self::Claim(path, _)
+            | Self::RemoveLeftover(path)
+            | Self::OpenState(path) => path,
+            Self::Apply(steps) => steps.first().map_or(Path::new("."), FileOp::path),
+        }
     }
 }

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Settings, UserError};
+use crate::error::{IoError, UserError};
 
+/// The user that a container or a file operation is requested to run as.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum User {
     /// The user that the node daemon runs as.
     Daemon,
-    /// Any other, subject to the [`UserPolicy`].
+    /// Any other user, who must pass the [`UserPolicy`].
     Named(String),
 }
 
@@ -72,9 +73,11 @@ impl Account {
         }
     }
 
-    /// The user of this process, who under `docker run --user` may have only a number.
+    /// The user of this process. Under `docker run --user` the uid may have no entry, and then serves as the
+    /// name.
     pub(crate) fn current() -> Self {
-        let (uid, gid) = (Uid::effective(), Gid::effective().as_raw());
+        let uid = Uid::effective();
+        let gid = Gid::effective().as_raw();
         match unistd::User::from_uid(uid) {
             Ok(Some(entry)) => Self { gid, ..entry.into() },
             _ => Self { name: uid.to_string(), uid: uid.as_raw(), gid, home: "/".into() },
@@ -92,7 +95,7 @@ impl Account {
         self.uid == Uid::effective().as_raw()
     }
 
-    /// `None` if this process is that user already.
+    /// The ids to switch to, or `None` if this process runs as the account already.
     pub(crate) fn identity(&self) -> Option<Identity> {
         (!self.is_current()).then(|| Identity {
             uid: self.uid.into(),
@@ -101,18 +104,19 @@ impl Account {
         })
     }
 
-    /// Makes the whole process this user, with no way back.
+    /// Switches the whole process to this user permanently.
     pub(crate) fn assume(&self) -> Result<(), UserError> {
         let assumed = self.identity().iter().try_for_each(Identity::assume);
         assumed.map_err(|errno| self.not_switched(errno))
     }
 
-    pub(crate) fn not_switched(&self, cause: impl Into<Cause>) -> UserError {
+    pub(crate) fn not_switched(&self, cause: impl Into<IoError>) -> UserError {
         UserError::Switch { name: self.name.clone(), cause: cause.into() }
     }
 }
 
-/// What the kernel knows of a user.
+/// The uid, gid and supplementary groups of a user. They are looked up before a fork, since the child may not
+/// allocate.
 #[derive(Debug)]
 pub(crate) struct Identity {
     uid: Uid,
@@ -121,13 +125,14 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    /// Switches the whole process to these ids permanently.
     pub fn assume(&self) -> nix::Result<()> {
         unistd::setgroups(&self.groups)?;
         unistd::setresgid(self.gid, self.gid, self.gid)?;
         unistd::setresuid(self.uid, self.uid, self.uid)
     }
 
-    /// Does `work` with only this user's rights. The user gains none over this process.
+    /// Runs `work` with this user's effective ids. The real ids stay, so the user cannot signal this process.
     pub fn borrow_for<T>(&self, work: impl FnOnce() -> T) -> nix::Result<T> {
         let own = Self { uid: Uid::effective(), gid: Gid::effective(), groups: unistd::getgroups()? };
         unistd::setgroups(&self.groups)?;
@@ -135,18 +140,19 @@ impl Identity {
         unistd::seteuid(own.uid)
             .and_then(|()| unistd::setegid(own.gid))
             .and_then(|()| unistd::setgroups(&own.groups))
-            // To go on would be to take that user for our own, and start their processes with our real ids.
+            // Continuing would mistake that user for the launcher's own, and start their processes with the
+            // launcher's real ids.
             .expect("a process can return to its saved ids");
         result
     }
 }
 
-/// Makes the whole process `user`, with no way back. Launchers that were started before keep their privilege.
+/// Switches the whole process to `user` permanently. Launchers that were started before keep their privilege.
 pub fn drop_privileges(user: &str) -> Result<(), UserError> {
     Account::named(user)?.assume()
 }
 
-/// The users that one launcher serves.
+/// Resolves the [`User`] of a request to an [`Account`], and applies the user policy.
 #[derive(Debug)]
 pub(crate) struct Users {
     pub daemon: Account,
@@ -154,10 +160,9 @@ pub(crate) struct Users {
 }
 
 impl Users {
-    pub fn new(settings: &Settings) -> Result<Self, UserError> {
-        let daemon =
-            settings.daemon_user.as_deref().map_or_else(|| Ok(Account::current()), Account::named)?;
-        Ok(Self { daemon, policy: settings.users.clone() })
+    pub fn new(daemon_user: Option<&str>, policy: Option<UserPolicy>) -> Result<Self, UserError> {
+        let daemon = daemon_user.map_or_else(|| Ok(Account::current()), Account::named)?;
+        Ok(Self { daemon, policy })
     }
 
     pub fn resolve(&self, user: &User) -> Result<Account, UserError> {

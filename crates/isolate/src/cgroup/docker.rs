@@ -7,23 +7,25 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use super::mounts::Mounts;
-use super::{Cgroup, Controller, Dir, Version};
-use crate::{FileError, sys};
+use super::dir::{Controller, Dir, Version};
+use super::group::Cgroup;
+use super::mounts::CgroupMounts;
+use crate::error::FileError;
+use crate::sys;
 
 impl Cgroup {
-    /// The part of this cgroup that such a program can be moved into. `None` if there is none.
+    /// The hierarchies of this cgroup that a Docker container's program can be moved into, if there are any.
     pub fn for_docker(mut self) -> Option<Self> {
-        // Docker's rules for devices must go on holding. On v1 the program stays in its cgroup for those.
+        // Docker's device rules must stay in force, so on v1 the program stays in Docker's devices cgroup.
         self.dirs.retain(|dir| dir.version == Version::V2 || !dir.controllers.contains(&Controller::Devices));
-        // On v2 a move takes the right to write to a cgroup above both places.
+        // On v2 a move needs write access to a common ancestor of both cgroups, which only root has here.
         let may_move = self.unified().is_none() || rustix::process::geteuid().is_root();
         Some(self).filter(|cgroup| may_move && !cgroup.dirs.is_empty())
     }
 
-    /// Moves process `pid` in, and keeps the rules for devices that it is under.
+    /// Moves process `pid` into this cgroup, and keeps the device rules that Docker gave it.
     pub fn take_from_docker(&self, pid: u32) -> Result<(), FileError> {
-        let mounts = Mounts::of_process(&pid.to_string());
+        let mounts = CgroupMounts::of_process(&pid.to_string());
         let filtered = mounts.find(Controller::Devices, None).filter(|mount| mount.version == Version::V2);
         if let Some((from, to)) = filtered.zip(self.unified()) {
             copy_device_filters(&from.own, &to.path)?;
@@ -31,16 +33,19 @@ impl Cgroup {
         self.dirs.iter().try_for_each(|dir| dir.write("cgroup.procs", pid))
     }
 
-    /// On v1, the folders that the container should have in `/sys/fs/cgroup`, each with its name there.
-    /// Docker would show it Docker's own cgroup, in which a JVM cannot find itself or its limits.
+    /// The v1 directories to mount in the container's `/sys/fs/cgroup`, each with its name there. Docker
+    /// would mount its own cgroup, in which a JVM finds neither itself nor its limits.
     pub fn v1_view(&self) -> Vec<(PathBuf, &'static str)> {
-        let named =
-            |dir: &Dir| dir.controllers.iter().map(|it| (dir.path.clone(), it.name())).collect::<Vec<_>>();
+        let named = |dir: &Dir| {
+            dir.controllers.iter().map(|controller| (dir.path.clone(), controller.name())).collect::<Vec<_>>()
+        };
         let mut view: Vec<_> =
             self.dirs.iter().filter(|dir| dir.version == Version::V1).flat_map(named).collect();
         if !view.is_empty() {
             // A JVM ignores all limits unless it finds this controller too.
-            view.extend(Mounts::read().v1_mount_point("cpuset").map(|point| (point.to_owned(), "cpuset")));
+            view.extend(
+                CgroupMounts::read().v1_mount_point("cpuset").map(|point| (point.to_owned(), "cpuset")),
+            );
         }
         view
     }
@@ -61,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_copied_filter_denies_what_the_original_does() {
-        let mounts = Mounts::read();
+        let mounts = CgroupMounts::read();
         let Some(unified) = mounts.unified().filter(|_| rustix::process::geteuid().is_root()) else {
             assert!(std::env::var("CI").as_deref() != Ok("true"), "it needs root and a cgroup v2 mount");
             return std::io::stderr()
@@ -75,7 +80,7 @@ mod tests {
         });
         let dir = Dir { version: Version::V2, path: from.clone(), controllers: vec![Controller::Devices] };
         // `/dev/null` and `/dev/zero` are the minor numbers 3 and 5 of the major number 1.
-        Cgroup { dirs: vec![dir] }.deny_other_gpus(1, &[3]).unwrap();
+        crate::cgroup::deny_other_gpus(&Cgroup { dirs: vec![dir] }, 1, &[3]).unwrap();
         let opens = |device| {
             let script = format!("echo $$ >{}/cgroup.procs && exec <{device}", to.display());
             Command::new("sh").args(["-c", &script]).output().unwrap().status.success()

@@ -3,15 +3,18 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::mounts::Mount;
-use super::{Controller, Dir, Parent, Version};
+use super::dir::{self, Controller, Dir, Version};
+use super::mounts::CgroupMount;
+use super::node::NodeCgroup;
+use crate::enforcement::{Gap, Protection, ProtectionStatus};
+use crate::error::FileError;
 use crate::processes::keyed_number;
-use crate::{Account, FileError, Finding, Gap, Protection};
+use crate::users::Account;
 
 const KEYS: &str = "yarn.nodemanager.linux-container-executor.cgroups";
 
-impl Parent {
-    pub fn findings(&self, always_poll_memory: bool) -> Vec<Finding> {
+impl NodeCgroup {
+    pub fn findings(&self, always_poll_memory: bool) -> Vec<ProtectionStatus> {
         let memory = if always_poll_memory {
             let fix = "set yarn.nodemanager.resource.memory.enforced to true";
             Err(Gap::new("the settings ask for memory to be polled", fix))
@@ -29,7 +32,11 @@ impl Parent {
         ];
         let gpus =
             self.gpu_major.map(|_| (Protection::Gpus, self.dir_or_gap(Controller::Devices).map(describe)));
-        states.into_iter().chain(gpus).map(|(protection, state)| Finding { protection, state }).collect()
+        states
+            .into_iter()
+            .chain(gpus)
+            .map(|(protection, state)| ProtectionStatus { protection, state })
+            .collect()
     }
 
     fn dir_or_gap(&self, controller: Controller) -> Result<&Dir, Gap> {
@@ -47,7 +54,7 @@ fn describe(dir: &Dir) -> String {
 fn swap(dir: &Dir) -> Result<String, Gap> {
     if dir.has(dir.pick("memory.memsw.limit_in_bytes", "memory.swap.max")) {
         Ok(describe(dir))
-    } else if keyed_number(&super::read("/proc".as_ref(), "meminfo"), "SwapTotal:") == Some(0) {
+    } else if keyed_number(&dir::read("/proc".as_ref(), "meminfo"), "SwapTotal:") == Some(0) {
         Ok("this machine has no swap".to_owned())
     } else {
         Err(Gap::new("the kernel does not account for swap", "boot with swapaccount=1, or run `swapoff -a`"))
@@ -62,8 +69,12 @@ fn bandwidth(dir: &Dir) -> Result<String, Gap> {
     }
 }
 
-/// No hierarchy offers `controller`, or the v2 cgroup `withheld_from` was not given it.
-pub(super) fn absent(controller: Controller, mount: Option<&Mount>, withheld_from: Option<&Path>) -> Gap {
+/// Explains that no hierarchy offers `controller`, or that the v2 cgroup `withheld_from` was not given it.
+pub(super) fn absent(
+    controller: Controller,
+    mount: Option<&CgroupMount>,
+    withheld_from: Option<&Path>,
+) -> Gap {
     let name = controller.name();
     match (mount, withheld_from) {
         (_, Some(dir)) => Gap::new(
@@ -88,8 +99,8 @@ pub(super) fn absent(controller: Controller, mount: Option<&Mount>, withheld_fro
     }
 }
 
-/// The parent could not be set up in `mount`.
-pub(super) fn refused(mount: &Mount, hierarchy: Option<&Path>, error: &FileError) -> Gap {
+/// Explains why the node's cgroup could not be set up in `mount`.
+pub(super) fn refused(mount: &CgroupMount, hierarchy: Option<&Path>, error: &FileError) -> Gap {
     let fix = match (error.kind(), mount.version) {
         (ErrorKind::ReadOnlyFilesystem, _) => {
             "make the cgroup mount writable: start the container with `docker run --privileged` or \
@@ -98,7 +109,8 @@ pub(super) fn refused(mount: &Mount, hierarchy: Option<&Path>, error: &FileError
         }
         (ErrorKind::PermissionDenied, Version::V1) => {
             let name = hierarchy.unwrap_or("mohair".as_ref());
-            let (dir, user) = (mount.point.join(name), Account::current().name);
+            let dir = mount.point.join(name);
+            let user = Account::current().name;
             let dir = dir.display();
             let setting = hierarchy.map_or(format!(" and set {KEYS}.hierarchy=mohair"), |_| String::new());
             format!("start as root, or run `sudo mkdir -p {dir} && sudo chown -R {user} {dir}`{setting}")

@@ -1,23 +1,26 @@
-//! Limits, in each version's words.
+//! Writes limits to the control files of either cgroup version, and reads those that bind the daemon itself.
 
 use std::io::ErrorKind;
 
-use super::mounts::Mounts;
-use super::{Cgroup, Controller, Dir, Version};
-use crate::{FileError, Limits, NodeCaps};
+use super::dir::{self, Controller, Dir, Version};
+use super::group::Cgroup;
+use super::mounts::CgroupMounts;
+use crate::container::Limits;
+use crate::error::FileError;
+use crate::settings::NodeCaps;
 
-/// Hadoop uses up to a second, which stalls a capped container for most of each one.
+/// Hadoop's period is up to a second, which stalls a capped container for most of each second.
 pub(crate) const CPU_PERIOD_US: u64 = 100_000;
-/// The least that the kernel takes.
+/// The smallest quota that the kernel accepts.
 const CPU_QUOTA_US_MIN: u64 = 1000;
-/// The most that `pids.max` takes.
+/// The largest value that `pids.max` accepts.
 const PROCESSES_MAX: u64 = 1 << 22;
 
 impl Cgroup {
-    /// Writes the limits that differ from `old`. One whose controller is missing is passed over.
+    /// Writes the limits that differ from `old`. A limit whose controller is missing is skipped.
     pub fn apply(&self, old: &Limits, new: &Limits) -> Result<(), FileError> {
         if new.vcores_milli != old.vcores_milli {
-            self.weigh_cpu(new.vcores_milli)?;
+            self.set_cpu_weight(new.vcores_milli)?;
         }
         if new.cpu_cap_millicores != old.cpu_cap_millicores {
             self.cap_cpu(new.cpu_cap_millicores)?;
@@ -31,7 +34,7 @@ impl Cgroup {
         Ok(())
     }
 
-    fn weigh_cpu(&self, vcores_milli: u64) -> Result<(), FileError> {
+    fn set_cpu_weight(&self, vcores_milli: u64) -> Result<(), FileError> {
         let Some(dir) = self.dir(Controller::Cpu) else { return Ok(()) };
         dir.write(dir.pick("cpu.shares", "cpu.weight"), weight(dir.version, vcores_milli))
     }
@@ -48,7 +51,8 @@ impl Cgroup {
                     dir.write("cpu.cfs_period_us", CPU_PERIOD_US)?;
                 }
                 match dir.write_if_present("cpu.cfs_quota_us", quota) {
-                    // A quota above an ancestor's is refused. That one binds us anyway.
+                    // The kernel refuses a quota above an ancestor's. The ancestor's quota then applies
+                    // anyway.
                     Err(error) if error.kind() == ErrorKind::InvalidInput => {
                         dir.write("cpu.cfs_quota_us", -1)
                     }
@@ -63,18 +67,20 @@ impl Cgroup {
         dir.write("pids.max", count.map_or("max".to_owned(), |count| count.min(PROCESSES_MAX).to_string()))
     }
 
-    /// On v1 this fails with `ResourceBusy` if more is in use. On v2 the kernel kills instead.
+    /// Sets the memory limit. If more is in use, v1 fails with `ResourceBusy`, and v2 kills.
     pub(super) fn limit_memory(&self, bytes: Option<u64>) -> Result<(), FileError> {
         let Some(dir) = self.dir(Controller::Memory) else { return Ok(()) };
         let limit = dir.or_unlimited(bytes);
         if dir.version == Version::V2 {
-            // Swap has a limit of its own here, so only a limit of none keeps the sum within the grant.
+            // Version 2 limits swap separately, so only a swap limit of zero keeps the sum within the
+            // allocation.
             dir.write_if_present("memory.swap.max", dir.or_unlimited(bytes.map(|_| 0)))?;
             return dir.write("memory.max", limit);
         }
         const MEMORY: &str = "memory.limit_in_bytes";
         const WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
-        // The limit with swap may never be the lower one, so it goes last on the way down and first on the way up.
+        // The limit with swap may never be the lower of the two, so it is written last when lowering and
+        // first when raising.
         match dir.write(MEMORY, &limit) {
             Ok(()) => dir.write_if_present(WITH_SWAP, &limit),
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
@@ -108,7 +114,8 @@ impl Dir {
     }
 }
 
-/// 1024 shares or a weight of 100 for each vcore, as in Hadoop, within the kernel's range.
+/// Converts vcores to a weight within the kernel's range. As in Hadoop, a vcore is 1024 shares on v1 and 100
+/// on v2.
 fn weight(version: Version, vcores_milli: u64) -> u64 {
     let scaled = |per_vcore: u64| vcores_milli.saturating_mul(per_vcore).saturating_add(500) / 1000;
     match version {
@@ -127,21 +134,25 @@ pub(crate) fn quota_us(millicores: u64) -> u64 {
 
 /// The tightest limits on this process's own cgroups and their ancestors.
 pub fn own_limits() -> NodeCaps {
-    let mounts = Mounts::read();
+    let mounts = CgroupMounts::read();
     NodeCaps {
         memory_bytes: tightest(&mounts, Controller::Memory, Dir::memory_limit_bytes),
         cpu_millicores: tightest(&mounts, Controller::Cpu, Dir::cpu_cap_millicores),
     }
 }
 
-/// How many processes and threads the machine and our own cgroups allow.
-pub(super) fn processes_allowed(mounts: &Mounts) -> Option<u64> {
-    let kernel = ["pid_max", "threads-max"].map(|key| super::read("/proc/sys/kernel".as_ref(), key));
+/// How many processes and threads the machine and the daemon's own cgroups allow.
+pub(super) fn processes_allowed(mounts: &CgroupMounts) -> Option<u64> {
+    let kernel = ["pid_max", "threads-max"].map(|key| dir::read("/proc/sys/kernel".as_ref(), key));
     let own = tightest(mounts, Controller::Pids, |dir| dir.number("pids.max"));
     kernel.iter().filter_map(|text| text.trim().parse().ok()).chain(own).min()
 }
 
-fn tightest(mounts: &Mounts, controller: Controller, limit: impl Fn(&Dir) -> Option<u64>) -> Option<u64> {
+fn tightest(
+    mounts: &CgroupMounts,
+    controller: Controller,
+    limit: impl Fn(&Dir) -> Option<u64>,
+) -> Option<u64> {
     let mount = mounts.find(controller, None)?;
     let lineage = mount.own.ancestors().take_while(|path| path.starts_with(&mount.point));
     let dirs =

@@ -5,23 +5,25 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::MountFlags;
 
-use super::{Controller, Version};
-use crate::FileError;
+use super::dir::{Controller, Version};
+use super::unified;
+use crate::error::FileError;
 
+/// One mounted cgroup hierarchy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mount {
+pub(super) struct CgroupMount {
     pub version: Version,
     pub point: PathBuf,
-    /// The folder of this process's own cgroup.
+    /// The directory of this process's own cgroup.
     pub own: PathBuf,
-    /// On v1 these include the names of the controllers.
+    /// The mount options, which on v1 include the names of the controllers.
     options: Vec<String>,
 }
 
 #[derive(Debug)]
-pub(super) struct Mounts(Vec<Mount>);
+pub(super) struct CgroupMounts(Vec<CgroupMount>);
 
-impl Mounts {
+impl CgroupMounts {
     pub fn read() -> Self {
         Self::of_process("self")
     }
@@ -35,27 +37,27 @@ impl Mounts {
     }
 
     fn parse(mountinfo: &str, memberships: &str) -> Self {
-        Self(mountinfo.lines().filter_map(|line| Mount::parse(line, memberships)).collect())
+        Self(mountinfo.lines().filter_map(|line| CgroupMount::parse(line, memberships)).collect())
     }
 
     /// The v1 mount of `controller`, or else the v2 mount, which may or may not offer it.
-    pub fn find(&self, controller: Controller, preferred: Option<&Path>) -> Option<&Mount> {
+    pub fn find(&self, controller: Controller, preferred: Option<&Path>) -> Option<&CgroupMount> {
         let candidates = self.0.iter().filter(|mount| match mount.version {
             Version::V1 => mount.options.iter().any(|option| option == controller.name()),
             Version::V2 => controller != Controller::CpuAccounting,
         });
-        let is_preferred = |mount: &Mount| preferred.is_some_and(|path| mount.point.starts_with(path));
+        let is_preferred = |mount: &CgroupMount| preferred.is_some_and(|path| mount.point.starts_with(path));
         candidates.max_by_key(|mount| (mount.version == Version::V1, is_preferred(mount)))
     }
 
-    /// For a controller that the node does not use itself.
+    /// The v1 mount point of a controller that the node does not use itself.
     pub fn v1_mount_point(&self, controller: &str) -> Option<&Path> {
-        let has_it = |mount: &&Mount| mount.options.iter().any(|option| option == controller);
-        self.0.iter().find(has_it).map(|mount| &*mount.point)
+        let has_controller = |mount: &&CgroupMount| mount.options.iter().any(|option| option == controller);
+        self.0.iter().find(has_controller).map(|mount| &*mount.point)
     }
 
     #[cfg(test)]
-    pub fn unified(&self) -> Option<&Mount> {
+    pub fn unified(&self) -> Option<&CgroupMount> {
         self.0.iter().find(|mount| mount.version == Version::V2)
     }
 
@@ -63,7 +65,7 @@ impl Mounts {
     pub fn mount_missing(&self, path: &Path) -> Vec<FileError> {
         let is_offered = |controller| {
             self.find(controller, None).is_some_and(|mount| {
-                mount.version == Version::V1 || super::unified::offers(&mount.point, controller)
+                mount.version == Version::V1 || unified::offers(&mount.point, controller)
             })
         };
         let mount = |controller: Controller| {
@@ -79,24 +81,26 @@ impl Mounts {
     }
 }
 
-impl Mount {
+impl CgroupMount {
     fn parse(line: &str, memberships: &str) -> Option<Self> {
         let (mount, filesystem) = line.split_once(" - ")?;
-        let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
+        let mut mount = mount.split(' ');
+        let mut filesystem = filesystem.split(' ');
         let version = match filesystem.next()? {
             "cgroup" => Version::V1,
             "cgroup2" => Version::V2,
             _ => return None,
         };
         let options: Vec<String> = filesystem.nth(1)?.split(',').map(String::from).collect();
-        let (root, point) = (unescape(mount.nth(3)?), unescape(mount.next()?));
+        let root = unescape(mount.nth(3)?);
+        let point = unescape(mount.next()?);
         let own = memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let is_this = match version {
+            let is_this_hierarchy = match version {
                 Version::V1 => controllers.split(',').all(|name| options.iter().any(|option| option == name)),
                 Version::V2 => controllers.is_empty(),
             };
-            is_this.then_some(path)
+            is_this_hierarchy.then_some(path)
         })?;
         // Inside Docker, a mount shows only a part of its hierarchy.
         let own = point.join(Path::new(own).strip_prefix(root).ok()?).components().collect();
@@ -104,7 +108,7 @@ impl Mount {
     }
 }
 
-/// The kernel writes these four characters in octal.
+/// Undoes the octal escapes in a path of `mountinfo`.
 fn unescape(field: &str) -> PathBuf {
     field.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\").into()
 }
@@ -113,13 +117,13 @@ fn unescape(field: &str) -> PathBuf {
 mod tests {
     use super::*;
 
-    fn own(mounts: &Mounts, controller: Controller) -> Option<(Version, &str)> {
+    fn own(mounts: &CgroupMounts, controller: Controller) -> Option<(Version, &str)> {
         mounts.find(controller, None).map(|mount| (mount.version, mount.own.to_str().unwrap()))
     }
 
     #[test]
     fn a_hybrid_host_with_joined_controllers() {
-        let mounts = Mounts::parse(
+        let mounts = CgroupMounts::parse(
             "25 1 8:1 / / rw - ext4 /dev/sda1 rw\n\
              30 25 0:26 / /cg/unified rw shared:5 - cgroup2 cgroup2 rw,nsdelegate\n\
              31 25 0:27 / /cg/cpu,cpuacct rw shared:6 - cgroup cgroup rw,cpu,cpuacct\n\
@@ -135,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_mount_of_part_of_a_hierarchy_counts_only_if_we_are_in_it() {
-        let mounts = Mounts::parse(
+        let mounts = CgroupMounts::parse(
             "31 25 0:27 /docker/1 /cg/cpu ro - cgroup cgroup rw,cpu\n\
              32 25 0:28 /docker/2 /cg/memory ro - cgroup cgroup rw,memory\n",
             "3:memory:/docker/1\n2:cpu:/docker/1\n",
@@ -146,7 +150,7 @@ mod tests {
 
     #[test]
     fn the_configured_mount_path_is_preferred() {
-        let mounts = Mounts::parse(
+        let mounts = CgroupMounts::parse(
             "31 25 0:27 / /yarn/cpu rw - cgroup cgroup rw,cpu\n32 25 0:27 / /cg/cpu rw - cgroup cgroup rw,cpu\n",
             "2:cpu:/\n",
         );

@@ -1,4 +1,4 @@
-//! Hearing of the kernel's out-of-memory kills, and whose limit caused them.
+//! Detects the kernel's out-of-memory kills, and tells whose limit caused them.
 
 use std::fs::File;
 use std::io;
@@ -8,50 +8,51 @@ use std::path::Path;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
-use super::{Cgroup, Controller, Version};
-use crate::FileError;
+use super::dir::{self, Controller, Version};
+use super::group::Cgroup;
+use crate::error::FileError;
 use crate::processes::keyed_number;
 
+/// Whose limit caused an out-of-memory kill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Oom {
+pub(crate) enum OomCause {
     OwnLimit,
     /// An ancestor's limit, or the machine's memory.
     Host,
 }
 
+/// The out-of-memory notifications of one cgroup. The supervisor polls [`Self::poll_fd`], and then asks
+/// [`Self::kill_cause`] what happened.
 #[derive(Debug)]
-pub(crate) struct OomWatch {
-    /// `memory.oom_control` or `memory.events`.
+pub(crate) struct OomEvents {
+    /// The file with the counts: `memory.oom_control` on v1, and `memory.events` on v2.
     counters: File,
-    /// On v1, which announces an ancestor's shortage to every cgroup beneath it and does not say whose
-    /// it is. One that we hear of and our parent does not is our own.
-    alarms: Option<(Alarm, Alarm)>,
+    /// The v1 notifiers of this cgroup and of its parent. Version 1 announces an ancestor's shortage to every
+    /// cgroup beneath it, so the shortage is this cgroup's own only if the parent was not notified.
+    notifiers: Option<(Notifier, Notifier)>,
 }
 
+/// An eventfd that v1 signals when a cgroup runs out of memory, and the number of signals read from it.
 #[derive(Debug)]
-struct Alarm {
+struct Notifier {
     eventfd: OwnedFd,
-    rung: u64,
+    total: u64,
 }
 
-impl Alarm {
-    fn set(dir: &Path) -> Result<Self, FileError> {
+impl Notifier {
+    fn register(dir: &Path) -> Result<Self, FileError> {
         let control = open(dir, "memory.oom_control")?;
         let eventfd = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|errno| FileError::new("watch", dir, errno))?;
-        super::write(
-            dir,
-            "cgroup.event_control",
-            format!("{} {}", eventfd.as_raw_fd(), control.as_raw_fd()),
-        )?;
-        Ok(Self { eventfd, rung: 0 })
+        dir::write(dir, "cgroup.event_control", format!("{} {}", eventfd.as_raw_fd(), control.as_raw_fd()))?;
+        Ok(Self { eventfd, total: 0 })
     }
 
     fn count(&mut self) -> u64 {
-        let mut news = [0; 8];
-        let _ = rustix::io::read(&self.eventfd, &mut news);
-        self.rung += u64::from_ne_bytes(news);
-        self.rung
+        let mut added = [0; 8];
+        let _ = rustix::io::read(&self.eventfd, &mut added);
+        self.total += u64::from_ne_bytes(added);
+        self.total
     }
 }
 
@@ -60,66 +61,65 @@ fn open(dir: &Path, file: &str) -> Result<File, FileError> {
     File::open(&path).map_err(|error| FileError::new("open", &path, error))
 }
 
-impl Cgroup {
-    /// `None` without the memory controller.
-    pub fn watch_oom(&self) -> Result<Option<OomWatch>, FileError> {
-        let Some(dir) = self.dir(Controller::Memory) else { return Ok(None) };
-        let alarms = match dir.version {
-            Version::V1 => match Alarm::set(&dir.path.join("..")) {
-                // The cgroup is Docker's. Its count of kills can still be read.
+impl OomEvents {
+    /// Subscribes to the events of `cgroup`. Returns `None` if it has no memory controller.
+    pub fn open(cgroup: &Cgroup) -> Result<Option<Self>, FileError> {
+        let Some(dir) = cgroup.dir(Controller::Memory) else { return Ok(None) };
+        let notifiers = match dir.version {
+            Version::V1 => match Notifier::register(&dir.path.join("..")) {
+                // The cgroup is Docker's, so it gives no notifications, but its count of kills can still be
+                // read.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
-                parents => Some((Alarm::set(&dir.path)?, parents?)),
+                parents => Some((Notifier::register(&dir.path)?, parents?)),
             },
             Version::V2 => {
                 match dir.write_if_present("memory.oom.group", 1) {
-                    // The cgroup is Docker's. Whoever watches it kills the other processes.
+                    // The cgroup is Docker's, so the supervisor must kill the remaining processes itself.
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                     result => result?,
                 }
                 None
             }
         };
-        Ok(Some(OomWatch {
-            counters: open(&dir.path, dir.pick("memory.oom_control", "memory.events"))?,
-            alarms,
-        }))
+        let counters = open(&dir.path, dir.pick("memory.oom_control", "memory.events"))?;
+        Ok(Some(Self { counters, notifiers }))
     }
-}
 
-impl OomWatch {
-    /// Ready when memory has run short, which is a little before any kill. [`Self::kill`] resets it.
+    /// A descriptor that is ready when memory runs short, which is a little before any kill.
+    /// [`Self::kill_cause`] resets it.
     pub fn poll_fd(&self) -> PollFd<'_> {
-        match &self.alarms {
+        match &self.notifiers {
             Some((own, _)) => PollFd::new(&own.eventfd, PollFlags::IN),
             None => PollFd::new(&self.counters, PollFlags::PRI),
         }
     }
 
-    /// Whether a kill follows [`Self::poll_fd`] without waking it again.
+    /// Whether the kernel announces only the shortage, and not the kill that follows it. That is so on v1.
     pub fn is_silent_about_kills(&self) -> bool {
-        self.alarms.is_some()
+        self.notifiers.is_some()
     }
 
-    /// Whether memory had never run short, when [`Self::kill`] last looked. Only version 1 tells.
+    /// Whether memory had never run short by the last call of [`Self::kill_cause`]. Only v1 can confirm that.
     pub fn is_untouched(&self) -> bool {
-        self.alarms.as_ref().is_some_and(|(own, parents)| own.rung + parents.rung == 0)
+        self.notifiers.as_ref().is_some_and(|(own, parents)| own.total + parents.total == 0)
     }
 
     /// Why the kernel has killed a process of this cgroup, if it has.
-    pub fn kill(&mut self) -> Option<Oom> {
-        // The removal of a cgroup rings its alarm too, and leaves its files unreadable.
+    pub fn kill_cause(&mut self) -> Option<OomCause> {
+        // Removing a cgroup also signals its notifier, and leaves its files unreadable.
         let counters = self.read_counters().ok()?;
-        let met_own_limit = match &mut self.alarms {
-            // The parent's alarm rings first, so we read it last.
+        let met_own_limit = match &mut self.notifiers {
+            // The kernel notifies the parent first, so the parent's count is read last.
             Some((own, parents)) => own.count() > parents.count(),
-            // Without its alarms version 1 does not say whose limit it was, and its own is the likely one.
+            // Without notifiers, v1 does not say whose limit was reached, and the cgroup's own is the likely
+            // one.
             None => keyed_number(&counters, "oom")
                 .or(keyed_number(&counters, "oom_kill"))
                 .is_some_and(|count| count > 0),
         };
         // Linux before 4.13 does not count kills.
         let killed = keyed_number(&counters, "oom_kill").map_or(met_own_limit, |count| count > 0);
-        killed.then_some(if met_own_limit { Oom::OwnLimit } else { Oom::Host })
+        killed.then_some(if met_own_limit { OomCause::OwnLimit } else { OomCause::Host })
     }
 
     fn read_counters(&self) -> io::Result<String> {

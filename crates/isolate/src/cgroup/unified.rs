@@ -1,15 +1,16 @@
-//! Version 2's rule that a cgroup may hold processes or share out controllers, but not both.
+//! Works within version 2's rule that a cgroup may hold processes or enable controllers for its children, but
+//! not both.
 //!
-//! To make room beneath the daemon's own cgroup, its processes step down into a leaf, where the same
-//! limits still cover them. They step back when the last node that needed the room has gone.
+//! To create cgroups beneath the daemon's own, its processes are moved into a leaf, where the same limits
+//! still cover them. They are moved back when the last node that needs the leaf has gone.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::{Controller, read, write};
+use super::dir::{Controller, read, write};
+use crate::error::{FileError, IoError};
 use crate::processes::numbers;
-use crate::{Cause, FileError};
 
 const LEAF: &str = "mohair.daemon";
 
@@ -30,18 +31,22 @@ pub(super) fn home(own: &Path) -> &Path {
 }
 
 /// Lets the children of `dir` use those of `controllers` that it has itself.
-pub(super) fn share(dir: &Path, controllers: &[Controller], home: &Path) -> Result<(), FileError> {
-    let missing = controllers
-        .iter()
-        .filter(|&&it| lists(dir, "cgroup.controllers", it) && !lists(dir, "cgroup.subtree_control", it));
+pub(super) fn enable_controllers(
+    dir: &Path,
+    controllers: &[Controller],
+    home: &Path,
+) -> Result<(), FileError> {
+    let missing = controllers.iter().filter(|&&controller| {
+        lists(dir, "cgroup.controllers", controller) && !lists(dir, "cgroup.subtree_control", controller)
+    });
     let change: Vec<String> = missing.map(|controller| format!("+{}", controller.name())).collect();
     if change.is_empty() {
         return Ok(());
     }
-    // The true root, which has no type, is exempt.
+    // The root cgroup, which has no `cgroup.type`, is exempt from the rule.
     if dir.join("cgroup.type").exists() && !read(dir, "cgroup.procs").is_empty() {
         if dir != home {
-            return Err(FileError::new("share the controllers of", dir, Cause::Errno(libc::EBUSY)));
+            return Err(FileError::new("share the controllers of", dir, IoError::Errno(libc::EBUSY)));
         }
         let leaf = dir.join(LEAF);
         fs::create_dir_all(&leaf).map_err(|error| FileError::new("create the cgroup", &leaf, error))?;
@@ -50,8 +55,8 @@ pub(super) fn share(dir: &Path, controllers: &[Controller], home: &Path) -> Resu
     write(dir, "cgroup.subtree_control", change.join(" "))
 }
 
-/// Undoes [`share`] on `home`, unless some cgroup beneath it may still rely on the controllers.
-pub(super) fn step_back(home: &Path, is_in_use: impl Fn(&str) -> bool) {
+/// Undoes [`enable_controllers`] on `home`, unless some cgroup beneath it may still rely on the controllers.
+pub(super) fn disable_controllers(home: &Path, is_in_use: impl Fn(&str) -> bool) {
     let leaf = home.join(LEAF);
     let mut entries = fs::read_dir(home).into_iter().flatten().flatten();
     if !leaf.exists() || entries.any(|entry| entry.file_name().to_str().is_some_and(&is_in_use)) {
@@ -73,7 +78,7 @@ fn move_all(from: &Path, to: &Path) -> Result<(), FileError> {
         for pid in numbers(&list) {
             match write(to, "cgroup.procs", pid) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
-                // It has exited, or the next round will find it again.
+                // The process has exited, or the next round will find it again.
                 _ => {}
             }
         }
@@ -82,5 +87,5 @@ fn move_all(from: &Path, to: &Path) -> Result<(), FileError> {
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
     }
-    Err(FileError::new("move the processes out of", from, Cause::Errno(libc::EBUSY)))
+    Err(FileError::new("move the processes out of", from, IoError::Errno(libc::EBUSY)))
 }

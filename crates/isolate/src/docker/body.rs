@@ -1,4 +1,4 @@
-//! A launch in the words of the Engine API. Nothing here passes through a command line.
+//! Translates a launch into request bodies for the Engine API. Nothing here passes through a command line.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -6,28 +6,33 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::{Docker, DockerError, DockerSettings, Mount, MountSource, gpus};
+use super::gpus;
+use super::rules::DockerSettings;
+use super::spec::{Docker, Mount, MountSource};
 use crate::cgroup::{CPU_PERIOD_US, Cgroup, cpu_shares, quota_us};
-use crate::{Account, Launch, Limits, Program};
+use crate::container::{Launch, Limits, Program};
+use crate::error::DockerError;
+use crate::users::Account;
 
-/// Where the container has its init.
+/// The path of the init inside the container.
 pub(crate) const INIT_PATH: &str = "/.mohair/init";
-const INIT_FOLDER: &str = "/.mohair";
-const CGROUP_FOLDER: &str = "/sys/fs/cgroup";
-/// One page, since some versions of runc do not tell systemd of a limit of zero, and `daemon-reload` lifts it.
+const INIT_DIR: &str = "/.mohair";
+const CGROUP_DIR: &str = "/sys/fs/cgroup";
+/// The swap allowance is one page and not zero. Some versions of runc do not tell systemd of a zero limit,
+/// and `daemon-reload` then lifts it.
 const SWAP_BYTES: u64 = 4096;
 
-/// All that goes into the request to create a container.
+/// The inputs of the request that creates a container.
 #[derive(Debug)]
-pub(crate) struct Creation<'a> {
+pub(crate) struct CreateRequest<'a> {
     pub launch: &'a Launch,
     pub docker: &'a Docker,
     pub settings: &'a DockerSettings,
     pub account: &'a Account,
     /// Docker's description of the image.
     pub image: &'a Value,
-    /// The host's folder that holds the init.
-    pub init_folder: &'a Path,
+    /// The host's directory that holds the init.
+    pub init_dir: &'a Path,
     /// The cgroup that the program will be moved into.
     pub own_cgroup: Option<&'a Cgroup>,
     /// The size of `/dev/shm`. `None` is Docker's 64 MB, which is too small for PyTorch and NCCL.
@@ -35,22 +40,24 @@ pub(crate) struct Creation<'a> {
     pub is_for_podman: bool,
 }
 
-impl Creation<'_> {
-    /// The limits and the labels are left to the caller.
+impl CreateRequest<'_> {
+    /// The request's body, without the limits and the labels, which the caller adds.
     pub fn body(&self) -> Result<Value, DockerError> {
         let Self { launch, docker, settings, account, .. } = self;
-        let (mut exposed, mut bindings) = (Map::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut exposed = Map::new();
+        let mut bindings = BTreeMap::<_, Vec<_>>::new();
         for port in &docker.ports {
-            let (name, on_host) = (format!("{}/tcp", port.inside), port.on_host.map(|it| it.to_string()));
+            let name = format!("{}/tcp", port.inside);
+            let on_host = port.on_host.map(|port| port.to_string());
             exposed.insert(name.clone(), json!({}));
             let binding = json!({ "HostIp": port.host_address, "HostPort": on_host.unwrap_or_default() });
             bindings.entry(name).or_default().push(binding);
         }
         let cgroup_mounts = self.cgroup_mounts();
-        let init_mount = read_only(self.init_folder, INIT_FOLDER.as_ref());
+        let init_mount = read_only(self.init_dir, INIT_DIR.as_ref());
         let mounts = docker.mounts.iter().chain(&cgroup_mounts).chain([&init_mount]);
         let mut tmpfs: BTreeMap<&str, &str> = docker.tmpfs.iter().map(|path| (&**path, "")).collect();
-        tmpfs.extend(cgroup_mounts.first().map(|_| (CGROUP_FOLDER, "mode=755")));
+        tmpfs.extend(cgroup_mounts.first().map(|_| (CGROUP_DIR, "mode=755")));
 
         Ok(json!({
             "Image": docker.image,
@@ -63,13 +70,14 @@ impl Creation<'_> {
             "ExposedPorts": exposed,
             "HostConfig": {
                 "Init": false,
-                // Output goes straight to the node's log folder.
+                // Output goes straight to the node's log directory.
                 "LogConfig": { "Type": "none" },
                 "GroupAdd": account.groups().iter().map(u32::to_string).collect::<Vec<_>>(),
                 "Mounts": mounts.map(mount).collect::<Result<Vec<_>, _>>()?,
                 "Tmpfs": tmpfs,
                 "ShmSize": self.shm_bytes.and_then(|bytes| i64::try_from(bytes).ok()),
-                // Our cgroup would be outside a namespace of Docker's, where the program could not find it.
+                // Mohair's cgroup would be outside a cgroup namespace of Docker's, so the program could not
+                // find it.
                 "CgroupnsMode": self.own_cgroup.map(|_| "host"),
                 "Devices": self.devices()?,
                 "DeviceRequests": gpus::device_requests(&docker.gpu_names, self.is_for_podman),
@@ -85,7 +93,8 @@ impl Creation<'_> {
         }))
     }
 
-    /// What the init runs. As with `docker run`, the launch's command follows the image's entry point.
+    /// The command that the init runs. As with `docker run`, the launch's command follows the image's entry
+    /// point.
     pub fn command(&self) -> Result<Vec<&str>, DockerError> {
         let program = match &self.launch.program {
             Program::Named(name) => name.as_os_str(),
@@ -105,7 +114,7 @@ impl Creation<'_> {
 
     fn devices(&self) -> Result<Vec<Value>, DockerError> {
         let mut devices = self.docker.devices.clone();
-        // A request that lists devices has its GPUs among them, and Podman learns of theirs from CDI.
+        // A request that lists devices already includes its GPUs, and Podman gets the GPUs' nodes from CDI.
         if devices.is_empty() && !self.is_for_podman {
             devices
                 .extend(gpus::device_nodes(&self.launch.gpus).into_iter().map(|node| (node.clone(), node)));
@@ -114,12 +123,13 @@ impl Creation<'_> {
         devices.iter().map(|(path, target)| Ok(device(text(path)?, text(target)?))).collect()
     }
 
-    /// Empty for a container that mounts cgroups of its own choice, or is privileged to manage them.
+    /// The mounts that show a container its v1 cgroups. There are none if it mounts cgroups itself, or is
+    /// privileged.
     fn cgroup_mounts(&self) -> Vec<Mount> {
         let has_its_own = self.docker.privileged
-            || self.docker.mounts.iter().any(|it| it.target.starts_with(CGROUP_FOLDER));
+            || self.docker.mounts.iter().any(|mount| mount.target.starts_with(CGROUP_DIR));
         let view = self.own_cgroup.filter(|_| !has_its_own).map(Cgroup::v1_view).unwrap_or_default();
-        view.iter().map(|(folder, name)| read_only(folder, &Path::new(CGROUP_FOLDER).join(name))).collect()
+        view.iter().map(|(dir, name)| read_only(dir, &Path::new(CGROUP_DIR).join(name))).collect()
     }
 }
 
@@ -137,7 +147,7 @@ fn setting_of<'a>(image: &'a Value, name: &str) -> impl Iterator<Item = &'a str>
     image["Config"][name].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-/// To create a container, or to resize one.
+/// The limits as Docker's fields, for creating or resizing a container.
 pub(crate) fn resources(limits: &Limits) -> [(&'static str, Value); 6] {
     let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
     let memory = limits.memory_bytes.map_or(0, signed);
@@ -173,7 +183,8 @@ fn mount(Mount { source, target, writable, propagation }: &Mount) -> Result<Valu
             json!({ "Type": "volume", "Source": name, "VolumeOptions": options })
         }
     };
-    (mount["Target"], mount["ReadOnly"]) = (text(target)?.into(), (!writable).into());
+    mount["Target"] = text(target)?.into();
+    mount["ReadOnly"] = (!writable).into();
     Ok(mount)
 }
 

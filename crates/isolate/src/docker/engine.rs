@@ -1,7 +1,8 @@
-//! Docker's Engine API, from a process that may start no thread.
+//! A blocking client of Docker's Engine API. The launcher forks, so it cannot use a client that starts
+//! threads.
 //!
-//! Each call is HTTP/1.0 on a connection of its own, so a reply's body is simply the rest of the stream.
-//! No one version of the API is taken by both old and new daemons, so calls name the daemon's own.
+//! Each call uses HTTP/1.0 on its own connection, so a reply's body is simply the rest of the stream. No
+//! single API version is accepted by both old and new daemons, so each call names the daemon's own version.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -16,40 +17,45 @@ use mohair_model::ContainerId;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde_json::{Value, json};
 
-use super::{DockerError, INIT_PATH, Staging};
+use super::body::INIT_PATH;
+use super::staging::StagingDir;
+use crate::error::DockerError;
 use crate::sys;
 
 /// A busy daemon can take many seconds to start or remove a container.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 const HEADERS_MAX: usize = 128;
 const BODY_BYTES_MAX: u64 = 16 << 20;
 const NODE_LABEL: &str = "mohair.node";
 const CONTAINER_LABEL: &str = "mohair.container";
 
+/// A client of one Docker daemon. [`Self::call`] makes a whole request, and [`Self::send`] leaves a streamed
+/// reply to the caller.
 #[derive(Debug)]
 pub(crate) struct Engine<'a> {
     host: &'a str,
-    /// The launcher's state folder, which marks its containers among those of other nodes.
+    /// The launcher's state directory. As a label, it tells this node's containers from those of other nodes.
     node: &'a Path,
-    /// `None` until it has been pinged, and after it has failed to answer, since it may come back upgraded.
-    daemon: Cell<Option<Daemon>>,
+    /// The result of the last ping. A failed call clears it, since the daemon may come back upgraded.
+    daemon: Cell<Option<DaemonInfo>>,
 }
 
 /// What a daemon tells of itself when it is pinged.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Daemon {
-    /// Its API's major and minor version, if it names any.
+pub(crate) struct DaemonInfo {
+    /// The major and minor version of the daemon's API, if it names one.
     version: Option<(u32, u32)>,
     pub is_podman: bool,
-    /// The process that listens on its socket. Over TCP it is 1, whose mounts a daemon usually shares.
+    /// The process that listens on the daemon's socket. Over TCP this is 1, whose mounts a daemon usually
+    /// shares.
     pub pid: u32,
 }
 
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub status: u16,
-    /// Null if it is not JSON.
+    /// The body, or null if it is not JSON.
     pub body: Value,
 }
 
@@ -58,11 +64,11 @@ impl<'a> Engine<'a> {
         Self { host, node, daemon: Cell::new(None) }
     }
 
-    pub fn daemon(&self) -> Result<Daemon, DockerError> {
+    pub fn daemon(&self) -> Result<DaemonInfo, DockerError> {
         if let Some(daemon) = self.daemon.get() {
             return Ok(daemon);
         }
-        let mut connection = self.send_as_it_is("GET /_ping", None)?;
+        let mut connection = self.send_unversioned("GET /_ping", None)?;
         let head = self.read_head(&mut connection)?;
         let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
         self.parse_head(&head, &mut headers)?;
@@ -71,7 +77,7 @@ impl<'a> Engine<'a> {
             str::from_utf8(header.value).ok()
         };
         let numbers = |(major, minor): (&str, &str)| major.parse().ok().zip(minor.parse().ok());
-        let daemon = Daemon {
+        let daemon = DaemonInfo {
             version: header("Api-Version").and_then(|version| numbers(version.split_once('.')?)),
             is_podman: header("Libpod-Api-Version").is_some(),
             pid: if self.host.starts_with("tcp:") { 1 } else { sys::peer_pid(connection.as_fd()) },
@@ -84,10 +90,10 @@ impl<'a> Engine<'a> {
     pub fn send(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
         let prefix =
             self.daemon()?.version.map(|(major, minor)| format!("/v{major}.{minor}")).unwrap_or_default();
-        self.send_as_it_is(&request.replacen(" /", &format!(" {prefix}/"), 1), body)
+        self.send_unversioned(&request.replacen(" /", &format!(" {prefix}/"), 1), body)
     }
 
-    fn send_as_it_is(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
+    fn send_unversioned(&self, request: &str, body: Option<&Value>) -> Result<File, DockerError> {
         let body = body.map(Value::to_string).unwrap_or_default();
         let headers =
             format!("Host: docker\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
@@ -106,7 +112,7 @@ impl<'a> Engine<'a> {
             _ => return Err(io::Error::other("only unix:// and tcp:// without TLS are supported")),
         };
         for direction in [Timeout::Recv, Timeout::Send] {
-            set_socket_timeout(&socket, direction, Some(PATIENCE))?;
+            set_socket_timeout(&socket, direction, Some(REPLY_TIMEOUT))?;
         }
         Ok(socket.into())
     }
@@ -117,9 +123,10 @@ impl<'a> Engine<'a> {
         self.rest(status, connection)
     }
 
-    /// Reads a reply's head, and not a byte more.
+    /// Reads a reply's head one byte at a time, so that the body stays in the socket for `poll` to see.
     fn read_head(&self, connection: &mut impl Read) -> Result<Vec<u8>, DockerError> {
-        let (mut head, mut byte) = (Vec::new(), [0]);
+        let mut head = Vec::new();
+        let mut byte = [0];
         while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES_MAX {
             connection.read_exact(&mut byte).map_err(|error| self.unreachable(error))?;
             head.extend(byte);
@@ -153,7 +160,9 @@ impl<'a> Engine<'a> {
     pub fn unreachable(&self, error: io::Error) -> DockerError {
         self.daemon.set(None);
         let cause = match error.kind() {
-            io::ErrorKind::WouldBlock => io::Error::other(format!("no answer in {} s", PATIENCE.as_secs())),
+            io::ErrorKind::WouldBlock => {
+                io::Error::other(format!("no answer in {} s", REPLY_TIMEOUT.as_secs()))
+            }
             io::ErrorKind::UnexpectedEof => io::Error::other("it hung up"),
             _ => error,
         };
@@ -164,24 +173,24 @@ impl<'a> Engine<'a> {
         json!({ NODE_LABEL: self.node.to_string_lossy(), CONTAINER_LABEL: id.to_string() })
     }
 
-    /// Kills and removes this node's containers, or `only` one. It finds them by label, and so even those
-    /// whose creation was never answered.
+    /// Kills and removes this node's containers, or `only` one. They are found by label, which also finds
+    /// those whose creation was never answered.
     ///
-    /// It also removes any that ended while the daemon was away. `AutoRemove` cannot be used for those:
-    /// older daemons kill the running containers that have it when they restart, `live-restore` or not.
+    /// Containers that ended while the daemon was down are removed too. `AutoRemove` cannot do that: on a
+    /// restart, older daemons kill the running containers that have it, even with `live-restore`.
     pub fn remove(&self, only: Option<ContainerId>) -> Result<(), DockerError> {
-        Staging::remove_leftovers(self.node, only);
+        StagingDir::remove_leftovers(self.node, only);
         let filters = json!({ "label": [NODE_LABEL] }).to_string();
         let filters: String = form_urlencoded::byte_serialize(filters.as_bytes()).collect();
         let found = self.call(&format!("GET /containers/json?all=1&filters={filters}"), None)?;
-        for container in found.or_refusal("list its containers")?.as_array().into_iter().flatten() {
+        for container in found.into_body("list its containers")?.as_array().into_iter().flatten() {
             let text = |field: &str| container[field].as_str().unwrap_or_default();
             let labels = &container["Labels"];
             if labels[NODE_LABEL] == *self.node.to_string_lossy()
                 && only.is_none_or(|id| labels[CONTAINER_LABEL] == id.to_string())
             {
                 self.delete(text("Id"))?;
-            // Of one that has no init, its supervisor may still need the exit code.
+            // A container without Mohair's init is kept, since its supervisor may still need the exit code.
             } else if text("State") == "exited" && text("Command").starts_with(INIT_PATH) {
                 let _ = self.call(&format!("DELETE /containers/{}?v=1", text("Id")), None);
             }
@@ -195,14 +204,15 @@ impl<'a> Engine<'a> {
             404 => Ok(()),
             // Another supervisor is removing it.
             409 => self.call(&format!("POST /containers/{id}/wait?condition=removed"), None).map(drop),
-            _ => reply.or_refusal(&format!("remove the container {id}")).map(drop),
+            _ => reply.into_body(&format!("remove the container {id}")).map(drop),
         }
     }
 }
 
 impl Reply {
-    /// `action` completes "Docker cannot ...".
-    pub fn or_refusal(self, action: &str) -> Result<Value, DockerError> {
+    /// Returns the body, or an error for a failure status. `action` completes the sentence "Docker cannot
+    /// ...".
+    pub fn into_body(self, action: &str) -> Result<Value, DockerError> {
         if self.status < 300 {
             return Ok(self.body);
         }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::DockerError;
+use crate::error::DockerError;
 
 /// The nodes that every user of a GPU opens.
 const CONTROL_NODES: [&str; 3] = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
 
-/// As `docker run --gpus` makes. Podman drops a request for any driver but CDI.
+/// The device requests that `docker run --gpus` would make. Podman drops a request for any driver but CDI.
 pub(super) fn device_requests(names: &[String], is_for_podman: bool) -> Value {
     if names.is_empty() {
         Value::Null
@@ -23,8 +23,8 @@ pub(super) fn device_requests(names: &[String], is_for_podman: bool) -> Value {
 
 /// The nodes that the host has for the cards with these minor numbers.
 ///
-/// NVIDIA's hook opens them to a container without Docker's knowledge. Unless Docker is told of them too,
-/// they close whenever its rules are written again, as on `systemctl daemon-reload` or `docker update`.
+/// NVIDIA's hook gives a container these nodes without Docker's knowledge. Unless Docker is told of them too,
+/// access is lost whenever Docker's rules are rewritten, as on `systemctl daemon-reload` or `docker update`.
 pub(super) fn device_nodes(minors: &[u32]) -> Vec<PathBuf> {
     let control = CONTROL_NODES.iter().filter(|_| !minors.is_empty()).map(PathBuf::from);
     minors.iter().map(|&minor| node_of(minor)).chain(control).filter(|node| node.exists()).collect()

@@ -1,4 +1,4 @@
-//! Holds a request to `container-executor.cfg`.
+//! Checks a launch's Docker options against `container-executor.cfg`.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -7,9 +7,35 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{Docker, DockerError, DockerSettings, Mount, MountSource, Sources};
-use crate::files::Folders;
-use crate::{Account, Cause, GPU_MINOR_MAX};
+use super::sources::Sources;
+use super::spec::{Docker, Mount, MountSource};
+use crate::cgroup::GPU_MINOR_MAX;
+use crate::error::{DockerError, IoError};
+use crate::files::NodeDirs;
+use crate::users::Account;
+
+/// Where the Docker daemon is, and what containers may have. The lists are the `[docker]` section of
+/// `container-executor.cfg`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DockerSettings {
+    /// The daemon's address, as in `DOCKER_HOST`.
+    pub host: String,
+    /// The registries that images may come from. `None` trusts every image.
+    pub trusted_registries: Option<Vec<String>>,
+    /// The registries whose images may run privileged. It is empty unless privileged containers are enabled.
+    pub privileged_registries: Vec<String>,
+    pub capabilities: Vec<Pattern>,
+    pub devices: Vec<Pattern>,
+    pub networks: Vec<Pattern>,
+    pub runtimes: Vec<Pattern>,
+    pub volume_drivers: Vec<Pattern>,
+    pub read_only_mounts: Vec<Pattern>,
+    pub writable_mounts: Vec<Pattern>,
+    pub host_pid_namespace: bool,
+    pub no_new_privileges: bool,
+    /// The file that these rules came from. No container may mount it writable.
+    pub file: Option<PathBuf>,
+}
 
 /// One item of a list of allowed things.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +49,7 @@ impl Pattern {
         Self::Regex(String::new())
     }
 
-    /// A name, a path, or `regex:` and a regular expression.
+    /// Parses a name, a path, or `regex:` and a regular expression.
     pub fn parse(text: &str) -> Result<Self, regex_lite::Error> {
         match text.strip_prefix("regex:") {
             Some(regex) => Regex::new(regex).map(|_| Self::Regex(regex.to_owned())),
@@ -38,33 +64,37 @@ impl Pattern {
         }
     }
 
-    /// `path` has no link in it. A folder covers all that is inside it.
+    /// Whether the pattern allows `path`, which must be canonical. A directory covers everything inside it.
     fn covers(&self, path: &Path) -> bool {
         match self {
             Self::Exactly(allowed) => {
-                allowed.starts_with('/') && fs::canonicalize(allowed).is_ok_and(|it| path.starts_with(it))
+                allowed.starts_with('/')
+                    && fs::canonicalize(allowed).is_ok_and(|allowed| path.starts_with(allowed))
             }
             Self::Regex(_) => path.to_str().is_some_and(|path| self.matches(path)),
         }
     }
 }
 
-/// Whose request it is.
+/// The user who makes a request, and what the container was granted.
 #[derive(Debug)]
-pub(crate) struct Applicant<'a> {
+pub(crate) struct Requester<'a> {
     pub account: &'a Account,
     pub daemon: &'a Account,
-    pub folders: &'a Folders,
-    /// The major number of the GPUs if they are isolated, and the minor numbers of its own.
-    pub gpus: (Option<u32>, &'a [u32]),
+    pub dirs: &'a NodeDirs,
+    /// The major number of the GPUs, if they are isolated.
+    pub gpu_major: Option<u32>,
+    /// The minor numbers of the container's own GPUs.
+    pub gpus: &'a [u32],
 }
 
 impl DockerSettings {
-    /// Returns the request with its paths resolved. The files that they lead to are held in `sources`.
+    /// Checks `request`, and returns it with canonical paths. The files at those paths are kept open in
+    /// `sources`.
     pub(crate) fn admit(
         &self,
         request: &Docker,
-        applicant: &Applicant,
+        requester: &Requester,
         sources: &mut Sources,
     ) -> Result<Docker, DockerError> {
         let image = with_tag(&request.image).ok_or_else(|| DockerError::ImageName(request.image.clone()))?;
@@ -90,21 +120,21 @@ impl DockerSettings {
         let mut mounts = Vec::new();
         for mount in &request.mounts {
             // Docker's command line folds a repeated mount into one, and its API refuses it.
-            let admitted = self.admit_mount(mount, applicant, sources)?;
+            let admitted = self.admit_mount(mount, requester, sources)?;
             mounts.extend(admitted.filter(|mount| !mounts.contains(mount)));
         }
         let mut devices = Vec::new();
         for (path, target) in &request.devices {
-            devices.push((self.admit_device(path, applicant, sources)?, target.clone()));
+            devices.push((self.admit_device(path, requester, sources)?, target.clone()));
         }
         Ok(Docker { image, mounts, devices, ..request.clone() })
     }
 
-    /// `None` if there is nothing to mount.
+    /// Checks one mount. Returns `None` for a cache that does not exist yet.
     fn admit_mount(
         &self,
         mount: &Mount,
-        applicant: &Applicant,
+        requester: &Requester,
         sources: &mut Sources,
     ) -> Result<Option<Mount>, DockerError> {
         let (key, read_only) = match mount.writable {
@@ -115,11 +145,11 @@ impl DockerSettings {
         let source = match &mount.source {
             MountSource::Cache(path) if !path.exists() => return Ok(None),
             MountSource::Own(path) | MountSource::Cache(path) => {
-                MountSource::Host(own_path(path, mount.writable, applicant, sources)?)
+                MountSource::Host(own_path(path, mount.writable, requester, sources)?)
             }
             MountSource::Host(path) => {
                 let (real, _) = sources.resolve(path)?;
-                require(allowed.any(|it| it.covers(&real)), named("mount of", path, &real), key)?;
+                require(allowed.any(|pattern| pattern.covers(&real)), named("mount of", path, &real), key)?;
                 let rules = self.file.as_ref().and_then(|file| fs::canonicalize(file).ok());
                 if mount.writable && rules.is_some_and(|rules| rules.starts_with(&real)) {
                     return Err(bad_path(path, "it could then rewrite container-executor.cfg"));
@@ -127,7 +157,7 @@ impl DockerSettings {
                 MountSource::Host(real)
             }
             MountSource::Volume { name, driver } => {
-                require(allowed.any(|it| it.matches(name)), format!("the volume {name:?}"), key)?;
+                require(allowed.any(|pattern| pattern.matches(name)), format!("the volume {name:?}"), key)?;
                 require_listed(
                     "volume driver",
                     driver,
@@ -143,19 +173,21 @@ impl DockerSettings {
     fn admit_device(
         &self,
         path: &Path,
-        applicant: &Applicant,
+        requester: &Requester,
         sources: &mut Sources,
     ) -> Result<PathBuf, DockerError> {
         let (real, node) = sources.resolve(path)?;
-        let is_allowed = self.devices.iter().any(|it| it.covers(&real));
+        let is_allowed = self.devices.iter().any(|pattern| pattern.covers(&real));
         require(is_allowed, named("device", path, &real), "docker.allowed.devices")?;
-        // Docker would take a folder for all the devices in it.
+        // Given a directory, Docker would pass on all the devices in it.
         if !node.file_type().is_char_device() {
             return Err(bad_path(path, "it is not a character device"));
         }
         let number = node.rdev();
-        let ((gpu_major, granted), minor) = (applicant.gpus, rustix::fs::minor(number));
-        if gpu_major == Some(rustix::fs::major(number)) && minor <= GPU_MINOR_MAX && !granted.contains(&minor)
+        let minor = rustix::fs::minor(number);
+        if requester.gpu_major == Some(rustix::fs::major(number))
+            && minor <= GPU_MINOR_MAX
+            && !requester.gpus.contains(&minor)
         {
             return Err(bad_path(path, "it is a GPU that the container was not granted"));
         }
@@ -163,23 +195,24 @@ impl DockerSettings {
     }
 }
 
-/// A link that a user has planted leads only to what that user has anyway.
+/// Resolves a path in the node's directories. The owner is checked, so a planted link leads only to files
+/// that the user can use anyway.
 fn own_path(
     path: &Path,
     writable: bool,
-    applicant: &Applicant,
+    requester: &Requester,
     sources: &mut Sources,
 ) -> Result<PathBuf, DockerError> {
     let (real, file) = sources.resolve(path)?;
-    let is_public = !writable && file.uid() == applicant.daemon.uid && file.mode() & 0o004 != 0;
-    if applicant.folders.hold(&real) && (file.uid() == applicant.account.uid || is_public) {
+    let is_public = !writable && file.uid() == requester.daemon.uid && file.mode() & 0o004 != 0;
+    if requester.dirs.contains(&real) && (file.uid() == requester.account.uid || is_public) {
         return Ok(real);
     }
     Err(bad_path(path, &format!("it leads to {real:?}, which is not among its own files")))
 }
 
 fn bad_path(path: &Path, why: &str) -> DockerError {
-    DockerError::Path { path: path.to_owned(), why: Cause::Other(why.to_owned()) }
+    DockerError::Path { path: path.to_owned(), why: IoError::Other(why.to_owned()) }
 }
 
 fn named(kind: &str, path: &Path, real: &Path) -> String {
@@ -195,11 +228,11 @@ fn require(holds: bool, thing: String, key: &str) -> Result<(), DockerError> {
 }
 
 fn require_listed(kind: &str, name: &str, list: &[Pattern], key: &str) -> Result<(), DockerError> {
-    require(list.iter().any(|it| it.matches(name)), format!("the {kind} {name:?}"), key)
+    require(list.iter().any(|pattern| pattern.matches(name)), format!("the {kind} {name:?}"), key)
 }
 
-/// The name with its tag, without which Docker could take it for an image's id, or pull every tag.
-/// What passes here is safe in a URL.
+/// Validates an image name, and adds `:latest` if it has no tag. Without a tag Docker could take it for an
+/// image id, or pull every tag. A name that passes is safe in a URL.
 fn with_tag(image: &str) -> Option<String> {
     let is_word = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')

@@ -9,17 +9,18 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::{DockerError, Mount};
-use crate::Cause;
+use super::spec::Mount;
+use crate::error::{DockerError, IoError};
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// Each file by its path without links.
+/// The checked sources of a container's mounts and devices, by canonical path. Keeping them open stops a user
+/// from swapping one after the check.
 #[derive(Debug, Default)]
 pub(crate) struct Sources(BTreeMap<PathBuf, File>);
 
 impl Sources {
-    /// Returns the path without links, and the facts of the file that is now held under it.
+    /// Opens and keeps the file at `path`, and returns its canonical path and its metadata.
     pub(super) fn resolve(&mut self, path: &Path) -> Result<(PathBuf, Metadata), DockerError> {
         let mut resolve = || -> io::Result<_> {
             let real = fs::canonicalize(path)?;
@@ -34,32 +35,32 @@ impl Sources {
         self.0.get(real)
     }
 
-    /// Checks that process `pid` has the held files at the targets of `mounts`, for when Docker has looked
-    /// their paths up again. It passes if the kernel does not show us that process's files.
+    /// Checks that process `pid` has the checked files at the targets of `mounts`, since Docker looked their
+    /// paths up again. The check passes if the kernel hides that process's files.
     pub fn verify(&self, mounts: &[Mount], pid: u32) -> Result<(), DockerError> {
         let Ok(root) = rustix::fs::open(format!("/proc/{pid}/root"), PATH_ONLY, Mode::empty()) else {
             return Ok(());
         };
-        let identity = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let identity = |file: &File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
         for mount in mounts {
             let Some((path, held)) = mount.source.path().and_then(|path| self.0.get_key_value(path)) else {
                 continue;
             };
             let found =
                 rustix::fs::openat2(&root, &mount.target, PATH_ONLY, Mode::empty(), ResolveFlags::IN_ROOT);
-            // The call is new in Linux 5.6.
+            // Linux before 5.6 has no `openat2`, and the check is skipped there.
             if found.as_ref().err() != Some(&Errno::NOSYS)
                 && found.ok().and_then(|fd| identity(&fd.into())) != identity(held)
             {
                 let why = format!("what Docker mounted at {:?} is not what was checked", mount.target);
-                return Err(DockerError::Path { path: path.clone(), why: Cause::Other(why) });
+                return Err(DockerError::Path { path: path.clone(), why: IoError::Other(why) });
             }
         }
         Ok(())
     }
 }
 
-/// Goes one name at a time, so that no link can be put in the way unnoticed.
+/// Opens a canonical path one component at a time, so that a link that was swapped in is noticed.
 fn open_without_links(real: &Path) -> io::Result<File> {
     let root = File::from(rustix::fs::open("/", PATH_ONLY, Mode::empty())?);
     real.iter().skip(1).try_fold(root, |parent, name| {
@@ -77,8 +78,8 @@ mod tests {
 
     #[test]
     fn no_link_is_followed_in_any_part_of_a_resolved_path() {
-        let folder = tempfile::tempdir().unwrap();
-        let top = folder.path().canonicalize().unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let top = dir.path().canonicalize().unwrap();
         fs::create_dir_all(top.join("real/inner")).unwrap();
         std::os::unix::fs::symlink("real", top.join("link")).unwrap();
         assert!(open_without_links(&top.join("real/inner")).is_ok());

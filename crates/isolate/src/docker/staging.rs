@@ -1,4 +1,4 @@
-//! A folder, closed to users, from which Docker takes a container's files while it starts.
+//! A directory, closed to users, from which Docker takes a container's files while it starts.
 //!
 //! Docker takes paths, and looks them up when the container starts. So each source that has been checked is
 //! first mounted here from its descriptor, and Docker is given a path that no user can change.
@@ -13,23 +13,26 @@ use std::path::{Path, PathBuf};
 use mohair_model::ContainerId;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
-use super::{Docker, Sources};
-use crate::FileError;
+use super::sources::Sources;
+use super::spec::Docker;
+use crate::error::FileError;
 
-/// Outside the node's folders, so that whoever deletes those never deletes through a mount.
+/// The mounts are outside the node's directories, so that deleting those never deletes through a mount.
 const MOUNTS_PARENT: &str = "/run";
 const FOR_CONTAINER: &str = "init";
 
-/// Removed when dropped. A container that has started keeps its own mounts.
+/// The staging directory of one container. Dropping the value removes it, and a started container keeps its
+/// own mounts.
 #[derive(Debug)]
-pub(crate) struct Staging {
+pub(crate) struct StagingDir {
     path: PathBuf,
-    /// Whether we can make mounts here that Docker sees. If not, it is a plain folder in the state folder.
+    /// Whether Docker sees the mounts that are made here. If not, this is a plain directory in the state
+    /// directory.
     can_pin: bool,
 }
 
-impl Staging {
-    /// `docker_pid` is a process in the Docker daemon's mount namespace.
+impl StagingDir {
+    /// Creates the directory. `docker_pid` is a process in the Docker daemon's mount namespace.
     pub fn create(state_dir: &Path, id: ContainerId, docker_pid: u32) -> Result<Self, FileError> {
         let name = format!("{}{id}", prefix(state_dir));
         let mounted = Self { path: Path::new(MOUNTS_PARENT).join(&name), can_pin: true };
@@ -37,14 +40,14 @@ impl Staging {
             Ok(true) => mounted,
             _ => Self { path: state_dir.join(name), can_pin: false },
         };
-        let folder = staging.folder_for_container();
-        fs::create_dir_all(&folder)
-            .and_then(|()| fs::set_permissions(&folder, Permissions::from_mode(0o755)))
-            .map_err(|error| FileError::new("create", &folder, error))?;
+        let dir = staging.dir_for_container();
+        fs::create_dir_all(&dir)
+            .and_then(|()| fs::set_permissions(&dir, Permissions::from_mode(0o755)))
+            .map_err(|error| FileError::new("create", &dir, error))?;
         Ok(staging)
     }
 
-    /// Returns whether process `pid` sees the mount.
+    /// Mounts a tmpfs on the directory, and returns whether process `pid` sees it.
     fn mount_for(&self, pid: u32) -> io::Result<bool> {
         DirBuilder::new().mode(0o700).create(&self.path)?;
         mount::mount("mohair", &self.path, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
@@ -56,8 +59,8 @@ impl Staging {
         self.can_pin
     }
 
-    /// The folder for the init and its socket.
-    pub fn folder_for_container(&self) -> PathBuf {
+    /// The directory for the init and its socket.
+    pub fn dir_for_container(&self) -> PathBuf {
         self.path.join(FOR_CONTAINER)
     }
 
@@ -88,13 +91,13 @@ impl Staging {
     }
 }
 
-impl Drop for Staging {
+impl Drop for StagingDir {
     fn drop(&mut self) {
         if !self.can_pin {
             let _ = fs::remove_dir_all(&self.path);
             return;
         }
-        // While they are shared, to unmount the mounts inside a source would unmount the originals too.
+        // The mounts are made private first, since unmounting shared ones would unmount the originals too.
         if mount::mount_change(&self.path, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .is_ok()
         {
@@ -104,7 +107,7 @@ impl Drop for Staging {
     }
 }
 
-/// Tells this node's folders from those of other nodes on the machine.
+/// The name prefix that tells this node's staging directories from those of other nodes on the machine.
 fn prefix(state_dir: &Path) -> String {
     format!("mohair-docker-{:08x}-", crc32fast::hash(state_dir.as_os_str().as_bytes()))
 }

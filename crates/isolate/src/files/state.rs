@@ -1,4 +1,4 @@
-//! The daemon's state folder, which only whoever started the node may enter.
+//! The daemon's state directory, which only whoever started the node may enter.
 
 use std::fs::{DirBuilder, File};
 use std::io;
@@ -8,18 +8,18 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 
-use crate::FileError;
+use crate::error::FileError;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
-/// Creates the folder if it is missing. What is in it decides which commands are run, so one that belongs
-/// to another user is refused.
+/// Opens a directory of mode 0700, and creates it if it is missing. Its contents decide which commands are
+/// run, so a directory that belongs to another user is refused.
 pub fn open_private_folder(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o755).create(path.parent().unwrap_or(path))?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    let folder = File::from(rustix::fs::open(path, OFlags::DIRECTORY | NO_LINK, Mode::empty())?);
-    match folder.metadata()?.uid() {
-        owner if owner == geteuid().as_raw() => Ok(folder),
+    let dir = File::from(rustix::fs::open(path, OFlags::DIRECTORY | NO_LINK, Mode::empty())?);
+    match dir.metadata()?.uid() {
+        owner if owner == geteuid().as_raw() => Ok(dir),
         owner => Err(io::Error::other(format!("it belongs to another user, with uid {owner}"))),
     }
 }

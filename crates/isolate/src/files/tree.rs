@@ -1,7 +1,7 @@
 //! Deleting a tree, measuring it, or changing its owner, while its user may be changing it.
 //!
-//! The walk works on descriptors, follows no link and stays on one file system.
-//! It keeps one folder open and does not recurse, so no depth defeats it.
+//! The walk works on descriptors, follows no link and stays on one file system. It keeps one directory open
+//! and does not recurse, so it handles any depth.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr};
@@ -13,9 +13,10 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
-use crate::{Account, TreeSize};
+use super::size::TreeSize;
+use crate::users::Account;
 
-/// Opens the thing itself, without needing leave to read it.
+/// Flags that open an entry itself, without following a link and without needing read permission.
 pub const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub fn names(dir: &OwnedFd) -> io::Result<Vec<CString>> {
@@ -30,19 +31,21 @@ pub fn names(dir: &OwnedFd) -> io::Result<Vec<CString>> {
     Ok(names)
 }
 
-/// `fchmod` refuses a [`PATH_ONLY`] descriptor, and `fchmodat` would follow a link.
+/// Changes a mode through `/proc`, because `fchmod` refuses a [`PATH_ONLY`] descriptor and `fchmodat` would
+/// follow a link.
 pub fn set_mode(fd: &OwnedFd, mode: u32) -> io::Result<()> {
     Ok(fs::chmod(format!("/proc/self/fd/{}", fd.as_raw_fd()), Mode::from(mode))?)
 }
 
-pub fn give(fd: &OwnedFd, owner: &Account) -> io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+pub fn chown(fd: &OwnedFd, owner: &Account) -> io::Result<()> {
+    let uid = Uid::from_raw(owner.uid);
+    let gid = Gid::from_raw(owner.gid);
     Ok(fs::chownat(fd, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?)
 }
 
-/// Gives `to` everything beneath `dir` that belongs to the uid `from`.
-pub fn give_contents(dir: &OwnedFd, from: u32, to: &Account) -> io::Result<()> {
-    walk(dir, names(dir)?, Change::Give { from, to })
+/// Makes `to` the owner of everything beneath `dir` that belongs to the uid `from`.
+pub fn chown_contents(dir: &OwnedFd, from: u32, to: &Account) -> io::Result<()> {
+    walk(dir, names(dir)?, Action::Chown { from, to })
 }
 
 /// The size of the entries of `dir` that are `wanted`, with all beneath them that can be reached.
@@ -50,7 +53,7 @@ pub fn measure(dir: &OwnedFd, wanted: impl Fn(&OsStr) -> bool) -> io::Result<Tre
     let mut entries = names(dir)?;
     entries.retain(|name| wanted(OsStr::from_bytes(name.as_bytes())));
     let size = RefCell::default();
-    let _ = walk(dir, entries, Change::Measure(&size));
+    let _ = walk(dir, entries, Action::Measure(&size));
     Ok(size.into_inner())
 }
 
@@ -68,19 +71,19 @@ pub fn truncate(parent: &OwnedFd, name: &CStr, bytes_max: u64) -> io::Result<()>
 /// Deletes `name` and all beneath it.
 pub fn remove(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let name = CString::new(name.as_bytes())?;
-    // Many a container leaves its folder empty.
+    // Many containers leave their directory empty, and then one call is enough.
     if fs::unlinkat(parent, &name, AtFlags::REMOVEDIR).is_ok() {
         return Ok(());
     }
-    let result = Change::Remove.visit(parent, &name).and_then(|dir| {
+    let result = Action::Remove.visit(parent, &name).and_then(|dir| {
         let Some(dir) = dir else { return Ok(()) };
-        walk(&dir, names(&dir)?, Change::Remove)?;
-        Change::Remove.leave(parent, &name, &dir)
+        walk(&dir, names(&dir)?, Action::Remove)?;
+        Action::Remove.leave(parent, &name, &dir)
     });
     unless_gone(result)
 }
 
-/// Deletes a path that the operator chose, so that links may lead to it.
+/// Deletes a path that the operator chose. Links in its parents are followed.
 pub fn remove_path(path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     remove(&fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?, name)
@@ -91,21 +94,21 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 }
 
 #[derive(Clone, Copy)]
-enum Change<'a> {
+enum Action<'a> {
     Remove,
-    Give { from: u32, to: &'a Account },
+    Chown { from: u32, to: &'a Account },
     Measure(&'a RefCell<TreeSize>),
 }
 
-impl Change<'_> {
-    /// Deals with one entry, or returns it if it is a folder whose contents come first.
+impl Action<'_> {
+    /// Applies the action to one entry. A directory is returned instead, since its contents come first.
     fn visit(self, parent: &OwnedFd, name: &CStr) -> io::Result<Option<OwnedFd>> {
         let refusal = match self {
             Self::Remove => match fs::unlinkat(parent, name, AtFlags::empty()) {
                 Ok(()) => return Ok(None),
                 Err(errno) => Some(errno),
             },
-            Self::Give { .. } => None,
+            Self::Chown { .. } => None,
             Self::Measure(size) => {
                 let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
                 *size.borrow_mut() += TreeSize::of_entry(&stat);
@@ -129,44 +132,46 @@ impl Change<'_> {
                 }
                 Ok(Some(entry))
             }
-            Self::Give { from, .. } if stat.st_uid != from => Ok(None),
-            Self::Give { .. } if is_dir => Ok(Some(entry)),
-            // A file with a second name may lie outside the tree too.
-            Self::Give { .. } if stat.st_nlink > 1 => Ok(None),
-            Self::Give { to, .. } => give(&entry, to).map(|()| None),
+            Self::Chown { from, .. } if stat.st_uid != from => Ok(None),
+            Self::Chown { .. } if is_dir => Ok(Some(entry)),
+            // A file with a second hard link may also lie outside the tree, so it keeps its owner.
+            Self::Chown { .. } if stat.st_nlink > 1 => Ok(None),
+            Self::Chown { to, .. } => chown(&entry, to).map(|()| None),
             Self::Measure(_) => Ok(is_dir.then_some(entry)),
         }
     }
 
-    /// Deals with a folder once its contents are done.
+    /// Applies the action to a directory whose contents are done.
     fn leave(self, parent: &OwnedFd, name: &CStr, dir: &OwnedFd) -> io::Result<()> {
         match self {
             Self::Remove => Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?),
-            Self::Give { to, .. } => give(dir, to),
+            Self::Chown { to, .. } => chown(dir, to),
             Self::Measure(_) => Ok(()),
         }
     }
 }
 
-/// A folder that the walk has gone down from.
-struct Above {
+/// A directory that the walk has gone down from.
+struct Ancestor {
     stat: Stat,
     unvisited: Vec<CString>,
     /// The entry that the walk went into.
     entered: CString,
 }
 
-/// Changes all that it can in and beneath the `unvisited` entries of `top`, and returns the first failure.
-fn walk(top: &OwnedFd, mut unvisited: Vec<CString>, change: Change<'_>) -> io::Result<()> {
+/// Applies `action` to all that it can in and beneath the `unvisited` entries of `top`, and returns the first
+/// failure.
+fn walk(top: &OwnedFd, mut unvisited: Vec<CString>, action: Action<'_>) -> io::Result<()> {
     let mut dir = top.try_clone()?;
-    let mut path: Vec<Above> = Vec::new();
-    let mut outcome = Ok(());
+    let mut path: Vec<Ancestor> = Vec::new();
+    let mut overall = Ok(());
     loop {
         let result = if let Some(name) = unvisited.pop() {
-            change.visit(&dir, &name).and_then(|subdir| {
+            action.visit(&dir, &name).and_then(|subdir| {
                 let Some(subdir) = subdir else { return Ok(()) };
-                let (stat, contents) = (fs::fstat(&dir)?, names(&subdir)?);
-                path.push(Above {
+                let stat = fs::fstat(&dir)?;
+                let contents = names(&subdir)?;
+                path.push(Ancestor {
                     stat,
                     unvisited: std::mem::replace(&mut unvisited, contents),
                     entered: name,
@@ -174,18 +179,19 @@ fn walk(top: &OwnedFd, mut unvisited: Vec<CString>, change: Change<'_>) -> io::R
                 dir = subdir;
                 Ok(())
             })
-        } else if let Some(above) = path.pop() {
+        } else if let Some(ancestor) = path.pop() {
             let parent = fs::openat(&dir, "..", PATH_ONLY, Mode::empty())?;
             let stat = fs::fstat(&parent)?;
-            if (stat.st_dev, stat.st_ino) != (above.stat.st_dev, above.stat.st_ino) {
-                return Err(io::Error::other(format!("{:?} was moved meanwhile", above.entered)));
+            if (stat.st_dev, stat.st_ino) != (ancestor.stat.st_dev, ancestor.stat.st_ino) {
+                return Err(io::Error::other(format!("{:?} was moved meanwhile", ancestor.entered)));
             }
-            let result = change.leave(&parent, &above.entered, &dir);
-            (dir, unvisited) = (parent, above.unvisited);
+            let result = action.leave(&parent, &ancestor.entered, &dir);
+            dir = parent;
+            unvisited = ancestor.unvisited;
             result
         } else {
-            return outcome;
+            return overall;
         };
-        outcome = outcome.and(unless_gone(result));
+        overall = overall.and(unless_gone(result));
     }
 }

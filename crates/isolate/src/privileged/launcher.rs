@@ -7,92 +7,101 @@ use std::{io, thread};
 
 use mohair_model::ContainerId;
 
-use super::records::{Fault, Record};
-use super::supervised::{Supervised, Supervisor};
-use super::{Context, supervisor, worker};
+use super::context::Context;
+use super::records::{Record, RecordError};
+use super::supervisors::{SupervisorHandle, Supervisors};
+use super::{supervisor, worker};
+use crate::cgroup::remove_idle_cgroups;
 use crate::channel::{Channel, Frame};
+use crate::container::{Ending, Event, Outcome};
+use crate::countdown::Countdown;
+use crate::error::{FileError, LaunchError};
 use crate::processes::{Stat, descendants};
-use crate::protocol::{Job, Order, Request};
-use crate::{Countdown, Ending, Event, FileError, LaunchError, Outcome, User, files, sys};
+use crate::protocol::{Request, SupervisorCommand, WorkerJob};
+use crate::users::User;
+use crate::{files, sys};
 
-/// How long we wait for killed processes. One that is stuck in the kernel may never die.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for killed processes. A process that is stuck in the kernel may never die.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Idle supervisors wait for the next launch of a burst, and then give their memory back.
-const SPARES_MAX: usize = 16;
-const SPARE_LIFE: Duration = Duration::from_secs(1);
+/// A few idle supervisors are kept for the next launch of a burst, and exit after a timeout to free their
+/// memory.
+const IDLE_SUPERVISORS_MAX: usize = 16;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The name of the cgroup that tests whether one can be made.
 const PROBE_CGROUP: &str = "probe";
 
-struct Launcher<'a> {
+/// The state of the launcher's loop.
+struct Server<'a> {
     context: &'a Context,
     node: &'a Channel,
-    containers: Supervised,
-    /// Containers whose records were lost with the state folder, and are yet to be made again.
+    supervisors: Supervisors,
+    /// The containers whose records were lost with the state directory, and have yet to be written again.
     unrecorded: Vec<ContainerId>,
-    spares: Vec<Supervisor>,
-    spares_until: Instant,
-    /// Some of these may have ended.
+    idle_supervisors: Vec<SupervisorHandle>,
+    idle_until: Instant,
+    /// The pids of the workers. Some of them may have exited.
     workers: Vec<u32>,
     has_used_docker: bool,
 }
 
 /// Serves the node until it has gone, and then cleans up after it.
 pub(super) fn serve(context: &Context, node: &Channel) -> io::Result<()> {
-    let mut launcher = Launcher {
+    let mut server = Server {
         context,
         node,
-        containers: Supervised::new(node)?,
+        supervisors: Supervisors::new(node)?,
         unrecorded: Vec::new(),
-        spares: Vec::new(),
-        spares_until: Instant::now(),
+        idle_supervisors: Vec::new(),
+        idle_until: Instant::now(),
         workers: Vec::new(),
         has_used_docker: false,
     };
     loop {
-        let spare_life_left = launcher.spares_until.checked_duration_since(Instant::now());
-        if spare_life_left.is_none() {
-            launcher.spares.clear();
+        let idle_time_left = server.idle_until.checked_duration_since(Instant::now());
+        if idle_time_left.is_none() {
+            server.idle_supervisors.clear();
         }
-        if launcher.relay(spare_life_left) {
+        if server.relay(idle_time_left) {
             let Ok((frame, fd)) = node.receive_frame() else { break };
             let Ok(request) = frame.parse() else { break };
-            launcher.handle(request, &frame, fd);
+            server.handle(request, &frame, fd);
         }
     }
-    launcher.spares.clear();
+    server.idle_supervisors.clear();
     if !context.settings.containers_outlive_daemon {
-        launcher.end_containers();
-        launcher.remove_from_docker(None);
-        context.records.write_off_all();
+        server.end_containers();
+        server.remove_from_docker(None);
+        context.records.discard_all();
     }
-    // Their supervisors are leaving too, but the node does not wait for those.
-    context.parent.cgroup.remove_spares();
-    context.parent.release();
-    // Otherwise it falls to the last supervisor.
-    if launcher.containers.is_empty() {
-        context.parent.remove();
+    // The idle supervisors would remove their own cgroups, but the node does not wait for them to exit.
+    remove_idle_cgroups(&context.node_cgroup.cgroup);
+    context.node_cgroup.unlock_dirs();
+    // If containers remain, the last supervisor removes the node's cgroup.
+    if server.supervisors.is_empty() {
+        context.node_cgroup.remove();
     }
     if let Some(scratch) = &context.settings.scratch {
-        // Launchers that share the folder may still be writing to it. The last one finishes the job.
+        // Launchers that share the directory may still be writing to it. The last one finishes the job.
         let _ = files::remove_path(scratch);
     }
     Ok(())
 }
 
-impl Launcher<'_> {
-    /// Waits for news, and passes on that of the supervisors. Returns whether the node has some.
+impl Server<'_> {
+    /// Waits for messages, and relays those of the supervisors. Returns whether the node has sent one.
     fn relay(&mut self, timeout: Option<Duration>) -> bool {
-        let ready = self.containers.wait(timeout);
+        let ready = self.supervisors.wait(timeout);
         for id in ready.containers {
-            let Some(supervisor) = self.containers.get(id) else { continue };
+            let Some(supervisor) = self.supervisors.get(id) else { continue };
             match supervisor.channel.receive::<Event>() {
                 Ok(event) => {
                     if matches!(event, Event::Exited { .. }) {
-                        self.spares.extend(self.containers.remove(id).filter(|it| !it.is_adopted));
-                        self.spares.truncate(SPARES_MAX);
-                        self.spares_until = Instant::now() + SPARE_LIFE;
+                        self.idle_supervisors
+                            .extend(self.supervisors.remove(id).filter(|supervisor| !supervisor.is_adopted));
+                        self.idle_supervisors.truncate(IDLE_SUPERVISORS_MAX);
+                        self.idle_until = Instant::now() + IDLE_TIMEOUT;
                     }
                     self.report(&event);
                 }
@@ -109,20 +118,20 @@ impl Launcher<'_> {
 
     fn handle(&mut self, request: Request, frame: &Frame, fd: Option<OwnedFd>) {
         match request {
-            Request::Launch(launch) if self.containers.get(launch.id).is_some() => {
+            Request::Launch(launch) if self.supervisors.get(launch.id).is_some() => {
                 self.report(&Event::Warning(format!("{} is running already", launch.id)));
             }
             Request::Launch(launch) => {
                 self.has_used_docker |= launch.docker.is_some();
-                if let Err(error) = self.hand_over(launch.id, launch.docker.is_some(), frame) {
+                if let Err(error) = self.launch(launch.id, launch.docker.is_some(), frame) {
                     self.fail(launch.id, error);
                 }
             }
-            Request::Adopt(id) if self.containers.get(id).is_some() => {}
+            Request::Adopt(id) if self.supervisors.get(id).is_some() => {}
             Request::Adopt(id) => self.adopt(id),
             Request::Unsendable(id, cause) => self.fail(id, LaunchError::Spawn(cause)),
-            Request::Order(id, order) => self.pass_on(id, &order),
-            Request::Forget(id) if self.containers.get(id).is_some() => {}
+            Request::Command(id, command) => self.forward(id, &command),
+            Request::Forget(id) if self.supervisors.get(id).is_some() => {}
             Request::Forget(id) => self.context.records.forget(id),
             Request::Check { is_thorough } => {
                 let result = self.check(is_thorough);
@@ -140,52 +149,58 @@ impl Launcher<'_> {
         self.report(&Event::Exited { id, outcome: Ending::LaunchFailed(error).into() });
     }
 
-    fn hand_over(&mut self, id: ContainerId, is_in_docker: bool, order: &Frame) -> Result<(), LaunchError> {
+    /// Sends a launch to an idle supervisor, or to a new one.
+    fn launch(&mut self, id: ContainerId, is_in_docker: bool, command: &Frame) -> Result<(), LaunchError> {
         let Context { settings, records, .. } = self.context;
-        // Made here, so that the next launcher knows of the container however soon this one dies.
-        let door = match self.restore_records().and_then(|()| records.make_door(id)) {
+        // The launcher creates the socket, so that the next launcher knows of the container however soon this
+        // one dies.
+        let reattach_socket = match self.restore_records().and_then(|()| records.create_socket(id)) {
             Err(error) if settings.containers_outlive_daemon => return Err(LaunchError::Setup(error)),
             result => result.ok(),
         };
-        let door = door.as_ref().map(AsFd::as_fd);
-        let give = |containers: &mut Supervised, supervisor: Supervisor| {
-            let supervisor = containers.insert(id, Supervisor { is_in_docker, ..supervisor })?;
+        let reattach_socket = reattach_socket.as_ref().map(AsFd::as_fd);
+        let give = |supervisors: &mut Supervisors, supervisor: SupervisorHandle| {
+            let supervisor = supervisors.insert(id, SupervisorHandle { is_in_docker, ..supervisor })?;
             supervisor.resume();
-            supervisor.channel.send_frame(order, door).inspect_err(|_| drop(containers.remove(id)))
+            supervisor
+                .channel
+                .send_frame(command, reattach_socket)
+                .inspect_err(|_| drop(supervisors.remove(id)))
         };
-        if self.spares.pop().is_some_and(|spare| give(&mut self.containers, spare).is_ok()) {
+        if self.idle_supervisors.pop().is_some_and(|idle| give(&mut self.supervisors, idle).is_ok()) {
             return Ok(());
         }
-        self.fork_supervisor().and_then(|new| give(&mut self.containers, new)).map_err(LaunchError::spawn)
+        self.fork_supervisor().and_then(|new| give(&mut self.supervisors, new)).map_err(LaunchError::spawn)
     }
 
-    fn fork_supervisor(&self) -> io::Result<Supervisor> {
+    fn fork_supervisor(&self) -> io::Result<SupervisorHandle> {
         let context = self.context;
         let (channel, theirs) = Channel::pair()?;
         let records = context.records.dir();
         let keep = [theirs.as_fd(), records.as_fd()];
         let pid = context.thread.fork(&keep, None, |_| supervisor::run(context, &theirs))?;
-        Ok(Supervisor { pid, channel, is_adopted: false, is_in_docker: false, can_reattach: true })
+        Ok(SupervisorHandle { pid, channel, is_adopted: false, is_in_docker: false, can_reattach: true })
     }
 
+    /// Connects to the supervisor of an earlier launcher's container, or reports the container's exit.
     fn adopt(&mut self, id: ContainerId) {
-        let opening = self.context.records.read(id).ok().map(|record| record.opening);
-        let is_in_docker = opening.as_ref().is_none_or(|it| it.is_in_docker);
+        let header = self.context.records.read(id).ok().map(|record| record.header);
+        let is_in_docker = header.as_ref().is_none_or(|header| header.is_in_docker);
         self.has_used_docker |= is_in_docker;
-        let can_reattach = opening.as_ref().is_some_and(|it| it.can_reattach());
-        let pid = opening.map_or(0, |it| it.supervisor_pid);
-        let adopted = self.context.records.knock(id).and_then(|channel| {
-            let supervisor = Supervisor { pid, channel, is_adopted: true, is_in_docker, can_reattach };
-            self.containers.insert(id, supervisor).map(drop)
+        let can_reattach = header.as_ref().is_some_and(|header| header.can_reattach());
+        let pid = header.map_or(0, |header| header.supervisor_pid);
+        let adopted = self.context.records.connect(id).and_then(|channel| {
+            let supervisor = SupervisorHandle { pid, channel, is_adopted: true, is_in_docker, can_reattach };
+            self.supervisors.insert(id, supervisor).map(drop)
         });
         if adopted.is_err() {
             self.clean_up_after_supervisor(id);
         }
     }
 
-    /// Tries what a launch needs of the machine, and repairs what it can.
+    /// Tests what a launch needs of the machine, and repairs what it can.
     fn check(&mut self, is_thorough: bool) -> Result<(), LaunchError> {
-        let Context { settings, records, parent, .. } = self.context;
+        let Context { settings, records, node_cgroup, .. } = self.context;
         let restored = self.restore_records();
         if settings.containers_outlive_daemon {
             restored.map_err(LaunchError::Setup)?;
@@ -196,10 +211,11 @@ impl Launcher<'_> {
         if !is_thorough {
             return Ok(());
         }
-        let cgroup = parent.cgroup.child(PROBE_CGROUP);
+        let cgroup = node_cgroup.cgroup.child(PROBE_CGROUP);
         match cgroup.create().and(cgroup.destroy()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                // The containers' parent was removed. The daemon replaces us, and our successor makes a new one.
+                // The node's cgroup was removed. The daemon replaces a launcher that exits, and the new one
+                // creates the cgroup again.
                 self.report(&Event::Warning(error.to_string()));
                 std::process::exit(1);
             }
@@ -208,25 +224,26 @@ impl Launcher<'_> {
         self.fork_supervisor().map(drop).map_err(LaunchError::spawn)
     }
 
-    /// If the state folder has been removed, makes it again, with the records of the running containers.
+    /// If the state directory has been removed, makes it again, with the records of the running containers.
     fn restore_records(&mut self) -> Result<(), FileError> {
-        let Context { records, parent, .. } = self.context;
+        let Context { records, node_cgroup, .. } = self.context;
         if records.is_displaced() {
             records.recreate()?;
-            // They have the old folder open.
-            self.spares.clear();
-            self.unrecorded = self.containers.iter().map(|(id, _)| id).collect();
+            // The idle supervisors have the old directory open, so they cannot be reused.
+            self.idle_supervisors.clear();
+            self.unrecorded = self.supervisors.iter().map(|(id, _)| id).collect();
         }
         while let Some(&id) = self.unrecorded.last() {
-            if let Some(supervisor) = self.containers.get(id) {
-                let cgroup = parent.cgroup.child(&id.to_string());
+            if let Some(supervisor) = self.supervisors.get(id) {
+                let cgroup = node_cgroup.cgroup.child(&id.to_string());
                 records.begin(id, supervisor.pid, &cgroup, supervisor.is_in_docker)?;
                 if supervisor.can_reattach {
-                    records.remove_door(id);
-                    let door = records.make_door(id)?;
+                    records.remove_socket(id);
+                    let reattach_socket = records.create_socket(id)?;
                     supervisor.resume();
-                    let _ = Frame::new(&Order::Reattach)
-                        .and_then(|order| supervisor.channel.send_frame(&order, Some(door.as_fd())));
+                    let _ = Frame::new(&SupervisorCommand::Reattach).and_then(|command| {
+                        supervisor.channel.send_frame(&command, Some(reattach_socket.as_fd()))
+                    });
                 }
             }
             self.unrecorded.pop();
@@ -234,7 +251,7 @@ impl Launcher<'_> {
         Ok(())
     }
 
-    fn fork_worker(&mut self, user: &User, job: Job, answer_to: &Channel) -> io::Result<()> {
+    fn fork_worker(&mut self, user: &User, job: WorkerJob, answer_to: &Channel) -> io::Result<()> {
         let context = self.context;
         self.workers
             .retain(|&pid| rustix::fs::access(format!("/proc/{pid}"), rustix::fs::Access::EXISTS).is_ok());
@@ -243,29 +260,34 @@ impl Launcher<'_> {
         Ok(())
     }
 
-    fn pass_on(&self, id: ContainerId, order: &Order) {
-        let Some(container) = self.containers.get(id) else { return };
-        if matches!(order, Order::SetLimits(_)) {
-            self.context.parent.adjust_memory_cap();
+    fn forward(&self, id: ContainerId, command: &SupervisorCommand) {
+        let Some(container) = self.supervisors.get(id) else { return };
+        if matches!(command, SupervisorCommand::SetLimits(_)) {
+            self.context.node_cgroup.adjust_memory_cap();
         }
         container.resume();
-        if container.channel.send_unless_full(order).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {
+        if container
+            .channel
+            .send_unless_full(command)
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        {
             self.report(&Event::Warning(format!("the supervisor of {id} is not listening")));
         }
     }
 
+    /// Reports the exit of a container whose supervisor has gone, and kills whatever is left of it.
     fn clean_up_after_supervisor(&mut self, id: ContainerId) {
-        let Context { records, parent, .. } = self.context;
-        let was_child = self.containers.remove(id).is_some_and(|it| !it.is_adopted);
-        let own_cgroup = Some(parent.cgroup.child(&id.to_string()));
+        let Context { records, node_cgroup, .. } = self.context;
+        let was_child = self.supervisors.remove(id).is_some_and(|supervisor| !supervisor.is_adopted);
+        let own_cgroup = Some(node_cgroup.cgroup.child(&id.to_string()));
         let (ending, cgroup) = match records.read(id) {
             Ok(Record { outcome: Some(outcome), .. }) => return self.report(&Event::Exited { id, outcome }),
-            Ok(Record { opening, .. }) if !records.is_of_this_boot(&opening) => {
+            Ok(Record { header, .. }) if !records.is_of_this_boot(&header) => {
                 (Ending::MachineRestarted, None)
             }
-            Ok(Record { opening, .. }) => (Ending::SupervisorLost, Some(opening.cgroup)),
-            Err(Fault::Missing) => (Ending::Unrecorded, own_cgroup),
-            Err(Fault::Damaged | Fault::Newer(_)) => {
+            Ok(Record { header, .. }) => (Ending::SupervisorLost, Some(header.cgroup)),
+            Err(RecordError::Missing) => (Ending::Unrecorded, own_cgroup),
+            Err(RecordError::Damaged | RecordError::Newer(_)) => {
                 let path = records.set_aside(id);
                 self.report(&Event::Warning(format!(
                     "the record of {id} is damaged, and is now {}",
@@ -279,16 +301,19 @@ impl Launcher<'_> {
         }
         self.remove_from_docker(Some(id));
         if was_child {
-            // Its processes have fallen to us, which is the only way to find them without a cgroup.
-            let supervisors = self.containers.iter().map(|(_, supervisor)| supervisor).chain(&self.spares);
+            // The orphaned processes are children of the launcher, which is the only way to find them without
+            // a cgroup.
+            let supervisors =
+                self.supervisors.iter().map(|(_, supervisor)| supervisor).chain(&self.idle_supervisors);
             let own: HashSet<u32> =
-                supervisors.map(|it| it.pid).chain(self.workers.iter().copied()).collect();
+                supervisors.map(|supervisor| supervisor.pid).chain(self.workers.iter().copied()).collect();
             kill_descendants(|pid| own.contains(&pid));
         }
         self.report(&Event::Exited { id, outcome: Outcome::from(ending) });
     }
 
-    /// For what a supervisor did not live to remove, or could not while the daemon was away.
+    /// Removes Docker containers that a supervisor could not remove, because it died or the Docker daemon was
+    /// down.
     fn remove_from_docker(&self, only: Option<ContainerId>) {
         let engine = self.context.settings.engine().filter(|_| self.has_used_docker);
         if let Some((Err(error), id)) = engine.map(|engine| engine.remove(only)).zip(only) {
@@ -297,16 +322,16 @@ impl Launcher<'_> {
     }
 
     fn end_containers(&mut self) {
-        self.containers.ignore_node(self.node);
-        for (id, supervisor) in self.containers.iter() {
-            // A supervisor with neither a launcher nor a door ends its container.
-            self.context.records.remove_door(id);
+        self.supervisors.ignore_node(self.node);
+        for (id, supervisor) in self.supervisors.iter() {
+            // A supervisor with neither a launcher nor a reattach socket kills its container.
+            self.context.records.remove_socket(id);
             supervisor.channel.finish_sending();
             supervisor.resume();
         }
-        let mut patience = Countdown::new(KILL_PATIENCE);
-        while let Some(wait) = patience.next_wait()
-            && !self.containers.is_empty()
+        let mut countdown = Countdown::new(KILL_TIMEOUT);
+        while let Some(wait) = countdown.next_wait()
+            && !self.supervisors.is_empty()
         {
             self.relay(Some(wait));
         }
@@ -314,12 +339,12 @@ impl Launcher<'_> {
     }
 }
 
-fn kill_descendants(spare: impl Fn(u32) -> bool) {
-    let mut patience = Countdown::new(KILL_PATIENCE);
-    // A process that changes parents during one pass can be missed by it, but not by the next too.
+fn kill_descendants(is_excluded: impl Fn(u32) -> bool) {
+    let mut countdown = Countdown::new(KILL_TIMEOUT);
+    // One pass can miss a process that is changing parents, so two empty passes in a row are needed.
     let mut empty_passes = 0;
-    while empty_passes < 2 && !patience.has_expired() {
-        let found = descendants(&spare);
+    while empty_passes < 2 && !countdown.has_expired() {
+        let found = descendants(&is_excluded);
         found.iter().for_each(|&pid| sys::kill(pid, libc::SIGKILL));
         if found.into_iter().filter_map(Stat::read).all(|stat| stat.is_dead) {
             empty_passes += 1;

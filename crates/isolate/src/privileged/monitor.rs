@@ -1,4 +1,4 @@
-//! Measures one container, and decides whether it must die for its memory.
+//! Measures one container, and decides whether it must be killed for its memory.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -7,52 +7,64 @@ use std::time::{Duration, Instant};
 use mohair_model::Usage;
 use rustix::event::PollFd;
 
-use crate::cgroup::{Cgroup, Oom, OomWatch, OpenFiles};
+use crate::cgroup::{Cgroup, ControlFiles, OomCause, OomEvents};
+use crate::container::{Ending, Limits, MemoryKill, ProcessMemory, Status};
+use crate::error::FileError;
 use crate::processes::{self, Footprint, Stat};
-use crate::{Ending, FileError, Limits, MemoryKill, ProcessMemory, Settings, Status, sys};
+use crate::settings::Settings;
+use crate::sys;
 
 const LARGEST_MAX: usize = 5;
-/// Looks start this far apart and slow down, so that even a short life is measured.
+/// Checks start this far apart and then slow down, so that even a short-lived container is measured.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// When nothing else holds memory back, a runaway must not have a whole sample interval to itself.
+/// The longest pause when only polling limits memory, so that a runaway process is caught early.
 const POLLED_PAUSE_MAX: Duration = Duration::from_millis(250);
-/// A container that fills its page cache is short of memory all the time.
-const CENSUS_PAUSE: Duration = Duration::from_millis(200);
+/// The shortest time between two process scans for a shortage. A container that fills its page cache is short
+/// of memory all the time.
+const SCAN_PAUSE: Duration = Duration::from_millis(200);
 
+/// The result of [`Monitor::check`].
 #[derive(Debug, Default)]
-pub(super) struct Look {
-    /// Once in each sample interval.
+pub(super) struct Check {
+    /// The usage to report, once in each sample interval.
     pub usage: Option<Usage>,
-    pub verdict: Option<Ending>,
+    /// The reason to kill the container, if it has broken a memory limit.
+    pub violation: Option<Ending>,
 }
 
-/// What a monitor holds open of its cgroup.
+/// The cgroup files that a monitor keeps open.
 #[derive(Debug)]
-pub(super) struct Probes {
-    pub oom: Option<OomWatch>,
-    pub files: OpenFiles,
+pub(super) struct MonitorFiles {
+    pub oom: Option<OomEvents>,
+    pub files: ControlFiles,
 }
 
-impl From<Option<OomWatch>> for Probes {
-    fn from(oom: Option<OomWatch>) -> Self {
-        Self { oom, files: OpenFiles::default() }
+impl From<Option<OomEvents>> for MonitorFiles {
+    fn from(oom: Option<OomEvents>) -> Self {
+        Self { oom, files: ControlFiles::default() }
     }
 }
 
+/// The usage and memory monitor of one container, as `ContainersMonitorImpl` is in Hadoop.
+///
+/// The supervisor sleeps for [`Self::until_next_check`], or until [`Self::shortage_fd`] is ready, and then
+/// calls [`Self::check`]. Checks are frequent at first. One check in each sample interval is a sample, which
+/// reports usage and applies Hadoop's rule.
 pub(super) struct Monitor<'a> {
     cgroup: &'a Cgroup,
-    probes: Probes,
+    monitor_files: MonitorFiles,
     limits: Limits,
-    /// Whether the memory limit is ours to enforce, and not the kernel's.
+    /// Whether polling enforces the memory limit, and not the kernel.
     polls: bool,
     interval: Duration,
     pause: Duration,
-    next_look: Instant,
+    next_check: Instant,
     next_sample: Instant,
-    last_shortage_census: Option<Instant>,
-    seen_at_last_look: HashSet<u32>,
+    last_shortage_scan: Option<Instant>,
+    seen_at_last_check: HashSet<u32>,
     seen_at_last_sample: HashSet<u32>,
-    /// The kernel's kill comes too suddenly to be examined, so we keep what we last saw.
+    /// The largest processes at the last check. The kernel kills too suddenly for them to be listed
+    /// afterwards.
     largest: Vec<ProcessMemory>,
     peak_bytes: u64,
     peak_cache_bytes: u64,
@@ -60,20 +72,20 @@ pub(super) struct Monitor<'a> {
 }
 
 impl<'a> Monitor<'a> {
-    /// The cgroup has its `limits` already.
-    pub fn new(cgroup: &'a Cgroup, probes: Probes, limits: Limits, settings: &Settings) -> Self {
+    /// Creates a monitor for a cgroup that already has its `limits`.
+    pub fn new(cgroup: &'a Cgroup, monitor_files: MonitorFiles, limits: Limits, settings: &Settings) -> Self {
         let interval = settings.sample_interval.clamp(FIRST_PAUSE, Duration::from_secs(24 * 3600));
         Self {
             cgroup,
-            probes,
+            monitor_files,
             limits,
             polls: polls_memory(cgroup, settings),
             interval,
             pause: FIRST_PAUSE,
-            next_look: Instant::now() + FIRST_PAUSE,
+            next_check: Instant::now() + FIRST_PAUSE,
             next_sample: Instant::now() + interval,
-            last_shortage_census: None,
-            seen_at_last_look: HashSet::new(),
+            last_shortage_scan: None,
+            seen_at_last_check: HashSet::new(),
             seen_at_last_sample: HashSet::new(),
             largest: Vec::new(),
             peak_bytes: 0,
@@ -82,7 +94,7 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// For a cgroup whose limits are somebody else's to set.
+    /// Records new limits without writing them, for a cgroup that Docker manages.
     pub fn note_limits(&mut self, limits: Limits) {
         self.limits = limits;
     }
@@ -92,12 +104,12 @@ impl<'a> Monitor<'a> {
         self.cgroup.apply(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
     }
 
-    pub fn into_probes(self) -> Probes {
-        self.probes
+    pub fn into_probes(self) -> MonitorFiles {
+        self.monitor_files
     }
 
     pub fn forks_refused(&mut self) -> u64 {
-        self.cgroup.forks_refused(&mut self.probes.files)
+        self.monitor_files.files.forks_refused(self.cgroup)
     }
 
     pub fn processes(&self) -> Vec<u32> {
@@ -105,36 +117,37 @@ impl<'a> Monitor<'a> {
     }
 
     pub fn shortage_fd(&self) -> Option<PollFd<'_>> {
-        self.probes.oom.as_ref().map(OomWatch::poll_fd)
+        self.monitor_files.oom.as_ref().map(OomEvents::poll_fd)
     }
 
-    pub fn next_look(&self) -> Instant {
-        self.next_look
+    pub fn until_next_check(&self) -> Duration {
+        self.next_check.saturating_duration_since(Instant::now())
     }
 
     pub fn is_due(&self) -> bool {
-        self.next_look <= Instant::now()
+        self.next_check <= Instant::now()
     }
 
-    /// A kill may be moments away: this is the last chance to see who is large.
+    /// Handles a memory shortage. A kill may follow at once, so this is the last chance to see which
+    /// processes are large.
     pub fn note_shortage(&mut self) {
-        let is_last_warning = self.probes.oom.as_ref().is_some_and(OomWatch::is_silent_about_kills);
-        if is_last_warning || self.last_shortage_census.is_none_or(|time| time.elapsed() > CENSUS_PAUSE) {
-            for process in largest(&self.census(), |footprint| footprint.bytes) {
+        let is_last_warning = self.monitor_files.oom.as_ref().is_some_and(OomEvents::is_silent_about_kills);
+        if is_last_warning || self.last_shortage_scan.is_none_or(|time| time.elapsed() > SCAN_PAUSE) {
+            for process in largest(&self.scan_processes(), |footprint| footprint.bytes) {
                 self.remember(process);
             }
-            self.last_shortage_census = Some(Instant::now());
+            self.last_shortage_scan = Some(Instant::now());
         }
         if is_last_warning {
             self.pause = Duration::from_millis(1);
-            self.next_look = Instant::now() + self.pause;
+            self.next_check = Instant::now() + self.pause;
         }
     }
 
-    pub fn look(&mut self) -> Look {
-        let mut look = Look { usage: None, verdict: self.kernel_verdict() };
+    pub fn check(&mut self) -> Check {
+        let mut check = Check { usage: None, violation: self.kernel_violation() };
         if !self.is_due() {
-            return look;
+            return check;
         }
         let now = Instant::now();
         let is_sample = self.next_sample <= now;
@@ -142,104 +155,109 @@ impl<'a> Monitor<'a> {
             self.next_sample = now + self.interval;
         }
         self.pause = (self.pause * 2).min(if self.polls { POLLED_PAUSE_MAX } else { self.interval });
-        self.next_look = self.next_sample.min(now + self.pause);
-        if look.verdict.is_some() {
-            return look;
+        self.next_check = self.next_sample.min(now + self.pause);
+        if check.violation.is_some() {
+            return check;
         }
 
-        let mut census = self.census();
+        let mut footprints = self.scan_processes();
         let limit = self.limits.memory_bytes.filter(|_| self.polls);
-        if limit.is_some_and(|limit| total(&census, |footprint| footprint.bytes) > limit) {
-            Footprint::discount_shared_pages(&mut census);
+        if limit.is_some_and(|limit| total(&footprints, |footprint| footprint.bytes) > limit) {
+            Footprint::discount_shared_pages(&mut footprints);
         }
-        let memory_bytes = self.measure_memory().unwrap_or_else(|| total(&census, |it| it.bytes));
+        let memory_bytes =
+            self.measure_memory().unwrap_or_else(|| total(&footprints, |footprint| footprint.bytes));
         self.peak_bytes = self.peak_bytes.max(memory_bytes);
-        // Just after a warning the victim may be gone already, and the list from before is the one to keep.
-        if self.last_shortage_census.is_none_or(|time| time.elapsed() > CENSUS_PAUSE) {
-            self.largest = largest(&census, |footprint| footprint.bytes);
+        // Just after a shortage the victim may be gone already, so the earlier list is kept.
+        if self.last_shortage_scan.is_none_or(|time| time.elapsed() > SCAN_PAUSE) {
+            self.largest = largest(&footprints, |footprint| footprint.bytes);
         }
-        look.verdict = self.polled_verdict(&census, is_sample);
-        self.seen_at_last_look = census.iter().map(|footprint| footprint.pid).collect();
+        check.violation = self.polled_violation(&footprints, is_sample);
+        self.seen_at_last_check = footprints.iter().map(|footprint| footprint.pid).collect();
         if is_sample {
-            self.seen_at_last_sample.clone_from(&self.seen_at_last_look);
-            look.usage = Some(self.usage(memory_bytes, &census));
+            self.seen_at_last_sample.clone_from(&self.seen_at_last_check);
+            check.usage = Some(self.usage(memory_bytes, &footprints));
         }
-        look
+        check
     }
 
-    fn census(&self) -> Vec<Footprint> {
+    fn scan_processes(&self) -> Vec<Footprint> {
         self.processes().into_iter().filter_map(Footprint::read).collect()
     }
 
-    /// What the cgroup holds, without the page cache.
+    /// Returns the cgroup's memory without the page cache, and updates the peak.
     fn measure_memory(&mut self) -> Option<u64> {
-        let counters = self.cgroup.memory(&mut self.probes.files)?;
+        let counters = self.monitor_files.files.memory(self.cgroup)?;
         self.peak_cache_bytes = self.peak_cache_bytes.max(counters.cache_bytes);
-        // The kernel's peak catches what falls between our looks, but it counts the cache too.
+        // The kernel's peak catches what happens between two checks, but it counts the cache too.
         let peak_without_cache = counters.peak_bytes.unwrap_or(0).saturating_sub(self.peak_cache_bytes);
         self.peak_bytes = self.peak_bytes.max(peak_without_cache);
         Some(counters.current_bytes.saturating_sub(counters.cache_bytes))
     }
 
-    fn polled_verdict(&self, census: &[Footprint], is_sample: bool) -> Option<Ending> {
-        let judge = |limit: Option<u64>, amount: fn(&Footprint) -> u64| {
+    fn polled_violation(&self, footprints: &[Footprint], is_sample: bool) -> Option<Ending> {
+        let check_limit = |limit: Option<u64>, amount: fn(&Footprint) -> u64| {
             let limit = limit?;
-            let sum_over =
-                |seen: &HashSet<u32>| total(census, |it| if seen.contains(&it.pid) { amount(it) } else { 0 });
+            let sum_over = |seen: &HashSet<u32>| {
+                total(
+                    footprints,
+                    |footprint| if seen.contains(&footprint.pid) { amount(footprint) } else { 0 },
+                )
+            };
             let is_over = if is_sample {
-                breaks_hadoops_rule(limit, total(census, amount), sum_over(&self.seen_at_last_sample))
+                breaks_hadoops_rule(limit, total(footprints, amount), sum_over(&self.seen_at_last_sample))
             } else {
-                sum_over(&self.seen_at_last_look) > limit.saturating_mul(2)
+                sum_over(&self.seen_at_last_check) > limit.saturating_mul(2)
             };
             is_over.then(|| MemoryKill {
                 limit_bytes: Some(limit),
-                peak_bytes: total(census, amount),
+                peak_bytes: total(footprints, amount),
                 polled: true,
-                largest: largest(census, amount),
+                largest: largest(footprints, amount),
             })
         };
         let virtual_limit = self.limits.virtual_memory_bytes.filter(|_| is_sample);
         let limit = self.limits.memory_bytes.filter(|_| self.polls);
-        (judge(virtual_limit, |footprint| footprint.virtual_bytes).map(Ending::VirtualMemoryLimit))
-            .or_else(|| judge(limit, |footprint| footprint.bytes).map(Ending::MemoryLimit))
+        (check_limit(virtual_limit, |footprint| footprint.virtual_bytes).map(Ending::VirtualMemoryLimit))
+            .or_else(|| check_limit(limit, |footprint| footprint.bytes).map(Ending::MemoryLimit))
     }
 
-    /// The ending, if the kernel has killed any process of the container for lack of memory.
-    pub fn kernel_verdict(&mut self) -> Option<Ending> {
-        Some(match self.probes.oom.as_mut()?.kill()? {
-            Oom::OwnLimit => self.at_own_limit(),
-            Oom::Host => Ending::HostOutOfMemory(self.facts()),
+    /// The reason for termination, if the kernel has killed any process of the container for lack of memory.
+    pub fn kernel_violation(&mut self) -> Option<Ending> {
+        Some(match self.monitor_files.oom.as_mut()?.kill_cause()? {
+            OomCause::OwnLimit => self.own_limit_violation(),
+            OomCause::Host => Ending::HostOutOfMemory(self.memory_kill()),
         })
     }
 
-    pub fn at_own_limit(&mut self) -> Ending {
+    fn own_limit_violation(&mut self) -> Ending {
         self.peak_bytes = self.peak_bytes.max(self.limits.memory_bytes.unwrap_or(0));
-        Ending::MemoryLimit(self.facts())
+        Ending::MemoryLimit(self.memory_kill())
     }
 
-    /// The ending of a container whose limit was lowered beneath what it holds.
+    /// The reason for termination when a limit was lowered beneath what the container holds.
     pub fn over_new_limit(&mut self) -> Ending {
-        self.largest = largest(&self.census(), |footprint| footprint.bytes);
-        Ending::MemoryLimit(self.facts())
+        self.largest = largest(&self.scan_processes(), |footprint| footprint.bytes);
+        Ending::MemoryLimit(self.memory_kill())
     }
 
-    fn facts(&mut self) -> MemoryKill {
+    fn memory_kill(&mut self) -> MemoryKill {
         self.measure_memory();
         let limit_bytes = self.limits.memory_bytes;
         MemoryKill { limit_bytes, peak_bytes: self.peak_bytes, polled: false, largest: self.largest.clone() }
     }
 
-    /// Collects a dead child. One that was killed tells us its peak, which we may have been too late to see.
+    /// Reaps a dead child. For a killed child the kernel reports the peak, which the checks may have missed.
     pub fn reap(&mut self, pid: u32, status: Status) {
         let stat = (status == Status::Signal(libc::SIGKILL)).then(|| Stat::read(pid)).flatten();
-        let consumed = sys::reap(pid);
-        self.reaped_cpu += consumed.cpu;
+        let used = sys::reap(pid);
+        self.reaped_cpu += used.cpu;
         if !self.cgroup.has_memory_controller() {
-            self.peak_bytes = self.peak_bytes.max(consumed.peak_resident_bytes);
+            self.peak_bytes = self.peak_bytes.max(used.peak_resident_bytes);
         }
-        // Otherwise the peak may be that of a child that it had waited for.
+        // If its children outgrew the process, the reported peak may be a child's, so it is not used.
         if let Some(stat) = stat.filter(|stat| !stat.outgrown_by_children) {
-            self.remember(ProcessMemory { pid, command: stat.name, bytes: consumed.peak_resident_bytes });
+            self.remember(ProcessMemory { pid, command: stat.name, bytes: used.peak_resident_bytes });
         }
     }
 
@@ -247,7 +265,8 @@ impl<'a> Monitor<'a> {
         match self.largest.iter_mut().find(|known| known.pid == process.pid) {
             Some(known) => {
                 known.bytes = known.bytes.max(process.bytes);
-                // A dying process has only its name left, which says less unless it has run another program since.
+                // A dying process shows only its name. The full command is kept, unless the process has run
+                // another program since.
                 if !known.command.contains(&process.command) {
                     known.command = process.command;
                 }
@@ -263,15 +282,15 @@ impl<'a> Monitor<'a> {
         self.usage(0, &[])
     }
 
-    fn usage(&mut self, memory_bytes: u64, census: &[Footprint]) -> Usage {
-        let cpu = self.cgroup.cpu_time(&mut self.probes.files).unwrap_or_else(|| {
-            let living = census.iter().filter_map(|footprint| Stat::read(footprint.pid));
+    fn usage(&mut self, memory_bytes: u64, footprints: &[Footprint]) -> Usage {
+        let cpu = self.monitor_files.files.cpu_time(self.cgroup).unwrap_or_else(|| {
+            let living = footprints.iter().filter_map(|footprint| Stat::read(footprint.pid));
             self.reaped_cpu + living.map(|stat| stat.cpu()).sum::<Duration>()
         });
         let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         Usage {
             cpu_ms: milliseconds(cpu),
-            throttled_ms: self.cgroup.throttled_time(&mut self.probes.files).map_or(0, milliseconds),
+            throttled_ms: self.monitor_files.files.throttled_time(self.cgroup).map_or(0, milliseconds),
             memory_bytes,
             peak_memory_bytes: self.peak_bytes,
         }
@@ -279,7 +298,11 @@ impl<'a> Monitor<'a> {
 }
 
 /// Gives a new cgroup those of the `limits` that are the kernel's to enforce.
-pub(super) fn impose(cgroup: &Cgroup, limits: Limits, settings: &Settings) -> Result<(), FileError> {
+pub(super) fn apply_initial_limits(
+    cgroup: &Cgroup,
+    limits: Limits,
+    settings: &Settings,
+) -> Result<(), FileError> {
     cgroup.apply(&Limits::default(), &for_kernel(limits, polls_memory(cgroup, settings)))
 }
 
@@ -297,15 +320,19 @@ fn breaks_hadoops_rule(limit: u64, all: u64, seen_before: u64) -> bool {
     all > limit.saturating_mul(2) || seen_before > limit
 }
 
-fn total(census: &[Footprint], amount: impl Fn(&Footprint) -> u64) -> u64 {
-    census.iter().map(amount).fold(0, u64::saturating_add)
+fn total(footprints: &[Footprint], amount: impl Fn(&Footprint) -> u64) -> u64 {
+    footprints.iter().map(amount).fold(0, u64::saturating_add)
 }
 
-fn largest(census: &[Footprint], amount: fn(&Footprint) -> u64) -> Vec<ProcessMemory> {
-    let mut sorted: Vec<&Footprint> = census.iter().collect();
+fn largest(footprints: &[Footprint], amount: fn(&Footprint) -> u64) -> Vec<ProcessMemory> {
+    let mut sorted: Vec<&Footprint> = footprints.iter().collect();
     sorted.sort_by_key(|footprint| Reverse(amount(footprint)));
-    let describe = |it: &Footprint| {
-        Some(ProcessMemory { pid: it.pid, command: processes::command(it.pid)?, bytes: amount(it) })
+    let describe = |footprint: &Footprint| {
+        Some(ProcessMemory {
+            pid: footprint.pid,
+            command: processes::command(footprint.pid)?,
+            bytes: amount(footprint),
+        })
     };
     sorted.into_iter().filter_map(describe).take(LARGEST_MAX).collect()
 }

@@ -13,36 +13,31 @@ use std::time::Duration;
 use nix::unistd::{Uid, seteuid};
 use rustix::event::{PollFd, PollFlags};
 
-use crate::{Account, Countdown, FileError};
+use crate::countdown::Countdown;
+use crate::error::{FileError, LaunchError};
+use crate::files::NodeDirs;
+use crate::users::Account;
 
-/// What a pipe holds, unless the container has enlarged it.
+/// The capacity of a pipe, unless the container has enlarged it.
 const CHUNK_BYTES: usize = 64 << 10;
 /// How long output waits for room on a full disk before it is given up as lost.
-const FULL_DISK_PATIENCE: Duration = Duration::from_secs(10);
+const FULL_DISK_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A pipe's read end, which does not block, and the file that the container's user has opened for it.
+/// The non-blocking read end of a pipe, and the log file that it is copied to.
 #[derive(Debug)]
 pub(super) struct Stream {
-    /// `None` once it has ended.
+    /// The pipe, or `None` once it has ended.
     pipe: Option<PipeReader>,
     log: File,
     path: PathBuf,
     /// What was read from the pipe and did not fit on the disk.
     unwritten: Vec<u8>,
-    /// Runs while there is any.
-    patience: Option<Countdown>,
+    /// The time left to wait for disk space. It runs while there are unwritten bytes.
+    full_disk_timeout: Option<Countdown>,
 }
 
 impl Stream {
-    /// Also returns the pipe's other end.
-    pub fn leading_to(log: File, path: &Path) -> io::Result<(Self, OwnedFd)> {
-        let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        let path = path.to_owned();
-        Ok((Self { pipe: Some(reader), log, path, unwritten: Vec::new(), patience: None }, writer.into()))
-    }
-
     fn copy(&mut self, mut bytes_left: usize, writer: Option<Uid>) -> io::Result<()> {
         let unwritten = std::mem::take(&mut self.unwritten);
         self.store(&unwritten, writer)?;
@@ -66,7 +61,7 @@ impl Stream {
 
     fn may_wait_after(&mut self, error: &io::Error) -> bool {
         matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-            && !self.patience.get_or_insert_with(|| Countdown::new(FULL_DISK_PATIENCE)).has_expired()
+            && !self.full_disk_timeout.get_or_insert_with(|| Countdown::new(FULL_DISK_TIMEOUT)).has_expired()
     }
 
     fn is_waiting(&self) -> bool {
@@ -74,10 +69,12 @@ impl Stream {
     }
 }
 
+/// The piped streams of one container. The supervisor polls [`Self::poll_fds`], calls [`Self::copy_some`] on
+/// every pass of its loop, and ends with [`Self::finish`].
 #[derive(Debug)]
 pub(super) struct Output {
     streams: Vec<Stream>,
-    /// The container's user, if that is not ours.
+    /// The container's user, if that is not the supervisor's.
     writer: Option<Uid>,
     waits_for_room: bool,
     /// Why a pipe was closed with output still to come.
@@ -100,12 +97,12 @@ impl Output {
         self.streams.iter().any(Stream::is_waiting).then_some(RETRY_INTERVAL)
     }
 
-    /// For a container that is being stopped, whose end a full disk must not delay.
+    /// Stops waiting for disk space, since a full disk must not delay a container that is being stopped.
     pub fn stop_waiting_for_room(&mut self) {
         self.waits_for_room = false;
     }
 
-    /// Copies one chunk of each stream, so that a talkative container cannot keep us from watching it.
+    /// Copies only one chunk of each stream, so that heavy output cannot starve the supervisor's other work.
     pub fn copy_some(&mut self) {
         self.copy(|_| CHUNK_BYTES);
     }
@@ -122,7 +119,7 @@ impl Output {
         self.stop_waiting_for_room();
         self.drain();
         let is_empty = |stream: &Stream| {
-            rustix::fs::fstat(&stream.log).is_ok_and(|it| it.st_size == 0 && it.st_nlink > 0)
+            rustix::fs::fstat(&stream.log).is_ok_and(|stat| stat.st_size == 0 && stat.st_nlink > 0)
         };
         (self.loss, matches!(&self.streams[..], [out, err] if is_empty(out) && is_empty(err)))
     }
@@ -130,7 +127,7 @@ impl Output {
     fn copy(&mut self, amount: impl Fn(&PipeReader) -> usize) {
         for stream in &mut self.streams {
             match stream.copy(stream.pipe.as_ref().map_or(0, &amount), self.writer) {
-                Ok(()) => stream.patience = None,
+                Ok(()) => stream.full_disk_timeout = None,
                 Err(error) if self.waits_for_room && stream.may_wait_after(&error) => {}
                 Err(error) => {
                     self.loss = Some(FileError::new("write to", &stream.path, error));
@@ -140,6 +137,38 @@ impl Output {
             }
         }
     }
+}
+
+/// Returns the descriptor for a container's standard output or standard error, which leads to the log at
+/// `path`.
+///
+/// If the output is `piped`, the descriptor is a pipe, whose other end is added to `streams`. The caller must
+/// be acting as the container's user, since only a pipe's owner can open it again as `/dev/stdout`.
+pub(super) fn open_log(
+    dirs: &NodeDirs,
+    path: Option<&Path>,
+    piped: bool,
+    streams: &mut Vec<Stream>,
+) -> Result<OwnedFd, LaunchError> {
+    let Some(path) = path else { return open_null() };
+    let log = dirs.open_append(path)?;
+    if !piped {
+        return Ok(log.into());
+    }
+    let (reader, writer) = io::pipe().map_err(LaunchError::spawn)?;
+    rustix::io::ioctl_fionbio(&reader, true).map_err(LaunchError::spawn)?;
+    streams.push(Stream {
+        pipe: Some(reader),
+        log,
+        path: path.to_owned(),
+        unwritten: Vec::new(),
+        full_disk_timeout: None,
+    });
+    Ok(writer.into())
+}
+
+pub(super) fn open_null() -> Result<OwnedFd, LaunchError> {
+    File::options().write(true).open("/dev/null").map(OwnedFd::from).map_err(LaunchError::spawn)
 }
 
 /// Writes as the container's user, because root may pass disk quotas and use the reserved blocks.

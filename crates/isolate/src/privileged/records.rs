@@ -1,10 +1,11 @@
-//! What a later launcher needs to take a container over: a record, and a socket that leads to its supervisor.
+//! What a later launcher needs to adopt a container: its record, and a reattach socket that leads to its
+//! supervisor.
 //!
 //! The supervisor writes a line of JSON and its checksum when it starts, and another when the container has
 //! ended. A line that a crash cut short counts as not written. Nothing is synced, since what loses the page
 //! cache also ends the containers.
 //!
-//! A container runs exactly when its socket takes a connection, so no process id is ever taken on trust.
+//! A container is running exactly when its socket accepts a connection, so no stored process id is trusted.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -24,27 +25,30 @@ use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::lock_within;
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
-use crate::{FileError, Outcome, Settings, StartError, open_private_folder};
+use crate::container::Outcome;
+use crate::error::{FileError, StartError};
+use crate::files::{lock_within, open_private_folder};
+use crate::settings::Settings;
 
-/// It covers the shapes of [`Opening`] and [`Outcome`], and of the orders and events on the socket.
+/// The format version. It covers [`RecordHeader`] and [`Outcome`], and the commands and events on the socket.
 const VERSION: u32 = 3;
-const DOOR_SUFFIX: &str = ".socket";
+const SOCKET_SUFFIX: &str = ".socket";
 /// The name of the files that test whether a record can be written.
 const PROBE: &str = "probe";
-/// With this much room left on the disk, no such test is needed.
+/// With this much space left on the disk, the probe is skipped.
 const AMPLE_BYTES: u64 = 1 << 20;
 const AMPLE_INODES: u64 = 64;
 
-/// Differs after every start of the machine.
+/// The kernel's boot id, which changes at every start of the machine.
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
+/// The first line of a record, which is written before the container starts.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Opening {
+pub(super) struct RecordHeader {
     version: u32,
     pub supervisor_pid: u32,
     pub cgroup: Cgroup,
@@ -52,8 +56,9 @@ pub(super) struct Opening {
     pub is_in_docker: bool,
 }
 
-impl Opening {
-    /// Whether its supervisor understands [`Order::Reattach`](crate::protocol::Order::Reattach).
+impl RecordHeader {
+    /// Whether the supervisor understands
+    /// [`SupervisorCommand::Reattach`](crate::protocol::SupervisorCommand::Reattach).
     pub fn can_reattach(&self) -> bool {
         self.version >= 3
     }
@@ -61,32 +66,34 @@ impl Opening {
 
 #[derive(Debug)]
 pub(super) struct Record {
-    pub opening: Opening,
-    /// `None` while it runs, or if its supervisor was killed.
+    pub header: RecordHeader,
+    /// The second line. It is `None` while the container runs, or if its supervisor was killed.
     pub outcome: Option<Outcome>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum RecordError {
     Missing,
     Damaged,
     Newer(u32),
 }
 
 impl Record {
-    fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+    fn parse(bytes: &[u8]) -> Result<Self, RecordError> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
-        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').filter_map(|it| it.strip_suffix(b"\n"));
-        let first = lines.next().ok_or(if bytes.is_empty() { Fault::Missing } else { Fault::Damaged })?;
+        let mut lines =
+            bytes.split_inclusive(|&byte| byte == b'\n').filter_map(|line| line.strip_suffix(b"\n"));
+        let first =
+            lines.next().ok_or(if bytes.is_empty() { RecordError::Missing } else { RecordError::Damaged })?;
         let version = Versioned::deserialize(&mut serde_json::Deserializer::from_slice(first));
-        match version.map_err(|_| Fault::Damaged)?.version {
-            version if version > VERSION => Err(Fault::Newer(version)),
+        match version.map_err(|_| RecordError::Damaged)?.version {
+            version if version > VERSION => Err(RecordError::Newer(version)),
             _ => Ok(Self {
-                opening: decode(first).ok_or(Fault::Damaged)?,
-                outcome: lines.next().map(|line| decode(line).ok_or(Fault::Damaged)).transpose()?,
+                header: decode(first).ok_or(RecordError::Damaged)?,
+                outcome: lines.next().map(|line| decode(line).ok_or(RecordError::Damaged)).transpose()?,
             }),
         }
     }
@@ -103,41 +110,47 @@ fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     serde_json::from_str(json).ok()
 }
 
+/// The launcher's state directory, with a record and a reattach socket for each container.
+///
+/// The launcher creates the socket, the supervisor calls [`Self::begin`] and [`OpenRecord::finish`], and the
+/// launcher calls [`Self::forget`] once the node has stored the exit.
 #[derive(Debug)]
-pub(super) struct Records {
+pub(super) struct RecordStore {
     path: PathBuf,
-    /// The daemon's state folder, if that holds ours.
+    /// The daemon's state directory, if this one is inside it.
     parent: Option<PathBuf>,
     dir: RefCell<Rc<OwnedFd>>,
     boot: String,
-    /// Apart from `dir`, which supervisors keep open after the launcher has gone.
+    /// The lock has its own descriptor, because supervisors keep `dir` open after the launcher has gone.
     lock: RefCell<File>,
 }
 
-fn open_folder(path: &Path) -> io::Result<OwnedFd> {
+fn open_dir_fd(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?)
 }
 
-fn create_folder(path: &Path, parent: Option<&Path>) -> io::Result<File> {
+fn create_dir(path: &Path, parent: Option<&Path>) -> io::Result<File> {
     parent.map(open_private_folder).transpose()?;
     DirBuilder::new().recursive(true).mode(0o755).create(path)?;
-    open_folder(path).map(File::from)
+    open_dir_fd(path).map(File::from)
 }
 
-impl Records {
-    /// `patience` is for the launcher of a daemon that has just died, which may still be cleaning up.
-    pub fn open(settings: &Settings, patience: Duration) -> Result<Self, StartError> {
-        let (path, parent) = (&settings.state_dir, settings.node_state_dir.clone());
+impl RecordStore {
+    /// Opens and locks the directory. `timeout` allows for the launcher of a daemon that has just died,
+    /// which may still be cleaning up.
+    pub fn open(settings: &Settings, timeout: Duration) -> Result<Self, StartError> {
+        let path = &settings.state_dir;
+        let parent = settings.node_state_dir.clone();
         let failed = |error: io::Error| FileError::new("use the state folder", path, error);
-        let lock = create_folder(path, parent.as_deref()).map_err(failed)?;
-        if !lock_within(&lock, patience) {
+        let lock = create_dir(path, parent.as_deref()).map_err(failed)?;
+        if !lock_within(&lock, timeout) {
             return Err(StartError::StateInUse(path.clone()));
         }
-        let dir = RefCell::new(Rc::new(open_folder(path).map_err(failed)?));
+        let dir = RefCell::new(Rc::new(open_dir_fd(path).map_err(failed)?));
         let records = Self { path: path.clone(), parent, dir, boot: boot_id(), lock: lock.into() };
         for id in records.ids() {
-            if let Err(Fault::Newer(version)) = records.read(id) {
+            if let Err(RecordError::Newer(version)) = records.read(id) {
                 return Err(StartError::NewerRecord { path: path.join(id.to_string()), version });
             }
         }
@@ -154,16 +167,16 @@ impl Records {
         self.dir.borrow().clone()
     }
 
-    /// Whether the folder has been deleted or moved, so that the next launcher would not find it.
+    /// Whether the directory has been deleted or moved, so that the next launcher would not find it.
     pub fn is_displaced(&self) -> bool {
         let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
         rustix::fs::lstat(&self.path).map(identity) != rustix::fs::fstat(self.dir()).map(identity)
     }
 
-    /// Makes a displaced folder again, without the records that were in it.
+    /// Creates a displaced directory again, without the records that were in it.
     pub fn recreate(&self) -> Result<(), FileError> {
         let recreate = || {
-            let lock = create_folder(&self.path, self.parent.as_deref())?;
+            let lock = create_dir(&self.path, self.parent.as_deref())?;
             if !lock_within(&lock, Duration::ZERO) {
                 return Err(io::Error::other("another NodeManager has taken it"));
             }
@@ -174,13 +187,13 @@ impl Records {
         recreate().map_err(|error| FileError::new("replace the lost state folder", &self.path, error))
     }
 
-    /// Turns to the folder that is now at our path.
+    /// Opens the directory that is at the path now, after it has been replaced.
     pub fn reopen(&self) -> io::Result<()> {
-        self.dir.replace(Rc::new(open_folder(&self.path)?));
+        self.dir.replace(Rc::new(open_dir_fd(&self.path)?));
         Ok(())
     }
 
-    /// Whether the disk's own figures leave no doubt that a record fits. To ask writes nothing.
+    /// Whether the disk's statistics show that a record surely fits. This check writes nothing.
     pub fn has_ample_room(&self) -> bool {
         rustix::fs::fstatvfs(self.dir()).is_ok_and(|disk| {
             disk.f_bavail.saturating_mul(disk.f_frsize) >= AMPLE_BYTES
@@ -189,13 +202,13 @@ impl Records {
         })
     }
 
-    /// Makes what a container needs here, and deletes it again.
+    /// Tests the directory by creating and deleting a socket and a file.
     pub fn probe(&self) -> Result<(), FileError> {
-        let door = format!("{PROBE}{DOOR_SUFFIX}");
-        let _ = self.unlink(&door);
+        let socket = format!("{PROBE}{SOCKET_SUFFIX}");
+        let _ = self.unlink(&socket);
         let made =
-            UnixListener::bind(self.short_path(&door)).and_then(|_| self.create(PROBE)?.write_all(b"."));
-        let _ = (self.unlink(&door), self.unlink(PROBE));
+            UnixListener::bind(self.short_path(&socket)).and_then(|_| self.create(PROBE)?.write_all(b"."));
+        let _ = (self.unlink(&socket), self.unlink(PROBE));
         made.map_err(|error| FileError::new("write to the state folder", &self.path, error))
     }
 
@@ -212,33 +225,42 @@ impl Records {
 
     /// The containers that have been launched and not forgotten.
     pub fn ids(&self) -> BTreeSet<ContainerId> {
-        let id = |entry: fs::DirEntry| entry.file_name().to_str()?.trim_end_matches(DOOR_SUFFIX).parse().ok();
+        let id =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.trim_end_matches(SOCKET_SUFFIX).parse().ok();
         fs::read_dir(self.short_path("")).into_iter().flatten().flatten().filter_map(id).collect()
     }
 
-    pub fn read(&self, id: ContainerId) -> Result<Record, Fault> {
+    pub fn read(&self, id: ContainerId) -> Result<Record, RecordError> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = rustix::fs::openat(self.dir(), id.to_string(), flags, Mode::empty());
-        let mut file = File::from(file.map_err(|_| Fault::Missing)?);
-        // A record names cgroups that we will empty, so we believe only what our own user wrote.
-        let is_ours = |it: fs::Metadata| it.is_file() && it.uid() == geteuid().as_raw() && it.nlink() == 1;
+        let mut file = File::from(file.map_err(|_| RecordError::Missing)?);
+        // A record names cgroups whose processes will be killed, so only a file of the launcher's own user is
+        // trusted.
+        let is_ours = |metadata: fs::Metadata| {
+            metadata.is_file() && metadata.uid() == geteuid().as_raw() && metadata.nlink() == 1
+        };
         let mut bytes = Vec::new();
         if !file.metadata().is_ok_and(is_ours) || file.read_to_end(&mut bytes).is_err() {
-            return Err(Fault::Damaged);
+            return Err(RecordError::Damaged);
         }
         Record::parse(&bytes)
     }
 
-    /// If not, its cgroup's name and its process id may now be a stranger's.
-    pub fn is_of_this_boot(&self, opening: &Opening) -> bool {
-        opening.boot == self.boot
+    /// Whether the record was written since the machine last started. If not, its cgroup and its pid may
+    /// belong to something else.
+    pub fn is_of_this_boot(&self, header: &RecordHeader) -> bool {
+        header.boot == self.boot
+    }
+
+    fn may_be_running(&self, record: &Record) -> bool {
+        record.outcome.is_none() && self.is_of_this_boot(&record.header)
     }
 
     /// The cgroups in which the processes of an earlier launcher may still be.
     pub fn cgroups_in_use(&self) -> Vec<Cgroup> {
         let records = self.ids().into_iter().filter_map(|id| self.read(id).ok());
-        let open = records.filter(|it| it.outcome.is_none() && self.is_of_this_boot(&it.opening));
-        open.map(|record| record.opening.cgroup).collect()
+        let open = records.filter(|record| self.may_be_running(record));
+        open.map(|record| record.header.cgroup).collect()
     }
 
     /// Starts the record of a container that the process `supervisor_pid` supervises.
@@ -251,8 +273,10 @@ impl Records {
     ) -> Result<OpenRecord, FileError> {
         let begin = || {
             let file = self.create(&id.to_string())?;
-            let (cgroup, boot) = (cgroup.clone(), self.boot.clone());
-            let line = encode(&Opening { version: VERSION, supervisor_pid, cgroup, boot, is_in_docker })?;
+            let cgroup = cgroup.clone();
+            let boot = self.boot.clone();
+            let line =
+                encode(&RecordHeader { version: VERSION, supervisor_pid, cgroup, boot, is_in_docker })?;
             file.write_all_at(line.as_bytes(), 0)?;
             io::Result::Ok(OpenRecord { file, length: line.len() as u64 })
         };
@@ -260,39 +284,39 @@ impl Records {
     }
 
     /// Makes the socket on which a container's supervisor waits for later launchers.
-    pub fn make_door(&self, id: ContainerId) -> Result<UnixListener, FileError> {
-        let name = door_name(id);
+    pub fn create_socket(&self, id: ContainerId) -> Result<UnixListener, FileError> {
+        let name = socket_name(id);
         UnixListener::bind(self.short_path(&name))
             .map_err(|error| FileError::new("create", &self.path.join(name), error))
     }
 
-    pub fn has_door(&self, id: ContainerId) -> bool {
-        rustix::fs::statat(self.dir(), door_name(id), AtFlags::empty()).err() != Some(Errno::NOENT)
+    pub fn has_socket(&self, id: ContainerId) -> bool {
+        rustix::fs::statat(self.dir(), socket_name(id), AtFlags::empty()).err() != Some(Errno::NOENT)
     }
 
-    /// Fails if the container has no supervisor any more.
-    pub fn knock(&self, id: ContainerId) -> io::Result<Channel> {
-        Ok(OwnedFd::from(UnixStream::connect(self.short_path(&door_name(id)))?).into())
+    /// Connects to a container's supervisor. Fails if the supervisor has gone.
+    pub fn connect(&self, id: ContainerId) -> io::Result<Channel> {
+        Ok(OwnedFd::from(UnixStream::connect(self.short_path(&socket_name(id)))?).into())
     }
 
-    /// A socket's address holds only about a hundred bytes.
+    /// A path to `name` through `/proc`, because a socket's address holds only about a hundred bytes.
     fn short_path(&self, name: &str) -> String {
         format!("/proc/self/fd/{}/{name}", self.dir().as_raw_fd())
     }
 
-    /// Returns where it is now.
+    /// Renames a damaged record, and returns its new path.
     pub fn set_aside(&self, id: ContainerId) -> PathBuf {
         let name = format!("{id}.damaged");
         let _ = rustix::fs::renameat(self.dir(), id.to_string(), self.dir(), &name);
         self.path.join(name)
     }
 
-    pub fn remove_door(&self, id: ContainerId) {
-        let _ = self.unlink(&door_name(id));
+    pub fn remove_socket(&self, id: ContainerId) {
+        let _ = self.unlink(&socket_name(id));
     }
 
     pub fn forget(&self, id: ContainerId) {
-        self.remove_door(id);
+        self.remove_socket(id);
         let _ = self.unlink(&id.to_string());
     }
 
@@ -301,21 +325,21 @@ impl Records {
     }
 
     /// Forgets every container, and kills those that lost their supervisor and their launcher at once.
-    pub fn write_off_all(&self) {
+    pub fn discard_all(&self) {
         for id in self.ids() {
-            let open =
-                self.read(id).ok().filter(|it| it.outcome.is_none() && self.is_of_this_boot(&it.opening));
-            if open.is_none_or(|record| record.opening.cgroup.destroy().is_ok()) {
+            let open = self.read(id).ok().filter(|record| self.may_be_running(record));
+            if open.is_none_or(|record| record.header.cgroup.destroy().is_ok()) {
                 self.forget(id);
             }
         }
     }
 }
 
-fn door_name(id: ContainerId) -> String {
-    format!("{id}{DOOR_SUFFIX}")
+fn socket_name(id: ContainerId) -> String {
+    format!("{id}{SOCKET_SUFFIX}")
 }
 
+/// A record that has its first line and awaits its second.
 #[derive(Debug)]
 pub(super) struct OpenRecord {
     file: File,
@@ -323,7 +347,7 @@ pub(super) struct OpenRecord {
 }
 
 impl OpenRecord {
-    /// It can be tried again.
+    /// Writes the second line. A failed write can be retried, since it goes to a fixed offset.
     pub fn finish(&self, outcome: &Outcome) -> io::Result<()> {
         self.file.write_all_at(encode(outcome)?.as_bytes(), self.length)
     }
@@ -332,7 +356,7 @@ impl OpenRecord {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Order;
+    use crate::protocol::SupervisorCommand;
     use crate::{Ending, Event, Status};
 
     const OLDEST_VERSION: u32 = 2;
@@ -344,18 +368,19 @@ mod tests {
         assert_eq!(SAMPLES.len(), (OLDEST_VERSION..=VERSION).count());
         for sample in SAMPLES {
             let record = Record::parse(sample.as_bytes()).unwrap();
-            assert!(record.opening.cgroup.has_memory_controller());
+            assert!(record.header.cgroup.has_memory_controller());
             assert_eq!(record.outcome.unwrap().ending, Ending::Exited(Status::Code(3)));
         }
     }
 
     #[test]
     fn a_torn_line_a_changed_one_and_a_newer_version_are_not_believed() {
-        let (sample, fault) = (SAMPLES[0], |text: String| Record::parse(text.as_bytes()).unwrap_err());
+        let sample = SAMPLES[0];
+        let fault = |text: String| Record::parse(text.as_bytes()).unwrap_err();
         assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().outcome.is_none());
-        assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), Fault::Damaged);
-        assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), Fault::Damaged);
-        assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":4"#)), Fault::Newer(4));
+        assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), RecordError::Damaged);
+        assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), RecordError::Damaged);
+        assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":4"#)), RecordError::Newer(4));
     }
 
     /// After an upgrade, this build reads an older supervisor's events, and that supervisor reads its orders.
@@ -369,7 +394,10 @@ mod tests {
         let orders =
             [include_str!("../../tests/samples/orders-2"), include_str!("../../tests/samples/orders-3")];
         for line in orders.into_iter().flat_map(str::lines) {
-            assert_eq!(serde_json::to_string(&serde_json::from_str::<Order>(line).unwrap()).unwrap(), line);
+            assert_eq!(
+                serde_json::to_string(&serde_json::from_str::<SupervisorCommand>(line).unwrap()).unwrap(),
+                line
+            );
         }
     }
 }

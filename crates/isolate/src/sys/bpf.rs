@@ -1,12 +1,11 @@
-//! The BPF programs that judge every use of a device in a v2 cgroup.
+//! Loads and attaches the BPF programs that filter device access in a v2 cgroup.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::check;
-use crate::cgroup::Instruction;
+use super::process::check;
 
 const BPF_PROG_LOAD: libc::c_long = 5;
 const BPF_PROG_ATTACH: libc::c_long = 8;
@@ -16,10 +15,29 @@ const BPF_PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const BPF_CGROUP_DEVICE: u32 = 6;
 const BPF_F_ALLOW_MULTI: u32 = 2;
 const BPF_F_QUERY_EFFECTIVE: u32 = 1;
-/// The most that the kernel attaches to one cgroup.
+/// The most programs that the kernel attaches to one cgroup.
 const PROGRAMS_MAX: usize = 64;
 
-/// Has `program` judge every use of a device in `cgroup`, beside any filter above, for as long as that lasts.
+/// The kernel's `struct bpf_insn`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Instruction {
+    pub opcode: u8,
+    pub registers: u8,
+    pub offset: i16,
+    pub immediate: u32,
+}
+
+impl Instruction {
+    pub fn new(opcode: u8, target: u8, source: u8, offset: i16, immediate: u32) -> Self {
+        let registers =
+            if cfg!(target_endian = "little") { target | source << 4 } else { source | target << 4 };
+        Self { opcode, registers, offset, immediate }
+    }
+}
+
+/// Attaches `program` to `cgroup` for the rest of the cgroup's life. The filters of its ancestors still
+/// apply.
 pub fn attach_device_filter(cgroup: BorrowedFd<'_>, program: &[Instruction]) -> io::Result<()> {
     /// The start of the kernel's `union bpf_attr`. It takes the rest to be zero.
     #[repr(C)]
@@ -32,7 +50,7 @@ pub fn attach_device_filter(cgroup: BorrowedFd<'_>, program: &[Instruction]) -> 
     attach(cgroup, loaded.as_fd())
 }
 
-/// Attaches to the cgroup `to` every filter that holds in `from`, those of its ancestors included.
+/// Attaches to the cgroup `to` every filter that applies in `from`, including those of its ancestors.
 pub fn copy_device_filters(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     /// The start of `union bpf_attr`, with room for the fields that newer kernels write back.
     #[repr(C)]
@@ -53,14 +71,14 @@ pub fn copy_device_filters(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Resu
     // SAFETY: `ids` has room for `count` numbers.
     unsafe { bpf(BPF_PROG_QUERY, &mut query) }?;
     ids.into_iter().take(query.count as usize).try_for_each(|mut id| {
-        // SAFETY: it takes no pointer, and returns a new descriptor.
+        // SAFETY: the call takes no pointer, and returns a new descriptor.
         attach(to, unsafe { own(bpf(BPF_PROG_GET_FD_BY_ID, &mut id)?) }.as_fd())
     })
 }
 
 fn attach(cgroup: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
     let [cgroup, program] = [cgroup, program].map(|fd| fd.as_raw_fd().cast_unsigned());
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     unsafe { bpf(BPF_PROG_ATTACH, &mut [cgroup, program, BPF_CGROUP_DEVICE, BPF_F_ALLOW_MULTI]) }.map(drop)
 }
 
@@ -68,7 +86,7 @@ fn attach(cgroup: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
 /// is often 64 KB. The limit is put back afterwards, because containers inherit it.
 fn without_memlock_limit<T>(work: impl FnOnce() -> T) -> T {
     let old = getrlimit(Resource::Memlock);
-    // To raise the hard limit takes CAP_SYS_RESOURCE.
+    // Raising the hard limit needs CAP_SYS_RESOURCE, so the soft limit is the fallback.
     let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })
         .or_else(|_| setrlimit(Resource::Memlock, Rlimit { current: old.maximum, ..old }));
     let result = work();
@@ -86,7 +104,7 @@ unsafe fn bpf<T>(command: libc::c_long, attributes: &mut T) -> io::Result<u32> {
 /// # Safety
 /// Nothing else may own `fd`.
 unsafe fn own(fd: u32) -> OwnedFd {
-    // SAFETY: the caller's.
+    // SAFETY: the caller guarantees that nothing else owns `fd`.
     unsafe { OwnedFd::from_raw_fd(fd.cast_signed()) }
 }
 

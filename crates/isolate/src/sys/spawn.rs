@@ -8,7 +8,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use rustix::io::Errno;
 
-use super::check;
+use super::process::check;
 
 /// Proof that this process has one thread, so that a forked child may do anything its parent could.
 ///
@@ -26,8 +26,8 @@ impl SingleThread {
 
     /// Runs `child` in a new process that keeps only the standard descriptors and `keep`.
     ///
-    /// The process starts in the v2 `cgroup` if the kernel can do that, which `child` is told.
-    /// It exits when `child` returns, so the owners of the closed descriptors are never dropped.
+    /// The process starts in the v2 `cgroup` if the kernel supports that, and `child` is told whether it did.
+    /// The process exits when `child` returns, so the owners of the closed descriptors are never dropped.
     pub fn fork(
         self,
         keep: &[BorrowedFd<'_>],
@@ -45,11 +45,13 @@ impl SingleThread {
         }
         close_all_but(keep);
         let panicked = panic::catch_unwind(AssertUnwindSafe(|| child(in_cgroup))).is_err();
-        // SAFETY: always sound. Unlike `exit`, it leaves the parent's buffers and exit handlers alone.
+        // SAFETY: `_exit` has no preconditions. Unlike `exit`, it leaves the parent's buffers and exit
+        // handlers alone.
         unsafe { libc::_exit(panicked.into()) }
     }
 
-    /// Starting in a cgroup avoids a move, which after a quiet spell waits milliseconds for RCU.
+    /// Forks directly into `cgroup`. That avoids a move, which after an idle period waits milliseconds for
+    /// RCU.
     fn clone_into(self, cgroup: BorrowedFd<'_>) -> io::Result<u32> {
         let args = clone_args(0, Some(cgroup));
         // SAFETY: `args` outlives the call and shares nothing with the child, which makes this a fork.
@@ -60,7 +62,8 @@ impl SingleThread {
     /// Runs `child` in a new process that borrows this one's memory and stack, and waits until it has
     /// replaced its program or returned. That costs a fraction of a fork. The `cgroup` is as for a fork.
     ///
-    /// `child` must not allocate, since it may be killed at any moment, and then we go on with what it left.
+    /// `child` must not allocate, since it may be killed at any moment, and the parent continues with the
+    /// same heap.
     pub fn vfork<T: Copy>(
         self,
         cgroup: Option<BorrowedFd<'_>>,
@@ -69,39 +72,41 @@ impl SingleThread {
         let returned = Cell::new(None);
         let args = clone_args((libc::CLONE_VM | libc::CLONE_VFORK) as u64, cgroup);
         let pid = clone_and_call(&args, &|| {
-            // Ours are all marked already, but those of the C library's plug-ins may not be.
-            // SAFETY: it takes no pointer, and closes nothing before an exec.
+            // Mohair's descriptors are all close-on-exec already, but those of the C library's plug-ins may
+            // not be.
+            // SAFETY: the call takes no pointer, and closes nothing before an exec.
             unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
             returned.set(Some(child(cgroup.is_some())));
         })?;
         Ok((pid, returned.get()))
     }
 
-    /// Closes the descriptors that the daemon had itself inherited without close-on-exec.
-    /// For the very start of the process, when nothing owns any.
+    /// Closes the descriptors that the daemon had itself inherited without close-on-exec. Call it at the very
+    /// start of the process, before anything owns a descriptor.
     pub fn close_inherited(self) {
         close_all_but(&[]);
     }
 }
 
-/// The kernel's `struct clone_args`, of which we set the flags, the exit signal and the cgroup.
+/// The kernel's `struct clone_args`, with only the flags, the exit signal and the cgroup set.
 fn clone_args(flags: u64, cgroup: Option<BorrowedFd<'_>>) -> [u64; 11] {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let (into, cgroup) = cgroup.map_or((0, 0), |fd| (CLONE_INTO_CGROUP, fd.as_raw_fd() as u64));
     [flags | into, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup]
 }
 
-/// The C library has no `clone3`, and a child that shares our stack cannot return from its `syscall`.
+/// Calls `clone3` in assembly. The C library has no wrapper, and a child that shares the stack cannot return
+/// from `syscall`.
 #[cfg(target_arch = "x86_64")]
 fn clone_and_call(args: &[u64; 11], child: &dyn Fn()) -> io::Result<u32> {
     extern "C" fn enter(child: &&dyn Fn()) -> ! {
         child();
-        // SAFETY: always sound.
+        // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(1) }
     }
     let result: i64;
-    // SAFETY: we are suspended until the child has exec'd or exited. It uses only the stack below ours, as a
-    // call would, and never returns into our frames. We have no signal handler that could run in it.
+    // SAFETY: the parent is suspended until the child has exec'd or exited. The child uses only the stack
+    // below the parent's, as a call would, and never returns into its frames. No signal handler is installed.
     unsafe {
         std::arch::asm!(
             "syscall",
@@ -128,16 +133,17 @@ fn clone_and_call(_: &[u64; 11], _: &dyn Fn()) -> io::Result<u32> {
 
 /// A list of strings, as `exec` takes them.
 #[derive(Debug)]
-pub struct Words {
+pub struct CStringArray {
     _text: Vec<u8>,
-    /// Into that text, and then null.
+    /// A pointer to each string in `_text`, and then null.
     pointers: Vec<*const libc::c_char>,
 }
 
-impl Words {
-    /// Each word is given in parts.
+impl CStringArray {
+    /// Builds the list. Each string is the concatenation of its parts, and must not contain a NUL byte.
     pub fn new<'a, const N: usize>(words: impl Iterator<Item = [&'a [u8]; N]>) -> io::Result<Self> {
-        let (mut text, mut starts) = (Vec::new(), Vec::new());
+        let mut text = Vec::new();
+        let mut starts = Vec::new();
         for parts in words {
             if parts.iter().any(|part| part.contains(&0)) {
                 return Err(io::Error::other("an argument or a variable holds a NUL byte"));
@@ -152,7 +158,7 @@ impl Words {
 }
 
 /// Replaces this program. A file that the kernel cannot run is given to `sh`.
-pub fn exec(path: &CStr, argv: &Words, env: &Words) -> Errno {
+pub fn exec(path: &CStr, argv: &CStringArray, env: &CStringArray) -> Errno {
     // SAFETY: both lists end in null, and their strings in NUL.
     unsafe { libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), env.pointers.as_ptr()) };
     Errno::from_raw_os_error(nix::Error::last_raw())
@@ -175,7 +181,7 @@ fn close_range(first: u32, last: u32) {
     if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
         return;
     }
-    // Linux before 5.9.
+    // Linux before 5.9 has no `close_range`.
     for fd in crate::processes::numbered_entries("/proc/self/fd") {
         if (first..=last).contains(&fd) {
             // SAFETY: as above.

@@ -10,7 +10,7 @@ use mohair_isolate::{
     CgroupSettings, Ending, Launcher, Limits, Outcome, Protection, Settings, StartError, Status,
 };
 
-use crate::rig::{self, MB, Mode, Ran, Rig, hog, memory, need_root, wait_until};
+use crate::rig::{self, MB, Mode, Rig, TestResult, hog, memory, need_root, wait_until};
 use crate::roles::Daemon;
 
 const NOBODY: u32 = 65534;
@@ -25,7 +25,7 @@ fn setting(cgroup: &Path, v1: &str, v2: &str) -> String {
     text.split_whitespace().next().unwrap_or_default().to_owned()
 }
 
-pub fn limits_reach_the_kernel_and_follow_updates() -> Ran {
+pub fn limits_reach_the_kernel_and_follow_updates() -> TestResult {
     let rig = Rig::with(Mode::Cgroups, |settings| settings.node_caps.cpu_millicores = Some(800))?;
     let limits =
         Limits { vcores_milli: 2500, cpu_cap_millicores: Some(500), processes: Some(50), ..memory(64) };
@@ -54,7 +54,7 @@ pub fn limits_reach_the_kernel_and_follow_updates() -> Ran {
     Ok(())
 }
 
-pub fn a_capped_container_reports_its_throttling() -> Ran {
+pub fn a_capped_container_reports_its_throttling() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let start = Instant::now();
     let limits = Limits { cpu_cap_millicores: Some(50), ..Limits::default() };
@@ -63,7 +63,7 @@ pub fn a_capped_container_reports_its_throttling() -> Ran {
     Ok(())
 }
 
-pub fn the_process_limit_refuses_forks() -> Ran {
+pub fn the_process_limit_refuses_forks() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let script =
         "exec perl -e 'for (1..20) { $pid = fork // last; $pid or exec qw(sleep 300); print qq($pid\\n) }'";
@@ -74,7 +74,7 @@ pub fn the_process_limit_refuses_forks() -> Ran {
     Ok(())
 }
 
-pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> Ran {
+pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let limits = Limits { processes: Some(5), ..memory(256) };
     let run = |script: &str, limits| {
@@ -104,13 +104,13 @@ pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> R
     Ok(())
 }
 
-/// Settings in a folder that belongs to `nobody`.
+/// Settings in a directory that belongs to `nobody`.
 fn nobodys_settings(dir: &Path) -> Settings {
     chown(dir, Some(NOBODY), None).unwrap();
     rig::settings(dir, Mode::Cgroups)
 }
 
-pub fn an_ordinary_user_is_told_what_is_missing() -> Ran {
+pub fn an_ordinary_user_is_told_what_is_missing() -> TestResult {
     need_root()?;
     Rig::new(Mode::Cgroups)?;
     let dir = rig::temp_dir();
@@ -122,10 +122,10 @@ pub fn an_ordinary_user_is_told_what_is_missing() -> Ran {
     Ok(())
 }
 
-/// A cgroup beneath our own in each hierarchy, handed to `nobody` as systemd would hand it.
+/// A cgroup beneath the test's own in each hierarchy, delegated to `nobody` as systemd would do it.
 struct Delegated {
     dirs: Vec<PathBuf>,
-    /// Keeps the controllers shared out on v2.
+    /// The rig keeps the controllers enabled on v2.
     _rig: Rig,
 }
 
@@ -163,9 +163,9 @@ impl Drop for Delegated {
     }
 }
 
-pub fn an_ordinary_user_enforces_in_a_delegated_cgroup() -> Ran {
+pub fn an_ordinary_user_enforces_in_a_delegated_cgroup() -> TestResult {
     let delegated = Delegated::new()?;
-    // The shell that the daemon was started from.
+    // This process stands for the shell that the daemon was started from.
     let mut bystander = Command::new("sleep").arg("300").spawn().unwrap();
     for dir in &delegated.dirs {
         fs::write(dir.join("cgroup.procs"), bystander.id().to_string()).unwrap();
@@ -176,7 +176,9 @@ pub fn an_ordinary_user_enforces_in_a_delegated_cgroup() -> Ran {
     let dir = rig::temp_dir();
     let mut daemon =
         Daemon::start("enforce", &nobodys_settings(dir.path()), Some("nobody"), &delegated.paths());
-    let (summary, parent, ending) = (daemon.line(), daemon.line(), daemon.finish());
+    let summary = daemon.line();
+    let parent = daemon.line();
+    let ending = daemon.finish();
     let after = membership();
     bystander.kill().unwrap();
     bystander.wait().unwrap();
@@ -187,7 +189,7 @@ pub fn an_ordinary_user_enforces_in_a_delegated_cgroup() -> Ran {
     Ok(())
 }
 
-pub fn a_configured_hierarchy_is_used_or_refused() -> Ran {
+pub fn a_configured_hierarchy_is_used_or_refused() -> TestResult {
     let dir = rig::temp_dir();
     let with_hierarchy = |hierarchy: &Path| Settings {
         cgroups: Some(CgroupSettings {
@@ -207,8 +209,8 @@ pub fn a_configured_hierarchy_is_used_or_refused() -> Ran {
         dir.strip_prefix(top).unwrap().join("yarn")
     };
     let names: Vec<PathBuf> = delegated.dirs.iter().map(from_top_of_mount).collect();
-    // One name serves every mount, so it must be beneath our own cgroup in each. In the guest it is.
-    // A separate cpuacct mount would get a folder that the rig does not know of.
+    // One name serves every mount, so it must be beneath the test's own cgroup in each, as it is in the
+    // guest. A separate cpuacct mount would get a directory that the rig does not know of.
     if names.iter().any(|name| *name != names[0]) || has_separate_cpuacct() {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use mohair_isolate::{
 };
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
-use crate::rig::{self, Mode, Ran, Rig, Skip, is_running, need_root, wait_until};
+use crate::rig::{self, Mode, Rig, Skip, TestResult, is_running, need_root, wait_until};
 use crate::roles::{Daemon, task_arguments};
 
 fn named(name: &str) -> User {
@@ -33,7 +33,7 @@ fn owner_and_mode(path: &Path) -> (u32, u32) {
     (metadata.uid(), metadata.mode() & 0o7777)
 }
 
-pub fn links_lead_nowhere() -> Ran {
+pub fn links_lead_nowhere() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let files = rig.launcher.files(&User::Daemon).unwrap();
     let outside = rig::temp_dir();
@@ -71,7 +71,7 @@ pub fn links_lead_nowhere() -> Ran {
     files.remove(&dir).unwrap();
     assert!(!dir.exists());
 
-    // Nor can the node's own folder be swapped for a link once the launcher runs.
+    // The node's own directory cannot be swapped for a link either, once the launcher runs.
     fs::remove_dir(&rig.local).unwrap();
     symlink(outside.path(), &rig.local).unwrap();
     assert!(rig.launcher.remove_leftover(&rig.local.join("precious")).is_err());
@@ -81,7 +81,7 @@ pub fn links_lead_nowhere() -> Ran {
     Ok(())
 }
 
-/// Root would not notice a mode or an owner.
+/// A rig and a user other than root, since root ignores modes and owners.
 fn rig_with_ordinary_user() -> Result<(Rig, User), Skip> {
     match rig_with_users() {
         Ok(rig) => Ok((rig, named("nobody"))),
@@ -89,7 +89,7 @@ fn rig_with_ordinary_user() -> Result<(Rig, User), Skip> {
     }
 }
 
-pub fn piped_output_survives_being_opened_again() -> Ran {
+pub fn piped_output_survives_being_opened_again() -> TestResult {
     let (rig, user) = rig_with_ordinary_user()?;
     let script = "echo one; echo two >/dev/stdout; seq 100000 | tee /dev/stderr; printf end";
     let id = rig.launch(Launch { piped: true, ..rig.command(user, &["sh", "-ec", script]) });
@@ -100,7 +100,7 @@ pub fn piped_output_survives_being_opened_again() -> Ran {
     Ok(())
 }
 
-pub fn output_that_cannot_be_stored_is_reported() -> Ran {
+pub fn output_that_cannot_be_stored_is_reported() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let script = "until [ -e go ]; do sleep 0.01; done; exec yes";
     let id = rig.launch(Launch { piped: true, ..rig.command(User::Daemon, &["sh", "-c", script]) });
@@ -114,7 +114,7 @@ pub fn output_that_cannot_be_stored_is_reported() -> Ran {
     Ok(())
 }
 
-pub fn any_tree_can_be_removed() -> Ran {
+pub fn any_tree_can_be_removed() -> TestResult {
     let (rig, user) = rig_with_ordinary_user()?;
     let script = "mkdir -p a/b ro; touch a/b/c ro/d; chmod 0 a/b a; chmod 500 ro; \
                   perl -e 'mkdir q(deep) and chdir q(deep) or die for 1..1500'; chmod 0 .";
@@ -127,9 +127,10 @@ pub fn any_tree_can_be_removed() -> Ran {
     Ok(())
 }
 
-pub fn users_are_kept_apart() -> Ran {
+pub fn users_are_kept_apart() -> TestResult {
     let rig = rig_with_users()?;
-    let (games, nobody) = (named("games"), named("nobody"));
+    let games = named("games");
+    let nobody = named("nobody");
     let first = rig.command(games.clone(), &["sh", "-c", "id -un; id -Gn; cat link/tokens"]);
     let files = rig.launcher.files(&games).unwrap();
     let secret = first.work_dir.join("private/tokens");
@@ -151,7 +152,7 @@ pub fn users_are_kept_apart() -> Ran {
     Ok(())
 }
 
-pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> Ran {
+pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> TestResult {
     let rig = rig_with_users()?;
     let files = rig.launcher.files(&named("nobody")).unwrap();
     let script = "until [ -s pid ]; do sleep 0.01; done; kill -STOP $(cat pid)";
@@ -168,7 +169,8 @@ pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> Ran {
 
     // A worker is short-lived, so the test holds one still, and tries again if it has missed it.
     loop {
-        let (files, steps) = (files.clone(), steps.clone());
+        let files = files.clone();
+        let steps = steps.clone();
         let job = thread::spawn(move || files.apply(steps));
         let mut worker = None;
         while worker.is_none() && !job.is_finished() {
@@ -194,7 +196,7 @@ pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> Ran {
     }
 }
 
-pub fn the_policy_refuses_users_by_name() -> Ran {
+pub fn the_policy_refuses_users_by_name() -> TestResult {
     let refusal = |rig: &Rig, name| match rig.outcome(rig.launch(rig.command(named(name), &["true"]))).ending
     {
         Ending::LaunchFailed(LaunchError::User(error)) => error,
@@ -209,7 +211,7 @@ pub fn the_policy_refuses_users_by_name() -> Ran {
     Ok(())
 }
 
-pub fn a_folder_under_another_owner_is_repaired() -> Ran {
+pub fn a_dir_under_another_owner_is_repaired() -> TestResult {
     let rig = rig_with_users()?;
     let cache = rig.local.join("usercache/nobody");
     let outside = rig.local.with_file_name("outside");
@@ -234,7 +236,7 @@ pub fn a_folder_under_another_owner_is_repaired() -> Ran {
     Ok(())
 }
 
-pub fn a_task_runs_as_its_user_until_its_socket_closes() -> Ran {
+pub fn a_task_runs_as_its_user_until_its_socket_closes() -> TestResult {
     let rig = rig_with_users()?;
     let files = rig.launcher.files(&named("nobody")).unwrap();
     let mut socket = files.spawn_task(task_arguments(), vec![("A".into(), "b".into())]).unwrap();
@@ -253,7 +255,7 @@ pub fn a_task_runs_as_its_user_until_its_socket_closes() -> Ran {
     Ok(())
 }
 
-pub fn a_daemon_without_privilege_still_serves_users() -> Ran {
+pub fn a_daemon_without_privilege_still_serves_users() -> TestResult {
     need_root()?;
     let dir = rig::temp_dir();
     let daemon_user = Some("daemon".into());

@@ -1,4 +1,4 @@
-//! Starting and ending, and what is left afterwards.
+//! How containers start and end, and what is left afterwards.
 
 use std::ffi::OsString;
 use std::fs;
@@ -11,15 +11,16 @@ use mohair_isolate::{Ending, Event, Launch, Launcher, Limits, Settings, StartErr
 use mohair_model::ContainerId;
 use rustix::process::Signal;
 
-use crate::rig::{self, MB, Mode, PATIENCE, Ran, Rig, hog, is_running, parent_of, send, wait_until};
+use crate::rig::{self, MB, Mode, Rig, TIMEOUT, TestResult, hog, is_running, parent_of, send, wait_until};
 use crate::roles::Daemon;
 
-/// Prints three pids: its own, that of an orphan in another session, and that of a child that ignores SIGTERM.
+/// Prints three pids: its own, that of an orphan in another session, and that of a child that ignores
+/// SIGTERM.
 const FAMILY: &str =
     "echo $$; (setsid sleep 300 & echo $!); sh -c 'trap \"\" TERM; echo $$; exec sleep 300' &";
 
-pub fn a_container_gets_what_it_was_given_and_nothing_else() -> Ran {
-    // Left open across exec, as a careless parent of the daemon would leave it.
+pub fn a_container_gets_what_it_was_given_and_nothing_else() -> TestResult {
+    // This descriptor stays open across exec, as if a careless parent of the daemon had left it.
     let _inherited = rustix::io::dup(std::io::stderr()).unwrap();
     let rig = Rig::new(Mode::Bare)?;
     let output_of = |launch: Launch| {
@@ -33,7 +34,7 @@ pub fn a_container_gets_what_it_was_given_and_nothing_else() -> Ran {
     printf.args.push(OsString::from_vec(vec![0xff]));
     assert_eq!(output_of(printf), ["a b|$X'\"|é||".as_bytes(), b"\xff|"].concat());
     assert_eq!(text_of(&["env"]), "PATH=/usr/bin:/bin\n");
-    // The fourth is the listing's own.
+    // The fourth descriptor belongs to `ls` itself.
     assert_eq!(text_of(&["ls", "/proc/self/fd"]), "0\n1\n2\n3\n");
     assert_eq!(text_of(&["readlink", "/proc/self/fd/0"]), "/dev/null\n");
     assert_eq!(text_of(&["grep", "-cE", "^Sig(Blk|Ign):.0*$", "/proc/self/status"]), "2\n");
@@ -43,7 +44,7 @@ pub fn a_container_gets_what_it_was_given_and_nothing_else() -> Ran {
     Ok(())
 }
 
-pub fn a_failed_launch_names_what_failed() -> Ran {
+pub fn a_failed_launch_names_what_failed() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let failure = |launch: Launch| match rig.outcome(rig.launch(launch)).ending {
         Ending::LaunchFailed(error) => (error.exit_code(), error.to_string()),
@@ -61,7 +62,7 @@ pub fn a_failed_launch_names_what_failed() -> Ran {
     Ok(())
 }
 
-pub fn programs_are_found_as_a_shell_finds_them() -> Ran {
+pub fn programs_are_found_as_a_shell_finds_them() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let ending = |mode, path: &str| {
         let launch =
@@ -81,24 +82,26 @@ pub fn programs_are_found_as_a_shell_finds_them() -> Ran {
     Ok(())
 }
 
-pub fn signals_are_told_apart_from_stops() -> Ran {
+pub fn signals_are_told_apart_from_stops() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let sleeper = || rig.launch(rig.command(User::Daemon, &["sleep", "300"]));
-    let (killed, signalled, stopped) = (sleeper(), sleeper(), sleeper());
+    let killed = sleeper();
+    let signalled = sleeper();
+    let stopped = sleeper();
     send(Signal::KILL, rig.started(killed));
     rig.launcher.signal(signalled, libc::SIGUSR1);
-    rig.launcher.stop(stopped, PATIENCE * 2);
+    rig.launcher.stop(stopped, TIMEOUT * 2);
     assert_eq!(rig.outcome(killed).ending, Ending::Exited(Status::Signal(libc::SIGKILL)));
     assert_eq!(rig.outcome(signalled).ending, Ending::Exited(Status::Signal(libc::SIGUSR1)));
     assert_eq!(rig.outcome(stopped).ending, Ending::Stopped(Status::Signal(libc::SIGTERM)));
     Ok(())
 }
 
-pub fn stopping_ends_every_process(mode: Mode) -> Ran {
+pub fn stopping_ends_every_process(mode: Mode) -> TestResult {
     let rig = Rig::new(mode)?;
     let id = rig.shell(&format!("trap 'exit 5' TERM; {FAMILY} wait"), Limits::default());
     let pids = rig.pids(id, 3);
-    rig.launcher.stop(id, PATIENCE * 2);
+    rig.launcher.stop(id, TIMEOUT * 2);
     wait_until("SIGTERM to act", || !is_running(pids[0]) && !is_running(pids[1]));
     assert!(is_running(pids[2]), "it has its grace");
     rig.launcher.stop(id, Duration::from_millis(10));
@@ -107,7 +110,7 @@ pub fn stopping_ends_every_process(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn what_the_first_process_leaves_is_killed(mode: Mode) -> Ran {
+pub fn what_the_first_process_leaves_is_killed(mode: Mode) -> TestResult {
     let rig = Rig::new(mode)?;
     let script = format!("{FAMILY} until [ $(wc -l <stdout) = 3 ]; do sleep 0.01; done; exit 3");
     let id = rig.shell(&script, Limits::default());
@@ -116,10 +119,11 @@ pub fn what_the_first_process_leaves_is_killed(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn a_killed_supervisor_takes_its_container_along(mode: Mode) -> Ran {
+pub fn a_killed_supervisor_takes_its_container_along(mode: Mode) -> TestResult {
     let rig = Rig::new(mode)?;
     let [victim, neighbour] = [(); 2].map(|()| rig.shell(&format!("{FAMILY} wait"), Limits::default()));
-    let (pids, neighbours) = (rig.pids(victim, 3), rig.pids(neighbour, 3));
+    let pids = rig.pids(victim, 3);
+    let neighbours = rig.pids(neighbour, 3);
     send(Signal::KILL, parent_of(pids[0]));
     assert_eq!(rig.outcome(victim).ending, Ending::SupervisorLost);
     rig.assert_gone(victim, &pids);
@@ -133,7 +137,7 @@ fn lingering_daemon(settings: &Settings) -> (Daemon, Vec<u32>, Vec<PathBuf>) {
     (daemon, pids, cgroups)
 }
 
-pub fn a_killed_daemon_leaves_nothing(mode: Mode) -> Ran {
+pub fn a_killed_daemon_leaves_nothing(mode: Mode) -> TestResult {
     Rig::new(mode)?;
     let dir = rig::temp_dir();
     let scratch = dir.path().join("scratch");
@@ -158,13 +162,14 @@ fn orphan(dir: &Path, mode: Mode) -> (Settings, Vec<u32>, Vec<PathBuf>) {
 }
 
 fn adopt(settings: &Settings) -> (Rig, ContainerId) {
-    let (rig, id) = (Rig::start(settings.clone()), rig::container_id(1));
+    let rig = Rig::start(settings.clone());
+    let id = rig::container_id(1);
     assert_eq!(Vec::from_iter(rig.launcher.inherited()), [&id]);
     rig.launcher.adopt(id);
     (rig, id)
 }
 
-pub fn an_exit_between_launchers_is_recorded(mode: Mode) -> Ran {
+pub fn an_exit_between_launchers_is_recorded(mode: Mode) -> TestResult {
     Rig::new(mode)?;
     let dir = rig::temp_dir();
     let (settings, pids, cgroups) = orphan(dir.path(), mode);
@@ -180,7 +185,7 @@ pub fn an_exit_between_launchers_is_recorded(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn later_launchers_adopt_a_running_container(mode: Mode) -> Ran {
+pub fn later_launchers_adopt_a_running_container(mode: Mode) -> TestResult {
     Rig::new(mode)?;
     let dir = rig::temp_dir();
     let (settings, pids, cgroups) = orphan(dir.path(), mode);
@@ -189,7 +194,7 @@ pub fn later_launchers_adopt_a_running_container(mode: Mode) -> Ran {
     let (rig, id) = adopt(&settings);
     assert_eq!(rig.cgroups(), cgroups);
     rig.event(|event| matches!(event, Event::Usage { .. }).then_some(()));
-    rig.launcher.stop(id, rig::PATIENCE);
+    rig.launcher.stop(id, rig::TIMEOUT);
     assert_eq!(rig.outcome(id).ending, Ending::Stopped(Status::Signal(15)));
     rig.assert_gone(id, &pids);
 
@@ -200,7 +205,7 @@ pub fn later_launchers_adopt_a_running_container(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn a_container_that_nobody_can_adopt_ends(mode: Mode) -> Ran {
+pub fn a_container_that_nobody_can_adopt_ends(mode: Mode) -> TestResult {
     Rig::new(mode)?;
     let dir = rig::temp_dir();
     let (settings, pids, cgroups) = orphan(dir.path(), mode);
@@ -210,7 +215,7 @@ pub fn a_container_that_nobody_can_adopt_ends(mode: Mode) -> Ran {
     Ok(())
 }
 
-pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() -> Ran {
+pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() -> TestResult {
     Rig::new(Mode::Cgroups)?;
     let dir = rig::temp_dir();
     let (settings, pids, _) = orphan(dir.path(), Mode::Cgroups);
@@ -218,7 +223,8 @@ pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() 
     send(Signal::KILL, supervisor);
     wait_until("the supervisor to end", || !is_running(supervisor));
 
-    // By a record from another boot, whatever is in that cgroup now is a stranger.
+    // If the record is from another boot, whatever is in that cgroup is not the container's, and must
+    // survive.
     let path = settings.state_dir.join(rig::container_id(1).to_string());
     let record = fs::read_to_string(&path).unwrap();
     let earlier = record.rsplit_once(' ').unwrap().0.replace(&boot_id(), "earlier");
@@ -235,7 +241,7 @@ pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() 
     Ok(())
 }
 
-pub fn the_next_launcher_ends_what_a_crash_left_running() -> Ran {
+pub fn the_next_launcher_ends_what_a_crash_left_running() -> TestResult {
     Rig::new(Mode::Cgroups)?;
     let dir = rig::temp_dir();
     let settings = rig::settings(dir.path(), Mode::Cgroups);
@@ -243,7 +249,7 @@ pub fn the_next_launcher_ends_what_a_crash_left_running() -> Ran {
     let pids = crashed.pids(crashed.shell(&format!("{FAMILY} wait"), Limits::default()), 3);
     let supervisor = parent_of(pids[0]);
     let launcher = parent_of(supervisor);
-    // Stopped first, so that it cannot clean up after the supervisor.
+    // The launcher is stopped first, so that it cannot clean up after the supervisor.
     send(Signal::STOP, launcher);
     send(Signal::KILL, supervisor);
     wait_until("the supervisor to end", || !is_running(supervisor));
@@ -257,7 +263,7 @@ pub fn the_next_launcher_ends_what_a_crash_left_running() -> Ran {
     Ok(())
 }
 
-pub fn a_state_folder_serves_one_launcher() -> Ran {
+pub fn a_state_dir_serves_one_launcher() -> TestResult {
     let dir = rig::temp_dir();
     let settings = rig::settings(dir.path(), Mode::Bare);
     let _first = Rig::start(settings.clone());
@@ -265,7 +271,7 @@ pub fn a_state_folder_serves_one_launcher() -> Ran {
     Ok(())
 }
 
-pub fn usage_is_reported_while_running_and_at_the_end(mode: Mode) -> Ran {
+pub fn usage_is_reported_while_running_and_at_the_end(mode: Mode) -> TestResult {
     let rig = Rig::with(mode, |settings| settings.sample_interval = Duration::from_millis(50))?;
     let spin = "perl -e '1 until (times)[0] + (times)[1] >= 0.2'";
     let id = rig.shell(&format!("{spin}; {}", hog(40)), Limits::default());

@@ -22,7 +22,7 @@ macro_rules! trials {
     };
 }
 
-fn trial(name: &str, suffix: &str, test: fn() -> rig::Ran) -> Trial {
+fn trial(name: &str, suffix: &str, test: fn() -> rig::TestResult) -> Trial {
     let name = format!("{name}{suffix}");
     Trial::test(name.clone(), move || match test() {
         Ok(()) => Ok(()),
@@ -43,7 +43,7 @@ fn main() {
         lifecycle::programs_are_found_as_a_shell_finds_them,
         lifecycle::signals_are_told_apart_from_stops,
         lifecycle::what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted,
-        lifecycle::a_state_folder_serves_one_launcher,
+        lifecycle::a_state_dir_serves_one_launcher,
         lifecycle::the_next_launcher_ends_what_a_crash_left_running,
         cgroups::limits_reach_the_kernel_and_follow_updates,
         cgroups::a_capped_container_reports_its_throttling,
@@ -64,7 +64,7 @@ fn main() {
         files::piped_output_survives_being_opened_again,
         files::output_that_cannot_be_stored_is_reported,
         files::the_policy_refuses_users_by_name,
-        files::a_folder_under_another_owner_is_repaired,
+        files::a_dir_under_another_owner_is_repaired,
         files::a_task_runs_as_its_user_until_its_socket_closes,
         files::a_daemon_without_privilege_still_serves_users;
         both:

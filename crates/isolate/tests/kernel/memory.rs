@@ -1,17 +1,17 @@
-//! Deaths for memory, and whose fault each one was.
+//! Kills for memory, and whose limit caused each one.
 
 use std::fs;
 use std::time::Duration;
 
 use mohair_isolate::{Ending, Limits, MemoryKill};
 
-use crate::rig::{MB, Mode, Ran, Rig, hog, is_running, memory};
+use crate::rig::{MB, Mode, Rig, TestResult, hog, is_running, memory};
 
 fn assert_blames_perl(kill: &MemoryKill) {
     assert!(kill.largest.first().is_some_and(|process| process.command.starts_with("perl")), "{kill:?}");
 }
 
-pub fn the_kill_of_any_process_ends_the_container() -> Ran {
+pub fn the_kill_of_any_process_ends_the_container() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let id = rig.shell(&format!("echo $$; {}; sleep 300", hog(200)), memory(64));
     let Ending::MemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
@@ -22,7 +22,7 @@ pub fn the_kill_of_any_process_ends_the_container() -> Ran {
     Ok(())
 }
 
-pub fn the_nodes_shortage_is_not_the_containers_fault() -> Ran {
+pub fn the_nodes_shortage_is_not_the_containers_fault() -> TestResult {
     let rig = Rig::with(Mode::Cgroups, |settings| settings.node_caps.memory_bytes = Some(64 * MB))?;
     let neighbour = rig.shell("echo $$; exec sleep 300", memory(32));
     let pid = rig.pids(neighbour, 1)[0];
@@ -36,13 +36,13 @@ pub fn the_nodes_shortage_is_not_the_containers_fault() -> Ran {
     Ok(())
 }
 
-pub fn a_grown_container_lives_and_a_shrunk_one_dies() -> Ran {
+pub fn a_grown_container_lives_and_a_shrunk_one_dies() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let script = "trap '. ./hog' USR1; echo ready; while :; do sleep 0.05; done";
     let id = rig.shell(script, memory(32));
     fs::write(rig.dir(id).join("hog"), format!("exec {}", hog(80))).unwrap();
     rig.lines(id, 1);
-    // Orders are carried out in turn, so the limit has grown by the time of the signal.
+    // Commands are handled in order, so the limit has grown by the time of the signal.
     rig.launcher.set_limits(id, memory(128));
     rig.launcher.signal(id, libc::SIGUSR1);
     assert_eq!(rig.lines(id, 2)[1], "full");
@@ -54,7 +54,7 @@ pub fn a_grown_container_lives_and_a_shrunk_one_dies() -> Ran {
     Ok(())
 }
 
-pub fn polling_kills_a_steady_excess() -> Ran {
+pub fn polling_kills_a_steady_excess() -> TestResult {
     let rig = Rig::with(Mode::Bare, |settings| settings.sample_interval = Duration::from_millis(50))?;
     let id = rig.shell(&format!("setsid {} & wait", hog(80)), memory(64));
     let Ending::MemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
@@ -64,7 +64,7 @@ pub fn polling_kills_a_steady_excess() -> Ran {
     Ok(())
 }
 
-pub fn address_space_is_limited_when_asked() -> Ran {
+pub fn address_space_is_limited_when_asked() -> TestResult {
     let rig = Rig::with(Mode::Bare, |settings| settings.sample_interval = Duration::from_millis(50))?;
     let limits = Limits { virtual_memory_bytes: Some(128 * MB), ..memory(64) };
     // Reading from /dev/null makes room for the data and never touches it.

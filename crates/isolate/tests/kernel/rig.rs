@@ -1,4 +1,4 @@
-//! A launcher in a temporary folder, and ways to wait on it.
+//! A launcher in a temporary directory, and ways to wait on it.
 
 use std::cell::{Cell, RefCell};
 use std::fs::{self, Permissions};
@@ -14,12 +14,12 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
 pub const MB: u64 = 1 << 20;
-/// Long enough for an emulated CPU on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// This is long enough for an emulated CPU on a busy machine.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Why a test cannot run here.
 pub struct Skip(pub String);
-pub type Ran = Result<(), Skip>;
+pub type TestResult = Result<(), Skip>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -27,20 +27,21 @@ pub enum Mode {
     Bare,
 }
 
-pub fn need_root() -> Ran {
+pub fn need_root() -> TestResult {
     if rustix::process::geteuid().is_root() { Ok(()) } else { Err(Skip("it needs root".into())) }
 }
 
+/// A running launcher, with the events that it has sent so far.
 pub struct Rig {
     pub launcher: Launcher,
     pub local: PathBuf,
     events: Receiver<Event>,
-    passed_over: RefCell<Vec<Event>>,
+    seen_events: RefCell<Vec<Event>>,
     launched: Cell<i64>,
     _dir: Option<TempDir>,
 }
 
-/// A folder that other users can enter.
+/// A directory that other users can enter.
 pub fn temp_dir() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     fs::set_permissions(dir.path(), Permissions::from_mode(0o755)).unwrap();
@@ -71,14 +72,14 @@ impl Rig {
     }
 
     pub fn start(settings: Settings) -> Self {
-        let local = settings.folders[0].clone();
+        let local = settings.dirs[0].clone();
         let (sender, events) = mpsc::channel();
         let launcher = Launcher::start(settings, move |event| drop(sender.send(event))).unwrap();
         launcher.files(&User::Daemon).unwrap().claim_dir(&local, 0o755).unwrap();
-        Self { launcher, local, events, passed_over: RefCell::default(), launched: Cell::new(0), _dir: None }
+        Self { launcher, local, events, seen_events: RefCell::default(), launched: Cell::new(0), _dir: None }
     }
 
-    /// Prepares a container with a folder of its own, which also takes its output.
+    /// Prepares a container with a directory of its own, which also takes its output.
     pub fn command(&self, user: User, argv: &[&str]) -> Launch {
         self.launched.set(self.launched.get() + 1);
         let id = container_id(self.launched.get());
@@ -132,8 +133,8 @@ impl Rig {
 
     /// The first event, past or future, that `pick` takes.
     pub fn event<T>(&self, pick: impl Fn(&Event) -> Option<T>) -> T {
-        let deadline = Instant::now() + PATIENCE;
-        let mut seen = self.passed_over.borrow_mut();
+        let deadline = Instant::now() + TIMEOUT;
+        let mut seen = self.seen_events.borrow_mut();
         loop {
             if let Some(found) = seen.iter().find_map(&pick) {
                 return found;
@@ -163,7 +164,8 @@ impl Rig {
 
     /// The node's cgroup that gives `protection`.
     pub fn cgroup(&self, protection: Protection) -> Option<PathBuf> {
-        let finding = self.launcher.enforcement().findings.iter().find(|it| it.protection == protection)?;
+        let finding =
+            self.launcher.enforcement().findings.iter().find(|finding| finding.protection == protection)?;
         Some(finding.state.as_ref().ok()?.split_once(", in ")?.1.into())
     }
 
@@ -192,7 +194,7 @@ pub fn hog(megabytes: u64) -> String {
 }
 
 pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(5));

@@ -18,7 +18,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// It joins `cgroups`, and becomes `user` if one is given, before it plays `role`.
+    /// Starts a process that joins `cgroups`, becomes `user` if one is given, and then plays `role`.
     pub fn start(role: &str, settings: &Settings, user: Option<&str>, cgroups: &[&Path]) -> Self {
         let mut process = Command::new(env::current_exe().unwrap())
             .args([ROLE, role, &serde_json::to_string(settings).unwrap(), user.unwrap_or_default()])
@@ -35,7 +35,7 @@ impl Daemon {
         self.output.next().expect("the daemon ended early").unwrap()
     }
 
-    /// Lets it end, and returns the rest of what it said.
+    /// Lets the daemon end, and returns the rest of its output.
     pub fn finish(mut self) -> String {
         drop(self.process.stdin.take());
         let said: Vec<String> = self.output.by_ref().map(Result::unwrap).collect();
@@ -79,7 +79,7 @@ pub fn play_if_asked() {
     process::exit(0);
 }
 
-/// Says who it is, echoes its input, and then waits to be killed.
+/// Prints its pid, uid and environment, echoes its input, and then waits to be killed.
 fn echo() {
     println!(
         "{} {} {:?}",
@@ -88,7 +88,7 @@ fn echo() {
         env::vars().collect::<Vec<_>>()
     );
     io::copy(&mut io::stdin(), &mut io::stdout()).unwrap();
-    std::thread::sleep(crate::rig::PATIENCE * 2);
+    std::thread::sleep(crate::rig::TIMEOUT * 2);
 }
 
 /// Prints the pids of a container and the node's cgroups, and waits for the end of its input.

@@ -1,26 +1,30 @@
 //! Tells whether a container was signalled by a Docker daemon that was stopping, or by somebody else.
 //!
-//! A daemon that stops refuses connections only if it owns its socket. Usually systemd does, and keeps each
-//! request for the next daemon. So a connection stays open to the daemon that started the container.
+//! A stopping daemon refuses connections only if it owns its socket. Usually systemd owns it, and queues
+//! requests for the next daemon. So the supervisor keeps a connection open to the daemon that started the
+//! container, and watches for its end.
 
 use std::fs::File;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 
-use crate::channel::wait_for;
-use crate::docker::{DockerError, Engine};
+use crate::docker::Engine;
+use crate::error::DockerError;
+use crate::poll::is_ready_within;
 
-/// The filter is `{"type":["daemon"]}`. Such events are so rare that they need not be read.
+/// A request whose reply never ends. The filter is `{"type":["daemon"]}`, and such events are so rare that
+/// they need not be read.
 const ENDLESS_REQUEST: &str = "GET /events?filters=%7B%22type%22%3A%5B%22daemon%22%5D%7D";
 
-pub(super) struct DaemonWatch {
-    /// `None` for Podman, whose containers do not depend on its service.
+pub(super) struct DaemonMonitor {
+    /// The open connection, or `None` for Podman, whose containers do not depend on its service.
     connection: Option<File>,
+    /// Whether the container was still unsignalled after the daemon had exited.
     is_outlived: bool,
 }
 
-impl DaemonWatch {
+impl DaemonMonitor {
     pub fn start(engine: &Engine) -> Result<Self, DockerError> {
         let connection =
             if engine.daemon()?.is_podman { None } else { Some(engine.send(ENDLESS_REQUEST, None)?) };
@@ -32,7 +36,7 @@ impl DaemonWatch {
         self.is_outlived = self.has_daemon_exited();
     }
 
-    /// For a container that was signalled: fails if the daemon's stop was the cause.
+    /// Fails if the daemon's stop caused the signal that the container got.
     pub fn check(&self, engine: &Engine) -> Result<(), DockerError> {
         // A daemon that is stopping answers nothing new, so it has exited by the time this returns.
         let info = engine.call("GET /info", None)?.body;
@@ -42,10 +46,8 @@ impl DaemonWatch {
     }
 
     fn has_daemon_exited(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| {
-            let mut fds = [PollFd::new(connection, PollFlags::RDHUP)];
-            wait_for(&mut fds, Some(Duration::ZERO));
-            !fds[0].revents().is_empty()
-        })
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| is_ready_within(connection, PollFlags::RDHUP, Duration::ZERO))
     }
 }

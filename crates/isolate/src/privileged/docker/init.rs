@@ -14,25 +14,28 @@ use std::path::Path;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
+use crate::container::Status;
 use crate::docker::INIT_PATH;
-use crate::{Cause, DockerError, FileError, Status, sys};
+use crate::error::{DockerError, FileError, IoError};
+use crate::sys;
 
-/// Empty on a processor for which there is none.
+/// The init's executable. It is empty on an unsupported processor.
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
-/// Puts the init and its socket in `folder`, which the container is to have at the init's folder.
-pub(super) fn install(folder: &Path) -> Result<UnixListener, FileError> {
+/// Puts the init and its socket in `dir`, which Docker will mount in the container.
+pub(super) fn install(dir: &Path) -> Result<UnixListener, FileError> {
     let install = || {
         if PROGRAM.is_empty() {
             return Err(io::Error::other("Mohair runs Docker containers only on x86-64 and AArch64"));
         }
-        // A socket's address holds only about a hundred bytes.
-        let opened = File::open(folder)?;
+        // The paths go through `/proc`, because a socket's address holds only about a hundred bytes.
+        let opened = File::open(dir)?;
         let short_path = |inside: &str| {
             let name = inside.rsplit('/').next().unwrap_or_default();
             format!("/proc/self/fd/{}/{name}", opened.as_raw_fd())
         };
-        let (program, socket) = (short_path(INIT_PATH), short_path(protocol::SOCKET));
+        let program = short_path(INIT_PATH);
+        let socket = short_path(protocol::SOCKET);
         fs::write(&program, PROGRAM)?;
         fs::set_permissions(program, Permissions::from_mode(0o755))?;
         let listener = UnixListener::bind(&socket)?;
@@ -40,22 +43,22 @@ pub(super) fn install(folder: &Path) -> Result<UnixListener, FileError> {
         listener.set_nonblocking(true)?;
         Ok(listener)
     };
-    install().map_err(|error| FileError::new("put the container's init in", folder, error))
+    install().map_err(|error| FileError::new("put the container's init in", dir, error))
 }
 
 /// The connection to one container's init.
 #[derive(Debug)]
 pub(super) struct Init {
-    /// `None` once the init has exited.
+    /// The socket, or `None` once the init has exited.
     socket: Option<UnixStream>,
-    /// The process that runs the program. Zero if it is outside our PID namespace.
+    /// The process that runs the program, or zero if it is outside the supervisor's PID namespace.
     pub pid: u32,
     pub status: Option<Status>,
     /// Why the program could not be started.
-    pub exec_failure: Option<Cause>,
+    pub exec_failure: Option<IoError>,
     /// Whether somebody else, such as a Docker daemon that is stopping, has signalled or killed the init.
     pub was_signalled: bool,
-    is_dismissed: bool,
+    is_shut_down: bool,
 }
 
 impl Init {
@@ -68,19 +71,19 @@ impl Init {
             status: None,
             exec_failure: None,
             was_signalled: false,
-            is_dismissed: false,
+            is_shut_down: false,
         })
     }
 
-    /// Fails if the peer runs another file than the one in `folder`. A job can mount a file of its own over the
-    /// init, and that could keep its work out of the node's cgroup.
-    pub fn verify(&self, folder: &Path) -> Result<(), DockerError> {
+    /// Fails if the peer is not the init in `dir`. A job could mount its own file over the init, and so
+    /// keep its work out of the node's cgroup.
+    pub fn verify(&self, dir: &Path) -> Result<(), DockerError> {
         let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
-        let installed = folder.join(Path::new(INIT_PATH).file_name().unwrap_or_default());
+        let installed = dir.join(Path::new(INIT_PATH).file_name().unwrap_or_default());
         match (identity(format!("/proc/{}/exe", self.pid).as_ref()), identity(&installed)) {
             (Ok(running), Ok(installed)) if running != installed => {
                 let why =
-                    Cause::Other("a mount hides the container's init; choose another target".to_owned());
+                    IoError::Other("a mount hides the container's init; choose another target".to_owned());
                 Err(DockerError::Path { path: INIT_PATH.into(), why })
             }
             _ => Ok(()),
@@ -98,23 +101,23 @@ impl Init {
         Ok(())
     }
 
-    /// What to poll before [`Self::read_report`]. `None` once the init has exited.
+    /// The descriptor to poll before [`Self::read_message`], or `None` once the init has exited.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.socket.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn read_report(&mut self) {
+    pub fn read_message(&mut self) {
         let Some(socket) = &mut self.socket else { return };
-        let mut report = [0; 2];
-        match socket.read_exact(&mut report).map(|()| report) {
+        let mut message = [0; 2];
+        match socket.read_exact(&mut message).map(|()| message) {
             Ok([protocol::EXITED, code]) => self.status = Some(Status::Code(code.into())),
             Ok([protocol::KILLED, signal]) => self.status = Some(Status::Signal(signal.into())),
-            Ok([protocol::NOT_STARTED, errno]) => self.exec_failure = Some(Cause::Errno(errno.into())),
+            Ok([protocol::NOT_STARTED, errno]) => self.exec_failure = Some(IoError::Errno(errno.into())),
             Ok([protocol::FORWARDED, _]) => self.was_signalled = true,
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => {
-                self.was_signalled |= !self.is_dismissed;
+                self.was_signalled |= !self.is_shut_down;
                 self.socket = None;
             }
         }
@@ -132,8 +135,8 @@ impl Init {
     }
 
     /// Has the init kill the program and exit, which ends the container for Docker.
-    pub fn dismiss(&mut self) {
-        self.is_dismissed = true;
+    pub fn shut_down(&mut self) {
+        self.is_shut_down = true;
         let _ = self.socket.as_ref().map(|socket| socket.shutdown(Shutdown::Write));
     }
 }

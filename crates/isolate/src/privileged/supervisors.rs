@@ -15,40 +15,44 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use crate::channel::Channel;
 use crate::sys;
 
-/// The most that one wait returns. The rest come with the next.
+/// The most events that one wait returns. The rest come with the next wait.
 const READY_MAX: usize = 64;
 
-pub(super) struct Supervisor {
+/// The launcher's handle on one supervisor process.
+pub(super) struct SupervisorHandle {
     pub pid: u32,
     pub channel: Channel,
-    /// An earlier launcher forked it.
+    /// Whether an earlier launcher forked the supervisor.
     pub is_adopted: bool,
     pub is_in_docker: bool,
-    /// Whether it understands [`Order::Reattach`](crate::protocol::Order::Reattach).
+    /// Whether the supervisor understands
+    /// [`SupervisorCommand::Reattach`](crate::protocol::SupervisorCommand::Reattach).
     pub can_reattach: bool,
 }
 
-pub(super) struct Supervised {
+/// The supervisors of the running containers, in one epoll set with the node's socket.
+pub(super) struct Supervisors {
     epoll: OwnedFd,
-    by_id: BTreeMap<ContainerId, Supervisor>,
+    by_id: BTreeMap<ContainerId, SupervisorHandle>,
     by_descriptor: HashMap<u64, ContainerId>,
 }
 
-/// Who has something to say.
+/// The sockets that have a message to read.
 #[derive(Default)]
 pub(super) struct Ready {
     pub containers: Vec<ContainerId>,
     pub node: bool,
 }
 
-impl Supervisor {
-    /// A container that runs as our own user can stop its supervisor, and so can an operator.
+impl SupervisorHandle {
+    /// Sends SIGCONT, since an operator, or a container that runs as the launcher's user, can stop a
+    /// supervisor.
     pub fn resume(&self) {
         sys::kill(self.pid, libc::SIGCONT);
     }
 }
 
-impl Supervised {
+impl Supervisors {
     pub fn new(node: &Channel) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, node, EventData::new_u64(key(node)), EventFlags::IN)?;
@@ -59,25 +63,25 @@ impl Supervised {
         let _ = epoll::delete(&self.epoll, node);
     }
 
-    pub fn insert(&mut self, id: ContainerId, supervisor: Supervisor) -> io::Result<&Supervisor> {
+    pub fn insert(&mut self, id: ContainerId, supervisor: SupervisorHandle) -> io::Result<&SupervisorHandle> {
         let key = key(&supervisor.channel);
         epoll::add(&self.epoll, &supervisor.channel, EventData::new_u64(key), EventFlags::IN)?;
         self.by_descriptor.insert(key, id);
         Ok(self.by_id.entry(id).or_insert(supervisor))
     }
 
-    pub fn remove(&mut self, id: ContainerId) -> Option<Supervisor> {
+    pub fn remove(&mut self, id: ContainerId) -> Option<SupervisorHandle> {
         let supervisor = self.by_id.remove(&id)?;
         self.by_descriptor.remove(&key(&supervisor.channel));
         let _ = epoll::delete(&self.epoll, &supervisor.channel);
         Some(supervisor)
     }
 
-    pub fn get(&self, id: ContainerId) -> Option<&Supervisor> {
+    pub fn get(&self, id: ContainerId) -> Option<&SupervisorHandle> {
         self.by_id.get(&id)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (ContainerId, &Supervisor)> {
+    pub fn iter(&self) -> impl Iterator<Item = (ContainerId, &SupervisorHandle)> {
         self.by_id.iter().map(|(&id, supervisor)| (id, supervisor))
     }
 
@@ -85,7 +89,7 @@ impl Supervised {
         self.by_id.is_empty()
     }
 
-    /// It may return early, with nobody ready.
+    /// Waits for a message from the node or a supervisor. It may return early with nothing ready.
     pub fn wait(&self, timeout: Option<Duration>) -> Ready {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut events = Vec::with_capacity(READY_MAX);

@@ -1,10 +1,13 @@
-//! Bytes that are nearly always text. In JSON they are a string if they can be, and otherwise serde's own
-//! list of numbers, which is slow to write and to read.
+//! How container ids, usage and byte strings are written in the launcher's JSON.
+//!
+//! Arguments, variables and file contents are bytes that are nearly always UTF-8. They are written as a
+//! string where possible, because serde's list of numbers is slow to write and to read.
 
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use mohair_model::{ContainerId, Usage};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -21,13 +24,13 @@ impl Serialize for Text<&[u8]> {
 
 impl<'de> Deserialize<'de> for Text<Vec<u8>> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm).map(Text)
+        deserializer.deserialize_any(StringOrBytes).map(Text)
     }
 }
 
-struct EitherForm;
+struct StringOrBytes;
 
-impl<'de> Visitor<'de> for EitherForm {
+impl<'de> Visitor<'de> for StringOrBytes {
     type Value = Vec<u8>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,7 +46,7 @@ impl<'de> Visitor<'de> for EitherForm {
     }
 }
 
-fn word(Text(bytes): Text<Vec<u8>>) -> OsString {
+fn os_string(Text(bytes): Text<Vec<u8>>) -> OsString {
     OsString::from_vec(bytes)
 }
 
@@ -67,7 +70,7 @@ pub mod words {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<OsString>, D::Error> {
-        Ok(Vec::deserialize(deserializer)?.into_iter().map(word).collect())
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(os_string).collect())
     }
 }
 
@@ -84,7 +87,32 @@ pub mod variables {
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Variable>, D::Error> {
         Ok(Vec::deserialize(deserializer)?
             .into_iter()
-            .map(|(name, value)| (word(name), word(value)))
+            .map(|(name, value)| (os_string(name), os_string(value)))
             .collect())
+    }
+}
+
+/// The stored and sent form of [`Usage`].
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Usage")]
+pub struct UsageFields {
+    cpu_ms: u64,
+    throttled_ms: u64,
+    memory_bytes: u64,
+    peak_memory_bytes: u64,
+}
+
+/// A container id in its usual text form.
+pub mod id_text {
+    use serde::{Deserializer, Serializer, de};
+
+    use super::{ContainerId, Deserialize};
+
+    pub fn serialize<S: Serializer>(id: &ContainerId, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(id)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ContainerId, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }

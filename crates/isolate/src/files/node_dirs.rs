@@ -1,7 +1,7 @@
-//! Paths inside the node's folders, resolved so that no link is ever followed.
+//! Paths inside the node's directories, resolved so that no link is ever followed.
 //!
-//! The folders themselves come from the operator and may be reached through links. Those are read once,
-//! at the start, so that whoever owns a parent cannot later point the privileged launcher somewhere else.
+//! The top directories come from the operator, and their paths may contain links. Those are resolved once, at
+//! the start, so that the owner of a parent cannot later point the privileged launcher somewhere else.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,48 +14,52 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::size::is_shared;
+use super::ops::{FileEntry, FileOp};
+use super::size::{Tree, TreeSize, is_shared};
 use super::tree::{self, PATH_ONLY};
-use super::writers;
-use crate::{Account, FileEntry, FileError, FileOp, OpenFile, Tree, TreeSize};
+use super::writers::{self, OpenFile};
+use crate::error::FileError;
+use crate::users::Account;
 
 const SHARED_DIR_MODE: u32 = 0o755;
-/// A folder with no more entries than this keeps all its files when it is trimmed.
+/// A directory with no more entries than this keeps all its files when it is trimmed.
 const FEW_FILES: usize = 16;
 
+/// The node's local and log directories. Every operation takes an absolute path, refuses one outside them,
+/// and acts with the rights of the calling process.
 #[derive(Debug)]
-pub struct Folders(Vec<Folder>);
+pub struct NodeDirs(Vec<TopDir>);
 
 #[derive(Debug)]
-struct Folder {
+struct TopDir {
     given: PathBuf,
     without_links: PathBuf,
 }
 
-/// What to do about a folder that is missing on the way to a path.
+/// What to do about a directory that is missing on the way to a path.
 #[derive(Clone, Copy)]
-enum Missing<'a> {
+enum IfMissing<'a> {
     Fail,
     Create(u32),
     CreateFor(&'a Account),
 }
 
-impl Folders {
-    pub fn new(folders: Vec<PathBuf>) -> Self {
-        let pin = |given: PathBuf| Folder { without_links: resolve_links(&given), given };
-        Self(folders.into_iter().map(pin).collect())
+impl NodeDirs {
+    pub fn new(dirs: Vec<PathBuf>) -> Self {
+        let pin = |given: PathBuf| TopDir { without_links: resolve_links(&given), given };
+        Self(dirs.into_iter().map(pin).collect())
     }
 
-    /// Whether `real`, a path with no link in it, is inside one of the folders.
-    pub fn hold(&self, real: &Path) -> bool {
-        self.0.iter().any(|folder| real.starts_with(&folder.without_links) && real != folder.without_links)
+    /// Whether the canonical path `real` is inside one of the directories.
+    pub fn contains(&self, real: &Path) -> bool {
+        self.0.iter().any(|top| real.starts_with(&top.without_links) && real != top.without_links)
     }
 
     pub fn apply(&self, steps: &[FileOp]) -> Result<(), FileError> {
         steps.iter().try_for_each(|step| {
             let (action, result) = match step {
                 FileOp::CreateDir { path, mode } => {
-                    ("create", self.dir(path, Missing::Create(*mode)).map(drop))
+                    ("create", self.dir(path, IfMissing::Create(*mode)).map(drop))
                 }
                 FileOp::WritePrivate { path, contents } => ("write", self.write_private(path, contents)),
                 FileOp::Symlink { target, link } => ("make the link", self.symlink(target, link)),
@@ -68,7 +72,7 @@ impl Folders {
     }
 
     pub fn open_to_enter(&self, path: &Path) -> Result<OwnedFd, FileError> {
-        self.dir(path, Missing::Fail).map_err(|error| FileError::new("enter", path, error))
+        self.dir(path, IfMissing::Fail).map_err(|error| FileError::new("enter", path, error))
     }
 
     pub fn open_read(&self, path: &Path) -> Result<File, FileError> {
@@ -81,7 +85,7 @@ impl Folders {
 
     fn open(&self, path: &Path, access: OFlags) -> Result<File, FileError> {
         let open = || {
-            let (parent, name) = self.parent(path, Missing::Fail)?;
+            let (parent, name) = self.parent(path, IfMissing::Fail)?;
             // Without NONBLOCK, opening a pipe would wait for its other end.
             let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
             let file = fs::openat(&parent, name, flags, Mode::from(0o640))
@@ -97,7 +101,7 @@ impl Folders {
 
     pub fn list(&self, path: &Path) -> Result<Vec<FileEntry>, FileError> {
         let list = || -> io::Result<_> {
-            let dir = self.dir(path, Missing::Fail)?;
+            let dir = self.dir(path, IfMissing::Fail)?;
             let mut entries = Vec::new();
             for name in tree::names(&dir)? {
                 let Ok(stat) = fs::statat(&dir, &name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
@@ -118,29 +122,30 @@ impl Folders {
         list().map_err(|error| FileError::new("list", path, error))
     }
 
+    /// Implements [`Files::claim_dir`](crate::Files::claim_dir).
     pub fn claim(&self, path: &Path, mode: u32, owner: &Account, daemon: &Account) -> Result<(), FileError> {
         let claim = || {
-            let (folder, names) = self.split(path)?;
+            let (top, names) = self.split(path)?;
             let dir = if names.is_empty() {
                 if owner != daemon {
                     return Err(io::Error::other("the node's own folders belong to the daemon"));
                 }
-                open_folder(folder, Missing::Create(SHARED_DIR_MODE))?
+                open_top_dir(top, IfMissing::Create(SHARED_DIR_MODE))?
             } else {
-                let (parent, name) = self.parent(path, Missing::CreateFor(daemon))?;
-                step(&parent, name, Missing::Create(0o700))?
+                let (parent, name) = self.parent(path, IfMissing::CreateFor(daemon))?;
+                open_child(&parent, name, IfMissing::Create(0o700))?
             };
             let stat = fs::fstat(&dir)?;
-            // A sticky folder, such as /tmp, is everybody's and stays so.
+            // A sticky directory, such as /tmp, is shared by everybody, and keeps its owner and mode.
             if names.is_empty() && Mode::from(stat.st_mode).contains(Mode::SVTX) {
                 return Ok(());
             }
             if stat.st_uid != owner.uid {
-                // First the contents, so that an interrupted repair is taken up again.
+                // The contents change owner first, so that the next claim resumes an interrupted one.
                 if !names.is_empty() {
-                    tree::give_contents(&dir, stat.st_uid, owner)?;
+                    tree::chown_contents(&dir, stat.st_uid, owner)?;
                 }
-                tree::give(&dir, owner)?;
+                tree::chown(&dir, owner)?;
             }
             let mode = mode & 0o775;
             if stat.st_mode & 0o7777 == mode { Ok(()) } else { tree::set_mode(&dir, mode) }
@@ -148,36 +153,38 @@ impl Folders {
         claim().map_err(|error| FileError::new(format!("give {} the folder", owner.name), path, error))
     }
 
-    /// A tree that cannot be reached counts as empty.
+    /// Measures each tree. A tree that cannot be reached counts as empty.
     pub fn measure(&self, trees: &[Tree]) -> Vec<TreeSize> {
-        let measure =
-            |it: &Tree| tree::measure(&self.dir(it.folder(), Missing::Fail)?, |name| it.includes(name));
-        trees.iter().map(|it| measure(it).unwrap_or_default()).collect()
+        let measure = |wanted: &Tree| {
+            tree::measure(&self.dir(wanted.folder(), IfMissing::Fail)?, |name| wanted.includes(name))
+        };
+        trees.iter().map(|wanted| measure(wanted).unwrap_or_default()).collect()
     }
 
-    pub fn find_writers(&self, folder: &Path) -> Vec<OpenFile> {
-        let Ok((root, names)) = self.split(folder) else { return Vec::new() };
-        writers::find(folder, &root.join(PathBuf::from_iter(names)))
+    pub fn find_writers(&self, top: &Path) -> Vec<OpenFile> {
+        let Ok((root, names)) = self.split(top) else { return Vec::new() };
+        writers::find(top, &root.join(PathBuf::from_iter(names)))
     }
 
     /// Deletes all that it can, and returns the first failure.
     fn clear_shared(&self, path: &Path) -> io::Result<()> {
-        let dir = self.dir(path, Missing::Fail)?;
-        let mut outcome = Ok(());
+        let dir = self.dir(path, IfMissing::Fail)?;
+        let mut result = Ok(());
         for name in tree::names(&dir)? {
             let name = OsStr::from_bytes(name.as_bytes());
             if is_shared(name) {
-                outcome = outcome.and(tree::remove(&dir, name));
+                result = result.and(tree::remove(&dir, name));
             }
         }
-        outcome
+        result
     }
 
     fn trim(&self, path: &Path, kept: &[String], bytes_max: u64) -> io::Result<()> {
-        let dir = self.dir(path, Missing::Fail)?;
+        let dir = self.dir(path, IfMissing::Fail)?;
         let names = tree::names(&dir)?;
         for name in &names {
-            let is_kept = names.len() <= FEW_FILES || kept.iter().any(|it| it.as_bytes() == name.as_bytes());
+            let is_kept = names.len() <= FEW_FILES
+                || kept.iter().any(|kept_name| kept_name.as_bytes() == name.as_bytes());
             if !is_kept || tree::truncate(&dir, name, bytes_max).is_err() {
                 tree::remove(&dir, OsStr::from_bytes(name.as_bytes()))?;
             }
@@ -186,12 +193,12 @@ impl Folders {
     }
 
     pub fn remove_empty_dir(&self, path: &Path) -> io::Result<()> {
-        let (parent, name) = self.parent(path, Missing::Fail)?;
+        let (parent, name) = self.parent(path, IfMissing::Fail)?;
         Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        match self.parent(path, Missing::Fail) {
+        match self.parent(path, IfMissing::Fail) {
             Ok((parent, name)) => tree::remove(&parent, name),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error),
@@ -199,26 +206,25 @@ impl Folders {
     }
 
     fn write_private(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
-        let (parent, name) = self.parent(path, Missing::Fail)?;
+        let (parent, name) = self.parent(path, IfMissing::Fail)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = replace(&parent, name, || fs::openat(&parent, name, flags, Mode::from(0o600)))?;
         File::from(file).write_all(contents)
     }
 
     fn symlink(&self, target: &Path, link: &Path) -> io::Result<()> {
-        let (parent, name) = self.parent(link, Missing::Create(0o700))?;
+        let (parent, name) = self.parent(link, IfMissing::Create(0o700))?;
         replace(&parent, name, || fs::symlinkat(target, &parent, name))
     }
 
-    /// The folder that holds `path`, and the names that lead from it to `path`.
+    /// The top directory that holds `path`, and the names that lead from it to `path`.
     fn split<'s, 'a>(&'s self, path: &'a Path) -> io::Result<(&'s Path, Vec<&'a OsStr>)> {
-        let inside = |folder: &'s Folder| {
-            let names =
-                path.strip_prefix(&folder.given).ok()?.components().map(|component| match component {
-                    Component::Normal(name) => Some(name),
-                    _ => None,
-                });
-            Some((folder.without_links.as_path(), names.collect::<Option<Vec<_>>>()?))
+        let inside = |top: &'s TopDir| {
+            let names = path.strip_prefix(&top.given).ok()?.components().map(|component| match component {
+                Component::Normal(name) => Some(name),
+                _ => None,
+            });
+            Some((top.without_links.as_path(), names.collect::<Option<Vec<_>>>()?))
         };
         let candidates = self.0.iter().filter_map(inside);
         candidates
@@ -226,57 +232,59 @@ impl Folders {
             .ok_or_else(|| io::Error::other("it is outside the node's local and log folders"))
     }
 
-    fn dir(&self, path: &Path, missing: Missing<'_>) -> io::Result<OwnedFd> {
-        let (folder, names) = self.split(path)?;
-        descend(folder, &names, missing)
+    fn dir(&self, path: &Path, missing: IfMissing<'_>) -> io::Result<OwnedFd> {
+        let (top, names) = self.split(path)?;
+        descend(top, &names, missing)
     }
 
-    fn parent<'a>(&self, path: &'a Path, missing: Missing<'_>) -> io::Result<(OwnedFd, &'a OsStr)> {
-        let (folder, mut names) = self.split(path)?;
+    fn parent<'a>(&self, path: &'a Path, missing: IfMissing<'_>) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let (top, mut names) = self.split(path)?;
         let name = names.pop().ok_or_else(|| io::Error::other("it is one of the node's own folders"))?;
-        Ok((descend(folder, &names, missing)?, name))
+        Ok((descend(top, &names, missing)?, name))
     }
 }
 
-fn descend(folder: &Path, names: &[&OsStr], missing: Missing<'_>) -> io::Result<OwnedFd> {
-    // What is to be created is most often only the last name.
-    let may_be_missing = usize::from(!matches!(missing, Missing::Fail));
+fn descend(top: &Path, names: &[&OsStr], missing: IfMissing<'_>) -> io::Result<OwnedFd> {
+    // Usually only the last component is missing, so the rest is opened in one call.
+    let may_be_missing = usize::from(!matches!(missing, IfMissing::Fail));
     let (known, rest) = names.split_at(names.len().saturating_sub(may_be_missing));
-    let mut path = folder.to_owned();
+    let mut path = top.to_owned();
     path.extend(known);
     let (start, rest) = match open_at_once(&path) {
         Ok(dir) => (dir, rest),
-        Err(_) => (open_folder(folder, Missing::Fail)?, names),
+        Err(_) => (open_top_dir(top, IfMissing::Fail)?, names),
     };
-    rest.iter().try_fold(start, |dir, name| step(&dir, name, missing))
+    rest.iter().try_fold(start, |dir, name| open_child(&dir, name, missing))
 }
 
-fn open_folder(folder: &Path, missing: Missing<'_>) -> io::Result<OwnedFd> {
-    open_at_once(folder).or_else(|_| {
+fn open_top_dir(top: &Path, missing: IfMissing<'_>) -> io::Result<OwnedFd> {
+    open_at_once(top).or_else(|_| {
         let root = fs::open("/", PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?;
-        folder.iter().try_fold(root, |dir, name| step(&dir, name, missing))
+        top.iter().try_fold(root, |dir, name| open_child(&dir, name, missing))
     })
 }
 
-/// Needs Linux 5.6. Going one name at a time also explains a failure.
+/// Opens `dir` in one call, which needs Linux 5.6. On failure callers go one component at a time, which also
+/// finds the cause.
 fn open_at_once(dir: &Path) -> rustix::io::Result<OwnedFd> {
     fs::openat2(fs::CWD, dir, PATH_ONLY | OFlags::DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
-/// As far as `path` exists.
+/// Makes the existing part of `path` canonical.
 fn resolve_links(path: &Path) -> PathBuf {
     let resolve = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     path.ancestors().find_map(resolve).map_or_else(|| path.to_owned(), |path| path.components().collect())
 }
 
-fn step(parent: &OwnedFd, name: &OsStr, missing: Missing<'_>) -> io::Result<OwnedFd> {
+/// Opens the subdirectory `name` without following a link, and creates it if `missing` says so.
+fn open_child(parent: &OwnedFd, name: &OsStr, missing: IfMissing<'_>) -> io::Result<OwnedFd> {
     let open = || {
         fs::openat(parent, name, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())
             .map_err(|errno| explain_link(parent, name, errno))
     };
     let mode = match (open(), missing) {
-        (Err(error), Missing::Create(mode)) if error.kind() == io::ErrorKind::NotFound => mode & 0o775,
-        (Err(error), Missing::CreateFor(_)) if error.kind() == io::ErrorKind::NotFound => SHARED_DIR_MODE,
+        (Err(error), IfMissing::Create(mode)) if error.kind() == io::ErrorKind::NotFound => mode & 0o775,
+        (Err(error), IfMissing::CreateFor(_)) if error.kind() == io::ErrorKind::NotFound => SHARED_DIR_MODE,
         (result, _) => return result,
     };
     match fs::mkdirat(parent, name, Mode::from(mode)) {
@@ -284,19 +292,19 @@ fn step(parent: &OwnedFd, name: &OsStr, missing: Missing<'_>) -> io::Result<Owne
         result => result?,
     }
     let dir = open()?;
-    // The umask has had its say.
+    // The umask may have removed bits from the mode.
     if fs::fstat(&dir)?.st_mode & 0o777 != mode {
         tree::set_mode(&dir, mode)?;
     }
-    if let Missing::CreateFor(owner) = missing
+    if let IfMissing::CreateFor(owner) = missing
         && !owner.is_current()
     {
-        tree::give(&dir, owner)?;
+        tree::chown(&dir, owner)?;
     }
     Ok(dir)
 }
 
-/// Runs `create`, which fails if the name is taken, and if so again with the name removed.
+/// Runs `create`. If that fails because the name is taken, removes the name and runs it again.
 fn replace<T>(parent: &OwnedFd, name: &OsStr, create: impl Fn() -> Result<T, Errno>) -> io::Result<T> {
     Ok(match create() {
         Err(Errno::EXIST) => fs::unlinkat(parent, name, AtFlags::empty()).and_then(|()| create()),
@@ -304,7 +312,8 @@ fn replace<T>(parent: &OwnedFd, name: &OsStr, create: impl Fn() -> Result<T, Err
     }?)
 }
 
-/// The kernel's words for a link that was not followed are "not a directory" or "too many levels".
+/// Improves the error for a link that was not followed, which the kernel calls "not a directory" or "too many
+/// levels".
 fn explain_link(parent: &OwnedFd, name: &OsStr, errno: Errno) -> io::Error {
     if matches!(errno, Errno::LOOP | Errno::NOTDIR) && fs::readlinkat(parent, name, Vec::new()).is_ok() {
         return io::Error::other(format!("{name:?} is a symbolic link, and those are never followed here"));

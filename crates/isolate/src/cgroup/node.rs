@@ -7,37 +7,49 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 
+use super::counters::leftover_bytes;
+use super::devices::try_device_filter;
+use super::dir::{Controller, Dir, Version, remove_subtree};
 use super::enforcement::{absent, refused};
+use super::group::Cgroup;
+use super::idle::remove_idle_cgroups;
 use super::limits::processes_allowed;
-use super::mounts::{Mount, Mounts};
-use super::{Cgroup, Controller, Dir, Version, remove_subtree, unified};
-use crate::privileged::lock_within;
-use crate::{CgroupSettings, FileError, Gap, NodeCaps, StartError};
+use super::mounts::{CgroupMount, CgroupMounts};
+use super::unified;
+use crate::enforcement::Gap;
+use crate::error::{FileError, StartError};
+use crate::files::lock_within;
+use crate::settings::{CgroupSettings, NodeCaps};
 
-/// Parents beneath the daemon's own cgroup are named this and a number.
+/// A node cgroup beneath the daemon's own cgroup is named with this prefix and a number.
 const PREFIX: &str = "mohair-";
 
-/// The kernel's own memory for past containers stays charged to the parent for a while.
-/// This keeps a container that has the whole node from meeting the node's cap before its own limit.
+/// The kernel's own memory for past containers stays charged to the node's cgroup for a while. This slack
+/// keeps a container that has the whole node from reaching the node's cap before its own limit.
 const NODE_MEMORY_SLACK_BYTES: u64 = 32 << 20;
 
+/// The parent cgroup of all of a node's containers, which carries the node's caps.
+///
+/// The launcher creates it with [`Self::set_up`]. Supervisors can outlive the launcher, so each process calls
+/// [`Self::remove`] when it exits, and the last one succeeds.
 #[derive(Debug, Default)]
-pub(crate) struct Parent {
+pub(crate) struct NodeCgroup {
     pub cgroup: Cgroup,
-    /// Why each of the other controllers is not in use.
+    /// The controllers that are not in use, each with the reason.
     pub(super) gaps: Vec<(Controller, Gap)>,
     pub(super) cpu_cap_gap: Option<Gap>,
     pub(super) gpu_major: Option<u32>,
     memory_cap_bytes: Option<u64>,
     pub warnings: Vec<String>,
-    /// The folders that we made for ourselves. Whoever uses one holds a shared lock on it.
+    /// The directories that Mohair created. Every process that uses one holds a shared lock on it.
     owned: Vec<(PathBuf, File)>,
 }
 
-impl Parent {
-    /// Uses every controller that it can. Only a configured hierarchy that gives none is an error.
+impl NodeCgroup {
+    /// Sets up the cgroup with every controller that is available. The only error is a configured hierarchy
+    /// that gives none.
     ///
-    /// It takes over the parent of the containers `in_use`, so that old and new ones share caps and weights.
+    /// The parent of the cgroups `in_use` is reused, so that old and new containers share caps and weights.
     pub fn set_up(
         settings: Option<&CgroupSettings>,
         caps: NodeCaps,
@@ -51,10 +63,10 @@ impl Parent {
             return Ok(parent);
         };
         let hierarchy = settings.hierarchy.as_deref().map(relative_path).transpose()?;
-        let mut mounts = Mounts::read();
+        let mut mounts = CgroupMounts::read();
         if let Some(path) = settings.mount_path.as_ref().filter(|_| settings.mount) {
             parent.warnings.extend(mounts.mount_missing(path).iter().map(FileError::to_string));
-            mounts = Mounts::read();
+            mounts = CgroupMounts::read();
         }
         for (mount, controllers) in parent.group_by_mount(&mounts, settings.mount_path.as_deref()) {
             parent.add(mount, controllers, hierarchy, in_use);
@@ -64,7 +76,7 @@ impl Parent {
         {
             return Err(StartError::Hierarchy { hierarchy: hierarchy.clone(), gap: gap.clone() });
         }
-        parent.cgroup.remove_spares();
+        remove_idle_cgroups(&parent.cgroup);
         parent.cap(caps, &mounts);
         parent.check_device_filter();
         Ok(parent)
@@ -72,14 +84,17 @@ impl Parent {
 
     fn group_by_mount<'a>(
         &mut self,
-        mounts: &'a Mounts,
+        mounts: &'a CgroupMounts,
         preferred: Option<&Path>,
-    ) -> Vec<(&'a Mount, Vec<Controller>)> {
-        let mut groups: Vec<(&Mount, Vec<Controller>)> = Vec::new();
+    ) -> Vec<(&'a CgroupMount, Vec<Controller>)> {
+        let mut groups: Vec<(&CgroupMount, Vec<Controller>)> = Vec::new();
         let has_gpus = self.gpu_major.is_some();
-        for controller in Controller::ALL.into_iter().filter(|&it| has_gpus || it != Controller::Devices) {
-            let is_offered =
-                |mount: &&Mount| mount.version == Version::V1 || unified::offers(&mount.point, controller);
+        for controller in
+            Controller::ALL.into_iter().filter(|&controller| has_gpus || controller != Controller::Devices)
+        {
+            let is_offered = |mount: &&CgroupMount| {
+                mount.version == Version::V1 || unified::offers(&mount.point, controller)
+            };
             let found = mounts.find(controller, preferred);
             match found.filter(is_offered) {
                 Some(mount) => match groups.iter_mut().find(|(other, _)| *other == mount) {
@@ -95,7 +110,7 @@ impl Parent {
 
     fn add(
         &mut self,
-        mount: &Mount,
+        mount: &CgroupMount,
         mut controllers: Vec<Controller>,
         hierarchy: Option<&Path>,
         in_use: &[Cgroup],
@@ -124,17 +139,17 @@ impl Parent {
 
     fn open_own(
         &mut self,
-        mount: &Mount,
+        mount: &CgroupMount,
         controllers: &[Controller],
         in_use: &[Cgroup],
     ) -> Result<PathBuf, FileError> {
         let home = unified::home(&mount.own);
         check_writable(home)?;
-        let _turn = take_turn(home);
+        let _lock = lock_home(home);
         let mut parents = in_use.iter().flat_map(|cgroup| &cgroup.dirs).filter_map(|dir| dir.path.parent());
         let is_own = |path: &&Path| {
             path.parent() == Some(home)
-                && path.file_name().and_then(|name| name.to_str()).is_some_and(is_parent_name)
+                && path.file_name().and_then(|name| name.to_str()).is_some_and(is_node_cgroup_name)
                 && path.exists()
         };
         let path = parents.find(is_own).map_or_else(|| create_in(home), |path| Ok(path.to_owned()))?;
@@ -142,13 +157,13 @@ impl Parent {
         self.owned.push((path.clone(), lock));
         remove_abandoned(home);
         if mount.version == Version::V2 {
-            unified::share(home, controllers, home)?;
-            unified::share(&path, controllers, home)?;
+            unified::enable_controllers(home, controllers, home)?;
+            unified::enable_controllers(&path, controllers, home)?;
         }
         Ok(path)
     }
 
-    fn cap(&mut self, caps: NodeCaps, mounts: &Mounts) {
+    fn cap(&mut self, caps: NodeCaps, mounts: &CgroupMounts) {
         if let Some(dir) = self.cgroup.dir(Controller::Memory).filter(|dir| dir.version == Version::V1) {
             // Old kernels do not count children by default. Children inherit both settings.
             if dir.number("memory.use_hierarchy") == Some(0) {
@@ -156,20 +171,21 @@ impl Parent {
             }
             let _ = dir.write("memory.swappiness", 0);
         }
-        // Both are written even when there is no cap, to lift the one that an earlier run left.
+        // The CPU cap is written even when there is none, to lift a cap that an earlier run left.
         if let (Err(error), Some(_)) = (self.cgroup.cap_cpu(caps.cpu_millicores), caps.cpu_millicores) {
             self.cpu_cap_gap = Some(Gap::new(error.to_string(), "let the daemon's user write to that file"));
         }
         let memory = Some(self.cap_memory()).filter(|_| caps.memory_bytes.is_some());
-        // However many fork bombs run at once, the daemon and the rest of the machine can still fork.
+        // A quarter of the processes is kept back, so that the rest of the machine can fork however many fork
+        // bombs run.
         let processes = processes_allowed(mounts).map(|count| count / 4 * 3);
         let results = [memory, processes.map(|count| self.cgroup.limit_processes(Some(count)))];
         let failures = results.into_iter().flatten().filter_map(Result::err);
         self.warnings.extend(failures.map(|error| format!("the node's total is not capped: {error}")));
     }
 
-    /// Raises the cap on memory by what ended containers have left in `tmpfs`, or lowers it once that is
-    /// deleted. Their grants have been given out again, and the new holders must be able to use them.
+    /// Raises the memory cap by what ended containers have left in `tmpfs`, or lowers it once that is
+    /// deleted. Their memory has been allocated again, and the new containers must be able to use it.
     pub fn adjust_memory_cap(&self) {
         if self.memory_cap_bytes.is_some() {
             // A cap that cannot be written was reported at the start.
@@ -178,14 +194,15 @@ impl Parent {
     }
 
     fn cap_memory(&self) -> Result<(), FileError> {
-        let with_room =
-            |bytes: u64| bytes.saturating_add(NODE_MEMORY_SLACK_BYTES + self.cgroup.leftover_bytes());
-        self.cgroup.limit_memory(self.memory_cap_bytes.map(with_room))
+        let with_slack =
+            |bytes: u64| bytes.saturating_add(NODE_MEMORY_SLACK_BYTES + leftover_bytes(&self.cgroup));
+        self.cgroup.limit_memory(self.memory_cap_bytes.map(with_slack))
     }
 
-    /// Owning a cgroup is not enough: to filter its devices takes root.
+    /// Drops the device controller if it cannot be used. Filtering devices needs root, even in a delegated
+    /// cgroup.
     fn check_device_filter(&mut self) {
-        let Some(Err(error)) = self.gpu_major.map(|major| self.cgroup.try_device_filter(major)) else {
+        let Some(Err(error)) = self.gpu_major.map(|major| try_device_filter(&self.cgroup, major)) else {
             return;
         };
         self.gaps.push((Controller::Devices, Gap::new(error.to_string(), "start as root")));
@@ -195,25 +212,28 @@ impl Parent {
         self.cgroup.dirs.retain(|dir| !dir.controllers.is_empty());
     }
 
-    /// For a supervisor whose launcher has gone: keeps other launchers from taking the folders for abandoned.
-    pub fn hold(&self) -> Vec<File> {
+    /// Locks the directories for a supervisor whose launcher has gone, so that other launchers do not remove
+    /// them as abandoned.
+    pub fn lock_dirs(&self) -> Vec<File> {
         self.owned.iter().filter_map(|(path, _)| share_lock(path).ok()).collect()
     }
 
-    /// For the launcher alone: the processes that it forks have closed these descriptors.
-    pub fn release(&self) {
+    /// Releases the launcher's locks. Forked processes must not call this, since they have closed the
+    /// descriptors.
+    pub fn unlock_dirs(&self) {
         self.owned.iter().for_each(|(_, lock)| drop(lock.unlock()));
     }
 
-    /// Removes the folders that we made, unless somebody still uses them. A configured hierarchy stays.
+    /// Removes the directories that Mohair created, unless another process still uses them. A configured
+    /// hierarchy stays.
     pub fn remove(&self) {
         for (path, _) in &self.owned {
             let Some(home) = path.parent() else { continue };
-            let _turn = take_turn(home);
+            let _lock = lock_home(home);
             if is_unused(path) {
                 let _ = fs::remove_dir(path);
             }
-            unified::step_back(home, is_parent_name);
+            unified::disable_controllers(home, is_node_cgroup_name);
         }
     }
 }
@@ -224,7 +244,7 @@ fn create_in(home: &Path) -> Result<PathBuf, FileError> {
         let path = home.join(format!("{PREFIX}{number}"));
         match fs::create_dir(&path) {
             Ok(()) => return Ok(path),
-            // An earlier launcher had our number, or one in another pid namespace has.
+            // An earlier launcher had the same pid, or a launcher in another PID namespace has it.
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
             Err(error) => return Err(FileError::new("create the cgroup", &path, error)),
         }
@@ -239,19 +259,20 @@ fn is_unused(path: &Path) -> bool {
     File::open(path).is_ok_and(|dir| dir.try_lock().is_ok())
 }
 
-fn is_parent_name(name: &str) -> bool {
+fn is_node_cgroup_name(name: &str) -> bool {
     name.strip_prefix(PREFIX).is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
-/// Keeps launchers that share a cgroup out of each other's way. Anyone can hold this lock, so we wait only so long.
-fn take_turn(home: &Path) -> Option<File> {
+/// Serializes the launchers that share the cgroup `home`. Any user can hold this lock, so the wait has a
+/// timeout.
+fn lock_home(home: &Path) -> Option<File> {
     File::open(home).ok().filter(|dir| lock_within(dir, Duration::from_secs(3)))
 }
 
-/// Removes the empty parents of launchers that were killed.
+/// Removes the empty node cgroups of launchers that were killed.
 fn remove_abandoned(home: &Path) {
     for entry in fs::read_dir(home).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(is_parent_name) && is_unused(&entry.path()) {
+        if entry.file_name().to_str().is_some_and(is_node_cgroup_name) && is_unused(&entry.path()) {
             let _ = remove_subtree(&entry.path());
         }
     }
@@ -262,7 +283,7 @@ fn check_writable(path: &Path) -> Result<(), FileError> {
 }
 
 fn open_configured(
-    mount: &Mount,
+    mount: &CgroupMount,
     controllers: &[Controller],
     hierarchy: &Path,
 ) -> Result<PathBuf, FileError> {
@@ -270,22 +291,23 @@ fn open_configured(
     fs::create_dir_all(&path).map_err(|error| FileError::new("create the cgroup", &path, error))?;
     check_writable(&path)?;
     if mount.version == Version::V2 {
-        // To move a process, one must be able to write to the nearest cgroup above both of its places.
+        // Moving a process needs write access to the nearest common ancestor of its old and new cgroups.
         let common =
             path.ancestors().find(|ancestor| mount.own.starts_with(ancestor)).unwrap_or(&mount.point);
         check_writable(&common.join("cgroup.procs"))?;
-        let lineage: Vec<&Path> = path.ancestors().take_while(|it| it.starts_with(&mount.point)).collect();
+        let lineage: Vec<&Path> =
+            path.ancestors().take_while(|ancestor| ancestor.starts_with(&mount.point)).collect();
         let home = unified::home(&mount.own);
-        // An ancestor that we may not change costs us only the controllers that it withholds.
+        // An ancestor that cannot be changed costs only the controllers that it withholds.
         for ancestor in lineage[1..].iter().rev() {
-            let _ = unified::share(ancestor, controllers, home);
+            let _ = unified::enable_controllers(ancestor, controllers, home);
         }
-        unified::share(&path, controllers, home)?;
+        unified::enable_controllers(&path, controllers, home)?;
     }
     Ok(path)
 }
 
-/// Hadoop takes `/hadoop-yarn` and `hadoop-yarn` alike.
+/// Checks the configured hierarchy. As in Hadoop, `/hadoop-yarn` and `hadoop-yarn` mean the same.
 fn relative_path(hierarchy: &str) -> Result<&Path, StartError> {
     let path = Path::new(hierarchy.trim_matches('/'));
     if path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_))) {

@@ -1,11 +1,12 @@
-//! Keeping a long-lived process small.
+//! Keeps a long-lived process's heap small.
 
-/// For a daemon whose threads seldom allocate at once, to call before it starts any.
+/// Tunes `malloc` for a daemon whose threads seldom allocate at the same time. Call it before starting any
+/// thread.
 ///
-/// The C library would give each thread a heap, and keep large blocks once it has seen one freed.
+/// By default glibc gives each thread an arena, and keeps large blocks once it has seen one freed.
 pub fn keep_heap_small() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: they take no pointer.
+    // SAFETY: `mallopt` takes no pointer.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
@@ -16,7 +17,7 @@ pub fn keep_heap_small() {
 /// Gives the heap's free pages back to the kernel.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     unsafe {
         libc::malloc_trim(0);
     }

@@ -7,13 +7,25 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
 
 use crate::channel::{Channel, Frame};
-use crate::protocol::{Greeting, LAUNCHER_ARGUMENT, OWN_PROGRAM, Role, Start, Welcome};
-use crate::{Event, Settings, StartError, lock, sys};
+use crate::container::Event;
+use crate::error::{IoError, StartError};
+use crate::files::NodeDirs;
+use crate::protocol::{
+    LAUNCHER_ARGUMENT, LauncherInfo, OWN_PROGRAM, Request, Role, StartReply, StartRequest, WorkerJob,
+};
+use crate::settings::Settings;
+use crate::sync::lock;
+use crate::sys;
+use crate::users::User;
 
 pub(crate) type EventHandler = Arc<dyn Fn(Event) + Send + Sync>;
 
+/// The connection to one launcher process. One thread writes queued requests, and another delivers events.
 #[derive(Debug)]
 pub(crate) struct Connection {
     pid: u32,
@@ -26,7 +38,7 @@ pub(crate) struct Connection {
 #[derive(Debug)]
 struct Socket {
     channel: Channel,
-    /// How many requests in the outbox have not been sent in full.
+    /// The number of requests in the outbox that have not been sent in full.
     backlog: Mutex<usize>,
     is_closing: AtomicBool,
 }
@@ -41,7 +53,7 @@ enum Outgoing {
 pub(crate) fn spawn(settings: &Settings, role: Role) -> io::Result<(Channel, Child)> {
     let (ours, theirs) = Channel::pair()?;
     let mut command = Command::new(OWN_PROGRAM);
-    // Its forks become the users of jobs, and must not take the node's S3 keys along.
+    // The launcher's children run as the users of jobs, and must not inherit the node's S3 keys.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
         command.env_remove(name);
     }
@@ -53,7 +65,7 @@ pub(crate) fn spawn(settings: &Settings, role: Role) -> io::Result<(Channel, Chi
         // Ctrl-C goes to the daemon's whole group, and the launcher must survive it to clean up.
         .process_group(0)
         .spawn()?;
-    let start = Start { settings: settings.clone(), role, node_pid: std::process::id() };
+    let start = StartRequest { settings: settings.clone(), role, node_pid: std::process::id() };
     match ours.send(&start) {
         Ok(()) => Ok((ours, process)),
         Err(error) => {
@@ -65,20 +77,22 @@ pub(crate) fn spawn(settings: &Settings, role: Role) -> io::Result<(Channel, Chi
 }
 
 impl Connection {
-    /// Waits for the launcher to set itself up. `process` is `None` if it is not our child.
+    /// Waits for the launcher to set itself up. `process` is `None` if the standby process forked the
+    /// launcher.
     pub fn open(
         channel: Channel,
         mut process: Option<Child>,
         on_event: EventHandler,
-    ) -> Result<(Self, Welcome), StartError> {
-        let welcome =
-            channel.receive::<Greeting>().map_err(StartError::spawn).flatten().inspect_err(|_| {
+    ) -> Result<(Self, LauncherInfo), StartError> {
+        let info =
+            channel.receive::<StartReply>().map_err(StartError::spawn).flatten().inspect_err(|_| {
                 channel.finish_sending();
                 let _ = process.as_mut().map(Child::wait);
             })?;
         let (outbox, queue) = mpsc::channel();
         let socket = Arc::new(Socket { channel, backlog: Mutex::new(0), is_closing: false.into() });
-        let (for_writer, for_reader) = (socket.clone(), socket.clone());
+        let for_writer = socket.clone();
+        let for_reader = socket.clone();
         let write = move || for_writer.write_requests(&queue);
         let read = move || {
             for_reader.read_events(&on_event);
@@ -88,11 +102,11 @@ impl Connection {
             thread::Builder::new().name("launcher-out".into()).spawn(write).map_err(StartError::spawn)?,
             thread::Builder::new().name("launcher-in".into()).spawn(read).map_err(StartError::spawn)?,
         ];
-        Ok((Self { pid: welcome.pid, socket, outbox, threads: Mutex::new(threads) }, welcome))
+        Ok((Self { pid: info.pid, socket, outbox, threads: Mutex::new(threads) }, info))
     }
 
-    /// Sends a request, or queues it if that would block. If the launcher has gone it is dropped, and
-    /// [`Event::LauncherLost`] tells of that.
+    /// Sends a request, or queues it if sending would block. If the launcher has died, the request is
+    /// dropped, and the node gets [`Event::LauncherLost`].
     pub fn post(&self, frame: Frame, answer_to: Option<Channel>) {
         let mut backlog = lock(&self.socket.backlog);
         let is_direct = *backlog == 0 && answer_to.is_none();
@@ -102,7 +116,8 @@ impl Connection {
         }
     }
 
-    /// Any process of a session may continue another, so this works after the daemon has given up root.
+    /// Sends SIGCONT to the launcher. The kernel allows that within a session, even after the daemon has
+    /// given up root.
     pub fn resume_launcher(&self) {
         sys::kill(self.pid, libc::SIGCONT);
     }
@@ -114,7 +129,7 @@ impl Connection {
     /// Tells the launcher that the daemon has gone, and waits for it to end.
     pub fn close(&self) {
         let mut backlog = lock(&self.socket.backlog);
-        // Never counted off, so that nothing more is sent.
+        // Nothing decrements this count, so every later request is queued behind `End` and never sent.
         *backlog += 1;
         let _ = self.outbox.send(Outgoing::End);
         drop(backlog);
@@ -122,7 +137,7 @@ impl Connection {
         if !threads.is_empty() {
             self.resume_launcher();
         }
-        // The callback may hold the last reference, and a thread cannot wait for itself.
+        // The event callback may drop the last reference, and its thread cannot join itself.
         for thread in threads.into_iter().filter(|other| other.thread().id() != thread::current().id()) {
             let _ = thread.join();
         }
@@ -146,5 +161,50 @@ impl Socket {
         if !self.is_closing.load(Ordering::SeqCst) {
             on_event(Event::LauncherLost);
         }
+    }
+}
+
+/// A job that gets no answer is sent again, since a killed launcher is replaced within moments.
+const JOB_TRIES: u32 = 30;
+const JOB_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a [`Launcher`](super::Launcher) shares with its [`Files`](super::Files). It outlives any one launcher
+/// process.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub dirs: NodeDirs,
+    connection: Mutex<Arc<Connection>>,
+}
+
+impl Shared {
+    pub fn new(dirs: NodeDirs, connection: Connection) -> Self {
+        Self { dirs, connection: Mutex::new(Arc::new(connection)) }
+    }
+
+    pub fn replace_connection(&self, connection: Connection) {
+        *lock(&self.connection) = Arc::new(connection);
+    }
+
+    pub fn connection(&self) -> Arc<Connection> {
+        lock(&self.connection).clone()
+    }
+
+    /// Has a worker run `job` as `user`, and waits for the answer. Every job is safe to repeat.
+    pub fn run_job<T: DeserializeOwned>(
+        &self,
+        user: &User,
+        job: WorkerJob,
+    ) -> Result<(T, Option<OwnedFd>), IoError> {
+        let frame = Frame::new(&Request::Job(user.clone(), job))?;
+        for _ in 0..JOB_TRIES {
+            let (ours, theirs) = Channel::pair()?;
+            self.connection().post(frame.clone(), Some(theirs));
+            match ours.receive_frame() {
+                Ok((answer, fd)) => return Ok((answer.parse()?, fd)),
+                Err(_) if self.connection().is_closed() => break,
+                Err(_) => thread::sleep(JOB_RETRY_INTERVAL),
+            }
+        }
+        Err(IoError::NoAnswer)
     }
 }

@@ -9,15 +9,23 @@ use std::time::Duration;
 
 use mohair_model::{Origin, Source, Sourced};
 
-use crate::finding::{invalid, quoted, whole_file};
+use crate::finding::{Finding, Findings, invalid, quoted, whole_file};
 use crate::properties::{Entries, Properties};
-use crate::{Address, Finding, Findings, Value, keys, variables};
+use crate::value::{Address, Value};
+use crate::{keys, variables};
 
-/// Later files win. Queue files are read only with the queues, so that a broken one stops no client or node.
+/// The files that every process reads, of which later ones win. Queue files are read only with the queues, so
+/// that a broken one stops no client or node.
 pub(crate) const FILES: [&str; 5] =
     ["core-site.xml", "hdfs-site.xml", "yarn-site.xml", "resource-types.xml", "node-resources.xml"];
 
-/// Cheap to clone. The default has no files, so every key is at its default.
+/// The settings of one process, as `Configuration` is in Hadoop.
+///
+/// A process calls [`Self::load`] once, and each component reads its own typed settings with [`Self::get`],
+/// [`Self::optional`] or [`Self::flag`]. A value comes with the file and line that set it. The command line
+/// wins over the files, then come fallbacks, and last the defaults in the table of [`keys`].
+///
+/// Cloning is cheap. `Conf::default()` has no files, so every key is at its default.
 #[derive(Clone, Debug, Default)]
 pub struct Conf {
     dir: Option<Arc<Path>>,
@@ -27,7 +35,7 @@ pub struct Conf {
 }
 
 impl Conf {
-    /// `YARN_CONF_DIR`, else `HADOOP_CONF_DIR`.
+    /// The directory in `YARN_CONF_DIR`, or else in `HADOOP_CONF_DIR`.
     pub fn dir_from_env() -> Option<PathBuf> {
         let mut dirs = ["YARN_CONF_DIR", "HADOOP_CONF_DIR"].into_iter().filter_map(env::var_os);
         dirs.find(|dir| !dir.is_empty()).map(PathBuf::from)
@@ -35,10 +43,10 @@ impl Conf {
 
     /// Reads the files in `dir`, if one is given, and lays `-D key=value` pairs over them.
     pub fn load(dir: Option<&Path>, overrides: &[(String, String)]) -> Result<Self, Findings> {
-        Self::load_what_can_be(dir, overrides).unless_broken()
+        Self::load_lenient(dir, overrides).unless_broken()
     }
 
-    pub(crate) fn load_what_can_be(dir: Option<&Path>, overrides: &[(String, String)]) -> Self {
+    pub(crate) fn load_lenient(dir: Option<&Path>, overrides: &[(String, String)]) -> Self {
         Self { dir: dir.map(Arc::from), ..Self::from_pairs(overrides.iter().cloned()) }.read_files()
     }
 
@@ -78,7 +86,7 @@ impl Conf {
         conf
     }
 
-    /// The same, for a file whose keys count only if `belongs` says so. The others get a warning.
+    /// Like [`Self::with_file`], but takes only the keys that `belongs` accepts. The others get a warning.
     pub(crate) fn with_part_of_file(&self, name: &str, belongs: impl Fn(&str) -> bool) -> Self {
         let mut conf = self.with_file(name);
         let files = Arc::make_mut(&mut conf.files);
@@ -95,7 +103,8 @@ impl Conf {
         conf
     }
 
-    /// Takes from the files of `fresh` the keys that `is_taken` names, also where they have been removed.
+    /// Replaces the keys that `is_taken` accepts with those in the files of `fresh`. A key that `fresh` lacks
+    /// is removed.
     pub(crate) fn take_from(&mut self, fresh: &Self, is_taken: impl Fn(&str) -> bool) {
         let entries = &mut Arc::make_mut(&mut self.files).entries;
         entries.retain(|key, _| !is_taken(key));
@@ -123,7 +132,7 @@ impl Conf {
         self
     }
 
-    /// A fallback that also yields to an earlier one.
+    /// Adds a fallback, unless `key` is already set or has one.
     pub(crate) fn with_default(self, key: &str, value: &str) -> Self {
         if self.has(key) { self } else { self.with_fallback(key, value) }
     }
@@ -137,7 +146,7 @@ impl Conf {
         self.dir.as_deref()
     }
 
-    /// `path`, taken from the configuration directory if it is relative.
+    /// Resolves a relative `path` against the configuration directory.
     pub(crate) fn beside_files(&self, path: &Path) -> PathBuf {
         self.dir().map_or_else(|| path.to_owned(), |dir| dir.join(path))
     }
@@ -161,7 +170,8 @@ impl Conf {
         keys.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// The value or the default, with variables expanded and spaces kept: they matter in an ACL.
+    /// The value or the default, with variables expanded. Surrounding spaces are kept, since they matter in
+    /// an ACL.
     pub fn untrimmed(&self, key: &str) -> Result<Option<Sourced<String>>, Finding> {
         let Some(Sourced { value, origin }) = self.written(key) else { return Ok(None) };
         match variables::expand(&value, |name| self.variable(name)) {
@@ -188,18 +198,18 @@ impl Conf {
         self.optional(key)?.ok_or_else(|| Finding::error(&Origin::default_of(key), "has no value", "set it"))
     }
 
-    /// For a key whose default is computed, and so is not in the table.
+    /// The value, or `default`, for a key whose default is computed and so is not in the table.
     pub fn get_or<T: Value>(&self, key: &str, default: T) -> Result<Sourced<T>, Finding> {
         Ok(self.optional(key)?.unwrap_or_else(|| Sourced::default_of(key, default)))
     }
 
-    /// False if it has no default. As in Hadoop, a value other than `true` or `false` leaves the default,
-    /// and `check` warns of it.
+    /// A boolean, which is false if the key has no default. As in Hadoop, a value other than `true` or
+    /// `false` leaves the default, and `check` warns of it.
     pub fn flag(&self, key: &str) -> Sourced<bool> {
         self.get(key).unwrap_or_else(|_| Sourced::default_of(key, keys::default_of(key) == Some("true")))
     }
 
-    /// Empty if it has no default.
+    /// A comma-separated list, which is empty if the key has no default.
     pub fn list(&self, key: &str) -> Result<Sourced<Vec<String>>, Finding> {
         self.get_or(key, Vec::new())
     }
@@ -217,7 +227,7 @@ impl Conf {
         Ok(self.get(key)?.map(Duration::from_secs))
     }
 
-    /// `host:port`, or a host alone.
+    /// An address written as `host:port`, or as a host alone.
     pub fn address(&self, key: &str, default_port: u16) -> Result<Sourced<Address>, Finding> {
         let Sourced { value: text, mut origin } = self.get::<String>(key)?;
         // A default such as ${yarn.resourcemanager.hostname}:8032 is changed where the host is set.
@@ -235,14 +245,15 @@ impl Conf {
         [&self.overrides, &self.files.entries, &self.fallbacks]
     }
 
-    /// As written: with no variable expanded.
+    /// The value or the default as it was written, with no variable expanded.
     pub(crate) fn written(&self, key: &str) -> Option<Sourced<Arc<str>>> {
         let key = keys::current_name(key);
         let entry = self.layers().into_iter().find_map(|layer| layer.get(key));
         entry.cloned().or_else(|| Some(Sourced::default_of(key, keys::default_of(key)?.into())))
     }
 
-    /// System properties come before the files, and `-D` is how one is set.
+    /// The value of `${name}`. As in Hadoop, system properties win over the files, and `-D` sets a system
+    /// property.
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
         let system = if self.overrides.contains_key(name) { None } else { variables::system_property(name) };
         system.or_else(|| Some(self.written(name)?.value.to_string()))

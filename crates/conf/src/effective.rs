@@ -4,32 +4,37 @@ use std::collections::BTreeSet;
 
 use mohair_model::Source;
 
+use crate::check::Report;
+use crate::conf::Conf;
+use crate::finding::Findings;
 use crate::keys::{self, Key, Status};
 use crate::policy::{CAPACITY_PREFIX, belongs_with_queues, with_queue_file};
 use crate::secrets::Secrets;
-use crate::{Conf, Findings, Report};
 
-/// What was read at the start, and over it whatever has been read again since.
+/// The settings in effect: those read at start-up, overlaid with whatever has been refreshed since.
+///
+/// The ResourceManager updates it on each refresh, and its settings page shows [`Self::overview`].
 #[derive(Clone, Debug)]
 pub struct InForce(Conf);
 
+/// The settings in effect, with secrets hidden, and what is wrong with the files.
 #[derive(Clone, Debug)]
 pub struct Overview {
-    /// In the order of their keys.
+    /// The settings, sorted by key.
     pub settings: Vec<Setting>,
-    /// Those of `check`, on the files as they are now.
+    /// The findings of `check` on the files as they are now.
     pub findings: Findings,
 }
 
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub key: String,
-    /// `None` if it is a secret.
+    /// The value, or `None` if it is a secret.
     pub value: Option<String>,
     pub source: Source,
-    /// Its row in the table of keys.
+    /// The key's row in the table of keys.
     pub row: Option<&'static Key>,
-    /// Its file says something else by now.
+    /// Whether the file has changed the value since it was read.
     pub is_outdated: bool,
 }
 
@@ -45,12 +50,13 @@ impl InForce {
 
     /// Notes that `key` was read again.
     pub fn refresh(&mut self, key: &str, fresh: &Conf) {
-        self.0.take_from(fresh, |it| it == key);
+        self.0.take_from(fresh, |other| other == key);
     }
 
-    /// Reads the files, and has `check` judge them.
+    /// Reads the files again, runs `check` on them, and compares them with the settings in effect.
     pub fn overview(&self, check: fn(&Conf) -> Report) -> Overview {
-        let (conf, report) = (&self.0, check(&self.0.read_files()));
+        let conf = &self.0;
+        let report = check(&self.0.read_files());
         let mut secrets = Secrets::default();
         secrets.learn(conf);
         secrets.learn(&report.conf);
@@ -64,7 +70,8 @@ impl InForce {
             value: secrets.shown(conf, key),
             source: conf.origin(key).source,
             row: row_of(key),
-            is_outdated: conf.written(key).map(|it| it.value) != report.conf.written(key).map(|it| it.value),
+            is_outdated: conf.written(key).map(|written| written.value)
+                != report.conf.written(key).map(|written| written.value),
         };
         let settings = all.into_iter().map(describe).collect();
         let mut findings = report.findings;
@@ -90,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn no_road_leads_to_a_secret() {
+    fn no_secret_is_shown_by_any_route() {
         let text = shown(&[
             ("ssl.server.keystore.password", "sesame1"),
             ("uses.it", "--open ${ssl.server.keystore.password}"),

@@ -5,14 +5,18 @@ use std::path::{Path, PathBuf};
 
 use mohair_model::{Origin, Sourced};
 
-use crate::finding::{invalid, missing_file, quoted, whole_file};
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings, invalid, missing_file, quoted, whole_file};
 use crate::text_file::TextFile;
-use crate::{Conf, Finding, Findings, Value};
+use crate::value::Value;
 
 pub(crate) const EXECUTOR_FILE: &str = "container-executor.cfg";
 const PATH_KEY: &str = "mohair.node.container-executor.cfg";
 
-/// The default has no entries. The lines before the first `[section]` are in the section `""`.
+/// The entries of `container-executor.cfg`. The node calls [`Self::load`] at start-up, and builds its
+/// launcher's settings from them.
+///
+/// The lines before the first `[section]` are in the section `""`. The default value has no entries.
 #[derive(Clone, Debug, Default)]
 pub struct ExecutorConfig {
     path: Option<PathBuf>,
@@ -40,7 +44,7 @@ impl ExecutorConfig {
         }
     }
 
-    /// `None` if there is no such file.
+    /// Reads the file at `path`, or returns `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, Finding> {
         let Some(file) = TextFile::read(path)? else { return Ok(None) };
         let mut config = Self { path: Some(path.to_owned()), ..Self::default() };
@@ -74,10 +78,11 @@ impl ExecutorConfig {
         self.path.as_deref()
     }
 
-    /// For a node that runs as root: whoever can change the file decides what root will do.
+    /// Fails if a user other than root can change the file, since it decides what a root launcher will do.
     pub fn require_only_root_can_change(&self) -> Result<(), Finding> {
-        let is_exposed =
-            |path: &&Path| path.metadata().is_ok_and(|it| it.uid() != 0 || it.mode() & 0o022 != 0);
+        let is_exposed = |path: &&Path| {
+            path.metadata().is_ok_and(|metadata| metadata.uid() != 0 || metadata.mode() & 0o022 != 0)
+        };
         let Some(path) = self.path().filter(is_exposed) else { return Ok(()) };
         Err(Finding::at(
             whole_file(path),
@@ -86,7 +91,7 @@ impl ExecutorConfig {
         ))
     }
 
-    /// Unlike in the XML files, the first of two duplicates wins.
+    /// The value of `key` in `section`. Unlike in the XML files, the first of two duplicates wins.
     pub fn get<T: Value>(&self, section: &str, key: &str) -> Result<Option<Sourced<T>>, Finding> {
         let entry = self.entries.iter().find(|entry| entry.section == section && *entry.origin.key == *key);
         let Some(Entry { value, origin, .. }) = entry else { return Ok(None) };
@@ -106,7 +111,7 @@ impl ExecutorConfig {
         self.entries.iter().any(|entry| entry.section == name)
     }
 
-    /// Hadoop takes either of two switches.
+    /// Whether Docker is enabled. Hadoop accepts either of two switches.
     pub fn enables_docker(&self) -> Result<bool, Finding> {
         let switches = [self.flag("docker", "module.enabled")?, self.flag("", "feature.docker.enabled")?];
         Ok(switches.into_iter().flatten().any(|switch| switch.value))

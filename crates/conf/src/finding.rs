@@ -11,18 +11,20 @@ use crate::variables;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// Hadoop would refuse it, or it stops our own start-up.
+    /// Hadoop would refuse the setting, or it stops Mohair's start-up.
     Error,
-    /// It does not do what its author expects.
+    /// The setting does not do what its author expects.
     Warning,
-    /// It has no effect, and nothing is lost by that.
+    /// The setting has no effect, and nothing is lost by that.
     Note,
 }
 
+/// One problem in a configuration, with its file and line and its fix. It is also the error type of every
+/// getter of [`Conf`](crate::Conf).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
-    /// Line 0 stands for a file as a whole.
+    /// Where the problem is. Line 0 stands for a file as a whole.
     pub source: Source,
     pub key: Option<Arc<str>>,
     pub problem: String,
@@ -47,7 +49,7 @@ impl Finding {
         Self::error(origin, problem, fix).with_severity(Severity::Note)
     }
 
-    /// An error that belongs to a place and to no key.
+    /// An error that has a source but no key.
     pub(crate) fn at(source: Source, problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Error, source, key: None, problem: problem.into(), fix: fix.into() }
     }
@@ -60,7 +62,7 @@ impl Finding {
         self.severity == Severity::Error
     }
 
-    /// `/etc/hadoop/yarn-site.xml:12`, `command line` or `default`.
+    /// The source as text: `/etc/hadoop/yarn-site.xml:12`, `command line` or `default`.
     pub fn place(&self) -> String {
         match &self.source {
             Source::File { path, line: 0 } => path.to_string(),
@@ -78,7 +80,7 @@ impl Findings {
         self.0.extend(more.0);
     }
 
-    /// The value, or `None` once its finding is recorded, so that reading can go on.
+    /// Returns the value, or records the finding and returns `None`, so that reading can continue.
     pub fn keep<T>(&mut self, result: Result<T, Finding>) -> Option<T> {
         result.map_err(|finding| self.push(finding)).ok()
     }
@@ -95,13 +97,13 @@ impl Findings {
         self.errors().next().is_some()
     }
 
-    /// Keeps the first of each. A key that many queues share is read once for each of them.
+    /// Removes duplicates, which arise because a key that many queues share is read once for each.
     pub(crate) fn remove_repeats(&mut self) {
         let mut seen = HashSet::new();
         self.0.retain(|finding| seen.insert(finding.to_string()));
     }
 
-    /// `value` if nothing here is an error, else the errors alone.
+    /// Returns `value` if there is no error, and otherwise the errors without the other findings.
     pub fn or_errors<T>(mut self, value: T) -> Result<T, Self> {
         self.0.retain(Finding::is_error);
         self.remove_repeats();
@@ -125,7 +127,7 @@ impl fmt::Display for Severity {
     }
 }
 
-/// `yarn-site.xml:12: yarn.acl.enable: "yes" is not true or false; write true or false`
+/// Prints as in `yarn-site.xml:12: yarn.acl.enable: "yes" is not true or false; write true or false`.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = self.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
@@ -133,7 +135,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// One finding on each line.
+/// Prints one finding on each line.
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))
@@ -143,7 +145,7 @@ impl fmt::Display for Findings {
 impl std::error::Error for Finding {}
 impl std::error::Error for Findings {}
 
-/// `wanted` completes "write ...".
+/// The error for an invalid value. `wanted` completes the sentence "write ...".
 pub(crate) fn invalid(origin: &Origin, text: &str, wanted: &str) -> Finding {
     let fix = match variables::first_variable(text) {
         Some((_, name)) => format!("set the variable {}, or write {wanted}", quoted(name)),
@@ -152,7 +154,7 @@ pub(crate) fn invalid(origin: &Origin, text: &str, wanted: &str) -> Finding {
     Finding::error(origin, format!("{} is not a valid value", quoted(text)), fix)
 }
 
-/// The setting at `origin` names a file that is not there.
+/// The error for a setting that names a missing file.
 pub(crate) fn missing_file(origin: &Origin, path: &Path) -> Finding {
     Finding::error(origin, format!("{} does not exist", path.display()), "correct the path")
 }

@@ -1,4 +1,4 @@
-//! What host names lead to on this machine. Every function here may block on a name lookup.
+//! How host names resolve on this machine. Every function here may block on a name lookup.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use std::{fmt, fs, io};
@@ -17,7 +17,7 @@ pub fn addresses_of(host: &str) -> io::Result<Vec<IpAddr>> {
     Ok(addresses)
 }
 
-/// Whether this machine has `ip`. Only the kernel's own denial counts as a no.
+/// Whether `ip` is one of this machine's addresses. Only the kernel's `EADDRNOTAVAIL` counts as a no.
 pub fn is_local(ip: IpAddr) -> bool {
     !UdpSocket::bind((ip, 0)).is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
 }
@@ -26,7 +26,7 @@ pub fn machine_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// A name of this machine that leads to loopback here, while other hosts know it by a real address.
+/// A name of this machine that resolves to loopback here, while other hosts know it by a real address.
 #[derive(Clone, Debug)]
 pub struct LoopbackName {
     name: String,
@@ -34,8 +34,8 @@ pub struct LoopbackName {
 }
 
 impl LoopbackName {
-    /// `None` unless `host`, which leads to `addresses`, is such a name. Whoever writes `localhost` or a
-    /// loopback address means loopback.
+    /// Returns `None` unless `host`, which resolves to `addresses`, is such a name. `localhost` and loopback
+    /// addresses never are, since they are meant to be loopback.
     pub fn find(host: &str, addresses: &[IpAddr]) -> Option<Self> {
         let ip = *addresses.iter().find(|ip| ip.is_loopback())?;
         let is_localhost = host.to_lowercase().split(['.', '-']).any(|label| label.starts_with("localhost"));
@@ -46,13 +46,13 @@ impl LoopbackName {
         is_own.then(|| Self { name: host.to_owned(), ip })
     }
 
-    /// The machine's own name, if the hosts file makes it one.
+    /// The machine's own name, if the hosts file gives it a loopback address.
     pub fn of_machine() -> Option<Self> {
         let name = machine_name();
         Self::find(&name, &[loopback_line(&name)?.ip])
     }
 
-    /// The address to listen on so that both this machine and the others get through.
+    /// The address to listen on so that both this machine and the others can connect.
     pub fn every_interface(&self) -> IpAddr {
         if self.ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
     }
@@ -83,7 +83,7 @@ fn loopback_line(name: &str) -> Option<HostsLine> {
         let words: Vec<_> = line.split('#').next()?.split_whitespace().collect();
         let (address, names) = words.split_first()?;
         let ip = address.parse().ok().filter(IpAddr::is_loopback)?;
-        let has_name = names.iter().any(|it| it.eq_ignore_ascii_case(name));
+        let has_name = names.iter().any(|listed| listed.eq_ignore_ascii_case(name));
         has_name.then(|| HostsLine { number, text: words.join(" "), ip })
     })
 }

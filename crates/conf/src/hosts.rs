@@ -7,38 +7,43 @@ use std::time::Duration;
 
 use mohair_model::{NodeId, Origin, Source, Sourced};
 
-use self::list::List;
-use crate::finding::quoted;
+use self::list::HostList;
+use crate::conf::Conf;
+use crate::finding::{Finding, quoted};
+use crate::host_names::addresses_of;
 use crate::text_file::TextFile;
-use crate::{Conf, Finding, addresses_of, xml};
+use crate::xml;
 
 const INCLUDE: &str = "yarn.resourcemanager.nodes.include-path";
 const EXCLUDE: &str = "yarn.resourcemanager.nodes.exclude-path";
 
+/// The include and exclude lists. The ResourceManager reads them at start-up and on `refreshNodes`, and asks
+/// [`Self::exclusion`] about each node.
 #[derive(Debug, Default)]
 pub struct HostLists {
-    /// An empty list lets in everyone.
-    included: Option<Sourced<List>>,
-    excluded: List,
+    /// The include list, or `None` if it is unset or empty, which admits every node.
+    included: Option<Sourced<HostList>>,
+    excluded: HostList,
 }
 
 /// Why a node may not be in the cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exclusion {
-    /// Completes "the node is ...".
+    /// The reason, which completes the sentence "the node is ...".
     pub reason: String,
-    /// The host's own time to finish its work, from an XML file. `Some(None)` is no limit.
+    /// The host's own decommissioning timeout, from an XML file. `Some(None)` is no limit.
     pub timeout: Option<Option<Duration>>,
 }
 
 impl HostLists {
-    /// Both files must exist, if they are named.
+    /// Reads both files. A file that is named must exist.
     pub fn read(conf: &Conf) -> Result<Self, Finding> {
         let excluded = read_list(conf, EXCLUDE)?.map(|list| list.value).unwrap_or_default();
         Ok(Self { excluded, ..Self::read_included(conf)? })
     }
 
-    /// The same, except that a missing exclude file is empty: sites name one long before they need it.
+    /// Like [`Self::read`], but a missing exclude file counts as empty, since sites name one long before they
+    /// need it.
     pub fn read_at_start(conf: &Conf) -> Result<Self, Finding> {
         if path(conf, EXCLUDE)?.is_some_and(|path| path.value.exists()) {
             Self::read(conf)
@@ -50,7 +55,7 @@ impl HostLists {
     fn read_included(conf: &Conf) -> Result<Self, Finding> {
         Ok(Self {
             included: read_list(conf, INCLUDE)?.filter(|list| !list.value.is_empty()),
-            excluded: List::default(),
+            excluded: HostList::default(),
         })
     }
 
@@ -59,13 +64,13 @@ impl HostLists {
         self.included.is_none() && self.excluded.is_empty()
     }
 
-    /// `None` for a node that may join. Blocks while names are looked up.
+    /// Why `node` may not join, or `None` if it may. Blocks while names are looked up.
     pub fn exclusion(&self, node: &NodeId) -> Option<Exclusion> {
         if self.is_open() {
             return None;
         }
         let addresses = addresses_of(&node.host).unwrap_or_default();
-        let listed = |list: &List| list.find(node, &addresses);
+        let listed = |list: &HostList| list.find(node, &addresses);
         let omitting = self.included.as_ref().filter(|list| listed(&list.value).is_none());
         listed(&self.excluded).or_else(|| {
             Some(Exclusion {
@@ -81,7 +86,7 @@ fn path(conf: &Conf, key: &str) -> Result<Option<Sourced<PathBuf>>, Finding> {
     Ok(named.map(|found| found.map(|path| conf.beside_files(&path))))
 }
 
-fn read_list(conf: &Conf, key: &str) -> Result<Option<Sourced<List>>, Finding> {
+fn read_list(conf: &Conf, key: &str) -> Result<Option<Sourced<HostList>>, Finding> {
     let Some(Sourced { value: path, origin }) = path(conf, key)? else { return Ok(None) };
     let file = TextFile::read(&path)?.ok_or_else(|| missing(&path, &origin))?;
     let entries = if path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("xml")) {
@@ -89,7 +94,7 @@ fn read_list(conf: &Conf, key: &str) -> Result<Option<Sourced<List>>, Finding> {
     } else {
         file.lines().map(|(line, names)| (file.source(line), names.to_owned(), None)).collect()
     };
-    let mut list = List::default();
+    let mut list = HostList::default();
     for (source, names, timeout) in entries {
         for name in names.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty()) {
             list.insert(name, Exclusion { reason: format!("excluded by {source}"), timeout });
@@ -100,7 +105,7 @@ fn read_list(conf: &Conf, key: &str) -> Result<Option<Sourced<List>>, Finding> {
 
 type Entry = (Source, String, Option<Option<Duration>>);
 
-/// `<hosts><host><name>a,b</name><timeout>600</timeout></host></hosts>`
+/// Parses `<hosts><host><name>a,b</name><timeout>600</timeout></host></hosts>`.
 fn xml_entries(file: &TextFile) -> Result<Vec<Entry>, Finding> {
     if file.text.trim().is_empty() {
         return Ok(Vec::new());
@@ -132,15 +137,15 @@ mod tests {
     use super::*;
 
     fn lists(key: &str, file: &str, text: &str) -> Result<HostLists, Finding> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join(file), text).unwrap();
-        HostLists::read(&Conf::from_pairs([(key, folder.path().join(file).display())]))
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(file), text).unwrap();
+        HostLists::read(&Conf::from_pairs([(key, dir.path().join(file).display())]))
     }
 
     #[test]
     fn a_text_file_names_hosts_or_single_nodes() {
         let lists = lists(EXCLUDE, "out", "\u{feff}# going\r\n127.0.0.2 127.0.0.3:7 # soon\r\n").unwrap();
-        let reason = |host, port| lists.exclusion(&NodeId::new(host, port)).map(|it| it.reason);
+        let reason = |host, port| lists.exclusion(&NodeId::new(host, port)).map(|exclusion| exclusion.reason);
         assert!(reason("127.0.0.2", 1).unwrap().ends_with("out:2"));
         assert!(reason("127.0.0.3", 7).is_some());
         assert_eq!(reason("127.0.0.3", 8), None);

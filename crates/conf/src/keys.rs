@@ -1,4 +1,4 @@
-//! The table of known keys. Its rows are in the `keys` folder, whose README gives the format.
+//! The table of known keys. Its rows are in the `keys` directory, whose README gives the format.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -17,22 +17,25 @@ const TABLES: [(Status, &str); 6] = [
 /// How the rows for each Capacity queue's settings begin.
 const EACH_QUEUE: &str = "yarn.scheduler.capacity.<queue>.";
 
+/// What Mohair does with a key. Each status has its own file in `keys/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     InEffect,
-    /// It asks for a protection that this release cannot give.
+    /// The key asks for a protection that this release cannot give.
     Refused,
     Unsupported,
     NotNeeded,
-    /// Hadoop does not read it either.
+    /// Hadoop does not read the key either.
     Dead,
-    /// It belongs to clients or to another program.
+    /// The key belongs to clients or to another program.
     Others,
 }
 
+/// One row of the table. The table supplies the defaults, the checks of `mohair check`, and the manual's page
+/// of settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Key {
-    /// `<word>` stands for any text, and so does a final `*`.
+    /// The key or its pattern, in which `<word>` and a final `*` stand for any text.
     pub name: &'static str,
     pub status: Status,
     pub default: Option<&'static str>,
@@ -42,12 +45,12 @@ pub struct Key {
 }
 
 impl Key {
-    /// Whether it stands for every key with a prefix.
+    /// Whether the row stands for every key with a prefix.
     pub(crate) fn is_family(&self) -> bool {
         self.name.ends_with('*')
     }
 
-    /// The part after the path, if it is a setting of each Capacity queue.
+    /// The part after the queue's path, if the row is a setting of each Capacity queue.
     pub(crate) fn queue_setting(&self) -> Option<&'static str> {
         self.name.strip_prefix(EACH_QUEUE)
     }
@@ -60,7 +63,8 @@ pub fn all() -> &'static [Key] {
     &ALL
 }
 
-/// The row for `key`. A queue's keys need the tree to be read, and are left to `find_queue_setting`.
+/// The row for `key`. A Capacity queue's keys are left to `find_queue_setting`, since splitting them needs
+/// the queue tree.
 pub fn find(key: &str) -> Option<&'static Key> {
     static BY_NAME: LazyLock<HashMap<&str, &Key>> =
         LazyLock::new(|| all().iter().map(|row| (row.name, row)).collect());
@@ -77,7 +81,8 @@ pub(crate) fn find_queue_setting(setting: &str) -> Option<&'static Key> {
     SETTINGS.iter().find(|(pattern, _)| matches(pattern, setting)).map(|(_, row)| *row)
 }
 
-/// The default of `key`, with its variables not yet expanded. Every command calls this, so it reads one file.
+/// The default of `key`, with its variables not yet expanded. Every command calls this, so it parses only one
+/// of the files.
 pub(crate) fn default_of(key: &str) -> Option<&'static str> {
     static DEFAULTS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| defaults(IN_EFFECT));
     DEFAULTS.get(key).copied()

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use mohair_model::{Origin, Sourced};
 
-use crate::finding::quoted;
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings, quoted};
 use crate::spelling::nearest;
-use crate::{Address, Conf, Finding, Findings};
+use crate::value::Address;
 
 const IDS: &str = "yarn.resourcemanager.ha.rm-ids";
 const OWN_ID: &str = "yarn.resourcemanager.ha.id";
@@ -24,11 +25,11 @@ pub enum Port {
     Web,
 }
 
-/// The ResourceManagers that stand in for each other.
+/// The ResourceManagers of a high-availability group.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub ids: Sourced<Vec<String>>,
-    /// The one that a daemon is, and that a client tries first.
+    /// The id of this daemon, which is also the one that a client tries first.
     pub own_id: Option<Sourced<String>>,
 }
 
@@ -55,7 +56,7 @@ impl Port {
 }
 
 impl Conf {
-    /// `None` without failover.
+    /// The high-availability group, or `None` without failover.
     pub fn manager_group(&self) -> Result<Option<Group>, Finding> {
         let enabled = self.flag(ENABLED);
         if !enabled.value {
@@ -66,8 +67,8 @@ impl Conf {
             let fix = format!("list their ids in {IDS}, such as rm1,rm2");
             return Err(Finding::error(&enabled.origin, "failover has no ResourceManagers", fix));
         }
-        for (place, id) in ids.value.iter().enumerate() {
-            let fault = if ids.value[..place].contains(id) {
+        for (index, id) in ids.value.iter().enumerate() {
+            let fault = if ids.value[..index].contains(id) {
                 "is listed twice"
             } else if id.starts_with('.') || id.contains(char::is_whitespace) {
                 "cannot end a key"
@@ -79,7 +80,7 @@ impl Conf {
         }
         let own_id = self.optional::<String>(OWN_ID)?.filter(|id| !id.value.is_empty());
         if let Some(Sourced { value: id, origin }) =
-            own_id.as_ref().filter(|it| !ids.value.contains(&it.value))
+            own_id.as_ref().filter(|id| !ids.value.contains(&id.value))
         {
             let fix = match nearest(id, ids.value.iter().map(String::as_str)) {
                 Some(meant) => format!("did you mean {meant}?"),
@@ -90,7 +91,7 @@ impl Conf {
         Ok(Some(Group { ids, own_id }))
     }
 
-    /// `port` of each ResourceManager, in the order to try them. There is at least one.
+    /// The address of `port` on each ResourceManager, in the order to try them. There is at least one.
     pub fn managers(&self, port: Port) -> Result<Vec<Sourced<Address>>, Finding> {
         let Some(Group { ids: Sourced { value: mut ids, .. }, own_id }) = self.manager_group()? else {
             return Ok(vec![self.address(port.key(), port.number())?]);
@@ -100,19 +101,22 @@ impl Conf {
         ids.iter().map(|id| self.manager(port, id)).collect()
     }
 
-    /// `port` of the ResourceManager that has `id`.
+    /// The address of `port` on the ResourceManager with `id`.
     pub fn manager(&self, port: Port, id: &str) -> Result<Sourced<Address>, Finding> {
-        let (key, host_key) = (format!("{}.{id}", port.key()), format!("{HOST}.{id}"));
+        let key = format!("{}.{id}", port.key());
+        let host_key = format!("{HOST}.{id}");
         if self.has(&key) {
             return self.address(&key, port.number());
         }
         if !self.has(&host_key) {
-            let (problem, fix) =
-                (format!("{} has no address", quoted(id)), format!("set {host_key}, or {key}"));
+            let problem = format!("{} has no address", quoted(id));
+            let fix = format!("set {host_key}, or {key}");
             return Err(Finding::error(&self.origin(IDS), problem, fix));
         }
         match self.address(&host_key, 0)? {
-            host if host.value.port == 0 => Ok(host.map(|it| Address { port: port.number(), ..it })),
+            host if host.value.port == 0 => {
+                Ok(host.map(|address| Address { port: port.number(), ..address }))
+            }
             host => {
                 Err(Finding::error(&host.origin, "a host name has no port", format!("put the port in {key}")))
             }
@@ -121,12 +125,13 @@ impl Conf {
 
     /// The setting that puts the ResourceManager's state in ZooKeeper, if one does.
     pub fn zookeeper_user(&self) -> Result<Option<Origin>, Finding> {
-        let (failover, store) = (self.flag(ENABLED), self.class(STORE)?);
+        let failover = self.flag(ENABLED);
+        let store = self.class(STORE)?;
         let store = (store.value == "ZKRMStateStore").then_some(store.origin);
         Ok(failover.value.then_some(failover.origin).or(store))
     }
 
-    /// How long a master goes on looking for a ResourceManager.
+    /// How long a master keeps trying to reach a ResourceManager.
     pub fn manager_patience(&self) -> Result<Duration, Finding> {
         if self.manager_group()?.is_some()
             && let Some(attempts) = self.optional::<i64>("yarn.client.failover-max-attempts")?
@@ -141,7 +146,7 @@ impl Conf {
     }
 }
 
-/// Settings for failover that are valid, and do not do what their author expects.
+/// Finds failover settings that are valid, but do not do what their author expects.
 pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
     let Some(group) = findings.keep(conf.manager_group()) else { return };
     let ids = group.as_ref().map_or(&[][..], |group| &group.ids.value);
@@ -178,7 +183,7 @@ pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
     }
 }
 
-/// As a channel takes them.
+/// Joins addresses with commas, which is the form that an RPC channel takes.
 pub fn with_commas(addresses: &[Sourced<Address>]) -> String {
     addresses.iter().map(|address| address.value.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use mohair_model::{Origin, Source, Sourced};
 
-use crate::finding::quoted;
+use crate::finding::{Finding, Findings, Severity, quoted};
+use crate::keys;
 use crate::xml::{self, Element};
-use crate::{Finding, Findings, Severity, keys};
 
-/// Values as written, under their current names. An origin has the name that its file used.
+/// The values as written, by the current name of their key. Each origin keeps the name that its file used.
 pub(crate) type Entries = BTreeMap<Arc<str>, Sourced<Arc<str>>>;
 
-/// What a series of files has set.
+/// The properties that a series of files has set. Each call of [`Self::read`] adds one file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Properties {
     pub entries: Entries,
@@ -30,13 +30,13 @@ impl Properties {
         }
     }
 
-    /// Hadoop takes a `<property>` at any depth, under any root.
+    /// Collects the properties beneath `element`. Hadoop accepts a `<property>` at any depth, under any root.
     fn collect(&mut self, element: &Element) {
         match element.name.as_str() {
             "property" => return self.property(element),
             "configuration" => {}
-            "name" | "value" | "final" | "description" => self.stray(element, "outside a <property>"),
-            _ => self.stray(element, "where <configuration> or <property> is expected"),
+            "name" | "value" | "final" | "description" => self.warn_stray(element, "outside a <property>"),
+            _ => self.warn_stray(element, "where <configuration> or <property> is expected"),
         }
         let is_container = element.name == "configuration";
         for child in &element.children {
@@ -46,11 +46,11 @@ impl Properties {
         }
     }
 
-    fn stray(&mut self, element: &Element, place: &str) {
+    fn warn_stray(&mut self, element: &Element, location: &str) {
         let name = quoted(&element.name);
         let fix = "write each setting as <property><name>KEY</name><value>VALUE</value></property>";
         let finding =
-            Finding::at(element.source.clone(), format!("element {name} has no meaning {place}"), fix);
+            Finding::at(element.source.clone(), format!("element {name} has no meaning {location}"), fix);
         self.findings.push(finding.with_severity(Severity::Warning));
     }
 
@@ -67,25 +67,26 @@ impl Properties {
                 let is_final = field("final").is_some_and(|(text, _)| text.trim() == "true");
                 self.set(origin, field("value").map(|(text, _)| text), is_final);
             }
-            None => self.stray(property, "without a <name>"),
+            None => self.warn_stray(property, "without a <name>"),
         }
         let mut seen = Vec::new();
         for child in &property.children {
             match child.name.as_str() {
                 "property" => self.property(child),
                 part @ ("name" | "value") if seen.contains(&part) => {
-                    self.stray(child, "twice in a <property>, where only the last one counts");
+                    self.warn_stray(child, "twice in a <property>, where only the last one counts");
                 }
                 part @ ("name" | "value") => seen.push(part),
-                // Tools such as Ambari add elements of their own, so only a lost value is worth a word.
+                // Tools such as Ambari add their own elements, so an unknown one gets a warning only if the
+                // value is missing.
                 "description" | "final" | "source" | "tag" => {}
                 _ if property.children.iter().any(|sibling| sibling.name == "value") => {}
-                _ => self.stray(child, "in a <property> that has no <value>"),
+                _ => self.warn_stray(child, "in a <property> that has no <value>"),
             }
         }
     }
 
-    /// An empty `<value/>` sets nothing, but can still be final.
+    /// Sets one property. An empty `<value/>` sets nothing, but can still be final.
     fn set(&mut self, origin: Origin, value: Option<&str>, is_final: bool) {
         let key: Arc<str> = keys::current_name(&origin.key).into();
         if let Some(fixed_at) = self.finals.get(&key) {
@@ -102,9 +103,9 @@ impl Properties {
         if let Some(earlier) =
             self.entries.insert(key, Sourced { value: value.into(), origin: origin.clone() })
         {
-            let outcome =
+            let effect =
                 if *earlier.value == *value { "with the same value" } else { "and this later value wins" };
-            let problem = format!("duplicate: also set at {}, {outcome}", earlier.origin.source);
+            let problem = format!("duplicate: also set at {}, {effect}", earlier.origin.source);
             self.findings.push(Finding::warning(&origin, problem, "keep only one"));
         }
     }
@@ -114,7 +115,8 @@ impl Properties {
 pub fn to_xml<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> String {
     let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<configuration>\n".to_owned();
     for (key, value) in pairs {
-        let (key, value) = (escape(key.as_ref()), escape(value.as_ref()));
+        let key = escape(key.as_ref());
+        let value = escape(value.as_ref());
         xml += &format!("  <property>\n    <name>{key}</name>\n    <value>{value}</value>\n  </property>\n");
     }
     xml + "</configuration>\n"
@@ -124,6 +126,6 @@ fn escape(text: &str) -> String {
     let is_forbidden =
         |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('\r', "&#13;");
-    // XML 1.0 has no way to write these.
+    // XML 1.0 has no way to write these characters.
     text.replace(is_forbidden, "\u{fffd}")
 }

@@ -13,9 +13,10 @@ use mohair_model::{Sourced, printable};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::finding::missing_file;
+use crate::conf::Conf;
+use crate::finding::{Finding, missing_file};
+use crate::host_names::addresses_of;
 use crate::text_file::TextFile;
-use crate::{Conf, Finding, addresses_of};
 
 /// The rack of every host that has no other.
 pub const DEFAULT_RACK: &str = "/default-rack";
@@ -23,6 +24,8 @@ pub const DEFAULT_RACK: &str = "/default-rack";
 pub(crate) const MAPPING_CLASS: &str = "net.topology.node.switch.mapping.impl";
 const OUTPUT_BYTES_MAX: u64 = 1 << 20;
 
+/// Resolves hosts to racks, as `DNSToSwitchMapping` does in Hadoop. Create it with [`Self::from_conf`], and
+/// call [`Self::resolve`] where blocking is allowed.
 #[derive(Clone, Debug)]
 pub struct Racks(Mapping);
 
@@ -30,11 +33,11 @@ pub struct Racks(Mapping);
 enum Mapping {
     OneRack,
     Table { path: Sourced<PathBuf>, racks: OnceLock<HashMap<String, String>> },
-    Script { path: Sourced<PathBuf>, hosts_max: usize, time_limit: Duration },
+    Script { path: Sourced<PathBuf>, hosts_max: usize, timeout: Duration },
 }
 
 impl Racks {
-    /// Reads only the settings: the table and the script are first touched by [`Self::resolve`].
+    /// Reads only the settings. The table is first read, and the script first run, by [`Self::resolve`].
     pub fn from_conf(conf: &Conf) -> Result<Self, Finding> {
         let class = conf.class(MAPPING_CLASS)?;
         let path =
@@ -44,11 +47,11 @@ impl Racks {
                 .map(|path| Mapping::Table { path, racks: OnceLock::new() }),
             "ScriptBasedMapping" | "ScriptBasedMappingWithDependency" => {
                 let hosts_max = conf.get::<usize>("net.topology.script.number.args")?.value.max(1);
-                let time_limit = conf.millis("mohair.topology.script.timeout-ms")?.value;
+                let timeout = conf.millis("mohair.topology.script.timeout-ms")?.value;
                 path("net.topology.script.file.name")?.map(|path| Mapping::Script {
                     path,
                     hosts_max,
-                    time_limit,
+                    timeout,
                 })
             }
             _ => None,
@@ -61,8 +64,8 @@ impl Racks {
         matches!(self.0, Mapping::OneRack)
     }
 
-    /// The rack of each host. It blocks on name lookups and on the script. After an error, Hadoop logs it
-    /// and uses [`DEFAULT_RACK`].
+    /// The rack of each host. It blocks on name lookups and on the script. After an error, Hadoop logs it and
+    /// uses [`DEFAULT_RACK`].
     pub fn resolve(&self, hosts: &[&str]) -> Result<Vec<String>, Finding> {
         match &self.0 {
             Mapping::OneRack => Ok(vec![DEFAULT_RACK.to_owned(); hosts.len()]),
@@ -77,10 +80,10 @@ impl Racks {
                     .map(|host| rack_of(host).map_or(DEFAULT_RACK, String::as_str).into())
                     .collect())
             }
-            Mapping::Script { path, hosts_max, time_limit } => {
+            Mapping::Script { path, hosts_max, timeout } => {
                 let mut racks = Vec::new();
                 for batch in hosts.chunks(*hosts_max) {
-                    racks.extend(ask_script(&path.value, batch, *time_limit).map_err(|error| {
+                    racks.extend(run_script(&path.value, batch, *timeout).map_err(|error| {
                         let problem = format!("{} failed: {error}", path.value.display());
                         Finding::error(&path.origin, problem, "make it print one rack for each argument")
                     })?);
@@ -105,16 +108,16 @@ fn read_table(path: &Sourced<PathBuf>) -> Result<HashMap<String, String>, Findin
     Ok(rows.collect())
 }
 
-fn ask_script(script: &Path, hosts: &[&str], time_limit: Duration) -> io::Result<Vec<String>> {
+fn run_script(script: &Path, hosts: &[&str], timeout: Duration) -> io::Result<Vec<String>> {
     // A peer chooses its own name, which must not reach the script as an option.
     if let Some(host) = hosts.iter().find(|host| host.starts_with('-')) {
         return Err(io::Error::other(format!("{host:?} is not a host name")));
     }
     let addresses: Vec<_> = hosts.iter().map(|host| address_of(host)).collect();
-    let output = match run(Command::new(script).args(&addresses), time_limit) {
+    let output = match run(Command::new(script).args(&addresses), timeout) {
         // The kernel cannot run a script that has no `#!` line. Java gives it to the shell.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
-            run(Command::new("/bin/sh").arg(script).args(&addresses), time_limit)?
+            run(Command::new("/bin/sh").arg(script).args(&addresses), timeout)?
         }
         output => output?,
     };
@@ -125,7 +128,7 @@ fn ask_script(script: &Path, hosts: &[&str], time_limit: Duration) -> io::Result
     Ok(racks)
 }
 
-fn run(command: &mut Command, time_limit: Duration) -> io::Result<Vec<u8>> {
+fn run(command: &mut Command, timeout: Duration) -> io::Result<Vec<u8>> {
     let started = Instant::now();
     let (stdout, writer) = io::pipe()?;
     let mut child =
@@ -140,8 +143,8 @@ fn run(command: &mut Command, time_limit: Duration) -> io::Result<Vec<u8>> {
         let mut output = Vec::new();
         sender.send(stdout.take(OUTPUT_BYTES_MAX).read_to_end(&mut output).map(|_| output))
     });
-    if let Ok(output) = receiver.recv_timeout(time_limit) {
-        while started.elapsed() < time_limit {
+    if let Ok(output) = receiver.recv_timeout(timeout) {
+        while started.elapsed() < timeout {
             match child.try_wait()? {
                 Some(status) if status.success() => return output,
                 Some(status) => return Err(io::Error::other(status.to_string())),
@@ -151,10 +154,11 @@ fn run(command: &mut Command, time_limit: Duration) -> io::Result<Vec<u8>> {
     }
     kill_process_group(Pid::from_child(&child), Signal::KILL)?;
     child.wait()?;
-    Err(io::Error::other(format!("it ran past its limit of {time_limit:?}")))
+    Err(io::Error::other(format!("it ran past its limit of {timeout:?}")))
 }
 
-/// The script does not get the daemon's own stderr, which would stall it whenever nobody reads that.
+/// Logs the script's standard error. Given the daemon's own, the script would stall whenever nobody reads
+/// that.
 fn log_lines(stderr: impl Read) {
     for line in BufReader::new(stderr.take(OUTPUT_BYTES_MAX)).split(b'\n').map_while(Result::ok) {
         tracing::warn!("the topology script says: {}", printable(&String::from_utf8_lossy(&line)));

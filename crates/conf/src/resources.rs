@@ -2,14 +2,14 @@
 
 use mohair_model::{MEMORY, ResourceType, ResourceTypes, Sourced, Unit, VCORES};
 
-use crate::finding::invalid;
-use crate::{Conf, Finding};
+use crate::conf::Conf;
+use crate::finding::{Finding, invalid};
 
 const TYPES: &str = "yarn.resource-types";
 pub(crate) const NODE_AMOUNT: &str = "yarn.nodemanager.resource-type.";
 const TYPES_MAX: usize = 256;
 
-/// `memory-mb`, `vcores`, and the types listed in `yarn.resource-types`.
+/// The cluster's resource types: `memory-mb`, `vcores`, and those listed in `yarn.resource-types`.
 pub fn resource_types(conf: &Conf) -> Result<ResourceTypes, Finding> {
     let names = conf.list(TYPES)?;
     if names.value.len() > TYPES_MAX {

@@ -2,14 +2,15 @@
 
 use mohair_model::Sourced;
 
-use crate::{Conf, Finding, Findings};
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings};
 
 pub const SHUFFLE_SERVICE: &str = "mapreduce_shuffle";
 const SERVICES: &str = "yarn.nodemanager.aux-services";
-/// Hadoop's shuffle handler reads this too, although the rest of its node does not.
+/// Hadoop's shuffle handler reads this file, although the rest of its NodeManager does not.
 pub(crate) const JOBS_FILE: &str = "mapred-site.xml";
 
-/// `None` unless the settings ask for the service.
+/// The shuffle service's port, or `None` if the service is not listed.
 pub fn shuffle_port(conf: &Conf) -> Result<Option<Sourced<u16>>, Finding> {
     let is_listed = conf.list(SERVICES)?.value.iter().any(|name| name == SHUFFLE_SERVICE);
     is_listed.then(|| conf.with_file(JOBS_FILE).get("mapreduce.shuffle.port")).transpose()

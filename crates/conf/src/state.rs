@@ -1,37 +1,39 @@
 //! Where the daemons keep their state.
 
-mod default_place;
-mod former;
+mod default_dir;
+mod legacy;
 mod mounts;
 
 use std::path::PathBuf;
 
 use mohair_model::Sourced;
 
-pub use self::default_place::DefaultPlace;
-pub use self::former::{FormerState, is_trusted_folder};
+pub use self::default_dir::DefaultPlace;
+pub use self::legacy::{FormerState, is_trusted_folder};
 pub use self::mounts::lost_at_reboot;
-use crate::{Conf, Finding, Findings};
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings};
 
 const OWN: &str = "mohair.resourcemanager.state-dir";
 const LEVELDB: &str = "yarn.resourcemanager.leveldb-state-store.path";
 const FILE_SYSTEM: &str = "yarn.resourcemanager.fs.state-store.uri";
-/// Hadoop's own files lie beside it.
-const FOLDER: &str = "mohair-manager";
+/// The name of the ResourceManager's state directory. Hadoop's own files may lie beside it.
+const DIR_NAME: &str = "mohair-manager";
 
-/// A folder of our own, beneath the first of these that names a local path, or else the default place.
+/// The ResourceManager's state directory. It is beneath the first of the state store keys that names a local
+/// path, or else beneath the default directory.
 pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
     let uses_leveldb = conf.class("yarn.resourcemanager.store.class")?.value.starts_with("Leveldb");
     let keys = if uses_leveldb { [OWN, LEVELDB, FILE_SYSTEM] } else { [OWN, FILE_SYSTEM, LEVELDB] };
     for key in keys {
         if let Some(path) = local_path(conf, key)? {
-            return Ok(path.map(|path| path.join(FOLDER)));
+            return Ok(path.map(|path| path.join(DIR_NAME)));
         }
     }
-    if let Some(place) = DefaultPlace::find(conf) {
-        return Ok(Sourced::default_of(OWN, place.path.join(FOLDER)));
+    if let Some(default) = DefaultPlace::find(conf) {
+        return Ok(Sourced::default_of(OWN, default.path.join(DIR_NAME)));
     }
-    Ok(conf.get::<String>("hadoop.tmp.dir")?.map(|path| without_scheme(&path).join(FOLDER)))
+    Ok(conf.get::<String>("hadoop.tmp.dir")?.map(|path| without_scheme(&path).join(DIR_NAME)))
 }
 
 fn local_path(conf: &Conf, key: &str) -> Result<Option<Sourced<PathBuf>>, Finding> {
@@ -40,7 +42,7 @@ fn local_path(conf: &Conf, key: &str) -> Result<Option<Sourced<PathBuf>>, Findin
     };
     let is_local = match text.value.split_once(":/") {
         Some((scheme, _)) => scheme.eq_ignore_ascii_case("file"),
-        // Hadoop looks for it on the default file system.
+        // Hadoop resolves a path without a scheme on the default file system.
         None if key == FILE_SYSTEM => {
             conf.get_or("fs.defaultFS", "file:".to_owned())?.value.starts_with("file:")
         }
@@ -61,24 +63,26 @@ fn without_scheme(text: &str) -> PathBuf {
     path.map_or(text, |(_, path)| path.strip_prefix("//").unwrap_or(path)).into()
 }
 
-/// Warnings about that folder. They are apart from [`check`](crate::check), as a local cluster has its own.
+/// Warnings about the ResourceManager's state directory. They are not part of [`check`](crate::check), since
+/// a local cluster has its own directory.
 pub fn check_manager_state(conf: &Conf) -> Findings {
     Findings(warnings(conf).unwrap_or_default())
 }
 
 fn warnings(conf: &Conf) -> Result<Vec<Finding>, Finding> {
-    let (folder, mut findings) = (manager_state_folder(conf)?, Vec::new());
+    let dir = manager_state_folder(conf)?;
+    let mut findings = Vec::new();
     let fix = format!("set {OWN} to a folder on a local disk, such as /var/lib/mohair");
-    let path = folder.value.display();
+    let path = dir.value.display();
     if conf.is_set(FILE_SYSTEM) && !conf.is_set(OWN) && local_path(conf, FILE_SYSTEM)?.is_none() {
         let problem =
             format!("this is not a local path, so the ResourceManager keeps its state in {path} instead");
         findings.push(Finding::warning(&conf.origin(FILE_SYSTEM), problem, &fix));
     }
-    if let Some(reason) = lost_at_reboot(&folder.value) {
+    if let Some(reason) = lost_at_reboot(&dir.value) {
         let problem =
             format!("the ResourceManager's state in {path} will not survive a reboot, since {reason}");
-        findings.push(Finding::warning(&folder.origin, problem, fix));
+        findings.push(Finding::warning(&dir.origin, problem, fix));
     }
     Ok(findings)
 }

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use mohair_model::Source;
 
-use crate::Finding;
-use crate::finding::whole_file;
+use crate::finding::{Finding, whole_file};
 
 pub(crate) const FILE_BYTES_MAX: usize = 16 << 20;
 
@@ -25,7 +24,7 @@ impl TextFile {
         Self { path: path.into(), text }
     }
 
-    /// `None` if there is no such file.
+    /// Reads the file, or returns `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, Finding> {
         let name = path.to_string_lossy();
         let refuse = |problem: String, fix: &str| Finding::at(whole_file(path), problem, fix);
@@ -45,7 +44,7 @@ impl TextFile {
         }
     }
 
-    /// The numbered lines that say something, trimmed and without their `#` comments.
+    /// The numbered lines that are not blank, trimmed and without their `#` comments.
     pub fn lines(&self) -> impl Iterator<Item = (u32, &str)> {
         let lines = self.text.lines().map(|line| line.split_once('#').map_or(line, |(kept, _)| kept).trim());
         (1..).zip(lines).filter(|(_, line)| !line.is_empty())
@@ -68,8 +67,8 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A byte order mark overrules this when decoding. Editors change the encoding and leave the XML declaration,
-/// so the bytes count for more than it does.
+/// Guesses the encoding, unless a byte order mark overrules it when decoding. The bytes count for more than
+/// the XML declaration, because editors change the encoding and leave the declaration.
 fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     match bytes {
         [0, 1..=255, ..] => UTF_16BE,

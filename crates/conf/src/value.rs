@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+/// A type that [`Conf::get`](crate::Conf::get) can parse a setting into.
 pub trait Value: Sized {
     /// Reads trimmed text. The error says what to write instead, as in `true or false`.
     fn parse(text: &str) -> Result<Self, String>;
@@ -32,7 +33,7 @@ impl Value for bool {
     }
 }
 
-/// Java allows a type letter after the number.
+/// A number. As in Java, a type letter may follow it.
 impl Value for f64 {
     fn parse(text: &str) -> Result<Self, String> {
         let number = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text).parse().ok();
@@ -63,7 +64,7 @@ macro_rules! whole_numbers {
 
 whole_numbers!(i32, i64, u16, u32, u64, usize);
 
-/// Separated by commas. Blank items are dropped.
+/// A list separated by commas. Blank items are dropped.
 impl<T: Value> Value for Vec<T> {
     fn parse(text: &str) -> Result<Self, String> {
         // Hadoop's getTrimmedStrings also splits at line ends.
@@ -77,7 +78,7 @@ impl<T: Value> Value for Vec<T> {
 /// A host name or IP address, not yet resolved, and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// An IPv6 address has no brackets here.
+    /// The host. An IPv6 address is stored without brackets.
     pub host: String,
     pub port: u16,
 }

@@ -6,11 +6,13 @@ use std::sync::LazyLock;
 
 use nix::unistd::{User, geteuid};
 
-/// Hadoop stops at 20 and so fails on a long list of `${dir}/a,${dir}/b`. Only a cycle gets this far.
+/// Only a cycle reaches this limit. Hadoop stops at 20, and so fails on a long list such as
+/// `${dir}/a,${dir}/b`.
 const SUBSTITUTIONS_MAX: usize = 1000;
 const GROWTH_BYTES_MAX: usize = 1 << 20;
 
-/// `None` if the variables never come to an end. An unknown variable, and all after it, stay as written.
+/// Expands the variables in `text`, or returns `None` if the expansion never ends. An unknown variable, and
+/// all after it, stay as written.
 pub(crate) fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Option<String> {
     let mut expanded = text.to_owned();
     for _ in 0..SUBSTITUTIONS_MAX {
@@ -46,7 +48,7 @@ pub(crate) fn names(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// `NAME`, `NAME-default` (if unset) or `NAME:-default` (if unset or empty).
+/// Looks up `NAME`, `NAME-default` (the default if unset) or `NAME:-default` (the default if unset or empty).
 fn environment(reference: &str) -> Option<String> {
     let Some((name, default)) = reference.split_once('-') else { return env::var(reference).ok() };
     let value = match name.strip_suffix(':') {

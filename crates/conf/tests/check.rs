@@ -33,9 +33,9 @@ fn with_queues(pairs: &[(&str, &str)]) -> Findings {
 
 #[track_caller]
 fn assert_has(findings: &Findings, severity: Severity, text: &str) {
-    let is_it =
+    let is_match =
         |finding: &mohair_conf::Finding| finding.severity == severity && finding.to_string().contains(text);
-    assert!(findings.iter().any(is_it), "no {severity} with {text:?} in:\n{findings}");
+    assert!(findings.iter().any(is_match), "no {severity} with {text:?} in:\n{findings}");
 }
 
 #[test]

@@ -39,16 +39,17 @@ fn each<const N: usize>(amounts: [Amount; N]) -> Amounts {
 
 #[test]
 fn verdicts_agree_with_hadoops() {
-    let (mut given, mut disagreements) = ("", Vec::new());
+    let mut given = "";
+    let mut disagreements = Vec::new();
     for row in include_str!("verdicts.txt").lines().filter(|row| !row.is_empty() && !row.starts_with('#')) {
         let (verdict, settings) = row.split_once(' ').unwrap_or((row, ""));
         if verdict == "given" {
             given = settings;
             continue;
         }
-        let outcome = policy(&conf(&format!("{given};{settings}")));
-        if outcome.is_ok() != (verdict == "accepts") {
-            disagreements.push(format!("Hadoop {row}: {:?}", outcome.err().map(|errors| errors.to_string())));
+        let result = policy(&conf(&format!("{given};{settings}")));
+        if result.is_ok() != (verdict == "accepts") {
+            disagreements.push(format!("Hadoop {row}: {:?}", result.err().map(|errors| errors.to_string())));
         }
     }
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));

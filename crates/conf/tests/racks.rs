@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use mohair_conf::{Conf, DEFAULT_RACK, Racks};
 
-// One test, because a script cannot be run while a child forked by another thread holds it open for writing.
+// This is one test, because a script cannot be run while a child forked by another thread holds it open for
+// writing.
 #[test]
 fn tables_and_scripts_name_racks_and_failures_name_the_script() {
     let dir = tempfile::tempdir().unwrap();

@@ -1,4 +1,4 @@
-//! The table of known keys says what the code does.
+//! Checks that the table of known keys agrees with the code.
 
 use std::collections::HashSet;
 use std::fs;
@@ -24,9 +24,9 @@ fn literals() -> HashSet<String> {
     literals
 }
 
-/// Code writes a key whole, or in pieces around `{placeholders}`.
+/// Whether `key` can be built from `pieces`. Code writes a key whole, or in pieces around `{placeholders}`.
 fn is_spelt_by(key: &str, pieces: &HashSet<&str>) -> bool {
-    let cuts = key.match_indices(['.', '-']).map(|(at, _)| key.split_at(at));
+    let cuts = key.match_indices(['.', '-']).map(|(index, _)| key.split_at(index));
     let mut splits = cuts.filter(|(start, _)| pieces.contains(start));
     key.is_empty() || pieces.contains(key) || splits.any(|(_, rest)| is_spelt_by(&rest[1..], pieces))
 }
@@ -66,7 +66,8 @@ fn every_key_that_the_code_names_is_in_effect() {
         let is_whole = text.matches('.').count() >= 2
             && !text.ends_with('.')
             && (!is_prefix || keys::find(text).is_some());
-        // Tags, Java classes and system properties look like keys, and a queue's keys have no row of their own.
+        // Tags, Java classes and system properties look like keys, and a queue's keys have no row of their
+        // own.
         let is_other =
             ["mohair.node-limit", "yarn.exceptions.", "yarn.home.dir", "yarn.scheduler.capacity.root."]
                 .iter()

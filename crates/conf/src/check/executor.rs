@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 
 use super::names::by_status;
-use crate::executor::Entry;
-use crate::finding::quoted;
+use crate::conf::Conf;
+use crate::executor::{Entry, ExecutorConfig};
+use crate::finding::{Finding, Findings, quoted};
+use crate::keys;
 use crate::spelling::{did_you_mean, nearest};
-use crate::{Conf, ExecutorConfig, Finding, Findings, keys};
 
-/// More than any real file has.
+/// The most entries that are checked, which is more than any real file has.
 const ENTRIES_MAX: usize = 1000;
 
 pub(super) fn check(conf: &Conf, findings: &mut Findings) {
     let Some(config) = findings.keep(ExecutorConfig::load(conf)) else { return };
     findings.extend(config.warnings.clone());
     findings.keep(config.min_user_id());
-    let mut firsts = HashMap::new();
+    let mut first_origins = HashMap::new();
     for entry @ Entry { section, value, origin } in config.entries.iter().take(ENTRIES_MAX) {
         let name = format!("[{section}] {}", origin.key);
         findings.0.extend(
@@ -28,7 +29,7 @@ pub(super) fn check(conf: &Conf, findings: &mut Findings) {
                 "remove them",
             ));
         }
-        let first = *firsts.entry(name).or_insert(origin);
+        let first = *first_origins.entry(name).or_insert(origin);
         if first != origin {
             let problem =
                 format!("duplicate: also set at {}, and in this file the first value wins", first.source);
@@ -51,7 +52,7 @@ pub(super) fn check(conf: &Conf, findings: &mut Findings) {
     }
 }
 
-/// What would refuse every container that asks for Docker.
+/// Finds settings with which every container that asks for Docker would be refused.
 fn docker(conf: &Conf, config: &ExecutorConfig, findings: &mut Findings) {
     let Ok(runtimes) = conf.list("yarn.nodemanager.runtime.linux.allowed-runtimes") else { return };
     let mut warn = |problem: &str, fix: &str| findings.push(Finding::warning(&runtimes.origin, problem, fix));
@@ -61,7 +62,7 @@ fn docker(conf: &Conf, config: &ExecutorConfig, findings: &mut Findings) {
     let is_listed = runtimes.value.iter().any(|name| name.eq_ignore_ascii_case("docker"));
     let is_linux = conf
         .class("yarn.nodemanager.container-executor.class")
-        .is_ok_and(|it| it.value == "LinuxContainerExecutor");
+        .is_ok_and(|class| class.value == "LinuxContainerExecutor");
     let lacks = |key| matches!(config.get::<String>("docker", key), Ok(None));
     match (is_listed, config.enables_docker().unwrap_or(false)) {
         (false, true) => warn(
@@ -104,17 +105,21 @@ fn unknown(Entry { section, origin, .. }: &Entry) -> Finding {
     let rows = || keys::all().iter().filter_map(|row| row.name.strip_prefix('[')?.split_once("] "));
     let fix = match rows().find(|(_, key)| **key == *origin.key) {
         Some(("", _)) => "move it above the first section".to_owned(),
-        Some((home, _)) => {
-            format!("put it under [{}]", nearest(section, rows().map(|(home, _)| home)).unwrap_or(home))
+        Some((right_section, _)) => {
+            format!(
+                "put it under [{}]",
+                nearest(section, rows().map(|(right_section, _)| right_section)).unwrap_or(right_section)
+            )
         }
         None => {
-            let names = || rows().filter(|(home, _)| home == section).map(|(_, key)| key);
+            let names = || rows().filter(|(right_section, _)| right_section == section).map(|(_, key)| key);
             did_you_mean(
                 nearest(&origin.key, names())
                     .or_else(|| nearest(&format!("{section}.{}", origin.key), names())),
             )
         }
     };
-    let place = if section.is_empty() { "outside a section".to_owned() } else { format!("in [{section}]") };
-    Finding::warning(origin, format!("unknown key {place}"), fix)
+    let location =
+        if section.is_empty() { "outside a section".to_owned() } else { format!("in [{section}]") };
+    Finding::warning(origin, format!("unknown key {location}"), fix)
 }

@@ -1,4 +1,4 @@
-//! Everything that is wrong with a configuration, found in one pass. It reads files and nothing else.
+//! Finds everything that is wrong with a configuration in one pass, by reading files only.
 
 mod executor;
 mod names;
@@ -12,22 +12,22 @@ use std::path::Path;
 use mohair_model::Source;
 use mohair_scheduler::policy::Policy;
 
-use crate::conf::FILES;
+use crate::conf::{Conf, FILES};
 use crate::executor::EXECUTOR_FILE;
-use crate::finding::whole_file;
-use crate::policy::{self, CAPACITY_FILE, SCHEDULER_CLASS};
-use crate::{Conf, FAIR_FILE, Finding, Findings, Severity};
+use crate::finding::{Finding, Findings, Severity, whole_file};
+use crate::policy::{self, CAPACITY_FILE, FAIR_FILE, SCHEDULER_CLASS};
 
 pub use protection::check_protection;
 pub use queues::vast_cluster;
 
+/// The result of [`check`]. `mohair check` prints it, and a daemon logs its findings at start-up.
 #[derive(Debug)]
 pub struct Report {
-    /// Errors first, and within each severity by file and line.
+    /// The findings, with errors first, and within each severity by file and line.
     pub findings: Findings,
-    /// `None` if the queues have errors.
+    /// The compiled policy, or `None` if the queues have errors.
     pub policy: Option<Policy>,
-    /// The settings that were judged.
+    /// The settings that were checked.
     pub conf: Conf,
 }
 
@@ -43,10 +43,11 @@ impl Report {
     }
 }
 
-/// The findings that a daemon logs at start.
+/// Checks settings that have already been loaded.
 pub fn check(conf: &Conf) -> Report {
     let compiled = policy::compile(conf);
-    let (conf, mut findings) = (compiled.conf, compiled.findings);
+    let conf = compiled.conf;
+    let mut findings = compiled.findings;
     let is_sound = !findings.has_errors();
     names::check(&conf, &compiled.policy, &mut findings);
     findings.extend(check_protection(&conf).err().unwrap_or_default());
@@ -61,11 +62,11 @@ pub fn check(conf: &Conf) -> Report {
     report
 }
 
-/// The same for a directory that may not load: a broken file hides only its own settings.
+/// Loads and checks a directory. A broken file hides only its own settings.
 pub fn check_dir(dir: Option<&Path>, overrides: &[(String, String)]) -> Report {
-    let mut conf = Conf::load_what_can_be(dir, overrides);
+    let mut conf = Conf::load_lenient(dir, overrides);
     let has = |name| dir.is_some_and(|dir| dir.join(name).exists());
-    // Whoever checks an allocation file by itself wants that file read.
+    // A directory with only an allocation file is checked as if the FairScheduler were chosen.
     if has(FAIR_FILE) && !has("yarn-site.xml") && !has(CAPACITY_FILE) {
         conf = conf.with_fallback(SCHEDULER_CLASS, policy::FAIR_SCHEDULER);
     }

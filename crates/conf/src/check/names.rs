@@ -1,38 +1,40 @@
-//! Judges every key that is set against the table of known keys.
+//! Checks every key that is set against the table of known keys.
 
 use std::collections::HashSet;
 
 use mohair_model::{Origin, Source};
 use mohair_scheduler::policy::{Mode, Policy};
 
-use super::queue_keys::{QueueKey, Tree};
-use crate::finding::quoted;
+use super::queue_keys::{QueueKey, QueuePaths};
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings, Severity, quoted};
 use crate::keys::{self, Key, Status};
-use crate::policy::{CAPACITY_PREFIX, SCHEDULER_CLASS, SchedulerKind, scheduler_kind};
-use crate::spelling::{did_you_mean, fill_like, within_one_word, within_slips};
-use crate::{Conf, FAIR_FILE, Finding, Findings, Severity, Value, variables};
+use crate::policy::{CAPACITY_PREFIX, FAIR_FILE, SCHEDULER_CLASS, SchedulerKind, scheduler_kind};
+use crate::spelling::{did_you_mean, fill_like, within_edits, within_one_word};
+use crate::value::Value;
+use crate::variables;
 
-/// A search takes about a millisecond, and a file can hold a great many keys.
+/// The most searches for a similar key. Each takes about a millisecond, and a file can hold very many keys.
 const SEARCHES_MAX: usize = 200;
 
 pub(super) fn check(conf: &Conf, policy: &Policy, findings: &mut Findings) {
     let set = conf.keys_under("").into_iter().filter(|key| conf.is_set(key) && *key != FAIR_FILE);
     let written: Vec<_> = set.filter_map(|key| conf.written(key)).collect();
-    let mut judge = Judge {
+    let mut checker = KeyChecker {
         conf,
-        tree: matches!(policy.mode, Mode::Capacity(_)).then(|| Tree::new(&policy.root)),
+        tree: matches!(policy.mode, Mode::Capacity(_)).then(|| QueuePaths::new(&policy.root)),
         variables: written.iter().flat_map(|entry| variables::names(&entry.value)).collect(),
         searches: 0,
     };
     for entry in &written {
-        findings.0.extend(judge.key(&entry.origin, Some(&entry.value)));
+        findings.0.extend(checker.key(&entry.origin, Some(&entry.value)));
     }
     for origin in conf.blank_keys() {
-        findings.0.extend(judge.key(origin, None));
+        findings.0.extend(checker.key(origin, None));
     }
 }
 
-/// What there is to say about a key that has `row`, apart from whether its value can be read.
+/// The finding that follows from a key's status in the table, whatever its value is.
 pub(super) fn by_status(row: &Key, origin: &Origin, value: &str) -> Option<Finding> {
     let is_off = value.is_empty() || row.default.is_some_and(|off| value.eq_ignore_ascii_case(off));
     match row.status {
@@ -51,26 +53,27 @@ pub(super) fn by_status(row: &Key, origin: &Origin, value: &str) -> Option<Findi
     }
 }
 
-struct Judge<'a> {
+/// Checks keys one at a time, and gives at most one finding for each.
+struct KeyChecker<'a> {
     conf: &'a Conf,
-    tree: Option<Tree>,
+    tree: Option<QueuePaths>,
     /// The keys that other values refer to, which a site may name as it likes.
     variables: HashSet<&'a str>,
     searches: usize,
 }
 
-impl Judge<'_> {
-    /// `written` is `None` for a property with an empty value.
+impl KeyChecker<'_> {
+    /// Checks one key. `written` is `None` for a property with an empty value.
     fn key(&mut self, origin: &Origin, written: Option<&str>) -> Option<Finding> {
         let key = keys::current_name(&origin.key);
         if let Some(unused) = self.for_another_scheduler(key, origin) {
             return Some(unused);
         }
         let row = match (keys::find(key), key.strip_prefix(CAPACITY_PREFIX).zip(self.tree.as_ref())) {
-            (Some(row), _) if row.is_family() => return self.stray_from_family(key, origin),
+            (Some(row), _) if row.is_family() => return self.misspelt_in_family(key, origin),
             (Some(row), _) => row,
             (None, _) if self.variables.contains(key) && !is_ours(key) => return None,
-            (None, Some((rest, tree))) => match tree.judge(rest, origin, self.searches < SEARCHES_MAX) {
+            (None, Some((rest, tree))) => match tree.classify(rest, origin, self.searches < SEARCHES_MAX) {
                 QueueKey::Known(row) => row,
                 QueueKey::Wrong(finding) => {
                     self.searches += 1;
@@ -139,18 +142,20 @@ impl Judge<'_> {
         })
     }
 
-    /// A family such as `hadoop.*` takes in every key, also the misspellings of the ones that we know.
-    fn stray_from_family(&mut self, key: &str, origin: &Origin) -> Option<Finding> {
+    /// Looks for a misspelling among the keys that a row such as `hadoop.*` accepts, since that row matches
+    /// misspelt keys too.
+    fn misspelt_in_family(&mut self, key: &str, origin: &Origin) -> Option<Finding> {
         let family = key.split('.').next()?;
         let relatives =
             keys::all().iter().filter(|row| row.name.starts_with(family) && !row.name.contains(['<', '*']));
         let ours = relatives.clone().filter(|row| matches!(row.status, Status::InEffect | Status::Refused));
-        // Other programs have a great many keys, and each is compared with only a few of ours.
+        // Only `yarn.` keys count as a search. Other programs have many keys, but each is compared with only
+        // a few rows.
         if family == "yarn" {
             self.search()?;
         }
-        let meant = within_slips(key, relatives.map(|row| row.name), 0)
-            .or_else(|| within_slips(key, ours.map(|row| row.name), 2));
+        let meant = within_edits(key, relatives.map(|row| row.name), 0)
+            .or_else(|| within_edits(key, ours.map(|row| row.name), 2));
         Some(Finding::warning(origin, "misspelt key", did_you_mean(Some(meant?))))
     }
 
@@ -165,7 +170,7 @@ impl Judge<'_> {
         if is_ours(key) { Some(finding) } else { (!is_shared).then(|| finding.with_severity(Severity::Note)) }
     }
 
-    /// `None` once there have been too many.
+    /// Counts one search. Returns `None` once there have been too many.
     fn search(&mut self) -> Option<()> {
         self.searches += 1;
         (self.searches <= SEARCHES_MAX).then_some(())
@@ -188,14 +193,14 @@ fn nearest_key(key: &str) -> Option<String> {
             .filter(|row| row.status != Status::Dead && !row.name.contains(['<', '*']))
             .map(|row| row.name)
     };
-    // Slips that guides repeat, which are too many letters away to be found.
+    // These mistakes appear in published guides, and differ by too many letters for the search to find them.
     let swaps =
         [("nodemanager", "resourcemanager"), ("resourcemanager", "nodemanager"), ("schedres", "scheduler")];
     let swapped =
         swaps.iter().map(|(wrong, right)| key.replacen(wrong, right, 1)).find(|name| names.contains(name));
     swapped
-        .or_else(|| within_slips(key, exact(), 2).map(String::from))
-        .or_else(|| within_slips(key, &names, 3).cloned())
+        .or_else(|| within_edits(key, exact(), 2).map(String::from))
+        .or_else(|| within_edits(key, &names, 3).cloned())
         .or_else(|| within_one_word(key, exact()).filter(|_| is_ours(key)).map(String::from))
         .or_else(|| exact().find(|name| name.strip_prefix("yarn.") == Some(key)).map(String::from))
 }

@@ -1,10 +1,11 @@
-//! A protection that was asked for and cannot be given stops start-up.
+//! Finds the security settings that Mohair cannot honour, which stop start-up.
 
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings};
 use crate::keys::{self, Key, Status};
 use crate::services::JOBS_FILE;
-use crate::{Conf, Finding, Findings};
 
-/// The entries of `hadoop-policy.xml` that guard the protocols of our daemons.
+/// The entries of `hadoop-policy.xml` that guard the protocols of Mohair's daemons.
 const SERVICES: [&str; 6] = [
     "applicationclient",
     "applicationmaster",
@@ -53,14 +54,14 @@ pub fn check_protection(conf: &Conf) -> Result<(), Findings> {
 }
 
 fn is_harmless(conf: &Conf, row: &Key, value: &str) -> bool {
-    let is_default = |text: &str| row.default.is_some_and(|it| it.eq_ignore_ascii_case(text));
+    let is_default = |text: &str| row.default.is_some_and(|default| default.eq_ignore_ascii_case(text));
     let mut items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
     match row.name {
         _ if value.is_empty() => true,
         // Each level in this list is one that the site accepts.
         "hadoop.rpc.protection" => items.any(is_default),
         "hadoop.http.filter.initializers" => items.all(|class| {
-            let name = class.strip_prefix("org.apache.hadoop.").and_then(|it| it.rsplit('.').next());
+            let name = class.strip_prefix("org.apache.hadoop.").and_then(|name| name.rsplit('.').next());
             name.is_some_and(|name| HARMLESS_FILTERS.contains(&name))
         }),
         // Mohair's keys have 256 bits.

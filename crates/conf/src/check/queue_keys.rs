@@ -1,19 +1,21 @@
-//! Keys of the form `yarn.scheduler.capacity.<path>.<setting>`, which only the tree can tell apart.
+//! Checks keys of the form `yarn.scheduler.capacity.<path>.<setting>`. Only the queue tree says where the
+//! path ends.
 
 use std::collections::BTreeSet;
 
 use mohair_model::Origin;
 use mohair_scheduler::policy::QueuePolicy;
 
-use crate::Finding;
+use crate::finding::Finding;
 use crate::keys::{self, Key, Status};
 use crate::policy::CAPACITY_PREFIX;
-use crate::spelling::{did_you_mean, fill_like, nearest, within_slips};
+use crate::spelling::{did_you_mean, fill_like, nearest, within_edits};
 
-/// Deeper than any tree that is accepted.
+/// This is deeper than any queue tree that is accepted.
 const PATH_PARTS_MAX: usize = 70;
 
-pub(super) struct Tree {
+/// The paths of the declared queues.
+pub(super) struct QueuePaths {
     paths: BTreeSet<String>,
 }
 
@@ -23,13 +25,14 @@ pub(super) enum QueueKey {
     NotOfAQueue,
 }
 
-impl Tree {
+impl QueuePaths {
     pub fn new(root: &QueuePolicy) -> Self {
         Self { paths: super::queues::walk(root).into_iter().map(|(path, _)| path).collect() }
     }
 
-    /// `rest` is the key without its prefix. Nearest names are looked for only if `may_search`.
-    pub fn judge(&self, rest: &str, origin: &Origin, may_search: bool) -> QueueKey {
+    /// Classifies a key, of which `rest` is the part after the prefix. Similar names are searched for only if
+    /// `may_search`.
+    pub fn classify(&self, rest: &str, origin: &Origin, may_search: bool) -> QueueKey {
         let wrong = |problem: String, fix: String| QueueKey::Wrong(Finding::warning(origin, problem, fix));
         let splits =
             || rest.match_indices('.').take(PATH_PARTS_MAX).map(|(dot, _)| (&rest[..dot], &rest[dot + 1..]));
@@ -84,10 +87,10 @@ impl Tree {
     }
 }
 
-/// A misspelt key for the whole cluster can end like a queue's.
+/// The cluster-wide key that `rest` may be a misspelling of. Such a key can end like a queue's.
 fn nearest_global(rest: &str, may_search: bool) -> Option<&'static str> {
     let globals = keys::all().iter().filter_map(|row| row.name.strip_prefix(CAPACITY_PREFIX));
-    within_slips(rest, globals.filter(|name| may_search && !name.contains('<')), 1)
+    within_edits(rest, globals.filter(|name| may_search && !name.contains('<')), 1)
 }
 
 /// The part of `setting` that names a template, and the setting inside it.

@@ -1,11 +1,12 @@
-//! Queues that are valid, and do not do what their author expects.
+//! Finds queue settings that are valid, but do not do what their author expects.
 
 use mohair_model::{ResourceTypes, Resources, Source, Sourced};
 use mohair_scheduler::Scheduler;
 use mohair_scheduler::policy::{Acl, Calculator, DEFAULT_PARTITION, Mode, Policy, QueuePolicy};
 
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings};
 use crate::policy::CAPACITY_PREFIX;
-use crate::{Conf, Finding, Findings};
 
 pub(super) fn check(conf: &Conf, policy: &Policy, findings: &mut Findings) {
     let queues = walk(&policy.root);
@@ -21,7 +22,8 @@ pub(super) fn check(conf: &Conf, policy: &Policy, findings: &mut Findings) {
 
 /// Every declared queue with its path, parents first.
 pub(super) fn walk(root: &QueuePolicy) -> Vec<(String, &QueuePolicy)> {
-    let (mut queues, mut next) = (vec![(root.name.clone(), root)], 0);
+    let mut queues = vec![(root.name.clone(), root)];
+    let mut next = 0;
     while let Some((path, queue)) = queues.get(next).cloned() {
         queues.extend(queue.children.iter().map(|child| (format!("{path}.{}", child.name), child)));
         next += 1;
@@ -29,7 +31,8 @@ pub(super) fn walk(root: &QueuePolicy) -> Vec<(String, &QueuePolicy)> {
     queues
 }
 
-/// Stands in for a cluster of unknown size: no absolute amount fills it, and rounding does not show.
+/// A stand-in for a cluster of unknown size. It is so large that no absolute amount fills it, and rounding
+/// does not show.
 pub fn vast_cluster(types: &ResourceTypes) -> Resources {
     Resources::from_fn(types.count(), |_| 1 << 40)
 }
@@ -45,7 +48,7 @@ fn unreachable_maxima(policy: &Policy, findings: &mut Findings) {
         // Without a cap, only rounding to whole containers keeps a user below the maximum.
         let Some(user_max) = share.user_max.as_ref().filter(|_| users.factor.value >= 0.0) else { continue };
         let [reached, maximum, guarantee] =
-            [user_max, &share.maximum, &share.guarantee].map(|it| it.memory_mb() as f64);
+            [user_max, &share.maximum, &share.guarantee].map(|amount| amount.memory_mb() as f64);
         if reached < 0.99 * maximum && guarantee > 0.0 {
             let problem = format!(
                 "no single user can reach this maximum: a user-limit-factor of {} holds each to {:.0}% of it",

@@ -1,15 +1,16 @@
-//! Settings that are each valid, and together do not do what their author expects.
+//! Finds settings that are each valid, but together do not do what their author expects.
 
 use mohair_model::{GPU, MEMORY, MILLI, Origin, Source, VCORES};
 use mohair_scheduler::policy::Policy;
 
-use crate::finding::whole_file;
-use crate::policy::{CAPACITY_FILE, SCHEDULER_CLASS, SchedulerKind, scheduler_kind};
-use crate::racks::MAPPING_CLASS;
-use crate::resources::NODE_AMOUNT;
+use crate::conf::Conf;
+use crate::finding::{Finding, Findings, Severity, whole_file};
+use crate::policy::{CAPACITY_FILE, FAIR_FILE, SCHEDULER_CLASS, SchedulerKind, scheduler_kind};
+use crate::racks::{MAPPING_CLASS, Racks};
+use crate::resources::{NODE_AMOUNT, declared_node_resources};
 use crate::spelling::nearest;
 use crate::text_file::TextFile;
-use crate::{Conf, FAIR_FILE, Finding, Findings, Racks, Severity, declared_node_resources, keys, services};
+use crate::{keys, services};
 
 const NODE_MEMORY: &str = "yarn.nodemanager.resource.memory-mb";
 const NODE_VCORES: &str = "yarn.nodemanager.resource.cpu-vcores";
@@ -67,7 +68,8 @@ fn node_size(conf: &Conf, policy: &Policy, findings: &mut Findings) {
         let Some(size) = findings.keep(conf.get::<i64>(key)).filter(|size| size.value >= 0) else { continue };
         let Some(maximum) = policy.sizing.maximum.get(&index) else { continue };
         let kind = &policy.types[index];
-        let (offered, least) = (size.value.saturating_mul(kind.scale()), policy.sizing.minimum.get(index));
+        let offered = size.value.saturating_mul(kind.scale());
+        let least = policy.sizing.minimum.get(index);
         if offered < least {
             let problem =
                 format!("the node has no room for the smallest container, of {}", kind.describe(least));
@@ -145,7 +147,8 @@ fn plugins(conf: &Conf, policy: &Policy, findings: &mut Findings) {
 }
 
 fn unused_queue_file(conf: &Conf, findings: &mut Findings) {
-    // Every Hadoop ships a capacity-scheduler.xml, but someone had to write the other.
+    // Every Hadoop ships a capacity-scheduler.xml, so an unused one is only a note. An allocation file was
+    // written on purpose.
     let (name, severity) = match scheduler_kind(conf) {
         Ok(SchedulerKind::Fair) => (CAPACITY_FILE, Severity::Note),
         Ok(_) => (FAIR_FILE, Severity::Warning),
@@ -160,7 +163,8 @@ fn unused_queue_file(conf: &Conf, findings: &mut Findings) {
     }
 }
 
-/// Guides tell people to set the node's size in a job, to limit that job on each node.
+/// Finds daemon keys in jobs' files. Some guides say to set the node's size in a job, to limit that job on
+/// each node.
 fn keys_in_job_files(conf: &Conf, findings: &mut Findings) {
     let Some(dir) = conf.dir() else { return };
     let mapred = conf.with_file("mapred-site.xml");

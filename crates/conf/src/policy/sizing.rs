@@ -3,7 +3,8 @@
 use mohair_model::{MEMORY, Resources, Sourced, VCORES};
 use mohair_scheduler::policy::{Bounds, Sizing};
 
-use super::{Reader, SchedulerKind};
+use super::kind::SchedulerKind;
+use super::reader::PolicyReader;
 use crate::resources;
 
 /// A bound's name under `yarn.resource-types.<type>.`, then the older keys for memory and vcores.
@@ -22,8 +23,9 @@ const INCREMENT: BoundKeys = (
     ["yarn.scheduler.increment-allocation-mb", "yarn.scheduler.increment-allocation-vcores"],
 );
 
-pub(super) fn read(reader: &mut Reader, kind: SchedulerKind) -> Sizing {
-    let (minimum, maximum) = (bounds(reader, MINIMUM), bounds(reader, MAXIMUM));
+pub(super) fn read(reader: &mut PolicyReader, kind: SchedulerKind) -> Sizing {
+    let minimum = bounds(reader, MINIMUM);
+    let maximum = bounds(reader, MAXIMUM);
     let step = if kind == SchedulerKind::Fair { bounds(reader, INCREMENT) } else { minimum.clone() };
     for (&index, step) in step.range(MEMORY..=VCORES).filter(|(_, step)| step.value <= 0) {
         let problem =
@@ -54,7 +56,7 @@ pub(super) fn read(reader: &mut Reader, kind: SchedulerKind) -> Sizing {
         step: amounts(&step),
         origins: (minimum.iter())
             .map(|(index, least)| {
-                (*index, [least, step.get(index).unwrap_or(least)].map(|it| it.origin.clone()))
+                (*index, [least, step.get(index).unwrap_or(least)].map(|bound| bound.origin.clone()))
             })
             .collect(),
         maximum,
@@ -65,7 +67,7 @@ pub(super) fn read(reader: &mut Reader, kind: SchedulerKind) -> Sizing {
     sizing
 }
 
-fn bounds(reader: &mut Reader, (name, older_keys): BoundKeys) -> Bounds {
+fn bounds(reader: &mut PolicyReader, (name, older_keys): BoundKeys) -> Bounds {
     let types = reader.types.clone();
     let bound = |(index, kind): (usize, _)| {
         let key = format!("yarn.resource-types.{}.{name}", types[index].name());
@@ -75,7 +77,7 @@ fn bounds(reader: &mut Reader, (name, older_keys): BoundKeys) -> Bounds {
     types.iter().filter_map(bound).collect()
 }
 
-/// A key that holds a plain number of the resource at `index`.
-pub(super) fn whole(reader: &mut Reader, key: &str, index: usize) -> Option<Sourced<i64>> {
+/// Reads a key that holds a plain number of the resource at `index`.
+pub(super) fn whole(reader: &mut PolicyReader, key: &str, index: usize) -> Option<Sourced<i64>> {
     Some(reader.get::<i64>(key)?.map(|whole| whole.saturating_mul(reader.types[index].scale())))
 }

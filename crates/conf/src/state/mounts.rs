@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-/// Emptied at boot on common systems, whatever they are mounted on.
+/// These directories are emptied at boot on common systems, whatever they are mounted on.
 const CLEARED: [&str; 4] = ["/tmp", "/run", "/var/run", "/dev/shm"];
-/// How the names of file systems that several machines can mount begin.
+/// The name prefixes of the file system types that several machines can mount.
 const NETWORK_KINDS: [&str; 11] =
     ["nfs", "cifs", "smb", "afs", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "fuse.glusterfs"];
 
@@ -17,11 +17,12 @@ impl Mounts {
     }
 
     pub(super) fn is_on_network(&self, path: &Path) -> bool {
-        self.holding(path).is_some_and(|(_, kind)| NETWORK_KINDS.iter().any(|it| kind.starts_with(it)))
+        self.mount_of(path)
+            .is_some_and(|(_, kind)| NETWORK_KINDS.iter().any(|prefix| kind.starts_with(prefix)))
     }
 
     /// The mount point and the kind of the file system that holds `path`, which need not exist yet.
-    fn holding(&self, path: &Path) -> Option<(String, &str)> {
+    fn mount_of(&self, path: &Path) -> Option<(String, &str)> {
         let real = nearest_existing(path);
         let mounts = self.0.lines().filter_map(|line| {
             let mut fields = line.split(' ').skip(1);
@@ -34,11 +35,13 @@ impl Mounts {
 /// Why `path`, which need not exist yet, would be empty after this machine's next boot.
 pub fn lost_at_reboot(path: &Path) -> Option<String> {
     let real = nearest_existing(path);
-    if let Some(cleared) = CLEARED.iter().find(|it| path.starts_with(it) || real.starts_with(it)) {
+    if let Some(cleared) =
+        CLEARED.iter().find(|cleared| path.starts_with(cleared) || real.starts_with(cleared))
+    {
         return Some(format!("{cleared} is emptied at boot"));
     }
     let mounts = Mounts::read();
-    let (point, kind) = mounts.holding(path)?;
+    let (point, kind) = mounts.mount_of(path)?;
     matches!(kind, "tmpfs" | "ramfs").then(|| format!("{point} is held in memory"))
 }
 

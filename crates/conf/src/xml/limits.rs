@@ -11,6 +11,7 @@ const ATTRIBUTES_MAX: usize = 64;
 const ENTITIES_MAX: usize = 256;
 const ENTITY_DEPTH_MAX: usize = 4;
 
+/// A bound that the text exceeds, and the byte offset at which it does.
 pub(super) struct Excess {
     pub offset: usize,
     pub problem: String,
@@ -31,7 +32,8 @@ pub(super) fn expanded_size(text: &str) -> Result<usize, Excess> {
         scan(entity.value).map_err(|excess| Excess { offset: entity.offset, ..excess })?;
         sizes.insert(*name, usize::MAX);
     }
-    // Each round settles one more level of references. What stays unsettled is too deep, or a cycle.
+    // Each round resolves one more level of references. An entity that stays unresolved is too deep, or in a
+    // cycle.
     for _ in 0..ENTITY_DEPTH_MAX {
         sizes = entities.iter().map(|(name, entity)| (*name, size_with(entity.value, &sizes))).collect();
     }
@@ -60,10 +62,12 @@ struct Entity<'a> {
     offset: usize,
 }
 
-/// Checks depth and attributes, and collects the entity declarations. Malformed markup is the parser's to report.
+/// Checks depth and attributes, and collects the entity declarations. Malformed markup is the parser's to
+/// report.
 fn scan(text: &str) -> Result<HashMap<&str, Entity<'_>>, Excess> {
     let mut entities = HashMap::new();
-    let (mut offset, mut depth) = (0, 0_usize);
+    let mut offset = 0;
+    let mut depth = 0_usize;
     while let Some(start) = text[offset..].find('<') {
         offset += start;
         let rest = &text[offset..];
@@ -95,11 +99,15 @@ fn scan(text: &str) -> Result<HashMap<&str, Entity<'_>>, Excess> {
 
 /// The tag that `text` starts with, up to its `>` or the next `<`, and how many quoted values it has.
 fn tag_at(text: &str) -> (&str, usize) {
-    let (mut quote, mut values) = (None, 0);
+    let mut quote = None;
+    let mut values = 0;
     for (index, byte) in text.bytes().enumerate().skip(1) {
         match (quote, byte) {
             (None, b'>' | b'<') => return (&text[..index], values),
-            (None, b'"' | b'\'') => (quote, values) = (Some(byte), values + 1),
+            (None, b'"' | b'\'') => {
+                quote = Some(byte);
+                values += 1;
+            }
             (Some(open), _) if open == byte => quote = None,
             _ => {}
         }

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use mohair_model::Source;
 use roxmltree::{Document, Node, ParsingOptions};
 
-use crate::Finding;
-use crate::finding::quoted;
+use crate::finding::{Finding, quoted};
 use crate::text_file::{FILE_BYTES_MAX, TextFile};
 
 const INCLUDE_DEPTH_MAX: usize = 16;
@@ -16,7 +15,7 @@ const INCLUDES_MAX: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct Element {
-    /// Without its namespace prefix.
+    /// The name without its namespace prefix.
     pub name: String,
     pub attributes: Vec<(String, String)>,
     /// The text directly inside, joined across comments and not trimmed.
@@ -37,17 +36,18 @@ pub(crate) fn read(path: &Path) -> Result<Option<Element>, Finding> {
 }
 
 pub(crate) fn parse(file: &TextFile) -> Result<Element, Finding> {
-    Reader::default().root(file, 0)
+    Parser::default().root(file, 0)
 }
 
-/// What one file and all that it includes have used so far.
+/// Parses one file and its includes, and counts them against the limits.
 #[derive(Default)]
-struct Reader {
+struct Parser {
     open_files: Vec<PathBuf>,
     includes: usize,
     bytes: usize,
 }
 
+/// Maps byte offsets in a file to line numbers.
 struct Lines<'a> {
     file: &'a TextFile,
     ends: Vec<usize>,
@@ -68,7 +68,7 @@ pub fn bound_xml(text: &str) -> Result<(), String> {
     limits::expanded_size(text).map(drop).map_err(|excess| excess.problem)
 }
 
-impl Reader {
+impl Parser {
     fn root(&mut self, file: &TextFile, depth: usize) -> Result<Element, Finding> {
         let lines = Lines::of(file);
         self.bytes += limits::expanded_size(&file.text)
@@ -148,7 +148,8 @@ impl Reader {
         }
     }
 
-    /// Beside the including file, or else beside the outermost one, where Hadoop's class path finds it.
+    /// Finds an included file beside the including one, or else beside the outermost one, where Hadoop's
+    /// class path finds it.
     fn locate(&self, href: &str, includer: &TextFile) -> PathBuf {
         let beside = |file: &Path| file.parent().unwrap_or(file).join(href);
         let near = beside(Path::new(&*includer.path));

@@ -7,7 +7,7 @@ use mohair_scheduler::policy::{Fallback, Matcher, Rule, Target};
 use serde_json::{Map, Value};
 
 use crate::finding::{missing_file, quoted};
-use crate::policy::Reader;
+use crate::policy::reader::PolicyReader;
 use crate::spelling::suggest;
 use crate::text_file::TextFile;
 
@@ -17,7 +17,7 @@ pub(super) const FILE: &str = "yarn.scheduler.capacity.mapping-rule-json-file";
 const FIELDS: [&str; 8] =
     ["type", "matches", "policy", "parentQueue", "fallbackResult", "create", "value", "customPlacement"];
 
-pub(super) fn read(reader: &mut Reader) -> Vec<Rule> {
+pub(super) fn read(reader: &mut PolicyReader) -> Vec<Rule> {
     let Some(Sourced { value: text, origin }) = text(reader) else { return Vec::new() };
     let document = serde_json::from_str::<Value>(&text).map_err(|error| error.to_string());
     let list = document
@@ -30,7 +30,8 @@ pub(super) fn read(reader: &mut Reader) -> Vec<Rule> {
         );
         Vec::new()
     });
-    let (mut rules, no_fields) = (Vec::new(), Map::new());
+    let mut rules = Vec::new();
+    let no_fields = Map::new();
     for (number, fields) in (1..).zip(&list) {
         let fields = fields.as_object().unwrap_or(&no_fields);
         for name in fields.keys().filter(|name| !FIELDS.contains(&name.as_str())) {
@@ -47,7 +48,7 @@ pub(super) fn read(reader: &mut Reader) -> Vec<Rule> {
     rules
 }
 
-fn text(reader: &mut Reader) -> Option<Sourced<String>> {
+fn text(reader: &mut PolicyReader) -> Option<Sourced<String>> {
     if let Some(inline) = reader.get::<String>(INLINE).filter(|inline| !inline.value.is_empty()) {
         return Some(inline);
     }
@@ -58,7 +59,7 @@ fn text(reader: &mut Reader) -> Option<Sourced<String>> {
     Some(Sourced { origin: Origin { source: file.source(0), ..named.origin }, value: file.text })
 }
 
-/// The error says what the rule lacks.
+/// Parses one rule. The error says what the rule lacks.
 fn rule(fields: &Map<String, Value>, origin: &Origin) -> Result<Rule, &'static str> {
     let text = |name| fields.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
     let matcher = match (text("type"), text("matches").ok_or(r#"a "matches", such as "*""#)?) {

@@ -1,43 +1,47 @@
-//! Where a queue's settings are found: under its own path, or for a queue made on demand, in templates.
+//! Where a queue's settings are found: under its own path or, for an auto-created queue, in templates.
 
 use std::collections::BTreeSet;
 
-use super::PREFIX;
-use crate::Conf;
+use crate::conf::Conf;
+use crate::policy::kind::CAPACITY_PREFIX;
 
 pub(super) const FLEXIBLE: &str = "auto-queue-creation-v2";
 
+/// Maps the name of a setting, such as `capacity`, to its key for one queue or template.
 pub(super) struct QueueKeys<'a> {
     conf: &'a Conf,
-    /// A template's path ends in `*`.
+    /// The queue's path. A template's path ends in `*`.
     pub path: String,
-    /// Each ends in a dot. The first that has a setting wins.
+    /// The key prefixes to try in order, each ending in a dot. The first that has the setting wins.
     prefixes: Vec<String>,
 }
 
 impl<'a> QueueKeys<'a> {
     pub fn declared(conf: &'a Conf, path: String) -> Self {
-        Self { conf, prefixes: vec![format!("{PREFIX}{path}.")], path }
+        Self { conf, prefixes: vec![format!("{CAPACITY_PREFIX}{path}.")], path }
     }
 
     pub fn child(&self, name: &str) -> Self {
         Self::declared(self.conf, format!("{}.{name}", self.path))
     }
 
-    /// For the children of a queue with `auto-create-child-queue.enabled`.
+    /// The template for the children of a queue with `auto-create-child-queue.enabled`.
     pub fn leaf_queue_template(&self) -> Self {
-        Self { prefixes: vec![format!("{PREFIX}{}.leaf-queue-template.", self.path)], ..self.child("*") }
+        Self {
+            prefixes: vec![format!("{CAPACITY_PREFIX}{}.leaf-queue-template.", self.path)],
+            ..self.child("*")
+        }
     }
 
-    /// For the children of a queue with `auto-queue-creation-v2.enabled`. `kind` is `leaf` or `parent`.
-    /// A template may be written for a path whose last parts are `*`; the more exact path wins.
+    /// The template for the children of a queue with `auto-queue-creation-v2.enabled`. `kind` is `leaf` or
+    /// `parent`. A template may be written for a path whose last parts are `*`, and the more exact path wins.
     pub fn flexible_template(&self, kind: &str, wildcards_max: usize) -> Self {
         let parts: Vec<_> = self.path.split('.').collect();
         let paths = (0..parts.len().min(wildcards_max + 1))
             .map(|wildcards| parts[..parts.len() - wildcards].join(".") + &".*".repeat(wildcards));
         let templates = [format!("{kind}-template"), "template".to_owned()];
         let prefixes = templates.iter().flat_map(|template| {
-            paths.clone().map(move |path| format!("{PREFIX}{path}.{FLEXIBLE}.{template}."))
+            paths.clone().map(move |path| format!("{CAPACITY_PREFIX}{path}.{FLEXIBLE}.{template}."))
         });
         Self { prefixes: prefixes.collect(), ..self.child("*") }
     }
@@ -52,9 +56,10 @@ impl<'a> QueueKeys<'a> {
         keys.find(|key| self.conf.has(key)).unwrap_or_else(|| format!("{}{name}", self.prefixes[0]))
     }
 
-    /// The same, or else the key that sets it for every queue.
+    /// Like [`Self::key`], but falls back to the key that sets `name` for every queue.
     pub fn key_or_global(&self, name: &str) -> String {
-        let (own, global) = (self.key(name), format!("{PREFIX}{name}"));
+        let own = self.key(name);
+        let global = format!("{CAPACITY_PREFIX}{name}");
         if !self.conf.has(&own) && self.conf.has(&global) { global } else { own }
     }
 
@@ -62,7 +67,7 @@ impl<'a> QueueKeys<'a> {
         self.conf.has(&self.key(name))
     }
 
-    /// `None` unless it is set to true or false.
+    /// The setting `name`, or `None` unless it is true or false.
     pub fn flag(&self, name: &str) -> Option<bool> {
         Some(self.conf.get(&self.key(name)).ok()?.value)
     }
@@ -74,7 +79,7 @@ impl<'a> QueueKeys<'a> {
         self.prefixes.iter().flat_map(|prefix| after(format!("{prefix}{start}"))).collect()
     }
 
-    /// The partitions that it has settings for. For root, those that any queue has settings for.
+    /// The partitions that the queue has settings for. For root, those that any queue has settings for.
     pub fn labels(&self) -> BTreeSet<&'a str> {
         const LABELS: &str = "accessible-node-labels.";
         let settings = if self.is_root() {
@@ -85,3 +90,7 @@ impl<'a> QueueKeys<'a> {
         settings.into_iter().filter_map(|setting| Some(setting.split_once('.')?.0)).chain([""]).collect()
     }
 }
+
+pub(super) const CALCULATOR: &str = "yarn.scheduler.capacity.resource-calculator";
+pub(super) const DOMINANT: &str = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator";
+pub(super) const LEGACY_MODE: &str = "yarn.scheduler.capacity.legacy-queue-mode.enabled";

@@ -5,14 +5,14 @@ use mohair_scheduler::policy::{Fallback, Matcher, QueuePolicy, Rule, Target};
 
 use super::json_rules;
 use crate::finding::{invalid, quoted};
-use crate::policy::Reader;
+use crate::policy::reader::PolicyReader;
 
 const BY_USER: &str = "yarn.scheduler.capacity.queue-mappings";
 const BY_NAME: &str = "yarn.scheduler.queue-placement-rules.app-name";
 const VARIABLES: [&str; 6] =
     ["%user", "%primary_group", "%secondary_group", "%application", "%specified", "%default"];
 
-pub(super) fn read(reader: &mut Reader, root: &QueuePolicy) -> Vec<Rule> {
+pub(super) fn read(reader: &mut PolicyReader, root: &QueuePolicy) -> Vec<Rule> {
     let is_json =
         reader.choice("yarn.scheduler.capacity.mapping-rule-format", &[("legacy", false), ("json", true)]);
     let is_json = is_json.is_some_and(|format| format.value);
@@ -27,7 +27,7 @@ pub(super) fn read(reader: &mut Reader, root: &QueuePolicy) -> Vec<Rule> {
         }
     }
     let mut rules = if is_json { json_rules::read(reader) } else { legacy(reader) };
-    // Without a tree, whose absence has its own error, every rule would fail.
+    // If root has no queues, that has its own error, and every rule would only repeat it.
     for rule in rules.iter_mut().filter(|_| !root.is_leaf()) {
         if let Target::Queue(path) = &mut rule.target {
             match resolve(root, path) {
@@ -43,7 +43,7 @@ pub(super) fn read(reader: &mut Reader, root: &QueuePolicy) -> Vec<Rule> {
     rules
 }
 
-fn legacy(reader: &mut Reader) -> Vec<Rule> {
+fn legacy(reader: &mut PolicyReader) -> Vec<Rule> {
     let mut rules = Vec::new();
     for (key, form) in [(BY_USER, "u:USER:QUEUE or g:GROUP:QUEUE"), (BY_NAME, "APPLICATION:QUEUE")] {
         let Some(Sourced { value: mappings, origin }) = reader.get::<Vec<String>>(key) else { continue };
@@ -71,7 +71,8 @@ fn legacy_rule(matcher: Matcher, queue: &str, origin: &Origin) -> Rule {
     Rule { matcher, fallback: Fallback::PlaceDefault, origin: origin.clone(), ..Rule::to_queue(queue, true) }
 }
 
-/// `path` written from root, unless it starts with a variable. The error says why it can never be a leaf.
+/// Returns `path` in full from root, unless it starts with a variable. The error says why it can never be a
+/// leaf.
 fn resolve(root: &QueuePolicy, path: &str) -> Result<String, String> {
     let parts: Vec<_> = path.split('.').collect();
     if VARIABLES.contains(&parts[0]) {
@@ -90,7 +91,9 @@ fn resolve(root: &QueuePolicy, path: &str) -> Result<String, String> {
     while let Some(child) =
         rest.first().and_then(|name| queue.children.iter().find(|child| child.name == *name))
     {
-        (queue, known, rest) = (child, format!("{known}.{}", child.name), &rest[1..]);
+        queue = child;
+        known = format!("{known}.{}", child.name);
+        rest = &rest[1..];
     }
     let levels =
         std::iter::successors(queue.on_demand.as_ref(), |level| level.parent.as_ref()?.on_demand.as_ref());

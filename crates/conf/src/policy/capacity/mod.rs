@@ -1,11 +1,11 @@
-//! Reads `capacity-scheduler.xml`, and stands in for it where there is none.
+//! Reads `capacity-scheduler.xml`, or supplies a default queue where there is no such file.
 
+mod consistency;
 mod json_rules;
 mod keys;
 mod mappings;
 mod queue;
 mod shares;
-mod sums;
 mod tree;
 
 use mohair_model::{Origin, Sourced};
@@ -13,18 +13,17 @@ use mohair_scheduler::policy::{
     Amount, Amounts, Calculator, Mode, Policy, Preemption, QueuePolicy, Rule, Sizing, Wait, WithinQueue,
 };
 
-use super::{CAPACITY_FILE, CAPACITY_PREFIX as PREFIX, Reader};
+use self::keys::{CALCULATOR, DOMINANT, LEGACY_MODE};
+use super::kind::{CAPACITY_FILE, CAPACITY_PREFIX, SCHEDULER_CLASS};
+use super::reader::PolicyReader;
 use crate::finding::invalid;
 
 const ROOT_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
-const CALCULATOR: &str = "yarn.scheduler.capacity.resource-calculator";
-const DOMINANT: &str = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator";
-const LEGACY_MODE: &str = "yarn.scheduler.capacity.legacy-queue-mode.enabled";
 
-pub(super) fn read(reader: &mut Reader) -> Policy {
+pub(super) fn read(reader: &mut PolicyReader) -> Policy {
     let has_file = reader.conf.dir().is_some_and(|dir| dir.join(CAPACITY_FILE).exists());
     if !has_file {
-        stand_in_for_the_file(reader);
+        use_default_queue(reader);
     }
     let mut policy = Policy::capacity(tree::read(reader));
     policy.rules = mappings::read(reader, &policy.root);
@@ -38,7 +37,8 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
             delay.map(|offers| offers.try_into().map_or(Wait::ByAskSize, Wait::Offers));
     }
     if let Mode::Capacity(rules) = &mut policy.mode {
-        (rules.calculator, rules.calculator_origin) = (calculator(reader), reader.conf.origin(CALCULATOR));
+        rules.calculator = calculator(reader);
+        rules.calculator_origin = reader.conf.origin(CALCULATOR);
         rules.legacy_queue_mode = reader.flag(LEGACY_MODE);
         rules.rules_override_submitter =
             reader.flag("yarn.scheduler.capacity.queue-mappings-override.enable");
@@ -51,27 +51,28 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
     policy
 }
 
-/// The FifoScheduler: one queue with no limits, whichever queue an application names.
+/// The policy of the FifoScheduler: one queue with no limits, whichever queue an application names.
 pub(super) fn fifo(class: Origin) -> Policy {
     let mut queue =
         QueuePolicy { master_fraction: None, users: None, ..QueuePolicy::capacity("root.default") };
     queue.default_share().guarantee =
-        Some(Sourced::default_of(super::SCHEDULER_CLASS, Amounts::Uniform(Amount::Percent(100.0))));
+        Some(Sourced::default_of(SCHEDULER_CLASS, Amounts::Uniform(Amount::Percent(100.0))));
     let mut policy = Policy::capacity(QueuePolicy { children: vec![queue], ..QueuePolicy::capacity("root") });
     policy.rules = vec![Rule::to_queue("root.default", false)];
     if let Mode::Capacity(rules) = &mut policy.mode {
-        (rules.rules_override_submitter, rules.calculator_origin) = (true, class);
+        rules.rules_override_submitter = true;
+        rules.calculator_origin = class;
     }
     policy
 }
 
-/// The one queue of the file that Hadoop ships.
-fn stand_in_for_the_file(reader: &mut Reader) {
+/// Supplies the single `default` queue that Hadoop's own `capacity-scheduler.xml` declares.
+fn use_default_queue(reader: &mut PolicyReader) {
     let mut conf = reader.conf.clone();
     if conf.list(ROOT_QUEUES).is_ok_and(|names| names.value.is_empty() || names.value == ["default"]) {
         conf = conf
             .with_default(ROOT_QUEUES, "default")
-            .with_default(&format!("{PREFIX}root.default.capacity"), "100");
+            .with_default(&format!("{CAPACITY_PREFIX}root.default.capacity"), "100");
     }
     if reader.types.count() > 2 && !conf.is_set(ROOT_QUEUES) && !conf.has(CALCULATOR) {
         let problem = "with no capacity-scheduler.xml, these types turn on the dominant calculator, \
@@ -82,7 +83,7 @@ fn stand_in_for_the_file(reader: &mut Reader) {
     reader.conf = conf;
 }
 
-fn calculator(reader: &mut Reader) -> Calculator {
+fn calculator(reader: &mut PolicyReader) -> Calculator {
     let classes = [
         ("org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator", Calculator::MemoryOnly),
         (DOMINANT, Calculator::Dominant),
@@ -100,10 +101,11 @@ fn calculator(reader: &mut Reader) -> Calculator {
     found.value
 }
 
-fn read_user_limits(reader: &mut Reader, policy: &mut Policy) {
-    let limit = |reader: &mut Reader, key: &str| reader.get(key).map(|found| reader.running_max(found));
+fn read_user_limits(reader: &mut PolicyReader, policy: &mut Policy) {
+    let limit = |reader: &mut PolicyReader, key: &str| reader.get(key).map(|found| reader.running_max(found));
     policy.running_max_per_user = limit(reader, "yarn.scheduler.capacity.user.max-parallel-apps");
-    let (conf, prefix) = (reader.conf.clone(), format!("{PREFIX}user."));
+    let conf = reader.conf.clone();
+    let prefix = format!("{CAPACITY_PREFIX}user.");
     for key in conf.keys_under(&prefix) {
         if let Some(user) = key[prefix.len()..].strip_suffix(".max-parallel-apps") {
             policy.running_max_by_user.extend(limit(reader, key).map(|limit| (user.to_owned(), limit)));
@@ -111,7 +113,7 @@ fn read_user_limits(reader: &mut Reader, policy: &mut Policy) {
     }
 }
 
-fn preemption(reader: &mut Reader) -> Option<Preemption> {
+fn preemption(reader: &mut PolicyReader) -> Option<Preemption> {
     let key = |name: &str| format!("yarn.resourcemanager.monitor.capacity.preemption.{name}");
     let monitors = reader.get::<Vec<String>>("yarn.resourcemanager.scheduler.monitor.policies")?.value;
     let is_listed = monitors.iter().any(|class| class.ends_with(".ProportionalCapacityPreemptionPolicy"));
@@ -140,12 +142,13 @@ fn preemption(reader: &mut Reader) -> Option<Preemption> {
     Some(preemption)
 }
 
-/// A queue may lower the cluster's largest container, and never raise it.
-pub(super) fn check_container_sizes(reader: &mut Reader, queue: &QueuePolicy, sizing: &Sizing) {
+/// Checks that no queue allows larger containers than the cluster does.
+pub(super) fn check_container_sizes(reader: &mut PolicyReader, queue: &QueuePolicy, sizing: &Sizing) {
     for (&index, own) in &queue.container_max {
         let kind = &reader.types[index];
         if let Some(cluster) = sizing.maximum.get(&index).filter(|cluster| own.value > cluster.value) {
-            let (own_size, cluster_size) = (kind.describe(own.value), kind.describe(cluster.value));
+            let own_size = kind.describe(own.value);
+            let cluster_size = kind.describe(cluster.value);
             let problem = format!("{own_size} is above the cluster's largest container of {cluster_size}");
             reader.error(&own.origin, problem, format!("lower it, or raise {}", cluster.origin));
         }

@@ -8,10 +8,12 @@ use mohair_scheduler::policy::{Acl, Order, PriorityAcl, QueuePolicy, UserLimits}
 
 use super::keys::QueueKeys;
 use super::shares;
-use crate::finding::{invalid, quoted};
-use crate::policy::{Reader, sizing};
+use crate::finding::{Finding, invalid, quoted};
+use crate::policy::reader::PolicyReader;
+use crate::policy::sizing;
+use crate::value::Value;
 
-/// Settings that do nothing on a parent. People expect them to be inherited.
+/// Settings that have no effect on a parent. They get a warning, because people expect them to be inherited.
 const FOR_LEAVES: [&str; 6] = [
     "user-limit-factor",
     "minimum-user-limit-percent",
@@ -21,50 +23,51 @@ const FOR_LEAVES: [&str; 6] = [
     "acl_application_max_priority",
 ];
 
-/// What a queue's ancestors have set, as far as its own settings are judged against it.
+/// The ancestors' settings that a queue inherits, or that its own are checked against.
 #[derive(Clone, Default)]
 pub(super) struct Inherited {
     by_priority: bool,
     stopped: Option<Origin>,
     lifetime_max: Option<Sourced<i64>>,
-    /// `None` is every label.
+    /// The labels that the queue may use. `None` allows every label.
     labels: Option<Sourced<BTreeSet<String>>>,
     user_weights: BTreeMap<String, Sourced<f32>>,
 }
 
-/// The queue, and what its children inherit.
+/// Reads one queue without its children. Also returns what its children inherit.
 pub(super) fn read(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     keys: &QueueKeys,
     is_parent: bool,
     inherited: &Inherited,
 ) -> (QueuePolicy, Inherited) {
-    let mut draft =
-        Draft { reader, keys, queue: QueuePolicy::capacity(&keys.path), inherited: inherited.clone() };
-    draft.queue.shares = shares::read(draft.reader, keys);
-    draft.state();
-    draft.labels();
-    draft.lifetimes();
-    draft.container_max();
-    draft.user_weights();
-    draft.plain_settings();
+    let mut builder =
+        QueueBuilder { reader, keys, queue: QueuePolicy::capacity(&keys.path), inherited: inherited.clone() };
+    builder.queue.shares = shares::read(builder.reader, keys);
+    builder.state();
+    builder.labels();
+    builder.lifetimes();
+    builder.container_max();
+    builder.user_weights();
+    builder.plain_settings();
     if is_parent {
-        draft.parent_settings()
+        builder.parent_settings()
     } else {
-        draft.leaf_settings()
+        builder.leaf_settings()
     }
-    (draft.queue, draft.inherited)
+    (builder.queue, builder.inherited)
 }
 
-struct Draft<'a> {
-    reader: &'a mut Reader,
+/// A queue that is being read. Each method fills in one group of its settings.
+struct QueueBuilder<'a> {
+    reader: &'a mut PolicyReader,
     keys: &'a QueueKeys<'a>,
     queue: QueuePolicy,
     inherited: Inherited,
 }
 
-impl Draft<'_> {
-    fn get<T: crate::Value>(&mut self, name: &str) -> Option<Sourced<T>> {
+impl QueueBuilder<'_> {
+    fn get<T: Value>(&mut self, name: &str) -> Option<Sourced<T>> {
         self.reader.get(&self.keys.key(name))
     }
 
@@ -85,9 +88,9 @@ impl Draft<'_> {
         for option in self.keys.names_after("mohair.") {
             let name = format!("mohair.{option}");
             // The keys of a child that is itself named mohair begin the same way.
-            let is_childs =
+            let belongs_to_child =
                 self.get::<Vec<String>>("queues").is_some_and(|names| names.value.contains(&"mohair".into()));
-            if let Some(found) = self.get(&name).filter(|_| !is_childs) {
+            if let Some(found) = self.get(&name).filter(|_| !belongs_to_child) {
                 self.reader.job_option(&mut self.queue.job_options, &name, found);
             }
         }
@@ -132,11 +135,11 @@ impl Draft<'_> {
         }
     }
 
-    /// Below zero a lifetime is inherited, and at zero it has no end.
+    /// Reads the application lifetimes. A negative lifetime is inherited, and zero is unlimited.
     fn lifetimes(&mut self) {
         let mut seconds = |name| self.get::<i64>(name).filter(|seconds| seconds.value >= 0);
-        let (maximum, default) =
-            (seconds("maximum-application-lifetime"), seconds("default-application-lifetime"));
+        let maximum = seconds("maximum-application-lifetime");
+        let default = seconds("default-application-lifetime");
         let duration = |seconds: &Sourced<i64>| {
             (seconds.value > 0).then(|| Duration::from_secs(seconds.value.unsigned_abs()))
         };
@@ -194,7 +197,7 @@ impl Draft<'_> {
         if let Some(Sourced { value: name, origin }) = self.get::<String>("ordering-policy") {
             match orders.iter().find(|(known, _)| *known == name) {
                 Some(&(_, by_priority)) => self.inherited.by_priority = by_priority,
-                // A template that leaves share may name their policy.
+                // A template that leaves and parents share may name a policy that is meant for the leaves.
                 None if origin.key.contains(".template.") => {}
                 None => self.reader.error(
                     &origin,
@@ -209,7 +212,7 @@ impl Draft<'_> {
         }
         self.queue.order =
             if self.inherited.by_priority { Order::PriorityUtilization } else { Order::Utilization };
-        // A template is shared by the leaves and parents that are made from it.
+        // Templates get no warning, since leaves and parents can both be made from one.
         for name in
             FOR_LEAVES.into_iter().filter(|name| self.keys.has(name) && !self.keys.path.ends_with('*'))
         {
@@ -293,8 +296,9 @@ impl Draft<'_> {
     }
 }
 
-/// `[user=a,b group=c max_priority=3 default_priority=1]`, any number of times. `*` sets no limit.
-fn priority_acls(found: &Sourced<String>) -> Result<Vec<PriorityAcl>, crate::Finding> {
+/// Parses any number of entries like `[user=a,b group=c max_priority=3 default_priority=1]`. `*` sets no
+/// limit.
+fn priority_acls(found: &Sourced<String>) -> Result<Vec<PriorityAcl>, Finding> {
     let mut acls = Vec::new();
     for entry in found.value.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0)) {
         let field = |name| {

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use mohair_model::{MEMORY, Origin, Sourced};
 use mohair_scheduler::policy::{Amount, Amounts, Share};
 
-use super::LEGACY_MODE;
-use super::keys::QueueKeys;
-use crate::Value;
+use super::keys::{LEGACY_MODE, QueueKeys};
 use crate::finding::{invalid, quoted};
-use crate::policy::Reader;
+use crate::policy::reader::PolicyReader;
 use crate::resources::parse_amount;
+use crate::value::Value;
 
 const WEIGHT_MAX: f32 = 10_000.0;
 const VECTOR: &str = "[memory=10240,vcores=12]";
 
-pub(super) fn read(reader: &mut Reader, keys: &QueueKeys) -> BTreeMap<String, Share> {
+pub(super) fn read(reader: &mut PolicyReader, keys: &QueueKeys) -> BTreeMap<String, Share> {
     let mut shares = BTreeMap::new();
     for label in keys.labels() {
         let scope = if label.is_empty() { String::new() } else { format!("accessible-node-labels.{label}.") };
@@ -36,7 +35,7 @@ pub(super) fn read(reader: &mut Reader, keys: &QueueKeys) -> BTreeMap<String, Sh
     shares
 }
 
-pub(super) fn master_fraction(reader: &mut Reader, key: &str) -> Option<Sourced<f32>> {
+pub(super) fn master_fraction(reader: &mut PolicyReader, key: &str) -> Option<Sourced<f32>> {
     let found = reader.get::<f32>(key)?;
     // A local cluster lifts the limit on purpose.
     if found.value > 1.0 && found.origin.source != mohair_model::Source::Default {
@@ -50,14 +49,14 @@ pub(super) fn master_fraction(reader: &mut Reader, key: &str) -> Option<Sourced<
 }
 
 fn read_guarantee(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     Sourced { value: text, origin }: Sourced<String>,
 ) -> Option<Sourced<Amounts>> {
     if text.starts_with('[') {
         return vector(reader, &text, origin);
     }
     let amount = match text.strip_suffix('w') {
-        // Hadoop's own mark for "no weight".
+        // Hadoop writes `-1w` for "no weight".
         Some("-1") => return None,
         Some(weight) => number_up_to(weight, WEIGHT_MAX).map(Amount::Weight),
         None => number_up_to(&text, 100.0).map(Amount::Percent),
@@ -72,7 +71,7 @@ fn read_guarantee(
 }
 
 fn read_maximum(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     Sourced { value: text, origin }: Sourced<String>,
     label: &str,
 ) -> Option<Sourced<Amounts>> {
@@ -107,8 +106,8 @@ fn number_up_to(text: &str, most: f32) -> Option<f32> {
     f32::parse(text).ok().filter(|number| (0.0..=most).contains(number))
 }
 
-/// `[memory=10240,vcores=12]`, and outside legacy mode also `[memory=50%,vcores=2w]`.
-fn vector(reader: &mut Reader, text: &str, origin: Origin) -> Option<Sourced<Amounts>> {
+/// Parses `[memory=10240,vcores=12]`, and outside legacy mode also `[memory=50%,vcores=2w]`.
+fn vector(reader: &mut PolicyReader, text: &str, origin: Origin) -> Option<Sourced<Amounts>> {
     let Some(entries) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
         reader.findings.push(invalid(&origin, text, &format!("both brackets, as in {VECTOR}")));
         return None;
@@ -135,7 +134,7 @@ fn vector(reader: &mut Reader, text: &str, origin: Origin) -> Option<Sourced<Amo
     Some(Sourced { value: Amounts::Each(amounts), origin })
 }
 
-fn vector_entry(reader: &mut Reader, entry: &str, origin: &Origin) -> Option<(usize, Amount)> {
+fn vector_entry(reader: &mut PolicyReader, entry: &str, origin: &Origin) -> Option<(usize, Amount)> {
     let (name, text) = entry.split_once('=').unwrap_or((entry, ""));
     let index = reader.types.require(name.trim()).map_err(|error| {
         reader.warn(

@@ -1,4 +1,4 @@
-//! Walks the tree that the `queues` keys declare, and adds the templates for queues made on demand.
+//! Walks the tree that the `queues` keys declare, and adds the templates for auto-created queues.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,17 +6,17 @@ use std::time::Duration;
 use mohair_model::{Origin, Source, Sourced};
 use mohair_scheduler::policy::{Amount, Amounts, OnDemand, QueuePolicy};
 
+use super::consistency;
 use super::keys::{FLEXIBLE, QueueKeys};
 use super::queue::{self, Inherited};
-use super::{PREFIX, sums};
-use crate::finding::{quoted, whole_file};
-use crate::policy::{CAPACITY_FILE, Reader};
-use crate::{Finding, Severity};
+use crate::finding::{Finding, Severity, quoted, whole_file};
+use crate::policy::kind::{CAPACITY_FILE, CAPACITY_PREFIX};
+use crate::policy::reader::PolicyReader;
 
 const DEPTH_MAX: usize = 60;
 const ON_DEMAND_DEPTH_MAX: usize = 4;
 
-pub(super) fn read(reader: &mut Reader) -> QueuePolicy {
+pub(super) fn read(reader: &mut PolicyReader) -> QueuePolicy {
     let conf = reader.conf.clone();
     let keys = QueueKeys::declared(&conf, "root".to_owned());
     let mut origin = conf.origin(&keys.key("queues"));
@@ -31,7 +31,12 @@ pub(super) fn read(reader: &mut Reader) -> QueuePolicy {
     root
 }
 
-fn declared(reader: &mut Reader, keys: &QueueKeys, origin: Origin, inherited: &Inherited) -> QueuePolicy {
+fn declared(
+    reader: &mut PolicyReader,
+    keys: &QueueKeys,
+    origin: Origin,
+    inherited: &Inherited,
+) -> QueuePolicy {
     let names = child_names(reader, keys);
     let is_managed = keys.flag("auto-create-child-queue.enabled") == Some(true);
     let is_flexible = !is_managed && keys.flag(&format!("{FLEXIBLE}.enabled")) == Some(true);
@@ -55,14 +60,14 @@ fn declared(reader: &mut Reader, keys: &QueueKeys, origin: Origin, inherited: &I
         let depth = reader.get::<usize>(&key).map_or(2, |depth| depth.value).clamp(1, ON_DEMAND_DEPTH_MAX);
         queue.on_demand = Some(Box::new(flexible(reader, keys, &inherited, depth, depth)));
     }
-    excuse_templates(&mut reader.findings.0[first_of_templates..], is_managed);
-    sums::check(reader, keys, &queue, is_managed);
+    downgrade_template_errors(&mut reader.findings.0[first_of_templates..], is_managed);
+    consistency::check(reader, keys, &queue, is_managed);
     queue
 }
 
-/// Hadoop starts with a faulty template, and fails only when it makes a queue. Of the older kind of template
-/// it reads the capacities at once.
-fn excuse_templates(findings: &mut [Finding], is_managed: bool) {
+/// Turns errors in templates into warnings, since Hadoop starts with a faulty template and fails only when it
+/// creates a queue. The exception is the capacities of a `leaf-queue-template`, which it reads at start-up.
+fn downgrade_template_errors(findings: &mut [Finding], is_managed: bool) {
     for finding in findings.iter_mut().filter(|finding| finding.is_error()) {
         let key = finding.key.as_deref().unwrap_or_default();
         if key.contains("template.") && !(is_managed && key.ends_with("capacity")) {
@@ -71,7 +76,7 @@ fn excuse_templates(findings: &mut [Finding], is_managed: bool) {
     }
 }
 
-fn child_names(reader: &mut Reader, keys: &QueueKeys) -> Sourced<Vec<String>> {
+fn child_names(reader: &mut PolicyReader, keys: &QueueKeys) -> Sourced<Vec<String>> {
     let key = keys.key("queues");
     let Sourced { value: mut names, origin } =
         reader.get(&key).unwrap_or(Sourced::default_of(&key, Vec::new()));
@@ -98,7 +103,8 @@ fn child_names(reader: &mut Reader, keys: &QueueKeys) -> Sourced<Vec<String>> {
     Sourced { value: names, origin }
 }
 
-fn managed(reader: &mut Reader, keys: &QueueKeys, inherited: &Inherited) -> OnDemand {
+/// Reads the template of a parent with `auto-create-child-queue.enabled`.
+fn managed(reader: &mut PolicyReader, keys: &QueueKeys, inherited: &Inherited) -> OnDemand {
     let (leaf, _) = queue::read(reader, &keys.leaf_queue_template(), false, inherited);
     OnDemand {
         leaf,
@@ -108,9 +114,10 @@ fn managed(reader: &mut Reader, keys: &QueueKeys, inherited: &Inherited) -> OnDe
     }
 }
 
-/// `levels` of new queues may hang below `keys`.
+/// Reads the templates of a parent with `auto-queue-creation-v2.enabled`, for `levels` of new queues beneath
+/// it.
 fn flexible(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     keys: &QueueKeys,
     inherited: &Inherited,
     levels: usize,
@@ -132,7 +139,8 @@ fn flexible(
     });
     let limit_key = keys.key(&format!("{FLEXIBLE}.max-queues"));
     let is_kept = leaf_keys.flag(&format!("{FLEXIBLE}.queue-auto-removal.enable")) == Some(false);
-    let idle_seconds = reader.get(&format!("{PREFIX}{FLEXIBLE}.queue-expiration-time")).filter(|_| !is_kept);
+    let idle_seconds =
+        reader.get(&format!("{CAPACITY_PREFIX}{FLEXIBLE}.queue-expiration-time")).filter(|_| !is_kept);
     OnDemand {
         leaf,
         parent,
@@ -142,7 +150,7 @@ fn flexible(
 }
 
 fn flexible_queue(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     keys: &QueueKeys,
     is_parent: bool,
     inherited: &Inherited,

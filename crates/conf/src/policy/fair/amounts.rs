@@ -1,19 +1,21 @@
-//! Fair's spellings of an amount: `1024 mb, 2 vcores`, `50%`, `50% cpu, 25% memory` and `memory-mb=1024, vcores=2`.
+//! Fair's ways to write an amount: `1024 mb, 2 vcores`, `50%`, `50% cpu, 25% memory` and
+//! `memory-mb=1024, vcores=2`.
 
 use std::collections::BTreeMap;
 
 use mohair_model::{MEMORY, ResourceTypes, Sourced, VCORES};
 use mohair_scheduler::policy::{Amount, Amounts, Bounds};
 
-use super::origin;
+use super::element::origin;
 use crate::finding::invalid;
-use crate::policy::Reader;
+use crate::policy::reader::PolicyReader;
 use crate::xml::Element;
 
 const FORMS: &str = "\"4096 mb, 2 vcores\", \"50%\", \"50% cpu, 25% memory\" or \"memory-mb=4096, vcores=2\"";
 
-pub(super) fn maximum(reader: &mut Reader, element: &Element) -> Option<Sourced<Amounts>> {
-    let (text, origin) = (element.text.trim(), origin(element));
+pub(super) fn maximum(reader: &mut PolicyReader, element: &Element) -> Option<Sourced<Amounts>> {
+    let text = element.text.trim();
+    let origin = origin(element);
     let parsed = if text.contains('=') {
         by_name(text, &reader.types)
     } else {
@@ -23,8 +25,8 @@ pub(super) fn maximum(reader: &mut Reader, element: &Element) -> Option<Sourced<
     Some(Sourced { value, origin })
 }
 
-/// For the settings where Hadoop reads a percentage and then drops it.
-pub(super) fn absolute(reader: &mut Reader, element: &Element) -> Option<Sourced<Amounts>> {
+/// Reads an amount that may not be a percentage. Hadoop parses a percentage here and then ignores it.
+pub(super) fn absolute(reader: &mut PolicyReader, element: &Element) -> Option<Sourced<Amounts>> {
     let found = maximum(reader, element)?;
     if element.text.contains('%') {
         reader.warn(
@@ -37,7 +39,7 @@ pub(super) fn absolute(reader: &mut Reader, element: &Element) -> Option<Sourced
     Some(found)
 }
 
-pub(super) fn bounds(reader: &mut Reader, element: &Element) -> Bounds {
+pub(super) fn bounds(reader: &mut PolicyReader, element: &Element) -> Bounds {
     let Some(Sourced { value: Amounts::Each(amounts), origin }) = absolute(reader, element) else {
         return Bounds::new();
     };
@@ -48,7 +50,7 @@ pub(super) fn bounds(reader: &mut Reader, element: &Element) -> Bounds {
     amounts.into_iter().filter_map(bound).collect()
 }
 
-/// The error says what to write.
+/// Parses `memory-mb=1024, vcores=2`. The error says what to write instead.
 fn by_name(text: &str, types: &ResourceTypes) -> Result<Amounts, String> {
     let mut amounts = BTreeMap::new();
     for pair in text.trim_end_matches(',').split(',') {
@@ -73,7 +75,7 @@ fn by_name(text: &str, types: &ResourceTypes) -> Result<Amounts, String> {
     Ok(Amounts::Each(amounts))
 }
 
-/// These forms cannot name other resources, and Hadoop gives them none.
+/// Parses the forms without `=`. They cannot name other resources, and Hadoop gives them zero of those.
 fn older_form(text: &str, types: &ResourceTypes) -> Option<Amounts> {
     let (memory, vcores, none) = if !text.contains('%') {
         // The comma is optional, so the text is cut after the first unit.
@@ -95,7 +97,7 @@ fn older_form(text: &str, types: &ResourceTypes) -> Option<Amounts> {
     Some(Amounts::Each(amounts))
 }
 
-/// `12.5% name`.
+/// Parses a percentage followed by `name`, as in `12.5% cpu`.
 fn percent(text: &str, name: &str) -> Option<Amount> {
     let digits = text.trim().strip_suffix(name)?.trim_end().strip_suffix('%')?;
     Some(Amount::Percent(number(digits)?.min(100.0) as f32))

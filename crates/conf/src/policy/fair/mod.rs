@@ -1,21 +1,23 @@
 //! `fair-scheduler.xml`, and the FairScheduler's keys.
 
 mod amounts;
+mod element;
 mod placement;
 mod queue;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mohair_model::{Origin, Source, Sourced};
+use mohair_model::{Source, Sourced};
 use mohair_scheduler::policy::{Mode, Order, Policy, Preemption, QueuePolicy, Wait};
 
-use super::{FAIR_FILE, Reader};
-use crate::finding::{invalid, quoted};
-use crate::spelling::suggest;
+use self::element::origin;
+use super::kind::{FAIR_FILE, SCHEDULER_CLASS};
+use super::reader::PolicyReader;
+use crate::conf::Conf;
+use crate::finding::Finding;
 use crate::text_file::TextFile;
 use crate::xml::{self, Element};
-use crate::{Conf, Finding, Value};
 
 const ALLOCATION_FILE: &str = "yarn.scheduler.fair.allocation.file";
 
@@ -28,7 +30,8 @@ const DEFAULTS: [(&str, &str); 5] = [
     ("defaultQueueSchedulingMode", "schedulingPolicy"),
 ];
 
-/// The same for the settings that root passes down the tree.
+/// Each file-wide default that is set on root and inherited from there, and the element that it stands in
+/// for.
 const ROOT_DEFAULTS: [(&str, &str); 4] = [
     ("defaultMinSharePreemptionTimeout", "minSharePreemptionTimeout"),
     ("defaultFairSharePreemptionTimeout", "fairSharePreemptionTimeout"),
@@ -36,14 +39,14 @@ const ROOT_DEFAULTS: [(&str, &str); 4] = [
     ("defaultFairSharePreemptionThreshold", "fairSharePreemptionThreshold"),
 ];
 
-/// `None` when the path is relative and there is no directory.
+/// The path of the allocation file, or `None` if it is relative and there is no configuration directory.
 pub(super) fn allocation_file(conf: &Conf) -> Result<Option<Sourced<PathBuf>>, Finding> {
     let named = conf.get::<PathBuf>(ALLOCATION_FILE)?;
     Ok((named.value.is_absolute() || conf.dir().is_some())
         .then(|| named.map(|path| conf.beside_files(&path))))
 }
 
-pub(super) fn read(reader: &mut Reader) -> Policy {
+pub(super) fn read(reader: &mut PolicyReader) -> Policy {
     let file = read_file(reader);
     let elements = file.as_ref().map_or(&[][..], |file| &file.children);
     let undeclared = queue_defaults(reader, elements);
@@ -57,7 +60,7 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
             "userMaxAppsDefault" => policy.running_max_per_user = reader.running_apps(element),
             "queuePlacementPolicy" => explicit_rules = Some(placement::read(reader, element)),
             "reservation-agent" | "reservation-policy" | "reservation-planner" => {
-                reader.no_reservations(element)
+                reader.warn_no_reservations(element)
             }
             "queue" | "pool" => {}
             _ => match ROOT_DEFAULTS.iter().find(|(default, _)| *default == name) {
@@ -65,7 +68,7 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
                 None if DEFAULTS.iter().any(|(default, _)| *default == name) => {}
                 None => {
                     let defaults = DEFAULTS.iter().chain(&ROOT_DEFAULTS).map(|(name, _)| *name);
-                    reader.unknown(
+                    reader.warn_unknown(
                         element,
                         defaults.chain(["queue", "user", "userMaxAppsDefault", "queuePlacementPolicy"]),
                     );
@@ -83,18 +86,15 @@ pub(super) fn read(reader: &mut Reader) -> Policy {
     policy
 }
 
-fn read_file(reader: &mut Reader) -> Option<Element> {
+fn read_file(reader: &mut PolicyReader) -> Option<Element> {
     let root = match reader.conf.written(FAIR_FILE) {
         Some(inline) => reader.findings.keep(xml::parse(&TextFile::new(FAIR_FILE, &inline.value)))?,
         None => {
             let path = reader.findings.keep(allocation_file(&reader.conf))??;
             let root = reader.findings.keep(xml::read(&path.value))?;
             if root.is_none() {
-                let named_by = if path.origin.source == Source::Default {
-                    super::SCHEDULER_CLASS
-                } else {
-                    ALLOCATION_FILE
-                };
+                let named_by =
+                    if path.origin.source == Source::Default { SCHEDULER_CLASS } else { ALLOCATION_FILE };
                 let problem = format!("{} does not exist, so no queue is declared", path.value.display());
                 reader.warn(
                     &reader.conf.origin(named_by),
@@ -116,7 +116,7 @@ fn read_file(reader: &mut Reader) -> Option<Element> {
     Some(root)
 }
 
-fn queue_defaults(reader: &mut Reader, elements: &[Element]) -> QueuePolicy {
+fn queue_defaults(reader: &mut PolicyReader, elements: &[Element]) -> QueuePolicy {
     let mut defaults = QueuePolicy::fair("");
     for element in elements {
         if let Some((_, setting)) = DEFAULTS.iter().find(|(name, _)| *name == element.name) {
@@ -134,7 +134,7 @@ fn queue_defaults(reader: &mut Reader, elements: &[Element]) -> QueuePolicy {
     defaults
 }
 
-fn read_user(reader: &mut Reader, user: &Element, policy: &mut Policy) {
+fn read_user(reader: &mut PolicyReader, user: &Element, policy: &mut Policy) {
     let name = user.attribute("name").unwrap_or_default().trim();
     if name.is_empty() {
         reader.warn(&origin(user), "this names no user", "add name=\"USER\"");
@@ -145,12 +145,12 @@ fn read_user(reader: &mut Reader, user: &Element, policy: &mut Policy) {
                 .running_max_by_user
                 .extend(reader.running_apps(element).map(|limit| (name.to_owned(), limit)));
         } else {
-            reader.unknown(element, ["maxRunningApps"]);
+            reader.warn_unknown(element, ["maxRunningApps"]);
         }
     }
 }
 
-fn read_keys(reader: &mut Reader, policy: &mut Policy, undeclared: QueuePolicy) {
+fn read_keys(reader: &mut PolicyReader, policy: &mut Policy, undeclared: QueuePolicy) {
     if let Mode::Fair(rules) = &mut policy.mode {
         rules.undeclared_queue = undeclared;
         rules.size_based_weight = reader.flag("yarn.scheduler.fair.sizebasedweight");
@@ -187,32 +187,5 @@ fn read_keys(reader: &mut Reader, policy: &mut Policy, undeclared: QueuePolicy) 
             "yarn.scheduler.fair.preemption.cluster-utilization-threshold",
         );
         policy.preemption = Some(preemption);
-    }
-}
-
-fn origin(element: &Element) -> Origin {
-    Origin { key: element.name.as_str().into(), source: element.source.clone() }
-}
-
-impl Reader {
-    fn text_of<T: Value>(&mut self, element: &Element) -> Option<Sourced<T>> {
-        let (text, origin) = (element.text.trim(), origin(element));
-        let value = self.findings.keep(T::parse(text).map_err(|wanted| invalid(&origin, text, &wanted)))?;
-        Some(Sourced { value, origin })
-    }
-
-    fn running_apps(&mut self, element: &Element) -> Option<Sourced<u32>> {
-        self.text_of(element).map(|limit| self.running_max(limit))
-    }
-
-    fn unknown<'a>(&mut self, element: &Element, known: impl IntoIterator<Item = &'a str>) {
-        // The name that MapReduce 1 used is still copied from old samples.
-        let meant = element.name.replace("Jobs", "Apps");
-        let problem = format!("{} is not an element that has a meaning here", quoted(&element.name));
-        self.warn(&origin(element), problem, suggest(&meant, known));
-    }
-
-    fn no_reservations(&mut self, element: &Element) {
-        self.warn(&origin(element), "booking capacity ahead of time is not supported", "remove this element");
     }
 }

@@ -1,10 +1,10 @@
-//! Fair's placement rules, by the checks of Hadoop's `QueuePlacementPolicy`.
+//! Fair's placement rules, with the checks of Hadoop's `QueuePlacementPolicy`.
 
 use mohair_scheduler::policy::{Policy, QueuePolicy, Rule, Target};
 
-use super::origin;
-use crate::finding::{invalid, quoted};
-use crate::policy::Reader;
+use super::element::{is_true, origin};
+use crate::finding::invalid;
+use crate::policy::reader::PolicyReader;
 use crate::xml::Element;
 
 const DEFAULT_QUEUE: &str = "root.default";
@@ -12,16 +12,17 @@ const NAMES: &str =
     "specified, user, primaryGroup, secondaryGroupExistingQueue, nestedUserQueue, default or reject";
 
 /// One `<rule>`, apart from the rule nested in it.
-struct Step {
-    /// `None` rejects.
+struct RulePart {
+    /// The queue's path, or `None` if the rule rejects the application.
     path: Option<String>,
     /// Whether the path is a name to put under a parent, and not a whole path.
     is_relative: bool,
     create: bool,
+    /// Whether the rule places or rejects every application, so that no later rule is reached.
     always_decides: bool,
 }
 
-pub(super) fn read(reader: &mut Reader, policy: &Element) -> Vec<Rule> {
+pub(super) fn read(reader: &mut PolicyReader, policy: &Element) -> Vec<Rule> {
     let mut rules = Vec::new();
     for (number, element) in (1..).zip(&policy.children) {
         let Some((rule, always_decides)) = rule(reader, element) else { continue };
@@ -48,10 +49,10 @@ pub(super) fn read(reader: &mut Reader, policy: &Element) -> Vec<Rule> {
     rules
 }
 
-fn rule(reader: &mut Reader, element: &Element) -> Option<(Rule, bool)> {
-    let own = step(reader, element)?;
+fn rule(reader: &mut PolicyReader, element: &Element) -> Option<(Rule, bool)> {
+    let own = rule_part(reader, element)?;
     let parent = match element.children.iter().rfind(|child| child.name == "rule") {
-        Some(nested) => Some((step(reader, nested)?, nested.attribute("name"))),
+        Some(nested) => Some((rule_part(reader, nested)?, nested.attribute("name"))),
         None => None,
     };
     let mut refuse = |problem: &str, fix| {
@@ -90,42 +91,36 @@ fn rule(reader: &mut Reader, element: &Element) -> Option<(Rule, bool)> {
     Some((rule, own.always_decides && parent_decides))
 }
 
-fn step(reader: &mut Reader, element: &Element) -> Option<Step> {
+fn rule_part(reader: &mut PolicyReader, element: &Element) -> Option<RulePart> {
     let create =
         element.attribute("create").is_none_or(|text| text.is_empty() || is_true(reader, text, element));
-    let step = |path: &str, is_relative, always_decides| Step {
+    let rule_part = |path: &str, is_relative, always_decides| RulePart {
         path: Some(path.into()),
         is_relative,
         create,
         always_decides,
     };
     Some(match element.attribute("name").unwrap_or_default().trim() {
-        "specified" => step("%specified", false, false),
-        "user" | "nestedUserQueue" => step("%user", true, create),
-        "primaryGroup" => step("%primary_group", true, create),
-        "secondaryGroupExistingQueue" => Step { create: false, ..step("%secondary_group", true, false) },
+        "specified" => rule_part("%specified", false, false),
+        "user" | "nestedUserQueue" => rule_part("%user", true, create),
+        "primaryGroup" => rule_part("%primary_group", true, create),
+        "secondaryGroupExistingQueue" => {
+            RulePart { create: false, ..rule_part("%secondary_group", true, false) }
+        }
         "default" => match element.attribute("queue").map(str::trim).filter(|queue| !queue.is_empty()) {
-            Some(queue) if queue == "root" || queue.starts_with("root.") => step(queue, false, create),
-            Some(queue) => step(&format!("root.{queue}"), false, create),
-            None => step(DEFAULT_QUEUE, false, create),
+            Some(queue) if queue == "root" || queue.starts_with("root.") => rule_part(queue, false, create),
+            Some(queue) => rule_part(&format!("root.{queue}"), false, create),
+            None => rule_part(DEFAULT_QUEUE, false, create),
         },
-        "reject" => Step { path: None, ..step("", false, true) },
+        "reject" => RulePart { path: None, ..rule_part("", false, true) },
         name => {
             return reader.findings.keep(Err(invalid(&origin(element), name, &format!("a name of {NAMES}"))));
         }
     })
 }
 
-/// Java reads anything but `true` as false.
-pub(super) fn is_true(reader: &mut Reader, text: &str, element: &Element) -> bool {
-    text.trim().to_ascii_lowercase().parse().unwrap_or_else(|_| {
-        reader.warn(&origin(element), format!("{} counts as false", quoted(text)), "write true or false");
-        false
-    })
-}
-
-/// The rules that two older keys stand for.
-pub(super) fn implied(reader: &Reader) -> Vec<Rule> {
+/// The rules that two older keys imply, for a file without a `<queuePlacementPolicy>`.
+pub(super) fn implied(reader: &PolicyReader) -> Vec<Rule> {
     let create = reader.conf.flag("yarn.scheduler.fair.allow-undeclared-pools");
     let by_user = reader.conf.flag("yarn.scheduler.fair.user-as-default-queue");
     let mut rules = vec![Rule { origin: create.origin, ..Rule::to_queue("%specified", create.value) }];
@@ -138,14 +133,14 @@ pub(super) fn implied(reader: &Reader) -> Vec<Rule> {
     rules
 }
 
-/// Clients ask about `default` before they submit to it, so it exists from the start if a rule could create it.
+/// Adds the `default` queue if a rule could create it, because clients look it up before they submit to it.
 pub(super) fn add_default_queue(policy: &mut Policy, undeclared: &QueuePolicy) {
-    let creates_it = |rule: &Rule| {
+    let creates_default = |rule: &Rule| {
         rule.create
             && matches!(&rule.target, Target::Queue(path) if path == DEFAULT_QUEUE || path == "%specified")
     };
     let root = &mut policy.root;
-    if policy.rules.iter().any(creates_it) && root.children.iter().all(|child| child.name != "default") {
+    if policy.rules.iter().any(creates_default) && root.children.iter().all(|child| child.name != "default") {
         let template = root.on_demand.as_ref().map_or(undeclared, |on_demand| &on_demand.leaf);
         root.children.push(QueuePolicy { name: "default".into(), ..template.clone() });
     }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use mohair_model::{Origin, Sourced};
 use mohair_scheduler::policy::{Acl, Amount, Amounts, OnDemand, Order, QueuePolicy};
 
-use super::{amounts, origin};
+use super::amounts;
+use super::element::{is_true, origin};
 use crate::finding::{invalid, quoted};
-use crate::policy::Reader;
+use crate::policy::reader::PolicyReader;
 use crate::xml::Element;
 
 const ELEMENTS: [&str; 15] = [
@@ -39,7 +40,7 @@ fn name_of(element: &Element) -> &str {
 
 /// Fills `root` from the top-level `elements`, which may or may not wrap their queues in one named root.
 pub(super) fn read_tree(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     root: &mut QueuePolicy,
     elements: &[Element],
     defaults: &QueuePolicy,
@@ -59,22 +60,24 @@ pub(super) fn read_tree(
 }
 
 fn read_children(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     parent: &mut QueuePolicy,
     elements: Vec<&Element>,
     defaults: &QueuePolicy,
 ) {
-    let mut places: HashMap<_, _> = parent.children.iter().map(|child| child.name.clone()).zip(0..).collect();
+    let mut positions: HashMap<_, _> =
+        parent.children.iter().map(|child| child.name.clone()).zip(0..).collect();
     for element in elements {
-        let (name, origin) = (name_of(element), origin(element));
+        let name = name_of(element);
+        let origin = origin(element);
         if name.is_empty() || name.contains('.') {
             reader.error(
                 &origin,
                 format!("{} is not a queue's name", quoted(name)),
                 "give it a name with no dot",
             );
-        } else if let Some(&place) = places.get(name) {
-            let earlier: &mut QueuePolicy = &mut parent.children[place];
+        } else if let Some(&position) = positions.get(name) {
+            let earlier: &mut QueuePolicy = &mut parent.children[position];
             let problem =
                 format!("duplicate: queue {} is also declared at {}", quoted(name), earlier.origin.source);
             reader.warn(&origin, problem, "join the two, where the later settings now win");
@@ -82,13 +85,13 @@ fn read_children(
         } else if reader.admit_queue(&origin) {
             let mut child = QueuePolicy { name: name.to_owned(), origin, ..defaults.clone() };
             read_queue(reader, &mut child, element, defaults);
-            places.insert(name.to_owned(), parent.children.len());
+            positions.insert(name.to_owned(), parent.children.len());
             parent.children.push(child);
         }
     }
 }
 
-fn read_queue(reader: &mut Reader, queue: &mut QueuePolicy, element: &Element, defaults: &QueuePolicy) {
+fn read_queue(reader: &mut PolicyReader, queue: &mut QueuePolicy, element: &Element, defaults: &QueuePolicy) {
     let (children, settings): (Vec<_>, Vec<_>) = element.children.iter().partition(|child| is_queue(child));
     queue.declared_parent |= element.attribute("type") == Some("parent");
     read_children(reader, queue, children, defaults);
@@ -122,7 +125,7 @@ fn read_queue(reader: &mut Reader, queue: &mut QueuePolicy, element: &Element, d
 }
 
 /// Sets the queue's `setting` from the text of `element`, which for a file-wide default has another name.
-pub(super) fn apply(reader: &mut Reader, queue: &mut QueuePolicy, setting: &str, element: &Element) {
+pub(super) fn apply(reader: &mut PolicyReader, queue: &mut QueuePolicy, setting: &str, element: &Element) {
     let preemption = &mut queue.fair_preemption;
     match setting {
         "weight" => queue.weight = reader.text_of::<f32>(element).map_or(1.0, |weight| weight.value.max(0.0)),
@@ -134,9 +137,7 @@ pub(super) fn apply(reader: &mut Reader, queue: &mut QueuePolicy, setting: &str,
         "schedulingPolicy" | "schedulingMode" => queue.order = order(reader, element).unwrap_or(queue.order),
         "aclSubmitApps" => queue.submit_acl = acl(reader, element),
         "aclAdministerApps" => queue.administer_acl = acl(reader, element),
-        "allowPreemptionFrom" => {
-            queue.preemptable = Some(super::placement::is_true(reader, &element.text, element))
-        }
+        "allowPreemptionFrom" => queue.preemptable = Some(is_true(reader, &element.text, element)),
         "minSharePreemptionTimeout" => preemption.below_minimum_for = timeout(reader, element),
         "fairSharePreemptionTimeout" => preemption.below_share_for = timeout(reader, element),
         "fairSharePreemptionThreshold" => {
@@ -144,17 +145,17 @@ pub(super) fn apply(reader: &mut Reader, queue: &mut QueuePolicy, setting: &str,
                 reader.text_of::<f32>(element).map(|found| found.value.clamp(0.0, 1.0));
         }
         "reservation" | "aclAdministerReservations" | "aclListReservations" | "aclSubmitReservations" => {
-            reader.no_reservations(element);
+            reader.warn_no_reservations(element);
         }
         _ if setting.starts_with("mohair.") => {
             let found = Sourced { value: element.text.trim().to_owned(), origin: origin(element) };
             reader.job_option(&mut queue.job_options, setting, found);
         }
-        _ => reader.unknown(element, ELEMENTS),
+        _ => reader.warn_unknown(element, ELEMENTS),
     }
 }
 
-fn master_fraction(reader: &mut Reader, element: &Element) -> Option<Sourced<f32>> {
+fn master_fraction(reader: &mut PolicyReader, element: &Element) -> Option<Sourced<f32>> {
     let found = reader.text_of::<f32>(element).filter(|found| found.value != -1.0)?;
     let clamped = found.value.clamp(0.0, 1.0);
     if clamped != found.value {
@@ -164,7 +165,7 @@ fn master_fraction(reader: &mut Reader, element: &Element) -> Option<Sourced<f32
     Some(found.map(|_| clamped))
 }
 
-fn order(reader: &mut Reader, element: &Element) -> Option<Order> {
+fn order(reader: &mut PolicyReader, element: &Element) -> Option<Order> {
     const PACKAGE: &str = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.policies.";
     let text = element.text.trim();
     match text.strip_prefix(PACKAGE).unwrap_or(&text.to_ascii_lowercase()) {
@@ -175,7 +176,7 @@ fn order(reader: &mut Reader, element: &Element) -> Option<Order> {
     }
 }
 
-fn acl(reader: &mut Reader, element: &Element) -> Option<Sourced<Acl>> {
+fn acl(reader: &mut PolicyReader, element: &Element) -> Option<Sourced<Acl>> {
     if element.text.is_empty() {
         reader.error(
             &origin(element),
@@ -186,12 +187,12 @@ fn acl(reader: &mut Reader, element: &Element) -> Option<Sourced<Acl>> {
     Some(Sourced { value: Acl::parse(&element.text), origin: origin(element) })
 }
 
-/// Below zero it is inherited.
-fn timeout(reader: &mut Reader, element: &Element) -> Option<Duration> {
+/// Reads a preemption timeout. A negative one is `None`, which inherits the parent's.
+fn timeout(reader: &mut PolicyReader, element: &Element) -> Option<Duration> {
     reader.text_of::<i64>(element)?.value.try_into().ok().map(Duration::from_secs)
 }
 
-fn warn_of_low_maximum(reader: &mut Reader, queue: &QueuePolicy) {
+fn warn_of_low_maximum(reader: &mut PolicyReader, queue: &QueuePolicy) {
     let Some(share) = queue.shares.get("") else { return };
     let Some(Sourced { value: Amounts::Each(maxima), origin }) = &share.maximum else { return };
     for (&index, most) in maxima {
@@ -219,9 +220,10 @@ fn warn_of_low_maximum(reader: &mut Reader, queue: &QueuePolicy) {
     }
 }
 
-/// Hadoop starts, logs an error and leaves these queues out. Here they are kept.
-fn check_orders(reader: &mut Reader, queue: &mut QueuePolicy) {
-    let warn = |reader: &mut Reader, origin: &Origin, problem: String, fix| {
+/// Warns of ordering policies that do not fit the parent's. Hadoop logs an error and leaves such queues out,
+/// but Mohair keeps them.
+fn check_orders(reader: &mut PolicyReader, queue: &mut QueuePolicy) {
+    let warn = |reader: &mut PolicyReader, origin: &Origin, problem: String, fix| {
         reader.warn(
             origin,
             format!("{problem}; Hadoop would not create the queue, but it is kept here"),

@@ -1,6 +1,6 @@
-//! Moves a daemon's state folder from the former default place, in `/tmp`, to the present one.
+//! Moves a daemon's state directory from the legacy default in `/tmp` to the current default.
 //!
-//! The files are first gathered beside the new folder, which then appears in one rename. Only after that are
+//! The files are first copied beside the new directory, which then appears in one rename. Only after that are
 //! the old ones deleted. So a crash at any point leaves a whole copy, and the next start finishes the move.
 
 use std::ffi::OsString;
@@ -13,63 +13,69 @@ use std::{io, thread};
 
 use rustix::process::geteuid;
 
-/// A file that is in the new folder until the old one's files have been deleted.
+/// A marker file that stays in the new directory until the old files have been deleted.
 const UNFINISHED: &str = "move-unfinished";
-/// How long a daemon that is stopping may take to let go of the old folder.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a stopping daemon may take to unlock the old directory.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A state folder in the former default place, which only this user can have written.
+/// A state directory at the legacy default, which only this user can have written. A daemon calls
+/// [`Self::open`] and then [`Self::move_to`] before it opens its state.
 #[derive(Debug)]
 pub struct FormerState {
     path: PathBuf,
     handle: File,
 }
 
-/// Whether `folder` exists, and it and all above it are this user's or root's. Anyone can take a name in
-/// `/tmp`, and state decides which commands are run.
-pub fn is_trusted_folder(folder: &Path) -> bool {
-    let parts: Vec<_> = folder.ancestors().collect();
+/// Whether `dir` exists, and it and all its ancestors belong to this user or to root. Anyone can take a
+/// name in `/tmp`, and state decides which commands are run.
+pub fn is_trusted_folder(dir: &Path) -> bool {
+    let parts: Vec<_> = dir.ancestors().collect();
     for part in parts.into_iter().rev() {
         let (Ok(link), Ok(target)) = (part.symlink_metadata(), part.metadata()) else { return false };
         // The owner of `/` and `/tmp` is the system, whichever id a user namespace shows for that.
         let is_system = part.components().count() <= 2;
-        let is_strangers = |&uid: &u32| uid != 0 && uid != geteuid().as_raw();
-        if !is_system && let Some(uid) = [link.uid(), target.uid()].into_iter().find(is_strangers) {
+        let is_other_user = |&uid: &u32| uid != 0 && uid != geteuid().as_raw();
+        if !is_system && let Some(uid) = [link.uid(), target.uid()].into_iter().find(is_other_user) {
             tracing::warn!("nothing is taken from {}, since it belongs to uid {uid}", part.display());
             return false;
         }
     }
-    folder.is_dir()
+    dir.is_dir()
 }
 
 impl FormerState {
-    /// `None` if there is no such folder, or if another user could have put it there.
+    /// Opens the directory. Returns `None` if it is missing, or if another user could have put it there.
     pub fn open(path: &Path) -> Option<Self> {
         if !is_trusted_folder(path) {
             return None;
         }
-        let (path, handle) = (path.canonicalize().ok()?, File::open(path).ok()?);
-        if !handle.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw() && it.mode() & 0o022 == 0) {
+        let handle = File::open(path).ok()?;
+        let path = path.canonicalize().ok()?;
+        if !handle
+            .metadata()
+            .is_ok_and(|metadata| metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o022 == 0)
+        {
             tracing::warn!("nothing is taken from {}, since other users can write to it", path.display());
             return None;
         }
         Some(Self { path, handle })
     }
 
-    /// `name` in the folder that was checked, even if that has been renamed since.
+    /// A path to `name` in the directory that was checked, even if that has been renamed since.
     pub fn file(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new("/proc/self/fd").join(self.handle.as_raw_fd().to_string()).join(name)
     }
 
-    /// Moves the files to the folder `new`, unless that has state of its own.
+    /// Moves the files to the directory `new`, unless that has state of its own.
     ///
-    /// A subfolder stays where it is, and `new` gets a link to it: it may hold the sockets of running
+    /// A subdirectory stays where it is, and `new` gets a link to it: it may hold the sockets of running
     /// processes, which cannot move to another file system.
     pub fn move_to(self, new: &Path) -> io::Result<()> {
-        let (from, to) = (self.path.display(), new.display());
+        let from = self.path.display();
+        let to = new.display();
         let has_state = fs::read_dir(new).is_ok_and(|mut entries| entries.next().is_some());
         if has_state && !new.join(UNFINISHED).exists() {
-            // An empty folder is what a crash at the very end of a move leaves.
+            // An empty directory is what a crash at the very end of a move leaves.
             if fs::remove_dir(&self.path).is_ok() {
                 return Ok(());
             }
@@ -90,7 +96,7 @@ impl FormerState {
             io::Error::new(error.kind(), format!("the state in {from} cannot be moved there: {error}"))
         };
         steps().map_err(explain)?;
-        // This fails while a subfolder is left.
+        // The removal fails, harmlessly, while a subdirectory is left.
         let _ = fs::remove_dir(&self.path);
         tracing::info!("the state has moved from {from} to {to}, where it survives a reboot");
         Ok(())
@@ -100,7 +106,7 @@ impl FormerState {
         let start = Instant::now();
         loop {
             match self.handle.try_lock() {
-                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_TIMEOUT => {
                     thread::sleep(Duration::from_millis(20));
                 }
                 Err(TryLockError::WouldBlock) => return Err(io::Error::other("another daemon is using it")),
@@ -111,27 +117,28 @@ impl FormerState {
 
     fn copy_to(&self, new: &Path) -> io::Result<()> {
         let parent = new.parent().unwrap_or(new);
-        let draft = new.with_added_extension("incoming");
-        if draft.exists() {
-            fs::remove_dir_all(&draft)?;
+        let temporary = new.with_added_extension("incoming");
+        if temporary.exists() {
+            fs::remove_dir_all(&temporary)?;
         }
         DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
-        DirBuilder::new().mode(0o700).create(&draft)?;
+        DirBuilder::new().mode(0o700).create(&temporary)?;
         for (name, kind) in self.entries()? {
-            let (source, copy) = (self.file(&name), draft.join(&name));
+            let source = self.file(&name);
+            let copy = temporary.join(&name);
             if kind.is_dir() {
                 symlink(self.path.join(&name), copy)?;
             } else if kind.is_file() {
-                // A link takes no time and no space, but works only within one file system.
+                // A hard link takes no time and no space, but works only within one file system.
                 fs::hard_link(&source, &copy).or_else(|_| fs::copy(&source, &copy).map(drop))?;
                 File::open(copy)?.sync_all()?;
             }
         }
-        File::create(draft.join(UNFINISHED))?;
-        File::open(&draft)?.sync_all()?;
-        fs::rename(draft, new)?;
-        // The parent and the folder above it may be new as well.
-        parent.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        File::create(temporary.join(UNFINISHED))?;
+        File::open(&temporary)?.sync_all()?;
+        fs::rename(temporary, new)?;
+        // The parent and the directory above it may be new as well.
+        parent.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
     }
 
     fn delete_files(&self) -> io::Result<()> {
@@ -153,13 +160,13 @@ mod tests {
 
     use super::*;
 
-    fn write_folder(path: &Path, files: &[(&str, &str)]) {
+    fn write_dir(path: &Path, files: &[(&str, &str)]) {
         DirBuilder::new().mode(0o700).create(path).unwrap();
         files.iter().for_each(|(name, text)| fs::write(path.join(name), text).unwrap());
     }
 
-    fn contents(folder: &Path) -> Vec<String> {
-        let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    fn contents(dir: &Path) -> Vec<String> {
+        let files = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
         let mut texts: Vec<_> = files.map(|path| fs::read_to_string(path).unwrap()).collect();
         texts.sort();
         texts
@@ -174,9 +181,10 @@ mod tests {
             (&whole[1..], "new", &[whole[0], whole[1], (UNFINISHED, "")][..]),
         ] {
             let dir = tempfile::tempdir().unwrap();
-            let (old, new) = (dir.path().join("old"), dir.path().join("new"));
-            write_folder(&old, old_files);
-            write_folder(&dir.path().join(left_at), left);
+            let old = dir.path().join("old");
+            let new = dir.path().join("new");
+            write_dir(&old, old_files);
+            write_dir(&dir.path().join(left_at), left);
             FormerState::open(&old).unwrap().move_to(&new).unwrap();
             assert_eq!(contents(&new), ["one", "two"]);
             assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
@@ -186,9 +194,10 @@ mod tests {
     #[test]
     fn state_in_the_new_place_is_never_replaced() {
         let dir = tempfile::tempdir().unwrap();
-        let (old, new) = (dir.path().join("old"), dir.path().join("new"));
-        write_folder(&old, &[("a", "old")]);
-        write_folder(&new, &[("a", "new")]);
+        let old = dir.path().join("old");
+        let new = dir.path().join("new");
+        write_dir(&old, &[("a", "old")]);
+        write_dir(&new, &[("a", "new")]);
         FormerState::open(&old).unwrap().move_to(&new).unwrap();
         assert_eq!([contents(&old), contents(&new)], [["old"], ["new"]]);
 

@@ -1,16 +1,16 @@
-//! Whether the shares of a queue and its children agree, by the rules of Hadoop's `AbstractParentQueue`.
+//! Checks that the shares of a queue and its children agree, by the rules of Hadoop's `AbstractParentQueue`.
 
 use mohair_model::{Origin, Resources, Sourced};
 use mohair_scheduler::policy::{Amount, Amounts, QueuePolicy};
 
-use super::keys::QueueKeys;
-use super::{CALCULATOR, DOMINANT, LEGACY_MODE};
-use crate::policy::Reader;
-use crate::{Finding, Severity};
+use super::keys::{CALCULATOR, DOMINANT, LEGACY_MODE, QueueKeys};
+use crate::finding::{Finding, Severity};
+use crate::policy::reader::PolicyReader;
 
 /// Hadoop's tolerance, in percent.
 const SUM_TOLERANCE: f32 = 0.05;
 
+/// How a capacity is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     Percent,
@@ -18,7 +18,7 @@ enum Form {
     Absolute,
 }
 
-pub(super) fn check(reader: &mut Reader, keys: &QueueKeys, queue: &QueuePolicy, is_managed: bool) {
+pub(super) fn check(reader: &mut PolicyReader, keys: &QueueKeys, queue: &QueuePolicy, is_managed: bool) {
     check_maxima(reader, queue);
     let own_form = forms(queue, queue).last().map_or(Form::Percent, |(form, _)| form);
     if let Some(on_demand) = queue.on_demand.as_ref().filter(|_| is_managed && own_form != Form::Absolute)
@@ -62,7 +62,7 @@ fn percent(amounts: Option<&Sourced<Amounts>>) -> Option<f32> {
     if let Amounts::Uniform(Amount::Percent(percent)) = amounts?.value { Some(percent) } else { None }
 }
 
-/// `None` unless the memory is an absolute amount. Whatever else is not one counts as zero.
+/// The absolute amounts, or `None` unless memory is one. A resource in another form counts as zero.
 fn absolute(amounts: Option<&Sourced<Amounts>>) -> Option<Resources> {
     let Amounts::Each(amounts) = &amounts?.value else { return None };
     let mut resources = Resources::ZERO;
@@ -84,8 +84,8 @@ fn forms<'a>(queue: &'a QueuePolicy, parent: &'a QueuePolicy) -> impl Iterator<I
     })
 }
 
-/// `None` without children, or when they mix forms.
-fn children_form(reader: &mut Reader, keys: &QueueKeys, queue: &QueuePolicy) -> Option<Form> {
+/// The form that all the children use, or `None` if there are no children or they mix forms.
+fn children_form(reader: &mut PolicyReader, keys: &QueueKeys, queue: &QueuePolicy) -> Option<Form> {
     queue.children.first()?;
     let all: Vec<_> = queue.children.iter().flat_map(|child| forms(child, queue)).collect();
     let Some(&(last, last_origin)) = all.last() else { return Some(Form::Percent) };
@@ -103,7 +103,7 @@ fn children_form(reader: &mut Reader, keys: &QueueKeys, queue: &QueuePolicy) -> 
 }
 
 fn check_percent_sum(
-    reader: &mut Reader,
+    reader: &mut PolicyReader,
     keys: &QueueKeys,
     queue: &QueuePolicy,
     label: &str,
@@ -142,9 +142,9 @@ fn check_percent_sum(
     }
 }
 
-fn check_absolute_sum(reader: &mut Reader, keys: &QueueKeys, queue: &QueuePolicy, label: &str) {
+fn check_absolute_sum(reader: &mut PolicyReader, keys: &QueueKeys, queue: &QueuePolicy, label: &str) {
     let own = guarantee(queue, label);
-    let (Some(own), Some(room)) = (own, absolute(own)) else { return };
+    let (Some(own), Some(limit)) = (own, absolute(own)) else { return };
     let amounts = queue.children.iter().filter_map(|child| absolute(guarantee(child, label)));
     let sum = amounts.fold(Resources::ZERO, |sum, amount| sum.zip(&amount, i64::saturating_add));
     let total = reader.types.describe(&sum);
@@ -152,12 +152,12 @@ fn check_absolute_sum(reader: &mut Reader, keys: &QueueKeys, queue: &QueuePolicy
     report_excess(
         reader,
         &sum,
-        &room,
+        &limit,
         Finding::error(&own.origin, problem, "raise this capacity, or lower theirs"),
     );
 }
 
-fn check_maxima(reader: &mut Reader, queue: &QueuePolicy) {
+fn check_maxima(reader: &mut PolicyReader, queue: &QueuePolicy) {
     for label in queue.shares.keys() {
         let (least, Some(most)) = (guarantee(queue, label), maximum(queue, label)) else { continue };
         if let (Some(least), Some(percent_max)) = (percent(least), percent(Some(most)))
@@ -166,27 +166,28 @@ fn check_maxima(reader: &mut Reader, queue: &QueuePolicy) {
             let problem = format!("the maximum of {percent_max}% is below the capacity of {least}%");
             reader.warn(&most.origin, problem, "raise the maximum, or lower the capacity");
         }
-        let Some(room) = absolute(Some(most)) else { continue };
+        let Some(limit) = absolute(Some(most)) else { continue };
         for bound in queue.children.iter().map(|child| maximum(child, label)).chain([least]).flatten() {
             let Some(amount) = absolute(Some(bound)) else { continue };
-            let problem = format!("this is above the maximum of {}", reader.types.describe(&room));
+            let problem = format!("this is above the maximum of {}", reader.types.describe(&limit));
             let fix = format!("lower it, or raise {}", most.origin);
-            report_excess(reader, &amount, &room, Finding::error(&bound.origin, problem, fix));
+            report_excess(reader, &amount, &limit, Finding::error(&bound.origin, problem, fix));
         }
     }
 }
 
-/// Hadoop compares the two before any node has joined. Its dominant calculator then calls them equal if each
-/// has more of something, so that case is only a warning.
-fn report_excess(reader: &mut Reader, amount: &Resources, room: &Resources, finding: Finding) {
+/// Reports `finding` if `amount` exceeds `limit`. Hadoop compares them before any node has joined, when its
+/// dominant calculator calls them equal if each has more of something. That case is therefore only a warning.
+fn report_excess(reader: &mut PolicyReader, amount: &Resources, limit: &Resources, finding: Finding) {
     let is_dominant = reader.get::<String>(CALCULATOR).is_some_and(|class| class.value == DOMINANT);
     let is_refused = match is_dominant {
-        true => room.fits_in(amount) && !amount.fits_in(room),
-        false => amount.memory_mb() > room.memory_mb(),
+        true => limit.fits_in(amount) && !amount.fits_in(limit),
+        false => amount.memory_mb() > limit.memory_mb(),
     };
     if is_refused {
         reader.findings.push(finding);
-    } else if is_dominant && (0..room.width()).any(|index| (1..amount.get(index)).contains(&room.get(index)))
+    } else if is_dominant
+        && (0..limit.width()).any(|index| (1..amount.get(index)).contains(&limit.get(index)))
     {
         reader.findings.push(finding.with_severity(Severity::Warning));
     }

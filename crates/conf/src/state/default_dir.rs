@@ -1,4 +1,4 @@
-//! Where the daemons keep their state when the site names no place.
+//! Where the daemons keep their state when the site names no directory.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,13 +7,15 @@ use rustix::fs::{Access, access};
 use rustix::process::geteuid;
 
 use super::mounts::Mounts;
-use crate::{Conf, machine_name};
+use crate::conf::Conf;
+use crate::host_names::machine_name;
 
 const TMP_DIR: &str = "hadoop.tmp.dir";
 
+/// The default parent of the daemons' state directories.
 #[derive(Clone, Debug)]
 pub struct DefaultPlace {
-    /// A folder that survives a reboot. It may not exist yet.
+    /// A directory that survives a reboot. It may not exist yet.
     pub path: PathBuf,
     /// The default of `hadoop.tmp.dir`, beneath which Mohair 0.1.0 kept the state.
     pub former: PathBuf,
@@ -27,7 +29,7 @@ impl DefaultPlace {
             return None;
         }
         let mut path = state_home()?.join("mohair");
-        // Many machines may have the same home folder.
+        // Many machines may have the same home directory.
         if Mounts::read().is_on_network(&path) {
             path.push(machine_name());
         }
@@ -47,5 +49,5 @@ fn state_home() -> Option<PathBuf> {
 /// Whether this user can write to `path`, or make it.
 fn can_write(path: &Path) -> bool {
     let existing = path.ancestors().find(|part| part.exists());
-    existing.is_some_and(|it| it.is_dir() && access(it, Access::WRITE_OK | Access::EXEC_OK).is_ok())
+    existing.is_some_and(|dir| dir.is_dir() && access(dir, Access::WRITE_OK | Access::EXEC_OK).is_ok())
 }

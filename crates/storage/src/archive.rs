@@ -1,4 +1,4 @@
-//! Reads zip and tar archives into a [`Tree`].
+//! Reads zip and tar archives into a [`DestinationTree`].
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -13,8 +13,8 @@ use tar::EntryType;
 use zip::result::ZipError;
 use zip::{System, ZipArchive};
 
-use crate::Problem;
-use crate::tree::Tree;
+use crate::error::Problem;
+use crate::tree::DestinationTree;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -31,7 +31,7 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// Hadoop goes by the name alone.
+    /// The format that a file's name implies. Like Hadoop, it ignores the contents.
     pub(crate) fn of(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         let suffixes = [
@@ -45,15 +45,19 @@ impl Format {
     }
 }
 
-pub(crate) fn unpack(file: &File, format: Format, tree: &mut Tree) -> Result<(), Problem> {
+pub(crate) fn unpack(file: &File, format: Format, tree: &mut DestinationTree) -> Result<(), Problem> {
     match format {
         Format::Jar | Format::Zip => unzip(file, tree, |_| true),
         Format::Tar | Format::GzippedTar => unpack_tar(file, format, tree),
     }
 }
 
-/// Unlike a zip, whose index is at its end, a tar can be unpacked as it arrives.
-pub(crate) fn unpack_tar(bytes: impl Read, format: Format, tree: &mut Tree) -> Result<(), Problem> {
+/// Unpacks a tar as it arrives. A zip cannot be streamed, since its index is at its end.
+pub(crate) fn unpack_tar(
+    bytes: impl Read,
+    format: Format,
+    tree: &mut DestinationTree,
+) -> Result<(), Problem> {
     let mut bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);
     // `tar -xf` also takes a compressed file whose name does not say so.
     if format == Format::GzippedTar || starts_like_gzip(&mut bytes).map_err(corrupt)? {
@@ -62,12 +66,17 @@ pub(crate) fn unpack_tar(bytes: impl Read, format: Format, tree: &mut Tree) -> R
     untar(bytes, tree)
 }
 
-pub(crate) fn unzip(file: &File, tree: &mut Tree, is_wanted: impl Fn(&str) -> bool) -> Result<(), Problem> {
+pub(crate) fn unzip(
+    file: &File,
+    tree: &mut DestinationTree,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<(), Problem> {
     let mut archive = ZipArchive::new(BufReader::with_capacity(BUFFER_BYTES, file)).map_err(zip_problem)?;
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(zip_problem)?;
         let mut name = entry.name().map_err(corrupt)?.into_owned();
-        // Tools on Windows part folders with a backslash. Elsewhere it is an ordinary character of a name.
+        // Tools on Windows separate directories with a backslash. Elsewhere it is an ordinary character of a
+        // name.
         if entry.system() != System::Unix {
             name = name.replace('\\', "/");
         }
@@ -75,9 +84,9 @@ pub(crate) fn unzip(file: &File, tree: &mut Tree, is_wanted: impl Fn(&str) -> bo
             continue;
         }
         let name = Path::new(&name);
-        let has_folder_mode = entry.unix_mode().is_some_and(|mode| FileType::from_raw_mode(mode).is_dir());
-        if entry.is_dir() || has_folder_mode && entry.size() == 0 {
-            tree.add_folder(name)?;
+        let has_dir_mode = entry.unix_mode().is_some_and(|mode| FileType::from_raw_mode(mode).is_dir());
+        if entry.is_dir() || has_dir_mode && entry.size() == 0 {
+            tree.add_dir(name)?;
         } else if entry.is_symlink() {
             let target = io::read_to_string(entry.take(LINK_BYTES_MAX)).map_err(corrupt)?;
             tree.add_symlink(name, Path::new(&target))?;
@@ -88,9 +97,9 @@ pub(crate) fn unzip(file: &File, tree: &mut Tree, is_wanted: impl Fn(&str) -> bo
     Ok(())
 }
 
-fn untar(bytes: impl Read, tree: &mut Tree) -> Result<(), Problem> {
-    let allowance = Cell::new(HEADER_BYTES_MAX);
-    let mut archive = tar::Archive::new(Rationed { bytes, allowance: &allowance });
+fn untar(bytes: impl Read, tree: &mut DestinationTree) -> Result<(), Problem> {
+    let bytes_left = Cell::new(HEADER_BYTES_MAX);
+    let mut archive = tar::Archive::new(LimitedReader { bytes, bytes_left: &bytes_left });
     for entry in archive.entries().map_err(corrupt)? {
         let mut entry = entry.map_err(corrupt)?;
         let name = entry.path().map_err(corrupt)?.into_owned();
@@ -101,15 +110,18 @@ fn untar(bytes: impl Read, tree: &mut Tree) -> Result<(), Problem> {
             return Err(Problem::UnsupportedArchive(what));
         }
         match entry.header().entry_type() {
-            EntryType::Directory => tree.add_folder(&name)?,
-            // The oldest tars mark a folder only by its name.
-            EntryType::Regular if entry.path_bytes().ends_with(b"/") => tree.add_folder(&name)?,
+            EntryType::Directory => tree.add_dir(&name)?,
+            // The oldest tars mark a directory only by its name.
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => tree.add_dir(&name)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                allowance.set(entry.size());
+                bytes_left.set(entry.size());
                 let file = tree.add_file(&name, &mut entry)?;
-                // Python compares the times of sources with those recorded in their compiled forms.
+                // The time is kept, because Python compares the times of sources with those in their compiled
+                // forms.
                 let seconds = entry.header().mtime().ok();
-                if let Some(time) = seconds.and_then(|at| UNIX_EPOCH.checked_add(Duration::from_secs(at))) {
+                if let Some(time) =
+                    seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)))
+                {
                     file.set_modified(time).map_err(|error| Problem::Write { path: name, error })?;
                 }
             }
@@ -118,7 +130,7 @@ fn untar(bytes: impl Read, tree: &mut Tree) -> Result<(), Problem> {
             // Devices, pipes and comments are of no use to a container.
             _ => {}
         }
-        allowance.set(HEADER_BYTES_MAX);
+        bytes_left.set(HEADER_BYTES_MAX);
     }
     // Gzip's checksum comes after the last entry.
     io::copy(&mut archive.into_inner().bytes.take(HEADER_BYTES_MAX), &mut io::sink()).map_err(corrupt)?;
@@ -131,7 +143,7 @@ fn is_sparse_in_pax_format(entry: &mut tar::Entry<impl Read>) -> bool {
         .into_iter()
         .flatten()
         .map_while(Result::ok)
-        .any(|it| it.key_bytes().starts_with(b"GNU.sparse."))
+        .any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."))
 }
 
 /// Decodes gzip members one after another. Like `gzip -d`, it ignores padding and other bytes after the last.
@@ -151,23 +163,23 @@ impl<R: BufRead> Read for GzipMembers<R> {
     }
 }
 
-/// Only one byte of the magic number may be in the buffer.
+/// Whether the stream starts with gzip's magic number. The buffer may hold only its first byte.
 fn starts_like_gzip(bytes: &mut impl BufRead) -> io::Result<bool> {
     let start = bytes.fill_buf()?;
     Ok(!start.is_empty() && start.iter().zip(&GZIP_MAGIC).all(|(byte, magic)| byte == magic))
 }
 
-/// A reader that fails once it has used up an allowance, which its owner tops up.
-struct Rationed<'a, R> {
+/// A reader that fails once it has used up a byte limit, which its owner resets for each entry.
+struct LimitedReader<'a, R> {
     bytes: R,
-    allowance: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is too long"))?);
+        let left = self.bytes_left.get().checked_sub(count as u64);
+        self.bytes_left.set(left.ok_or_else(|| io::Error::other("an entry's header is too long"))?);
         Ok(count)
     }
 }

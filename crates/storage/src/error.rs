@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::Location;
+use crate::location::Location;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {location}: {problem}")]
@@ -38,7 +38,7 @@ pub enum Problem {
     #[error("its folders are nested more than {0} deep")]
     TooDeep(usize),
     #[error("it holds more than {0} folders")]
-    TooManyFolders(usize),
+    TooManyDirs(usize),
     #[error("it contains the folder that it is being copied into")]
     ContainsDestination,
     #[error("the archive is damaged: {0}")]

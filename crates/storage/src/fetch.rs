@@ -1,4 +1,4 @@
-//! One file, folder or archive, brought onto this node.
+//! Localizes one file, directory or archive onto this node.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -9,12 +9,14 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{self, Format};
-use crate::local::Source;
-use crate::remote::Remote;
-use crate::tree::Tree;
-use crate::{FetchError, Location, Place, Problem, Status, Stores};
+use crate::error::{FetchError, Problem};
+use crate::local::LocalSource;
+use crate::location::Location;
+use crate::remote::RemoteSource;
+use crate::store::{FileStatus, Place, Stores};
+use crate::tree::DestinationTree;
 
-/// What to do with the bytes: Hadoop's `LocalResourceType`.
+/// What to do with the source, as `LocalResourceType` says in Hadoop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Treatment {
     Copy,
@@ -24,6 +26,8 @@ pub enum Treatment {
     UnpackMatching(String),
 }
 
+/// One resource to localize, as `FSDownload` is in Hadoop. The node builds it from a `LocalResource`, and
+/// calls [`Self::run`] as the user who is to own the copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fetch {
     pub location: Location,
@@ -36,23 +40,23 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    /// Creates `folder`, puts the result in it under [`Location::file_name`], and returns the bytes used.
+    /// Creates `dir`, puts the result in it under [`Location::file_name`], and returns the bytes used.
     ///
-    /// Gives up soon after `cancelled` is set. After a failure, the caller removes `folder`.
-    pub fn run(&self, stores: &Stores, folder: &Path, cancelled: &AtomicBool) -> Result<u64, FetchError> {
+    /// Gives up soon after `cancelled` is set. After a failure, the caller removes `dir`.
+    pub fn run(&self, stores: &Stores, dir: &Path, cancelled: &AtomicBool) -> Result<u64, FetchError> {
         let filled = stores.resolve(&self.location).map_err(Problem::Store).and_then(|real| {
             if real.is_local() {
-                return self.fill_from_disk(Path::new(&real.path), folder, cancelled);
+                return self.fill_from_disk(Path::new(&real.path), dir, cancelled);
             }
-            self.fill_from_store(stores.place(&real).map_err(Problem::Store)?, folder, cancelled)
+            self.fill_from_store(stores.place(&real).map_err(Problem::Store)?, dir, cancelled)
         });
         filled.map_err(|problem| FetchError { location: self.location.clone(), problem })
     }
 
-    fn fill_from_disk(&self, path: &Path, folder: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
-        let source = Source::open(path, self.public)?;
+    fn fill_from_disk(&self, path: &Path, dir: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
+        let source = LocalSource::open(path, self.public)?;
         self.check_modified(source.modified_ms())?;
-        let (mut tree, format) = self.make_room(folder, source.is_folder(), cancelled)?;
+        let (mut tree, format) = self.create_tree(dir, source.is_dir(), cancelled)?;
         match format {
             Some(format) => self.unpack(source.into_file(), format, &mut tree)?,
             None => source.copy_into(&mut tree, Path::new(self.location.file_name()))?,
@@ -60,43 +64,43 @@ impl Fetch {
         Ok(tree.bytes())
     }
 
-    fn fill_from_store(&self, place: Place, folder: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
-        let source = Remote::open(place, self.public)?;
+    fn fill_from_store(&self, place: Place, dir: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
+        let source = RemoteSource::open(place, self.public)?;
         self.check_status(&source.place, &source.status)?;
-        let (mut tree, format) = self.make_room(folder, source.status.is_folder, cancelled)?;
+        let (mut tree, format) = self.create_tree(dir, source.status.is_dir, cancelled)?;
         match format {
             Some(format @ (Format::Jar | Format::Zip)) => {
-                let unwritable = |error| Problem::Write { path: folder.to_owned(), error };
-                let mut copy = tempfile::tempfile_in(folder).map_err(unwritable)?;
+                let unwritable = |error| Problem::Write { path: dir.to_owned(), error };
+                let mut copy = tempfile::tempfile_in(dir).map_err(unwritable)?;
                 source.stream(|bytes| io::copy(bytes, &mut copy).map_err(unwritable))?;
                 self.unpack(copy, format, &mut tree)?;
             }
             Some(format) => source.stream(|bytes| archive::unpack_tar(bytes, format, &mut tree))?,
             None => source.copy_into(&mut tree, Path::new(self.location.file_name()))?,
         }
-        // It may have been replaced between the first look and the reading.
+        // The source may have been replaced between the first check and the read.
         self.check_status(&source.place, &source.place.status().map_err(Problem::Store)?)?;
         Ok(tree.bytes())
     }
 
-    /// The tree to fill, and the source's format if it is to be unpacked.
-    fn make_room<'a>(
+    /// Creates the tree to fill. Also returns the source's format, if it is to be unpacked.
+    fn create_tree<'a>(
         &self,
-        folder: &Path,
-        is_folder: bool,
+        dir: &Path,
+        is_dir: bool,
         cancelled: &'a AtomicBool,
-    ) -> Result<(Tree<'a>, Option<Format>), Problem> {
+    ) -> Result<(DestinationTree<'a>, Option<Format>), Problem> {
         let name = self.location.file_name();
-        let mut tree = Tree::create(folder, self.public, cancelled)?;
-        let format = Format::of(name).filter(|_| self.treatment != Treatment::Copy && !is_folder);
+        let mut tree = DestinationTree::create(dir, self.public, cancelled)?;
+        let format = Format::of(name).filter(|_| self.treatment != Treatment::Copy && !is_dir);
         if format.is_some() {
-            tree = Tree::create(&folder.join(name), self.public, cancelled)?;
+            tree = DestinationTree::create(&dir.join(name), self.public, cancelled)?;
             tree.limit_to(self.unpacked_bytes_max);
         }
         Ok((tree, format))
     }
 
-    fn check_status(&self, place: &Place, status: &Status) -> Result<(), Problem> {
+    fn check_status(&self, place: &Place, status: &FileStatus) -> Result<(), Problem> {
         match status.modified_ms {
             // S3 gives whole seconds for one object, but may give milliseconds in a listing.
             Some(found) if !place.is_file_system() && found / 1000 == self.modified_ms / 1000 => Ok(()),
@@ -113,7 +117,7 @@ impl Fetch {
         Err(Problem::Changed { expected: self.modified_ms, found })
     }
 
-    fn unpack(&self, mut file: File, format: Format, tree: &mut Tree) -> Result<(), Problem> {
+    fn unpack(&self, mut file: File, format: Format, tree: &mut DestinationTree) -> Result<(), Problem> {
         let (Treatment::UnpackMatching(pattern), Format::Jar) = (&self.treatment, format) else {
             return archive::unpack(&file, format, tree);
         };

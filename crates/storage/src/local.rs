@@ -15,24 +15,24 @@ use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstatfs, openat, readlinkat, statat,
 };
 
-use crate::Problem;
-use crate::tree::Tree;
+use crate::error::Problem;
+use crate::tree::DestinationTree;
 
 pub(crate) const DEPTH_MAX: usize = 100;
 pub(crate) const OTHERS_READ: u32 = 0o004;
 pub(crate) const OTHERS_SEARCH: u32 = 0o001;
-/// Without `NONBLOCK`, opening a named pipe would wait for a writer.
+/// The flags for opening a source. Without `NONBLOCK`, opening a named pipe would wait for a writer.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
-/// An open file or folder.
-pub(crate) struct Source {
+/// An open file or directory.
+pub(crate) struct LocalSource {
     file: File,
     metadata: Metadata,
     path: PathBuf,
     public: bool,
 }
 
-impl Source {
+impl LocalSource {
     pub(crate) fn open(path: &Path, public: bool) -> Result<Self, Problem> {
         if !path.is_absolute() {
             return Err(Problem::RelativePath);
@@ -49,12 +49,12 @@ impl Source {
         }
     }
 
-    fn open_in(folder: impl AsFd, name: &OsStr, path: &Path, public: bool) -> Result<Self, Problem> {
+    fn open_in(dir: impl AsFd, name: &OsStr, path: &Path, public: bool) -> Result<Self, Problem> {
         // Merely opening a device can have effects.
-        if !matches!(type_of(&folder, name, path)?, FileType::RegularFile | FileType::Directory) {
+        if !matches!(type_of(&dir, name, path)?, FileType::RegularFile | FileType::Directory) {
             return Err(Problem::Special(path.to_owned()));
         }
-        let (file, metadata) = open_entry(folder, name, READ, path)?;
+        let (file, metadata) = open_entry(dir, name, READ, path)?;
         if !metadata.is_dir() && !metadata.is_file() {
             return Err(Problem::Special(path.to_owned()));
         }
@@ -71,7 +71,7 @@ impl Source {
         modified_ms(&self.metadata)
     }
 
-    pub(crate) fn is_folder(&self) -> bool {
+    pub(crate) fn is_dir(&self) -> bool {
         self.metadata.is_dir()
     }
 
@@ -79,9 +79,9 @@ impl Source {
         self.file
     }
 
-    /// Copies the file, or the folder with everything in it, to `name` in `tree`.
-    pub(crate) fn copy_into(mut self, tree: &mut Tree, name: &Path) -> Result<(), Problem> {
-        if !self.is_folder() {
+    /// Copies the file, or the directory with everything in it, to `name` in `tree`.
+    pub(crate) fn copy_into(mut self, tree: &mut DestinationTree, name: &Path) -> Result<(), Problem> {
+        if !self.is_dir() {
             return tree.add_file(name, &mut self.file).map(drop);
         }
         let depth = name.components().count();
@@ -91,7 +91,7 @@ impl Source {
         if tree.is_rooted_at(&self.metadata) {
             return Err(Problem::ContainsDestination);
         }
-        tree.add_folder(name)?;
+        tree.add_dir(name)?;
         for entry in Dir::read_from(&self.file).map_err(|error| unreadable(&self.path, error))? {
             let entry = entry.map_err(|error| unreadable(&self.path, error))?;
             let child = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -119,33 +119,28 @@ pub(crate) fn modified_ms(metadata: &Metadata) -> i64 {
     metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000)
 }
 
-/// Opens a folder, provided that everyone may search it and all those above it.
+/// Opens a directory, provided that everyone may search it and all those above it.
 fn open_searchable(path: &Path) -> Result<File, Problem> {
     let flags = OFlags::PATH | OFlags::DIRECTORY;
-    let (folder, metadata) = match (path.parent(), path.file_name()) {
+    let (dir, metadata) = match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => open_entry(open_searchable(parent)?, name, flags, path)?,
         _ => open_entry(CWD, path.as_os_str(), flags, path)?,
     };
     if metadata.mode() & OTHERS_SEARCH == 0 {
         return Err(Problem::NotPublic(path.to_owned()));
     }
-    Ok(folder)
+    Ok(dir)
 }
 
-fn open_entry(
-    folder: impl AsFd,
-    name: &OsStr,
-    flags: OFlags,
-    path: &Path,
-) -> Result<(File, Metadata), Problem> {
-    let file = openat(folder, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+fn open_entry(dir: impl AsFd, name: &OsStr, flags: OFlags, path: &Path) -> Result<(File, Metadata), Problem> {
+    let file = openat(dir, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
     let file = File::from(file.map_err(|error| unreadable(path, error))?);
     let metadata = file.metadata().map_err(|error| unreadable(path, error))?;
     Ok((file, metadata))
 }
 
-fn type_of(folder: impl AsFd, name: &OsStr, path: &Path) -> Result<FileType, Problem> {
-    let status = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| unreadable(path, error))?;
+fn type_of(dir: impl AsFd, name: &OsStr, path: &Path) -> Result<FileType, Problem> {
+    let status = statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map_err(|error| unreadable(path, error))?;
     Ok(FileType::from_raw_mode(status.st_mode))
 }
 

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 /// A URL in the parts that Hadoop sends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
-    /// Empty means `file`.
+    /// The scheme. An empty one means `file`.
     pub scheme: String,
-    /// `host` or `host:port`; empty for a local file.
+    /// The `host` or `host:port`, which is empty for a local file.
     pub authority: String,
-    /// Plain text, with no percent-encoding.
+    /// The path as plain text, with no percent-encoding.
     pub path: String,
 }
 
@@ -20,7 +20,8 @@ impl Location {
         Self { scheme: "file".to_owned(), authority: String::new(), path: path.into() }
     }
 
-    /// Reads `scheme://authority/path` or `scheme:/path`. `None` for anything else, such as a plain path.
+    /// Parses `scheme://authority/path` or `scheme:/path`. Returns `None` for anything else, such as a plain
+    /// path.
     pub fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.split_once(":/")?;
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "+-.".contains(letter);
@@ -47,7 +48,7 @@ impl Location {
         matches!(self.scheme.as_str(), "s3a" | "s3")
     }
 
-    /// The last part of the path, which is always safe as the name of a folder's entry.
+    /// The last part of the path, which is always safe as the name of a directory's entry.
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').find(|part| !matches!(*part, "" | "." | "..")).unwrap_or("resource")
     }

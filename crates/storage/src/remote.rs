@@ -3,41 +3,43 @@
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use crate::error::Problem;
 use crate::local::{DEPTH_MAX, OTHERS_READ, OTHERS_SEARCH};
-use crate::tree::Tree;
-use crate::{Place, Problem, Status};
+use crate::store::{FileStatus, Place};
+use crate::tree::DestinationTree;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub(crate) struct Remote {
+/// A file or a directory in HDFS or S3 that is being fetched.
+pub(crate) struct RemoteSource {
     pub place: Place,
-    pub status: Status,
+    pub status: FileStatus,
     public: bool,
 }
 
-/// Keeps the store's own error, which a decoder would report as damage.
-struct Watched {
+/// A reader that keeps the store's own error, which a decoder would report as a damaged archive.
+struct ErrorKeeper {
     bytes: Box<dyn Read>,
     failure: Option<io::Error>,
 }
 
-impl Remote {
+impl RemoteSource {
     pub(crate) fn open(place: Place, public: bool) -> Result<Self, Problem> {
         let status = place.status().map_err(Problem::Store)?;
         if public && place.is_file_system() {
-            for folder in std::iter::successors(place.parent(), Place::parent) {
-                require(&folder, &folder.status().map_err(Problem::Store)?, OTHERS_SEARCH)?;
+            for dir in std::iter::successors(place.parent(), Place::parent) {
+                require_mode(&dir, &dir.status().map_err(Problem::Store)?, OTHERS_SEARCH)?;
             }
         }
         Self::checked(place, status, public)
     }
 
-    fn checked(place: Place, status: Status, public: bool) -> Result<Self, Problem> {
+    fn checked(place: Place, status: FileStatus, public: bool) -> Result<Self, Problem> {
         if public {
-            require(
+            require_mode(
                 &place,
                 &status,
-                if status.is_folder { OTHERS_READ | OTHERS_SEARCH } else { OTHERS_READ },
+                if status.is_dir { OTHERS_READ | OTHERS_SEARCH } else { OTHERS_READ },
             )?;
         }
         Ok(Self { place, status, public })
@@ -48,20 +50,21 @@ impl Remote {
         &self,
         consume: impl FnOnce(&mut dyn Read) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let mut watched = Watched { bytes: self.place.read_from(0).map_err(Problem::Store)?, failure: None };
-        let result = consume(&mut BufReader::with_capacity(BUFFER_BYTES, &mut watched));
-        watched.failure.map_or(result, |error| Err(Problem::Store(error)))
+        let mut reader =
+            ErrorKeeper { bytes: self.place.read_from(0).map_err(Problem::Store)?, failure: None };
+        let result = consume(&mut BufReader::with_capacity(BUFFER_BYTES, &mut reader));
+        reader.failure.map_or(result, |error| Err(Problem::Store(error)))
     }
 
-    /// Copies the file, or the folder with everything in it, to `name` in `tree`.
-    pub(crate) fn copy_into(&self, tree: &mut Tree, name: &Path) -> Result<(), Problem> {
-        if !self.status.is_folder {
+    /// Copies the file, or the directory with everything in it, to `name` in `tree`.
+    pub(crate) fn copy_into(&self, tree: &mut DestinationTree, name: &Path) -> Result<(), Problem> {
+        if !self.status.is_dir {
             return self.stream(|mut bytes| tree.add_file(name, &mut bytes).map(drop));
         }
         if name.components().count() > DEPTH_MAX {
             return Err(Problem::TooDeep(DEPTH_MAX));
         }
-        tree.add_folder(name)?;
+        tree.add_dir(name)?;
         for status in self.place.list().map_err(Problem::Store)? {
             let inner = name.join(&status.name);
             Self::checked(self.place.join(&status.name), status, self.public)?.copy_into(tree, &inner)?;
@@ -70,7 +73,7 @@ impl Remote {
     }
 }
 
-impl Read for Watched {
+impl Read for ErrorKeeper {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.read(buffer).map_err(|error| {
             self.failure = Some(error);
@@ -79,7 +82,7 @@ impl Read for Watched {
     }
 }
 
-fn require(place: &Place, status: &Status, bits: u32) -> Result<(), Problem> {
+fn require_mode(place: &Place, status: &FileStatus, bits: u32) -> Result<(), Problem> {
     if status.mode & bits == bits {
         Ok(())
     } else {

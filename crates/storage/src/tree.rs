@@ -1,7 +1,7 @@
-//! The folder that a fetch fills, and the guarantee that nothing lands outside it.
+//! The directory that a fetch fills, and the guarantee that nothing lands outside it.
 //!
-//! The tree starts empty and has one writer. Each entry goes only into a folder that the tree itself
-//! made, and a folder is never replaced, so the kernel never follows a symbolic link in a path that is written.
+//! The tree starts empty and has one writer. Each entry goes only into a directory that the tree itself made,
+//! and a directory is never replaced, so the kernel never follows a symbolic link in a path that is written.
 //! The tree follows links itself, and only while they stay inside it.
 
 use std::collections::HashSet;
@@ -11,40 +11,42 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::Problem;
+use crate::error::Problem;
 
 /// What each entry is charged on top of its contents, so that the limit also bounds their number.
 const ENTRY_BYTES: u64 = 512;
-/// Bounds the memory that the list of folders takes.
-const FOLDER_LIST_BYTES_MAX: usize = 64 << 20;
+/// Bounds the memory that the list of directories takes.
+const DIR_LIST_BYTES_MAX: usize = 64 << 20;
 /// As many links as the kernel follows in one path.
 const LINKS_MAX: u32 = 40;
-/// How much is copied between looks at the limit and at cancellation.
+/// How much is copied between two checks of the limit and of cancellation.
 const CHUNK_BYTES: u64 = 4 << 20;
 
-pub(crate) struct Tree<'a> {
+/// The directory that one fetch fills. Every entry is added through it, which enforces the size limit and
+/// stops on cancellation.
+pub(crate) struct DestinationTree<'a> {
     root: PathBuf,
     root_identity: (u64, u64),
-    /// Clears the bits for the group and others, unless the tree is public.
+    /// The mask for modes, which clears the bits of the group and of others unless the tree is public.
     mode_mask: u32,
-    folders: HashSet<PathBuf>,
-    folder_list_bytes: usize,
+    dirs: HashSet<PathBuf>,
+    dir_list_bytes: usize,
     bytes: u64,
     bytes_max: u64,
     cancelled: &'a AtomicBool,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> DestinationTree<'a> {
     pub(crate) fn create(root: &Path, public: bool, cancelled: &'a AtomicBool) -> Result<Self, Problem> {
         let mode_mask = if public { 0o777 } else { 0o700 };
-        let made = make_folder(root, mode_mask).and_then(|()| fs::symlink_metadata(root));
+        let made = make_dir(root, mode_mask).and_then(|()| fs::symlink_metadata(root));
         let metadata = made.map_err(|error| unwritable(root, error))?;
         Ok(Self {
             root: root.to_owned(),
             root_identity: (metadata.dev(), metadata.ino()),
             mode_mask,
-            folders: HashSet::from([PathBuf::new()]),
-            folder_list_bytes: 0,
+            dirs: HashSet::from([PathBuf::new()]),
+            dir_list_bytes: 0,
             bytes: 0,
             bytes_max: u64::MAX,
             cancelled,
@@ -59,15 +61,15 @@ impl<'a> Tree<'a> {
         self.bytes
     }
 
-    pub(crate) fn is_rooted_at(&self, folder: &Metadata) -> bool {
-        self.root_identity == (folder.dev(), folder.ino())
+    pub(crate) fn is_rooted_at(&self, dir: &Metadata) -> bool {
+        self.root_identity == (dir.dev(), dir.ino())
     }
 
-    pub(crate) fn add_folder(&mut self, name: &Path) -> Result<(), Problem> {
-        self.resolve_folder(name, name).map(drop)
+    pub(crate) fn add_dir(&mut self, name: &Path) -> Result<(), Problem> {
+        self.resolve_dir(name, name).map(drop)
     }
 
-    /// Like Hadoop, makes every file executable and read-only.
+    /// Adds a file. As in Hadoop, every file is executable and read-only.
     pub(crate) fn add_file(&mut self, name: &Path, contents: &mut impl Read) -> Result<File, Problem> {
         let mode = 0o555 & self.mode_mask;
         let mut file = self.add(name, |path| {
@@ -78,7 +80,8 @@ impl<'a> Tree<'a> {
         loop {
             let chunk = CHUNK_BYTES.min((self.bytes_max - self.bytes).saturating_add(1));
             let copied = io::copy(&mut contents.take(chunk), &mut file).map_err(|error| {
-                // Decoders make errors of their own; only the kernel's have a number.
+                // Only the kernel's errors have an errno. The others come from a decoder, and mean a damaged
+                // archive.
                 match error.raw_os_error() {
                     Some(_) => unwritable(&self.root.join(name), error),
                     None => Problem::Corrupt(format!("{name:?}: {error}")),
@@ -91,7 +94,8 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// The target may be anywhere, as a Python environment's interpreter is: it is never followed here.
+    /// Adds a link. Its target may be anywhere, as a Python environment's interpreter is, since a link that
+    /// leaves the tree is never followed here.
     pub(crate) fn add_symlink(&mut self, name: &Path, target: &Path) -> Result<(), Problem> {
         self.add(name, |path| symlink(target, path))
     }
@@ -105,7 +109,7 @@ impl<'a> Tree<'a> {
         self.add(name, |path| fs::hard_link(&target, path))
     }
 
-    /// Makes an entry that is not a folder. The last entry of a name wins, as with `tar`.
+    /// Makes an entry that is not a directory. The last entry of a name wins, as with `tar`.
     fn add<T>(&mut self, name: &Path, create: impl Fn(&Path) -> io::Result<T>) -> Result<T, Problem> {
         let path = self.resolve_entry(name, name)?;
         self.charge(ENTRY_BYTES)?;
@@ -118,16 +122,16 @@ impl<'a> Tree<'a> {
 
     /// The real path of `name`, whose last part is not followed. Errors name `entry`.
     fn resolve_entry(&mut self, name: &Path, entry: &Path) -> Result<PathBuf, Problem> {
-        let (folder, last) = name.parent().zip(name.file_name()).ok_or_else(|| escapes(entry))?;
-        let folder = self.resolve_folder(folder, entry)?;
-        Ok(self.root.join(folder).join(last))
+        let (dir, last) = name.parent().zip(name.file_name()).ok_or_else(|| escapes(entry))?;
+        let dir = self.resolve_dir(dir, entry)?;
+        Ok(self.root.join(dir).join(last))
     }
 
-    /// The folder that `name` leads to, relative to the root. It makes those that are missing on the way.
-    fn resolve_folder(&mut self, name: &Path, entry: &Path) -> Result<PathBuf, Problem> {
+    /// The directory that `name` leads to, relative to the root. It makes those that are missing on the way.
+    fn resolve_dir(&mut self, name: &Path, entry: &Path) -> Result<PathBuf, Problem> {
         // Like `tar` and `unzip`, take an absolute name as relative.
         let name = name.strip_prefix("/").unwrap_or(name);
-        if self.folders.contains(name) {
+        if self.dirs.contains(name) {
             return Ok(name.to_owned());
         }
         let mut links_left = LINKS_MAX;
@@ -136,42 +140,42 @@ impl<'a> Tree<'a> {
 
     fn walk(
         &mut self,
-        mut folder: PathBuf,
+        mut dir: PathBuf,
         path: &Path,
         entry: &Path,
         links_left: &mut u32,
     ) -> Result<PathBuf, Problem> {
         for part in path.components() {
             let next = match part {
-                Component::Normal(name) => folder.join(name),
+                Component::Normal(name) => dir.join(name),
                 Component::CurDir => continue,
-                Component::ParentDir => folder.parent().ok_or_else(|| escapes(entry))?.to_owned(),
+                Component::ParentDir => dir.parent().ok_or_else(|| escapes(entry))?.to_owned(),
                 Component::RootDir | Component::Prefix(_) => return Err(escapes(entry)),
             };
-            if self.folders.contains(&next) {
-                folder = next;
+            if self.dirs.contains(&next) {
+                dir = next;
             } else if let Ok(target) = fs::read_link(self.root.join(&next)) {
                 let in_loop = || Problem::Corrupt(format!("{entry:?} leads through a loop of links"));
                 *links_left = links_left.checked_sub(1).ok_or_else(in_loop)?;
-                folder = self.walk(folder, &target, entry, links_left)?;
+                dir = self.walk(dir, &target, entry, links_left)?;
             } else {
-                self.add_real_folder(&next)?;
-                folder = next;
+                self.add_real_dir(&next)?;
+                dir = next;
             }
         }
-        Ok(folder)
+        Ok(dir)
     }
 
-    /// The parent of `relative` is one of the tree's folders.
-    fn add_real_folder(&mut self, relative: &Path) -> Result<(), Problem> {
+    /// Creates a directory, whose parent must already be one of the tree's.
+    fn add_real_dir(&mut self, relative: &Path) -> Result<(), Problem> {
         self.charge(ENTRY_BYTES)?;
-        self.folder_list_bytes += size_of::<PathBuf>() + relative.as_os_str().len();
-        if self.folder_list_bytes > FOLDER_LIST_BYTES_MAX {
-            return Err(Problem::TooManyFolders(self.folders.len()));
+        self.dir_list_bytes += size_of::<PathBuf>() + relative.as_os_str().len();
+        if self.dir_list_bytes > DIR_LIST_BYTES_MAX {
+            return Err(Problem::TooManyDirs(self.dirs.len()));
         }
         let path = self.root.join(relative);
-        make_folder(&path, self.mode_mask).map_err(|error| unwritable(&path, error))?;
-        self.folders.insert(relative.to_owned());
+        make_dir(&path, self.mode_mask).map_err(|error| unwritable(&path, error))?;
+        self.dirs.insert(relative.to_owned());
         Ok(())
     }
 
@@ -188,7 +192,7 @@ fn escapes(entry: &Path) -> Problem {
     Problem::Escapes(entry.to_owned())
 }
 
-fn make_folder(path: &Path, mode_mask: u32) -> io::Result<()> {
+fn make_dir(path: &Path, mode_mask: u32) -> io::Result<()> {
     let mode = 0o755 & mode_mask;
     DirBuilder::new().mode(mode).create(path)?;
     // The umask may have taken bits away.

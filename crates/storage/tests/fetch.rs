@@ -1,4 +1,4 @@
-//! Fetching local files, folders and archives, sound and hostile.
+//! Fetching local files, directories and archives, sound and hostile.
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -32,8 +32,8 @@ impl Site {
     }
 
     fn request(&self, name: &str, treatment: Treatment) -> Fetch {
-        let modified =
-            fs::metadata(self.path(name)).map(|it| it.mtime() * 1000 + it.mtime_nsec() / 1_000_000);
+        let modified = fs::metadata(self.path(name))
+            .map(|metadata| metadata.mtime() * 1000 + metadata.mtime_nsec() / 1_000_000);
         Fetch {
             location: Location::local(self.path(name).to_str().unwrap()),
             modified_ms: modified.unwrap_or(0),
@@ -44,10 +44,10 @@ impl Site {
     }
 
     fn run(&self, fetch: &Fetch) -> Result<PathBuf, Problem> {
-        let folder = self.path("copy");
-        let _ = fs::remove_dir_all(&folder);
-        fetch.run(&Stores::default(), &folder, &AtomicBool::new(false)).map_err(|error| error.problem)?;
-        Ok(folder.join(fetch.location.file_name()))
+        let dir = self.path("copy");
+        let _ = fs::remove_dir_all(&dir);
+        fetch.run(&Stores::default(), &dir, &AtomicBool::new(false)).map_err(|error| error.problem)?;
+        Ok(dir.join(fetch.location.file_name()))
     }
 
     fn unpack(&self, name: &str, contents: Vec<u8>) -> Result<PathBuf, Problem> {
@@ -132,7 +132,7 @@ fn a_file_is_copied_read_only_and_executable() {
 }
 
 #[test]
-fn a_folder_is_copied_with_working_links() {
+fn a_dir_is_copied_with_working_links() {
     let site = Site::new();
     site.write("app/lib/a", "inside");
     site.write("beside", "outside");
@@ -144,7 +144,7 @@ fn a_folder_is_copied_with_working_links() {
 }
 
 #[test]
-fn a_folder_is_not_copied_into_itself() {
+fn a_dir_is_not_copied_into_itself() {
     let site = Site::new();
     site.write("app/cache/other", "");
     let fetch = site.request("app", Treatment::Copy);
@@ -204,24 +204,24 @@ fn an_environment_keeps_its_links_and_times() {
         (Symlink, "bin/python", "/usr/bin/python3"),
         (Link, "bin/twin", "./bin/tool"),
     ];
-    let folder = site.unpack("env.TAR.GZ", gzip(&tar(&entries))).unwrap();
-    assert_eq!((text(folder.join("bin/alias")), text(folder.join("bin/twin"))), ("new".into(), "new".into()));
-    assert_eq!(fs::read_link(folder.join("bin/python")).unwrap(), Path::new("/usr/bin/python3"));
-    assert_eq!(mode(folder.join("bin/tool")), 0o500);
-    assert_eq!(fs::metadata(folder.join("bin/tool")).unwrap().mtime(), 1_000_000);
+    let dir = site.unpack("env.TAR.GZ", gzip(&tar(&entries))).unwrap();
+    assert_eq!((text(dir.join("bin/alias")), text(dir.join("bin/twin"))), ("new".into(), "new".into()));
+    assert_eq!(fs::read_link(dir.join("bin/python")).unwrap(), Path::new("/usr/bin/python3"));
+    assert_eq!(mode(dir.join("bin/tool")), 0o500);
+    assert_eq!(fs::metadata(dir.join("bin/tool")).unwrap().mtime(), 1_000_000);
 
-    let folder = site.unpack("env.zip", zip(&[(Regular, "a/b", "zipped"), (Symlink, "c", "a/b")])).unwrap();
-    assert_eq!(text(folder.join("c")), "zipped");
+    let dir = site.unpack("env.zip", zip(&[(Regular, "a/b", "zipped"), (Symlink, "c", "a/b")])).unwrap();
+    assert_eq!(text(dir.join("c")), "zipped");
 }
 
 #[test]
-fn names_from_windows_and_absolute_names_land_inside_the_folder() {
+fn names_from_windows_and_absolute_names_land_inside_the_dir() {
     let site = Site::new();
     let from_windows = zip_with(windows(), &[(Regular, "lib\\", ""), (Regular, "\\lib\\m.py", "module")]);
     assert_eq!(text(site.unpack("a.zip", from_windows).unwrap().join("lib/m.py")), "module");
     let from_unix = zip(&[(Regular, "a\\x2db.mount", "unit"), (Regular, "/opt/tool", "tool")]);
-    let folder = site.unpack("a.zip", from_unix).unwrap();
-    assert_eq!([text(folder.join("a\\x2db.mount")), text(folder.join("opt/tool"))], ["unit", "tool"]);
+    let dir = site.unpack("a.zip", from_unix).unwrap();
+    assert_eq!([text(dir.join("a\\x2db.mount")), text(dir.join("opt/tool"))], ["unit", "tool"]);
     let absolute =
         tar(&[(Directory, "/", ""), (Regular, "//opt/tool", "tool"), (Link, "/twin", "/opt/tool")]);
     assert_eq!(text(site.unpack("a.tar", absolute).unwrap().join("twin")), "tool");
@@ -259,8 +259,8 @@ fn padding_several_members_and_other_compressions_are_taken() {
         ("bzip2.zip", zip_with(bzip2, &entries)),
         ("zeros.zip", [zip(&entries), vec![0; 10240]].concat()),
     ] {
-        let folder = site.unpack(name, bytes).unwrap_or_else(|problem| panic!("{name}: {problem}"));
-        assert_eq!(text(folder.join("b")), "last", "{name}");
+        let dir = site.unpack(name, bytes).unwrap_or_else(|problem| panic!("{name}: {problem}"));
+        assert_eq!(text(dir.join("b")), "last", "{name}");
     }
     let sparse = tar(&[(EntryType::XHeader, "x", "22 GNU.sparse.major=1\n"), (Regular, "holes", "")]);
     assert!(matches!(site.unpack("a.tar", sparse), Err(Problem::UnsupportedArchive(_))));
@@ -272,17 +272,18 @@ fn a_pattern_unpacks_part_of_a_jar_and_keeps_the_jar() {
     let jar = zip(&[(Regular, "lib/a.jar", "a"), (Regular, "other/lib/b", "b")]);
     site.write("job.jar", &jar);
     let pattern = Treatment::UnpackMatching("(?:classes/|lib/).*".to_owned());
-    let folder = site.run(&site.request("job.jar", pattern)).unwrap();
-    assert_eq!(text(folder.join("lib/a.jar")), "a");
-    assert!(!folder.join("other").exists());
-    assert_eq!(fs::read(folder.join("job.jar")).unwrap(), jar);
+    let dir = site.run(&site.request("job.jar", pattern)).unwrap();
+    assert_eq!(text(dir.join("lib/a.jar")), "a");
+    assert!(!dir.join("other").exists());
+    assert_eq!(fs::read(dir.join("job.jar")).unwrap(), jar);
 }
 
 #[test]
-fn an_archive_cannot_write_outside_its_folder() {
+fn an_archive_cannot_write_outside_its_dir() {
     let site = Site::new();
     site.write("victim", "intact");
-    let (root, victim) = (site.0.path().to_str().unwrap(), site.path("victim"));
+    let root = site.0.path().to_str().unwrap();
+    let victim = site.path("victim");
     let escapes: [&[_]; 9] = [
         &[(Regular, "../../victim", "lost")],
         &[(Regular, "/../../victim", "lost")],

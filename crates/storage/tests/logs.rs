@@ -1,4 +1,4 @@
-//! Aggregated logs in a local folder: the layout, the format, damage and retention.
+//! Aggregated logs in a local directory: the layout, the format, damage and retention.
 
 use std::fs;
 use std::io;
@@ -14,18 +14,18 @@ const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 7, sequenc
 const FILE: &str = "deep/root/alice/bucket-logs-tfile/0042/application_7_10042/host_1";
 
 struct Site {
-    folder: TempDir,
+    dir: TempDir,
     store: LogStore,
 }
 
 impl Site {
-    /// With `stdout` and two short logs uploaded, from two disks.
+    /// A site that has uploaded `stdout` and two short logs, from two disks.
     fn new(compression: &str, stdout: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let conf = Conf::default()
-            .with("yarn.nodemanager.remote-app-log-dir", folder.path().join("deep/root").display())
+            .with("yarn.nodemanager.remote-app-log-dir", dir.path().join("deep/root").display())
             .with("yarn.nodemanager.log-aggregation.compression-type", compression);
-        let site = Self { folder, store: LogStore::from_conf(&conf).unwrap() };
+        let site = Self { dir, store: LogStore::from_conf(&conf).unwrap() };
         for (disk, number, name, text) in
             [("a", 1, "stdout", stdout), ("b", 1, "empty", ""), ("b", 2, "🧶", "x")]
         {
@@ -40,12 +40,12 @@ impl Site {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     fn upload(&self) {
-        let folders = ["a", "b", "absent"].map(|disk| self.path(disk)).into();
-        let upload = Upload { owner: "alice".into(), acls: Vec::new(), node: "host_1".into(), folders };
+        let dirs = ["a", "b", "absent"].map(|disk| self.path(disk)).into();
+        let upload = Upload { owner: "alice".into(), acls: Vec::new(), node: "host_1".into(), folders: dirs };
         self.store.upload(APPLICATION, &upload, 99).unwrap();
     }
 
@@ -97,7 +97,7 @@ fn a_second_upload_keeps_the_first_and_adds_only_what_is_new() {
         files.into_iter().map(|file| file.status.name).collect::<Vec<_>>()
     };
     site.upload();
-    // As after a crash in the middle of deleting the local copy.
+    // This imitates a crash in the middle of deleting the local copy.
     fs::remove_dir_all(site.path("b")).unwrap();
     site.upload();
     assert_eq!(names(), ["host_1"]);
@@ -125,12 +125,13 @@ fn damage_anywhere_is_an_error_or_harmless_and_never_a_panic() {
     for compression in ["none", "gz"] {
         let site = Site::new(compression, "out");
         let sound = fs::read(site.path(FILE)).unwrap();
-        for at in 0..sound.len() {
-            fs::write(site.path(FILE), &sound[..at]).unwrap();
+        for offset in 0..sound.len() {
+            fs::write(site.path(FILE), &sound[..offset]).unwrap();
             let error = site.read().unwrap_err().to_string();
             assert!(error.contains(FILE), "{error}");
             for byte in [0x00, 0x7f, 0x87, 0xff] {
-                fs::write(site.path(FILE), [&sound[..at], &[byte], &sound[at + 1..]].concat()).unwrap();
+                fs::write(site.path(FILE), [&sound[..offset], &[byte], &sound[offset + 1..]].concat())
+                    .unwrap();
                 assert!(site.read().unwrap_or_default().len() <= 3);
             }
         }

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use mohair_model::ContainerId;
 use rustix::fs::{Mode, OFlags};
 
-use super::numbers::{damaged, read_text, write_text};
+use super::encoding::{damaged, read_text, write_text};
+use super::error::LogError;
 use super::tfile::{self, Writer};
-use super::{LogError, Upload};
-use crate::{Place, Status};
+use super::upload::Upload;
+use crate::store::{FileStatus, Place};
 
 const FORMAT_VERSION: i32 = 1;
 const FILE_MODE: u32 = 0o640;
@@ -21,8 +22,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug)]
 pub struct NodeFile {
     pub(super) place: Place,
-    /// Its name starts with [`node_name`](super::node_name).
-    pub status: Status,
+    /// The file's status. Its name starts with [`node_name`](super::node_name).
+    pub status: FileStatus,
 }
 
 /// One log in a [`NodeFile`].
@@ -33,11 +34,11 @@ pub struct LogEntry {
     pub bytes: u64,
 }
 
-/// Each container's logs by name. A container has a folder on every disk.
+/// The name and the path of each container's logs. A container has a log directory on every disk.
 pub(super) type LocalLogs = BTreeMap<ContainerId, Vec<(String, PathBuf)>>;
 
 impl NodeFile {
-    /// Gives `each` every log as a stream, of which it reads as much as it likes.
+    /// Calls `each` with every log and a stream of its contents, which it need not read to the end.
     pub fn read(
         &self,
         mut each: impl FnMut(&LogEntry, &mut dyn Read) -> io::Result<()>,
@@ -61,18 +62,20 @@ impl NodeFile {
     }
 }
 
-/// Follows no link, and passes over what a container has made unreadable.
-pub(super) fn find(folders: &[PathBuf]) -> io::Result<LocalLogs> {
+/// Lists the containers' logs in `dirs`. It follows no link, and skips what a container has made
+/// unreadable.
+pub(super) fn find(dirs: &[PathBuf]) -> io::Result<LocalLogs> {
     let mut logs = LocalLogs::new();
-    for folder in folders {
-        let entries = match fs::read_dir(folder) {
+    for dir in dirs {
+        let entries = match fs::read_dir(dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             entries => entries?,
         };
         for entry in entries {
             let entry = entry?;
             let container = entry.file_name().to_str().and_then(|name| name.parse().ok());
-            let Some(container) = container.filter(|_| entry.file_type().is_ok_and(|it| it.is_dir())) else {
+            let Some(container) = container.filter(|_| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            else {
                 continue;
             };
             let files = fs::read_dir(entry.path()).into_iter().flatten().flatten();

@@ -10,22 +10,23 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
-use super::numbers::*;
-use crate::Place;
+use super::encoding::*;
+use crate::store::Place;
 
 const MAGIC: [u8; 16] = 0xd111_d368_91b5_d7b6_39df_4140_92ba_e150_u128.to_be_bytes();
-/// 1.0, of both the blocks' layout and the records'.
+/// Version 1.0, of both the block layout and the record layout.
 const VERSION: [u8; 4] = [0, 1, 0, 0];
 const TRAILER_BYTES: u64 = 8 + 4 + 16;
 const BLOCK_INDEX: &[u8] = b"data:BCFile.index";
 const KEY_INDEX: &[u8] = b"data:TFile.index";
 const SUMMARY: &[u8] = b"data:TFile.meta";
 const PLAIN: &[u8] = b"none";
-/// Despite its name, this is zlib's format and not gzip's.
+/// Despite its name, this codec is zlib's format and not gzip's.
 const DEFLATED: &[u8] = b"gz";
 const CHUNK_BYTES: usize = 64 << 10;
 const BLOCKS_MAX: u64 = 1 << 22;
 
+/// The position and size of one block.
 #[derive(Clone, Copy)]
 struct Region {
     offset: u64,
@@ -33,19 +34,20 @@ struct Region {
     raw_bytes: u64,
 }
 
-/// Gives each record a block of its own, so it holds nothing in memory but the keys.
+/// Writes a TFile: call [`Self::record`] for each record, and then [`Self::finish`]. Each record gets its own
+/// block, so only the keys are kept in memory.
 pub(super) struct Writer<W> {
-    out: Counted<W>,
+    out: CountingWriter<W>,
     codec: &'static [u8],
     records: Vec<(Vec<u8>, Region)>,
 }
 
-struct Counted<W> {
+struct CountingWriter<W> {
     out: W,
     bytes: u64,
 }
 
-/// A value is a row of chunks. Each but the last has its length negated.
+/// Writes a value as a series of chunks. Each chunk but the last has its length negated.
 struct ChunkWriter<W>(W);
 
 struct ChunkReader<R> {
@@ -56,7 +58,7 @@ struct ChunkReader<R> {
 
 impl<W: Write> Writer<W> {
     pub(super) fn new(out: W, compresses: bool) -> io::Result<Self> {
-        let mut out = Counted { out, bytes: 0 };
+        let mut out = CountingWriter { out, bytes: 0 };
         out.write_all(&MAGIC)?;
         Ok(Self { out, codec: if compresses { DEFLATED } else { PLAIN }, records: Vec::new() })
     }
@@ -77,11 +79,12 @@ impl<W: Write> Writer<W> {
     }
 
     pub(super) fn finish(mut self) -> io::Result<W> {
-        let (records, codec) = (std::mem::take(&mut self.records), self.codec);
+        let records = std::mem::take(&mut self.records);
+        let codec = self.codec;
         let summary = self.block(PLAIN, |out| {
             out.write_all(&VERSION)?;
             write_size(out, records.len() as u64)?;
-            // No comparator: the keys are in no order.
+            // The comparator's name is empty, since the keys are not sorted.
             write_name(out, b"")
         })?;
         let keys = self.block(PLAIN, |out| write_key_index(out, &records))?;
@@ -91,7 +94,8 @@ impl<W: Write> Writer<W> {
             records.iter().try_for_each(|(_, region)| region.write(out))
         })?;
 
-        let (table_offset, out) = (self.out.bytes, &mut self.out);
+        let table_offset = self.out.bytes;
+        let out = &mut self.out;
         let table = [(BLOCK_INDEX, blocks), (KEY_INDEX, keys), (SUMMARY, summary)];
         write_size(out, table.len() as u64)?;
         for (name, region) in table {
@@ -122,7 +126,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// The first key of all, then each block's last key and its number of records.
+/// Writes the key index: the file's first key, and then each block's last key and its number of records.
 fn write_key_index(out: &mut dyn Write, records: &[(Vec<u8>, Region)]) -> io::Result<()> {
     let Some((first, _)) = records.first() else { return write_size(out, 0) };
     let mut entry = Vec::new();
@@ -137,14 +141,15 @@ fn write_key_index(out: &mut dyn Write, records: &[(Vec<u8>, Region)]) -> io::Re
     Ok(())
 }
 
-/// Gives `each` the key and the value of every record, from one stream.
+/// Calls `each` with the key and the value of every record, reading the blocks from one stream.
 pub(super) fn read(
     file: &Place,
     file_bytes: u64,
     mut each: impl FnMut(&[u8], &mut dyn BufRead) -> io::Result<()>,
 ) -> io::Result<()> {
     let (codec, regions) = read_block_index(file, file_bytes)?;
-    let (mut stream, mut position) = (file.read_from(0)?, 0);
+    let mut stream = file.read_from(0)?;
+    let mut position = 0;
     for region in regions {
         let gap = region.offset.checked_sub(position).ok_or_else(|| damaged("its blocks overlap"))?;
         skip(stream.by_ref().take(gap))?;
@@ -177,12 +182,14 @@ fn read_block_index(file: &Place, file_bytes: u64) -> io::Result<(Vec<u8>, Vec<R
     }
     let mut table = file.read_from(table_offset)?;
     for _ in 0..read_size(&mut table)? {
-        let (name, codec, region) =
-            (read_name(&mut table)?, read_name(&mut table)?, Region::read(&mut table)?);
+        let name = read_name(&mut table)?;
+        let codec = read_name(&mut table)?;
+        let region = Region::read(&mut table)?;
         if name == BLOCK_INDEX {
             let mut index =
                 BufReader::new(decoded(&codec, file.read_from(region.offset)?.take(region.stored_bytes))?);
-            let (codec, count) = (read_name(&mut index)?, read_size(&mut index)?);
+            let codec = read_name(&mut index)?;
+            let count = read_size(&mut index)?;
             if count > BLOCKS_MAX {
                 return Err(damaged("it has too many blocks"));
             }
@@ -218,7 +225,7 @@ impl Region {
     }
 }
 
-impl<W: Write> Write for Counted<W> {
+impl<W: Write> Write for CountingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out.write(bytes).inspect(|&count| self.bytes += count as u64)
     }
@@ -246,7 +253,8 @@ impl<R: Read> Read for ChunkReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.left == 0 && !self.is_last {
             let length = read_number(&mut self.bytes)?;
-            (self.left, self.is_last) = (length.unsigned_abs(), length >= 0);
+            self.left = length.unsigned_abs();
+            self.is_last = length >= 0;
         }
         let count = self.bytes.by_ref().take(self.left).read(buffer)?;
         if count == 0 && self.left > 0 && !buffer.is_empty() {

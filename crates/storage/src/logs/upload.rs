@@ -6,46 +6,46 @@ use std::path::PathBuf;
 use mohair_model::ApplicationId;
 use serde::{Deserialize, Serialize};
 
-use super::node_file::{self, LocalLogs};
-use super::{LogError, LogStore, NodeFile, bucket_of, finished_files};
-use crate::Relay;
+use super::error::LogError;
+use super::node_file::{self, LocalLogs, NodeFile};
+use super::store::{LogStore, bucket_of, finished_files};
+use crate::store::Relay;
 
-/// The group is the daemons', so that they can apply the retention.
-const FOLDER_MODE: u32 = 0o770;
+/// The directories' group is the daemons', so that they can delete expired logs.
+const DIR_MODE: u32 = 0o770;
 
-/// What one node has of one application.
+/// The logs that one node has of one application, as the input of [`LogStore::upload`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Upload {
     pub owner: String,
-    /// Such as `VIEW_APP`, and who has that right. Hadoop's history server obeys them.
+    /// Each right, such as `VIEW_APP`, and who has it. Hadoop's history server enforces them.
     pub acls: Vec<(String, String)>,
-    /// From [`node_name`](super::node_name).
+    /// The node's name, from [`node_name`](super::node_name).
     pub node: String,
-    /// Each holds a folder for each container.
+    /// The application's local log directories, each with a subdirectory for each container.
     pub folders: Vec<PathBuf>,
 }
 
 impl LogStore {
     /// A relay that lets [`LogStore::upload`] do this upload and no other. `None` unless the logs go to S3.
     pub fn relay_for(&self, application: ApplicationId, upload: &Upload) -> Option<Relay> {
-        let folder = self.root.join(&self.folder_names(application, upload).join("/"));
-        Some(self.stores.relay_for(&folder)?.writing_logs_of(&upload.node))
+        let dir = self.root.join(&self.dir_names(application, upload).join("/"));
+        Some(self.stores.relay_for(&dir)?.writing_logs_of(&upload.node))
     }
 
-    /// Writes a file of the logs that are not in the store yet, whole or not at all. It never replaces an
-    /// earlier file, so it is safe to repeat after a crash at any point.
+    /// Writes one file of the logs that are not in the store yet, atomically. It never replaces an earlier
+    /// file, so it is safe to repeat after a crash at any point.
     pub fn upload(&self, application: ApplicationId, upload: &Upload, now_ms: i64) -> Result<(), LogError> {
-        let mut folder = self.root()?;
-        let mut logs =
-            node_file::find(&upload.folders).map_err(LogError::of("list the logs for", &folder))?;
+        let mut dir = self.root()?;
+        let mut logs = node_file::find(&upload.folders).map_err(LogError::of("list the logs for", &dir))?;
         if logs.is_empty() {
             return Ok(());
         }
-        for name in self.folder_names(application, upload) {
-            folder = folder.join(&name);
-            folder.make_folder(FOLDER_MODE).map_err(LogError::of("make", &folder))?;
+        for name in self.dir_names(application, upload) {
+            dir = dir.join(&name);
+            dir.make_dir(DIR_MODE).map_err(LogError::of("make", &dir))?;
         }
-        let earlier = finished_files(&folder)?;
+        let earlier = finished_files(&dir)?;
         // The node may have had another port before a restart.
         let host = upload.node.trim_end_matches(|letter: char| letter.is_ascii_digit());
         for file in earlier.iter().filter(|file| file.status.name.starts_with(host)) {
@@ -56,15 +56,15 @@ impl LogStore {
         }
         let file = if earlier.iter().any(|file| file.status.name == upload.node) {
             // Hadoop names a node's later files in this way.
-            folder.join(&format!("{}_{now_ms}", upload.node))
+            dir.join(&format!("{}_{now_ms}", upload.node))
         } else {
-            folder.join(&upload.node)
+            dir.join(&upload.node)
         };
         node_file::write(&file, upload, &logs, self.compresses).map_err(LogError::of("write", &file))
     }
 
-    /// The folders from the root down to the application's.
-    fn folder_names(&self, application: ApplicationId, upload: &Upload) -> [String; 4] {
+    /// The directories from the root down to the application's.
+    fn dir_names(&self, application: ApplicationId, upload: &Upload) -> [String; 4] {
         [upload.owner.clone(), self.buckets.clone(), bucket_of(application), application.to_string()]
     }
 }
@@ -80,7 +80,7 @@ fn remove_uploaded(logs: &mut LocalLogs, file: &NodeFile) -> Result<(), LogError
         Ok(())
     });
     if let Err(error) = read {
-        // A file that will never be readable holds nothing. Any other failure is worth another try.
+        // A file that will never be readable counts as empty. Any other failure is worth a retry.
         let is_unreadable = matches!(
             error.cause.kind(),
             InvalidData | InvalidInput | PermissionDenied | UnexpectedEof | Unsupported
@@ -90,7 +90,7 @@ fn remove_uploaded(logs: &mut LocalLogs, file: &NodeFile) -> Result<(), LogError
     for entry in uploaded {
         let Some(files) = logs.get_mut(&entry.container) else { continue };
         files.retain(|(name, path)| {
-            *name != entry.name || path.metadata().is_ok_and(|it| it.len() != entry.bytes)
+            *name != entry.name || path.metadata().is_ok_and(|metadata| metadata.len() != entry.bytes)
         });
         if files.is_empty() {
             logs.remove(&entry.container);

@@ -3,15 +3,19 @@
 use mohair_conf::{Conf, Finding, Findings};
 
 use super::settings::DEFAULT_STORE;
-use super::{SCHEMES, Stores, hdfs, s3};
-use crate::Location;
+use super::stores::Stores;
+use super::{hdfs, s3};
+use crate::location::Location;
 use crate::logs::configured_root;
 
-/// Everything about the stores that will not work as the settings ask, apart from [`Stores::for_node`]'s errors.
+const SCHEMES: [&str; 5] = ["file", "hdfs", "viewfs", "s3a", "s3"];
+
+/// Finds the store settings that will not work as asked, apart from the errors of [`Stores::for_node`].
 pub fn check(conf: &Conf) -> Findings {
     let Ok(stores) = Stores::from_conf(conf) else { return Findings::default() };
-    let mut findings = Findings(s3::check::findings(conf, &stores, log_bucket(conf, &stores).as_deref()));
-    findings.0.extend(hdfs::check(&stores).err().map(|bad| bad.error(conf)));
+    let mut findings =
+        Findings(s3::check::findings(conf, &stores.settings, log_bucket(conf, &stores).as_deref()));
+    findings.0.extend(hdfs::check(&stores.settings).err().map(|bad| bad.error(conf)));
 
     let unsupported = |location: &Location| {
         let scheme = &location.scheme;
@@ -19,8 +23,9 @@ pub fn check(conf: &Conf) -> Findings {
     };
     let fix = "use hdfs://, viewfs://, s3a:// or file://";
     if let Some((key, root)) = log_root(conf, &stores) {
-        let problem =
-            stores.resolve(&root).map_or_else(|error| Some(error.to_string()), |it| unsupported(&it));
+        let problem = stores
+            .resolve(&root)
+            .map_or_else(|error| Some(error.to_string()), |resolved| unsupported(&resolved));
         let problem = problem.map(|problem| format!("logs cannot be aggregated to {root}: {problem}"));
         findings.0.extend(problem.map(|problem| Finding::error(&conf.origin(&key), problem, fix)));
     }
@@ -35,7 +40,7 @@ impl Stores {
     /// Like [`Stores::from_conf`], but it fails at once if the logs' bucket cannot be given a protection.
     pub fn for_node(conf: &Conf) -> Result<Self, Finding> {
         let stores = Self::from_conf(conf)?;
-        match s3::check::refusal(&stores, log_bucket(conf, &stores).as_deref()) {
+        match s3::check::refusal(&stores.settings, log_bucket(conf, &stores).as_deref()) {
             Some(bad) => Err(bad.error(conf)),
             None => Ok(stores),
         }

@@ -1,4 +1,4 @@
-//! HDFS, by its own protocols.
+//! HDFS, through a native client of its RPC and data transfer protocols.
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, LazyLock};
@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
-use hdfs_native::client::FileStatus;
+
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use tokio::runtime::{Builder, Runtime};
 
-use super::retry::{Backoff, Resuming};
-use super::settings::BadSetting;
-use super::{DRAFT_SUFFIX, Fill, Status, Stores, invalid, last_part, missing};
+use super::file::{FileStatus, TEMP_SUFFIX, WriteContents, invalid, last_part, missing};
+use super::retry::{Backoff, ResumingReader};
+use super::settings::{BadSetting, StoreSettings};
 
 const DEFAULT_PORT: u16 = 8020;
-/// Longer than a whole round of failovers, so it ends only a call to a server that has gone silent.
-const CALL_TIME_MAX: Duration = Duration::from_secs(300);
+/// This is longer than a whole round of failovers, so it ends only a call to a server that has gone silent.
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 /// With no other NameNode to fail over to, Hadoop's client tries ten times, a second apart.
 const WITHOUT_FAILOVER: [(&str, &str); 2] =
     [("dfs.client.failover.max.attempts", "10"), ("dfs.client.failover.sleep.max.millis", "1000")];
-/// The keys that the library reads, without the names of services and NameNodes that end some of them.
+/// The keys that the library reads. Some of them are followed by the names of services and NameNodes.
 const LIBRARY_KEYS: [&str; 15] = [
     "dfs.ha.namenodes",
     "dfs.namenode.rpc-address",
@@ -39,7 +39,7 @@ const LIBRARY_KEYS: [&str; 15] = [
     "dfs.client.block.write.replace-datanode-on-failure.best-effort",
     "dfs.data.transfer.protection",
 ];
-/// The further keys that [`Settings`] reads.
+/// The further keys that [`HdfsOptions`] reads.
 const OWN_KEYS: [&str; 4] =
     ["dfs.client.retry.max.attempts", "dfs.replication", "dfs.blocksize", "dfs.block.size"];
 /// What a NameNode or a Router throws while it starts, is in safe mode, is overloaded or awaits a DataNode.
@@ -48,21 +48,21 @@ const TRANSIENT_EXCEPTIONS: [&str; 4] =
 /// The kind of error for a call that is worth repeating. The library repeats those that reach no NameNode.
 const TRANSIENT: io::ErrorKind = io::ErrorKind::ResourceBusy;
 
-/// One for the process, since the library keeps idle connections to DataNodes in a global.
+/// The process has one runtime, since the library keeps idle connections to DataNodes in a global.
 static RUNTIME: LazyLock<io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).thread_name("hdfs").enable_all().build());
 
 #[derive(Debug)]
 pub(super) struct Hdfs {
     client: Client,
-    settings: Settings,
+    options: HdfsOptions,
 }
 
-/// What we read ourselves.
+/// The HDFS settings that Mohair applies itself, because the library does not read them.
 #[derive(Debug)]
-struct Settings {
+struct HdfsOptions {
     backoff: Backoff,
-    /// Of the files that we write. `None` leaves the choice to the NameNode.
+    /// The replication of new files. `None` leaves the choice to the NameNode.
     replication: Option<u32>,
     block_bytes: Option<u64>,
 }
@@ -83,25 +83,25 @@ fn is_library_key(key: &str) -> bool {
     LIBRARY_KEYS.iter().any(|known| key.starts_with(known))
 }
 
-pub(super) fn check(stores: &Stores) -> Result<(), BadSetting> {
-    Settings::new(stores).map(drop)
+pub(super) fn check(settings: &StoreSettings) -> Result<(), BadSetting> {
+    HdfsOptions::new(settings).map(drop)
 }
 
-impl Settings {
-    fn new(stores: &Stores) -> Result<Self, BadSetting> {
-        let retries = number(stores, "dfs.client.retry.max.attempts")?.unwrap_or(10);
-        let first_pause_ms = number(stores, "dfs.client.failover.sleep.base.millis")?.unwrap_or(500);
+impl HdfsOptions {
+    fn new(settings: &StoreSettings) -> Result<Self, BadSetting> {
+        let retries = number(settings, "dfs.client.retry.max.attempts")?.unwrap_or(10);
+        let first_pause_ms = number(settings, "dfs.client.failover.sleep.base.millis")?.unwrap_or(500);
         Ok(Self {
             backoff: Backoff::new(retries, Duration::from_millis(first_pause_ms)),
-            replication: number(stores, "dfs.replication")?,
-            block_bytes: number(stores, "dfs.blocksize")?.or(number(stores, "dfs.block.size")?),
+            replication: number(settings, "dfs.replication")?,
+            block_bytes: number(settings, "dfs.blocksize")?.or(number(settings, "dfs.block.size")?),
         })
     }
 }
 
-/// As in Hadoop, a suffix from `k` to `e` multiplies it by a power of 1024.
-fn number<T: TryFrom<u64>>(stores: &Stores, key: &str) -> Result<Option<T>, BadSetting> {
-    let Some(text) = stores.get(key).map(str::to_ascii_lowercase) else { return Ok(None) };
+/// Reads a number. As in Hadoop, a suffix from `k` to `e` multiplies it by a power of 1024.
+fn number<T: TryFrom<u64>>(settings: &StoreSettings, key: &str) -> Result<Option<T>, BadSetting> {
+    let Some(text) = settings.get(key).map(str::to_ascii_lowercase) else { return Ok(None) };
     let suffixes = ["", "k", "m", "g", "t", "p", "e"].into_iter().zip(0..);
     let scaled =
         |(suffix, power)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(1024_u64.pow(power));
@@ -114,11 +114,11 @@ fn number<T: TryFrom<u64>>(stores: &Stores, key: &str) -> Result<Option<T>, BadS
 }
 
 impl Hdfs {
-    pub(super) fn new(stores: &Stores, authority: &str) -> io::Result<Self> {
+    pub(super) fn new(settings: &StoreSettings, authority: &str) -> io::Result<Self> {
         if authority.is_empty() {
             return Err(invalid("it names no NameNode; write hdfs://HOST:PORT/PATH, or set fs.defaultFS"));
         }
-        let mut values = stores.values.clone();
+        let mut values = settings.values.clone();
         values.retain(|key, _| is_library_key(key));
         let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
         let url = if let Some(names) = values.get_mut(&format!("dfs.ha.namenodes.{host}")) {
@@ -134,25 +134,26 @@ impl Hdfs {
                 format!("hdfs://{authority}")
             }
         };
-        // The settings have been read already. Without a folder, the library would read files of its own.
+        // The settings have been read already. Without a directory, the library would read files of its own.
         let mut builder = ClientBuilder::new().with_config_dir("/dev/null").with_config(values).with_url(url);
-        if let Some(user) = &stores.user {
+        if let Some(user) = &settings.user {
             builder = builder.with_user(user);
         }
         let client = builder.with_io_runtime(runtime()?.handle().clone()).build().map_err(explain)?;
-        Ok(Self { client, settings: Settings::new(stores)? })
+        Ok(Self { client, options: HdfsOptions::new(settings)? })
     }
 
-    pub(super) fn status(&self, path: &str) -> io::Result<Status> {
+    pub(super) fn status(&self, path: &str) -> io::Result<FileStatus> {
         self.retry(|| call(self.client.get_file_info(path))).map(status)
     }
 
-    pub(super) fn list(&self, path: &str) -> io::Result<Vec<Status>> {
+    pub(super) fn list(&self, path: &str) -> io::Result<Vec<FileStatus>> {
         Ok(self.retry(|| call(self.client.list_status(path, false)))?.into_iter().map(status).collect())
     }
 
     pub(super) fn read_from(self: &Arc<Self>, path: &str, offset: u64) -> io::Result<Box<dyn Read>> {
-        let (hdfs, path) = (self.clone(), path.to_owned());
+        let hdfs = self.clone();
+        let path = path.to_owned();
         let open_at = move |offset| {
             let file = hdfs.retry(|| call(hdfs.client.read(&path)))?;
             let start = usize::try_from(offset).unwrap_or(usize::MAX).min(file.file_length());
@@ -160,28 +161,28 @@ impl Hdfs {
             let packets = Box::pin(file.read_range_stream(start, left));
             Ok(Box::new(Reader { packets, packet: Bytes::new(), left }) as Box<dyn Read>)
         };
-        Ok(Box::new(Resuming::open(offset, self.settings.backoff, open_at)?))
+        Ok(Box::new(ResumingReader::open(offset, self.options.backoff, open_at)?))
     }
 
-    /// The library's writer cannot go on after an error, so a retry begins the file again.
-    pub(super) fn write(&self, path: &str, mode: u32, fill: Fill) -> io::Result<()> {
-        let draft = format!("{path}{DRAFT_SUFFIX}");
+    /// Writes a file. The library's writer cannot continue after an error, so a retry starts the file again.
+    pub(super) fn write(&self, path: &str, mode: u32, fill: WriteContents) -> io::Result<()> {
+        let temporary = format!("{path}{TEMP_SUFFIX}");
         let options = WriteOptions {
-            block_size: self.settings.block_bytes,
-            replication: self.settings.replication,
+            block_size: self.options.block_bytes,
+            replication: self.options.replication,
             permission: mode,
             overwrite: true,
             create_parent: false,
         };
         self.retry(|| {
-            let mut writer = Writer(call(self.client.create(&draft, &options))?);
+            let mut writer = Writer(call(self.client.create(&temporary, &options))?);
             fill(&mut writer)?;
             call(writer.0.close())
         })?;
-        self.retry(|| call(self.client.rename(&draft, path, true)))
+        self.retry(|| call(self.client.rename(&temporary, path, true)))
     }
 
-    pub(super) fn make_folder(&self, path: &str, mode: u32) -> io::Result<()> {
+    pub(super) fn make_dir(&self, path: &str, mode: u32) -> io::Result<()> {
         self.retry(|| call(self.client.mkdirs(path, mode, false)))
     }
 
@@ -189,12 +190,12 @@ impl Hdfs {
         self.retry(|| call(self.client.set_owner(path, None, Some(group))))
     }
 
-    pub(super) fn remove_folder(&self, path: &str) -> io::Result<()> {
+    pub(super) fn remove_dir(&self, path: &str) -> io::Result<()> {
         self.retry(|| call(self.client.delete(path, true))).map(drop)
     }
 
     fn retry<T>(&self, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        let mut backoff = self.settings.backoff;
+        let mut backoff = self.options.backoff;
         loop {
             match attempt() {
                 Err(error) if error.kind() == TRANSIENT => backoff.wait(error)?,
@@ -230,7 +231,7 @@ fn runtime() -> io::Result<&'static Runtime> {
 }
 
 fn call<T>(future: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> {
-    let result = runtime()?.block_on(async { tokio::time::timeout(CALL_TIME_MAX, future).await });
+    let result = runtime()?.block_on(async { tokio::time::timeout(CALL_TIMEOUT, future).await });
     result
         .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "HDFS has stopped answering"))?
         .map_err(explain)
@@ -247,7 +248,7 @@ fn explain(error: HdfsError) -> io::Error {
                 Some(name) if TRANSIENT_EXCEPTIONS.contains(&name) => TRANSIENT,
                 _ => io::ErrorKind::Other,
             };
-            // The rest is a stack trace.
+            // Only the first line is kept, since the rest is a stack trace.
             io::Error::new(kind, format!("HDFS says: {}", text.lines().next().unwrap_or(&class)))
         }
         HdfsError::DataTransferError(why) => io::Error::new(TRANSIENT, format!("a DataNode failed: {why}")),
@@ -255,10 +256,10 @@ fn explain(error: HdfsError) -> io::Error {
     }
 }
 
-fn status(file: FileStatus) -> Status {
-    Status {
+fn status(file: hdfs_native::client::FileStatus) -> FileStatus {
+    FileStatus {
         name: last_part(&file.path),
-        is_folder: file.isdir,
+        is_dir: file.isdir,
         bytes: file.length as u64,
         modified_ms: Some(file.modification_time.cast_signed()),
         mode: file.permission.into(),

@@ -1,7 +1,8 @@
 //! S3 for a process that must not learn the site's keys, because it runs as a job's user.
 //!
-//! That process asks a [`Relay`], which runs as the daemon's user and makes the requests for it. Signed URLs
-//! would not do: their user must itself send the session token, the SSE-C key and the proxy's password.
+//! That process sends its requests to a [`Relay`], which runs as the daemon's user and calls S3 for it.
+//! Signed URLs would not do, because their user must itself send the session token, the SSE-C key and the
+//! proxy's password.
 //!
 //! Each message is two frames: its JSON, and the bytes of a file that go with it.
 
@@ -12,20 +13,25 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::s3::{Bucket, Upload};
-use super::{Fill, Status, Stores, invalid};
-use crate::{Location, is_of_node};
+use super::file::{FileStatus, WriteContents, invalid, missing};
+use super::s3::{Bucket, ObjectUpload};
+use super::settings::StoreSettings;
+use crate::location::Location;
+use crate::logs::is_of_node;
 
 /// The most of a file that one message carries, and the longest frame that the relay takes.
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// The site's S3 keys, and the one object or folder that they may be used on.
+/// The site's S3 keys, and the one object or directory that they may be used on.
+///
+/// It comes from [`Stores::relay_for`](super::Stores::relay_for), and is sent to a helper process of the
+/// daemon's user, which calls [`Self::serve`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Relay {
-    stores: Stores,
-    /// It and everything under it may be read.
+    settings: StoreSettings,
+    /// The root of what may be read.
     root: Location,
-    /// The node whose files of logs may be written directly under the root. Nothing else may be.
+    /// The node whose log files may be written directly under the root. Nothing else may be written.
     writing_node: Option<String>,
 }
 
@@ -39,7 +45,7 @@ struct Request {
 enum Operation {
     Status,
     List,
-    /// One chunk, which is empty at the end of the object.
+    /// Reads one chunk, which is empty at the end of the object.
     Read {
         offset: u64,
     },
@@ -49,20 +55,20 @@ enum Operation {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Failure {
+enum RelayError {
     Missing,
     Denied(String),
     Other(String),
 }
 
-type Reply = Result<Vec<Status>, Failure>;
+type Reply = Result<Vec<FileStatus>, RelayError>;
 
 /// What the relay keeps between the requests of one process.
 struct Session<'a> {
     relay: &'a Relay,
     bucket: Option<Arc<Bucket>>,
     download: Option<Download>,
-    upload: Option<Upload>,
+    upload: Option<ObjectUpload>,
 }
 
 struct Download {
@@ -71,14 +77,14 @@ struct Download {
     stream: Box<dyn Read>,
 }
 
-/// The end of the socket that the job's user has.
+/// The end of the socket that the job's user holds.
 #[derive(Debug)]
 pub(super) struct RelayClient(Mutex<UnixStream>);
 
 struct Reader {
     client: Arc<RelayClient>,
     key: String,
-    /// Of the chunk after this one.
+    /// The offset of the next chunk.
     offset: u64,
     chunk: Cursor<Vec<u8>>,
 }
@@ -88,20 +94,11 @@ struct Writer<'a> {
     key: &'a str,
 }
 
-impl Stores {
-    /// A relay that reads `location` and what is under it. `None` unless that is in S3.
-    pub fn relay_for(&self, location: &Location) -> Option<Relay> {
-        let root = self.resolve(location).ok().filter(Location::is_in_s3)?;
-        Some(Relay { stores: self.clone(), root, writing_node: None })
-    }
-
-    /// Reaches S3 through the [`Relay`] at the other end of `socket`, if there is one.
-    pub fn through(self, socket: Option<UnixStream>) -> Self {
-        Self { relay: socket.map(|socket| Arc::new(RelayClient(socket.into()))), ..self }
-    }
-}
-
 impl Relay {
+    pub(super) fn reading(settings: StoreSettings, root: Location) -> Self {
+        Self { settings, root, writing_node: None }
+    }
+
     pub(crate) fn writing_logs_of(self, node: &str) -> Self {
         Self { writing_node: Some(node.to_owned()), ..self }
     }
@@ -110,7 +107,7 @@ impl Relay {
     pub fn serve(&self, mut socket: UnixStream) {
         let mut session = Session { relay: self, bucket: None, download: None, upload: None };
         while let Ok((request, mut bytes)) = receive(&mut socket, CHUNK_BYTES) {
-            let reply: Reply = session.answer(request, &mut bytes).map_err(Failure::from);
+            let reply: Reply = session.answer(request, &mut bytes).map_err(RelayError::from);
             if send(&mut socket, &reply, &bytes).is_err() {
                 return;
             }
@@ -136,8 +133,8 @@ impl Relay {
 }
 
 impl Session<'_> {
-    /// Replaces the request's `bytes` with those of the reply.
-    fn answer(&mut self, request: Request, bytes: &mut Vec<u8>) -> io::Result<Vec<Status>> {
+    /// Handles one request, and replaces its `bytes` with those of the reply.
+    fn answer(&mut self, request: Request, bytes: &mut Vec<u8>) -> io::Result<Vec<FileStatus>> {
         let received = std::mem::take(bytes);
         if !self.relay.allows(&request) {
             let why = format!("this process may not do that with {:?}", request.key);
@@ -146,7 +143,7 @@ impl Session<'_> {
         let bucket = match &self.bucket {
             Some(bucket) => bucket,
             None => {
-                self.bucket.insert(Arc::new(Bucket::new(&self.relay.stores, &self.relay.root.authority)?))
+                self.bucket.insert(Arc::new(Bucket::new(&self.relay.settings, &self.relay.root.authority)?))
             }
         };
         let Request { key, operation } = request;
@@ -164,7 +161,7 @@ impl Session<'_> {
             }
             Operation::Append | Operation::Finish => {
                 let earlier = self.upload.take().filter(|upload| upload.key() == key);
-                let mut upload = earlier.unwrap_or_else(|| Upload::new(bucket.clone(), &key));
+                let mut upload = earlier.unwrap_or_else(|| ObjectUpload::new(bucket.clone(), &key));
                 upload.write_all(&received)?;
                 match operation {
                     Operation::Finish => upload.finish()?,
@@ -177,25 +174,34 @@ impl Session<'_> {
 }
 
 impl RelayClient {
-    pub(super) fn status(&self, key: &str) -> io::Result<Status> {
-        let (mut statuses, _) = self.ask(key, Operation::Status, &[])?;
+    pub(super) fn new(socket: UnixStream) -> Self {
+        Self(socket.into())
+    }
+
+    pub(super) fn status(&self, key: &str) -> io::Result<FileStatus> {
+        let (mut statuses, _) = self.request(key, Operation::Status, &[])?;
         statuses.pop().ok_or_else(|| invalid("the relay sent no status"))
     }
 
-    pub(super) fn list(&self, key: &str) -> io::Result<Vec<Status>> {
-        Ok(self.ask(key, Operation::List, &[])?.0)
+    pub(super) fn list(&self, key: &str) -> io::Result<Vec<FileStatus>> {
+        Ok(self.request(key, Operation::List, &[])?.0)
     }
 
     pub(super) fn read_from(self: &Arc<Self>, key: &str, offset: u64) -> Box<dyn Read> {
         Box::new(Reader { client: self.clone(), key: key.to_owned(), offset, chunk: Cursor::default() })
     }
 
-    pub(super) fn write(&self, key: &str, fill: Fill) -> io::Result<()> {
+    pub(super) fn write(&self, key: &str, fill: WriteContents) -> io::Result<()> {
         fill(&mut Writer { client: self, key })?;
-        self.ask(key, Operation::Finish, &[]).map(drop)
+        self.request(key, Operation::Finish, &[]).map(drop)
     }
 
-    fn ask(&self, key: &str, operation: Operation, bytes: &[u8]) -> io::Result<(Vec<Status>, Vec<u8>)> {
+    fn request(
+        &self,
+        key: &str,
+        operation: Operation,
+        bytes: &[u8],
+    ) -> io::Result<(Vec<FileStatus>, Vec<u8>)> {
         let socket = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (reply, bytes): (Reply, _) = send(socket, &Request { key: key.to_owned(), operation }, bytes)
             .and_then(|()| receive(socket, usize::MAX))
@@ -207,7 +213,7 @@ impl RelayClient {
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.chunk.position() == self.chunk.get_ref().len() as u64 {
-            let (_, bytes) = self.client.ask(&self.key, Operation::Read { offset: self.offset }, &[])?;
+            let (_, bytes) = self.client.request(&self.key, Operation::Read { offset: self.offset }, &[])?;
             self.offset += bytes.len() as u64;
             self.chunk = Cursor::new(bytes);
         }
@@ -218,7 +224,7 @@ impl Read for Reader {
 impl Write for Writer<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.client.ask(self.key, Operation::Append, chunk)?;
+        self.client.request(self.key, Operation::Append, chunk)?;
         Ok(chunk.len())
     }
 
@@ -227,7 +233,7 @@ impl Write for Writer<'_> {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for RelayError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::Missing,
@@ -237,12 +243,12 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<Failure> for io::Error {
-    fn from(failure: Failure) -> Self {
+impl From<RelayError> for io::Error {
+    fn from(failure: RelayError) -> Self {
         match failure {
-            Failure::Missing => super::missing(),
-            Failure::Denied(why) => Self::new(io::ErrorKind::PermissionDenied, why),
-            Failure::Other(why) => Self::other(why),
+            RelayError::Missing => missing(),
+            RelayError::Denied(why) => Self::new(io::ErrorKind::PermissionDenied, why),
+            RelayError::Other(why) => Self::other(why),
         }
     }
 }
@@ -272,6 +278,7 @@ fn receive<T: DeserializeOwned>(socket: &mut UnixStream, frame_bytes_max: usize)
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Stores;
 
     #[test]
     fn only_the_root_is_read_and_only_the_nodes_own_files_are_written() {

@@ -1,11 +1,11 @@
-//! Retries of what a store may get right a moment later.
+//! Retries for a store's transient failures.
 
 use std::io::{self, Read};
 use std::time::Duration;
 
 const PAUSE_MAX: Duration = Duration::from_secs(10);
 
-/// A limited number of pauses that double.
+/// Exponential backoff with a limited number of retries.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Backoff {
     retries_left: u32,
@@ -13,7 +13,7 @@ pub(super) struct Backoff {
 }
 
 /// A file's stream that is opened again, at the offset it had reached, when it breaks.
-pub(super) struct Resuming<F> {
+pub(super) struct ResumingReader<F> {
     open_at: F,
     stream: Box<dyn Read>,
     offset: u64,
@@ -23,7 +23,8 @@ pub(super) struct Resuming<F> {
     backoff: Backoff,
 }
 
-/// Between half of `pause` and all of it, so that nodes that failed together do not return together.
+/// A random time between half of `pause` and all of it, so that nodes that failed together do not retry
+/// together.
 pub fn with_jitter(pause: Duration) -> Duration {
     pause.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
@@ -42,15 +43,15 @@ impl Backoff {
     }
 }
 
-impl<F: FnMut(u64) -> io::Result<Box<dyn Read>>> Resuming<F> {
-    /// `open_at` makes its own retries, so its errors are final.
+impl<F: FnMut(u64) -> io::Result<Box<dyn Read>>> ResumingReader<F> {
+    /// Opens the stream at `offset`. `open_at` makes its own retries, so its errors are final.
     pub(super) fn open(offset: u64, backoff: Backoff, mut open_at: F) -> io::Result<Self> {
         let stream = open_at(offset)?;
         Ok(Self { open_at, stream, offset, opened_at: offset, full_backoff: backoff, backoff })
     }
 }
 
-impl<F: FnMut(u64) -> io::Result<Box<dyn Read>>> Read for Resuming<F> {
+impl<F: FnMut(u64) -> io::Result<Box<dyn Read>>> Read for ResumingReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.stream.read(buffer) {
@@ -58,7 +59,8 @@ impl<F: FnMut(u64) -> io::Result<Box<dyn Read>>> Read for Resuming<F> {
                     self.offset += count as u64;
                     return Ok(count);
                 }
-                // Only breaks without progress count, so that a large file gets through any number of cuts.
+                // Only failures without progress count, so that a large file survives any number of broken
+                // connections.
                 Err(_) if self.offset > self.opened_at => self.backoff = self.full_backoff,
                 Err(error) => self.backoff.wait(error)?,
             }

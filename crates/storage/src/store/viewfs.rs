@@ -1,20 +1,21 @@
-//! ViewFs: a table that mounts folders of other stores.
+//! ViewFs: a table that mounts directories of other stores.
 
 use std::io;
 
-use super::{Stores, invalid};
-use crate::Location;
+use super::file::invalid;
+use super::settings::StoreSettings;
+use crate::location::Location;
 
 pub(super) const TABLES: &str = "fs.viewfs.mounttable.";
 
-/// The longest link that covers the path wins.
-pub(super) fn resolve(stores: &Stores, location: &Location) -> io::Result<Location> {
+/// Maps a `viewfs://` location to its target. The longest link that covers the path wins.
+pub(super) fn resolve(settings: &StoreSettings, location: &Location) -> io::Result<Location> {
     let table = match location.authority.split(':').next().unwrap_or_default() {
-        "" => stores.get("fs.viewfs.mounttable.default.name.key").unwrap_or("default"),
+        "" => settings.get("fs.viewfs.mounttable.default.name.key").unwrap_or("default"),
         name => name,
     };
     let prefix = format!("{TABLES}{table}.");
-    let links = stores.values.iter().filter_map(|(key, target)| {
+    let links = settings.values.iter().filter_map(|(key, target)| {
         let mount = match key.strip_prefix(&prefix)? {
             "linkFallback" | "linkMergeSlash" => "",
             rest => rest.strip_prefix("link.")?.trim_end_matches('/'),
@@ -34,7 +35,7 @@ pub(super) fn resolve(stores: &Stores, location: &Location) -> io::Result<Locati
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::Stores;
 
     #[test]
     fn the_longest_link_wins_and_only_whole_names_match() {

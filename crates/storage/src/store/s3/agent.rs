@@ -9,33 +9,33 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy, ProxyProtocol};
 
 use super::options::Options;
-use crate::store::Stores;
-use crate::store::settings::BadSetting;
+use crate::store::settings::{BadSetting, StoreSettings};
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(30);
-const SILENCE_MAX: Duration = Duration::from_secs(200);
-/// Hadoop raises a shorter timeout to this, since old guides give some in seconds that are read as milliseconds.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const IO_TIMEOUT: Duration = Duration::from_secs(200);
+/// Hadoop raises a shorter timeout to this, because old guides give values in seconds that are read as
+/// milliseconds.
 const TIMEOUT_MIN: Duration = Duration::from_secs(15);
 
 pub(super) fn new(options: &Options, server_uses_tls: bool) -> Result<Agent, BadSetting> {
     let proxy = proxy(options)?;
     let proxy_uses_tls = proxy.as_ref().is_some_and(|proxy| proxy.protocol() == ProxyProtocol::Https);
     let timeout = |key, default| options.duration(key, default).map(|time| Some(time.max(TIMEOUT_MIN)));
-    let silence_max = timeout("fs.s3a.connection.timeout", SILENCE_MAX)?;
+    let io_timeout = timeout("fs.s3a.connection.timeout", IO_TIMEOUT)?;
     let mut config = Agent::config_builder()
         .proxy(proxy)
         .http_status_as_error(false)
         .max_redirects(0)
-        .timeout_connect(timeout("fs.s3a.connection.establish.timeout", CONNECT_TIME_MAX)?)
-        .timeout_per_read(silence_max)
-        .timeout_per_write(silence_max);
+        .timeout_connect(timeout("fs.s3a.connection.establish.timeout", CONNECT_TIMEOUT)?)
+        .timeout_per_read(io_timeout)
+        .timeout_per_write(io_timeout);
     if server_uses_tls || proxy_uses_tls {
-        config = config.tls_config(tls(options.stores));
+        config = config.tls_config(tls(options.settings));
     }
     Ok(config.build().into())
 }
 
-/// Whether a request that got no answer may get one later. A certificate or a proxy's refusal will not change.
+/// Whether a request that got no answer is worth a retry. A bad certificate or a proxy's refusal is not.
 pub(super) fn is_transient(error: &ureq::Error) -> bool {
     match error {
         ureq::Error::Io(error) => error.kind() != io::ErrorKind::InvalidData,
@@ -48,11 +48,11 @@ pub(super) fn is_transient(error: &ureq::Error) -> bool {
     }
 }
 
-pub(super) fn tls(stores: &Stores) -> TlsConfig {
-    let path_in = |variable| stores.get(variable).map(Path::new);
+pub(super) fn tls(settings: &StoreSettings) -> TlsConfig {
+    let path_in = |variable| settings.get(variable).map(Path::new);
     let mut roots = match (path_in("SSL_CERT_FILE"), path_in("SSL_CERT_DIR")) {
         (None, None) => rustls_native_certs::load_native_certs(),
-        (file, folder) => rustls_native_certs::load_certs_from_paths(file, folder),
+        (file, dir) => rustls_native_certs::load_certs_from_paths(file, dir),
     };
     roots.certs.extend(rustls_native_certs::load_certs_from_paths(path_in("AWS_CA_BUNDLE"), None).certs);
     let roots: Vec<_> = roots.certs.iter().map(|root| Certificate::from_der(root).to_owned()).collect();

@@ -1,4 +1,4 @@
-//! What the `fs.s3a.` keys ask for that will not work, found without a connection.
+//! Finds the `fs.s3a.` settings that will not work, without connecting to S3.
 
 use std::collections::BTreeSet;
 
@@ -10,22 +10,26 @@ use super::credentials::{self, ASSUMED_ROLE, PROVIDERS};
 use super::options::{BUCKET_PREFIX, Options, PREFIX};
 use super::protection::{ALGORITHM, KEY, Protection};
 use super::{agent, endpoint};
-use crate::store::Stores;
-use crate::store::settings::BadSetting;
+use crate::store::settings::{BadSetting, StoreSettings};
 
 const KEY_STORES: &str = "hadoop.security.credential.provider.path";
 
-/// A protection that cannot be given to `own_bucket`, in which the daemons keep logs. Any other bucket is
-/// refused at each use.
-pub(in crate::store) fn refusal(stores: &Stores, own_bucket: Option<&str>) -> Option<BadSetting> {
-    Protection::new(&Options { stores, bucket: own_bucket? }).err()
+/// A protection that cannot be given to `log_bucket`, in which the daemons keep logs. For any other bucket it
+/// is refused at each use.
+pub(in crate::store) fn refusal(settings: &StoreSettings, log_bucket: Option<&str>) -> Option<BadSetting> {
+    Protection::new(&Options { settings, bucket: log_bucket? }).err()
 }
 
-/// A fault is an error where it affects `own_bucket`, and a warning where only some job may meet it.
-pub(in crate::store) fn findings(conf: &Conf, stores: &Stores, own_bucket: Option<&str>) -> Vec<Finding> {
+/// Checks every bucket's settings. A fault is an error if it affects `log_bucket`, and a warning if only some
+/// job may meet it.
+pub(in crate::store) fn findings(
+    conf: &Conf,
+    settings: &StoreSettings,
+    log_bucket: Option<&str>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut buckets = BTreeSet::from([""]);
-    for (key, value) in &stores.values {
+    for (key, value) in &settings.values {
         let Some((bucket, row)) = bucket_and_row(key) else { continue };
         buckets.insert(bucket);
         if row.status == Status::Unsupported
@@ -39,7 +43,7 @@ pub(in crate::store) fn findings(conf: &Conf, stores: &Stores, own_bucket: Optio
             ));
         }
     }
-    if own_bucket.is_some() && conf.is_set(KEY_STORES) {
+    if log_bucket.is_some() && conf.is_set(KEY_STORES) {
         let problem = "key stores are not read, so S3's keys and encryption cannot come from these";
         findings.push(Finding::warning(
             &conf.origin(KEY_STORES),
@@ -48,11 +52,11 @@ pub(in crate::store) fn findings(conf: &Conf, stores: &Stores, own_bucket: Optio
         ));
     }
     // The errors come first, so that no warning repeats one.
-    let mut reported = BTreeSet::from_iter(refusal(stores, own_bucket).map(|bad| bad.key));
-    for bucket in own_bucket.into_iter().chain(buckets) {
-        let options = Options { stores, bucket };
+    let mut reported = BTreeSet::from_iter(refusal(settings, log_bucket).map(|bad| bad.key));
+    for bucket in log_bucket.into_iter().chain(buckets) {
+        let options = Options { settings, bucket };
         for bad in faults(&options).filter(|bad| reported.insert(bad.key.clone())) {
-            findings.push(if own_bucket == Some(bucket) { bad.error(conf) } else { bad.warning(conf) });
+            findings.push(if log_bucket == Some(bucket) { bad.error(conf) } else { bad.warning(conf) });
         }
         let ignored = ignored(&options).filter(|bad| reported.insert(bad.key.clone()));
         findings.extend(ignored.map(|bad| bad.warning(conf)));
@@ -63,10 +67,10 @@ pub(in crate::store) fn findings(conf: &Conf, stores: &Stores, own_bucket: Optio
 /// The bucket that `key` is for, and the row of the key that it overrides. A bucket's name may hold dots.
 fn bucket_and_row(key: &str) -> Option<(&str, &'static Key)> {
     let rest = key.strip_prefix(BUCKET_PREFIX)?;
-    rest.match_indices('.').find_map(|(at, _)| {
-        let option = &rest[at + 1..];
+    rest.match_indices('.').find_map(|(dot, _)| {
+        let option = &rest[dot + 1..];
         let row = keys::find(&format!("{PREFIX}{}", option.strip_prefix(PREFIX).unwrap_or(option)))?;
-        (row.status != Status::Others).then_some((&rest[..at], row))
+        (row.status != Status::Others).then_some((&rest[..dot], row))
     })
 }
 

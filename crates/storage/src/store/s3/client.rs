@@ -11,23 +11,26 @@ use ureq::{Agent, Body};
 
 use super::options::{Options, check_bucket_name};
 use super::protection::{Header, Protection};
+use super::response::{Failure, classify_error};
 use super::{agent, credentials, endpoint};
+use crate::store::file::invalid;
 use crate::store::retry::Backoff;
-use crate::store::settings::BadSetting;
-use crate::store::{Stores, invalid, missing};
+use crate::store::settings::{BadSetting, StoreSettings};
 
 const SIGNATURE_LIFE_SECONDS: u64 = 900;
 /// Amazon's services hand out new temporary keys at least five minutes before the old ones expire.
 const CREDENTIALS_LIFE: Duration = Duration::from_secs(240);
 
+/// The HTTP client of one bucket. [`Self::send`] signs a [`Call`], retries it, and follows one redirect to
+/// another region.
 pub(super) struct Client {
-    stores: Stores,
+    settings: StoreSettings,
     bucket: String,
     agent: Agent,
     protection: Protection,
     retries: Retries,
     urls: Mutex<rusty_s3::Bucket>,
-    /// When they were found. Inside, `None` is anonymous access.
+    /// The cached credentials and when they were fetched. The inner `None` is anonymous access.
     credentials: Mutex<Option<(Instant, Option<Credentials>)>>,
 }
 
@@ -37,21 +40,14 @@ pub(super) struct Retries {
     after_throttling: Backoff,
 }
 
+/// One request to S3, before it is signed.
 pub(super) struct Call<'a> {
     pub method: Method,
-    /// Empty for the bucket itself.
+    /// The object's key, or empty for the bucket itself.
     pub key: &'a str,
     pub query: Vec<(&'a str, &'a str)>,
     pub headers: Vec<Header>,
     pub body: &'a [u8],
-}
-
-/// How one try failed. No error holds the URL, whose signature would let its reader make the same request.
-pub(super) enum Failure {
-    Final(io::Error),
-    Transient(io::Error),
-    Throttled(io::Error),
-    WrongRegion(io::Error, String),
 }
 
 impl Retries {
@@ -76,12 +72,12 @@ impl<'a> Call<'a> {
 }
 
 impl Client {
-    pub(super) fn new(stores: &Stores, bucket: &str) -> io::Result<Self> {
+    pub(super) fn new(settings: &StoreSettings, bucket: &str) -> io::Result<Self> {
         check_bucket_name(bucket)?;
-        let options = Options { stores, bucket };
+        let options = Options { settings, bucket };
         let urls = endpoint::urls(&options, endpoint::configured_region(&options))?;
         Ok(Self {
-            stores: stores.clone(),
+            settings: settings.clone(),
             bucket: bucket.to_owned(),
             agent: agent::new(&options, urls.base_url().scheme() == "https")?,
             protection: Protection::new(&options)?,
@@ -103,18 +99,18 @@ impl Client {
         lock(&self.urls).clone()
     }
 
-    /// Returns once the head of a successful reply has come.
+    /// Sends `call`, and returns once the head of a successful response has arrived.
     pub(super) fn send(&self, call: &Call) -> io::Result<Response<Body>> {
         self.send_and_read(call, Ok)
     }
 
-    /// The body of a reply of at most ten megabytes.
+    /// Sends `call`, and returns a response body of at most ten megabytes.
     pub(super) fn send_for_text(&self, call: &Call) -> io::Result<String> {
         self.send_and_read(call, |response| {
             let text = response.into_body().read_to_string().map_err(|error| self.unreachable(error))?;
-            // The end of a multipart upload can fail after it has answered 200.
+            // Completing a multipart upload can fail after S3 has answered 200.
             if text.contains("<Error>") {
-                return Err(refusal(StatusCode::OK, &HeaderMap::new(), &text));
+                return Err(classify_error(StatusCode::OK, &HeaderMap::new(), &text));
             }
             Ok(text)
         })
@@ -125,7 +121,7 @@ impl Client {
         call: &Call,
         read: impl Fn(Response<Body>) -> Result<T, Failure>,
     ) -> io::Result<T> {
-        // A URL drops such parts, and would then name another object or another bucket.
+        // URL parsing drops such parts, and the URL would then name another object or another bucket.
         if call.key.split('/').any(|part| matches!(part, "." | "..")) {
             return Err(invalid("a path in S3 cannot hold . or .. as a part"));
         }
@@ -172,10 +168,10 @@ impl Client {
             return Ok(response);
         }
         let (head, mut body) = response.into_parts();
-        Err(refusal(head.status, &head.headers, &body.read_to_string().unwrap_or_default()))
+        Err(classify_error(head.status, &head.headers, &body.read_to_string().unwrap_or_default()))
     }
 
-    /// The URL of the call. Its signature covers S3's own headers.
+    /// The presigned URL of `call`. Its signature covers the `x-amz-` headers.
     fn sign(&self, call: &Call, headers: &[(&str, &str)]) -> Result<String, Failure> {
         let urls = self.urls();
         let mut url = urls.object_url(call.key);
@@ -220,7 +216,7 @@ impl Client {
     }
 
     fn options(&self) -> Options<'_> {
-        Options { stores: &self.stores, bucket: &self.bucket }
+        Options { settings: &self.settings, bucket: &self.bucket }
     }
 
     fn unreachable(&self, error: ureq::Error) -> Failure {
@@ -229,41 +225,10 @@ impl Client {
     }
 }
 
-/// Leaves out the keys.
+/// The credentials are left out.
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("bucket", &self.bucket).finish_non_exhaustive()
-    }
-}
-
-/// The text of the first element called `name`, which must hold no other.
-pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
-    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
-}
-
-fn refusal(status: StatusCode, headers: &HeaderMap, body: &str) -> Failure {
-    let code = element(body, "Code");
-    let kind = match (status.as_u16(), code) {
-        (404, None | Some("NoSuchKey")) => return Failure::Final(missing()),
-        (400, _) => io::ErrorKind::InvalidInput,
-        (403, _) => io::ErrorKind::PermissionDenied,
-        _ => io::ErrorKind::Other,
-    };
-    let mut why = format!("S3 says: {status}");
-    why.extend([code, element(body, "Message")].into_iter().flatten().map(|text| format!(": {text:.300}")));
-    let error = io::Error::new(kind, why);
-    let region = headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok());
-    let region = region.or_else(|| element(body, "Region")).filter(|name| endpoint::is_plain_region(name));
-    match (status.as_u16(), code, region) {
-        (429 | 503, ..) | (_, Some("SlowDown" | "ThrottlingException" | "KMS.ThrottlingException"), _) => {
-            Failure::Throttled(error)
-        }
-        (501 | 505, ..) => Failure::Final(error),
-        (408 | 500.., ..) | (_, Some("RequestTimeout" | "InternalError" | "OperationAborted"), _) => {
-            Failure::Transient(error)
-        }
-        (301 | 307 | 400, _, Some(region)) => Failure::WrongRegion(error, region.to_owned()),
-        _ => Failure::Final(error),
     }
 }
 

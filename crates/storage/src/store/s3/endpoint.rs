@@ -5,7 +5,7 @@ use std::io;
 use rusty_s3::UrlStyle;
 
 use super::options::Options;
-use crate::store::invalid;
+use crate::store::file::invalid;
 
 const DEFAULT_REGION: &str = "us-east-1";
 /// Amazon's endpoint without a region, which sends clients on to the bucket's own.
@@ -16,12 +16,12 @@ const AMAZON_DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.
 pub(super) fn configured_region<'a>(options: &Options<'a>) -> &'a str {
     (options.get("fs.s3a.endpoint.region"))
         .or_else(|| region_in_host(host_of(options.get("fs.s3a.endpoint")?)))
-        .or_else(|| options.stores.get("AWS_REGION"))
-        .or_else(|| options.stores.get("AWS_DEFAULT_REGION"))
+        .or_else(|| options.settings.get("AWS_REGION"))
+        .or_else(|| options.settings.get("AWS_DEFAULT_REGION"))
         .unwrap_or(DEFAULT_REGION)
 }
 
-/// Whether a server's word for a region is safe in a host's name.
+/// Whether a region name that a server sent is safe to put in a host name.
 pub(super) fn is_plain_region(name: &str) -> bool {
     (1..64).contains(&name.len())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
@@ -45,10 +45,11 @@ pub(super) fn urls(options: &Options, region: &str) -> io::Result<rusty_s3::Buck
     let bad = |error: &dyn std::fmt::Display| invalid(format!("fs.s3a.endpoint is {endpoint:?}: {error}"));
     let in_style = |style| {
         let url = endpoint.parse().map_err(|error| bad(&error))?;
-        rusty_s3::Bucket::new(url, style, options.bucket.to_owned(), region.to_owned()).map_err(|it| bad(&it))
+        rusty_s3::Bucket::new(url, style, options.bucket.to_owned(), region.to_owned())
+            .map_err(|error| bad(&error))
     };
     let by_path = in_style(UrlStyle::Path)?;
-    // An address has no subdomains, and no certificate covers a bucket with a dot in its name.
+    // An IP address has no subdomains, and no certificate covers a bucket with a dot in its name.
     let has_subdomain = by_path.base_url().domain().is_some() && !options.bucket.contains(['.', '_']);
     if has_subdomain && !options.is("fs.s3a.path.style.access", "true") {
         return in_style(UrlStyle::VirtualHost);
@@ -82,10 +83,10 @@ fn region_in_host(host: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Stores;
+    use crate::store::settings::StoreSettings;
 
     fn base(bucket: &str, pairs: &[(&str, &str)]) -> String {
-        let options = Options { stores: &Stores::of(pairs), bucket };
+        let options = Options { settings: &StoreSettings::of(pairs), bucket };
         let urls = urls(&options, configured_region(&options)).unwrap();
         format!("{} in {}", urls.base_url(), urls.region())
     }

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use crate::store::Stores;
-use crate::store::settings::BadSetting;
+use crate::store::file::invalid;
+use crate::store::settings::{BadSetting, StoreSettings};
 
 pub(in crate::store) const PREFIX: &str = "fs.s3a.";
 pub(super) const BUCKET_PREFIX: &str = "fs.s3a.bucket.";
@@ -21,10 +21,11 @@ const TIME_UNITS: [(&str, u64); 8] = [
     ("d", 86_400_000_000_000),
 ];
 
+/// The `fs.s3a.` settings as they apply to one bucket, whose own keys override the shared ones.
 #[derive(Clone, Copy)]
 pub(super) struct Options<'a> {
-    pub stores: &'a Stores,
-    /// Empty for the settings that all buckets share.
+    pub settings: &'a StoreSettings,
+    /// The bucket's name, or empty for the settings that all buckets share.
     pub bucket: &'a str,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Options<'a> {
         let own = spellings.iter().flat_map(|key| [key.strip_prefix(PREFIX).unwrap_or(key), key]);
         let own = own.map(|option| format!("{BUCKET_PREFIX}{}.{option}", self.bucket));
         let shared = spellings.iter().map(|&key| key.to_owned());
-        own.chain(shared).find_map(|key| Some(Setting { value: self.stores.get(&key)?, key }))
+        own.chain(shared).find_map(|key| Some(Setting { value: self.settings.get(&key)?, key }))
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&'a str> {
@@ -77,13 +78,14 @@ impl Setting<'_> {
     }
 }
 
-/// The name becomes part of a host's, so it must not be able to send the keys elsewhere.
+/// Validates a bucket's name. It becomes part of a host name, so it must not be able to send the keys
+/// elsewhere.
 pub(super) fn check_bucket_name(name: &str) -> io::Result<()> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
     if name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) {
         return Ok(());
     }
-    Err(crate::store::invalid(format!("{name:?} cannot be the name of a bucket")))
+    Err(invalid(format!("{name:?} cannot be the name of a bucket")))
 }
 
 #[cfg(test)]

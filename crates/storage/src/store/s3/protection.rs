@@ -25,7 +25,7 @@ const ACLS: [(&str, &str); 8] = [
     ("BucketOwnerFullControl", "bucket-owner-full-control"),
 ];
 
-/// Each key, what it asks for, and the values with which it asks for nothing that is missing here.
+/// Each unsupported key, the feature that it asks for, and the values that are harmless.
 const REFUSED: [(&str, &str, &[&str]); 8] = [
     ("fs.s3a.proxy.domain", "NTLM authentication to a proxy", &[]),
     ("fs.s3a.proxy.workstation", "NTLM authentication to a proxy", &[]),
@@ -47,9 +47,9 @@ pub(super) type Header = (&'static str, String);
 #[derive(Default)]
 pub(super) struct Protection {
     pub on_every_request: Vec<Header>,
-    /// For each request that reads or writes an object's contents, or asks for its status.
+    /// The headers for each request that reads or writes an object's contents, or gets its status.
     pub on_contents: Vec<Header>,
-    /// For the request that begins an object.
+    /// The headers for the request that creates an object.
     pub on_creation: Vec<Header>,
 }
 

@@ -1,5 +1,6 @@
 //! Where the keys for S3 come from: the providers that Hadoop's and Amazon's Java classes stand for.
 
+mod keys;
 mod profile;
 mod services;
 
@@ -7,13 +8,14 @@ use std::io;
 
 use rusty_s3::Credentials;
 
-use super::client::Failure;
+use self::keys::{MissingCredentials, credentials_from};
 use super::options::Options;
+use super::response::Failure;
 
 pub(super) const PROVIDERS: &str = "fs.s3a.aws.credentials.provider";
-/// Hadoop's list goes on to the instance's metadata service. We ask that only where it is named.
+/// Hadoop's default list also has the instance's metadata service. Mohair calls that only if it is named.
 const DEFAULT_PROVIDERS: &str = "SimpleAWSCredentialsProvider,EnvironmentVariableCredentialsProvider";
-/// It narrows the rights of other keys, so those must not be used in its place.
+/// This provider narrows the rights of other keys, so those must not be used in its place.
 pub(super) const ASSUMED_ROLE: &str = "AssumedRoleCredentialProvider";
 
 #[derive(Clone, Copy)]
@@ -27,26 +29,13 @@ pub(super) enum Source {
     Instance,
 }
 
-/// Why a source gave no keys.
-struct Lack {
-    reason: String,
-    /// The source is meant to have some, and may have them later.
-    is_transient: bool,
-}
-
-impl From<String> for Lack {
-    fn from(reason: String) -> Self {
-        Self { reason, is_transient: false }
-    }
-}
-
 /// The listed classes, without their packages.
 pub(super) fn classes<'a>(options: &Options<'a>) -> impl Iterator<Item = &'a str> {
     let listed = options.get(PROVIDERS).unwrap_or(DEFAULT_PROVIDERS).split(',');
     listed.filter_map(|class| class.trim().rsplit('.').next()).filter(|name| !name.is_empty())
 }
 
-/// Where a class looks, in order. `None` if it is not supported.
+/// The sources that a provider class tries, in order, or `None` if the class is not supported.
 pub(super) fn sources_of(class: &str) -> Option<&'static [Source]> {
     use Source::*;
     Some(match class {
@@ -65,7 +54,7 @@ pub(super) fn sources_of(class: &str) -> Option<&'static [Source]> {
     })
 }
 
-/// From the first provider that has some. `None` is anonymous access.
+/// The credentials of the first provider that has any. `None` is anonymous access.
 pub(super) fn find(options: &Options) -> Result<Option<Credentials>, Failure> {
     let mut reasons = Vec::new();
     for class in classes(options) {
@@ -77,10 +66,12 @@ pub(super) fn find(options: &Options) -> Result<Option<Credentials>, Failure> {
             continue;
         };
         for source in sources {
-            match source.ask(options) {
+            match source.fetch(options) {
                 Ok(credentials) => return Ok(credentials),
-                Err(lack) if lack.is_transient => return Err(Failure::Transient(none_found(&lack.reason))),
-                Err(lack) => reasons.push(lack.reason),
+                Err(missing) if missing.is_transient => {
+                    return Err(Failure::Transient(none_found(&missing.reason)));
+                }
+                Err(missing) => reasons.push(missing.reason),
             }
         }
     }
@@ -88,33 +79,24 @@ pub(super) fn find(options: &Options) -> Result<Option<Credentials>, Failure> {
 }
 
 impl Source {
-    fn ask(self, options: &Options) -> Result<Option<Credentials>, Lack> {
+    fn fetch(self, options: &Options) -> Result<Option<Credentials>, MissingCredentials> {
         let found = match self {
             Self::Anonymous => return Ok(None),
             Self::Settings => {
-                keys(["fs.s3a.access.key", "fs.s3a.secret.key", "fs.s3a.session.token"], |key| {
+                credentials_from(["fs.s3a.access.key", "fs.s3a.secret.key", "fs.s3a.session.token"], |key| {
                     options.get(key)
                 })?
             }
             Self::Environment => {
                 let names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
-                keys(names, |name| options.stores.get(name))?
+                credentials_from(names, |name| options.settings.get(name))?
             }
             Self::Profile => profile::keys_of_profile(options)?,
             Self::WebIdentity => services::keys_of_web_identity(options)?,
-            Self::Container => services::keys_of_container(options.stores)?,
-            Self::Instance => services::keys_of_instance(options.stores)?,
+            Self::Container => services::keys_of_container(options.settings)?,
+            Self::Instance => services::keys_of_instance(options.settings)?,
         };
         Ok(Some(found))
-    }
-}
-
-/// `names` are those of the access key, its secret and the session token.
-fn keys<'a>(names: [&str; 3], look_up: impl Fn(&str) -> Option<&'a str>) -> Result<Credentials, String> {
-    match names.map(look_up) {
-        [Some(key), Some(secret), Some(token)] => Ok(Credentials::new_with_token(key, secret, token)),
-        [Some(key), Some(secret), None] => Ok(Credentials::new(key, secret)),
-        _ => Err(format!("{} and {} are not both set", names[0], names[1])),
     }
 }
 
@@ -128,12 +110,12 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::Stores;
+    use crate::store::settings::StoreSettings;
 
     const CHAIN: (&str, &str) = (PROVIDERS, "com.amazonaws.auth.DefaultAWSCredentialsProviderChain");
     const ROLE_KEYS: &str = r#"{"AccessKeyId":"k","SecretAccessKey":"s","Token":"t"}"#;
 
-    /// A socket of the test's own, which every search takes for the metadata service and for STS.
+    /// A loopback socket of the test's own, which stands in for the metadata service and for STS.
     struct Service(TcpListener);
 
     impl Service {
@@ -149,8 +131,10 @@ mod tests {
         fn find(&self, pairs: &[(&str, &str)]) -> String {
             let url = self.url();
             let own = [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*url), ("AWS_ENDPOINT_URL_STS", &*url)];
-            match find(&Options { stores: &Stores::of(&[pairs, &own].concat()), bucket: "b" }) {
-                Ok(keys) => keys.map(|it| format!("{} {:?}", it.key(), it.token())).unwrap_or_default(),
+            match find(&Options { settings: &StoreSettings::of(&[pairs, &own].concat()), bucket: "b" }) {
+                Ok(keys) => keys
+                    .map(|credentials| format!("{} {:?}", credentials.key(), credentials.token()))
+                    .unwrap_or_default(),
                 Err(Failure::Transient(error)) => format!("transient: {error}"),
                 Err(Failure::Final(error) | Failure::Throttled(error) | Failure::WrongRegion(error, _)) => {
                     error.to_string()
@@ -158,7 +142,8 @@ mod tests {
             }
         }
 
-        /// Also returns the last request. Each reply is a status and a body.
+        /// Like [`Self::find`], while serving `replies`, each a status and a body. Also returns the last
+        /// request.
         fn find_answering(&self, pairs: &[(&str, &str)], replies: &[(u16, &str)]) -> (String, String) {
             std::thread::scope(|scope| {
                 let server =
@@ -169,7 +154,8 @@ mod tests {
 
         fn answer(&self, (status, body): (u16, &str)) -> String {
             let (mut socket, _) = self.0.accept().unwrap();
-            let (mut reader, mut request) = (BufReader::new(&socket), String::new());
+            let mut reader = BufReader::new(&socket);
+            let mut request = String::new();
             while reader.read_line(&mut request).unwrap() > 2 {}
             let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             reader.take(length.unwrap_or(0)).read_to_string(&mut request).unwrap();
@@ -199,7 +185,8 @@ mod tests {
 
     #[test]
     fn a_named_metadata_service_gives_the_keys_of_its_role() {
-        let (service, named) = (Service::new(), [(PROVIDERS, "a.IAMInstanceCredentialsProvider")]);
+        let service = Service::new();
+        let named = [(PROVIDERS, "a.IAMInstanceCredentialsProvider")];
         let (found, last) =
             service.find_answering(&named, &[(200, "pass"), (200, "worker"), (200, ROLE_KEYS)]);
         assert_eq!(found, r#"k Some("t")"#);
@@ -209,7 +196,8 @@ mod tests {
 
     #[test]
     fn the_default_chain_finds_a_profile_a_container_role_and_a_web_identity() {
-        let (service, home) = (Service::new(), tempfile::tempdir().unwrap());
+        let service = Service::new();
+        let home = tempfile::tempdir().unwrap();
         let write = |name: &str, text: &str| {
             std::fs::write(home.path().join(name), text).unwrap();
             home.path().join(name).to_str().unwrap().to_owned()
@@ -221,7 +209,8 @@ mod tests {
         assert_eq!(service.find(&[CHAIN, at_home]), "d None");
         assert_eq!(service.find(&[CHAIN, at_home, ("AWS_PROFILE", "etl")]), "e None");
 
-        let (url, token) = (service.url() + "/keys", write("token", "proof\n"));
+        let url = service.url() + "/keys";
+        let token = write("token", "proof\n");
         let container = [
             CHAIN,
             ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &url),

@@ -5,11 +5,11 @@ use std::fs;
 
 use rusty_s3::Credentials;
 
-use super::keys;
+use super::keys::credentials_from;
 use crate::store::s3::options::Options;
 
 pub(super) fn keys_of_profile(options: &Options) -> Result<Credentials, String> {
-    let variable = |name| options.stores.get(name);
+    let variable = |name| options.settings.get(name);
     let name =
         options.get("fs.s3a.auth.profile.name").or_else(|| variable("AWS_PROFILE")).unwrap_or("default");
     let read = |named: Option<&str>, usual: &str| {
@@ -24,7 +24,8 @@ pub(super) fn keys_of_profile(options: &Options) -> Result<Credentials, String> 
         return Err(format!("the profile {name:?} assumes a role, which is not supported"));
     }
     let names = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
-    keys(names, |name| properties.get(name).copied()).map_err(|why| format!("{why} in the profile {name:?}"))
+    credentials_from(names, |name| properties.get(name).copied())
+        .map_err(|why| format!("{why} in the profile {name:?}"))
 }
 
 /// The properties under `[NAME]` or `[profile NAME]`.

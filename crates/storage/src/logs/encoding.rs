@@ -1,9 +1,9 @@
-//! How TFiles spell numbers and text.
+//! How TFiles encode numbers and text.
 
 use std::io::{self, Read, Write};
 
-/// The short forms of a number: how many bytes follow the first, what the first holds for a top part of
-/// zero, and how far from zero that part may be.
+/// The short forms of a variable-length number. Each has the count of bytes after the first, the first byte's
+/// value when the number's top part is zero, and how far from zero that part may be.
 const SHORT_FORMS: [(usize, i64, i64); 3] = [(1, -52, 20), (2, -88, 16), (3, -112, 8)];
 const SMALLEST_IN_ONE_BYTE: i64 = -32;
 /// In the long form, the first byte is this plus the number of bytes that follow.
@@ -44,7 +44,7 @@ pub(super) fn read_size(bytes: &mut impl Read) -> io::Result<u64> {
     read_number(bytes)?.try_into().map_err(|_| damaged("a size is negative"))
 }
 
-/// With its length before it.
+/// Writes `name` after its length.
 pub(super) fn write_name(out: &mut (impl Write + ?Sized), name: &[u8]) -> io::Result<()> {
     write_size(out, name.len() as u64)?;
     out.write_all(name)
@@ -57,7 +57,7 @@ pub(super) fn read_name(bytes: &mut impl Read) -> io::Result<Vec<u8>> {
     }
 }
 
-/// As Java's `writeUTF`.
+/// Writes `text` as Java's `writeUTF` does.
 pub(super) fn write_text(out: &mut (impl Write + ?Sized), text: &str) -> io::Result<()> {
     let bytes = cesu8::to_java_cesu8(text);
     let length = u16::try_from(bytes.len()).map_err(|_| io::Error::other("a name is too long"))?;

@@ -1,4 +1,4 @@
-//! The findings of `check`, on files of our own and on other people's.
+//! The findings of `check`, on the tests' own files and on other people's.
 
 mod common;
 

@@ -71,8 +71,9 @@ impl NodeCgroup {
         for (mount, controllers) in parent.group_by_mount(&mounts, settings.mount_path.as_deref()) {
             parent.add(mount, controllers, hierarchy, in_use);
         }
-        if let (Some(hierarchy), [], Some((_, gap))) =
-            (&settings.hierarchy, parent.cgroup.dirs.as_slice(), parent.gaps.first())
+        if let Some(hierarchy) = &settings.hierarchy
+            && parent.cgroup.dirs.is_empty()
+            && let Some((_, gap)) = parent.gaps.first()
         {
             return Err(StartError::Hierarchy { hierarchy: hierarchy.clone(), gap: gap.clone() });
         }
@@ -172,15 +173,18 @@ impl NodeCgroup {
             let _ = dir.write("memory.swappiness", 0);
         }
         // The CPU cap is written even when there is none, to lift a cap that an earlier run left.
-        if let (Err(error), Some(_)) = (self.cgroup.cap_cpu(caps.cpu_millicores), caps.cpu_millicores) {
+        if let Err(error) = self.cgroup.cap_cpu(caps.cpu_millicores)
+            && caps.cpu_millicores.is_some()
+        {
             self.cpu_cap_gap = Some(Gap::new(error.to_string(), "let the daemon's user write to that file"));
         }
-        let memory = Some(self.cap_memory()).filter(|_| caps.memory_bytes.is_some());
-        // A quarter of the processes is kept back, so that the rest of the machine can fork however many fork
-        // bombs run.
+        // The memory cap is also always written, but a failure matters only if there is a cap.
+        let memory_failure = self.cap_memory().err().filter(|_| caps.memory_bytes.is_some());
+        // A quarter of the processes is kept back, so that the rest of the machine can fork however many fork bombs
+        // run.
         let processes = processes_allowed(mounts).map(|count| count / 4 * 3);
-        let results = [memory, processes.map(|count| self.cgroup.limit_processes(Some(count)))];
-        let failures = results.into_iter().flatten().filter_map(Result::err);
+        let processes_failure = processes.and_then(|count| self.cgroup.limit_processes(Some(count)).err());
+        let failures = memory_failure.into_iter().chain(processes_failure);
         self.warnings.extend(failures.map(|error| format!("the node's total is not capped: {error}")));
     }
 

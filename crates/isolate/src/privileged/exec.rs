@@ -244,8 +244,9 @@ impl Child<'_> {
         let _ = rustix::thread::clear_ambient_capability_set();
         // A daemon that is shielded from the OOM killer must not pass the shield on.
         if self.context.is_oom_shielded {
-            let bias = rustix::fs::open(OOM_SCORE_ADJ, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-            rustix::io::write(bias, b"0")?;
+            let adjustment =
+                rustix::fs::open(OOM_SCORE_ADJ, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+            rustix::io::write(adjustment, b"0")?;
         }
         rustix::process::setrlimit(Resource::Nofile, self.context.open_files)?;
         let Descriptors { stdin, stdout, stderr, .. } = &self.descriptors;

@@ -98,8 +98,8 @@ impl Server<'_> {
             match supervisor.channel.receive::<Event>() {
                 Ok(event) => {
                     if matches!(event, Event::Exited { .. }) {
-                        self.idle_supervisors
-                            .extend(self.supervisors.remove(id).filter(|supervisor| !supervisor.is_adopted));
+                        let idle = self.supervisors.remove(id).filter(|supervisor| !supervisor.is_adopted);
+                        self.idle_supervisors.extend(idle);
                         self.idle_supervisors.truncate(IDLE_SUPERVISORS_MAX);
                         self.idle_until = Instant::now() + IDLE_TIMEOUT;
                     }
@@ -138,7 +138,9 @@ impl Server<'_> {
                 self.report(&Event::Checked(result));
             }
             Request::Job(user, job) => {
-                if let Some(Err(error)) = fd.map(|fd| self.fork_worker(&user, job, &fd.into())) {
+                if let Some(fd) = fd
+                    && let Err(error) = self.fork_worker(&user, job, &fd.into())
+                {
                     self.report(&Event::Warning(format!("the launcher cannot fork: {error}")));
                 }
             }
@@ -261,16 +263,13 @@ impl Server<'_> {
     }
 
     fn forward(&self, id: ContainerId, command: &SupervisorCommand) {
-        let Some(container) = self.supervisors.get(id) else { return };
+        let Some(supervisor) = self.supervisors.get(id) else { return };
         if matches!(command, SupervisorCommand::SetLimits(_)) {
             self.context.node_cgroup.adjust_memory_cap();
         }
-        container.resume();
-        if container
-            .channel
-            .send_unless_full(command)
-            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        {
+        supervisor.resume();
+        let sent = supervisor.channel.send_unless_full(command);
+        if sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             self.report(&Event::Warning(format!("the supervisor of {id} is not listening")));
         }
     }
@@ -296,7 +295,9 @@ impl Server<'_> {
                 (Ending::RecordDamaged(path), own_cgroup)
             }
         };
-        if let Some(Err(error)) = cgroup.map(|cgroup| cgroup.destroy()) {
+        if let Some(cgroup) = cgroup
+            && let Err(error) = cgroup.destroy()
+        {
             self.report(&Event::Warning(error.to_string()));
         }
         self.remove_from_docker(Some(id));
@@ -315,8 +316,10 @@ impl Server<'_> {
     /// Removes Docker containers that a supervisor could not remove, because it died or the Docker daemon was
     /// down.
     fn remove_from_docker(&self, only: Option<ContainerId>) {
-        let engine = self.context.settings.engine().filter(|_| self.has_used_docker);
-        if let Some((Err(error), id)) = engine.map(|engine| engine.remove(only)).zip(only) {
+        let Some(engine) = self.context.settings.engine().filter(|_| self.has_used_docker) else { return };
+        if let Err(error) = engine.remove(only)
+            && let Some(id) = only
+        {
             self.report(&Event::Warning(format!("Docker may still run {id}: {error}")));
         }
     }

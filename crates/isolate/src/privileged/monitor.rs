@@ -104,7 +104,7 @@ impl<'a> Monitor<'a> {
         self.cgroup.apply(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
     }
 
-    pub fn into_probes(self) -> MonitorFiles {
+    pub fn into_files(self) -> MonitorFiles {
         self.monitor_files
     }
 

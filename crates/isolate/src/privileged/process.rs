@@ -131,18 +131,17 @@ impl<'a> ProcessContainer<'a> {
         let status = self.first_status.unwrap_or(Status::Signal(libc::SIGKILL));
         // The kernel's kill is described again, because reaping has since revealed the peak sizes of the dead
         // processes.
-        let ending = match (
-            self.is_stopped,
-            self.monitor.kernel_violation().or_else(|| self.kill_timer.memory_violation().cloned()),
-        ) {
-            (true, _) => Ending::Stopped(status),
-            (false, Some(violation)) => violation,
-            (false, None) => Ending::Exited(status),
+        let violation =
+            self.monitor.kernel_violation().or_else(|| self.kill_timer.memory_violation().cloned());
+        let ending = if self.is_stopped {
+            Ending::Stopped(status)
+        } else {
+            violation.unwrap_or(Ending::Exited(status))
         };
         let (lost_output, is_silent) = self.output.finish();
         let usage = self.monitor.final_usage();
         let forks_refused = self.forks_refused.unwrap_or_else(|| self.monitor.forks_refused());
-        let monitor_files = self.monitor.into_probes();
+        let monitor_files = self.monitor.into_files();
         let is_reusable = matches!(ending, Ending::Exited(_))
             && forks_refused + usage.throttled_ms == 0
             && monitor_files.oom.as_ref().is_some_and(OomEvents::is_untouched);

@@ -72,7 +72,7 @@ impl Rig {
     }
 
     pub fn start(settings: Settings) -> Self {
-        let local = settings.dirs[0].clone();
+        let local = settings.folders[0].clone();
         let (sender, events) = mpsc::channel();
         let launcher = Launcher::start(settings, move |event| drop(sender.send(event))).unwrap();
         launcher.files(&User::Daemon).unwrap().claim_dir(&local, 0o755).unwrap();

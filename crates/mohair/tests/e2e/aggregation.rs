@@ -37,7 +37,7 @@ fn logs(site: &Site, id: ApplicationId, flags: &str) -> String {
         .success()
 }
 
-/// Where the reply redirects to, if it does, and its body.
+/// Fetches `url`. Returns where the reply redirects to, if it does, and its body.
 #[track_caller]
 fn get(url: &str) -> (Option<String>, String) {
     let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(DEADLINE));
@@ -46,7 +46,8 @@ fn get(url: &str) -> (Option<String>, String) {
     (location, reply.body_mut().read_to_string().unwrap())
 }
 
-/// Returns what both print. Hadoop takes the nodes in the order in which the store lists them.
+/// Runs our `logs` and Hadoop's, and returns what both print. Hadoop takes the nodes in the order in which
+/// the store lists them.
 #[track_caller]
 fn logs_by_both(site: &Site, clients: &Clients, id: ApplicationId, flags: &str) -> String {
     let mut hadoop = clients.java_with_servers(site.conf_dir());
@@ -64,16 +65,16 @@ fn hadoop_reads_what_two_nodes_aggregated_to_hdfs() {
     let flags =
         format!("--nodes 2 -D{ENABLE}=true -D{COMPRESSION}=gz -Dyarn.log-aggregation.retain-seconds=9999");
     let cluster = Cluster::up_with(&flags, |site| hdfs.configure(site.conf_dir(), &[]));
-    // Random bytes, so that even compressed, the files span blocks.
+    // The bytes are random, so that the files span blocks even when compressed.
     let script = "head -c 1200000 /dev/urandom | base64; echo complaint >&2";
     let mut job = cluster.script("--name job -n 2 --node-limit containers=1", script);
     let written = job.env("HADOOP_USER_NAME", "alice").finish().success();
     let id = cluster.application_named("job");
     wait_for_status(&cluster, id, Status::LogSucceeded);
 
-    let folder = hdfs.place(&format!("/tmp/logs/alice/bucket-logs-tfile/0001/{id}"));
-    let modes: Vec<_> = folder.list().unwrap().iter().map(|file| file.mode).collect();
-    assert_eq!((folder.status().unwrap().mode, &*modes), (0o770, &[0o640; 2][..]));
+    let dir = hdfs.place(&format!("/tmp/logs/alice/bucket-logs-tfile/0001/{id}"));
+    let modes: Vec<_> = dir.list().unwrap().iter().map(|file| file.mode).collect();
+    assert_eq!((dir.status().unwrap().mode, &*modes), (0o770, &[0o640; 2][..]));
     assert_eq!(hdfs.place("/tmp/logs").status().unwrap().mode, 0o1777);
 
     let printed = logs_by_both(&cluster, &clients, id, "");
@@ -104,7 +105,8 @@ fn what_hadoops_node_aggregated_is_read() {
 fn logs_go_to_s3_in_parts_and_leave_after_their_retention() {
     let Some(s3) = S3::start() else { return };
     let site = Site::new(&[&s3.settings()[..], &[(ENABLE, "true"), (ROOT, "s3a://bucket/logs")]].concat());
-    let (manager, _node) = (site.start_manager(), site.start_node("node"));
+    let manager = site.start_manager();
+    let _node = site.start_node("node");
     let id = run(&site, "job", "", "{ head -c 17000000 /dev/zero; echo the end; } > $LOG_DIRS/big");
     wait_for_status(&site, id, Status::LogSucceeded);
     let tail = logs(&site, id, "-log_files big -size -8");
@@ -124,11 +126,12 @@ fn a_failed_upload_keeps_the_logs_and_is_tried_again_even_after_a_crash() {
     let site = Site::new(&[(ENABLE, "true")]);
     let obstacle = site.path().join("store");
     let root = format!("-D{ROOT}={}/logs", obstacle.display());
-    let folder = format!("-Dhadoop.tmp.dir={}", site.path().display());
+    let dir = format!("-Dhadoop.tmp.dir={}", site.path().display());
     let start_node =
-        || site.mohair(&["nodemanager", &root, &folder, "-Dyarn.nodemanager.log.retain-seconds=0"]).start();
+        || site.mohair(&["nodemanager", &root, &dir, "-Dyarn.nodemanager.log.retain-seconds=0"]).start();
     let local = |id: ApplicationId| site.path().join(format!("logs/userlogs/{id}"));
-    let (_manager, mut node) = (site.start_manager(), start_node());
+    let _manager = site.start_manager();
+    let mut node = start_node();
 
     for (name, crashes) in [("first", false), ("second", true)] {
         let _ = fs::remove_dir_all(&obstacle);
@@ -170,7 +173,8 @@ fn logs_are_uploaded_as_the_containers_user_and_at_a_shutdown() {
         (ROOT, root.to_str().unwrap()),
         ("yarn.nodemanager.container-executor.class", executor),
     ]);
-    let (_manager, mut node) = (site.start_manager(), site.start_node("node"));
+    let _manager = site.start_manager();
+    let mut node = site.start_node("node");
     let mut job = site.script("--name job", "echo started; exec sleep 600").start();
     job.wait_for_line("started");
     let id = site.application_named("job");
@@ -180,8 +184,8 @@ fn logs_are_uploaded_as_the_containers_user_and_at_a_shutdown() {
 
     wait_for_status(&site, id, Status::LogSucceeded);
     assert!(logs(&site, id, "").contains("LogContents:\nstarted\n"));
-    let folder = fs::metadata(root.join(format!("root/bucket-logs-tfile/0001/{id}"))).unwrap();
-    assert_eq!((folder.uid(), folder.gid(), folder.mode() & 0o777), (65534, 0, 0o770));
+    let dir = fs::metadata(root.join(format!("root/bucket-logs-tfile/0001/{id}"))).unwrap();
+    assert_eq!((dir.uid(), dir.gid(), dir.mode() & 0o777), (65534, 0, 0o770));
 }
 
 #[test]
@@ -195,6 +199,6 @@ fn a_container_that_floods_its_logs_is_killed() {
     let story = ["log size limit", "of 50000", "deep/flood", "dir-size-limit-bytes"];
     cluster.run("--name flood", flood).failure(&story);
     let id = cluster.application_named("flood");
-    let exit = cluster.ask(async |client| client.explain(id).await).failures[0].exit().unwrap();
+    let exit = cluster.query(async |client| client.explain(id).await).failures[0].exit().unwrap();
     assert_eq!((exit.status, exit.cause), (-109, mohair_model::ExitCause::LogLimit));
 }

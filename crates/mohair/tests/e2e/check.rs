@@ -1,13 +1,12 @@
 //! `mohair check`.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use mohair_conf::to_xml;
 use serde_json::{Value, json};
 
-use crate::support::{Run, mohair, repository};
+use crate::support::{Run, announce_skip, mohair, repository};
 
 fn check_json(dir: &Path) -> (i32, Value) {
     let finished = mohair().args(["check", "--json"]).arg(dir).finish();
@@ -75,25 +74,70 @@ fn names_cannot_drive_the_terminal() {
     assert!(text.contains("unknown key") && !text.contains('\x1b'), "{text}");
 }
 
+/// Checks a directory that holds only the file `name`. It must have an error exactly if Hadoop rejects it,
+/// except that a protection which Mohair cannot give is an error in any file. Returns the exit code.
+#[track_caller]
+fn assert_verdict(case: &str, name: &str, contents: impl AsRef<[u8]>, hadoop_rejects: bool) -> i32 {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(name), contents).unwrap();
+    let (code, report) = check_json(dir.path());
+    let findings = report["findings"].as_array().unwrap().iter();
+    let errors =
+        findings.filter(|finding| finding["severity"] == "error").map(|error| error["message"].to_string());
+    let (protections, others): (Vec<_>, Vec<_>) =
+        errors.partition(|text| text.contains("which Mohair cannot give"));
+    assert_eq!(!others.is_empty(), hadoop_rejects, "{case}: {others:?}");
+    assert_eq!(code, i32::from(others.len() + protections.len() > 0), "{case}");
+    code
+}
+
+/// Hadoop's verdicts on these queue settings are among those recorded in `crates/conf/tests/verdicts.txt`.
+#[test]
+fn verdicts_on_our_own_files_agree_with_hadoops() {
+    let capacity_cases = [
+        ("a.maximum-capacity", "130", false),
+        ("a.state", "stopped", false),
+        ("a.state", "DRAINING", true),
+        ("a.maximum-capacity", "70%", true),
+        ("a.user-limit-factor", "x", true),
+    ];
+    for (key, value, hadoop_rejects) in capacity_cases {
+        let settings = [("queues", "a,b"), ("a.capacity", "50"), ("b.capacity", "50"), (key, value)];
+        let file =
+            to_xml(settings.map(|(key, value)| (format!("yarn.scheduler.capacity.root.{key}"), value)));
+        assert_verdict(&format!("{key}={value}"), "capacity-scheduler.xml", file, hadoop_rejects);
+    }
+
+    let fair_cases = [
+        ("2 VCORES, 1024 MB", false),
+        ("50 % cpu, 25 % memory", false),
+        ("1024 mb", true),
+        ("50% cpu", true),
+    ];
+    for (maximum, hadoop_rejects) in fair_cases {
+        let file = format!(
+            "<allocations><queue name='a'><maxResources>{maximum}</maxResources></queue></allocations>"
+        );
+        assert_verdict(maximum, "fair-scheduler.xml", file, hadoop_rejects);
+    }
+
+    assert_verdict("a file cut short", "yarn-site.xml", "<configuration><property>", true);
+    let kerberos = to_xml([("hadoop.security.authentication", "kerberos")]);
+    assert_eq!(assert_verdict("Kerberos", "core-site.xml", kerberos, false), 1);
+}
+
 #[test]
 fn verdicts_on_public_files_agree_with_hadoops() {
     let configs = repository().join("../shared/configs");
     let Ok(sources) = fs::read_to_string(configs.join("SOURCES.tsv")) else {
-        return std::io::stderr().write_all(b"skipped: ../shared/configs is absent\n").unwrap();
+        return announce_skip("the sample files in ../shared/configs are absent");
     };
-    for row in sources.lines().skip(1).filter(|row| !row.starts_with("nvidia-smi")) {
-        let (file, verdict) = (row.split('\t').next().unwrap(), row.rsplit('\t').next().unwrap());
-        let (kind, extension) = (file.split('/').next().unwrap(), file.rsplit('.').next().unwrap());
-        let dir = tempfile::tempdir().unwrap();
-        fs::copy(configs.join(file), dir.path().join(format!("{kind}.{extension}"))).unwrap();
-        let (code, report) = check_json(dir.path());
-        let findings = report["findings"].as_array().unwrap().iter();
-        let errors = findings
-            .filter(|finding| finding["severity"] == "error")
-            .map(|error| error["message"].to_string());
-        let (protections, others): (Vec<_>, Vec<_>) =
-            errors.partition(|text| text.contains("which Mohair cannot give"));
-        assert_eq!(!others.is_empty(), verdict.starts_with("rejects"), "{file}: {others:?}");
-        assert_eq!(code, i32::from(others.len() + protections.len() > 0), "{file}");
+    let rows: Vec<_> = sources.lines().skip(1).filter(|row| !row.starts_with("nvidia-smi")).collect();
+    assert!(!rows.is_empty(), "SOURCES.tsv lists no configuration file");
+    for row in rows {
+        let file = row.split('\t').next().unwrap();
+        let hadoop_rejects = row.rsplit('\t').next().unwrap().starts_with("rejects");
+        let name = format!("{}.{}", file.split('/').next().unwrap(), file.rsplit('.').next().unwrap());
+        assert_verdict(file, &name, fs::read(configs.join(file)).unwrap(), hadoop_rejects);
     }
 }

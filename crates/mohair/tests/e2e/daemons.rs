@@ -3,7 +3,7 @@
 mod addresses;
 mod log;
 mod protections;
-mod state_place;
+mod state_dir;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -14,7 +14,7 @@ use mohair_wire::methods::REFRESH_NODES;
 use mohair_wire::{Channel, Login};
 use rustix::process::Signal;
 
-use crate::support::{Cluster, Run, Site, Stranger, is_alive, is_root, mohair, wait_for};
+use crate::support::{Cluster, OtherUser, Run, Site, is_alive, is_root, mohair, wait_for};
 
 #[test]
 fn a_node_may_start_first_and_outlives_a_manager_that_lost_its_state() {
@@ -26,7 +26,7 @@ fn a_node_may_start_first_and_outlives_a_manager_that_lost_its_state() {
 
     manager.signal(Signal::KILL);
     manager.finish();
-    // With its state, the container would go on.
+    // The manager's state is removed, since with it the container would be kept running.
     fs::remove_dir_all(site.path().join("mohair-manager")).unwrap();
     let _manager = site.start_manager();
     wait_for("the orphaned container to be stopped", || (!is_alive(&pid)).then_some(()));
@@ -52,7 +52,7 @@ fn a_node_that_stops_says_so_and_one_that_is_silent_expires() {
         site.wait_for_nodes(0);
     }
     let mut states: Vec<_> =
-        site.ask(async |client| client.nodes().await).iter().map(|it| it.node_state()).collect();
+        site.query(async |client| client.nodes().await).iter().map(|node| node.node_state()).collect();
     states.sort();
     assert_eq!(states, [NodeState::NsLost, NodeState::NsShutdown]);
 }
@@ -63,8 +63,8 @@ fn the_application_of_a_vanished_run_ends() {
     let mut run = cluster.script("--name orphan", "echo pid $$; exec sleep 600").start();
     let pid = run.wait_for_line("pid").replace("pid ", "");
     run.signal(Signal::KILL);
-    let report =
-        cluster.wait_for_report(cluster.application_named("orphan"), "its end", |it| it.finish_time() > 0);
+    let report = cluster
+        .wait_for_report(cluster.application_named("orphan"), "its end", |report| report.finish_time() > 0);
     assert_eq!(report.yarn_application_state(), YarnApplicationState::Failed);
     assert!(report.diagnostics().contains("yarn.am.liveness-monitor.expiry-interval-ms"), "{report:?}");
     wait_for("the container to end", || (!is_alive(&pid)).then_some(()));
@@ -99,7 +99,7 @@ fn an_absent_manager_is_named_with_the_key_that_places_it() {
 #[test]
 fn garbage_on_a_port_ends_only_that_connection() {
     let cluster = Cluster::up("");
-    let node = cluster.ask(async |client| client.nodes().await).remove(0).node_id.unwrap();
+    let node = cluster.query(async |client| client.nodes().await).remove(0).node_id.unwrap();
     let keys = ["address", "scheduler.address", "resource-tracker.address", "admin.address"];
     let ports =
         keys.map(|key| cluster.conf().address(&format!("yarn.resourcemanager.{key}"), 0).unwrap().value.port);
@@ -109,7 +109,8 @@ fn garbage_on_a_port_ends_only_that_connection() {
             b"hrpc\x09\0\0\x7f\xff\xff\xff",
             b"hrpc\x09\0\xdf\0\0\0\x02\x09\x09",
         ] {
-            let (mut socket, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), Vec::new());
+            let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let mut reply = Vec::new();
             socket.set_read_timeout(Some(crate::support::DEADLINE)).unwrap();
             socket.write_all(garbage).unwrap();
             socket.read_to_end(&mut reply).unwrap();
@@ -121,14 +122,15 @@ fn garbage_on_a_port_ends_only_that_connection() {
 
 #[test]
 fn a_local_cluster_and_a_root_manager_serve_only_their_owner() {
-    let Some(stranger) = Stranger::find() else { return };
-    let (cluster, site) = (Cluster::up(""), Site::new(&[]));
+    let Some(stranger) = OtherUser::find() else { return };
+    let cluster = Cluster::up("");
+    let site = Site::new(&[]);
     let _manager = site.start_manager();
     for conf_dir in [cluster.conf_dir(), site.conf_dir()] {
-        let own_folder = format!("-Dhadoop.tmp.dir={}/stranger", site.path().display());
+        let own_dir = format!("-Dhadoop.tmp.dir={}/stranger", site.path().display());
         fs::create_dir_all(site.path().join("stranger")).unwrap();
         std::os::unix::fs::chown(site.path().join("stranger"), Some(65534), None).unwrap();
-        for args in [&["run", "true"][..], &["rmadmin", "-refreshQueues"], &["nodemanager", &own_folder]] {
+        for args in [&["run", "true"][..], &["rmadmin", "-refreshQueues"], &["nodemanager", &own_dir]] {
             let mut command = stranger.mohair();
             command.env("HADOOP_CONF_DIR", conf_dir).env("HADOOP_USER_NAME", "root").args(args);
             command.finish().failure(&["serves only"]);
@@ -144,7 +146,7 @@ fn root_containers_beyond_loopback_need_the_risk_accepted() {
     for (daemon, key) in
         [("resourcemanager", "yarn.resourcemanager.bind-host"), ("nodemanager", "yarn.nodemanager.bind-host")]
     {
-        // In a network namespace with nothing in it, in case the daemon does listen.
+        // The daemon runs in an empty network namespace, in case it does listen.
         let site = Site::new(&[(key, "0.0.0.0")]);
         let mut command = crate::support::unconfigured("unshare");
         command.env("HADOOP_CONF_DIR", site.conf_dir()).args(["--net", env!("CARGO_BIN_EXE_mohair"), daemon]);
@@ -153,14 +155,16 @@ fn root_containers_beyond_loopback_need_the_risk_accepted() {
 }
 
 #[test]
-fn up_keeps_its_folder_to_itself_and_replaces_only_its_own_files() {
+fn up_keeps_its_dir_to_itself_and_replaces_only_its_own_files() {
     let mut cluster = Cluster::up("");
     let again = || {
         let mut command = mohair();
         command.arg("up").arg("--dir").arg(cluster.path().join("cluster"));
         command
     };
-    let (mut second, mut third, mut fourth) = (again(), again(), again());
+    let mut second = again();
+    let mut third = again();
+    let mut fourth = again();
     second.finish().failure(&["another cluster is running"]);
     cluster.process.signal(Signal::INT);
     cluster.process.finish().success();
@@ -178,7 +182,8 @@ fn up_keeps_its_folder_to_itself_and_replaces_only_its_own_files() {
 #[test]
 fn a_draining_node_says_what_it_waits_for_and_then_leaves() {
     let site = Site::new(&[("yarn.resourcemanager.nodes.exclude-path", "excluded")]);
-    let (_manager, mut node) = (site.start_manager(), site.start_node("a"));
+    let _manager = site.start_manager();
+    let mut node = site.start_node("a");
     let gate = site.path().join("gate");
     let script = format!("echo started; until [ -e {} ]; do sleep 0.05; done", gate.display());
     let mut job = site.script("--name last", &script).start();
@@ -194,7 +199,7 @@ fn a_draining_node_says_what_it_waits_for_and_then_leaves() {
     let refresh = |hosts| {
         fs::write(site.conf_dir().join("excluded"), hosts).unwrap();
         site.block_on(admin.call(REFRESH_NODES, &graceful)).unwrap();
-        site.ask(async |client| client.nodes().await).remove(0)
+        site.query(async |client| client.nodes().await).remove(0)
     };
 
     let draining = refresh("127.0.0.1");

@@ -67,10 +67,10 @@ impl Facts {
 #[test]
 fn our_protocol_files_agree_with_hadoops() {
     let Some(clients) = Clients::find() else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let dump = folder.path().join("descriptors");
+    let dir = tempfile::tempdir().unwrap();
+    let dump = dir.path().join("descriptors");
     let classes = CLASSES.map(|class| format!("org.apache.hadoop.{class}"));
-    clients.java(folder.path()).arg(program("Descriptors.java")).arg(&dump).args(classes).finish().success();
+    clients.java(dir.path()).arg(program("Descriptors.java")).arg(&dump).args(classes).finish().success();
     let theirs = Facts::of(&FileDescriptorSet::decode(&*fs::read(dump).unwrap()).unwrap());
 
     let sources = repository().join("crates/wire/proto");

@@ -16,8 +16,8 @@ use mohair_wire::{Channel, Login};
 use nix::sched::{CloneFlags, unshare};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::docker::{Docker, IMAGE, serve_folder};
-use crate::support::gpus::{StandIns, assert_split_in_pairs};
+use crate::support::docker::{Docker, IMAGE, serve_dir};
+use crate::support::gpus::{FakeGpus, assert_split_in_pairs};
 use crate::support::java::Clients;
 use crate::support::{Finished, Run, Running, Site, is_root, mohair, unconfigured, wait_for};
 
@@ -60,19 +60,19 @@ fn rules(docker: &Docker, lines: &str) -> String {
     format!("-Dmohair.node.container-executor.cfg={}", file.display())
 }
 
-/// Runs `test` on a thread with mounts of its own, after the script `prepare`, in which `$0` is `folder`.
-fn with_own_mounts(prepare: &str, folder: &Path, test: impl FnOnce() + Send) {
+/// Runs `test` on a thread with mounts of its own, after the script `prepare`, in which `$0` is `dir`.
+fn with_own_mounts(prepare: &str, dir: &Path, test: impl FnOnce() + Send) {
     if !is_root("a mount namespace") {
         return;
     }
     let enter_and_run = || {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         let script = format!("mount --make-rprivate /; {prepare}");
-        Command::new("sh").args(["-ec", &script]).arg(folder).finish().success();
+        Command::new("sh").args(["-ec", &script]).arg(dir).finish().success();
         test();
     };
     thread::scope(|scope| scope.spawn(enter_and_run).join())
-        .unwrap_or_else(|it| std::panic::resume_unwind(it));
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
 const ENABLED: &str = "module.enabled=true docker.trusted.registries=rig docker.allowed.networks=host";
@@ -90,7 +90,7 @@ fn an_image_without_bash_has_the_files_limits_and_endings_of_a_bare_container() 
         "cd /sys/fs/cgroup; cat cpu/cpu.shares cpu/cpu.cfs_quota_us pids/pids.max 2>/dev/null || echo v2";
     let limits = script(&docker, "--ycus 360", limits).success();
     assert!(limits == "512\n50000\n10000\n" || limits == "v2\n", "{limits}");
-    // Even when it is not the first process that the kernel kills.
+    // The limit is reported even when the process that the kernel kills is not the container's first.
     let hog =
         script(&docker, "--memory 64M", "dd if=/dev/zero of=/dev/null bs=300M count=1; sleep 1; exit 1");
     hog.failure(&["passing its memory limit", "of 64 MB physical memory"]);
@@ -202,7 +202,7 @@ fn no_container_remains_after_any_kill() {
     let child_named = |parent: Pid, name: &str| {
         let stats = fs::read_dir("/proc")
             .unwrap()
-            .filter_map(|it| fs::read_to_string(it.ok()?.path().join("stat")).ok());
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
         let is_it = |stat: &String| {
             stat.contains(name) && stat.split(' ').nth(3) == Some(&parent.as_raw_pid().to_string())
         };
@@ -217,7 +217,7 @@ fn no_container_remains_after_any_kill() {
 
 #[test]
 fn the_nvidia_runtime_and_device_requests_are_told_which_gpus() {
-    let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+    let (Some(docker), Some(gpus)) = (Docker::start(), FakeGpus::make()) else { return };
     let with_runtime =
         format!("{} -D{PLUGIN}=nvidia-docker-v2 --env NVIDIA_VISIBLE_DEVICES=all", gpus.flag());
     assert_eq!(script(&docker, &with_runtime, "echo $NVIDIA_VISIBLE_DEVICES").success(), "void\n");
@@ -225,12 +225,12 @@ fn the_nvidia_runtime_and_device_requests_are_told_which_gpus() {
     let told = script(&docker, &format!("{with_runtime} --gpus 2"), "echo $NVIDIA_VISIBLE_DEVICES").success();
     assert_eq!(told, "GPU-2,GPU-3\n");
     assert!(docker.path().join("nvidia.log").exists());
-    // The daemon has taken the request for one, and has no driver for it.
+    // The daemon has accepted the request for a GPU, and has no driver for it.
     script(&docker, &format!("{} --gpus 1", gpus.flag()), "true").failure(&["Container Toolkit", "[[gpu]]"]);
 }
 
 /// Daemons under `LinuxContainerExecutor`, whose node gives up root and cannot itself reach Docker.
-fn split_site(docker: &Docker, gpus: &StandIns, more: &[(&str, &str)]) -> (Site, [Running; 2]) {
+fn split_site(docker: &Docker, gpus: &FakeGpus, more: &[(&str, &str)]) -> (Site, [Running; 2]) {
     let dir = gpus.path().display();
     let devices = ["ctl", "0", "1", "2", "3"].map(|name| format!("--device={dir}/nvidia{name}")).join(" ");
     fs::write(
@@ -238,7 +238,7 @@ fn split_site(docker: &Docker, gpus: &StandIns, more: &[(&str, &str)]) -> (Site,
         format!("{devices} --volume-driver=local --volume=driver_1:/driver:ro"),
     )
     .unwrap();
-    let endpoint = format!("http://{}/cli", serve_folder(docker.path().to_owned()));
+    let endpoint = format!("http://{}/cli", serve_dir(docker.path().to_owned()));
     let settings = [
         ("yarn.resource-types", "yarn.io/gpu"),
         ("yarn.nodemanager.resource.memory-mb", "16384"),
@@ -274,13 +274,13 @@ fn split_site(docker: &Docker, gpus: &StandIns, more: &[(&str, &str)]) -> (Site,
 
 #[test]
 fn a_restarted_node_adopts_its_containers_in_docker_and_their_gpus() {
-    let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+    let (Some(docker), Some(gpus)) = (Docker::start(), FakeGpus::make()) else { return };
     let (site, [_manager, mut node]) = split_site(&docker, &gpus, &[]);
     let start =
         |gpus: u8, script: &str| site.script(&format!("--docker {IMAGE} --gpus {gpus}"), script).start();
     let wait = "echo id $CONTAINER_ID; until [ -e go ]; do sleep 0.1; done";
-    let (mut holder, mut brief) =
-        (start(2, &format!("{wait}; {}; exit 6", gpus.probe())), start(0, &format!("{wait}; exit 7")));
+    let mut holder = start(2, &format!("{wait}; {}; exit 6", gpus.probe()));
+    let mut brief = start(0, &format!("{wait}; exit 7"));
     let [holder_id, brief_id] =
         [&mut holder, &mut brief].map(|run| run.wait_for_line("id container_").replace("id ", ""));
 
@@ -302,7 +302,7 @@ fn a_restarted_node_adopts_its_containers_in_docker_and_their_gpus() {
 
 #[test]
 fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
-    let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+    let (Some(docker), Some(gpus)) = (Docker::start(), FakeGpus::make()) else { return };
     let (site, _daemons) = split_site(&docker, &gpus, &[]);
     let flags = format!("--docker {IMAGE} --gpus 2");
     let mut pair =
@@ -314,11 +314,11 @@ fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
     let mut third =
         site.script(&flags, "id -u; ls -d /driver; touch mine; echo $NVIDIA_VISIBLE_DEVICES | wc -c").start();
     let holder = site.application_named("pair");
-    site.ask(async |client| client.kill(holder, None).await);
+    site.query(async |client| client.kill(holder, None).await);
     assert_eq!(third.finish().success(), "65534\n/driver\n12\n");
     docker.wait_until_empty();
 
-    // A node of its own is no way round it.
+    // Mounting a device node of its own does not let a container past the filter.
     let mounted = format!("--docker {IMAGE} {VARIABLE}MOUNTS={}:/gpus:ro", gpus.path().display());
     assert_eq!(site.run(&mounted, "sh /gpus/probe").success(), "[]\n");
 
@@ -329,7 +329,10 @@ fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
     wait_for("its use to be measured", || {
         let request = GetContainersRequest { application_attempt_id: Some(attempt.into()) };
         let containers = site.block_on(manager.call(GET_CONTAINERS, &request)).ok()?.containers;
-        containers.iter().filter_map(|it| it.usage).find(|it| it.cpu_ms() > 20 && it.peak_memory_bytes() > 0)
+        containers
+            .iter()
+            .filter_map(|container| container.usage)
+            .find(|usage| usage.cpu_ms() > 20 && usage.peak_memory_bytes() > 0)
     });
     busy.signal(Signal::INT);
     busy.finish();
@@ -337,7 +340,7 @@ fn gpus_in_docker_are_shared_out_and_granted_again_after_a_kill() {
 
 #[test]
 fn distributed_shell_gets_two_gpus_for_each_container_bare_and_in_docker() {
-    let (Some(clients), Some(docker), Some(gpus)) = (Clients::find(), Docker::start(), StandIns::make())
+    let (Some(clients), Some(docker), Some(gpus)) = (Clients::find(), Docker::start(), FakeGpus::make())
     else {
         return;
     };
@@ -362,7 +365,7 @@ fn distributed_shell_gets_two_gpus_for_each_container_bare_and_in_docker() {
         shell.arg(clients.distributed_shell_jar()).args(["-num_containers", "2", "-master_memory", "512"]);
         shell.args(["-container_resources", "memory-mb=3072,vcores=1,yarn.io/gpu=2"]);
         shell.args(variables.iter().flat_map(|variable| ["-shell_env", variable]));
-        // Each waits for the other, or the second could be given the cards of the first.
+        // Each container waits for the other, or the second could be given the cards of the first.
         let meet = "touch ../$CONTAINER_ID.here; until [ \\$(ls ../*.here | wc -l) = 2 ]; do sleep 0.1; done";
         let name = format!("shell{}", variables.len());
         shell.args([
@@ -376,7 +379,7 @@ fn distributed_shell_gets_two_gpus_for_each_container_bare_and_in_docker() {
         let logs = site.path().join("logs/userlogs").join(site.application_named(&name).to_string());
         let printed: String = fs::read_dir(logs)
             .unwrap()
-            .filter_map(|it| fs::read_to_string(it.ok()?.path().join("stdout")).ok())
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stdout")).ok())
             .collect();
         assert_split_in_pairs(printed.lines().filter(|line| *line != "/in-image"));
         assert_eq!(printed.matches("/in-image").count(), variables.len());

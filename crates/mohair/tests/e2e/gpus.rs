@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::gpus::{MINORS, StandIns, assert_split_in_pairs};
-use crate::support::{Cluster, Run, Site, Stranger, is_alive, mohair, repository, wait_for};
+use crate::support::gpus::{FakeGpus, MINORS, assert_split_in_pairs};
+use crate::support::{Cluster, OtherUser, Run, Site, is_alive, mohair, repository, wait_for};
 
 const QUICK_CHECKS: &str = "-Dmohair.node.gpu-check-interval-ms=50";
 
@@ -22,7 +22,7 @@ fn run(flags: &str, script: &str) -> Command {
 fn wait_for_offer(site: &Site, count: i64, text: &str) {
     wait_for(&format!("{count} GPUs and {text:?}"), || {
         let (nodes, types) =
-            site.ask(async |client| Ok((client.nodes().await?, client.resource_types().await?)));
+            site.query(async |client| Ok((client.nodes().await?, client.resource_types().await?)));
         let node = nodes.first()?;
         let offered = node.capability.as_ref()?.known_amounts(&types).get(types.gpu()?);
         (offered == count * mohair_model::MILLI && node.health_report().contains(text)).then_some(())
@@ -30,15 +30,17 @@ fn wait_for_offer(site: &Site, count: i64, text: &str) {
 }
 
 fn report_of_node(site: &Site) -> Value {
-    let address = site.ask(async |client| client.nodes().await).remove(0).http_address.unwrap();
-    let (mut stream, mut reply) = (TcpStream::connect(&address).unwrap(), String::new());
+    let address = site.query(async |client| client.nodes().await).remove(0).http_address.unwrap();
+    let mut stream = TcpStream::connect(&address).unwrap();
+    let mut reply = String::new();
     write!(stream, "GET /ws/v1/node/resources/yarn.io%2Fgpu HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
     stream.read_to_string(&mut reply).unwrap();
     serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
 }
 
-/// Two containers get two each, a third waits and is told why, and gets its own when they are killed.
-fn share_out(site: &Site, gpus: &StandIns) {
+/// Checks that two containers get two GPUs each, and that a third waits, is told why, and gets its own when
+/// they are killed.
+fn share_out(site: &Site, gpus: &FakeGpus) {
     let hold = format!("{}; exec sleep 600", gpus.probe());
     let size = "--resources memory-mb=3072,vcores=1,yarn.io/gpu=2";
     let mut pair = site.script(&format!("-n 2 --name pair {size}"), &hold).start();
@@ -54,7 +56,7 @@ fn share_out(site: &Site, gpus: &StandIns) {
     });
     assert_eq!(third.stdout(), "");
     let holder = site.application_named("pair");
-    site.ask(async |client| client.kill(holder, None).await);
+    site.query(async |client| client.kill(holder, None).await);
     assert_eq!(third.finish().success().split(' ').count(), 4);
 }
 
@@ -63,14 +65,15 @@ mod kernel {
 
     #[test]
     fn each_container_opens_only_its_own() {
-        let Some(gpus) = StandIns::make() else { return };
+        let Some(gpus) = FakeGpus::make() else { return };
         share_out(&Cluster::up(&format!("--node-resources memory-mb=16384,vcores=8 {}", gpus.flag())), &gpus);
     }
 
-    /// Its node makes a cgroup at the top of each hierarchy, so it is started only in the guest.
+    /// This configuration makes a cgroup at the top of each hierarchy, so its node is started only in the
+    /// guest.
     #[test]
     fn the_configuration_of_hadoops_guide_works_unchanged() {
-        let Some(gpus) = StandIns::make() else { return };
+        let Some(gpus) = FakeGpus::make() else { return };
         let site = site_of_the_guide(&gpus);
         let findings = site.mohair(&["check"]).finish().success();
         for text in ["docker.allowed.volume-drivers", "has no value", "the [docker] section is not enabled"] {
@@ -85,7 +88,7 @@ mod kernel {
     }
 }
 
-fn site_of_the_guide(gpus: &StandIns) -> Site {
+fn site_of_the_guide(gpus: &FakeGpus) -> Site {
     let site = Site::new(&[
         ("yarn.nodemanager.resource-plugins", "yarn.io/gpu"),
         ("yarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices", "auto"),
@@ -121,7 +124,7 @@ fn site_of_the_guide(gpus: &StandIns) -> Site {
     site
 }
 
-fn compile_nvml(gpus: &StandIns) {
+fn compile_nvml(gpus: &FakeGpus) {
     let mut compile = Command::new("cc");
     compile.args(["-shared", "-fPIC", "-o"]).arg(gpus.path().join("libnvidia-ml.so.1"));
     compile.arg(repository().join("tests/rigs/nvml.c")).finish().success();
@@ -129,7 +132,7 @@ fn compile_nvml(gpus: &StandIns) {
 
 #[test]
 fn nvml_leaks_nothing_into_the_node_may_hang_once_and_tells_of_a_reset() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     compile_nvml(&gpus);
     let site = Site::new(&[
         ("yarn.resource-types", "yarn.io/gpu"),
@@ -168,7 +171,7 @@ fn nvml_leaks_nothing_into_the_node_may_hang_once_and_tells_of_a_reset() {
 
 #[test]
 fn cudas_variable_is_unset_where_the_other_cards_are_hidden_and_a_jobs_own_stands() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     let value = |flags: &str| {
         run(&format!("{} {flags}", gpus.flag()), "echo ${CUDA_VISIBLE_DEVICES-unset}").finish().success()
     };
@@ -181,7 +184,7 @@ fn cudas_variable_is_unset_where_the_other_cards_are_hidden_and_a_jobs_own_stand
 
 #[test]
 fn the_embedded_cluster_finds_them_through_nvml_with_no_settings() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     compile_nvml(&gpus);
     let run = |flags| run(flags, &gpus.probe()).env("LD_LIBRARY_PATH", gpus.path()).finish();
 
@@ -197,7 +200,7 @@ fn the_embedded_cluster_finds_them_through_nvml_with_no_settings() {
 
 #[test]
 fn a_device_list_is_enough_and_a_wrong_one_is_named() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     let list = "-Dyarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices";
     run(&format!("--gpus 1 {list}=0:0,1"), "true").finish().failure(&["\"1\" is not", "allowed-gpu-devices"]);
     let flags = format!("--gpus 2 {list}=0:1,1:9 {}", gpus.flag());
@@ -211,7 +214,7 @@ fn a_device_list_is_enough_and_a_wrong_one_is_named() {
 
 #[test]
 fn without_root_a_container_is_only_told_which_are_its_own() {
-    let (Some(gpus), Some(stranger)) = (StandIns::make(), Stranger::find()) else { return };
+    let (Some(gpus), Some(stranger)) = (FakeGpus::make(), OtherUser::find()) else { return };
     let mut command = stranger.mohair();
     let ran = command.args(["run", "--gpus=1", &gpus.flag(), "--", "sh", "-c", &gpus.probe()]).finish();
     assert!(ran.stderr.contains("GPU isolation"), "{ran:?}");
@@ -220,7 +223,7 @@ fn without_root_a_container_is_only_told_which_are_its_own() {
 
 #[test]
 fn nodes_of_one_machine_never_share_a_card() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     let cluster = Cluster::up(&format!("--nodes 2 {}", gpus.flag()));
     let mut job = cluster.script("-n 2 --gpus 2", &format!("{}; exec sleep 600", gpus.probe())).start();
     assert_eq!(job.wait_for_line("GPU-0"), "[GPU-2,GPU-0] 0 2 ctl");
@@ -229,7 +232,7 @@ fn nodes_of_one_machine_never_share_a_card() {
 
 #[test]
 fn a_node_outlasts_its_driver_and_withdraws_a_card_alone() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     gpus.behave("echo 'NVIDIA-SMI has failed'; exit 9");
     let cluster = Cluster::up(&format!("--node-resources vcores=8 {} {QUICK_CHECKS}", gpus.flag()));
     wait_for_offer(&cluster, 0, "NVIDIA-SMI has failed");
@@ -242,7 +245,8 @@ fn a_node_outlasts_its_driver_and_withdraws_a_card_alone() {
     let mut holder = cluster.script("--gpus 1 --name holder", &script).start();
     holder.wait_for_line("[GPU-2]");
     let report = report_of_node(&cluster);
-    let (card, held) = (&report["gpuDeviceInformation"]["gpus"][0], &report["assignedGpuDevices"][0]);
+    let card = &report["gpuDeviceInformation"]["gpus"][0];
+    let held = &report["assignedGpuDevices"][0];
     let container = cluster.application_named("holder").attempt(1).container(0, 1).to_string();
     assert_eq!(*held, json!({ "index": 0, "minorNumber": 2, "containerId": container }));
     assert_eq!(report["totalGpuDevices"][3], json!({ "index": 3, "minorNumber": 1 }));
@@ -258,7 +262,7 @@ fn a_node_outlasts_its_driver_and_withdraws_a_card_alone() {
 
 #[test]
 fn a_hanging_nvidia_smi_is_killed_and_leaves_a_node_without_gpus() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     gpus.behave("sleep 600");
     let limit = "-Dyarn.nodemanager.resource-plugins.gpu.discovery-timeout=100ms";
     let cluster = Cluster::up(&format!("{} {limit}", gpus.flag()));
@@ -268,7 +272,7 @@ fn a_hanging_nvidia_smi_is_killed_and_leaves_a_node_without_gpus() {
 
 #[test]
 fn doctor_runs_nvidia_smi_with_and_without_a_grant() {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     let doctor = |flags: &[&str]| mohair().args(["doctor", "--gpus", &gpus.flag()]).args(flags).finish();
     let said = doctor(&[]).success();
     for line in [

@@ -16,7 +16,7 @@ fn distributed_shell_runs_two_containers_of_three_gigabytes() {
     let Some(clients) = Clients::find() else { return };
     let cluster = cluster_with_jars(&clients);
     let mut shell = clients.java(cluster.conf_dir());
-    // It stages its jar in the home folder.
+    // DistributedShell stages its jar in the home directory.
     shell.arg(format!("-Duser.home={}", cluster.path().display()));
     shell.args(["org.apache.hadoop.yarn.applications.distributedshell.Client", "-jar"]);
     shell.arg(clients.distributed_shell_jar()).args(["-shell_command", "echo $CONTAINER_ID on $NM_PORT"]);
@@ -45,7 +45,8 @@ fn the_java_commands_list_show_and_kill() {
     let mut job = cluster.script("--name sleeper --memory 1G", "echo started; exec sleep 600").start();
     job.wait_for_line("started");
     let application = cluster.application_named("sleeper");
-    let (id, attempt) = (application.to_string(), application.attempt(1).to_string());
+    let id = application.to_string();
+    let attempt = application.attempt(1).to_string();
     let has_row = |table: &str, cells: &[&str]| {
         let is_row =
             |line: &str| cells.iter().all(|cell| line.split('\t').any(|found| found.trim() == *cell));

@@ -23,11 +23,11 @@ fn every_command_has_examples_in_its_help_and_in_its_man_page() {
     if !has_programs(&["man"]) {
         return;
     }
-    let folder = public_folder();
-    mohair().args(["man-pages", "--date", "2026-01-01"]).arg(folder.path()).finish().success();
+    let dir = public_folder();
+    mohair().args(["man-pages", "--date", "2026-01-01"]).arg(dir.path()).finish().success();
     let page = |name: &str| {
         let mut man = Command::new("man");
-        man.args(["--warnings", "--local-file"]).arg(folder.path().join(format!("{name}.1")));
+        man.args(["--warnings", "--local-file"]).arg(dir.path().join(format!("{name}.1")));
         let shown = man.env("MANWIDTH", "200").env("LC_ALL", "C").finish();
         assert_eq!(shown.stderr, "", "{name}");
         shown.success()
@@ -52,19 +52,20 @@ fn each_shell_completes_commands_and_options_of_both_kinds() {
     if !has_programs(&["bash", "fish", "zsh"]) {
         return;
     }
-    let folder = public_folder();
+    let dir = public_folder();
     let run = |shell: &str, script: &str| {
         let completions = mohair().args(["completions", shell]).finish().success();
         assert!(!completions.contains("ONEDASH") && !completions.contains("man-pages"));
-        fs::write(folder.path().join(shell), completions).unwrap();
+        fs::write(dir.path().join(shell), completions).unwrap();
         let mut command = Command::new(shell);
-        command.args(["-c", script]).current_dir(folder.path()).env("HOME", folder.path());
+        command.args(["-c", script]).current_dir(dir.path()).env("HOME", dir.path());
         command.finish().success()
     };
     for (words, completed) in
         [("resou", "resourcemanager"), ("run --vc", "--vcores"), ("application -appS", "-appStates")]
     {
-        let (last, count) = (words.rsplit(' ').next().unwrap(), words.split(' ').count());
+        let last = words.rsplit(' ').next().unwrap();
+        let count = words.split(' ').count();
         let ask = format!(
             "COMP_WORDS=(mohair {words}); COMP_CWORD={count}; _mohair mohair {last} x; echo $COMPREPLY"
         );
@@ -81,8 +82,9 @@ fn each_shell_completes_commands_and_options_of_both_kinds() {
 #[test]
 fn a_daemon_logs_json_on_request_to_its_last_line() {
     let site = Site::new(&[("yarn.nodemanager.resource.menory-mb", "1")]);
-    let records =
-        |log: &str| -> Vec<Value> { log.lines().map(|it| serde_json::from_str(it).expect(it)).collect() };
+    let records = |log: &str| -> Vec<Value> {
+        log.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+    };
     let mut first = site.mohair(&["resourcemanager", "--log-format", "json"]).start();
     let listening = records(&first.wait_for_line("is listening")).remove(0);
     assert!(listening["timestamp"].is_string() && listening["client"].as_str().unwrap().ends_with(":8032"));
@@ -90,7 +92,8 @@ fn a_daemon_logs_json_on_request_to_its_last_line() {
     let second = site.mohair(&["resourcemanager"]).env("MOHAIR_LOG_FORMAT", "json").finish().failure(&[]);
     assert_eq!(records(&second.stderr).last().unwrap()["level"], "ERROR");
     first.signal(Signal::TERM);
-    let is_finding = |it: &Value| it["level"] == "WARN" && it["message"].as_str().unwrap().contains("menory");
+    let is_finding =
+        |record: &Value| record["level"] == "WARN" && record["message"].as_str().unwrap().contains("menory");
     assert!(records(&first.finish().stderr).iter().any(is_finding));
 
     site.mohair(&["nodemanager"])

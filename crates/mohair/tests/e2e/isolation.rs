@@ -10,16 +10,16 @@ use std::time::Instant;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::support::{Cluster, Run, Running, Site, Stranger, is_alive, is_root, mohair, skip, wait_for};
+use crate::support::{Cluster, OtherUser, Run, Running, Site, is_alive, is_root, mohair, skip, wait_for};
 
 const NODE: &str = "--node-resources memory-mb=4096,vcores=8";
 const NO_CGROUPS: &str = "-Dmohair.node.cgroups.enabled=false";
 const POLL_OFTEN: &str = "-Dyarn.nodemanager.container-monitor.interval-ms=100";
 const EXECUTOR: &str = "yarn.nodemanager.linux-container-executor";
-/// The low byte of -104.
+/// The exit code after a kill for memory, which is the low byte of -104.
 const MEMORY_KILL_CODE: i32 = 152;
 
-/// If not, the test is skipped.
+/// Whether a node can use cgroups here. If it cannot, the test is skipped.
 fn has_cgroups() -> bool {
     let report = mohair().arg("doctor").finish().success();
     let missing = report.lines().find(|line| line.starts_with("missing") && !line.contains("users"));
@@ -40,7 +40,7 @@ fn touch(megabytes: u32) -> String {
     format!("vec($x, {megabytes} << 20, 8) = 1;")
 }
 
-/// Returns once the file `go` exists in the site's folder.
+/// A shell command that waits until the file `go` exists in the site's directory.
 fn until_go(site: &Site) -> String {
     format!("select undef, undef, undef, 0.05 until -e '{}/go';", site.path().display())
 }
@@ -60,7 +60,7 @@ struct Spinner {
     pid: String,
 }
 
-/// Spinners of different tests would share the core.
+/// Held by each test that has a spinner, since those of different tests would share the core.
 static CORE: Mutex<()> = Mutex::new(());
 
 fn core() -> usize {
@@ -80,11 +80,15 @@ impl Spinner {
         seconds(stat.split(' ').skip(13).take(2))
     }
 
-    /// Its share of the core, and the share of that time that the core was idle, while it uses two seconds.
+    /// Returns the spinner's share of the core, and the share that was idle, while it uses two seconds of CPU
+    /// time.
     fn shares(&self) -> (f64, f64) {
-        let (start, cpu, idle) = (Instant::now(), self.cpu_seconds(), idle_seconds());
+        let start = Instant::now();
+        let cpu = self.cpu_seconds();
+        let idle = idle_seconds();
         wait_for("two seconds of CPU time", || (self.cpu_seconds() >= cpu + 2.0).then_some(()));
-        let (cpu, idle) = (self.cpu_seconds() - cpu, idle_seconds() - idle);
+        let cpu = self.cpu_seconds() - cpu;
+        let idle = idle_seconds() - idle;
         let elapsed = start.elapsed().as_secs_f64();
         (cpu / elapsed, idle / elapsed)
     }
@@ -122,12 +126,12 @@ fn a_strict_half_vcore_gets_half_a_core() {
     if !has_cgroups() {
         return;
     }
-    // Measured, the node has one vcore for each core.
+    // The node measures the machine, and so has one vcore for each core.
     let cluster = Cluster::up(&format!("-D{EXECUTOR}.cgroups.strict-resource-usage=true"));
     let _core = CORE.lock().unwrap_or_else(PoisonError::into_inner);
     let (used, idle) = Spinner::start(&cluster, "--vcores 0.5").shares();
     assert!(used < 0.56, "it used {used:.2} of the core");
-    // It may get less only because others wanted the core too.
+    // The container may get less only because others wanted the core too.
     assert!(used > 0.45 || idle < 0.45, "it used {used:.2} of the core, and {idle:.2} was idle");
 }
 
@@ -148,7 +152,7 @@ fn a_hog_dies_and_its_neighbour_lives(cluster: &Cluster) {
 }
 
 fn what_costs_no_memory_kills_nobody(cluster: &Cluster) {
-    // Private, anonymous and unreserved, so that a small machine grants it too.
+    // The mapping is private, anonymous and unreserved, so that a small machine grants it too.
     let mmap = if cfg!(target_arch = "x86_64") { 9 } else { 222 };
     let programs = [
         format!("syscall({mmap}, 0, 8 << 30, 3, 0x4022, -1, 0) == -1 and die $!; sleep 1"),
@@ -166,7 +170,7 @@ fn the_kernel_kills_only_a_container_that_really_passes_its_limit() {
     let Some(cluster) = enforcing_cluster(POLL_OFTEN) else { return };
     a_hog_dies_and_its_neighbour_lives(&cluster);
     what_costs_no_memory_kills_nobody(&cluster);
-    // The kernel does the touching here, and the shell would carry on without the victim.
+    // Here the kernel touches the memory, and the shell would carry on after `dd` alone was killed.
     let script = "dd if=/dev/zero of=/dev/null bs=900M count=1; sleep 300";
     assert_eq!(
         cluster.run("--memory 256M", script).failure(&["The kernel stopped it"]).code,
@@ -181,13 +185,14 @@ fn polling_kills_only_a_container_that_really_passes_its_limit() {
     what_costs_no_memory_kills_nobody(&cluster);
 }
 
-/// Every folder under `top` that is named `name`.
+/// Finds every directory under `top` that is named `name`.
 fn find(top: &Path, name: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(top).into_iter().flatten().flatten();
-    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    folders
-        .flat_map(|it| if it.file_name() == name { vec![it.path()] } else { find(&it.path(), name) })
-        .collect()
+    let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    dirs.flat_map(
+        |entry| if entry.file_name() == name { vec![entry.path()] } else { find(&entry.path(), name) },
+    )
+    .collect()
 }
 
 fn nothing_is_left(cluster: Cluster, in_cgroups: bool) {
@@ -197,27 +202,27 @@ fn nothing_is_left(cluster: Cluster, in_cgroups: bool) {
         until_go(&cluster)
     );
     let mut run = cluster.script("", &script).start();
-    let (orphan, id) = (word_after(&mut run, "orphan "), word_after(&mut run, "id "));
+    let orphan = word_after(&mut run, "orphan ");
+    let id = word_after(&mut run, "id ");
     // Another test's cluster can have given out the same id, but under another parent.
     let membership = fs::read_to_string(format!("/proc/{orphan}/cgroup")).unwrap();
     let mut cgroups = find("/sys/fs/cgroup".as_ref(), &id);
     cgroups.retain(|path| membership.contains(&format!("/{}/", path.iter().nth_back(1).unwrap().display())));
-    let local = cluster.node_folder(1).join("local");
+    let local = cluster.node_dir(1).join("local");
     assert_eq!((!cgroups.is_empty(), find(&local, &id).len()), (in_cgroups, 1));
 
     go(&cluster);
     run.finish().success();
     assert!(!is_alive(&orphan));
     assert_eq!(cgroups.iter().find(|path| path.exists()), None);
-    let is_empty =
-        |folder: PathBuf| fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none());
+    let is_empty = |dir: PathBuf| fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
     wait_for("its folders to go", || find(&local, "appcache").into_iter().all(is_empty).then_some(()));
     drop(cluster);
     assert_eq!(cgroups.iter().find(|path| path.parent().unwrap().exists()), None);
 }
 
 #[test]
-fn a_container_leaves_no_process_cgroup_or_folder() {
+fn a_container_leaves_no_process_cgroup_or_dir() {
     let Some(cluster) = enforcing_cluster("") else { return };
     nothing_is_left(cluster, true);
 }
@@ -302,7 +307,7 @@ fn two_users_run_under_their_own_uids_and_cannot_read_each_others_files() {
 
 #[test]
 fn doctor_gives_the_fix_for_what_is_missing_and_a_node_that_needs_it_stops() {
-    let Some(stranger) = Stranger::find() else { return };
+    let Some(stranger) = OtherUser::find() else { return };
     let report = stranger.mohair().arg("doctor").finish().success();
     for text in
         ["missing  memory limits", "missing  separate users", "why: cannot write to", "fix: start as root"]

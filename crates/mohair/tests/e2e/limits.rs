@@ -20,9 +20,9 @@ struct Daemons {
     node: Running,
     manager: Running,
     site: Site,
-    /// The ResourceManager's four, and the node's.
+    /// The ResourceManager's four RPC ports, and the node's.
     rpc: [String; 5],
-    /// The ResourceManager's, the node's and the shuffle's.
+    /// The HTTP ports of the ResourceManager, the node and the shuffle.
     http: [String; 3],
 }
 
@@ -35,9 +35,10 @@ impl Daemons {
             ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
         ];
         let site = Site::new(&[&own, settings].concat());
-        let (manager, node) = (site.start_manager(), site.start_node("node"));
+        let manager = site.start_manager();
+        let node = site.start_node("node");
         site.wait_for_nodes(1);
-        let report = site.ask(async |client| client.nodes().await).remove(0);
+        let report = site.query(async |client| client.nodes().await).remove(0);
         let manager_host = site.conf().get::<String>("yarn.resourcemanager.hostname").unwrap().value;
         let at = |port: u16| format!("{manager_host}:{port}");
         let containers = format!("{host}:{}", report.node_id.as_ref().unwrap().port());
@@ -49,18 +50,20 @@ impl Daemons {
     fn assert_serving(&self) {
         assert_eq!(self.site.run("", "echo served").success(), "served\n");
         for address in &self.http {
-            assert!(last_words(send(address, b"GET /none HTTP/1.0\r\n\r\n")).starts_with("HTTP/1.0 40"));
+            assert!(
+                read_until_closed(send(address, b"GET /none HTTP/1.0\r\n\r\n")).starts_with("HTTP/1.0 40")
+            );
         }
     }
 
-    /// An application whose report is about 60 kB.
+    /// Submits an application whose report is about 60 kB.
     fn submit_bulky(&self) {
         let bulky = ApplicationSubmissionContext {
             application_name: Some("n".repeat(60_000)),
             unmanaged_am: Some(true),
             ..Default::default()
         };
-        self.site.ask(async |client| client.submit(bulky).await);
+        self.site.query(async |client| client.submit(bulky).await);
     }
 }
 
@@ -68,14 +71,14 @@ fn send(address: &str, bytes: &[u8]) -> TcpStream {
     let mut socket = TcpStream::connect(address).unwrap();
     socket.set_read_timeout(Some(DEADLINE)).unwrap();
     socket.set_write_timeout(Some(DEADLINE)).unwrap();
-    // The daemon may already have closed it.
+    // The daemon may already have closed the connection.
     let _ = socket.write_all(bytes);
     socket
 }
 
-/// All that the daemon says until it closes the connection.
+/// Reads all that the daemon sends until it closes the connection.
 #[track_caller]
-fn last_words(mut socket: TcpStream) -> String {
+fn read_until_closed(mut socket: TcpStream) -> String {
     let mut bytes = Vec::new();
     if let Err(error) = socket.read_to_end(&mut bytes) {
         assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the connection stays open");
@@ -103,7 +106,8 @@ fn hello() -> Vec<u8> {
 }
 
 fn call<Request: Message, Response>(method: &Method<Request, Response>, request: &Request) -> Vec<u8> {
-    let (method_name, declaring_class_protocol_name) = (method.name.into(), method.protocol.into());
+    let method_name = method.name.into();
+    let declaring_class_protocol_name = method.protocol.into();
     let target = RequestHeader { method_name, declaring_class_protocol_name, client_protocol_version: 1 };
     frame(1, &[target.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()])
 }
@@ -122,25 +126,27 @@ fn peak_resident_mb(daemon: &Running) -> u64 {
 fn what_is_too_large_is_refused_and_what_is_only_announced_costs_nothing() {
     let daemons = Daemons::start(&[("ipc.maximum.data.length", "100000000")]);
     for address in &daemons.rpc {
-        let refusal = last_words(send(address, b"hrpc\x09\0\xdf\0\x01\0\x01"));
+        let refusal = read_until_closed(send(address, b"hrpc\x09\0\xdf\0\x01\0\x01"));
         assert!(refusal.contains("over the limit of 65536"), "{address}: {refusal}");
     }
     let clients = &daemons.rpc[0];
-    assert!(last_words(send(clients, &announcing(100_000_001))).contains("over the limit of 100000000"));
+    assert!(
+        read_until_closed(send(clients, &announcing(100_000_001))).contains("over the limit of 100000000")
+    );
     let crowded = GetApplicationsRequest { users: vec![String::new(); 1_000_001], ..Default::default() };
-    let refusal = last_words(send(clients, &[hello(), call(GET_APPLICATIONS, &crowded)].concat()));
+    let refusal = read_until_closed(send(clients, &[hello(), call(GET_APPLICATIONS, &crowded)].concat()));
     assert!(refusal.contains("more fields than the limit"), "{refusal}");
 
     let head = format!("GET / HTTP/1.1\r\nPadding: {}", "x".repeat(70_000));
     for address in &daemons.http {
-        let refusal = last_words(send(address, head.as_bytes()));
+        let refusal = read_until_closed(send(address, head.as_bytes()));
         assert!(refusal.starts_with("HTTP/1.1 431"), "{address}: {refusal}");
     }
     let post = |length: u32| {
         let head = "POST /ws/v1/cluster/apps HTTP/1.0\r\nContent-Type: application/json";
         send(&daemons.http[0], format!("{head}\r\nContent-Length: {length}\r\n\r\n{{").as_bytes())
     };
-    assert!(last_words(post(9 << 20)).starts_with("HTTP/1.0 413"));
+    assert!(read_until_closed(post(9 << 20)).starts_with("HTTP/1.0 413"));
 
     let before = peak_resident_mb(&daemons.manager);
     let _promises: Vec<_> =
@@ -153,7 +159,8 @@ fn what_is_too_large_is_refused_and_what_is_only_announced_costs_nothing() {
 fn clients_that_are_silent_stall_or_never_read_are_closed_and_working_ones_are_not() {
     let daemons = Daemons::start(&[("mohair.limits.stall-ms", "2000"), ("mohair.limits.idle-ms", "2000")]);
     daemons.submit_bulky();
-    let (clients, web) = (&daemons.rpc[0], &daemons.http[0]);
+    let clients = &daemons.rpc[0];
+    let web = &daemons.http[0];
     let mut job = daemons.site.script("", "sleep 5; echo patient").start();
     let ports = || daemons.rpc.iter().chain(&daemons.http);
     let mut silent: Vec<_> =
@@ -167,9 +174,9 @@ fn clients_that_are_silent_stall_or_never_read_are_closed_and_working_ones_are_n
     let pages = b"GET /ws/v1/cluster/apps HTTP/1.1\r\n\r\n".repeat(500);
     let mut deaf = [send(clients, &[hello(), listings].concat()), send(web, &pages)];
 
-    silent.into_iter().for_each(|socket| drop(last_words(socket)));
-    assert!(last_words(half_sent).contains("mohair.limits.stall-ms"));
-    assert!(last_words(half_posted).starts_with("HTTP/1.0 408"));
+    silent.into_iter().for_each(|socket| drop(read_until_closed(socket)));
+    assert!(read_until_closed(half_sent).contains("mohair.limits.stall-ms"));
+    assert!(read_until_closed(half_posted).starts_with("HTTP/1.0 408"));
     deaf.iter_mut().for_each(await_reset);
     assert_eq!(job.finish().success(), "patient\n");
 }
@@ -184,8 +191,8 @@ fn a_flood_of_connections_past_the_limit_on_open_files_keeps_nobody_out() {
     for address in daemons.rpc.iter().chain(&daemons.http) {
         let opening = if *address == daemons.rpc[0] { hello() } else { Vec::new() };
         let mut flood: Vec<_> = (0..300).map(|_| send(address, &opening)).collect();
-        // The oldest goes at once, and this one would otherwise stay for ten minutes.
-        last_words(flood.remove(0));
+        // The oldest connection is closed at once, where otherwise it would stay for ten minutes.
+        read_until_closed(flood.remove(0));
         daemons.assert_serving();
     }
     daemons.manager.wait_for_line("limit on open files");
@@ -196,7 +203,8 @@ fn a_flood_of_connections_past_the_limit_on_open_files_keeps_nobody_out() {
 fn a_client_past_its_connections_or_its_memory_loses_its_own() {
     let limits = [("mohair.limits.connections-per-peer", "20"), ("mohair.limits.buffered-mb", "8")];
     let mut daemons = Daemons::start(&limits);
-    let (clients, admins) = (daemons.rpc[0].clone(), daemons.rpc[3].clone());
+    let clients = daemons.rpc[0].clone();
+    let admins = daemons.rpc[3].clone();
     let bystander = Channel::new(&admins, Login::User("bo".into()));
     let use_bystander = |site: &Site| {
         site.block_on(bystander.call(GET_GROUPS, &Default::default())).unwrap();
@@ -209,7 +217,7 @@ fn a_client_past_its_connections_or_its_memory_loses_its_own() {
     daemons.manager.wait_for_line("mohair.limits.buffered-mb");
 
     let mut flood: Vec<_> = (0..30).map(|_| send(&clients, &hello())).collect();
-    last_words(flood.remove(0));
+    read_until_closed(flood.remove(0));
     daemons.assert_serving();
     assert_eq!(use_bystander(&daemons.site), ends);
 }
@@ -220,7 +228,8 @@ fn a_client_that_floods_calls_and_reads_no_reply_holds_up_only_itself() {
     daemons.submit_bulky();
     let before = peak_resident_mb(&daemons.manager);
     let calls = [call(GET_APPLICATIONS, &Default::default()), call(GET_CLUSTER_METRICS, &Default::default())];
-    let (mut flooder, burst) = (send(&daemons.rpc[0], &hello()), calls.concat().repeat(1000));
+    let mut flooder = send(&daemons.rpc[0], &hello());
+    let burst = calls.concat().repeat(1000);
     flooder.set_write_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
     let bursts = (0..1000).take_while(|_| flooder.write_all(&burst).is_ok()).count();
     assert!(bursts < 1000, "the daemon reads on, although its replies are not read");
@@ -257,8 +266,9 @@ fn texts_past_their_limits_are_refused_and_diagnostics_keep_their_end() {
         assert!(refusal.contains(complaint), "{refusal}");
     }
 
-    let id = site.ask(async |client| client.submit(plain()).await);
-    let token = site.wait_for_report(id, "a token", |it| it.am_rm_token.is_some()).am_rm_token.unwrap();
+    let id = site.query(async |client| client.submit(plain()).await);
+    let token =
+        site.wait_for_report(id, "a token", |report| report.am_rm_token.is_some()).am_rm_token.unwrap();
     let master = Channel::new(site.client().scheduler_address(), Login::Token(token));
     site.block_on(async {
         master.call(REGISTER_MASTER, &Default::default()).await.unwrap();
@@ -274,7 +284,7 @@ fn texts_past_their_limits_are_refused_and_diagnostics_keep_their_end() {
                 master.call(ALLOCATE, &request).await.unwrap_err().to_string().contains("and the limit is")
             );
         }
-        // The hosts of a large cluster, and more containers than it could ever hold.
+        // The asks name the hosts of a large cluster, and more containers than it could ever hold.
         let row = |place: String| ResourceRequest {
             resource_name: Some(place),
             capability: Some(mohair_wire::proto::Resource::new(

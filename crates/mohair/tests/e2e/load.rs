@@ -14,7 +14,8 @@ fn load(site: &Site, flags: &str) -> std::process::Command {
     command
 }
 
-/// Containers come and go, and nothing is left behind. A slow machine may need more than one try.
+/// Checks that containers come and go, and that nothing is left behind. A slow machine may need more than one
+/// try.
 fn churn(site: &Site) {
     wait_for("more grants than the masters can hold at once", || {
         site.wait_for_nodes(0);
@@ -25,11 +26,11 @@ fn churn(site: &Site) {
         (report["allocationsPerSecond"].as_f64().unwrap() * 2.0 > 40.0).then_some(())
     });
     site.wait_for_nodes(0);
-    let applications = site.ask(async |client| client.applications(Default::default()).await);
+    let applications = site.query(async |client| client.applications(Default::default()).await);
     assert!(
         applications
             .iter()
-            .all(|it| it.name() == "mohair load" && it.diagnostics().contains("the load is over"))
+            .all(|report| report.name() == "mohair load" && report.diagnostics().contains("the load is over"))
     );
 }
 

@@ -30,9 +30,11 @@ fn without_aggregation_logs_come_from_the_nodes() {
     }
 
     let listed = logs(&cluster, &format!("{id} -show_application_log_info --json")).success();
-    let (containers, nodes) = (fields(&listed, "container"), fields(&listed, "node"));
+    let containers = fields(&listed, "container");
+    let nodes = fields(&listed, "node");
     assert!(containers.len() == 2 && nodes[0] != nodes[1], "{listed}");
-    let (container, node) = (&containers[1], &nodes[1]);
+    let container = &containers[1];
+    let node = &nodes[1];
     let text = |flags: &str| fields(&logs(&cluster, &format!("--json {flags}")).success(), "text");
     assert_eq!(text(&format!("-containerId {container} -log_files stdout")), ["1\n", "2\n", "3\n"]);
     assert_eq!(text(&format!("{id} -nodeAddress {node} -log_files stdout,stderr -size -2")), ["h\n", "3\n"]);

@@ -40,7 +40,7 @@ impl Installation {
                 fs::write(root.join("text").join(name), text).unwrap();
             }
         });
-        let jars = format!("{}/*", clients.folder("mapreduce").display());
+        let jars = format!("{}/*", clients.dir("mapreduce").display());
         let flags = format!(
             "--nodes 2 --node-resources memory-mb=8192,vcores=4 \
              -Dyarn.resourcemanager.scheduler.class=org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairScheduler \
@@ -82,7 +82,8 @@ impl Installation {
     }
 
     fn hadoop(&self, class: &str) -> Command {
-        let (conf_dir, jars) = (self.cluster.conf_dir(), self.clients.folder("mapreduce"));
+        let conf_dir = self.cluster.conf_dir();
+        let jars = self.clients.dir("mapreduce");
         let mut java = unconfigured("java");
         java.args(QUICK_START.split(' ')).arg("-cp").arg(format!(
             "{}:{}/*",
@@ -100,7 +101,8 @@ impl Installation {
         job.arg(self.clients.examples_jar()).args([example, "-Dmapreduce.jobhistory.address="]);
         let mut job = job.args(args.split_whitespace()).start();
         job.wait_for_line("Running job");
-        let (application, mut peak) = (self.cluster.application_named(name), Peak::default());
+        let application = self.cluster.application_named(name);
+        let mut peak = Peak::default();
         wait_for(&format!("the end of {name}"), || {
             let tasks = self.tasks_by_node(application);
             peak.in_all = peak.in_all.max(tasks.values().sum());
@@ -109,9 +111,9 @@ impl Installation {
         });
         let finished = job.finish();
         assert_eq!(finished.code, 0, "{finished:?}\n{}", self.cluster.logs(application, "syslog").join("\n"));
-        // Its master lingers, and would take a vcore from the next job.
+        // The job's master lingers, and would take a vcore from the next job.
         let is_idle = |node: &mohair_wire::proto::NodeReport| node.num_containers() == 0;
-        let nodes = || self.cluster.ask(async |client| client.nodes().await);
+        let nodes = || self.cluster.query(async |client| client.nodes().await);
         wait_for("idle nodes", || nodes().iter().all(is_idle).then_some(()));
         (application, peak)
     }

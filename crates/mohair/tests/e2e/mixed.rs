@@ -29,7 +29,8 @@ fn run_jobs(site: &Site) {
 fn hadoops_node_joins_our_manager_and_keeps_its_containers_through_a_restart() {
     let Some(clients) = Clients::find() else { return };
     let site = Site::new(&[("yarn.resourcemanager.connect.retry-interval.ms", "200")]);
-    let (mut manager, _node) = (site.start_manager(), site.start_hadoop_node(&clients, &[]));
+    let mut manager = site.start_manager();
+    let _node = site.start_hadoop_node(&clients, &[]);
     site.wait_for_nodes(1);
     run_jobs(&site);
 

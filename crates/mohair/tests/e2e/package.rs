@@ -91,7 +91,7 @@ fn check_installation(prefix: &str) {
     assert_eq!(fs::metadata(SETTINGS).unwrap().uid(), 0);
     let listeners = sh("ss --no-header --listening --tcp --numeric");
     assert!(
-        listeners.lines().count() >= 7 && listeners.lines().all(|it| it.contains(" 127.0.0.1:")),
+        listeners.lines().count() >= 7 && listeners.lines().all(|line| line.contains(" 127.0.0.1:")),
         "{listeners}"
     );
     node.signal(Signal::INT);
@@ -109,16 +109,15 @@ fn restarted_by_needrestart() -> Vec<String> {
     sh(&format!("perl -e '{decide}' {units}")).lines().map(String::from).collect()
 }
 
-/// Whatever `test` writes to the system's folders is gone afterwards, and it cannot reach a running systemd.
+/// Whatever `test` writes to the system's directories is gone afterwards, and it cannot reach a running systemd.
 fn on_scratch_system(test: impl FnOnce() + Send) {
     with_only_loopback(|| {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         sh("mount --make-rprivate / && mount -t tmpfs -o mode=755 scratch /run");
-        for folder in ["etc", "usr", "var"] {
-            let layers =
-                format!("lowerdir=/{folder},upperdir=/run/.{folder}/upper,workdir=/run/.{folder}/work");
+        for dir in ["etc", "usr", "var"] {
+            let layers = format!("lowerdir=/{dir},upperdir=/run/.{dir}/upper,workdir=/run/.{dir}/work");
             sh(&format!(
-                "mkdir -p /run/.{folder}/upper /run/.{folder}/work && mount -t overlay -o {layers} scratch /{folder}"
+                "mkdir -p /run/.{dir}/upper /run/.{dir}/work && mount -t overlay -o {layers} scratch /{dir}"
             ));
         }
         test();

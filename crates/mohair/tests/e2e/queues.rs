@@ -40,11 +40,11 @@ impl<'a> Job<'a> {
     }
 
     fn kill(self) {
-        self.site.ask(async |client| client.kill(self.id, None).await);
+        self.site.query(async |client| client.kill(self.id, None).await);
     }
 }
 
-/// Queue `a` at a quarter and `b` at three quarters. Either may fill the cluster.
+/// Writes a queue `a` with a quarter of the cluster and `b` with three quarters. Either may fill the cluster.
 fn write_capacity(site: &Site, changes: &[(&str, &str)]) {
     let base = [
         ("root.queues", "a,b"),
@@ -70,18 +70,18 @@ fn two_queues_share_by_their_capacities_and_a_move_takes_the_containers_along() 
     let cluster = Cluster::up_with(ONE_NODE, |site| write_capacity(site, &[]));
     let blocker = Job::start(&cluster, "blocker", "--queue b --memory 8G");
     blocker.settles_at(1);
-    let (small, large) =
-        (Job::start(&cluster, "small", "--queue a -n 20"), Job::start(&cluster, "large", "--queue b -n 20"));
+    let small = Job::start(&cluster, "small", "--queue a -n 20");
+    let large = Job::start(&cluster, "large", "--queue b -n 20");
     for job in [&small, &large] {
-        cluster.wait_for_report(job.id, "its ask", |it| {
-            it.yarn_application_state().as_str_name() == "RUNNING" && !it.diagnostics().is_empty()
+        cluster.wait_for_report(job.id, "its ask", |report| {
+            report.yarn_application_state().as_str_name() == "RUNNING" && !report.diagnostics().is_empty()
         });
     }
     blocker.kill();
     small.settles_at(2);
     large.settles_at(6);
 
-    cluster.ask(async |client| client.move_to_queue(small.id, "b").await);
+    cluster.query(async |client| client.move_to_queue(small.id, "b").await);
     assert_eq!(cluster.report(small.id).queue(), "root.b");
     large.kill();
     small.settles_at(8);
@@ -113,8 +113,8 @@ fn a_node_limit_evens_out_a_job_and_leaves_the_big_node_for_a_big_container() {
     write_capacity(&site, &[]);
     let _manager = site.start_manager();
     let _nodes = [("a", 26624), ("b", 26624), ("big", 53248)].map(|(name, memory)| {
-        let folder = format!("-Dhadoop.tmp.dir={}", site.path().join(name).display());
-        site.mohair(&["nodemanager", &folder, &format!("-Dyarn.nodemanager.resource.memory-mb={memory}")])
+        let dir = format!("-Dhadoop.tmp.dir={}", site.path().join(name).display());
+        site.mohair(&["nodemanager", &dir, &format!("-Dyarn.nodemanager.resource.memory-mb={memory}")])
             .start()
     });
     site.wait_for_nodes(3);
@@ -122,7 +122,7 @@ fn a_node_limit_evens_out_a_job_and_leaves_the_big_node_for_a_big_container() {
         Job::start(&site, "mappers", "--queue b -n 20 --memory 8G --tag mohair.node-limit.memory-mb=26624");
     mappers.waits_for("mohair.node-limit.memory-mb");
     let counts: Vec<_> =
-        site.ask(async |client| client.nodes().await).iter().map(|it| it.num_containers()).collect();
+        site.query(async |client| client.nodes().await).iter().map(|node| node.num_containers()).collect();
     assert_eq!(counts, [3, 3, 3]);
     mappers.kill();
     site.run("--queue b --memory 50G", "true").success();

@@ -33,7 +33,8 @@ fn damaged(samples: &[Vec<u8>], seed: u64) -> Vec<u8> {
     let mut bytes = rng.choice(samples).unwrap().clone();
     for _ in 0..rng.usize(1..4) {
         let start = rng.usize(..=bytes.len());
-        let (span, other) = (start..bytes.len().min(start + rng.usize(..6)), rng.choice(samples).unwrap());
+        let span = start..bytes.len().min(start + rng.usize(..6));
+        let other = rng.choice(samples).unwrap();
         let replacement = match rng.u8(..8) {
             0 => Vec::new(),
             1 => other[rng.usize(..other.len())..].iter().copied().take(rng.usize(..80)).collect(),

@@ -15,11 +15,13 @@ fn kill(mut manager: Running) {
     manager.finish();
 }
 
-/// Its masters must be running already, since a JVM can take longer to start than they may be silent.
+/// Starts a ResourceManager whose keys and liveness expire quickly. Its masters must be running already,
+/// since a JVM can take longer to start than they may be silent.
 fn start_hasty_manager(site: &Site) -> Running {
-    let expiries = ["am", "nm"].map(|it| format!("-Dyarn.{it}.liveness-monitor.expiry-interval-ms=10000"));
-    let intervals =
-        ["am-rm", "nm", "container"].map(|it| format!("-Dyarn.resourcemanager.{it}-tokens.{INTERVAL}=31"));
+    let expiries =
+        ["am", "nm"].map(|role| format!("-Dyarn.{role}.liveness-monitor.expiry-interval-ms=10000"));
+    let intervals = ["am-rm", "nm", "container"]
+        .map(|kind| format!("-Dyarn.resourcemanager.{kind}-tokens.{INTERVAL}=31"));
     site.mohair(&["resourcemanager"]).args(expiries).args(intervals).start()
 }
 
@@ -39,22 +41,24 @@ fn our_master_and_javas_start_containers_after_keys_have_rolled_between_restarts
         ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
         ("yarn.resourcemanager.connect.retry-interval.ms", "500"),
     ]);
-    let (manager, _node) = (site.start_manager(), site.start_node("node"));
+    let manager = site.start_manager();
+    let _node = site.start_node("node");
     site.wait_for_nodes(1);
     let unmanaged = ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
-    let idle = site.ask(async |client| client.submit(unmanaged).await);
+    let idle = site.query(async |client| client.submit(unmanaged).await);
     let first_token =
-        site.wait_for_report(idle, "a token", |it| it.am_rm_token.is_some()).am_rm_token.unwrap();
+        site.wait_for_report(idle, "a token", |report| report.am_rm_token.is_some()).am_rm_token.unwrap();
     let use_first_token = || {
         let channel = Channel::new(site.client().scheduler_address(), Login::Token(first_token.clone()));
         site.block_on(channel.call(ALLOCATE, &Default::default())).unwrap_err().exception()
     };
     assert_ne!(use_first_token(), Some(Exception::InvalidToken));
 
-    // One container at a time, so each job's second starts only after the gate has opened.
-    let (gate, arrivals) = (site.path().join("gate"), crate::support::public_folder());
-    let (arrive, is_open) =
-        (format!("touch {}/$CONTAINER_ID", arrivals.path().display()), format!("[ -e {} ]", gate.display()));
+    // Each job holds one container at a time, so its second starts only after the gate has opened.
+    let gate = site.path().join("gate");
+    let arrivals = crate::support::public_folder();
+    let arrive = format!("touch {}/$CONTAINER_ID", arrivals.path().display());
+    let is_open = format!("[ -e {} ]", gate.display());
     let script = format!("{arrive}; until {is_open}; do sleep 0.2; done; echo through");
     let mut ours = site.script("-n 2 --node-limit containers=1", &script).start();
     let mut shell = clients.java(site.conf_dir());

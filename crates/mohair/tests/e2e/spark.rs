@@ -11,7 +11,8 @@ use crate::support::hdfs::Hdfs;
 use crate::support::java::{Clients, QUICK_START, program};
 use crate::support::{Cluster, Run, Site, unconfigured};
 
-/// Several JVMs each: more than one such test at a time would starve the others.
+/// Held by each test of Spark. They start several JVMs each, so more than one at a time would starve the
+/// other tests.
 pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub fn spark_submit(clients: &Clients, cluster: &Site, mode: &str) -> Command {
@@ -44,7 +45,7 @@ pub fn spark_submit(clients: &Clients, cluster: &Site, mode: &str) -> Command {
     command
 }
 
-/// Saves zipping and unzipping 400 MB of jars for each run.
+/// Options that use Spark's jars where they are, which saves zipping and unzipping 400 MB for each run.
 pub fn jars_in_place(clients: &Clients) -> [String; 2] {
     ["--conf".to_owned(), format!("spark.yarn.jars=local:{}/jars/*", clients.spark_home().display())]
 }
@@ -61,7 +62,8 @@ fn count_words(mode: &str, ships_jars: bool) {
         .finish()
         .success();
 
-    let (answer, mut submit) = (cluster.path().join("answer.json"), spark_submit(&clients, &cluster, mode));
+    let answer = cluster.path().join("answer.json");
+    let mut submit = spark_submit(&clients, &cluster, mode);
     submit.args(["--num-executors", "2", "--executor-cores", "2", "--archives", "corpus.tar.gz#corpus"]);
     if !ships_jars {
         submit.args(jars_in_place(&clients));
@@ -70,8 +72,8 @@ fn count_words(mode: &str, ships_jars: bool) {
 
     let answer: Value = serde_json::from_slice(&fs::read(answer).unwrap()).unwrap();
     assert_eq!(answer, json!({"counts": {"to": 16, "be": 16, "or": 8, "not": 8}, "nodes": 2}));
-    let report =
-        cluster.wait_for_report(cluster.application_named(mode), "its end", |it| it.finish_time() > 0);
+    let report = cluster
+        .wait_for_report(cluster.application_named(mode), "its end", |report| report.finish_time() > 0);
     assert_eq!(report.final_application_status(), FinalApplicationStatus::AppSucceeded);
 }
 
@@ -105,8 +107,8 @@ fn staged_on_hdfs_with_executors_that_come_and_go() {
     let hdfs = Hdfs::start(&clients, &["only"], |_| {});
     let flags = "--nodes 2 --node-resources memory-mb=4096,vcores=2";
     let cluster = Cluster::up_with(flags, |site| hdfs.configure(site.conf_dir(), &[]));
-    let (answer, mut submit) =
-        (cluster.path().join("answer.json"), spark_submit(&clients, &cluster, "client"));
+    let answer = cluster.path().join("answer.json");
+    let mut submit = spark_submit(&clients, &cluster, "client");
     let settings = [
         &format!("spark.yarn.stagingDir={}/staging", hdfs.url),
         "spark.dynamicAllocation.enabled=true",

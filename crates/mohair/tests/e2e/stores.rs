@@ -29,21 +29,21 @@ const AGGREGATION: [(&str, &str); 2] =
 fn aggregated_job(site: &Site, flags: &str, script: &str) -> ApplicationId {
     site.run(&format!("--name job {flags}"), script).success();
     let id = site.application_named("job");
-    site.wait_for_report(id, "the upload", |it| {
-        it.log_aggregation_status() == LogAggregationStatus::LogSucceeded
+    site.wait_for_report(id, "the upload", |report| {
+        report.log_aggregation_status() == LogAggregationStatus::LogSucceeded
     });
     id
 }
 
-/// `big.txt` spans several blocks of HDFS.
-fn make_files(folder: &Path) {
+/// Writes the files to localize. `big.txt` spans several blocks of HDFS.
+fn make_files(dir: &Path) {
     let script = "mkdir -p data/tree/deep; cd data; seq 400000 > big.txt; echo spaced > 'tree/a b+c.txt'; \
                   : > tree/deep/empty; tar czf pack.tgz tree big.txt; python3 -m zipfile -c pack.zip tree; \
                   head -c 100000 pack.tgz > bad.tgz; chmod -R a+rX .";
-    Command::new("sh").args(["-ec", script]).current_dir(folder).finish().success();
+    Command::new("sh").args(["-ec", script]).current_dir(dir).finish().success();
 }
 
-/// `data` is the URL of the folder that [`make_files`] filled.
+/// Checks that a job gets its files. `data` is the URL of the directory that [`make_files`] filled.
 fn check_localization(site: &Site, data: &str) {
     let flags = format!(
         "-n 3 --memory 64M --vcores 0.1 --file {data}/big.txt#numbers --file {data}/tree \
@@ -66,9 +66,9 @@ fn refusal(stores: &Stores, user: &str, url: &str, public: bool, age_ms: i64) ->
     let location = stores.locate(url);
     let modified_ms = stores.place(&location).unwrap().status().unwrap().modified_ms.unwrap() - age_ms;
     let fetch = Fetch { location, modified_ms, treatment: Treatment::Copy, public, unpacked_bytes_max: 0 };
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     fetch
-        .run(&stores.as_user(user), &folder.path().join("copy"), &AtomicBool::new(false))
+        .run(&stores.as_user(user), &dir.path().join("copy"), &AtomicBool::new(false))
         .unwrap_err()
         .to_string()
 }

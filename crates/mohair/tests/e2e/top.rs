@@ -59,7 +59,7 @@ fn executors_under_the_memory_only_calculator_show_their_2304_vcores_beside_the_
     assert!(!text.contains('\x1b'));
     let nodes = cluster.mohair(&["top", "--view", "nodes"]).finish().success();
     let is_full = |line: &&str| {
-        line.split_whitespace().collect::<Vec<_>>().windows(3).any(|it| it == ["96", "96", "3"])
+        line.split_whitespace().collect::<Vec<_>>().windows(3).any(|words| words == ["96", "96", "3"])
     };
     assert_eq!(nodes.lines().filter(is_full).count(), 24, "{nodes}");
 
@@ -73,7 +73,8 @@ fn executors_under_the_memory_only_calculator_show_their_2304_vcores_beside_the_
 #[test]
 fn top_is_driven_in_a_terminal_and_outlasts_its_manager() {
     let site = Site::new(&[("yarn.scheduler.capacity.maximum-am-resource-percent", "1")]);
-    let (mut manager, _node) = (site.start_manager(), site.start_node("node"));
+    let mut manager = site.start_manager();
+    let _node = site.start_node("node");
     site.wait_for_nodes(1);
     let Some(terminal) = Terminal::open(&site, 150, 40) else { return };
     terminal.enter("before=$(stty -g); $MOHAIR top -delay 0.2; echo \"left with $?\"");
@@ -192,7 +193,8 @@ fn ends_cleanly_on_a_signal_and_without_colour(site: &Site, terminal: &Terminal)
 
 #[test]
 fn a_manager_that_is_absent_or_silent_is_named_with_its_key() {
-    let (site, silent) = (Site::new(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let site = Site::new(&[]);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap().to_string();
     let setting = format!("-Dyarn.resourcemanager.address={address}");
     let commands: [&[&str]; 4] = [&["top"], &["usage"], &["why", "application_1_0001"], &["run", "true"]];
@@ -208,7 +210,8 @@ fn a_manager_that_is_absent_or_silent_is_named_with_its_key() {
 fn against_hadoops_daemons_top_shows_what_is_charged_and_says_what_is_missing() {
     let Some(clients) = Clients::find() else { return };
     let site = Site::new(&[]);
-    let (_manager, _node) = (site.start_hadoop_manager(&clients, &[]), site.start_hadoop_node(&clients, &[]));
+    let _manager = site.start_hadoop_manager(&clients, &[]);
+    let _node = site.start_hadoop_node(&clients, &[]);
     site.wait_for_nodes(1);
     let _job = site.script("--name counter --memory 2G", "seq 400000; exec sleep 600").start();
     let id = site.application_named("counter").to_string();
@@ -228,7 +231,7 @@ fn against_hadoops_daemons_top_shows_what_is_charged_and_says_what_is_missing() 
     terminal.wait_for("\n400000\n");
     terminal.press("g");
     terminal.wait_for("\n1\n2\n3\n");
-    // Half of its 2,688,895 bytes.
+    // The key 5 jumps to the middle of the log's 2,688,895 bytes.
     terminal.press("5");
     terminal.wait_for("\n207940\n207941\n");
 }

@@ -1,11 +1,11 @@
-//! `mohair usage`, and the figures behind it as JSON.
+//! `mohair usage`, and the stats behind it as JSON.
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::{Run, Site, wait_for};
 
-/// Holds 200 MB until what reads it has ended.
+/// A command that holds 200 MB until the reader of its output has ended.
 const HOG: &str = "dd if=/dev/zero bs=200M count=1 iflag=fullblock";
 const FORMULA: &str = "=cmd|' calc'!A0\x1b[2J";
 
@@ -17,7 +17,7 @@ fn json(site: &Site, words: &[&str]) -> Value {
     serde_json::from_str(&usage(site, &[words, &["--json"]].concat())).unwrap()
 }
 
-/// The status and the body.
+/// Fetches `path` from the ResourceManager, and returns the status and the body.
 fn get(site: &Site, path: &str) -> (u16, Value) {
     let address = site.conf().address("yarn.resourcemanager.webapp.address", 0).unwrap().value;
     let agent: ureq::Agent =
@@ -40,7 +40,8 @@ fn usage_sizes_the_next_run_and_adds_up_a_period_across_a_restart() {
         ("yarn.scheduler.minimum-allocation-mb", "64"),
         ("yarn.nodemanager.container-monitor.interval-ms", "100"),
     ]);
-    let (mut manager, _node) = (site.start_manager(), site.start_node("node"));
+    let mut manager = site.start_manager();
+    let _node = site.start_node("node");
     site.wait_for_nodes(1);
     assert!(usage(&site, &[]).starts_with("No application held a container"));
     let mut roomy =
@@ -57,7 +58,8 @@ fn usage_sizes_the_next_run_and_adds_up_a_period_across_a_restart() {
     let _manager = site.start_manager();
 
     let size = &json(&site, &[&roomy])["sizes"][0];
-    let (peak, next) = (number(&size["peakMemoryMb"]), number(&size["advice"]["memoryMb"]));
+    let peak = number(&size["peakMemoryMb"]);
+    let next = number(&size["advice"]["memoryMb"]);
     assert!((200.0..500.0).contains(&peak) && (peak * 1.25..700.0).contains(&next), "{size}");
     let text = usage(&site, &[&roomy]);
     assert!(
@@ -71,7 +73,8 @@ fn usage_sizes_the_next_run_and_adds_up_a_period_across_a_restart() {
     assert!(csv.contains(r",'=cmd|' calc'!A0\u{1b}[2J,'=ann,root.default,worker,1,0,4096,4096,"), "{csv}");
 
     let container = &get(&site, &format!("apps/{roomy}")).1["containers"][0];
-    let (started, ended) = (number(&container["started"]), number(&container["ended"]));
+    let started = number(&container["started"]);
+    let ended = number(&container["ended"]);
     let of_ann = |words: &[&str]| {
         let period = json(&site, words);
         let ann = period["users"].as_array().unwrap().iter().find(|row| row["user"] == "=ann");
@@ -115,7 +118,8 @@ fn only_those_who_may_view_an_application_see_its_figures() {
         ("yarn.admin.acl", "boss"),
         ("yarn.scheduler.capacity.root.acl_administer_queue", " "),
     ]);
-    let (_manager, _node) = (site.start_manager(), site.start_node("node"));
+    let _manager = site.start_manager();
+    let _node = site.start_node("node");
     let _job =
         site.script("--name secret --memory 100M", "exec sleep 600").env("HADOOP_USER_NAME", "ann").start();
     let id = site.application_named("secret").to_string();

@@ -24,10 +24,11 @@ fn assert_aggregated_once(site: &Site, id: ApplicationId) {
 #[test]
 fn a_node_killed_during_aggregation_reports_success_and_uploads_once() {
     let Some(s3) = S3::start() else { return };
-    let (site, gateway) =
-        (Site::new(&[("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "10")]), s3.gateway());
+    let site = Site::new(&[("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "10")]);
+    let gateway = s3.gateway();
     s3.configure(&site, &gateway, &IN_S3);
-    let (manager, mut node) = (site.start_manager(), site.start_node("node"));
+    let manager = site.start_manager();
+    let mut node = site.start_node("node");
     let log_root = site.path().join("node/logs/userlogs");
 
     for (name, is_upload_seen) in [("before-the-reply", false), ("before-the-report", true)] {
@@ -56,23 +57,25 @@ fn a_node_killed_during_aggregation_reports_success_and_uploads_once() {
 fn a_decommissioned_node_uploads_and_reports_before_it_leaves() {
     let Some(s3) = S3::start() else { return };
     for flags in [&["-g", "-server"][..], &[]] {
-        let (site, gateway) =
-            (Site::new(&[("yarn.resourcemanager.nodes.exclude-path", "excluded")]), s3.gateway());
+        let site = Site::new(&[("yarn.resourcemanager.nodes.exclude-path", "excluded")]);
+        let gateway = s3.gateway();
         s3.configure(&site, &gateway, &IN_S3);
-        let (excluded, go) = (site.conf_dir().join("excluded"), site.path().join("go"));
+        let excluded = site.conf_dir().join("excluded");
+        let go = site.path().join("go");
         fs::write(&excluded, "").unwrap();
-        let (_manager, mut node) = (site.start_manager(), site.start_node("node"));
+        let _manager = site.start_manager();
+        let mut node = site.start_node("node");
         let script = format!("echo precious; until [ -e {} ]; do sleep 0.05; done", go.display());
         let mut job = site.script("--name job", &script).start();
         job.wait_for_line("precious");
         let id = site.application_named("job");
-        let report_of_node = || site.ask(async |client| client.nodes().await).pop().unwrap();
+        let report_of_node = || site.query(async |client| client.nodes().await).pop().unwrap();
 
         gateway.hold_next("PUT");
         fs::write(&excluded, report_of_node().node_id.unwrap().host()).unwrap();
         site.mohair(&["rmadmin", "-refreshNodes"]).args(flags).finish().success();
         if flags.is_empty() {
-            site.ask(async |client| client.kill(id, None).await);
+            site.query(async |client| client.kill(id, None).await);
         } else {
             fs::write(&go, "").unwrap();
             let is_held = || report_of_node().health_report().contains("its uploads of logs");
@@ -97,7 +100,8 @@ fn overdue_logs_are_kept_until_their_disk_is_full_and_then_the_oldest_go() {
         ("yarn.nodemanager.log.retain-seconds", "0"),
         ("mohair.node.log-upload-patience-seconds", "0"),
     ]);
-    let (obstacle, small) = (site.path().join("obstacle"), site.path().join("small"));
+    let obstacle = site.path().join("obstacle");
+    let small = site.path().join("small");
     fs::write(&obstacle, "").unwrap();
     fs::create_dir(&small).unwrap();
     let mut node = unconfigured("unshare");
@@ -105,7 +109,8 @@ fn overdue_logs_are_kept_until_their_disk_is_full_and_then_the_oldest_go() {
     node.arg(&small)
         .args([env!("CARGO_BIN_EXE_mohair"), "nodemanager"])
         .env("HADOOP_CONF_DIR", site.conf_dir());
-    let (_manager, mut node) = (site.start_manager(), node.start());
+    let _manager = site.start_manager();
+    let mut node = node.start();
     let line = node.wait_for_line("serves its logs at");
     let metrics = || get(&format!("{}metrics", line.rsplit(' ').next().unwrap())).1;
 
@@ -140,7 +145,8 @@ fn the_outcome_of_an_upload_outlasts_a_crash_of_the_manager() {
         (ROOT, "${hadoop.tmp.dir}/aggregated"),
         ("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "10"),
     ]);
-    let (mut manager, _node) = (site.start_manager(), site.mohair(&["nodemanager"]).start());
+    let mut manager = site.start_manager();
+    let _node = site.mohair(&["nodemanager"]).start();
     let id = run(&site, "job", "", "echo precious");
     wait_for_status(&site, id, Status::LogSucceeded);
     let log_root = site.path().join("logs/userlogs");
@@ -164,13 +170,14 @@ fn an_upload_that_works_after_its_application_went_to_the_history_is_recorded() 
     ]);
     let obstacle = site.path().join("obstacle");
     fs::write(&obstacle, "").unwrap();
-    let (_manager, _node) = (site.start_manager(), site.mohair(&["nodemanager"]).start());
+    let _manager = site.start_manager();
+    let _node = site.mohair(&["nodemanager"]).start();
     let ids = ["first", "second", "third"].map(|name| {
         let id = run(&site, name, "", "echo precious");
         wait_for_status(&site, id, Status::LogRunningWithFailure);
         id
     });
-    // A list has all that are in memory, and only the latest one of the history.
+    // A list holds every application that is in memory, but only the latest one of the history.
     wait_for("the first to go to the history", || {
         let list = site.mohair(&["application", "-list", "-appStates", "ALL"]).finish().stdout;
         (list.contains("third") && !list.contains("first")).then_some(())

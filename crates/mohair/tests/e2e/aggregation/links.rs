@@ -48,7 +48,7 @@ fn a_link_leads_to_the_sites_log_server() {
     let _daemons = (site.start_manager(), site.mohair(&["nodemanager"]).start());
     let link = link_after_upload(&site);
     let (container, user) = link.split_once("/containerlogs/").unwrap().1.split_once('/').unwrap();
-    let node = site.ask(async |client| client.nodes().await).pop().unwrap().node_id.unwrap();
+    let node = site.query(async |client| client.nodes().await).pop().unwrap().node_id.unwrap();
     let page = format!("{server}/{}:{}/{container}/{container}/{user}", node.host(), node.port());
     assert_eq!(get(&format!("{link}/stdout?start=-4096")).0, Some(format!("{page}/stdout?start=-4096")));
     assert_eq!(get(&link).0, Some(page));

@@ -11,7 +11,7 @@ use super::rig::{Disk, Rig};
 use crate::support::Run;
 use crate::support::network::hosts::Host;
 
-/// More than a token lasts.
+/// A clock step that is longer than a token lasts.
 const CLOCK_STEP_SECONDS: i64 = 900;
 const MANAGER: usize = 0;
 
@@ -39,7 +39,7 @@ pub enum Fault {
     CutNodeFromNode,
 }
 
-/// What ends a fault. Daemons go by their index in the rig.
+/// What the test must do to end a fault. A daemon is named by its index in the rig.
 pub enum Repair<'a> {
     /// The cluster must cope by itself.
     Nothing,
@@ -67,7 +67,7 @@ impl Fault {
         signals.chain(disks).chain(others).collect()
     }
 
-    /// Whether it may end a running task, or its output. After any other fault every job must succeed.
+    /// Whether the fault may end a running task, or its output. After any other fault every job must succeed.
     fn is_destructive(self) -> bool {
         matches!(self, Self::Kill(Process::Supervisor) | Self::FillNodesDisk(Disk::Logs))
     }
@@ -85,7 +85,7 @@ impl Fault {
             Self::Kill(process) | Self::Pause(process) => {
                 let Some(pid) = process.find(rig, node, jobs, &mut rng) else { return Repair::Nothing };
                 if matches!(self, Self::Pause(_)) {
-                    // It may have ended by itself since it was found.
+                    // The process may have ended by itself since it was found.
                     let _ = kill_process(pid, Signal::STOP);
                     return Repair::Resume(pid);
                 }
@@ -113,12 +113,14 @@ impl Fault {
 }
 
 impl Process {
-    /// `None` if there is no such process just now.
+    /// Finds a process of this kind, if there is one just now.
     fn find(self, rig: &Rig, node: usize, jobs: &mut [Job], rng: &mut Rng) -> Option<Pid> {
         let on = |host: &Host, file: &str, text: &str| {
             let contents = |pid: &Pid| fs::read_to_string(format!("/proc/{}/{file}", pid.as_raw_nonzero()));
             Vec::from_iter(
-                host.processes().into_iter().filter(|pid| contents(pid).is_ok_and(|it| it.contains(text))),
+                host.processes()
+                    .into_iter()
+                    .filter(|pid| contents(pid).is_ok_and(|file| file.contains(text))),
             )
         };
         let on_any_node =

@@ -7,16 +7,16 @@ use mohair_model::ApplicationId;
 use rustix::process::Pid;
 
 use super::rig::{Disk, Rig};
-use crate::support::ledger::Ledger;
+use crate::support::start_log::StartLog;
 use crate::support::{Run, Running};
 
 const TASKS: usize = 18;
 
 pub struct Job {
     name: String,
-    ledger: Ledger,
+    start_log: StartLog,
     master: Master,
-    /// A fault may have ended some of its tasks, or their output.
+    /// Whether a fault may have ended some of the job's tasks, or their output.
     pub may_fail: bool,
 }
 
@@ -28,26 +28,26 @@ enum Master {
 }
 
 /// What a job told its user.
-struct Account {
+struct ReportedResult {
     output: String,
     messages: String,
     has_succeeded: bool,
 }
 
 impl Job {
-    /// Returns once its first task has started.
+    /// Starts a job, and returns once its first task has started.
     pub fn start(rig: &Rig, name: String, is_detached: bool) -> Self {
-        let ledger = Ledger::new(rig.site.path(), &name);
+        let start_log = StartLog::new(rig.site.path(), &name);
         let script =
-            format!("{}; echo first $CONTAINER_ID; sleep 0.5; echo last $CONTAINER_ID", ledger.record());
+            format!("{}; echo first $CONTAINER_ID; sleep 0.5; echo last $CONTAINER_ID", start_log.record());
         let flags = format!("-n {TASKS} --name {name} {}", if is_detached { "--detach" } else { "" });
         let mut run = rig.client.enter(&rig.site.script(&flags, &script)).start();
         let master = match is_detached {
             true => Master::Detached(run.finish().success().trim_end().parse().unwrap()),
             false => Master::Attached(run),
         };
-        ledger.wait_for_starts(1);
-        Self { name, ledger, master, may_fail: false }
+        start_log.wait_for_starts(1);
+        Self { name, start_log, master, may_fail: false }
     }
 
     pub fn attached_process(&self) -> Option<Pid> {
@@ -63,17 +63,17 @@ impl Job {
         }
     }
 
-    /// Waits for its end.
+    /// Waits for the job's end, and checks what it reported against the tasks' own records.
     pub fn check(mut self, rig: &Rig) {
         let account = self.account(rig);
-        let starts = self.ledger.starts();
+        let starts = self.start_log.starts();
         let started: BTreeSet<_> = starts.iter().map(|line| line.split(' ').next().unwrap()).collect();
         let name = &self.name;
         assert!(
             starts.len() <= TASKS && started.len() == starts.len(),
             "{name} ran a task twice: {starts:#?}"
         );
-        let Some(Account { output, messages, has_succeeded }) = account else { return };
+        let Some(ReportedResult { output, messages, has_succeeded }) = account else { return };
         let story = format!("{name}\n-- messages\n{messages}\n-- output\n{output}\n-- starts\n{starts:#?}");
 
         let lines: BTreeSet<_> = output.lines().collect();
@@ -94,11 +94,11 @@ impl Job {
         }
     }
 
-    fn account(&mut self, rig: &Rig) -> Option<Account> {
+    fn account(&mut self, rig: &Rig) -> Option<ReportedResult> {
         match &mut self.master {
             Master::Attached(run) => {
                 let finished = run.finish();
-                Some(Account {
+                Some(ReportedResult {
                     has_succeeded: finished.code == 0,
                     output: finished.stdout,
                     messages: finished.stderr,
@@ -106,17 +106,18 @@ impl Job {
             }
             Master::Killed => {
                 let application = rig.site.application_named(&self.name);
-                rig.site.ask(async |client| client.kill(application, None).await);
+                rig.site.query(async |client| client.kill(application, None).await);
                 None
             }
             Master::Detached(application) => {
-                let report = rig.site.wait_for_report(*application, "its end", |it| it.finish_time() > 0);
+                let report =
+                    rig.site.wait_for_report(*application, "its end", |report| report.finish_time() > 0);
                 let logs = rig.nodes().iter().map(|node| {
                     let script =
                         format!("cat {}/logs/{application}/*/stdout", node.disk(Disk::Logs).display());
                     node.host.command("sh").args(["-c", &script]).finish().stdout
                 });
-                Some(Account {
+                Some(ReportedResult {
                     output: logs.collect(),
                     messages: report.diagnostics().to_owned(),
                     has_succeeded: report.final_application_status() == FinalApplicationStatus::AppSucceeded,

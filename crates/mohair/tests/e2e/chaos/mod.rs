@@ -19,7 +19,7 @@ use self::jobs::Job;
 use self::rig::Rig;
 use crate::support::network::hosts::with_hosts;
 
-/// More would only wait in the queue, out of the faults' reach.
+/// How many jobs run at once. More would only wait in the queue, where no fault reaches them.
 const LIVE_JOBS_MAX: usize = 4;
 
 fn seeds() -> Range<u64> {
@@ -45,7 +45,8 @@ fn run(mut rig: Rig, seed: u64) {
     rng.shuffle(&mut faults);
     // Odd seeds take minutes, since their faults outlast the time limits of calls and starts.
     let length_max_ms = if seed.is_multiple_of(2) { 3_000 } else { 25_000 };
-    let (mut live, mut submitted) = (Vec::<Job>::new(), 0);
+    let mut live = Vec::<Job>::new();
+    let mut submitted = 0;
     while !faults.is_empty() {
         for job in live.drain(..live.len().saturating_sub(LIVE_JOBS_MAX - 2)) {
             job.check(&rig);

@@ -17,7 +17,7 @@ pub enum Disk {
 }
 
 pub struct Rig<'a> {
-    /// Where the attached jobs run.
+    /// The host on which the attached jobs run.
     pub client: &'a Host,
     /// The ResourceManager, and then the nodes.
     pub daemons: Vec<Daemon<'a>>,
@@ -29,11 +29,11 @@ pub struct Daemon<'a> {
     pub clock: FakeClock,
     pub process: Running,
     subcommand: &'static str,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 impl<'a> Rig<'a> {
-    /// `None` once the test has been skipped.
+    /// Starts the cluster, or skips the test and returns `None`.
     pub fn start(manager: &'a Host, client: &'a Host, nodes: &'a [Host]) -> Option<Self> {
         let site = Site::new(&[
             ("yarn.resourcemanager.hostname", manager.name()),
@@ -48,7 +48,7 @@ impl<'a> Rig<'a> {
             ("yarn.resourcemanager.am.max-attempts", "10"),
         ]);
         let roles =
-            [(manager, "resourcemanager")].into_iter().chain(nodes.iter().map(|it| (it, "nodemanager")));
+            [(manager, "resourcemanager")].into_iter().chain(nodes.iter().map(|node| (node, "nodemanager")));
         let daemons = roles.map(|(host, subcommand)| Daemon::start(&site, host, subcommand));
         let rig = Self { client, daemons: daemons.collect::<Option<_>>()?, site };
         rig.wait_until_whole();
@@ -71,24 +71,24 @@ impl<'a> Rig<'a> {
 
 impl<'a> Daemon<'a> {
     fn start(site: &Site, host: &'a Host, subcommand: &'static str) -> Option<Self> {
-        let folder = site.path().join(host.name());
+        let dir = site.path().join(host.name());
         for disk in [Disk::State, Disk::Logs, Disk::Local] {
-            let path = folder.join(format!("{disk:?}"));
+            let path = dir.join(format!("{disk:?}"));
             fs::create_dir_all(&path).unwrap();
             let mut mount = host.command("mount");
             mount.args(["-t", "tmpfs", "-o", "size=64m,mode=755", "small"]).arg(path).finish().success();
         }
-        let clock = FakeClock::new(&folder)?;
+        let clock = FakeClock::new(&dir)?;
         let process = Self::spawn(site, host, subcommand, &clock);
-        Some(Self { host, clock, process, subcommand, folder })
+        Some(Self { host, clock, process, subcommand, dir })
     }
 
     fn spawn(site: &Site, host: &Host, subcommand: &str, clock: &FakeClock) -> Running {
-        let folder = format!("-Dhadoop.tmp.dir={}", site.path().join(host.name()).display());
-        host.enter(clock.govern(&mut site.mohair(&[subcommand, &folder]))).start()
+        let dir = format!("-Dhadoop.tmp.dir={}", site.path().join(host.name()).display());
+        host.enter(clock.apply_to(&mut site.mohair(&[subcommand, &dir]))).start()
     }
 
-    /// After it has been killed.
+    /// Starts the daemon again after it has been killed.
     pub fn restart(&mut self, site: &Site) {
         println!("---- {} on {}\n{}", self.subcommand, self.host.name(), self.process.finish().stderr);
         self.process = Self::spawn(site, self.host, self.subcommand, &self.clock);
@@ -96,6 +96,6 @@ impl<'a> Daemon<'a> {
 
     /// The path, on the daemon's own host, at which the disk is mounted.
     pub fn disk(&self, disk: Disk) -> PathBuf {
-        self.folder.join(format!("{disk:?}"))
+        self.dir.join(format!("{disk:?}"))
     }
 }

@@ -30,8 +30,8 @@ fn start_manager(host: &Host, site: &Site) -> Running {
 }
 
 fn start_node(host: &Host, site: &Site, flags: &[&str]) -> Running {
-    let folder = format!("-Dhadoop.tmp.dir={}", site.path().join(host.name()).display());
-    host.enter(site.mohair(&["nodemanager", &folder]).args(flags)).start()
+    let dir = format!("-Dhadoop.tmp.dir={}", site.path().join(host.name()).display());
+    host.enter(site.mohair(&["nodemanager", &dir]).args(flags)).start()
 }
 
 /// Gives `host` Debian's line for its own name, as line 2, and true lines for the `others`.
@@ -42,7 +42,7 @@ fn write_debian_hosts_file(host: &Host, others: &[&Host]) {
 }
 
 fn nodes(site: &Site) -> Vec<NodeReport> {
-    site.ask(async |client| client.nodes().await)
+    site.query(async |client| client.nodes().await)
 }
 
 fn id_of(node: &NodeReport) -> NodeId {
@@ -71,7 +71,8 @@ fn open_gate(site: &Site) {
 fn a_job_runs_across_hosts_that_the_test_can_cut_off_move_and_kill() {
     with_hosts(["manager", "worker"], |own, [manager, worker]| {
         let site = site_with(&[]);
-        let (_manager, node) = (start_manager(manager, &site), start_node(worker, &site, &[]));
+        let _manager = start_manager(manager, &site);
+        let node = start_node(worker, &site, &[]);
         site.wait_for_nodes(1);
         assert_eq!(site.run("", "hostname").success(), "worker\n");
         drop(node);
@@ -113,11 +114,11 @@ fn daemons_whose_own_names_lead_to_loopback_are_reached_from_other_hosts() {
         site.wait_for_nodes(3);
 
         // Each node has room for one, and none ends before all have started.
-        let folder = site.path().join("started");
-        fs::create_dir(&folder).unwrap();
+        let dir = site.path().join("started");
+        fs::create_dir(&dir).unwrap();
         let script = format!(
             "cd {}; touch $(hostname); until [ $(ls | wc -l) = 3 ]; do sleep 0.05; done",
-            folder.display()
+            dir.display()
         );
         site.run("-n 3", &script).success();
         for node in nodes(&site) {
@@ -138,7 +139,8 @@ fn one_machine_whose_name_leads_to_loopback_works_without_a_network() {
         manager.ip("address flush dev eth0");
         for allows_root in ["true", "false"] {
             let site = site_with(&[(ALLOW_ROOT, allows_root)]);
-            let (_manager, _node) = (start_manager(manager, &site), start_node(manager, &site, &[]));
+            let _manager = start_manager(manager, &site);
+            let _node = start_node(manager, &site, &[]);
             assert_eq!(manager.enter(&site.script("", "echo ran")).finish().success(), "ran\n");
         }
     });
@@ -165,7 +167,7 @@ fn a_standby_whose_name_leads_to_loopback_serves_other_hosts_or_does_not_start()
         daemon.wait_for_line("cannot use ZooKeeper");
         write_debian_hosts_file(standby, &[manager, own]);
         daemon.wait_for_line("is active");
-        let status = site.ask(async |client| {
+        let status = site.query(async |client| {
             client.administering("rm2")?.call(GET_SERVICE_STATUS, Default::default()).await
         });
         assert_eq!(status.state(), HaServiceState::Active);
@@ -178,7 +180,8 @@ fn a_node_that_restarts_while_its_name_does_not_resolve_keeps_its_id_and_contain
     for flags in [&[][..], &["-Dyarn.nodemanager.hostname=worker"]] {
         with_hosts(["manager", "worker"], |_, [manager, worker]| {
             let site = site_with(&[]);
-            let (_manager, mut node) = (start_manager(manager, &site), start_node(worker, &site, flags));
+            let _manager = start_manager(manager, &site);
+            let mut node = start_node(worker, &site, flags);
             let mut job = start_gated_job(&site);
             node.signal(Signal::KILL);
             node.finish();
@@ -219,7 +222,8 @@ fn a_node_waits_for_the_name_of_the_manager_to_resolve() {
 fn a_node_that_goes_by_name_listens_again_at_its_new_address() {
     with_hosts(["manager", "worker"], |own, [manager, worker]| {
         let site = site_with(&[]);
-        let (_manager, mut node) = (start_manager(manager, &site), start_node(worker, &site, &[]));
+        let _manager = start_manager(manager, &site);
+        let mut node = start_node(worker, &site, &[]);
         node.wait_for_line("has registered");
         worker.change_address(99);
         // The worker's own file stays as it was.
@@ -237,7 +241,8 @@ fn a_node_that_goes_by_an_address_which_it_lost_is_set_aside_until_that_returns(
     with_hosts(["manager", "worker"], |_, [manager, worker]| {
         write_debian_hosts_file(worker, &[manager]);
         let site = site_with(&[]);
-        let (_manager, _node) = (start_manager(manager, &site), start_node(worker, &site, &[]));
+        let _manager = start_manager(manager, &site);
+        let _node = start_node(worker, &site, &[]);
         let mut job = start_gated_job(&site);
         worker.change_address(99);
         wait_for_health_report(&site, |text| text.contains("10.0.0.12, which its machine no longer has"));

@@ -14,7 +14,8 @@ use rustix::process::Signal;
 use crate::support::{DEADLINE, Run, Running, Site, unconfigured};
 use crate::web::Web;
 
-/// Each is a line of about 400 bytes, so together they overfill the pipe and the daemon's queue.
+/// How many calls are refused. Each logs a line of about 400 bytes, so together they overfill the pipe and
+/// the daemon's queue.
 const REFUSALS: usize = 4000;
 
 /// A ResourceManager that has logged more than its stderr and its queue hold, and the pipe's reading end.
@@ -47,10 +48,11 @@ fn an_unread_log_stalls_nothing_and_its_lost_lines_are_counted() {
     let (_manager, pipe) = flooded_manager(&site);
     let _node = site.start_node("a");
     assert_eq!(site.run("", "echo ran").success(), "ran\n");
-    assert_eq!(site.ask(async |client| client.nodes().await)[0].rack_name(), "/quiet-rack");
+    assert_eq!(site.query(async |client| client.nodes().await)[0].rack_name(), "/quiet-rack");
 
     let lines = BufReader::new(pipe).lines().map(Result::unwrap);
-    let (mut written, mut said) = (0, 0);
+    let mut written = 0;
+    let mut said = 0;
     for line in lines {
         written += usize::from(line.contains("less than the smallest container"));
         if let Some((before, _)) = line.split_once(" log lines were dropped") {

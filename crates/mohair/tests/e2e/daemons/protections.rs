@@ -6,7 +6,7 @@ use crate::web::Web;
 /// The web ports of the ResourceManager and of the node.
 fn web_ports(cluster: &Cluster) -> [Web; 2] {
     let manager = cluster.conf().address("yarn.resourcemanager.webapp.address", 0).unwrap().value;
-    let node = cluster.ask(async |client| client.nodes().await).remove(0);
+    let node = cluster.query(async |client| client.nodes().await).remove(0);
     [Web(manager.to_string()), Web(node.http_address().to_owned())]
 }
 
@@ -57,7 +57,8 @@ fn the_guards_against_forged_requests_and_framing_are_given() {
          -Dyarn.nodemanager.webapp.xfs-filter.xframe-options=DENY",
     );
     let [manager, node] = web_ports(&cluster);
-    let (browser, proof) = ("User-Agent: Mozilla/5.0", "X-XSRF-Header: 1");
+    let browser = "User-Agent: Mozilla/5.0";
+    let proof = "X-XSRF-Header: 1";
     for (web, method, path, frames) in [
         (manager, "POST", "/ws/v1/cluster/apps/new-application", "SAMEORIGIN"),
         (node, "GET", "/ws/v1/node/info", "DENY"),

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::proxy::Proxy;
 use super::{PLUGIN, SETTING, run, with_own_mounts};
 use crate::support::docker::Docker;
-use crate::support::gpus::StandIns;
+use crate::support::gpus::FakeGpus;
 use crate::support::{Finished, Run, public_folder};
 
 fn run_true(docker: &Docker, proxy: &Proxy, flags: &str) -> Finished {
@@ -18,7 +18,8 @@ fn every_call_but_the_ping_names_the_daemons_version() {
     let proxy = Proxy::start(&docker, |_| None);
     run_true(&docker, &proxy, "").success();
     let version = docker.shell("docker version --format '{{.Server.APIVersion}}'");
-    let (lines, prefix) = (proxy.request_lines(), format!(" /v{}/", version.trim()));
+    let lines = proxy.request_lines();
+    let prefix = format!(" /v{}/", version.trim());
     assert!(lines.iter().any(|line| line.contains("/containers/create")), "{lines:?}");
     assert!(lines.iter().all(|line| line.contains(&prefix) || line.starts_with("GET /_ping ")), "{lines:?}");
 }
@@ -36,7 +37,7 @@ fn a_failed_pull_is_read_from_either_field() {
 
 #[test]
 fn podman_is_asked_for_gpus_through_cdi_and_a_job_never_runs_without_them() {
-    let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+    let (Some(docker), Some(gpus)) = (Docker::start(), FakeGpus::make()) else { return };
     let ping = "HTTP/1.0 200 OK\r\nApi-Version: 1.41\r\nLibpod-Api-Version: 4.3.1\r\n\r\nOK";
     let proxy = Proxy::start(&docker, |line| line.contains("/_ping").then(|| ping.to_owned()));
     run_true(&docker, &proxy, &format!("--gpus 1 {}", gpus.flag()))
@@ -45,11 +46,12 @@ fn podman_is_asked_for_gpus_through_cdi_and_a_job_never_runs_without_them() {
     assert_eq!(proxy.host_config()["DeviceRequests"], request);
 }
 
-/// What Docker has not been told of, it takes away whenever it writes the container's rules again.
+/// Docker must be told of each device node, since it closes all others whenever it writes the container's
+/// rules again.
 #[test]
 fn docker_is_told_of_the_gpus_device_nodes_and_keeps_them_open_through_an_update() {
     with_gpus_in_dev(|| {
-        let (Some(docker), Some(gpus)) = (Docker::start(), StandIns::make()) else { return };
+        let (Some(docker), Some(gpus)) = (Docker::start(), FakeGpus::make()) else { return };
         let flags = format!("--gpus 2 {}", gpus.flag());
         let script = r#"echo id $CONTAINER_ID; until [ -e go ]; do sleep 0.1; done
             for node in /dev/nvidia*; do cat $node 2>&1 | grep -q 'not permitted' || echo $node; done
@@ -64,7 +66,10 @@ fn docker_is_told_of_the_gpus_device_nodes_and_keeps_them_open_through_an_update
         let proxy = Proxy::start(&docker, |_| None);
         run_true(&docker, &proxy, &flags).failure(&["Container Toolkit"]);
         let devices = proxy.host_config()["Devices"].take();
-        assert_eq!(Vec::from_iter(devices.as_array().unwrap().iter().map(|it| &it["PathOnHost"])), nodes);
+        assert_eq!(
+            Vec::from_iter(devices.as_array().unwrap().iter().map(|device| &device["PathOnHost"])),
+            nodes
+        );
     });
 }
 

@@ -10,39 +10,39 @@ use rustix::process::Signal;
 use super::proxy::Proxy;
 use super::{SETTING, VARIABLE, run, script, wrapped};
 use crate::support::docker::{Docker, IMAGE};
-use crate::support::{Run, Running, Stranger, has_programs};
+use crate::support::{OtherUser, Run, Running, has_programs};
 
-/// Starts a job that runs `rest` once the file `go` is in the folder that it also returns.
+/// Starts a job that runs `rest` once the file `go` is in the directory that it also returns.
 fn start_waiting(docker: &Docker, rest: &str) -> (Running, String) {
     let script = format!("echo in $PWD; until [ -e go ]; do sleep 0.1; done; {rest}");
     let mut job = run(docker, "", &["sh", "-c", &script]).start();
-    let folder = job.wait_for_line("in /").replace("in /", "/");
-    (job, folder)
+    let dir = job.wait_for_line("in /").replace("in /", "/");
+    (job, dir)
 }
 
 #[test]
 fn containers_outlive_a_daemon_with_live_restore_and_lose_no_output() {
     let Some(mut docker) = Docker::start_with(true) else { return };
-    let (mut brief, brief_folder) = start_waiting(&docker, "echo unseen by Docker; exit 7");
+    let (mut brief, brief_dir) = start_waiting(&docker, "echo unseen by Docker; exit 7");
     let rest = "seq 100000; rm go; echo counted; until [ -e go ]; do sleep 0.1; done; echo back >&2; exit 9";
-    let (mut long, long_folder) = start_waiting(&docker, rest);
+    let (mut long, long_dir) = start_waiting(&docker, rest);
     let (mut stopped, _) = start_waiting(&docker, "true");
-    let release = |folder: &str| fs::write(Path::new(folder).join("go"), "").unwrap();
+    let release = |dir: &str| fs::write(Path::new(dir).join("go"), "").unwrap();
 
     docker.stop();
-    release(&brief_folder);
+    release(&brief_dir);
     let ran = brief.finish();
     assert!(ran.code == 7 && ran.stdout.ends_with("\nunseen by Docker\n"), "{ran:?}");
     stopped.signal(Signal::INT);
     stopped.finish().failure(&[]);
-    release(&long_folder);
+    release(&long_dir);
     long.wait_for_line("counted");
 
     docker.start_daemon();
-    release(&long_folder);
+    release(&long_dir);
     let ran = long.finish().failure(&["back\n"]);
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
-    assert!(ran.code == 9 && ran.stdout == format!("in {long_folder}\n{numbers}counted\n"), "{}", ran.stderr);
+    assert!(ran.code == 9 && ran.stdout == format!("in {long_dir}\n{numbers}counted\n"), "{}", ran.stderr);
     docker.wait_until_empty();
 }
 
@@ -85,8 +85,9 @@ fn docker_kill_is_not_taken_for_a_restart_of_the_daemon() {
 #[test]
 fn a_launch_that_the_daemon_hangs_up_on_is_tried_again_and_runs_once() {
     let Some(docker) = Docker::start() else { return };
-    let (starts, pings) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    // It hangs up on the first start, and on the two pings after it.
+    let starts = AtomicUsize::new(0);
+    let pings = AtomicUsize::new(0);
+    // The proxy hangs up on the first start, and on the two pings after it.
     let proxy = Proxy::start(&docker, move |line| {
         let is_away = line.contains("/start ") && starts.fetch_add(1, Ordering::SeqCst) == 0
             || line.contains("/_ping") && (1..=2).contains(&pings.fetch_add(1, Ordering::SeqCst));
@@ -101,7 +102,7 @@ fn a_launch_that_the_daemon_hangs_up_on_is_tried_again_and_runs_once() {
 
 #[test]
 fn a_node_that_is_not_root_reports_a_kill_for_memory() {
-    let (Some(docker), Some(stranger)) = (Docker::start(), Stranger::find()) else { return };
+    let (Some(docker), Some(stranger)) = (Docker::start(), OtherUser::find()) else { return };
     docker.shell("chmod 666 socket");
     let mut job = stranger.mohair();
     job.env("DOCKER_HOST", docker.host()).args(["run", "--docker", IMAGE, "--memory", "64M", "--"]);
@@ -143,7 +144,7 @@ fn shared_memory_is_as_large_as_the_grant() {
 fn the_nodes_caps_hold_for_all_its_containers_together() {
     let Some(docker) = Docker::start() else { return };
     let node = "-Dyarn.nodemanager.pmem-check-enabled=false -Dyarn.nodemanager.resource.memory-mb=256";
-    // Each is within the cap by itself.
+    // Each container is within the cap by itself.
     let hold = "set -o pipefail; dd if=/dev/zero bs=180M count=1 | sleep 600";
     let mut pair =
         run(&docker, &format!("{node} -n 2 --memory 128M --vcores 0.1"), &["sh", "-c", hold]).start();
@@ -155,7 +156,7 @@ fn the_nodes_caps_hold_for_all_its_containers_together() {
     job.wait_for_line("listed");
     let memberships = job.stdout();
     let (mount, file, path) =
-        match memberships.lines().find(|line| line.split([':', ',']).any(|it| it == "cpu")) {
+        match memberships.lines().find(|line| line.split([':', ',']).any(|controller| controller == "cpu")) {
             Some(line) => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", line),
             None => ("/sys/fs/cgroup", "cpu.max", memberships.lines().next().unwrap()),
         };
@@ -169,8 +170,8 @@ fn a_jvm_finds_its_memory_limit() {
     let Some(docker) = has_programs(&["java"]).then(Docker::start).flatten() else { return };
     let java = docker.shell("readlink -f $(command -v java)");
     let home = Path::new(java.trim()).ancestors().nth(2).unwrap().to_str().unwrap();
-    let folders = ["/usr", "/lib", "/lib64", "/etc", home].into_iter().filter(|it| Path::new(it).exists());
-    let mounts = folders.map(|folder| format!("{folder}:{folder}")).collect::<Vec<_>>().join(",");
+    let dirs = ["/usr", "/lib", "/lib64", "/etc", home].into_iter().filter(|path| Path::new(path).exists());
+    let mounts = dirs.map(|dir| format!("{dir}:{dir}")).collect::<Vec<_>>().join(",");
     let flags = format!("--memory 256M {SETTING}default-ro-mounts={mounts}");
     let said =
         script(&docker, &flags, &format!("{} -XshowSettings:system -version 2>&1", java.trim())).success();

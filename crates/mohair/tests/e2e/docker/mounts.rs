@@ -81,7 +81,8 @@ fn shared_mounts_inside_a_source_reach_the_container_and_stay_on_the_host() {
 #[test]
 fn a_mount_cannot_replace_the_init() {
     let Some(docker) = Docker::start() else { return };
-    // A working copy of the init, so that only the check can tell it from the one that was installed.
+    // The replacement is a working copy of the init, so that only the check can tell it from the one that was
+    // installed.
     let open = docker.path().join("open").display().to_string();
     docker.shell("mkdir -m 777 open");
     let file = rules(&docker, &format!("{ENABLED} docker.allowed.rw-mounts={open}"));

@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use crate::support::docker::Docker;
 
-/// Given a request's first line, it may return a whole reply in place of the daemon's.
+/// A function that is given a request's first line, and may return a whole reply in place of the daemon's.
 type Intercept = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 pub struct Proxy {
-    /// For `DOCKER_HOST`.
+    /// The proxy's address, for `DOCKER_HOST`.
     pub host: String,
-    /// The first line and the body of each.
+    /// The first line and the body of each request.
     requests: Arc<Mutex<Vec<(String, Value)>>>,
 }
 
@@ -25,9 +25,9 @@ impl Proxy {
         docker: &Docker,
         intercept: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        let folder = tempfile::tempdir_in(docker.path()).unwrap().keep();
-        let listener = UnixListener::bind(folder.join("socket")).unwrap();
-        let proxy = Self { host: format!("unix://{}/socket", folder.display()), requests: Arc::default() };
+        let dir = tempfile::tempdir_in(docker.path()).unwrap().keep();
+        let listener = UnixListener::bind(dir.join("socket")).unwrap();
+        let proxy = Self { host: format!("unix://{}/socket", dir.display()), requests: Arc::default() };
         let shared = Arc::new((docker.path().join("socket"), proxy.requests.clone(), intercept));
         thread::spawn(move || {
             for client in listener.incoming().flatten() {

@@ -35,19 +35,22 @@ fn a_site_that_forces_docker_gets_it_whatever_the_job_asks() {
     assert_eq!(run(&own_mount, "ls -d /job /site").finish().success(), "/job\n/site\n");
 
     let switch = "YARN_CONTAINER_RUNTIME_DOCKER_RUN_OVERRIDE_DISABLE";
-    let folder = |flags: &str| run(flags, "pwd -P").env(switch, "true").finish().success();
-    assert_eq!(folder(""), "/\n");
-    assert!(folder(&format!("--env {switch}=false")).contains("/container_"));
+    let dir = |flags: &str| run(flags, "pwd -P").env(switch, "true").finish().success();
+    assert_eq!(dir(""), "/\n");
+    assert!(dir(&format!("--env {switch}=false")).contains("/container_"));
 }
 
 #[test]
 fn only_the_master_of_a_detached_job_runs_outside_a_forced_docker() {
     let cluster = Cluster::up("-Dyarn.nodemanager.admin-env=YARN_CONTAINER_RUNTIME_TYPE=docker");
     cluster.run("--detach --name detached", "true").success();
-    // The master has run, and has asked for a task. With no image named, that gets no further.
+    // The master has run, and has asked for a task. The task gets no further, since it names no image.
     cluster.wait_for_report(cluster.application_named("detached"), "its task's failure", |report| {
         report.diagnostics().contains("names no image")
-            && report.current_application_attempt_id.as_ref().is_some_and(|it| it.attempt_id == Some(1))
+            && report
+                .current_application_attempt_id
+                .as_ref()
+                .is_some_and(|attempt| attempt.attempt_id == Some(1))
     });
 
     let argv = ["mohair", "--version"].map(Into::into).into();
@@ -57,7 +60,7 @@ fn only_the_master_of_a_detached_job_runs_outside_a_forced_docker() {
         resource: Some(Resource { memory: Some(128), virtual_cores: Some(1), ..Default::default() }),
         ..Default::default()
     };
-    let id = cluster.ask(async |client| client.submit(context).await);
+    let id = cluster.query(async |client| client.submit(context).await);
     cluster
         .wait_for_report(id, "a refusal", |report| report.diagnostics().contains("nothing outside Docker"));
 }

@@ -15,9 +15,11 @@ use crate::support::zookeeper::ZooKeeper;
 use crate::support::{Run, Running, Site, own_loopback_address, wait_for};
 
 const IDS: [&str; 2] = ["rm1", "rm2"];
-/// Long enough that a loaded machine does not cost a ResourceManager its lease.
+/// A session timeout that is long enough that a loaded machine does not cost a ResourceManager its leader
+/// lease.
 const SESSION_MS: &str = "8000";
-/// Room for several masters at once, whose Java clients do not pause for half a minute.
+/// Settings that leave room for several masters at once, and keep Java clients from pausing for half a
+/// minute.
 const ROOMY: [(&str, &str); 3] = [
     ("yarn.resourcemanager.connect.retry-interval.ms", "500"),
     ("yarn.nodemanager.resource.memory-mb", "16384"),
@@ -30,7 +32,7 @@ struct Pair {
 }
 
 impl Pair {
-    /// No ResourceManager runs yet. `None` once the test has been skipped.
+    /// Starts ZooKeeper but no ResourceManager yet, or skips the test and returns `None`.
     #[track_caller]
     fn new(settings: &[(&str, &str)]) -> Option<Self> {
         let second = own_loopback_address();
@@ -46,7 +48,7 @@ impl Pair {
         manager
     }
 
-    /// The first is active.
+    /// Starts both ResourceManagers, of which the first is active.
     fn start_both(&self) -> [Running; 2] {
         let first = self.start("rm1");
         wait_until_active(&self.site, "rm1");
@@ -70,7 +72,7 @@ fn pair_site(hosts: [&str; 2], zookeeper: &str, settings: &[(&str, &str)]) -> Si
 }
 
 fn state_of(site: &Site, id: &str) -> HaServiceState {
-    site.ask(async |client| client.administering(id)?.call(GET_SERVICE_STATUS, Default::default()).await)
+    site.query(async |client| client.administering(id)?.call(GET_SERVICE_STATUS, Default::default()).await)
         .state()
 }
 
@@ -84,10 +86,10 @@ fn kill(daemon: &mut Running) {
     daemon.finish();
 }
 
-/// Shell that waits for [`open_gate`], or for the end of the test.
+/// A shell command that waits for [`open_gate`], or for the end of the test.
 fn gate(site: &Site, name: &str) -> String {
-    let folder = site.path().display();
-    format!("until [ -e {folder}/{name} ] || [ ! -e {folder} ]; do sleep 0.1; done")
+    let dir = site.path().display();
+    format!("until [ -e {dir}/{name} ] || [ ! -e {dir} ]; do sleep 0.1; done")
 }
 
 fn open_gate(site: &Site, name: &str) {

@@ -70,7 +70,7 @@ impl Host {
         self.command("ip").args(line.split(' ')).finish().success();
     }
 
-    /// It finds out which of the pair it is by itself.
+    /// Starts this host's ResourceManager, which finds out by itself which of the pair it is.
     fn start_manager(&self, site: &Site) -> Running {
         let mut command = self.command(env!("CARGO_BIN_EXE_mohair"));
         let mut manager = command.arg("resourcemanager").env("HADOOP_CONF_DIR", site.conf_dir()).start();
@@ -80,21 +80,22 @@ impl Host {
 
     /// A node that knows only this host's ResourceManager, so that each always has room to grant.
     fn start_node(&self, site: &Site) -> Running {
-        let folder = site.path().join(format!("node{}", self.number));
-        fs::create_dir(&folder).unwrap();
+        let dir = site.path().join(format!("node{}", self.number));
+        fs::create_dir(&dir).unwrap();
         let mut command = site.mohair(&["nodemanager", "-Dyarn.resourcemanager.ha.enabled=false"]);
         command.arg(format!("-Dyarn.resourcemanager.hostname={}", HOSTS[self.number]));
-        command.arg(format!("-Dhadoop.tmp.dir={}", folder.display())).start()
+        command.arg(format!("-Dhadoop.tmp.dir={}", dir.display())).start()
     }
 }
 
 impl Asker {
     fn start(host: &str, token: Token) -> Self {
         let grants = Arc::<Mutex<Vec<Grant>>>::default();
-        let (record, address) = (Arc::downgrade(&grants), format!("{host}:8030"));
+        let record = Arc::downgrade(&grants);
+        let address = format!("{host}:8030");
         let ask_on = async move {
-            let (mut master, mut release) =
-                (Master::new(&address, token).patience(Duration::ZERO), Vec::new());
+            let mut master = Master::new(&address, token).patience(Duration::ZERO);
+            let mut release = Vec::new();
             let ask = ResourceRequest {
                 resource_name: Some("*".to_owned()),
                 capability: Some(Resource::new(&Resources::new(1024, MILLI), &ResourceTypes::default())),
@@ -108,11 +109,13 @@ impl Asker {
                     ..Default::default()
                 };
                 let asked = Instant::now();
-                // A frozen one is asked afresh, so that some of its calls are younger than its successor.
+                // A frozen ResourceManager is called again and again, so that some of its calls were sent
+                // after its successor took over.
                 if let Ok(Ok(reply)) =
                     tokio::time::timeout(Duration::from_secs(1), master.allocate(request)).await
                 {
-                    release = reply.allocated_containers.iter().filter_map(|it| it.id).collect();
+                    release =
+                        reply.allocated_containers.iter().filter_map(|container| container.id).collect();
                     grants
                         .lock()
                         .unwrap()
@@ -131,7 +134,7 @@ impl Asker {
         self.0.lock().unwrap().iter().copied().filter(|grant| grant.asked > start).collect()
     }
 
-    /// The first of fifty, which take a second or more.
+    /// Waits for fifty grants, which take a second or more, and returns the first.
     fn keeps_granting(&self, since: Instant) -> Grant {
         wait_for("grants", || Some(self.asked_since(since)).filter(|all| all.len() >= 50))[0]
     }
@@ -144,16 +147,16 @@ fn a_manager_that_is_cut_off_or_frozen_stops_granting_before_the_other_begins() 
         let (hosts, Some(zookeeper)) = ([0, 1].map(Host::new), ZooKeeper::start(ZOOKEEPER)) else { return };
         let settings = [
             ("mohair.security.allow-root-containers", "true"),
-            // Or the wait for the other's node would hide an overlap.
+            // The wait for nodes is off, since waiting for the other's node would hide an overlap.
             ("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms", "0"),
         ];
         let site = pair_site(HOSTS, &zookeeper.address, &settings);
         let _first = hosts[0].start_manager(&site);
         wait_until_active(&site, "rm1");
-        let (second, _nodes) =
-            (hosts[1].start_manager(&site), hosts.each_ref().map(|it| it.start_node(&site)));
+        let second = hosts[1].start_manager(&site);
+        let _nodes = hosts.each_ref().map(|host| host.start_node(&site));
         let unmanaged = ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
-        let id = site.ask(async |client| client.submit(unmanaged).await);
+        let id = site.query(async |client| client.submit(unmanaged).await);
         let token = wait_for("a token", || site.report(id).am_rm_token);
         let [one, two] = HOSTS.map(|host| Asker::start(host, token.clone()));
         let start = Instant::now();

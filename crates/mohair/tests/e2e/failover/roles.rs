@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use super::{IDS, Pair, gate, kill, open_gate, pair_site, state_of, wait_until_active};
 use crate::support::java::Clients;
-use crate::support::{Finished, Run, Site, Stranger, wait_for};
+use crate::support::{Finished, OtherUser, Run, Site, wait_for};
 use crate::web::Web;
 
 const ELECTION: &str = "/yarn-leader-election/pair";
@@ -43,7 +43,7 @@ fn a_standby_points_at_the_active_one_and_takes_over_when_told_or_needed() {
     rmadmin(site, "-transitionToStandby --forcemanual rm2").success();
     wait_until_active(site, "rm1");
 
-    // Every command tries the frozen one first, and it never refuses.
+    // Every command tries the frozen ResourceManager first, which accepts the connection and never answers.
     first.signal(Signal::STOP);
     site.mohair(&["why", &site_job(site)]).finish().success();
     rmadmin(site, "-refreshQueues").success();
@@ -75,10 +75,10 @@ fn site_job(site: &Site) -> String {
 fn standby_describes_itself_and_redirects(site: &Site) {
     let [active, standby] = IDS.map(|id| Web(address(site, Port::Web, id)));
     assert_eq!(
-        [&active, &standby].map(|it| it.read("/info")["clusterInfo"]["haState"].clone()),
+        [&active, &standby].map(|web| web.read("/info")["clusterInfo"]["haState"].clone()),
         ["ACTIVE", "STANDBY"]
     );
-    assert_eq!([&active, &standby].map(|it| it.get("/isActive").status), [200, 405]);
+    assert_eq!([&active, &standby].map(|web| web.get("/isActive").status), [200, 405]);
     for (server, is_active, state) in [(&active, 1, "active"), (&standby, 0, "standby")] {
         assert!(server.get("/metrics").body.contains(&format!("\nmohair_manager_active {is_active}\n")));
         assert!(server.get("/jmx?qry=*:name=RMInfo,*").body.contains(&format!(r#""State" : "{state}""#)));
@@ -102,7 +102,7 @@ fn standby_describes_itself_and_redirects(site: &Site) {
     assert_eq!(rmadmin(site, "-getAllServiceState").success(), states.concat());
     rmadmin(site, "-checkHealth rm2").success();
     rmadmin(site, "-Dyarn.resourcemanager.ha.id=rm2 -refreshQueues").success();
-    if let Some(stranger) = Stranger::find() {
+    if let Some(stranger) = OtherUser::find() {
         let mut command = stranger.mohair();
         command.env("HADOOP_CONF_DIR", site.conf_dir()).args([
             "rmadmin",
@@ -120,7 +120,8 @@ fn hadoops_commands_and_node_follow_a_pair_that_is_switched_by_hand() {
     let Some(pair) = Pair::new(&[("yarn.resourcemanager.ha.automatic-failover.enabled", "false")]) else {
         return;
     };
-    let ([mut first, _second], site) = (IDS.map(|id| pair.start(id)), &pair.site);
+    let [mut first, _second] = IDS.map(|id| pair.start(id));
+    let site = &pair.site;
     let _node = site.start_hadoop_node(&clients, &[]);
     let theirs =
         |class, line: &str| clients.yarn(site.conf_dir(), class).args(line.split(' ')).finish().success();
@@ -178,14 +179,15 @@ fn a_bad_setting_is_named_by_check_and_stops_start_up() {
 #[test]
 fn a_node_that_dies_during_a_failover_is_lost_after_its_expiry() {
     let Some(pair) = Pair::new(&[("yarn.nm.liveness-monitor.expiry-interval-ms", "4000")]) else { return };
-    let ([mut first, _second], site) = (pair.start_both(), &pair.site);
+    let [mut first, _second] = pair.start_both();
+    let site = &pair.site;
     let mut node = site.start_node("node");
     site.wait_for_nodes(1);
     kill(&mut first);
     kill(&mut node);
     wait_until_active(site, "rm2");
     wait_for("the node to be lost", || {
-        let nodes = site.ask(async |client| client.nodes().await);
+        let nodes = site.query(async |client| client.nodes().await);
         assert_eq!(nodes.len(), 1);
         (nodes[0].node_state().as_str_name() == "NS_LOST").then_some(())
     });

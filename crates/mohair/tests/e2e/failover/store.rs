@@ -26,7 +26,7 @@ fn site_on(zookeeper: &ZooKeeper, settings: &[(&str, &str)]) -> Site {
             "org.apache.hadoop.yarn.server.resourcemanager.recovery.ZKRMStateStore",
         ),
         ("hadoop.zk.address", &*zookeeper.address),
-        // A restart on the same port does not wait for it.
+        // The timeout is long, since a restart on the same port must not wait for it.
         ("hadoop.zk.timeout-ms", "40000"),
     ];
     Site::new(&[&own, settings].concat())
@@ -49,8 +49,8 @@ fn records(zookeeper: &ZooKeeper) -> BTreeMap<String, Vec<u8>> {
 fn submit_large(site: &Site) -> ApplicationId {
     let mut job = Job::new(["sh", "-c", "[ $(env | grep ^BIG | sed s/0123456789/x/g | wc -c) = 80048 ]"]);
     job.environment =
-        (0..8).map(|it| (format!("BIG{it}").into(), "0123456789".repeat(10_000).into())).collect();
-    site.ask(async |client| job.submit_detached(&client).await)
+        (0..8).map(|number| (format!("BIG{number}").into(), "0123456789".repeat(10_000).into())).collect();
+    site.query(async |client| job.submit_detached(&client).await)
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn large_records_survive_and_only_their_holder_writes() {
     let mut manager = start(&site);
     assert!(manager.wait_for_line("is damaged").contains(&damaged.to_string()));
     let _node = site.start_node("node");
-    let report = site.wait_for_report(whole, "its end", |it| it.finish_time() > 0);
+    let report = site.wait_for_report(whole, "its end", |report| report.finish_time() > 0);
     assert_eq!(report.final_application_status(), FinalApplicationStatus::AppSucceeded, "{report:?}");
 
     (0..3).for_each(|_| drop(site.run("", "true").success()));
@@ -93,7 +93,7 @@ fn large_records_survive_and_only_their_holder_writes() {
     assert_eq!(zookeeper.tree(None, "/rmstore/ZKRMStateRoot"), hadoops);
 }
 
-/// Its lease is still good, so only the fence stands in its way.
+/// The ResourceManager's leader lease is still valid, so only the fence can stop its writes.
 fn a_fenced_manager_stores_nothing(site: &Site, zookeeper: &ZooKeeper) {
     let once =
         Channel::new(&site.conf().managers(Port::Client).unwrap()[0].value, Login::User("root".into()));
@@ -110,7 +110,7 @@ fn a_fenced_manager_stores_nothing(site: &Site, zookeeper: &ZooKeeper) {
         site.block_on(site.client().report(name))
             .unwrap_err()
             .exception()
-            .filter(|&it| it != Exception::Standby)
+            .filter(|&exception| exception != Exception::Standby)
     });
     assert_eq!(refusal, Exception::ApplicationNotFound);
     assert!(!records(zookeeper).keys().any(|path| path.contains(&name.to_string())));

@@ -43,7 +43,7 @@ impl<'a> Jobs<'a> {
         // The third container is granted only after the faults, on an ask that had to be repeated.
         let flags = "-n 3 --node-limit containers=2";
         let steps: String = (0..FAULTS)
-            .map(|it| format!("echo before {it}; {}; ", gate(site, &format!("go-{it}"))))
+            .map(|step| format!("echo before {step}; {}; ", gate(site, &format!("go-{step}"))))
             .collect();
         let script = |name: &str, code| {
             format!("echo $CONTAINER_ID >> {}/{name}; {steps} echo end; exit {code}", site.path().display())
@@ -86,7 +86,7 @@ impl<'a> Jobs<'a> {
         for (id, result) in
             [(self.spark_id, AppSucceeded), (self.detached, AppSucceeded), (attached, AppFailed)]
         {
-            let report = self.site.wait_for_report(id, "its end", |it| it.finish_time() > 0);
+            let report = self.site.wait_for_report(id, "its end", |report| report.finish_time() > 0);
             let attempt = report.current_application_attempt_id.unwrap().attempt_id();
             assert_eq!((report.final_application_status(), attempt), (result, 1), "{report:?}");
         }
@@ -108,7 +108,8 @@ fn spark_and_run_outlast_their_manager_and_their_node_daemon() {
     let Some(clients) = Clients::find() else { return };
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let site = Site::new(&ROOMY);
-    let (mut manager, mut node) = (site.start_manager(), site.start_node("node"));
+    let mut manager = site.start_manager();
+    let mut node = site.start_node("node");
     site.wait_for_nodes(1);
     let mut jobs = Jobs::start(&site, &clients, "cluster");
     jobs.through(0, || {
@@ -131,7 +132,8 @@ fn spark_and_run_outlast_each_manager_of_a_pair() {
     // Java may take any loopback address for localhost, and then admits a proxy only from 127.0.0.1.
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let Some(pair) = Pair::new(&[("yarn.resourcemanager.webapp.address.rm2", &proxy)]) else { return };
-    let ([mut first, mut second], site) = (pair.start_both(), &pair.site);
+    let [mut first, mut second] = pair.start_both();
+    let site = &pair.site;
     let _node = site.start_node("node");
     site.wait_for_nodes(1);
     let mut jobs = Jobs::start(site, &clients, "client");
@@ -155,17 +157,19 @@ fn a_job_replaces_a_stale_grant_and_gives_up_on_a_node_that_is_gone() {
     let site = Site::new(
         &[&ROOMY[..], &[("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms", "0")]].concat(),
     );
-    let (mut manager, mut node) = (site.start_manager(), site.start_node("node"));
+    let mut manager = site.start_manager();
+    let mut node = site.start_node("node");
     site.wait_for_nodes(1);
     let impatient = "-Dyarn.nm.liveness-monitor.expiry-interval-ms=2000";
     let mut orphan = site.script(impatient, &format!("echo started; {}", gate(&site, "never"))).start();
     orphan.wait_for_line("started");
 
-    // Its container is granted on a node that can no longer take it, by a ResourceManager about to end.
+    // The job's container is granted on a node that can no longer take it, by a ResourceManager that is about
+    // to end.
     kill(&mut node);
     let mut late = site.script("--name late", "echo $CONTAINER_ID").start();
     let is_held_up = |report: &mohair_client::proto::ApplicationReport| {
-        report.app_resource_usage.as_ref().is_some_and(|it| it.num_used_containers() > 0)
+        report.app_resource_usage.as_ref().is_some_and(|usage| usage.num_used_containers() > 0)
             || report.start_time() + 2000 < now_ms()
     };
     site.wait_for_report(site.application_named("late"), "its grant", is_held_up);

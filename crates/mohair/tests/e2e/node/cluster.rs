@@ -4,7 +4,7 @@ use std::fs;
 
 use mohair_client::proto::NodeState;
 
-use super::stage::assert_says;
+use super::rig::assert_says;
 use crate::support::{Cluster, Run, Site, wait_for};
 
 #[test]
@@ -25,14 +25,15 @@ fn an_unhealthy_node_says_why_to_its_jobs_and_takes_new_ones_once_it_recovers() 
         ("yarn.nodemanager.health-checker.script.opts", "${hadoop.tmp.dir}/verdict"),
         ("yarn.nodemanager.health-checker.interval-ms", "20"),
     ]);
-    let (_manager, _node) = (site.start_manager(), site.start_node("a"));
+    let _manager = site.start_manager();
+    let _node = site.start_node("a");
     let mut victim = site.script("", "echo started; exec sleep 600").start();
     victim.wait_for_line("started");
 
-    let verdict = site.path().join("a/verdict");
-    fs::write(&verdict, "ERROR the fan has stopped\n").unwrap();
+    let first_failure = site.path().join("a/verdict");
+    fs::write(&first_failure, "ERROR the fan has stopped\n").unwrap();
     victim.finish().failure(&["unhealthy", "the fan has stopped"]);
-    let node = site.ask(async |client| client.nodes().await).remove(0);
+    let node = site.query(async |client| client.nodes().await).remove(0);
     assert_eq!(
         (node.node_state(), node.health_report()),
         (NodeState::NsUnhealthy, "ERROR the fan has stopped")
@@ -42,6 +43,6 @@ fn an_unhealthy_node_says_why_to_its_jobs_and_takes_new_ones_once_it_recovers() 
     let id = site.application_named("waiting").to_string();
     let why = || site.mohair(&["why", &id]).finish().success();
     wait_for("`why` to blame the node", || why().contains("the fan has stopped").then_some(()));
-    fs::remove_file(verdict).unwrap();
+    fs::remove_file(first_failure).unwrap();
     assert_eq!(waiting.finish().success(), "ran\n");
 }

@@ -5,11 +5,11 @@ use mohair_wire::methods::UPDATE_CONTAINER;
 use mohair_wire::proto::{ContainerTokenIdentifier, ContainerUpdateRequest};
 
 use super::manager::ScriptedManager;
-use super::stage::{Stage, assert_says, verdict};
+use super::rig::{NodeRig, assert_says, first_failure};
 use crate::support::docker::{Docker, IMAGE};
 use crate::support::{Site, wait_for};
 
-/// Prints its memory limit whenever that changes, and passes the limit once it is 96 MB.
+/// A script that prints its memory limit whenever that changes, and exceeds the limit once it is 96 MB.
 const WATCH_LIMIT: &str = r#"cd /sys/fs/cgroup
     until [ "$limit" = 100663296 ]; do
         now=$(cat memory/memory.limit_in_bytes ".$(sed -n s/^0:://p /proc/self/cgroup)/memory.max" 2>/dev/null)
@@ -19,7 +19,7 @@ const WATCH_LIMIT: &str = r#"cd /sys/fs/cgroup
     dd if=/dev/zero of=/dev/null bs=64M count=1 2>/dev/null && echo fits
     exec dd if=/dev/zero of=/dev/null bs=200M count=1"#;
 
-fn stage_in(docker: &Docker, has_cgroups: &str) -> Stage {
+fn stage_in(docker: &Docker, has_cgroups: &str) -> NodeRig {
     let site = Site::new(&[
         ("yarn.nodemanager.runtime.linux.allowed-runtimes", "docker"),
         ("yarn.nodemanager.runtime.linux.type", "docker"),
@@ -28,38 +28,38 @@ fn stage_in(docker: &Docker, has_cgroups: &str) -> Stage {
     ]);
     let mut command = site.mohair(&["nodemanager"]);
     command.env("DOCKER_HOST", docker.host());
-    Stage::launch(site, command, ScriptedManager::new()).registered()
+    NodeRig::launch(site, command, ScriptedManager::new()).registered()
 }
 
 #[test]
 fn a_launch_waits_for_a_daemon_that_restarts_and_can_be_stopped_meanwhile() {
     let Some(mut docker) = Docker::start() else { return };
-    let stage = stage_in(&docker, "true");
-    stage.output(&stage.script("true"));
+    let rig = stage_in(&docker, "true");
+    rig.output(&rig.script("true"));
     docker.stop();
-    let [waiting, unwanted] = ["echo ran", "true"].map(|script| stage.start(&stage.script(script)));
+    let [waiting, unwanted] = ["echo ran", "true"].map(|script| rig.start(&rig.script(script)));
     for id in [waiting, unwanted] {
-        wait_for("its first try", || stage.log_dir(id).join("stdout").exists().then_some(()));
+        wait_for("its first try", || rig.log_dir(id).join("stdout").exists().then_some(()));
     }
-    stage.stop(unwanted.attempt, unwanted).unwrap();
-    assert_eq!(stage.exit(unwanted).cause, ExitCause::StoppedByMaster);
+    rig.stop(unwanted.attempt, unwanted).unwrap();
+    assert_eq!(rig.exit(unwanted).cause, ExitCause::StoppedByMaster);
     docker.start_daemon();
-    assert_eq!((stage.exit(waiting).status, stage.read(waiting, 0, 0).stdout()), (0, &b"ran\n"[..]));
+    assert_eq!((rig.exit(waiting).status, rig.read(waiting, 0, 0).stdout()), (0, &b"ran\n"[..]));
 }
 
 #[test]
 fn a_resize_takes_effect_in_the_nodes_cgroup_or_in_dockers() {
     let Some(docker) = Docker::start() else { return };
     for has_cgroups in ["true", "false"] {
-        let stage = stage_in(&docker, has_cgroups);
-        let job = stage.script(WATCH_LIMIT).memory_mb(32);
-        let (id, limit) = stage.start_and_hear(&job);
+        let rig = stage_in(&docker, has_cgroups);
+        let job = rig.script(WATCH_LIMIT).memory_mb(32);
+        let (id, limit) = rig.start_and_read(&job);
         assert_eq!(limit.trim(), (32 << 20).to_string());
 
-        let token = stage.sign(&ContainerTokenIdentifier { version: Some(1), ..job.memory_mb(96).grant });
+        let token = rig.sign(&ContainerTokenIdentifier { version: Some(1), ..job.memory_mb(96).grant });
         let request = ContainerUpdateRequest { update_container_token: vec![token] };
-        verdict(stage.call(id.attempt, UPDATE_CONTAINER, &request).failed_requests).unwrap();
-        assert_says(stage.exit(id).diagnostics, &["of 96 MB physical memory"]);
-        wait_for("its output", || stage.read(id, 0, 0).stdout().ends_with(b"fits\n").then_some(()));
+        first_failure(rig.call(id.attempt, UPDATE_CONTAINER, &request).failed_requests).unwrap();
+        assert_says(rig.exit(id).diagnostics, &["of 96 MB physical memory"]);
+        wait_for("its output", || rig.read(id, 0, 0).stdout().ends_with(b"fits\n").then_some(()));
     }
 }

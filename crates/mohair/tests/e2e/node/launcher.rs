@@ -1,4 +1,4 @@
-//! A node whose launcher is killed or stopped, or whose state folder is removed, repairs itself or says why not.
+//! A node whose launcher is killed or stopped, or whose state directory is removed, repairs itself or says why not.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::health::wait_for_health;
 use super::restart::Waiter;
-use super::stage::{Job, Stage, assert_says};
+use super::rig::{NodeRig, TestContainer, assert_says};
 use crate::support::{Cluster, Run, Running, has_programs, is_alive, is_root, wait_for};
 
 const WITHOUT_ROOT: [(&str, &str); 2] =
@@ -37,20 +37,21 @@ fn launcher(daemon: &Running) -> Pid {
     helper(daemon, "mohair-launcher")
 }
 
-/// Returns once it is dead.
+/// Kills a process, and returns once it is dead.
 fn kill(pid: Pid) {
     kill_process(pid, Signal::KILL).unwrap();
     wait_for("its death", || (!is_alive(&pid.as_raw_nonzero().to_string())).then_some(()));
 }
 
 /// A container that leaves a file behind if it ever runs.
-fn traced(stage: &Stage) -> (Job, PathBuf) {
-    let job = stage.script("touch $TRACE");
-    let trace = stage.site.path().join(format!("ran-{}", job.id()));
+fn traced(rig: &NodeRig) -> (TestContainer, PathBuf) {
+    let job = rig.script("touch $TRACE");
+    let trace = rig.site.path().join(format!("ran-{}", job.id()));
     (job.variable("TRACE", trace.to_str().unwrap()), trace)
 }
 
-/// A debugger's hold on a process, which SIGCONT does not end. It lasts until the result is dropped.
+/// Stops a process as a debugger does, which SIGCONT does not undo. It stays stopped until the result is
+/// dropped.
 fn hold(pid: Pid) -> Option<Running> {
     if !is_root("tracing another process") || !has_programs(&["python3"]) {
         return None;
@@ -63,29 +64,29 @@ fn hold(pid: Pid) -> Option<Running> {
     Some(holder)
 }
 
-fn wait_until_taking_containers(stage: &Stage) {
+fn wait_until_taking_containers(rig: &NodeRig) {
     wait_for("the node to take containers", || {
-        let exit = stage.run(&stage.script("true"));
+        let exit = rig.run(&rig.script("true"));
         assert!(exit.status == 0 || exit.cause == ExitCause::NeverStarted, "{exit:?}");
         (exit.status == 0).then_some(())
     });
 }
 
-fn survive_the_launchers_death(stage: &Stage) {
-    let [lasting, stopped] = [(); 2].map(|()| Waiter::start(stage, "echo later; exit 4"));
-    kill(launcher(&stage.node));
-    stage.stop(stopped.id.attempt, stopped.id).unwrap();
-    assert_eq!(stage.exit(stopped.id).cause, ExitCause::StoppedByMaster);
-    kill(launcher(&stage.node));
-    wait_until_taking_containers(stage);
+fn survive_the_launchers_death(rig: &NodeRig) {
+    let [lasting, stopped] = [(); 2].map(|()| Waiter::start(rig, "echo later; exit 4"));
+    kill(launcher(&rig.node));
+    rig.stop(stopped.id.attempt, stopped.id).unwrap();
+    assert_eq!(rig.exit(stopped.id).cause, ExitCause::StoppedByMaster);
+    kill(launcher(&rig.node));
+    wait_until_taking_containers(rig);
     lasting.release();
-    assert_eq!(stage.exit(lasting.id).status, 4);
-    assert_eq!(stage.read(lasting.id, lasting.pid.len(), 0).stdout(), b"later\n");
+    assert_eq!(rig.exit(lasting.id).status, 4);
+    assert_eq!(rig.read(lasting.id, lasting.pid.len(), 0).stdout(), b"later\n");
 }
 
 #[test]
 fn a_killed_launcher_is_replaced_and_its_containers_run_on() {
-    survive_the_launchers_death(&Stage::new(&[]));
+    survive_the_launchers_death(&NodeRig::new(&[]));
 }
 
 #[test]
@@ -93,16 +94,17 @@ fn a_daemon_without_root_replaces_it_too_or_else_stops_with_its_containers_kept(
     if !is_root("giving up root") {
         return;
     }
-    let mut stage = Stage::new(&WITHOUT_ROOT);
-    survive_the_launchers_death(&stage);
+    let mut rig = NodeRig::new(&WITHOUT_ROOT);
+    survive_the_launchers_death(&rig);
 
-    let (waiter, last) = (Waiter::start(&stage, "exit 5"), launcher(&stage.node));
-    kill(helper(&stage.node, "mohair-standby"));
+    let waiter = Waiter::start(&rig, "exit 5");
+    let last = launcher(&rig.node);
+    kill(helper(&rig.node, "mohair-standby"));
     kill(last);
-    stage.node.finish().failure(&["launches containers has died"]);
-    stage.start_node_again();
+    rig.node.finish().failure(&["launches containers has died"]);
+    rig.start_node_again();
     waiter.release();
-    assert_eq!(stage.exit(waiter.id).status, 5);
+    assert_eq!(rig.exit(waiter.id).status, 5);
 }
 
 #[test]
@@ -119,121 +121,123 @@ fn a_job_under_up_outlives_its_launcher() {
 
 #[test]
 fn a_stopped_launcher_is_continued() {
-    let stage = Stage::new(&[]);
-    kill_process(launcher(&stage.node), Signal::STOP).unwrap();
-    assert_eq!(stage.output(&stage.script("echo once")), "once\n");
+    let rig = NodeRig::new(&[]);
+    kill_process(launcher(&rig.node), Signal::STOP).unwrap();
+    assert_eq!(rig.output(&rig.script("echo once")), "once\n");
 }
 
 #[test]
 fn a_launcher_that_hangs_makes_its_node_unhealthy_and_what_was_turned_away_never_starts() {
-    let stage = Stage::new(&[]);
-    let (running, first) = (Waiter::start(&stage, "exit 3"), launcher(&stage.node));
+    let rig = NodeRig::new(&[]);
+    let running = Waiter::start(&rig, "exit 3");
+    let first = launcher(&rig.node);
     let Some(holder) = hold(first) else { return };
-    let (sent, sent_trace) = traced(&stage);
-    stage.start(&sent);
-    wait_for_health(&stage, false, "does not answer");
-    let (refused, refused_trace) = traced(&stage);
-    assert_says(stage.run(&refused).diagnostics, &["does not answer"]);
+    let (sent, sent_trace) = traced(&rig);
+    rig.start(&sent);
+    wait_for_health(&rig, false, "does not answer");
+    let (refused, refused_trace) = traced(&rig);
+    assert_says(rig.run(&refused).diagnostics, &["does not answer"]);
 
     kill(first);
     drop(holder);
-    wait_for_health(&stage, true, "");
+    wait_for_health(&rig, true, "");
     for job in [&sent, &refused] {
-        let exit = stage.exit(job.id());
+        let exit = rig.exit(job.id());
         assert_eq!((exit.status, exit.cause), (-100, ExitCause::NeverStarted));
-        stage.try_start(job.id().attempt, stage.sign(&job.grant), job).unwrap_err();
+        rig.try_start(job.id().attempt, rig.sign(&job.grant), job).unwrap_err();
     }
     running.release();
-    assert_eq!(stage.exit(running.id).status, 3);
+    assert_eq!(rig.exit(running.id).status, 3);
     assert!(!sent_trace.exists() && !refused_trace.exists());
 }
 
-fn survive_the_loss_of_the_state_folder(mut stage: Stage) {
-    let (waiter, state) = (Waiter::start(&stage, "exit 4"), stage.site.path().join("yarn-nm-recovery"));
-    // The node may make it again while it is being deleted.
-    let aside = stage.site.path().join("aside");
+fn survive_the_loss_of_the_state_dir(mut rig: NodeRig) {
+    let waiter = Waiter::start(&rig, "exit 4");
+    let state = rig.site.path().join("yarn-nm-recovery");
+    // The directory is first moved aside, since the node may make it again while it is being deleted.
+    let aside = rig.site.path().join("aside");
     fs::rename(&state, &aside).unwrap();
     fs::remove_dir_all(aside).unwrap();
-    stage.node.wait_for_line("has been written again");
-    assert_eq!(stage.run(&stage.script("true")).status, 0);
+    rig.node.wait_for_line("has been written again");
+    assert_eq!(rig.run(&rig.script("true")).status, 0);
 
-    let id = stage.id();
-    stage.stop_node(Signal::KILL);
-    stage.start_node_again();
+    let id = rig.id();
+    rig.stop_node(Signal::KILL);
+    rig.start_node_again();
     waiter.release();
-    assert_eq!((stage.exit(waiter.id).status, stage.id()), (4, id));
+    assert_eq!((rig.exit(waiter.id).status, rig.id()), (4, id));
 }
 
 #[test]
-fn a_state_folder_that_is_removed_is_written_again_with_its_containers() {
-    survive_the_loss_of_the_state_folder(Stage::new(&[]));
+fn a_state_dir_that_is_removed_is_written_again_with_its_containers() {
+    survive_the_loss_of_the_state_dir(NodeRig::new(&[]));
     if is_root("giving up root") {
-        survive_the_loss_of_the_state_folder(Stage::new(&WITHOUT_ROOT));
+        survive_the_loss_of_the_state_dir(NodeRig::new(&WITHOUT_ROOT));
     }
 }
 
 #[test]
-fn a_state_folder_that_cannot_be_made_again_is_reported_until_it_can() {
-    let stage = Stage::new(&[]);
-    let state = stage.site.path().join("yarn-nm-recovery");
-    fs::write(stage.site.path().join("obstacle"), "").unwrap();
+fn a_state_dir_that_cannot_be_made_again_is_reported_until_it_can() {
+    let rig = NodeRig::new(&[]);
+    let state = rig.site.path().join("yarn-nm-recovery");
+    fs::write(rig.site.path().join("obstacle"), "").unwrap();
     let exchange = rustix::fs::RenameFlags::EXCHANGE;
     rustix::fs::renameat_with(
         rustix::fs::CWD,
         &state,
         rustix::fs::CWD,
-        stage.site.path().join("obstacle"),
+        rig.site.path().join("obstacle"),
         exchange,
     )
     .unwrap();
-    wait_for_health(&stage, false, "yarn-nm-recovery");
-    assert_eq!(stage.run(&stage.script("true")).cause, ExitCause::NeverStarted);
+    wait_for_health(&rig, false, "yarn-nm-recovery");
+    assert_eq!(rig.run(&rig.script("true")).cause, ExitCause::NeverStarted);
     fs::remove_file(state).unwrap();
-    wait_for_health(&stage, true, "");
-    assert_eq!(stage.run(&stage.script("true")).status, 0);
+    wait_for_health(&rig, true, "");
+    assert_eq!(rig.run(&rig.script("true")).status, 0);
 }
 
 #[test]
 fn a_container_whose_record_is_gone_is_not_taken_for_one_that_never_started() {
-    let mut stage = Stage::new(&[]);
-    let waiter = Waiter::start(&stage, "");
-    stage.stop_node(Signal::KILL);
-    fs::remove_dir_all(stage.site.path().join("yarn-nm-recovery/mohair-node/containers")).unwrap();
+    let mut rig = NodeRig::new(&[]);
+    let waiter = Waiter::start(&rig, "");
+    rig.stop_node(Signal::KILL);
+    fs::remove_dir_all(rig.site.path().join("yarn-nm-recovery/mohair-node/containers")).unwrap();
     waiter.wait_until_dead();
-    stage.start_node_again();
-    assert_eq!(stage.exit(waiter.id).cause, ExitCause::NodeLost);
+    rig.start_node_again();
+    assert_eq!(rig.exit(waiter.id).cause, ExitCause::NodeLost);
 }
 
 #[test]
-fn local_and_log_folders_that_are_removed_are_made_again() {
+fn local_and_log_dirs_that_are_removed_are_made_again() {
     if !is_root("running containers as other users") {
         return;
     }
-    let stage = Stage::new(&WITHOUT_ROOT);
-    assert_eq!(stage.run(&stage.script("true")).status, 0);
-    for folder in ["nm-local-dir", "logs"] {
-        fs::rename(stage.site.path().join(folder), stage.site.path().join(format!("old-{folder}"))).unwrap();
+    let rig = NodeRig::new(&WITHOUT_ROOT);
+    assert_eq!(rig.run(&rig.script("true")).status, 0);
+    for dir in ["nm-local-dir", "logs"] {
+        fs::rename(rig.site.path().join(dir), rig.site.path().join(format!("old-{dir}"))).unwrap();
     }
-    wait_until_taking_containers(&stage);
+    wait_until_taking_containers(&rig);
 }
 
 #[test]
 fn containers_run_once_each_while_the_launcher_is_killed_again_and_again() {
-    let stage = Stage::new(&[]);
-    let ledger = stage.write("ledger", "");
+    let rig = NodeRig::new(&[]);
+    let start_log = rig.write("ledger", "");
     let mut started = Vec::new();
     for round in 0..8 {
-        let victim = launcher(&stage.node);
+        let victim = launcher(&rig.node);
         for number in 0..8 {
             if number == round {
                 kill(victim);
             }
-            started.push(stage.start(&stage.script(&format!("echo $CONTAINER_ID >> {}", ledger.display()))));
+            started.push(rig.start(&rig.script(&format!("echo $CONTAINER_ID >> {}", start_log.display()))));
         }
-        wait_until_taking_containers(&stage);
+        wait_until_taking_containers(&rig);
     }
-    let exits: Vec<_> = started.into_iter().map(|id| (id, stage.exit(id))).collect();
-    let ran = fs::read_to_string(ledger).unwrap();
+    let exits: Vec<_> = started.into_iter().map(|id| (id, rig.exit(id))).collect();
+    let ran = fs::read_to_string(start_log).unwrap();
     for (id, exit) in exits {
         let runs = ran.matches(&id.to_string()).count();
         assert!(
@@ -245,16 +249,16 @@ fn containers_run_once_each_while_the_launcher_is_killed_again_and_again() {
 
 #[test]
 fn a_parent_cgroup_that_is_removed_is_made_again() {
-    let stage = Stage::new(&[]);
-    if !stage.has_cgroups() {
+    let rig = NodeRig::new(&[]);
+    if !rig.has_cgroups() {
         return;
     }
-    let name = format!("mohair-{}", launcher(&stage.node).as_raw_nonzero());
+    let name = format!("mohair-{}", launcher(&rig.node).as_raw_nonzero());
     let parents = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &name]).finish().stdout;
     assert_ne!(parents, "");
     parents.lines().for_each(|parent| fs::remove_dir(parent).unwrap());
-    wait_until_taking_containers(&stage);
-    assert_says(stage.output(&stage.script("cat /proc/self/cgroup")), &["/mohair-", "/container_"]);
+    wait_until_taking_containers(&rig);
+    assert_says(rig.output(&rig.script("cat /proc/self/cgroup")), &["/mohair-", "/container_"]);
 }
 
 #[test]
@@ -263,14 +267,14 @@ fn many_containers_take_few_threads_and_the_launcher_does_not_go_through_them_al
         return;
     }
     const CONTAINERS: usize = 150;
-    let stage = Stage::new(&[WITHOUT_ROOT[1], ("mohair.node.cgroups.enabled", "false")]);
-    let launcher = launcher(&stage.node);
-    let threads = || status_field(stage.node.pid(), "Threads").unwrap().parse::<usize>().unwrap();
-    // Each container's folders are made through the launcher, so they all wait for it at once.
+    let rig = NodeRig::new(&[WITHOUT_ROOT[1], ("mohair.node.cgroups.enabled", "false")]);
+    let launcher = launcher(&rig.node);
+    let threads = || status_field(rig.node.pid(), "Threads").unwrap().parse::<usize>().unwrap();
+    // Each container's directories are made through the launcher, so they all wait for it at once.
     let mut threads_max = 0;
     for _ in 0..CONTAINERS {
         kill_process(launcher, Signal::STOP).unwrap();
-        stage.start(&stage.exec(&["sleep", "600"]));
+        rig.start(&rig.exec(&["sleep", "600"]));
         threads_max = threads_max.max(threads());
     }
     kill_process(launcher, Signal::CONT).unwrap();
@@ -279,8 +283,10 @@ fn many_containers_take_few_threads_and_the_launcher_does_not_go_through_them_al
     let descriptors = format!("/proc/{}/fdinfo", launcher.as_raw_nonzero());
     wait_for("the node and every supervisor to be in an epoll set", || {
         threads_max = threads_max.max(threads());
-        let infos =
-            fs::read_dir(&descriptors).unwrap().flatten().filter_map(|it| fs::read_to_string(it.path()).ok());
+        let infos = fs::read_dir(&descriptors)
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| fs::read_to_string(entry.path()).ok());
         (infos.map(|info| info.matches("tfd:").count()).sum::<usize>() == CONTAINERS + 1).then_some(())
     });
     assert!(threads_max <= 64, "{threads_max} threads");

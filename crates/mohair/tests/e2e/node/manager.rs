@@ -14,8 +14,8 @@ use tokio::sync::Notify;
 pub struct ScriptedManager {
     state: Mutex<State>,
     has_orders: Notify,
-    /// Whoever holds it delays the reply to a registration.
-    pub desk: tokio::sync::Mutex<()>,
+    /// A test that holds this lock delays the reply to a registration.
+    pub registration_lock: tokio::sync::Mutex<()>,
 }
 
 pub struct State {
@@ -23,7 +23,7 @@ pub struct State {
     pub container_key: Key,
     pub node_key: Key,
     pub owner_uid: Option<u32>,
-    /// An hour at first, so that a test cannot pass by waiting for a timer.
+    /// The heartbeat interval. It is an hour at first, so that a test cannot pass by waiting for a timer.
     pub interval_ms: i64,
     pub registrations: Vec<RegisterNodeManagerRequest>,
     pub heartbeats: Vec<NodeStatus>,
@@ -44,7 +44,11 @@ impl ScriptedManager {
             has_unregistered: false,
             orders: VecDeque::new(),
         };
-        Arc::new(Self { state: state.into(), has_orders: Notify::new(), desk: Default::default() })
+        Arc::new(Self {
+            state: state.into(),
+            has_orders: Notify::new(),
+            registration_lock: Default::default(),
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -61,10 +65,10 @@ impl ScriptedManager {
         Server::new(self, Gate::Simple(Box::new(|_| Ok(()))))
             .route(REGISTER_NODE, async |manager, (), request| {
                 let reply = manager.state().register(request);
-                drop(manager.desk.lock().await);
+                drop(manager.registration_lock.lock().await);
                 Ok(reply)
             })
-            .route(NODE_HEARTBEAT, async |manager, (), request| Ok(manager.state().hear(request)))
+            .route(NODE_HEARTBEAT, async |manager, (), request| Ok(manager.state().wait_for_stdout(request)))
             .route(UNREGISTER_NODE, async |manager, (), _| {
                 manager.state().has_unregistered = true;
                 Ok(UnRegisterNodeManagerResponse {})
@@ -97,7 +101,7 @@ impl State {
         }
     }
 
-    fn hear(&mut self, request: NodeHeartbeatRequest) -> NodeHeartbeatResponse {
+    fn wait_for_stdout(&mut self, request: NodeHeartbeatRequest) -> NodeHeartbeatResponse {
         let status = request.node_status.unwrap();
         let response_id = Some(status.response_id() + 1);
         self.heartbeats.push(status);

@@ -2,8 +2,8 @@
 
 mod cluster;
 mod deaths;
+mod dirs;
 mod docker;
-mod folders;
 mod full_disks;
 mod health;
 mod launch;
@@ -11,9 +11,9 @@ mod launcher;
 mod localization;
 mod manager;
 mod restart;
+mod rig;
 mod shuffle;
 mod small_disk;
-mod stage;
 mod state;
 mod tokens;
 mod tracking;

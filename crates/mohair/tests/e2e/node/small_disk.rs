@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::manager::ScriptedManager;
-use super::stage::Stage;
+use super::rig::NodeRig;
 use crate::support::{Run, Running, Site, is_root, skip, unconfigured};
 
-/// It exists only in a mount namespace of its own, which the node joins.
+/// A tmpfs that exists only in a mount namespace of its own, which the node joins.
 pub struct SmallDisk {
     holder: Running,
     mount_point: PathBuf,
@@ -16,13 +16,13 @@ pub struct SmallDisk {
 }
 
 impl SmallDisk {
-    /// Mounts a tmpfs with `options` on `folder` of the site. `None` once the test has been skipped.
+    /// Mounts a tmpfs with `options` on `dir` of the site, or skips the test and returns `None`.
     #[track_caller]
-    pub fn mount(site: &Site, folder: &str, options: &str) -> Option<Self> {
+    pub fn mount(site: &Site, dir: &str, options: &str) -> Option<Self> {
         if !is_root("mounting a small disk") {
             return None;
         }
-        let mount_point = site.path().join(folder);
+        let mount_point = site.path().join(dir);
         fs::create_dir_all(&mount_point).unwrap();
         let script = r#"mount -t tmpfs -o "$1,mode=755" small "$0" && echo mount: done || echo mount: failed; sleep 600"#;
         let mut holder = Command::new("unshare")
@@ -46,11 +46,11 @@ impl SmallDisk {
         command
     }
 
-    pub fn stage(&self, site: Site) -> Stage {
-        Stage::launch(site, self.node(), ScriptedManager::new()).registered()
+    pub fn rig(&self, site: Site) -> NodeRig {
+        NodeRig::launch(site, self.node(), ScriptedManager::new()).registered()
     }
 
-    /// How the test reaches what the node calls `path`.
+    /// The path by which the test reaches what the node calls `path`.
     pub fn reach(&self, path: &Path) -> PathBuf {
         format!("/proc/{}/root{}", self.holder.pid().as_raw_nonzero(), path.display()).into()
     }

@@ -10,55 +10,52 @@ use mohair_model::ExitCause;
 use rustix::process::Signal;
 
 use super::restart::Waiter;
+use super::rig::{NodeRig, assert_says};
 use super::small_disk::SmallDisk;
-use super::stage::{Stage, assert_says};
 use crate::support::{Run, Site, is_alive, mohair, wait_for};
 
-fn folder(stage: &Stage) -> PathBuf {
-    stage.site.path().join("yarn-nm-recovery/mohair-node")
+fn dir(rig: &NodeRig) -> PathBuf {
+    rig.site.path().join("yarn-nm-recovery/mohair-node")
 }
 
 fn edit(path: &Path, change: impl FnOnce(String) -> String) {
     fs::write(path, change(fs::read_to_string(path).unwrap())).unwrap();
 }
 
-/// Every file beneath `folder`, with its time and its checksum.
-fn listing(folder: &Path) -> String {
+/// Lists every file beneath `dir`, with its time and its checksum.
+fn listing(dir: &Path) -> String {
     let mut find = Command::new("find");
-    find.arg(folder)
-        .args(["-printf", "%p %T@\n", "-type", "f", "-exec", "cksum", "{}", ";"])
-        .finish()
-        .success()
+    find.arg(dir).args(["-printf", "%p %T@\n", "-type", "f", "-exec", "cksum", "{}", ";"]).finish().success()
 }
 
 #[test]
 fn a_damaged_record_is_set_aside_by_name_and_the_rest_are_adopted() {
-    let mut stage = Stage::new(&[]);
-    let [sound, unknown, ended] = [(); 3].map(|()| Waiter::start(&stage, "exit 4"));
-    let id = stage.id();
-    stage.stop_node(Signal::KILL);
+    let mut rig = NodeRig::new(&[]);
+    let [sound, unknown, ended] = [(); 3].map(|()| Waiter::start(&rig, "exit 4"));
+    let id = rig.id();
+    rig.stop_node(Signal::KILL);
     ended.release();
-    let record = folder(&stage).join(format!("containers/{}", ended.id));
+    let record = dir(&rig).join(format!("containers/{}", ended.id));
     wait_for("its exit", || fs::read_to_string(&record).unwrap().contains("Exited").then_some(()));
     edit(&record, |text| text.replace(r#""Code":4"#, r#""Code":0"#));
-    edit(&folder(&stage).join("journal-a"), |text| {
+    edit(&dir(&rig).join("journal-a"), |text| {
         text.replace(&format!("{} {{", unknown.id), &format!("{} [", unknown.id))
             .replace(" node {", " node [")
     });
-    stage.start_node_again();
+    rig.start_node_again();
 
-    assert_eq!(stage.id(), id);
+    assert_eq!(rig.id(), id);
     for (lost, story) in [(&unknown, "its record is damaged"), (&ended, ".damaged, is damaged")] {
-        let exit = stage.exit(lost.id);
+        let exit = rig.exit(lost.id);
         assert_eq!((exit.status, exit.cause, is_alive(&lost.pid)), (-100, ExitCause::NodeLost, false));
         assert_says(exit.diagnostics, &[story]);
-        stage.start(&lost.job);
+        rig.start(&lost.job);
     }
-    assert_says(stage.node.stderr(), &[&format!("\"{}\" is damaged", unknown.id), "\"node\" is damaged"]);
-    assert_says(listing(&folder(&stage)), &[&format!("{}.damaged", ended.id), "/journal-1"]);
+    assert_says(rig.node.stderr(), &[&format!("\"{}\" is damaged", unknown.id), "\"node\" is damaged"]);
+    assert_says(listing(&dir(&rig)), &[&format!("{}.damaged", ended.id), "/journal-1"]);
     sound.release();
-    assert_eq!(stage.exit(sound.id).status, 4);
-    assert_eq!(fs::read_to_string(stage.log_dir(unknown.id).join("stdout")).unwrap(), unknown.pid);
+    assert_eq!(rig.exit(sound.id).status, 4);
+    assert_eq!(fs::read_to_string(rig.log_dir(unknown.id).join("stdout")).unwrap(), unknown.pid);
 }
 
 #[test]
@@ -68,67 +65,68 @@ fn state_that_is_held_or_newer_and_a_port_that_is_taken_are_refused_untouched() 
     fs::create_dir_all(&hadoops).unwrap();
     fs::write(hadoops.join("CURRENT"), "MANIFEST-000002\n").unwrap();
     let untouched = listing(&hadoops);
-    let mut stage = Stage::at(site);
-    let (waiter, state) = (Waiter::start(&stage, ""), folder(&stage));
+    let mut rig = NodeRig::at(site);
+    let waiter = Waiter::start(&rig, "");
+    let state = dir(&rig);
     assert_eq!(fs::metadata(&state).unwrap().mode() & 0o777, 0o700);
-    let refused = |stage: &Stage, flags: &[&str], words: &[&str]| {
+    let refused = |rig: &NodeRig, flags: &[&str], words: &[&str]| {
         let before = listing(&state);
-        stage.site.mohair(&["nodemanager"]).args(flags).finish().failure(words);
+        rig.site.mohair(&["nodemanager"]).args(flags).finish().failure(words);
         assert_eq!(listing(&state), before);
-        assert!(is_alive(&waiter.pid) && stage.work_dir(waiter.id).exists());
+        assert!(is_alive(&waiter.pid) && rig.work_dir(waiter.id).exists());
     };
     let elsewhere = "-Dyarn.nodemanager.local-dirs=${hadoop.tmp.dir}/elsewhere";
-    refused(&stage, &[elsewhere], &["another NodeManager", "mohair-node", "yarn.nodemanager.recovery.dir"]);
+    refused(&rig, &[elsewhere], &["another NodeManager", "mohair-node", "yarn.nodemanager.recovery.dir"]);
     let elsewhere = "-Dyarn.nodemanager.recovery.dir=${hadoop.tmp.dir}/elsewhere";
-    refused(&stage, &[elsewhere], &["another NodeManager", "yarn.nodemanager.local-dirs"]);
+    refused(&rig, &[elsewhere], &["another NodeManager", "yarn.nodemanager.local-dirs"]);
 
-    stage.stop_node(Signal::TERM).success();
+    rig.stop_node(Signal::TERM).success();
     for name in ["label.json".to_owned(), format!("containers/{}", waiter.id)] {
         let path = state.join(name);
         edit(&path, |text| text.replacen(r#""version":"#, r#""version":9"#, 1));
-        refused(&stage, &[], &["has format 9", "newer"]);
+        refused(&rig, &[], &["has format 9", "newer"]);
         edit(&path, |text| text.replace(r#""version":9"#, r#""version":"#));
     }
-    let earlier = stage.id();
+    let earlier = rig.id();
     let _squatter = wait_for("the port", || TcpListener::bind(earlier.to_string()).ok());
-    refused(&stage, &[], &[&earlier.to_string(), "containers keep running", "yarn.nodemanager.address"]);
+    refused(&rig, &[], &[&earlier.to_string(), "containers keep running", "yarn.nodemanager.address"]);
 
     let other_address =
         format!("-Dyarn.nodemanager.address={}:18041", crate::support::own_loopback_address());
-    stage.start_node_with(stage.site.mohair(&["nodemanager", &other_address]));
-    assert_says(stage.exit(waiter.id).diagnostics, &[&earlier.to_string(), "came back as"]);
+    rig.start_node_with(rig.site.mohair(&["nodemanager", &other_address]));
+    assert_says(rig.exit(waiter.id).diagnostics, &[&earlier.to_string(), "came back as"]);
     assert_eq!((is_alive(&waiter.pid), listing(&hadoops)), (false, untouched));
 }
 
 #[test]
 fn after_a_reboot_containers_are_reported_lost_and_never_started_again() {
-    let mut stage = Stage::new(&[]);
-    let waiter = Waiter::start(&stage, "");
-    stage.stop_node(Signal::KILL);
-    let (record, boot) =
-        (folder(&stage).join(format!("containers/{}", waiter.id)), mohair_isolate::boot_id());
+    let mut rig = NodeRig::new(&[]);
+    let waiter = Waiter::start(&rig, "");
+    rig.stop_node(Signal::KILL);
+    let record = dir(&rig).join(format!("containers/{}", waiter.id));
+    let boot = mohair_isolate::boot_id();
     let opening = fs::read_to_string(&record).unwrap();
     waiter.release();
     wait_for("its exit", || fs::read_to_string(&record).unwrap().contains("Exited").then_some(()));
 
-    // As a power cut would leave them.
+    // The records are written as a power cut would leave them.
     let sum = |text: &str| format!("{:08x}", crc32fast::hash(text.as_bytes()));
     let opening = opening.rsplit_once(' ').unwrap().0.replace(&boot, "earlier");
     fs::write(&record, format!("{opening} {}\n", sum(&opening))).unwrap();
-    edit(&folder(&stage).join("journal-a"), |text| {
+    edit(&dir(&rig).join("journal-a"), |text| {
         let lines = text.lines().map(|line| line.split_once(' ').unwrap().1.replace(&boot, "earlier"));
         lines.map(|line| format!("{} {line}\n", sum(&line))).collect()
     });
-    stage.start_node_again();
-    let exit = stage.exit(waiter.id);
+    rig.start_node_again();
+    let exit = rig.exit(waiter.id);
     assert_eq!((exit.status, exit.cause), (-100, ExitCause::NodeLost));
     assert_says(exit.diagnostics, &["machine was restarted"]);
-    stage.start(&waiter.job);
-    assert_eq!(stage.read(waiter.id, 0, 0).stdout(), waiter.pid.as_bytes());
+    rig.start(&waiter.job);
+    assert_eq!(rig.read(waiter.id, 0, 0).stdout(), waiter.pid.as_bytes());
 }
 
 #[test]
-fn check_warns_of_a_folder_that_a_reboot_empties() {
+fn check_warns_of_a_dir_that_a_reboot_empties() {
     let warns = |dir: &str| {
         let setting = format!("-Dyarn.nodemanager.recovery.dir={dir}");
         mohair().args(["check", &setting]).finish().success().contains("a node's state in")
@@ -140,26 +138,26 @@ fn check_warns_of_a_folder_that_a_reboot_empties() {
 fn a_full_disk_turns_new_containers_away_and_loses_no_old_one() {
     let site = Site::new(&[]);
     let Some(disk) = SmallDisk::mount(&site, "yarn-nm-recovery", "size=2m") else { return };
-    let mut stage = disk.stage(site);
-    let [early, meanwhile, late] = [3, 4, 5].map(|code| Waiter::start(&stage, &format!("exit {code}")));
+    let mut rig = disk.rig(site);
+    let [early, meanwhile, late] = [3, 4, 5].map(|code| Waiter::start(&rig, &format!("exit {code}")));
     disk.fill();
 
-    let refused = stage.run(&stage.script("true"));
+    let refused = rig.run(&rig.script("true"));
     assert_ne!(refused.status, 0);
     assert_says(refused.diagnostics, &["could not be launched", "No space left", "mohair-node"]);
     early.release();
-    stage.exit(early.id);
-    stage.stop_node(Signal::KILL);
+    rig.exit(early.id);
+    rig.stop_node(Signal::KILL);
     meanwhile.release();
     meanwhile.wait_until_dead();
-    stage.start_node_with(disk.node());
+    rig.start_node_with(disk.node());
     late.release();
-    assert_eq!([&meanwhile, &late].map(|it| stage.exit(it.id).status), [4, 5]);
-    let listed = stage.registration().container_statuses;
+    assert_eq!([&meanwhile, &late].map(|waiter| rig.exit(waiter.id).status), [4, 5]);
+    let listed = rig.registration().container_statuses;
     assert!(
-        listed.iter().any(|it| (it.container_id, it.container_exit_status()) == (Some(early.id.into()), 3))
+        listed.iter().any(|status| (status.container_id, status.container_exit_status()) == (Some(early.id.into()), 3))
     );
 
     disk.make_room();
-    wait_for("the node to take containers", || (stage.run(&stage.script("true")).status == 0).then_some(()));
+    wait_for("the node to take containers", || (rig.run(&rig.script("true")).status == 0).then_some(()));
 }

@@ -8,132 +8,137 @@ use mohair_wire::proto::*;
 use mohair_wire::token::Key;
 use mohair_wire::{Channel, Exception, Login};
 
-use super::stage::{APPLICATION, Job, OTHER_APPLICATION, Stage, assert_says, verdict};
+use super::rig::{APPLICATION, NodeRig, OTHER_APPLICATION, TestContainer, assert_says, first_failure};
 
-fn connect(stage: &Stage, login: Login) -> Result<(), Option<Exception>> {
-    let (channel, request) = (Channel::new(stage.id(), login), GetContainerStatusesRequest::default());
-    stage.site.block_on(channel.call(GET_CONTAINER_STATUSES, &request)).map(drop).map_err(|it| it.exception())
+fn connect(rig: &NodeRig, login: Login) -> Result<(), Option<Exception>> {
+    let channel = Channel::new(rig.id(), login);
+    let request = GetContainerStatusesRequest::default();
+    rig.site
+        .block_on(channel.call(GET_CONTAINER_STATUSES, &request))
+        .map(drop)
+        .map_err(|error| error.exception())
 }
 
 #[test]
 fn a_connection_needs_a_node_token_for_this_node() {
-    let stage = Stage::new(&[]);
-    let good = stage.node_token(APPLICATION.attempt(1), &stage.id());
-    let for_another = stage.node_token(APPLICATION.attempt(1), &NodeId::new("127.0.0.1", 1));
+    let rig = NodeRig::new(&[]);
+    let good = rig.node_token(APPLICATION.attempt(1), &rig.id());
+    let for_another = rig.node_token(APPLICATION.attempt(1), &NodeId::new("127.0.0.1", 1));
     let guessed = Token { password: "guess".into(), ..good.clone() };
-    assert_eq!(connect(&stage, Login::User("ann".into())), Err(Some(Exception::AccessControl)));
-    assert_eq!(connect(&stage, Login::Token(for_another)), Err(Some(Exception::InvalidToken)));
-    assert_eq!(connect(&stage, Login::Token(guessed)), Err(Some(Exception::InvalidToken)));
-    assert_eq!(connect(&stage, Login::Token(good)), Ok(()));
+    assert_eq!(connect(&rig, Login::User("ann".into())), Err(Some(Exception::AccessControl)));
+    assert_eq!(connect(&rig, Login::Token(for_another)), Err(Some(Exception::InvalidToken)));
+    assert_eq!(connect(&rig, Login::Token(guessed)), Err(Some(Exception::InvalidToken)));
+    assert_eq!(connect(&rig, Login::Token(good)), Ok(()));
 }
 
 #[test]
 fn a_container_token_is_checked_in_every_part() {
-    let stage = Stage::new(&[]);
-    let job = stage.script("true");
-    let (attempt, good) = (job.id().attempt, stage.sign(&job.grant));
+    let rig = NodeRig::new(&[]);
+    let job = rig.script("true");
+    let attempt = job.id().attempt;
+    let good = rig.sign(&job.grant);
     let signed = |change: fn(&mut ContainerTokenIdentifier)| {
         let mut grant = job.grant.clone();
         change(&mut grant);
-        stage.sign(&grant)
+        rig.sign(&grant)
     };
-    let enlarged =
-        Token { password: good.password.clone(), ..stage.sign(&job.clone().memory_mb(9999).grant) };
+    let enlarged = Token { password: good.password.clone(), ..rig.sign(&job.clone().memory_mb(9999).grant) };
     for (caller, token, fault) in [
         (attempt, enlarged, "wrong password"),
         (attempt, Token::default(), "not from this cluster"),
-        (attempt, signed(|it| it.nm_host_addr = Some("127.0.0.1:1".into())), "is for 127.0.0.1:1"),
-        (attempt, signed(|it| it.expiry_time_stamp = Some(1)), "expired"),
-        (attempt, signed(|it| it.rm_identifier = Some(0)), "previous ResourceManager"),
+        (attempt, signed(|token| token.nm_host_addr = Some("127.0.0.1:1".into())), "is for 127.0.0.1:1"),
+        (attempt, signed(|token| token.expiry_time_stamp = Some(1)), "expired"),
+        (attempt, signed(|token| token.rm_identifier = Some(0)), "previous ResourceManager"),
         (OTHER_APPLICATION.attempt(1), good.clone(), "does not belong"),
         (APPLICATION.attempt(0), good.clone(), "does not belong"),
     ] {
-        assert_says(stage.try_start(caller, token, &job).unwrap_err(), &[fault]);
+        assert_says(rig.try_start(caller, token, &job).unwrap_err(), &[fault]);
     }
-    assert_says(stage.stop(attempt, job.id()).unwrap_err(), &["is not handled by this NodeManager"]);
-    assert_eq!(stage.run(&job).status, 0);
+    assert_says(rig.stop(attempt, job.id()).unwrap_err(), &["is not handled by this NodeManager"]);
+    assert_eq!(rig.run(&job).status, 0);
 }
 
 #[test]
 fn a_token_starts_its_container_once() {
-    let stage = Stage::new(&[]);
-    let tally = stage.write("tally", "");
-    let job = stage.script(&format!("echo run >> {}; echo up; exec sleep 600", tally.display()));
-    let (id, _) = stage.start_and_hear(&job);
-    stage.start(&job);
-    assert_says(stage.stop(OTHER_APPLICATION.attempt(1), id).unwrap_err(), &["does not belong"]);
-    // A later attempt inherits it.
-    stage.stop(APPLICATION.attempt(2), id).unwrap();
-    stage.exit(id);
-    stage.order(NodeHeartbeatResponse {
+    let rig = NodeRig::new(&[]);
+    let tally = rig.write("tally", "");
+    let job = rig.script(&format!("echo run >> {}; echo up; exec sleep 600", tally.display()));
+    let (id, _) = rig.start_and_read(&job);
+    rig.start(&job);
+    assert_says(rig.stop(OTHER_APPLICATION.attempt(1), id).unwrap_err(), &["does not belong"]);
+    // A later attempt inherits the container.
+    rig.stop(APPLICATION.attempt(2), id).unwrap();
+    rig.exit(id);
+    rig.order(NodeHeartbeatResponse {
         containers_to_be_removed_from_nm: vec![id.into()],
         ..Default::default()
     });
 
-    stage.start(&job);
-    stage.stop(id.attempt, id).unwrap();
+    rig.start(&job);
+    rig.stop(id.attempt, id).unwrap();
     let request = GetContainerStatusesRequest { container_id: vec![id.into()] };
-    assert_eq!(stage.call(id.attempt, GET_CONTAINER_STATUSES, &request).status[0].exit_status(), -105);
+    assert_eq!(rig.call(id.attempt, GET_CONTAINER_STATUSES, &request).status[0].exit_status(), -105);
     assert_eq!(fs::read_to_string(tally).unwrap(), "run\n");
 }
 
 #[test]
 fn rolled_keys_retire_old_tokens_except_those_of_running_applications() {
-    let stage = Stage::new(&[]);
-    stage.run(&stage.script("true"));
-    let [running, idle] =
-        [APPLICATION, OTHER_APPLICATION].map(|id| stage.node_token(id.attempt(1), &stage.id()));
-    let job = stage.script("true");
-    let stale = stage.sign(&job.grant);
+    let rig = NodeRig::new(&[]);
+    rig.run(&rig.script("true"));
+    let [running, idle] = [APPLICATION, OTHER_APPLICATION].map(|id| rig.node_token(id.attempt(1), &rig.id()));
+    let job = rig.script("true");
+    let stale = rig.sign(&job.grant);
     let roll = || {
-        let (container, node) = (Key::generate(), Key::generate());
-        stage.order(NodeHeartbeatResponse {
+        let container = Key::generate();
+        let node = Key::generate();
+        rig.order(NodeHeartbeatResponse {
             container_token_master_key: Some((&container).into()),
             nm_token_master_key: Some((&node).into()),
             ..Default::default()
         });
-        let mut state = stage.manager.state();
-        (state.container_key, state.node_key) = (container, node);
+        let mut state = rig.manager.state();
+        state.container_key = container;
+        state.node_key = node;
     };
 
     roll();
-    assert_eq!(connect(&stage, Login::Token(idle.clone())), Ok(()));
+    assert_eq!(connect(&rig, Login::Token(idle.clone())), Ok(()));
     roll();
-    assert_eq!(connect(&stage, Login::Token(running)), Ok(()));
-    assert_eq!(connect(&stage, Login::Token(idle)), Err(Some(Exception::InvalidToken)));
-    assert!(stage.try_start(APPLICATION.attempt(1), stale, &job).is_err());
-    assert_eq!(stage.run(&job).status, 0);
+    assert_eq!(connect(&rig, Login::Token(running)), Ok(()));
+    assert_eq!(connect(&rig, Login::Token(idle)), Err(Some(Exception::InvalidToken)));
+    assert!(rig.try_start(APPLICATION.attempt(1), stale, &job).is_err());
+    assert_eq!(rig.run(&job).status, 0);
 }
 
 #[test]
 fn a_running_container_grows_and_shrinks() {
-    let stage = Stage::new(&[("yarn.nodemanager.container-monitor.interval-ms", "50")]);
+    let rig = NodeRig::new(&[("yarn.nodemanager.container-monitor.interval-ms", "50")]);
     let script = "mkfifo go; echo up; cat go; x=$(head -c 60M /dev/zero | tr '\\0' x); echo full; sleep 600";
-    let job = stage.script(script).memory_mb(32);
-    let (id, _) = stage.start_and_hear(&job);
+    let job = rig.script(script).memory_mb(32);
+    let (id, _) = rig.start_and_read(&job);
     let resized = |memory_mb, version| {
-        let Job { grant, .. } = job.clone().memory_mb(memory_mb);
-        stage.sign(&ContainerTokenIdentifier { version: Some(version), ..grant })
+        let TestContainer { grant, .. } = job.clone().memory_mb(memory_mb);
+        rig.sign(&ContainerTokenIdentifier { version: Some(version), ..grant })
     };
     let update = |token| {
         let request = ContainerUpdateRequest { update_container_token: vec![token] };
-        verdict(stage.call(id.attempt, UPDATE_CONTAINER, &request).failed_requests)
+        first_failure(rig.call(id.attempt, UPDATE_CONTAINER, &request).failed_requests)
     };
     let request = IncreaseContainersResourceRequest { increase_containers: vec![resized(64, 1)] };
-    verdict(stage.call(id.attempt, INCREASE_CONTAINERS, &request).failed_requests).unwrap();
+    first_failure(rig.call(id.attempt, INCREASE_CONTAINERS, &request).failed_requests).unwrap();
     update(resized(512, 2)).unwrap();
     update(resized(512, 2)).unwrap();
     assert_says(update(resized(64, 1)).unwrap_err(), &["version 1", "version 2"]);
 
     // The launcher takes orders in turn, so the new limit is in force once a later container has run.
-    stage.run(&stage.script("true"));
-    fs::write(stage.work_dir(id).join("go"), "").unwrap();
-    assert_eq!(stage.hear(id, 3), "full\n");
-    assert_eq!(stage.statuses(id).last().unwrap().capability.as_ref().unwrap().memory(), 512);
+    rig.run(&rig.script("true"));
+    fs::write(rig.work_dir(id).join("go"), "").unwrap();
+    assert_eq!(rig.wait_for_stdout(id, 3), "full\n");
+    assert_eq!(rig.statuses(id).last().unwrap().capability.as_ref().unwrap().memory(), 512);
 
     let shrunk = Container { container_token: Some(resized(16, 3)), ..Default::default() };
-    stage.order(NodeHeartbeatResponse { containers_to_update: vec![shrunk], ..Default::default() });
-    let exit = stage.exit(id);
+    rig.order(NodeHeartbeatResponse { containers_to_update: vec![shrunk], ..Default::default() });
+    let exit = rig.exit(id);
     assert_eq!((exit.status, exit.cause), (-104, ExitCause::MemoryLimit), "{exit:?}");
     assert_says(exit.diagnostics, &["of 16 MB physical memory used"]);
 }

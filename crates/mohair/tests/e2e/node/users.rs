@@ -7,7 +7,7 @@ use std::process::Command;
 use mohair_model::{ApplicationId, ExitCause};
 use mohair_wire::proto::LocalResourceVisibility::{Private, Public};
 
-use super::stage::{APPLICATION, Stage, archive, assert_says, file, wait_until_gone};
+use super::rig::{APPLICATION, NodeRig, archive, assert_says, file, wait_until_gone};
 use crate::support::{Run, Site, is_root};
 
 const LINUX_EXECUTOR: (&str, &str) = (
@@ -25,17 +25,17 @@ fn container_executor_cfg_decides_who_may_run() {
     let site = Site::new(&[LINUX_EXECUTOR, AS_SUBMITTER]);
     let rules = "banned.users=nobody\nmin.user.id=500\nallowed.system.users=daemon\n";
     fs::write(site.conf_dir().join("container-executor.cfg"), rules).unwrap();
-    let stage = Stage::at(site);
+    let rig = NodeRig::at(site);
     let job_of =
-        |sequence, user| stage.exec(&["id", "-un"]).of(ApplicationId { sequence, ..APPLICATION }, user);
-    assert_eq!(stage.output(&job_of(1, "daemon")), "daemon\n");
+        |sequence, user| rig.exec(&["id", "-un"]).of(ApplicationId { sequence, ..APPLICATION }, user);
+    assert_eq!(rig.output(&job_of(1, "daemon")), "daemon\n");
     for (sequence, user, why) in [
         (2, "nobody", "banned.users"),
         (3, "bin", "min.user.id"),
         (4, "root", "uid 0"),
         (5, "no-one", "no user"),
     ] {
-        let exit = stage.run(&job_of(sequence, user));
+        let exit = rig.run(&job_of(sequence, user));
         assert_eq!(exit.cause, ExitCause::LaunchFailed);
         assert_says(exit.diagnostics, &[user, why]);
     }
@@ -46,61 +46,63 @@ fn files_are_fetched_with_the_users_rights_and_public_ones_are_beyond_their_reac
     if !is_root("running containers as other users") {
         return;
     }
-    let stage = Stage::new(&[LINUX_EXECUTOR]);
-    let (open, secret) = (stage.write("open", "open\n"), stage.write("secret", "secret"));
-    Command::new("tar").args(["cf", "open.tar", "open"]).current_dir(stage.site.path()).finish().success();
+    let rig = NodeRig::new(&[LINUX_EXECUTOR]);
+    let open = rig.write("open", "open\n");
+    let secret = rig.write("secret", "secret");
+    Command::new("tar").args(["cf", "open.tar", "open"]).current_dir(rig.site.path()).finish().success();
     let tar = open.with_extension("tar");
     for (path, mode) in [(&open, 0o644), (&tar, 0o644), (&secret, 0o600)] {
         fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
     }
-    let job = stage
+    let job = rig
         .script("cat own/open; stat -Lc %U own/open shared; echo $USER")
         .resource("own", archive(&tar, Private))
         .resource("shared", file(&open, Public));
-    assert_eq!(stage.output(&job), "open\nnobody\nroot\nann\n");
+    assert_eq!(rig.output(&job), "open\nnobody\nroot\nann\n");
 
     for (visibility, why) in [(Private, "Permission denied"), (Public, "not everyone may read")] {
-        let exit = stage.run(&stage.script("cat data").resource("data", file(&secret, visibility)));
+        let exit = rig.run(&rig.script("cat data").resource("data", file(&secret, visibility)));
         assert_says(exit.diagnostics, &["secret", why]);
     }
 }
 
 #[test]
-fn a_node_that_gave_up_root_serves_other_users_from_folders_left_by_anyone() {
+fn a_node_that_gave_up_root_serves_other_users_from_dirs_left_by_anyone() {
     if !is_root("giving up root") {
         return;
     }
     let settings =
         [LINUX_EXECUTOR, ("mohair.node.user", "daemon"), ("yarn.nodemanager.log.retain-seconds", "0")];
     let site = Site::new(&settings);
-    let (local, logs) = (site.path().join("nm-local-dir"), site.path().join("logs/userlogs"));
-    for folder in [local.join("usercache/ann/appcache"), logs.clone()] {
-        fs::create_dir_all(folder).unwrap();
+    let local = site.path().join("nm-local-dir");
+    let logs = site.path().join("logs/userlogs");
+    for dir in [local.join("usercache/ann/appcache"), logs.clone()] {
+        fs::create_dir_all(dir).unwrap();
     }
-    for folder in [local.join("usercache/ann"), local.clone(), logs] {
-        chown(&folder, Some(4242), Some(4242)).unwrap();
-        fs::set_permissions(folder, PermissionsExt::from_mode(0o700)).unwrap();
+    for dir in [local.join("usercache/ann"), local.clone(), logs] {
+        chown(&dir, Some(4242), Some(4242)).unwrap();
+        fs::set_permissions(dir, PermissionsExt::from_mode(0o700)).unwrap();
     }
-    let stage = Stage::at(site);
-    let daemon = fs::metadata(format!("/proc/{}/task", stage.node.pid().as_raw_nonzero())).unwrap().uid();
+    let rig = NodeRig::at(site);
+    let daemon = fs::metadata(format!("/proc/{}/task", rig.node.pid().as_raw_nonzero())).unwrap().uid();
     assert_ne!(daemon, 0);
     assert_eq!((local.metadata().unwrap().uid(), local.metadata().unwrap().mode() & 0o777), (daemon, 0o755));
 
-    let (id, user) = stage.start_and_hear(&stage.script("mkfifo go; id -un; cat go; exec sleep 600"));
+    let (id, user) = rig.start_and_read(&rig.script("mkfifo go; id -un; cat go; exec sleep 600"));
     assert_eq!(user, "nobody\n");
-    fs::write(stage.work_dir(id).join("go"), "more").unwrap();
-    assert_eq!(stage.hear(id, user.len()), "more");
-    stage.stop(id.attempt, id).unwrap();
-    stage.exit(id);
-    assert_says(stage.run(&stage.script("echo boom >&2; exit 1")).diagnostics, &["boom"]);
+    fs::write(rig.work_dir(id).join("go"), "more").unwrap();
+    assert_eq!(rig.wait_for_stdout(id, user.len()), "more");
+    rig.stop(id.attempt, id).unwrap();
+    rig.exit(id);
+    assert_says(rig.run(&rig.script("echo boom >&2; exit 1")).diagnostics, &["boom"]);
 
-    stage.end_application(APPLICATION);
-    wait_until_gone(stage.work_dir(id).parent().unwrap());
-    wait_until_gone(stage.log_dir(id).parent().unwrap());
+    rig.end_application(APPLICATION);
+    wait_until_gone(rig.work_dir(id).parent().unwrap());
+    wait_until_gone(rig.log_dir(id).parent().unwrap());
 }
 
 #[test]
-fn a_default_folder_that_another_user_made_first_is_refused() {
+fn a_default_dir_that_another_user_made_first_is_refused() {
     if !is_root("giving a folder away") {
         return;
     }

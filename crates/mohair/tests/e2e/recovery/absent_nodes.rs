@@ -16,7 +16,8 @@ fn it_is_listed_and_then_lost_its_masters_attempt_ends_and_other_masters_hear_of
         ("yarn.nm.liveness-monitor.expiry-interval-ms", "6000"),
         ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
     ]);
-    let (mut manager, node) = (site.start_manager(), site.start_node("a"));
+    let mut manager = site.start_manager();
+    let node = site.start_node("a");
     let managed = ApplicationSubmissionContext {
         am_container_spec: Some(ContainerLaunchContext {
             command: vec!["sleep 600".to_owned()],
@@ -26,19 +27,20 @@ fn it_is_listed_and_then_lost_its_masters_attempt_ends_and_other_masters_hear_of
         max_app_attempts: Some(1),
         ..Default::default()
     };
-    let id = site.ask(async |client| client.submit(managed).await);
+    let id = site.query(async |client| client.submit(managed).await);
     site.wait_for_report(id, "its launch", |report| report.launch_time() > 0);
     let bystander = submit(&site, "bystander");
-    let mut master = site.ask(async |client| client.unmanaged_master(bystander).await);
+    let mut master = site.query(async |client| client.unmanaged_master(bystander).await);
     site.block_on(master.register()).unwrap();
 
     node.signal(Signal::STOP);
-    // A planned stop, which stores that the bystander has registered.
+    // This is a planned stop, which stores that the bystander has registered.
     manager.signal(Signal::TERM);
     manager.finish();
     manager = site.start_manager();
-    let states =
-        || Vec::from_iter(site.ask(async |client| client.nodes().await).iter().map(|it| it.node_state()));
+    let states = || {
+        Vec::from_iter(site.query(async |client| client.nodes().await).iter().map(|node| node.node_state()))
+    };
     assert!(matches!(states()[..], [NodeState::NsNew | NodeState::NsLost]), "{:?}", states());
     let why = site.mohair(&["why", &id.to_string()]).finish().success();
     assert!(!why.contains("waiting for nothing"), "{why}");
@@ -54,7 +56,8 @@ fn it_is_listed_and_then_lost_its_masters_attempt_ends_and_other_masters_hear_of
 #[test]
 fn its_tasks_are_not_taken_for_lost_while_it_may_still_return() {
     let site = Site::new(&[("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms", "4000")]);
-    let (mut manager, node) = (site.start_manager(), site.start_node("a"));
+    let mut manager = site.start_manager();
+    let node = site.start_node("a");
     let script = format!("echo started; until [ -e {}/go ]; do sleep 0.05; done", site.path().display());
     let mut run = site.script("", &script).start();
     run.wait_for_line("started");
@@ -64,7 +67,7 @@ fn its_tasks_are_not_taken_for_lost_while_it_may_still_return() {
     restart(&site, &mut manager);
     // By the end of the wait for the node, `run` has asked the ResourceManager about its task.
     let is_held =
-        || site.ask(async |client| client.explain(bystander).await).waiting().contains("has restarted");
+        || site.query(async |client| client.explain(bystander).await).waiting().contains("has restarted");
     wait_for("the end of the wait for nodes", || (!is_held()).then_some(()));
     node.signal(Signal::CONT);
     std::fs::write(site.path().join("go"), "").unwrap();
@@ -78,7 +81,7 @@ fn the_attempt_of_a_rejected_application_is_not_found() {
     let submission = ApplicationSubmissionContext { queue: Some("nowhere".to_owned()), ..idle("rejected") };
     let _ = site.block_on(site.client().submit(submission));
     let current = site.report(site.application_named("rejected")).current_application_attempt_id;
-    assert_eq!(current.map(|it| it.attempt_id()), Some(-1));
+    assert_eq!(current.map(|attempt| attempt.attempt_id()), Some(-1));
 
     let address = site.conf().address("yarn.resourcemanager.address", 8032).unwrap().value;
     let channel = Channel::new(address, Login::User("livy".into()));

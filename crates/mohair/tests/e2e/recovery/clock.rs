@@ -12,7 +12,7 @@ use super::{kill, submit};
 use crate::support::clock::FakeClock;
 use crate::support::{Run, Site, mohair, public_folder, wait_for};
 
-/// More than a token's ten minutes.
+/// A clock step that is longer than a token's ten minutes.
 const STEP_SECONDS: i64 = 900;
 
 fn now_ms() -> i64 {
@@ -35,11 +35,11 @@ fn assert_job_runs(run: &mut Command, site: &Site, seconds_ahead: i64) {
 #[test]
 fn jobs_run_under_mohair_up_after_the_clock_is_stepped() {
     let site = Site::new(&[]);
-    let folder = public_folder();
-    let Some(clock) = FakeClock::new(folder.path()) else { return };
-    let mut up = clock.govern(mohair().arg("up").arg("--dir").arg(folder.path().join("cluster"))).start();
+    let dir = public_folder();
+    let Some(clock) = FakeClock::new(dir.path()) else { return };
+    let mut up = clock.apply_to(mohair().arg("up").arg("--dir").arg(dir.path().join("cluster"))).start();
     up.wait_for_line("Mohair is up");
-    for file in fs::read_dir(folder.path().join("cluster/conf")).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(dir.path().join("cluster/conf")).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), site.conf_dir().join(file.file_name())).unwrap();
     }
     for seconds_ahead in [STEP_SECONDS, -STEP_SECONDS] {
@@ -51,16 +51,17 @@ fn jobs_run_under_mohair_up_after_the_clock_is_stepped() {
 #[test]
 fn jobs_run_after_the_clock_of_one_daemon_is_stepped() {
     let site = Site::new(&[("yarn.scheduler.capacity.maximum-am-resource-percent", "1")]);
-    let folders = [public_folder(), public_folder()];
-    let [Some(managers), Some(nodes)] = folders.each_ref().map(|it| FakeClock::new(it.path())) else {
+    let dirs = [public_folder(), public_folder()];
+    let [Some(managers), Some(nodes)] = dirs.each_ref().map(|dir| FakeClock::new(dir.path())) else {
         return;
     };
-    let _manager = managers.govern(&mut site.mohair(&["resourcemanager"])).start();
-    let node_folder = format!("-Dhadoop.tmp.dir={}", site.path().join("a").display());
-    let _node = nodes.govern(&mut site.mohair(&["nodemanager", &node_folder])).start();
+    let _manager = managers.apply_to(&mut site.mohair(&["resourcemanager"])).start();
+    let node_dir = format!("-Dhadoop.tmp.dir={}", site.path().join("a").display());
+    let _node = nodes.apply_to(&mut site.mohair(&["nodemanager", &node_dir])).start();
     assert_job_runs(&mut site.script("", "echo $CONTAINER_ID"), &site, 0);
 
-    let (began, spanning) = (Instant::now(), submit(&site, "spans the steps"));
+    let began = Instant::now();
+    let spanning = submit(&site, "spans the steps");
     for (manager_ahead, node_ahead) in [(0, STEP_SECONDS), (STEP_SECONDS, -STEP_SECONDS), (-STEP_SECONDS, 0)]
     {
         managers.set(manager_ahead);
@@ -83,7 +84,8 @@ fn nothing_expires_while_the_manager_is_stopped() {
         ("yarn.nm.liveness-monitor.expiry-interval-ms", &expiry_ms),
         ("mohair.resourcemanager.suspect.missed-heartbeats", "0"),
     ]);
-    let (manager, _node) = (site.start_manager(), site.start_node("a"));
+    let manager = site.start_manager();
+    let _node = site.start_node("a");
     let script = format!("echo started; until [ -e {}/go ]; do sleep 0.05; done", site.path().display());
     let mut run = site.script("--name waits", &script).start();
     run.wait_for_line("started");

@@ -1,3 +1,5 @@
+//! A store that is damaged, or whose disk is full.
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
@@ -5,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use mohair_client::proto::YarnApplicationState;
 
-use super::{crash, idle, kill, listed, restart, state_folder, submit};
+use super::{crash, idle, kill, listed, restart, state_dir, submit};
 use crate::support::{Run, Site, is_root, mohair, unconfigured, wait_for};
 
-fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
@@ -30,11 +32,11 @@ fn one_damaged_record_is_set_aside_by_name_and_the_rest_load() {
         ["live", "spoilt-live", "past", "spoilt-past"].map(|name| submit(&site, name));
     [past, spoilt_past].into_iter().for_each(|id| kill(&site, id));
     wait_for("the move to the history", || (listed(&site, Default::default()).len() == 2).then_some(()));
-    // Its commit takes with it the deletion of those two from the live records.
+    // The commit of this submission also deletes those two from the live records.
     let latest = submit(&site, "latest");
     crash(&mut manager);
-    damage(&state_folder(&site).join("live.redb"), "spoilt-live");
-    damage(&state_folder(&site).join("history.redb"), "spoilt-past");
+    damage(&state_dir(&site).join("live.redb"), "spoilt-live");
+    damage(&state_dir(&site).join("history.redb"), "spoilt-past");
 
     manager = site.start_manager();
     assert!(manager.wait_for_line("set aside").contains(&spoilt.to_string()));
@@ -49,15 +51,16 @@ fn one_damaged_record_is_set_aside_by_name_and_the_rest_load() {
 fn a_store_that_is_held_newer_or_ruined_is_refused_untouched() {
     let site = Site::new(&[]);
     let mut manager = site.start_manager();
-    let (id, folder) = (submit(&site, "precious"), state_folder(&site));
+    let id = submit(&site, "precious");
+    let dir = state_dir(&site);
     let refused = |texts: &[&str]| {
-        let before = contents(&folder);
+        let before = contents(&dir);
         let elsewhere = format!("-Dyarn.resourcemanager.hostname={}", crate::support::own_loopback_address());
         site.mohair(&["resourcemanager", &elsewhere])
             .finish()
             .failure(texts)
-            .failure(&[folder.to_str().unwrap()]);
-        assert!(contents(&folder) == before, "it was changed");
+            .failure(&[dir.to_str().unwrap()]);
+        assert!(contents(&dir) == before, "it was changed");
     };
     refused(&["another ResourceManager"]);
     crash(&mut manager);
@@ -65,10 +68,10 @@ fn a_store_that_is_held_newer_or_ruined_is_refused_untouched() {
     for (file, written, texts) in
         [("format", "99\n", ["format 99", "newer"]), ("live.redb", "nonsense", ["damaged", "move it away"])]
     {
-        let real = fs::read(folder.join(file)).unwrap();
-        fs::write(folder.join(file), written).unwrap();
+        let real = fs::read(dir.join(file)).unwrap();
+        fs::write(dir.join(file), written).unwrap();
         refused(&texts);
-        fs::write(folder.join(file), real).unwrap();
+        fs::write(dir.join(file), real).unwrap();
     }
     let _manager = site.start_manager();
     assert_eq!(site.report(id).name(), "precious");
@@ -97,13 +100,13 @@ fn a_full_disk_refuses_new_applications_and_loses_no_old_ones() {
     assert!(refusal().contains("is full"), "{}", refusal());
     // Long reasons need room that the file has never had.
     let reason = "x".repeat(20_000);
-    old[..10].iter().for_each(|&id| site.ask(async |client| client.kill(id, Some(&reason)).await));
+    old[..10].iter().for_each(|&id| site.query(async |client| client.kill(id, Some(&reason)).await));
     manager.wait_for_line("The space in reserve is now in use");
     restart(&site, &mut manager);
     let is_killed = |&id: &_| site.report(id).yarn_application_state() == YarnApplicationState::Killed;
     assert_eq!(Vec::from_iter(old.iter().map(is_killed)), [[true; 10], [false; 10]].concat());
 
-    // With the reserve gone too, nothing is promised, but questions are answered.
+    // With the reserve gone too, nothing can be stored, but queries are still answered.
     fill();
     let try_kill = |id| site.block_on(site.client().kill(id, Some(&reason.repeat(3))));
     let failure = old[10..].iter().find_map(|&id| try_kill(id).err()).unwrap().to_string();

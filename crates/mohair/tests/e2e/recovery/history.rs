@@ -1,13 +1,16 @@
+//! Finished applications, which leave the core for the history on disk.
+
 use mohair_client::proto::{GetApplicationsRequest, SubmitApplicationRequest, YarnApplicationState};
 use mohair_wire::methods::SUBMIT_APPLICATION;
 
-use super::{idle, kill, listed, restart, state_folder, submit};
+use super::{idle, kill, listed, restart, state_dir, submit};
 use crate::support::{Cluster, Run, Site, wait_for};
 
 #[test]
 fn finished_applications_answer_the_same_calls_from_the_history_alone() {
     let site = Site::new(&[("yarn.resourcemanager.max-completed-applications", "2")]);
-    let (mut manager, _node) = (site.start_manager(), site.start_node("a"));
+    let mut manager = site.start_manager();
+    let _node = site.start_node("a");
     site.run("--name failing", "echo it broke >&2; sleep 1; exit 3").failure(&["it broke"]);
     let failed = site.application_named("failing");
     let killed = ["a", "b", "c"].map(|name| submit(&site, name)).map(|id| {
@@ -28,7 +31,7 @@ fn finished_applications_answer_the_same_calls_from_the_history_alone() {
     assert!(before.1.app_resource_usage.as_ref().unwrap().memory_seconds() >= 512, "{before:?}");
 
     super::crash(&mut manager);
-    std::fs::remove_file(state_folder(&site).join("live.redb")).unwrap();
+    std::fs::remove_file(state_dir(&site).join("live.redb")).unwrap();
     manager = site.start_manager();
     assert_eq!((tell(), site.report(failed)), before);
     assert_eq!(listed(&site, GetApplicationsRequest { limit: Some(3), ..Default::default() }), killed);
@@ -40,7 +43,7 @@ fn finished_applications_answer_the_same_calls_from_the_history_alone() {
         ..idle("a")
     };
     let again = SubmitApplicationRequest { application_submission_context: Some(again) };
-    site.ask(async |client| client.call(SUBMIT_APPLICATION, again).await);
+    site.query(async |client| client.call(SUBMIT_APPLICATION, again).await);
     kill(&site, killed[0]);
     restart(&site, &mut manager);
     assert_eq!(site.report(killed[0]).yarn_application_state(), YarnApplicationState::Killed);
@@ -60,8 +63,9 @@ fn they_are_forgotten_after_their_time() {
 fn stopping_a_local_cluster_ends_its_applications_and_keeps_their_history() {
     let mut cluster = Cluster::up("");
     let id = cluster.run("--detach", "sleep 600").success().trim_end().parse().unwrap();
-    cluster
-        .wait_for_report(id, "its start", |it| it.yarn_application_state() == YarnApplicationState::Running);
+    cluster.wait_for_report(id, "its start", |report| {
+        report.yarn_application_state() == YarnApplicationState::Running
+    });
     cluster.process.signal(rustix::process::Signal::INT);
     cluster.process.finish().success();
 

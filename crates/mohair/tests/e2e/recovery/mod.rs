@@ -25,7 +25,7 @@ fn restart(site: &Site, manager: &mut Running) {
     *manager = site.start_manager();
 }
 
-fn state_folder(site: &Site) -> PathBuf {
+fn state_dir(site: &Site) -> PathBuf {
     mohair_conf::manager_state_folder(&site.conf()).unwrap().value
 }
 
@@ -40,15 +40,15 @@ fn idle(name: &str) -> ApplicationSubmissionContext {
 
 #[track_caller]
 fn submit(site: &Site, name: &str) -> ApplicationId {
-    site.ask(async |client| client.submit(idle(name)).await)
+    site.query(async |client| client.submit(idle(name)).await)
 }
 
 #[track_caller]
 fn kill(site: &Site, id: ApplicationId) {
-    site.ask(async |client| client.kill(id, Some("enough")).await);
+    site.query(async |client| client.kill(id, Some("enough")).await);
 }
 
 fn listed(site: &Site, filter: GetApplicationsRequest) -> Vec<ApplicationId> {
-    let reports = site.ask(async |client| client.applications(filter).await);
+    let reports = site.query(async |client| client.applications(filter).await);
     reports.iter().map(|report| required(&report.application_id).unwrap()).collect()
 }

@@ -1,3 +1,5 @@
+//! What a ResourceManager still knows after a restart.
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use mohair_client::proto::{FinalApplicationStatus, YarnApplicationState};
 use mohair_model::{ApplicationId, ContainerId};
 
-use super::{crash, idle, kill, listed, restart, state_folder, submit};
+use super::{crash, idle, kill, listed, restart, state_dir, submit};
 use crate::support::{Run, Site, is_alive, repository, wait_for};
 
 #[test]
@@ -23,7 +25,8 @@ fn a_detached_job_runs_on_and_its_master_hears_of_an_exit_that_came_meanwhile() 
     let hadoops = site.path().join("rmstore/yarn-rm-state/CURRENT");
     fs::create_dir_all(hadoops.parent().unwrap()).unwrap();
     fs::write(&hadoops, "Hadoop's").unwrap();
-    let (mut manager, _node) = (site.start_manager(), site.start_node("a"));
+    let mut manager = site.start_manager();
+    let _node = site.start_node("a");
     site.mohair(&["rmadmin", "-addToClusterNodeLabels", "ssd(exclusive=false)"]).finish().success();
 
     let script = format!(
@@ -33,7 +36,7 @@ fn a_detached_job_runs_on_and_its_master_hears_of_an_exit_that_came_meanwhile() 
     let id: ApplicationId = site.run("--detach -n 2", &script).success().trim_end().parse().unwrap();
     let pids = || {
         let files = fs::read_dir(site.path()).unwrap().map(|entry| entry.unwrap().path());
-        let files = files.filter(|path| path.extension().is_some_and(|it| it == "pid"));
+        let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "pid"));
         files.map(|path| fs::read_to_string(path).unwrap().trim().to_owned()).collect::<Vec<_>>()
     };
     let [first, second]: [String; 2] = wait_for("two containers", || pids().try_into().ok());
@@ -66,15 +69,16 @@ fn a_detached_job_runs_on_and_its_master_hears_of_an_exit_that_came_meanwhile() 
             .success()
             .contains("<ssd:exclusivity=false>")
     );
-    assert_eq!(state_folder(&site).parent(), Some(&*site.path().join("rmstore")));
-    assert_eq!(fs::metadata(state_folder(&site)).unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(state_dir(&site).parent(), Some(&*site.path().join("rmstore")));
+    assert_eq!(fs::metadata(state_dir(&site)).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(fs::read_to_string(hadoops).unwrap(), "Hadoop's");
 }
 
 #[test]
 fn whatever_was_acknowledged_survives_a_crash_in_the_middle_of_a_flood() {
     let site = Site::new(&[]);
-    let (mut submitted, mut killed) = (BTreeSet::new(), BTreeSet::new());
+    let mut submitted = BTreeSet::new();
+    let mut killed = BTreeSet::new();
     for round in 1..=4 {
         let mut manager = site.start_manager();
         let acknowledged = RefCell::new(Vec::new());
@@ -129,14 +133,16 @@ fn changes_are_kept_and_an_application_outlives_its_queue() {
     let mut manager = site.start_manager();
     let ids = ["stays", "goes"].map(|queue| {
         let id = submit(&site, queue);
-        site.ask(async |client| client.move_to_queue(id, queue).await.and(client.set_priority(id, 5).await));
+        site.query(async |client| {
+            client.move_to_queue(id, queue).await.and(client.set_priority(id, 5).await)
+        });
         id
     });
     queues(&["default", "stays"]);
     restart(&site, &mut manager);
     let found = ids
         .map(|id| site.report(id))
-        .map(|it| (it.queue().to_owned(), it.priority.unwrap().priority(), it.finish_time()));
+        .map(|report| (report.queue().to_owned(), report.priority.unwrap().priority(), report.finish_time()));
     assert_eq!(found, [("root.stays".to_owned(), 5, 0), ("root.default".to_owned(), 5, 0)]);
     ids.into_iter().for_each(|id| kill(&site, id));
 }
@@ -144,25 +150,26 @@ fn changes_are_kept_and_an_application_outlives_its_queue() {
 #[test]
 fn a_draining_node_goes_on_draining() {
     let site = Site::new(&[("yarn.resourcemanager.nodes.exclude-path", "${hadoop.tmp.dir}/excluded")]);
-    let (mut manager, mut node) = (site.start_manager(), site.start_node("a"));
+    let mut manager = site.start_manager();
+    let mut node = site.start_node("a");
     let mut run = site
         .script("", &format!("echo started; until [ -e {}/go ]; do sleep 0.05; done", site.path().display()))
         .start();
     run.wait_for_line("started");
-    let nodes = || site.ask(async |client| client.nodes().await);
+    let nodes = || site.query(async |client| client.nodes().await);
     fs::write(site.path().join("excluded"), nodes()[0].node_id.as_ref().unwrap().host()).unwrap();
     site.mohair(&["rmadmin", "-refreshNodes", "-g", "-server"]).finish().success();
 
     restart(&site, &mut manager);
     wait_for("the drain", || {
-        nodes().pop().filter(|it| it.node_state().as_str_name() == "NS_DECOMMISSIONING")
+        nodes().pop().filter(|node| node.node_state().as_str_name() == "NS_DECOMMISSIONING")
     });
     fs::write(site.path().join("go"), "").unwrap();
     run.finish().success();
     node.finish().failure(&["decommissioned"]);
 }
 
-/// Every release must open what every earlier one wrote. The sample is the folder of a daemon that was killed
+/// Every release must open what every earlier one wrote. The sample is the directory of a daemon that was killed
 /// in its second run, with a label, two applications in the history, and one that waits for a node.
 #[test]
 fn the_sample_of_format_1_opens_whole() {
@@ -180,9 +187,9 @@ fn the_sample_of_format_1_opens_whole() {
         .success();
     let manager = site.start_manager();
 
-    let reports = site.ask(async |client| client.applications(Default::default()).await);
+    let reports = site.query(async |client| client.applications(Default::default()).await);
     let found: Vec<_> =
-        reports.iter().map(|it| (it.name(), it.yarn_application_state().as_str_name())).collect();
+        reports.iter().map(|report| (report.name(), report.yarn_application_state().as_str_name())).collect();
     assert_eq!(found, [("failed", "FINISHED"), ("killed", "KILLED"), ("waiting", "ACCEPTED")]);
     assert!(reports[0].app_resource_usage.as_ref().unwrap().memory_seconds() > 0);
     let why = site.mohair(&["why", &site.application_named("failed").to_string()]).finish().success();
@@ -199,9 +206,9 @@ fn the_sample_of_format_1_opens_whole() {
         manager.stderr()
     );
 
-    // How to start its master was stored too.
+    // The launch context of its master was stored too.
     let _node = site.start_node("a");
-    let report =
-        site.wait_for_report(site.application_named("waiting"), "its launch", |it| it.launch_time() > 0);
+    let report = site
+        .wait_for_report(site.application_named("waiting"), "its launch", |report| report.launch_time() > 0);
     assert_eq!(report.application_tags, ["sample"]);
 }

@@ -6,7 +6,7 @@ use mohair_model::ApplicationId;
 use mohair_wire::{Channel, Login, methods};
 use rustix::process::{Signal, kill_process};
 
-use crate::support::ledger::Ledger;
+use crate::support::start_log::StartLog;
 use crate::support::{Run, Running, Site, processes_with, wait_for};
 
 /// Every container takes 1 GB, so a node's memory is its number of containers.
@@ -15,9 +15,9 @@ fn site() -> Site {
 }
 
 fn start_node(site: &Site, name: &str, containers: u32) -> Running {
-    let folder = format!("-Dhadoop.tmp.dir={}", site.path().join(name).display());
+    let dir = format!("-Dhadoop.tmp.dir={}", site.path().join(name).display());
     let memory = format!("-Dyarn.nodemanager.resource.memory-mb={}", containers * 1024);
-    site.mohair(&["nodemanager", &folder, &memory]).start()
+    site.mohair(&["nodemanager", &dir, &memory]).start()
 }
 
 fn submit(site: &Site, flags: &str, script: &str) -> ApplicationId {
@@ -44,69 +44,74 @@ fn wait_for_result(site: &Site, application: ApplicationId, result: FinalApplica
 #[test]
 fn when_the_masters_node_stops_no_task_runs_again() {
     let site = site();
-    let ledger = Ledger::new(site.path(), "job");
-    let (_manager, mut masters_node) = (site.start_manager(), start_node(&site, "a", 1));
+    let start_log = StartLog::new(site.path(), "job");
+    let _manager = site.start_manager();
+    let mut masters_node = start_node(&site, "a", 1);
     site.wait_for_nodes(1);
-    let application = submit(&site, "-n 10", &format!("{}; {}", ledger.record(), ledger.wait_at_gate(5)));
+    let application =
+        submit(&site, "-n 10", &format!("{}; {}", start_log.record(), start_log.wait_at_gate(5)));
     let _workers_node = start_node(&site, "b", 3);
-    ledger.wait_for_starts(7);
+    start_log.wait_for_starts(7);
 
     masters_node.signal(Signal::INT);
     masters_node.finish();
     wait_for_new_attempt(&site, application);
     // The running tasks fill the other node, so the new master starts only after one of them has ended.
-    ledger.open_gate();
+    start_log.open_gate();
     wait_for_result(&site, application, FinalApplicationStatus::AppSucceeded);
-    assert_eq!(ledger.starts().len(), 10);
+    assert_eq!(start_log.starts().len(), 10);
 }
 
 #[test]
 fn a_new_master_knows_of_earlier_failures_even_after_a_restart_of_the_manager() {
     let site = site();
-    let ledger = Ledger::new(site.path(), "job");
-    let (mut manager, _node) = (site.start_manager(), start_node(&site, "a", 4));
+    let start_log = StartLog::new(site.path(), "job");
+    let mut manager = site.start_manager();
+    let _node = start_node(&site, "a", 4);
     site.wait_for_nodes(1);
     let fail = "case $CONTAINER_ID in *_01_000003) echo oops >&2; exit 7;; esac";
     let application =
-        submit(&site, "-n 80", &format!("{}; {fail}; {}", ledger.record(), ledger.wait_at_gate(71)));
-    ledger.wait_for_starts(73);
+        submit(&site, "-n 80", &format!("{}; {fail}; {}", start_log.record(), start_log.wait_at_gate(71)));
+    start_log.wait_for_starts(73);
 
     let master = site.master_of(application).unwrap();
     manager.signal(Signal::KILL);
     manager.finish();
     kill_process(processes_with(&format!("CONTAINER_ID={master}"))[0], Signal::KILL).unwrap();
-    ledger.open_gate();
+    start_log.open_gate();
     let _manager = site.start_manager();
     let diagnostics = wait_for_result(&site, application, FinalApplicationStatus::AppFailed);
     assert!(
         diagnostics.starts_with("1 of 80 containers failed") && diagnostics.contains("oops"),
         "{diagnostics}"
     );
-    assert_eq!(ledger.starts().len(), 80);
+    assert_eq!(start_log.starts().len(), 80);
 }
 
 #[test]
 fn a_gang_that_has_run_is_not_waited_for_again() {
     let site = site();
-    let ledger = Ledger::new(site.path(), "job");
-    let (_manager, _node) = (site.start_manager(), start_node(&site, "a", 4));
+    let start_log = StartLog::new(site.path(), "job");
+    let _manager = site.start_manager();
+    let _node = start_node(&site, "a", 4);
     site.wait_for_nodes(1);
     let application =
-        submit(&site, "-n 5 --gang 3", &format!("{}; {}", ledger.record(), ledger.wait_at_gate(2)));
-    ledger.wait_for_starts(4);
+        submit(&site, "-n 5 --gang 3", &format!("{}; {}", start_log.record(), start_log.wait_at_gate(2)));
+    start_log.wait_for_starts(4);
 
     kill_master(&site, application);
     wait_for_new_attempt(&site, application);
-    ledger.open_gate();
+    start_log.open_gate();
     wait_for_result(&site, application, FinalApplicationStatus::AppSucceeded);
-    assert_eq!(ledger.starts().len(), 5);
+    assert_eq!(start_log.starts().len(), 5);
 }
 
 #[test]
 fn a_master_is_told_when_its_predecessor_kept_no_record() {
     let site = site();
-    let (_manager, _node) = (site.start_manager(), start_node(&site, "a", 1));
-    let application = site.ask(async |client| Job::new(["true"]).submit_attached(&client).await);
+    let _manager = site.start_manager();
+    let _node = start_node(&site, "a", 1);
+    let application = site.query(async |client| Job::new(["true"]).submit_attached(&client).await);
     let token = wait_for("a token", || site.report(application).am_rm_token);
     let address = site.client().scheduler_address().to_owned();
     site.block_on(Master::new(&address, token.clone()).register()).unwrap();

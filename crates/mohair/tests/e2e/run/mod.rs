@@ -15,7 +15,7 @@ use mohair_client::proto::{FinalApplicationStatus, YarnApplicationState};
 use mohair_model::ContainerId;
 use rustix::process::Signal;
 
-use crate::support::{Cluster, Run, Stranger, is_alive, mohair, public_folder, wait_for};
+use crate::support::{Cluster, OtherUser, Run, is_alive, mohair, public_folder, wait_for};
 
 /// Runs the README's first example, and checks that it leaves nothing in `TMPDIR`.
 fn print_four_ids(mut command: Command) -> String {
@@ -38,7 +38,7 @@ fn with_no_configuration_it_prints_four_ids() {
 
 #[test]
 fn an_ordinary_user_is_told_in_one_line_what_is_not_enforced() {
-    let Some(stranger) = Stranger::find() else { return };
+    let Some(stranger) = OtherUser::find() else { return };
     let stderr = print_four_ids(stranger.mohair());
     assert!(stderr.lines().count() == 1 && stderr.contains("CPU"), "{stderr}");
 }
@@ -117,7 +117,7 @@ fn lines_of_different_containers_never_mix() {
 }
 
 #[test]
-fn files_and_archives_appear_in_the_working_folder() {
+fn files_and_archives_appear_in_the_working_dir() {
     let cluster = Cluster::up("");
     let path = cluster.path().display();
     fs::write(cluster.path().join("hello.sh"), "#!/bin/sh\necho hello\n").unwrap();
@@ -151,7 +151,7 @@ fn a_kill_from_elsewhere_ends_it_with_the_reason() {
     let mut run = cluster.script("-n 2 --name victim", "echo started; exec sleep 600").start();
     run.wait_for_line("started");
     let application = cluster.application_named("victim");
-    cluster.ask(async |client| client.kill(application, Some("Making room.")).await);
+    cluster.query(async |client| client.kill(application, Some("Making room.")).await);
     run.finish().failure(&["was killed by user", "Making room."]);
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::process::Stdio;
 
-use crate::support::ledger::Ledger;
+use crate::support::start_log::StartLog;
 use crate::support::{Cluster, Run, Site, wait_for};
 
 #[test]
@@ -12,7 +12,8 @@ fn output_stays_on_the_nodes_disk_while_the_reader_pauses() {
     const CONTAINERS: usize = 100;
     const BYTES: usize = 256 << 10;
     let site = Site::new(&[("yarn.scheduler.minimum-allocation-mb", "64")]);
-    let (_manager, node) = (site.start_manager(), site.start_node("a"));
+    let _manager = site.start_manager();
+    let node = site.start_node("a");
     site.wait_for_nodes(1);
     let bytes_read_by_node = || -> usize {
         let counters = fs::read_to_string(format!("/proc/{}/io", node.pid().as_raw_nonzero())).unwrap();
@@ -56,11 +57,11 @@ fn a_log_that_is_deleted_or_cut_before_it_is_read_fails_the_job() {
     let cluster = Cluster::up("");
     cluster.run("", "echo one; rm $LOG_DIRS/stdout; echo two").failure(&["is lost", "stdout"]);
 
-    let ledger = Ledger::new(cluster.path(), "job");
-    let script = format!("echo one; {}; : > $LOG_DIRS/stdout", ledger.wait_at_gate(0));
+    let start_log = StartLog::new(cluster.path(), "job");
+    let script = format!("echo one; {}; : > $LOG_DIRS/stdout", start_log.wait_at_gate(0));
     let mut run = cluster.script("", &script).start();
     run.wait_for_line("one");
-    ledger.open_gate();
+    start_log.open_gate();
     run.finish().failure(&["is lost", "truncated"]);
 }
 

@@ -101,8 +101,8 @@ fn a_busy_namenode_is_asked_again_and_logs_get_the_sites_block_size() {
     assert!(!cluster.process.stderr().contains("another try"), "the whole upload was repeated");
 
     let owner = cluster.report(id).user().to_owned();
-    let folder = format!("{}/tmp/logs/{owner}/bucket-logs-tfile/0001/{id}", hdfs.url);
+    let dir = format!("{}/tmp/logs/{owner}/bucket-logs-tfile/0001/{id}", hdfs.url);
     let mut shell = clients.java_with_servers(cluster.conf_dir());
-    shell.args(["org.apache.hadoop.fs.FsShell", "-stat", "%r %o", &format!("{folder}/*")]);
+    shell.args(["org.apache.hadoop.fs.FsShell", "-stat", "%r %o", &format!("{dir}/*")]);
     assert_eq!(shell.finish().success(), "2 3145728\n");
 }

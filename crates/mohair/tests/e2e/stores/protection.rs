@@ -11,7 +11,8 @@ use super::{AGGREGATION, aggregated_job};
 use crate::support::s3::{Action, Gateway, KMS_KEY_ID, S3};
 use crate::support::{Cluster, Run, Site, has_programs, is_root, mohair};
 
-/// Prints a text that its command line, which is also among the logs, does not hold.
+/// A script that prints a text which its own command line does not hold, since that line is among the logs
+/// too.
 const PRINT_SECRET: &str = "echo confi''dential";
 const CUSTOMER_KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 const NOBODY: u32 = 65534;
@@ -143,11 +144,14 @@ fn what_cannot_be_given_stops_the_node_and_check_names_what_will_not_work() {
 fn what_cannot_be_given_to_a_bucket_without_logs_only_fails_each_fetch_from_it() {
     let Some(s3) = S3::start() else { return };
     s3.put("file", b"fetched\n");
-    let (site, gateway, key) = (Site::new(&[]), s3.gateway(), "fs.s3a.signing-algorithm");
+    let site = Site::new(&[]);
+    let gateway = s3.gateway();
+    let key = "fs.s3a.signing-algorithm";
     s3.configure(&site, &gateway, &[(key, "S3SignerType")]);
     let printed = site.mohair(&["check"]).finish().stdout;
     assert!(printed.contains(&format!("warning: {key}")), "{printed}");
-    let (_manager, _node) = (site.start_manager(), site.start_node("node"));
+    let _manager = site.start_manager();
+    let _node = site.start_node("node");
     site.script("--file s3a://bucket/file", "cat file").finish().failure(&[key]);
 }
 
@@ -171,9 +175,10 @@ fn no_process_of_the_jobs_user_holds_the_nodes_s3_keys() {
     let secrets = [s3.settings()[3].1, CUSTOMER_KEY, "token-of-the-node"];
     let inspect = |argument: &str| {
         gateway.wait_until_holding();
-        let is_users = |pid: &&u32| fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == NOBODY);
+        let is_users =
+            |pid: &&u32| fs::metadata(format!("/proc/{pid}")).is_ok_and(|metadata| metadata.uid() == NOBODY);
         let has_argument = |pid: &&u32| {
-            fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains(argument))
+            fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|cmdline| cmdline.contains(argument))
         };
         let processes = descendants(node.pid().as_raw_nonzero().get().cast_unsigned());
         // The launcher's forks become that user without an exec.
@@ -201,16 +206,18 @@ fn descendants(ancestor: u32) -> Vec<u32> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
     };
-    let all = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
-    all.filter(|pid| std::iter::successors(parent_of(pid), parent_of).any(|it| it == ancestor)).collect()
+    let all =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    all.filter(|pid| std::iter::successors(parent_of(pid), parent_of).any(|parent| parent == ancestor))
+        .collect()
 }
 
-/// Its heap and stacks, and so its environment too.
+/// Reads a process's heap and stacks, which include its environment.
 fn writable_memory(pid: u32) -> String {
     let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
     let mut text = String::new();
     for line in
-        fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines().filter(|it| it.contains(" rw"))
+        fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines().filter(|line| line.contains(" rw"))
     {
         let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
         let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).unwrap());

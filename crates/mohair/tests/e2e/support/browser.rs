@@ -22,6 +22,7 @@ const FLAGS: [&str; 9] = [
 ];
 pub const ENTER: &str = "\u{e007}";
 
+/// One browser window. It is closed when dropped, and prints its page if the test is failing.
 pub struct Browser {
     session: String,
     agent: ureq::Agent,
@@ -30,7 +31,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// `None` once the test has been skipped.
+    /// Starts the browser, or skips the test and returns `None`.
     #[track_caller]
     pub fn start() -> Option<Self> {
         if Command::new("chromedriver").arg("--version").output().is_err() {
@@ -85,38 +86,39 @@ impl Browser {
         self.post("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// What a reader sees in each element that `selector` finds.
+    /// Returns the visible text of each element that `selector` finds.
     pub fn texts(&self, selector: &str) -> Vec<String> {
-        let script =
-            "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText ?? it.textContent)";
-        // It fails while one page gives way to the next.
+        let script = "return [...document.querySelectorAll(arguments[0])].map(node => node.innerText ?? node.textContent)";
+        // The script fails while one page gives way to the next, so it is retried.
         let call = json!({"script": script, "args": [selector]});
         serde_json::from_value(wait_for("a page", || self.try_post("/execute/sync", &call).ok())).unwrap()
     }
 
-    /// Waits, without reloading, until one of those elements holds `text`, and returns all that it holds.
+    /// Waits, without reloading, until an element that `selector` finds holds `text`, and returns all of that
+    /// element's text.
     #[track_caller]
     pub fn sees(&self, selector: &str, text: &str) -> String {
         wait_for(&format!("{text:?} in {selector}"), || {
-            self.texts(selector).into_iter().find(|it| it.contains(text))
+            self.texts(selector).into_iter().find(|shown| shown.contains(text))
         })
     }
 
-    /// `target` is a selector, or after `=` the text of a link.
+    /// Clicks `target`, which is a CSS selector, or `=` followed by the text of a link.
     pub fn click(&self, target: &str) {
         let (using, value) =
-            target.strip_prefix('=').map_or(("css selector", target), |it| ("partial link text", it));
+            target.strip_prefix('=').map_or(("css selector", target), |link| ("partial link text", link));
         wait_for(&format!("a click on {target}"), || {
             let found = self.post("/element", &json!({"using": using, "value": value}));
             let element = found.as_object()?.values().next()?.as_str()?;
-            // An update may have replaced it since.
+            // The click fails if a live update has replaced the element since it was found.
             self.try_post(&format!("/element/{element}/click"), &json!({})).ok()
         });
     }
 
     pub fn press(&self, keys: &str) {
-        let strokes =
-            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key})));
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
         self.post("/actions", &json!({"actions": [keyboard]}));
     }
@@ -126,28 +128,28 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", &metrics);
     }
 
-    /// `light` or `dark`, as the reader's system would say.
+    /// Sets the colour scheme to `light` or `dark`, as the reader's system would.
     pub fn prefer(&self, scheme: &str) {
         let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
         self.devtools("Emulation.setEmulatedMedia", &json!({"features": features}));
     }
 
-    /// Errors in scripts, and whatever the security policy has blocked, since the last call.
-    pub fn complaints(&self) -> Vec<Value> {
+    /// Returns the errors in scripts, and whatever the security policy has blocked, since the last call.
+    pub fn console_errors(&self) -> Vec<Value> {
         let all: Vec<Value> =
             serde_json::from_value(self.post("/se/log", &json!({"type": "browser"}))).unwrap();
         all.into_iter().filter(|entry| entry["source"] != "network").collect()
     }
 
-    /// Saves the whole page, if `MOHAIR_SCREENSHOTS` names a folder.
-    pub fn photograph(&self, name: &str) {
-        let Some(folder) = std::env::var_os("MOHAIR_SCREENSHOTS").map(PathBuf::from) else { return };
+    /// Saves a picture of the whole page, if `MOHAIR_SCREENSHOTS` names a directory.
+    pub fn screenshot(&self, name: &str) {
+        let Some(dir) = std::env::var_os("MOHAIR_SCREENSHOTS").map(PathBuf::from) else { return };
         let height = self.eval("Math.min(document.documentElement.scrollHeight, 2000)");
         let clip = json!({"x": 0, "y": 0, "width": self.eval("innerWidth"), "height": height, "scale": 1});
         let shot =
             self.devtools("Page.captureScreenshot", &json!({"captureBeyondViewport": true, "clip": clip}));
         let png = base64::engine::general_purpose::STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
-        std::fs::write(folder.join(format!("{name}.png")), png).unwrap();
+        std::fs::write(dir.join(format!("{name}.png")), png).unwrap();
     }
 }
 

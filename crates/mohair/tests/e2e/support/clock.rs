@@ -13,15 +13,16 @@ pub struct FakeClock {
 }
 
 impl FakeClock {
-    /// `None` once the test has been skipped.
-    pub fn new(folder: &Path) -> Option<Self> {
+    /// Makes a clock that shows the true time, or skips the test and returns `None`.
+    pub fn new(dir: &Path) -> Option<Self> {
         let architectures = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
-        let library = architectures.map(|it| it.join("faketime/libfaketimeMT.so.1")).find(|it| it.exists());
+        let library =
+            architectures.map(|lib| lib.join("faketime/libfaketimeMT.so.1")).find(|path| path.exists());
         let Some(library) = library else {
             skip("libfaketime is not installed");
             return None;
         };
-        let clock = Self { library, file: folder.join("clock") };
+        let clock = Self { library, file: dir.join("clock") };
         clock.set(0);
         Some(clock)
     }
@@ -32,7 +33,8 @@ impl FakeClock {
         fs::rename(draft, &self.file).unwrap();
     }
 
-    pub fn govern<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    /// Makes `command` run under this clock.
+    pub fn apply_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.env("LD_PRELOAD", &self.library).env("FAKETIME_TIMESTAMP_FILE", &self.file);
         command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
     }

@@ -15,8 +15,11 @@ use tokio::runtime::Runtime;
 use super::{Finished, Run, Running, mohair, public_folder, wait_for};
 
 /// A configuration directory, and the ways to act on the cluster that it describes.
+///
+/// A test that needs separate daemons makes one with [`Site::new`], and then calls [`Site::start_manager`]
+/// and [`Site::start_node`]. Any other test starts a [`Cluster`], which dereferences to its site.
 pub struct Site {
-    folder: TempDir,
+    dir: TempDir,
     conf_dir: PathBuf,
     runtime: Runtime,
 }
@@ -29,13 +32,14 @@ pub struct Cluster {
 
 impl Site {
     fn empty(conf_dir: &str) -> Self {
-        let folder = public_folder();
+        let dir = public_folder();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { conf_dir: folder.path().join(conf_dir), folder, runtime }
+        Self { conf_dir: dir.path().join(conf_dir), dir, runtime }
     }
 
-    /// Files for separate daemons, at Hadoop's defaults but for `settings`. Each site has a loopback address
-    /// of its own, so its ports are known before any daemon starts and clash with no other's.
+    /// Writes the files for separate daemons, with Hadoop's defaults except for `settings`. Each site has a
+    /// loopback address of its own, so its ports are known before any daemon starts and clash with no other
+    /// site's.
     pub fn new(settings: &[(&str, &str)]) -> Self {
         let host = super::own_loopback_address();
         let site = Self::empty("conf");
@@ -51,9 +55,9 @@ impl Site {
         site
     }
 
-    /// For the test's own files.
+    /// A temporary directory for the test's own files.
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 
     pub fn conf_dir(&self) -> &Path {
@@ -87,23 +91,24 @@ impl Site {
         self.script(flags, script).finish()
     }
 
-    /// Returns once its ports are open.
+    /// Starts a ResourceManager, and returns once its ports are open.
     pub fn start_manager(&self) -> Running {
         let mut manager = self.mohair(&["resourcemanager"]).start();
         manager.wait_for_line("ResourceManager is listening");
         manager
     }
 
-    /// A node with folders of its own. It may not have registered yet.
+    /// Starts a node with directories of its own. It may not have registered yet.
     pub fn start_node(&self, name: &str) -> Running {
-        let folder = format!("-Dhadoop.tmp.dir={}", self.path().join(name).display());
-        self.mohair(&["nodemanager", &folder]).start()
+        let dir = format!("-Dhadoop.tmp.dir={}", self.path().join(name).display());
+        self.mohair(&["nodemanager", &dir]).start()
     }
 
     pub fn wait_for_nodes(&self, count: usize) {
         let is_running =
             |node: &_| mohair_client::proto::NodeReport::node_state(node).as_str_name() == "NS_RUNNING";
-        let running = || self.ask(async |client| client.nodes().await).into_iter().filter(is_running).count();
+        let running =
+            || self.query(async |client| client.nodes().await).into_iter().filter(is_running).count();
         wait_for(&format!("{count} running nodes"), || (running() == count).then_some(()));
     }
 
@@ -117,14 +122,14 @@ impl Site {
         Client::new(&self.conf()).unwrap()
     }
 
-    /// One use of the client library, which must succeed.
+    /// Makes a call through the client library, which must succeed.
     #[track_caller]
-    pub fn ask<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T, mohair_client::Error>) -> T {
+    pub fn query<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T, mohair_client::Error>) -> T {
         self.block_on(call(self.client())).unwrap()
     }
 
     pub fn report(&self, application: ApplicationId) -> ApplicationReport {
-        self.ask(async |client| client.report(application).await)
+        self.query(async |client| client.report(application).await)
     }
 
     #[track_caller]
@@ -147,7 +152,7 @@ impl Site {
     /// The application submitted under `name`, once there is one.
     pub fn application_named(&self, name: &str) -> ApplicationId {
         let filter = || GetApplicationsRequest { name: Some(name.to_owned()), ..Default::default() };
-        let report = wait_for(name, || self.ask(async |client| client.applications(filter()).await).pop());
+        let report = wait_for(name, || self.query(async |client| client.applications(filter()).await).pop());
         required(&report.application_id).unwrap()
     }
 }
@@ -158,7 +163,7 @@ impl Cluster {
         Self::up_with(flags, |_| {})
     }
 
-    /// `prepare` can put files in the site's folder or its configuration directory first.
+    /// Like [`Cluster::up`], but `prepare` can first put files in the site's directories.
     pub fn up_with(flags: &str, prepare: impl FnOnce(&Site)) -> Self {
         let site = Site::empty("cluster/conf");
         fs::create_dir_all(site.conf_dir()).unwrap();
@@ -170,14 +175,14 @@ impl Cluster {
         Self { process, site }
     }
 
-    /// Where node `number`, from 1, keeps its `local` and `logs` folders.
-    pub fn node_folder(&self, number: u16) -> PathBuf {
+    /// The directory in which node `number`, counted from 1, keeps `local` and `logs`.
+    pub fn node_dir(&self, number: u16) -> PathBuf {
         self.path().join(format!("cluster/node{number}"))
     }
 
     /// What every container of `application` wrote to its logs, on whichever node.
     pub fn logs(&self, application: ApplicationId, file: &str) -> Vec<String> {
-        let nodes = (1..).map(|number| self.node_folder(number)).take_while(|node| node.exists());
+        let nodes = (1..).map(|number| self.node_dir(number)).take_while(|node| node.exists());
         let containers = nodes.filter_map(|node| fs::read_dir(node.join(format!("logs/{application}"))).ok());
         containers
             .flatten()

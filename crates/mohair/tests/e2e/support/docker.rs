@@ -11,30 +11,31 @@ use tempfile::TempDir;
 use super::{Run, Running, is_root, public_folder, skip, unconfigured, wait_for};
 
 const DAEMON: &str = "/usr/sbin/dockerd";
-/// It has no bash. Its entry point sets `MARK=/in-image`, and runs its arguments.
+/// The test image, which has no bash. Its entry point sets `MARK=/in-image`, and runs its arguments.
 pub const IMAGE: &str = "rig/busybox:1";
 
+/// A running daemon that holds [`IMAGE`]. It is stopped when dropped.
 pub struct Docker {
     daemon: Option<Running>,
-    folder: TempDir,
+    dir: TempDir,
 }
 
 impl Docker {
-    /// `None` once the test has been skipped.
+    /// Starts a daemon, or skips the test and returns `None`.
     #[track_caller]
     pub fn start() -> Option<Self> {
         Self::start_with(false)
     }
 
-    /// With `live_restore`, its containers outlive it.
+    /// Like [`Docker::start`]. With `live_restore`, containers outlive the daemon.
     #[track_caller]
     pub fn start_with(live_restore: bool) -> Option<Self> {
         if !Path::new(DAEMON).exists() || !Path::new("/bin/busybox").exists() {
             skip("Docker tests need the packages docker.io and busybox-static");
             return None;
         }
-        let mut docker = Self { daemon: None, folder: is_root("a Docker daemon").then(public_folder)? };
-        // Stands in for NVIDIA's runtime, which would go by the same variable.
+        let mut docker = Self { daemon: None, dir: is_root("a Docker daemon").then(public_folder)? };
+        // This script stands in for NVIDIA's runtime, and logs its arguments.
         docker.shell(r#"printf '#!/bin/sh\necho "$*" >>%s/nvidia.log\nexec runc "$@"\n' "$PWD" >nvidia; chmod +x nvidia"#);
         let path = docker.path().display().to_string();
         let settings = format!(
@@ -51,7 +52,7 @@ impl Docker {
         Some(docker)
     }
 
-    /// Also starts it again after [`Self::stop`].
+    /// Starts the daemon's process, at first or after [`Self::stop`].
     pub fn start_daemon(&mut self) {
         let mut daemon = Command::new(DAEMON);
         for (flag, name) in
@@ -59,14 +60,14 @@ impl Docker {
         {
             daemon.arg(format!("--{flag}={}/{name}", self.path().display()));
         }
-        // Relative, so that it is beneath the test's own cgroups.
+        // The cgroup parent is a relative path, so that it lies beneath the test's own cgroups.
         daemon.args(["-H", &self.host(), "--cgroup-parent", self.cgroup()]);
         daemon.args(["--iptables=false", "--bridge=none", "--ip-forward=false", "--ip-masq=false"]);
         self.daemon.insert(daemon.start()).wait_for_line("API listen on");
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 
     pub fn host(&self) -> String {
@@ -77,7 +78,7 @@ impl Docker {
         self.path().file_name().unwrap().to_str().unwrap()
     }
 
-    /// Runs a script in this daemon's folder, where `docker` speaks to it.
+    /// Runs a script in the daemon's directory, with `docker` pointed at this daemon.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         let mut shell = unconfigured("sh");
@@ -97,7 +98,7 @@ impl Docker {
         self.daemon = None;
     }
 
-    /// A registry that holds BusyBox as `<address>/pulled`, and nothing else.
+    /// Starts a registry that holds only BusyBox, as `<address>/pulled`, and returns its address.
     pub fn registry(&self) -> String {
         self.shell(
             r#"mkdir -p v2/pulled/blobs v2/pulled/manifests
@@ -108,14 +109,14 @@ impl Docker {
                 "$(blob image.json container.image.v1+json)" "$(blob layer.tar image.rootfs.diff.tar.gzip)" >manifest
             cp manifest v2/pulled/manifests/latest; cp manifest "v2/pulled/manifests/$(sum manifest)""#,
         );
-        serve_folder(self.path().to_owned())
+        serve_dir(self.path().to_owned())
     }
 }
 
 impl Drop for Docker {
     fn drop(&mut self) {
         self.stop();
-        // The second is left only with `live-restore`.
+        // The daemon leaves these mounted, but `data` only with `live-restore`.
         let mounts = ["exec/netns/default", "data"].map(|name| self.path().join(name));
         let _ = Command::new("umount").args(mounts).output();
         for line in fs::read_to_string("/proc/self/cgroup").unwrap().lines() {
@@ -127,8 +128,8 @@ impl Drop for Docker {
     }
 }
 
-/// Serves the files in `folder` on a loopback port for as long as the tests run, and returns its address.
-pub fn serve_folder(folder: PathBuf) -> String {
+/// Serves the files in `dir` on a loopback port for as long as the tests run, and returns its address.
+pub fn serve_dir(dir: PathBuf) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
@@ -140,7 +141,7 @@ pub fn serve_folder(folder: PathBuf) -> String {
             }
             let head: Vec<_> =
                 reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let path = folder.join(head[0].split(' ').nth(1).unwrap().trim_start_matches('/'));
+            let path = dir.join(head[0].split(' ').nth(1).unwrap().trim_start_matches('/'));
             let body = fs::read(&path).unwrap_or_default();
             let reply = format!(
                 "HTTP/1.1 {}\r\nConnection: close\r\nContent-Length: {}\r\n\

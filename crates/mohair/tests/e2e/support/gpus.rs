@@ -11,13 +11,15 @@ use tempfile::TempDir;
 
 use super::{Run, is_root, public_folder};
 
-/// By index. They differ from it on purpose.
+/// The cards' minor numbers, by index. They differ from the indexes so that mixing the two up fails a test.
 pub const MINORS: [u32; 4] = [2, 3, 0, 1];
 
-pub struct StandIns(TempDir);
+/// A directory with the device nodes and the `nvidia-smi`. Pass [`FakeGpus::flag`] to a cluster, and run
+/// [`FakeGpus::probe`] in a container.
+pub struct FakeGpus(TempDir);
 
-impl StandIns {
-    /// `None` once the test has been skipped.
+impl FakeGpus {
+    /// Makes the files, or skips the test and returns `None`.
     #[track_caller]
     pub fn make() -> Option<Self> {
         if !is_root("making device nodes") {
@@ -26,7 +28,8 @@ impl StandIns {
         let gpus = Self(public_folder());
         let nodes =
             "for n in 0 1 2 3; do mknod -m 666 nvidia$n c 195 $n; done; mknod -m 666 nvidiactl c 195 255";
-        // Written by another process: a descriptor open for writing here could leak into a fork, and block the exec.
+        // Another process writes the script, since a descriptor open for writing here could leak into a fork
+        // and block the exec.
         let tool = r#"printf '#!/bin/sh\n. "${0%%/*}/behaviour"\n' >nvidia-smi; chmod 755 nvidia-smi"#;
         Command::new("sh")
             .args(["-ec", &format!("{nodes}; {tool}")])
@@ -77,7 +80,8 @@ impl StandIns {
     }
 
     fn write(&self, name: &str, text: &str) {
-        let (draft, path) = (self.path().join("draft"), self.path().join(name));
+        let draft = self.path().join("draft");
+        let path = self.path().join(name);
         fs::write(&draft, text).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)).unwrap();
         fs::rename(draft, path).unwrap();

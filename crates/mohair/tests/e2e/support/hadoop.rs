@@ -8,7 +8,8 @@ use super::{Run, Running, Site, wait_for};
 
 const SERVER_PACKAGE: &str = "org.apache.hadoop.yarn.server";
 
-/// Hadoop's defaults listen on every interface. The ResourceManager's addresses all follow the site's host.
+/// Settings that keep the daemons on loopback, since Hadoop's defaults listen on every interface. The
+/// ResourceManager's addresses all follow the site's host.
 const SETTINGS: [(&str, &str); 10] = [
     ("yarn.nodemanager.hostname", "localhost"),
     ("yarn.nodemanager.bind-host", "127.0.0.1"),
@@ -23,7 +24,7 @@ const SETTINGS: [(&str, &str); 10] = [
 ];
 
 impl Site {
-    /// Returns once it answers clients. `settings` go over the site's.
+    /// Starts Hadoop's ResourceManager, and returns once it answers clients. `settings` override the site's.
     pub fn start_hadoop_manager(&self, clients: &Clients, settings: &[(&str, &str)]) -> Running {
         let mut manager = self.hadoop_daemon(clients, "resourcemanager.ResourceManager", settings).start();
         for key in ["yarn.resourcemanager.address", "yarn.resourcemanager.resource-tracker.address"] {
@@ -36,7 +37,8 @@ impl Site {
         manager
     }
 
-    /// It may not have registered yet. Its logs are in `hadoop-logs` in the site's folder.
+    /// Starts Hadoop's NodeManager, which may not have registered yet. Its logs are in `hadoop-logs` in the
+    /// site's directory.
     pub fn start_hadoop_node(&self, clients: &Clients, settings: &[(&str, &str)]) -> Running {
         self.hadoop_daemon(clients, "nodemanager.NodeManager", settings).start()
     }

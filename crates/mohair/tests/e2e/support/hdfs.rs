@@ -14,7 +14,7 @@ pub use self::busy::BusyNameNode;
 use super::java::{Clients, program};
 use super::{Run, Running, own_loopback_address, public_folder};
 
-/// A few handlers, small blocks, and no port but those of the NameNodes known beforehand.
+/// Settings for a small HDFS: few handlers, small blocks, and fixed ports only for the NameNodes.
 const SERVER_SETTINGS: [(&str, &str); 13] = [
     ("dfs.datanode.address", "127.0.0.1:0"),
     ("dfs.datanode.ipc.address", "127.0.0.1:0"),
@@ -31,23 +31,26 @@ const SERVER_SETTINGS: [(&str, &str); 13] = [
     ("dfs.replication", "1"),
 ];
 
-/// Stopped when dropped. Whoever runs the tests is its superuser, and everyone may write in `/`.
+/// A running HDFS, stopped when dropped. Whoever runs the tests is its superuser, and everyone may write in
+/// `/`.
 pub struct Hdfs {
     /// The default file system, such as `hdfs://127.1.2.3:8020`.
     pub url: String,
     /// What clients need in `hdfs-site.xml`.
     settings: Vec<(String, String)>,
     _process: Running,
-    _folder: TempDir,
+    _dir: TempDir,
 }
 
 impl Hdfs {
-    /// With one name, a NameNode at its own address. With more, the name service `service`, in which all but
-    /// the last are on standby. What `seed` puts in the folder that it is given appears in `/`, with its modes.
+    /// Starts HDFS. One name gives a NameNode at its own address. More give the name service `service`, in
+    /// which all but the last are on standby. What `seed` puts in the directory that it is given appears in
+    /// `/`, with its modes.
     pub fn start(clients: &Clients, name_nodes: &[&str], seed: impl FnOnce(&Path)) -> Self {
         let (url, mut settings) = addresses(name_nodes);
-        let folder = public_folder();
-        let (path, seeds) = (folder.path(), folder.path().join("seed"));
+        let dir = public_folder();
+        let path = dir.path();
+        let seeds = dir.path().join("seed");
         fs::create_dir(&seeds).unwrap();
         fs::set_permissions(&seeds, Permissions::from_mode(0o777)).unwrap();
         seed(&seeds);
@@ -63,10 +66,10 @@ impl Hdfs {
         java.arg("-Xmx384m").arg(format!("-Djava.io.tmpdir={}", path.display()));
         let mut process = java.arg(program("Hdfs.java")).arg(path).arg(name_nodes.join(",")).start();
         process.wait_for_line("HDFS is up");
-        Self { url, settings, _process: process, _folder: folder }
+        Self { url, settings, _process: process, _dir: dir }
     }
 
-    /// Makes it the default file system of a configuration directory. `core` also goes in `core-site.xml`.
+    /// Makes this the default file system of a configuration directory. `core` also goes in `core-site.xml`.
     pub fn configure(&self, conf_dir: &Path, core: &[(&str, &str)]) {
         let core = [("fs.defaultFS", &*self.url)].into_iter().chain(core.iter().copied());
         fs::write(conf_dir.join("core-site.xml"), to_xml(core)).unwrap();
@@ -74,7 +77,7 @@ impl Hdfs {
         fs::write(conf_dir.join("hdfs-site.xml"), to_xml(own)).unwrap();
     }
 
-    /// For looking at a file or a folder, as the superuser.
+    /// Opens a file or a directory as the superuser.
     pub fn place(&self, path: &str) -> Place {
         let stores = Stores::from_conf(&Conf::from_pairs(self.settings.iter().cloned())).unwrap();
         stores.place(&stores.locate(&format!("{}{path}", self.url))).unwrap()

@@ -5,21 +5,22 @@ use std::process::Command;
 
 use super::{repository, skip, unconfigured};
 
-/// These JVMs are short-lived, so starting quickly matters more than running fast.
+/// JVM options for a quick start, which matters more in a short test than running fast.
 pub const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
 
+/// The directory of fetched programs, from which Java commands are built.
 pub struct Clients(PathBuf);
 
 impl Clients {
-    /// `None` once the test has been skipped.
+    /// Finds the programs, or skips the test and returns `None`.
     #[track_caller]
     pub fn find() -> Option<Self> {
-        let folder = repository().join(".clients");
-        if !folder.join("python").is_dir() {
+        let dir = repository().join(".clients");
+        if !dir.join("python").is_dir() {
             skip("the Java clients are missing; tests/run fetches them");
             return None;
         }
-        Some(Self(folder))
+        Some(Self(dir))
     }
 
     pub fn hadoop_class_path(&self) -> String {
@@ -31,7 +32,8 @@ impl Clients {
         java(format!("{}:{}", conf_dir.display(), self.hadoop_class_path()))
     }
 
-    /// The same, with Hadoop's daemons too. They come first, since they are shaded to match the client.
+    /// Like [`Clients::java`], with Hadoop's daemons too. Their jars come first, since they are shaded to
+    /// match the client.
     pub fn java_with_servers(&self, conf_dir: &Path) -> Command {
         java(format!("{}:{}/servers/*:{}", conf_dir.display(), self.0.display(), self.hadoop_class_path()))
     }
@@ -49,10 +51,10 @@ impl Clients {
     }
 
     pub fn examples_jar(&self) -> PathBuf {
-        std::fs::read_dir(self.folder("examples")).unwrap().next().unwrap().unwrap().path()
+        std::fs::read_dir(self.dir("examples")).unwrap().next().unwrap().unwrap().path()
     }
 
-    pub fn folder(&self, name: &str) -> PathBuf {
+    pub fn dir(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 

@@ -8,10 +8,10 @@ pub mod gpus;
 mod hadoop;
 pub mod hdfs;
 pub mod java;
-pub mod ledger;
 pub mod network;
 mod process;
 pub mod s3;
+pub mod start_log;
 pub mod terminal;
 pub mod zookeeper;
 
@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Site};
 pub use process::{Finished, Run, Running, processes_with};
 
-/// Generous, since it only bounds how long a failing test takes.
+/// How long any wait may last. It is generous, since it only bounds how long a failing test takes.
 pub const DEADLINE: Duration = Duration::from_secs(300);
 
 pub fn repository() -> PathBuf {
@@ -40,19 +40,19 @@ pub fn mohair() -> Command {
 pub fn unconfigured(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     let is_set_up =
-        |name: &str| ["HADOOP_", "YARN_", "SPARK_", "PYSPARK_"].iter().any(|it| name.starts_with(it));
+        |name: &str| ["HADOOP_", "YARN_", "SPARK_", "PYSPARK_"].iter().any(|prefix| name.starts_with(prefix));
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_set_up(&name.to_string_lossy())) {
         command.env_remove(name);
     }
     command
 }
 
-/// A temporary folder that other users can read.
+/// Makes a temporary directory that other users can read.
 pub fn public_folder() -> tempfile::TempDir {
     use std::os::unix::fs::PermissionsExt;
-    let folder = tempfile::Builder::new().prefix("mohair-test-").tempdir().unwrap();
-    std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755)).unwrap();
-    folder
+    let dir = tempfile::Builder::new().prefix("mohair-test-").tempdir().unwrap();
+    std::fs::set_permissions(&dir, std::fs::Permissions::from_mode(0o755)).unwrap();
+    dir
 }
 
 /// A loopback address that no other test uses, so that ports on it can be chosen beforehand.
@@ -63,21 +63,22 @@ pub fn own_loopback_address() -> String {
 }
 
 /// A copy of the binary that any user can run, and the user `nobody` to run it as.
-pub struct Stranger(tempfile::TempDir);
+pub struct OtherUser(tempfile::TempDir);
 
-impl Stranger {
+impl OtherUser {
     const NOBODY: u32 = 65534;
 
-    /// `None` once the test has been skipped.
+    /// Copies the binary, or skips the test and returns `None`.
     #[track_caller]
     pub fn find() -> Option<Self> {
         if !is_root("acting as another user") {
             return None;
         }
-        let folder = public_folder();
-        // By another process: a descriptor open for writing here could leak into a fork, and block the exec.
-        Command::new("install").arg(env!("CARGO_BIN_EXE_mohair")).arg(folder.path()).finish().success();
-        Some(Self(folder))
+        let dir = public_folder();
+        // Another process makes the copy, since a descriptor open for writing here could leak into a fork and
+        // block the exec.
+        Command::new("install").arg(env!("CARGO_BIN_EXE_mohair")).arg(dir.path()).finish().success();
+        Some(Self(dir))
     }
 
     pub fn mohair(&self) -> Command {
@@ -88,7 +89,7 @@ impl Stranger {
     }
 }
 
-/// If not, the test is skipped.
+/// Whether the tests run as root. If they do not, the test is skipped.
 #[track_caller]
 pub fn is_root(needed_for: &str) -> bool {
     let is_root = rustix::process::geteuid().is_root();
@@ -98,11 +99,11 @@ pub fn is_root(needed_for: &str) -> bool {
     is_root
 }
 
-/// If one is not on the `PATH`, the test is skipped.
+/// Whether all these programs are on the `PATH`. If one is not, the test is skipped.
 #[track_caller]
 pub fn has_programs(names: &[&str]) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing = names.iter().find(|name| !std::env::split_paths(&path).any(|it| it.join(name).is_file()));
+    let missing = names.iter().find(|name| !std::env::split_paths(&path).any(|dir| dir.join(name).is_file()));
     if let Some(name) = missing {
         skip(&format!("{name} is not installed"));
     }
@@ -135,7 +136,12 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "cannot be skipped in CI: {reason}");
-    // Straight to stderr, since the harness hides what a passing test prints.
+    announce_skip(reason);
+}
+
+/// Says that the calling test cannot run here, for a lack that CI may have too.
+pub fn announce_skip(reason: &str) {
+    // This goes straight to stderr, since the harness hides what a passing test prints.
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
 }

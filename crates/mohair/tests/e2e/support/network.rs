@@ -9,7 +9,8 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::{Run, is_root};
 
-/// Runs `test` on a thread that has only loopback and the host name `localhost`. So have its children.
+/// Runs `test` on a thread that has only loopback and the host name `localhost`. The processes that it starts
+/// inherit both.
 #[track_caller]
 pub fn with_only_loopback(test: impl FnOnce() + Send) {
     if !is_root("a network namespace") {
@@ -22,5 +23,5 @@ pub fn with_only_loopback(test: impl FnOnce() + Send) {
         test();
     };
     thread::scope(|scope| scope.spawn(enter_and_run).join())
-        .unwrap_or_else(|it| std::panic::resume_unwind(it));
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }

@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::wait_for;
 
+/// Starts a [`Command`] in a process group of its own, with its output captured.
 pub trait Run {
     fn start(&mut self) -> Running;
 
@@ -19,7 +20,8 @@ pub trait Run {
     }
 }
 
-/// Output goes to files, so that it can be read at any time and no pipe fills up.
+/// A child process, which is stopped when dropped. Its output goes to files, so that it can be read at any
+/// time and no pipe fills up.
 pub struct Running {
     child: Child,
     command: String,
@@ -27,8 +29,9 @@ pub struct Running {
     stderr: NamedTempFile,
 }
 
+/// The exit code and the output of a process that has ended.
 pub struct Finished {
-    /// A signal counts as 128 plus its number.
+    /// The exit code. A signal counts as 128 plus its number.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
@@ -36,7 +39,8 @@ pub struct Finished {
 
 impl Run for Command {
     fn start(&mut self) -> Running {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         self.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let command = format!("{self:?}");
         let child = self.process_group(0).spawn().unwrap_or_else(|error| panic!("{command}: {error}"));
@@ -91,15 +95,15 @@ impl Drop for Running {
         if std::thread::panicking() {
             eprintln!("---- {}\n{}{}", self.command, self.stdout(), self.stderr());
         }
-        // After SIGTERM our node's containers would wait for the next one.
+        // A node gets SIGINT, since after SIGTERM it would leave its containers running for the next node.
         let is_node = self.command.contains(r#"mohair" "nodemanager""#);
         for signal in [Signal::CONT, if is_node { Signal::INT } else { Signal::TERM }, Signal::KILL] {
             let start = Instant::now();
             if self.child.try_wait().unwrap().is_none() {
                 let _ = kill_process_group(self.pid(), signal);
             }
-            let patience = Duration::from_secs(if signal == Signal::CONT { 0 } else { 20 });
-            while self.child.try_wait().unwrap().is_none() && start.elapsed() < patience {
+            let timeout = Duration::from_secs(if signal == Signal::CONT { 0 } else { 20 });
+            while self.child.try_wait().unwrap().is_none() && start.elapsed() < timeout {
                 std::thread::sleep(Duration::from_millis(5));
             }
         }
@@ -107,7 +111,7 @@ impl Drop for Running {
 }
 
 impl Finished {
-    /// Stdout, if the command succeeded.
+    /// Checks that the command succeeded, and returns its stdout.
     #[track_caller]
     pub fn success(self) -> String {
         assert_eq!(self.code, 0, "{self:?}");
@@ -134,10 +138,10 @@ impl fmt::Debug for Finished {
 /// The processes whose environment has `variable`, written as `NAME=value`. A container's id is one that only the
 /// test's own processes can have.
 pub fn processes_with(variable: &str) -> Vec<Pid> {
-    let has_it = |entry: &std::fs::DirEntry| {
+    let has_variable = |entry: &std::fs::DirEntry| {
         let environment = std::fs::read(entry.path().join("environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|it| it == variable.as_bytes())
+        environment.split(|&byte| byte == 0).any(|entry| entry == variable.as_bytes())
     };
-    let entries = std::fs::read_dir("/proc").unwrap().flatten().filter(has_it);
+    let entries = std::fs::read_dir("/proc").unwrap().flatten().filter(has_variable);
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
 }

@@ -20,16 +20,16 @@ pub const KMS_KEY_ID: &str = "test-kms-key";
 const KMS_KEY: &str = "a21zLWtleS1vZi10aGUtdGVzdHMtMzItYnl0ZXMhISE=";
 const SIGNATURE_LIFE: Duration = Duration::from_secs(600);
 
-/// It has one bucket, `s3a://bucket`, and is stopped when dropped.
+/// A running server with one bucket, `s3a://bucket`. It is stopped when dropped.
 pub struct S3 {
     endpoint: String,
     bucket: Bucket,
     process: Running,
-    folder: TempDir,
+    dir: TempDir,
 }
 
 impl S3 {
-    /// `None` once the test has been skipped.
+    /// Starts the server, or skips the test and returns `None`.
     #[track_caller]
     pub fn start() -> Option<Self> {
         let s3 = Self::launch("http")?;
@@ -38,7 +38,8 @@ impl S3 {
         Some(s3)
     }
 
-    /// Clients must trust its [certificate](Self::certificate). Only they can put objects in it.
+    /// Starts a server whose [certificate](Self::certificate) clients must trust. [`S3::put`] does not work
+    /// with it.
     #[track_caller]
     pub fn start_with_tls() -> Option<Self> {
         let mut s3 = Self::launch("https")?;
@@ -53,37 +54,38 @@ impl S3 {
             skip("MinIO is missing; tests/run fetches it if micromamba is installed");
             return None;
         }
-        let (folder, host) = (tempfile::tempdir().unwrap(), own_loopback_address());
+        let dir = tempfile::tempdir().unwrap();
+        let host = own_loopback_address();
         if scheme == "https" {
-            fs::create_dir_all(folder.path().join("data/bucket")).unwrap();
+            fs::create_dir_all(dir.path().join("data/bucket")).unwrap();
             let script = format!(
                 "mkdir certs; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
                  -subj /CN=minio -addext subjectAltName=IP:{host} -addext basicConstraints=critical,CA:FALSE \
                  -keyout certs/private.key -out certs/public.crt"
             );
-            Command::new("sh").args(["-ec", &script]).current_dir(&folder).finish().success();
+            Command::new("sh").args(["-ec", &script]).current_dir(&dir).finish().success();
         }
         let address = format!("{host}:9000");
         let mut minio = unconfigured(program);
         minio.env("MINIO_KMS_SECRET_KEY", format!("{KMS_KEY_ID}:{KMS_KEY}"));
         minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CI_CD", "on")]);
-        minio.envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET)]).current_dir(&folder);
+        minio.envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET)]).current_dir(&dir);
         let process = minio.args(["server", "--certs-dir", "certs", "--address", &address, "data"]).start();
 
         let endpoint = format!("{scheme}://{address}");
         let bucket = Bucket::new(endpoint.parse().unwrap(), UrlStyle::Path, "bucket", "us-east-1").unwrap();
-        Some(Self { endpoint, bucket, process, folder })
+        Some(Self { endpoint, bucket, process, dir })
     }
 
     pub fn certificate(&self) -> PathBuf {
-        self.folder.path().join("certs/public.crt")
+        self.dir.path().join("certs/public.crt")
     }
 
     pub fn gateway(&self) -> Gateway {
         Gateway::start(self.endpoint.trim_start_matches("http://"))
     }
 
-    /// Has the site reach it through `gateway`. `more` also goes in `core-site.xml`.
+    /// Makes the site reach this server through `gateway`. `more` also goes in `core-site.xml`.
     pub fn configure(&self, site: &Site, gateway: &Gateway, more: &[(&str, &str)]) {
         let endpoint = gateway.endpoint();
         site.write_settings(
@@ -94,8 +96,7 @@ impl S3 {
 
     /// Whether any of the server's files holds `text` unencrypted.
     pub fn has_on_disk(&self, text: &str) -> bool {
-        Command::new("grep").args(["-rqF", text]).arg(self.folder.path().join("data/bucket")).finish().code
-            != 1
+        Command::new("grep").args(["-rqF", text]).arg(self.dir.path().join("data/bucket")).finish().code != 1
     }
 
     /// What clients need in `core-site.xml`.

@@ -5,20 +5,22 @@ use std::process::Command;
 
 use super::{Run, Site, skip, unconfigured, wait_for};
 
+/// A tmux window to type into and read from. It prints its last screen if the test is failing.
 pub struct Terminal {
-    folder: tempfile::TempDir,
+    dir: tempfile::TempDir,
     last_seen: RefCell<String>,
 }
 
 impl Terminal {
-    /// In it, `$MOHAIR` is the binary, configured for `site`. `None` once the test has been skipped.
+    /// Opens a shell in which `$MOHAIR` is the binary, configured for `site`, or skips the test and returns
+    /// `None`.
     #[track_caller]
     pub fn open(site: &Site, columns: u16, rows: u16) -> Option<Self> {
         if Command::new("tmux").arg("-V").output().is_err() {
             skip("tmux is not installed");
             return None;
         }
-        let terminal = Self { folder: tempfile::tempdir().unwrap(), last_seen: RefCell::default() };
+        let terminal = Self { dir: tempfile::tempdir().unwrap(), last_seen: RefCell::default() };
         let mut tmux = terminal.command();
         tmux.env("MOHAIR", env!("CARGO_BIN_EXE_mohair"))
             .env("HADOOP_CONF_DIR", site.conf_dir())
@@ -42,7 +44,7 @@ impl Terminal {
     fn command(&self) -> Command {
         let mut tmux = unconfigured("tmux");
         tmux.env_remove("TMUX").env("LC_ALL", "C.UTF-8").args(["-u", "-f", "/dev/null", "-S"]);
-        tmux.arg(self.folder.path().join("socket"));
+        tmux.arg(self.dir.path().join("socket"));
         tmux
     }
 
@@ -51,7 +53,7 @@ impl Terminal {
         self.command().args(args).finish().success()
     }
 
-    /// Keys by tmux's names for them, parted by spaces.
+    /// Presses keys, given by tmux's names for them and separated by spaces.
     pub fn press(&self, keys: &str) {
         self.tmux(&[&["send-keys"], &*keys.split(' ').collect::<Vec<_>>()].concat());
     }
@@ -65,7 +67,7 @@ impl Terminal {
         self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
     }
 
-    /// The first screen of which `holds` is true.
+    /// Waits for a screen of which `holds` is true, and returns it.
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
         wait_for(what, || {

@@ -12,48 +12,49 @@ use super::{Run, Running, skip, unconfigured, wait_for};
 
 const JARS: [&str; 2] = ["/usr/share/java/zookeeper.jar", "/usr/share/java/slf4j-nop.jar"];
 
+/// A running server, stopped when dropped.
 pub struct ZooKeeper {
     pub address: String,
     pub process: Running,
-    folder: tempfile::TempDir,
+    dir: tempfile::TempDir,
     runtime: Runtime,
 }
 
 impl ZooKeeper {
-    /// On port 2181 of `host`. `None` once the test has been skipped.
+    /// Starts a server on port 2181 of `host`, or skips the test and returns `None`.
     #[track_caller]
     pub fn start(host: &str) -> Option<Self> {
         if !JARS.iter().all(|jar| Path::new(jar).exists()) {
             skip("ZooKeeper is missing; install Debian's libzookeeper-java");
             return None;
         }
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let settings = format!(
             "tickTime=500\nmaxSessionTimeout=60000\ndataDir={}\nclientPortAddress={host}\nclientPort=2181\n\
              admin.enableServer=false\nforceSync=no\npreAllocSize=1024\n",
-            folder.path().display()
+            dir.path().display()
         );
-        fs::write(folder.path().join("zoo.cfg"), settings).unwrap();
+        fs::write(dir.path().join("zoo.cfg"), settings).unwrap();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let server =
-            Self { address: format!("{host}:2181"), process: launch(folder.path()), folder, runtime };
+        let server = Self { address: format!("{host}:2181"), process: launch(dir.path()), dir, runtime };
         server.session(None, async |_| Ok(()));
         Some(server)
     }
 
-    /// After its process has been killed.
+    /// Starts the server again with the same data, after its process has been killed.
     pub fn start_again(&mut self) {
-        self.process = launch(self.folder.path());
+        self.process = launch(self.dir.path());
     }
 
-    /// `login` is `user:password`.
+    /// Runs `work` in a new session. `login` is `user:password`.
     #[track_caller]
     pub fn session<T>(&self, login: Option<&str>, work: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> T {
         let client = wait_for("ZooKeeper", || {
             let connector = Client::connector().with_session_timeout(std::time::Duration::from_secs(60));
-            let connector =
-                login.iter().fold(connector, |it, login| it.with_auth("digest", login.as_bytes()));
+            let connector = login
+                .iter()
+                .fold(connector, |connector, login| connector.with_auth("digest", login.as_bytes()));
             self.runtime.block_on(connector.with_fail_eagerly().connect(&self.address)).ok()
         });
         self.runtime.block_on(work(&client)).unwrap()
@@ -62,7 +63,8 @@ impl ZooKeeper {
     /// Every znode beneath `top`, with its data.
     pub fn tree(&self, login: Option<&str>, top: &str) -> BTreeMap<String, Vec<u8>> {
         self.session(login, async |client| {
-            let (mut found, mut paths) = (BTreeMap::new(), vec![top.to_owned()]);
+            let mut found = BTreeMap::new();
+            let mut paths = vec![top.to_owned()];
             while let Some(path) = paths.pop() {
                 match tokio::try_join!(client.get_data(&path), client.get_children(&path)) {
                     Err(Error::NoNode) => {}
@@ -89,8 +91,8 @@ impl ZooKeeper {
     }
 }
 
-fn launch(folder: &Path) -> Running {
+fn launch(dir: &Path) -> Running {
     let mut java = unconfigured("java");
     java.args(QUICK_START.split(' ')).args(["-Xmx256m", "-cp", &JARS.join(":")]);
-    java.arg("org.apache.zookeeper.server.ZooKeeperServerMain").arg(folder.join("zoo.cfg")).start()
+    java.arg("org.apache.zookeeper.server.ZooKeeperServerMain").arg(dir.join("zoo.cfg")).start()
 }

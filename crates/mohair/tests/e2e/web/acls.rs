@@ -11,9 +11,11 @@ use crate::support::java::Clients;
 use crate::support::{Finished, Run, Running, Site, wait_for};
 
 const SECRET: &str = "the secret";
-/// The owner, one in VIEW_APP by her group, the queue's administrator and the cluster's.
+/// The users who may view the application: its owner, one in VIEW_APP by her group, the queue's administrator
+/// and the cluster's.
 const VIEWERS: [&str; 4] = ["ann", "vera", "quinn", "ada"];
-/// One in MODIFY_APP alone, another queue's administrator, and whoever gives no name.
+/// The users who may not view it: one in MODIFY_APP alone, another queue's administrator, and whoever gives
+/// no name.
 const STRANGERS: [&str; 3] = ["mo", "otto", "dr.who"];
 
 struct Guarded {
@@ -48,7 +50,8 @@ impl Guarded {
             "core-site.xml",
             &[("yarn.nodemanager.remote-app-log-dir", logs.to_str().unwrap())],
         );
-        let (daemons, web) = ([site.start_node("node"), site.start_manager()], Web::of(&site));
+        let daemons = [site.start_node("node"), site.start_manager()];
+        let web = Web::of(&site);
         site.wait_for_nodes(1);
         let acls =
             [json!({"key": "VIEW_APP", "value": " auditors"}), json!({"key": "MODIFY_APP", "value": "mo"})];
@@ -58,8 +61,10 @@ impl Guarded {
         let (node, master) = wait_for("the master's log", || {
             let attempts = web.read(&format!("/apps/{id}/appattempts?user.name=ann"));
             let attempt = &attempts["appAttempts"]["appAttempt"][0];
-            let (node, master) = (attempt["nodeHttpAddress"].as_str()?, attempt["containerId"].as_str()?);
-            let (node, master) = (Web(node.to_owned()), master.parse::<ContainerId>().ok()?);
+            let node = attempt["nodeHttpAddress"].as_str()?;
+            let master = attempt["containerId"].as_str()?;
+            let node = Web(node.to_owned());
+            let master = master.parse::<ContainerId>().ok()?;
             let log = node.get(&format!("/ws/v1/node/containers/{master}/logs/stdout?user.name=ann"));
             log.body.contains(SECRET).then_some((node, master))
         });
@@ -88,9 +93,11 @@ impl Guarded {
         )
     }
 
-    /// Checks all that is either shown or refused.
+    /// Checks that every view of the application is shown to `user` if `may` is set, and refused otherwise.
     fn assert_view(&self, user: &str, may: bool) {
-        let (id, attempt, master) = (self.id, self.id.attempt(1), self.master);
+        let id = self.id;
+        let attempt = self.id.attempt(1);
+        let master = self.master;
         let report = self.call(user, async |client| client.report(id).await).unwrap();
         let used = report.app_resource_usage.as_ref().unwrap().num_used_containers();
         assert_eq!((report.user(), used >= 0, report.tracking_url() != "N/A"), ("ann", may, may), "{user}");
@@ -146,7 +153,8 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Error>) {
 #[test]
 fn only_those_who_may_view_an_application_see_more_than_its_outline() {
     let cluster = Guarded::start(&[]);
-    let (id, master) = (cluster.id, cluster.master);
+    let id = cluster.id;
+    let master = cluster.master;
     let check_everyone = || {
         VIEWERS.iter().for_each(|user| cluster.assert_view(user, true));
         STRANGERS.iter().for_each(|user| cluster.assert_view(user, false));
@@ -154,7 +162,8 @@ fn only_those_who_may_view_an_application_see_more_than_its_outline() {
     check_everyone();
     assert_eq!(cluster.listed_for("otto", ApplicationsRequestScope::All)[0].diagnostics(), "N/A");
     let in_queue = |user| {
-        let (queue_name, include_applications) = (Some("work".into()), Some(true));
+        let queue_name = Some("work".into());
+        let include_applications = Some(true);
         let request = GetQueueInfoRequest { queue_name, include_applications, ..Default::default() };
         let reply = cluster.call(user, async |client| client.call(methods::GET_QUEUE_INFO, request).await);
         reply.unwrap().queue_info.unwrap().applications.len()
@@ -170,7 +179,7 @@ fn only_those_who_may_view_an_application_see_more_than_its_outline() {
     let body = r#"{"state": "KILLED", "diagnostics": "a private reason"}"#;
     cluster.put("mo", "state", body).expect(202);
     let is_uploaded =
-        |it: &ApplicationReport| it.log_aggregation_status() == LogAggregationStatus::LogSucceeded;
+        |report: &ApplicationReport| report.log_aggregation_status() == LogAggregationStatus::LogSucceeded;
     cluster.site.wait_for_report(id, "its logs uploaded", is_uploaded);
     check_everyone();
     for path in
@@ -185,7 +194,8 @@ fn only_those_who_may_view_an_application_see_more_than_its_outline() {
 #[test]
 fn only_those_who_may_modify_an_application_change_it_and_lists_can_be_filtered() {
     let cluster = Guarded::start(&[("yarn.webapp.filter-entity-list-by-user", "true")]);
-    let (id, master) = (cluster.id, cluster.master);
+    let id = cluster.id;
+    let master = cluster.master;
     for (user, is_listed) in [("vera", true), ("quinn", true), ("otto", false)] {
         assert_eq!(cluster.listed_for(user, ApplicationsRequestScope::All).len(), usize::from(is_listed));
         let page = cluster.web.get(&format!("/cluster/apps?user.name={user}"));

@@ -32,7 +32,7 @@ fn hadoops_top_and_logs_read_a_running_application() {
 
     let mut top = yarn("TopCLI").args(["-cols", "200", "-rows", "30"]).start();
     assert!(top.wait_for_line(&id.to_string()).contains("watched"));
-    // Without the start time from REST, it would count from 1970.
+    // Without the start time from REST, Hadoop's `top` would count the uptime from 1970.
     assert!(top.wait_for_line("YARN top").contains("up 0d, 0:"), "{}", top.stdout());
     drop(top);
 

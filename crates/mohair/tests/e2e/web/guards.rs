@@ -87,7 +87,7 @@ fn a_daemon_whose_containers_run_as_root_opens_no_web_port_beyond_loopback() {
     if !is_root("the rule for root's daemons") {
         return;
     }
-    // An address reserved for documentation: it is refused before any attempt to listen on it.
+    // The address is one reserved for documentation, and is refused before any attempt to listen on it.
     for daemon in ["resourcemanager", "nodemanager"] {
         let key = format!("yarn.{daemon}.webapp.address");
         Site::new(&[(&key, "192.0.2.1:0")])

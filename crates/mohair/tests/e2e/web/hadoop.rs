@@ -31,7 +31,7 @@ const FAIR_QUEUES: &str =
 struct Shapes(BTreeSet<String>);
 
 impl Shapes {
-    /// Reads `path` in both forms.
+    /// Reads `path` as JSON and as XML.
     fn read(&mut self, name: &str, server: &Web, path: &str) {
         self.add(name, &server.send("GET", path, &["Accept: application/json"], ""));
         self.read_xml(name, server, path);
@@ -44,8 +44,9 @@ impl Shapes {
         for element in document.descendants().filter(roxmltree::Node::is_element) {
             let path = element
                 .ancestors()
-                .fold(String::new(), |rest, it| format!("{}/{rest}", it.tag_name().name()));
-            let attributes: Vec<_> = element.attributes().map(|it| (it.name(), it.value())).collect();
+                .fold(String::new(), |rest, ancestor| format!("{}/{rest}", ancestor.tag_name().name()));
+            let attributes: Vec<_> =
+                element.attributes().map(|attribute| (attribute.name(), attribute.value())).collect();
             self.0.insert(format!("{name} XML {} {path} {attributes:?}", reply.status));
         }
     }
@@ -91,11 +92,13 @@ fn web_of(site: &Site) -> Web {
 /// Takes an application from its submission to its kill, and reads everything on the way.
 fn tour(site: &Site) -> Shapes {
     site.wait_for_nodes(1);
-    let (web, mut shapes) = (web_of(site), Shapes::default());
+    let web = web_of(site);
+    let mut shapes = Shapes::default();
     shapes.add("new", &web.change("POST", "/apps/new-application?user.name=ann", &json!({})));
     let id = web.submit("touch <LOG_DIR>/up; sleep 600", &json!({}));
     let (node, container) = web.master_with_log(id, "up");
-    let (app, attempt) = (format!("/apps/{id}"), format!("/apps/{id}/appattempts/{}", id.attempt(1)));
+    let app = format!("/apps/{id}");
+    let attempt = format!("/apps/{id}/appattempts/{}", id.attempt(1));
     let node_id = web.read("/nodes")["nodes"]["node"][0]["id"].as_str().unwrap().to_owned();
     // Hadoop counts seconds and reports use only after a while.
     wait_for("the first measurements", || {
@@ -107,8 +110,8 @@ fn tour(site: &Site) -> Shapes {
     let plain =
         ["/info", "/metrics", "/scheduler", "/nodes", "/nodes?states=LOST", "/apps", "/appstatistics"];
     let refused = ["/apps/nonsense", "/apps/application_1_0001", "/apps?states=asleep", "/nodes/nowhere:1"];
-    let of_app =
-        ["", "/state", "/queue", "/priority", "/timeouts", "/appattempts"].map(|it| format!("{app}{it}"));
+    let of_app = ["", "/state", "/queue", "/priority", "/timeouts", "/appattempts"]
+        .map(|suffix| format!("{app}{suffix}"));
     let others = [
         format!("/nodes/{node_id}"),
         format!("{attempt}/containers"),
@@ -123,7 +126,8 @@ fn tour(site: &Site) -> Shapes {
     {
         shapes.read(&format!("node {}", label(path)), &node, &format!("/ws/v1/node{path}"));
     }
-    // In JSON, Hadoop fails on the first, and writes the second's list of one as the item alone.
+    // These are read only as XML. In JSON, Hadoop fails on the first, and writes the second's list of one as
+    // the item alone.
     shapes.read_xml("attempt", &web, &format!("/ws/v1/cluster{attempt}"));
     shapes.read_xml("logs", &node, &format!("/ws/v1/node/containers/{container}/logs"));
 

@@ -27,9 +27,10 @@ const FAIR_QUEUES: &str = r#"<allocations>
   <queue name="default"/><queue name="team"><maxResources>4096 mb, 4 vcores</maxResources></queue>
 </allocations>"#;
 
-/// Parts of the names of what we leave out.
+/// Parts of the names of the beans and attributes that Mohair leaves out.
 const ABSENT: [&str; 4] = [",user=", "LocalContainersAllocated", "OffSwitchContainersAllocated", "ProcCPU"];
-/// Of these, only the type is compared. They depend on timing, or differ as docs/monitoring.md says.
+/// The attributes of which only the type is compared. They depend on timing, or differ as docs/monitoring.md
+/// says.
 const UNLIKE: [&str; 12] = [
     "Delay",
     "Utilized",
@@ -72,8 +73,8 @@ fn read(site: &Site) -> Beans {
     all
 }
 
-/// One job has finished, and another holds as much as its queue allows and wants more.
-fn stage(site: &Site) -> [Running; 2] {
+/// Runs one job to its end, and starts another that holds as much as its queue allows and wants more.
+fn start_jobs(site: &Site) -> [Running; 2] {
     let node = site.start_node("node");
     site.wait_for_nodes(1);
     site.run("--queue root.default --memory 1G", "true").success();
@@ -88,17 +89,18 @@ fn compare(settings: &[(&str, &str)]) {
         fs::write(site.conf_dir().join("hadoop-metrics2.properties"), "*.period=1").unwrap();
     }
     let _managers = (ours.start_manager(), hadoops.start_hadoop_manager(&clients, settings));
-    let _work = [stage(&ours), stage(&hadoops)];
+    let _work = [start_jobs(&ours), start_jobs(&hadoops)];
 
     let start = Instant::now();
     wait_for("the same beans", || {
-        let (ours, hadoops) = (read(&ours), read(&hadoops));
+        let ours = read(&ours);
+        let hadoops = read(&hadoops);
         let differs = |key: &&String| ours.get(*key) != hadoops.get(*key);
         let differences: BTreeMap<_, _> = ours
             .keys()
             .chain(hadoops.keys())
             .filter(differs)
-            .map(|it| (it, (ours.get(it), hadoops.get(it))))
+            .map(|key| (key, (ours.get(key), hadoops.get(key))))
             .collect();
         assert!(start.elapsed() < DEADLINE / 2, "ours, and Hadoop's: {differences:?}");
         let is_staged =
@@ -120,7 +122,8 @@ fn fairs_beans_are_hadoops() {
 #[test]
 fn a_query_can_name_one_attribute() {
     let site = Site::new(&[]);
-    let (_manager, web) = (site.start_manager(), Web::of(&site));
+    let _manager = site.start_manager();
+    let web = Web::of(&site);
     let get = |what: &str| web.get(&format!("/jmx?get=Hadoop:service=ResourceManager,name={what}"));
     let expected = r#"{
   "beans" : [ {

@@ -10,7 +10,8 @@ use crate::support::Cluster;
 #[test]
 fn logs_are_served_in_part_or_whole_as_text_and_after_the_end() {
     let cluster = Cluster::up("");
-    let (web, secret) = (Web::of(&cluster), cluster.path().join("secret"));
+    let web = Web::of(&cluster);
+    let secret = cluster.path().join("secret");
     fs::write(&secret, "hidden").unwrap();
     let command = format!(
         "cd <LOG_DIR>; seq 500000 >long; printf '<script>\\033' >stdout; ln -s {} link; mkfifo pipe; touch up; exec sleep 600",
@@ -50,7 +51,7 @@ fn logs_are_served_in_part_or_whole_as_text_and_after_the_end() {
             && first.len() < long.len()
     );
 
-    cluster.ask(async |client| client.kill(id, None).await);
+    cluster.query(async |client| client.kill(id, None).await);
     crate::support::wait_for("the node to forget it", || {
         (node.get(&format!("/ws/v1/node/apps/{id}")).status == 404).then_some(())
     });

@@ -38,9 +38,11 @@ impl Scrape {
         let samples = self
             .0
             .lines()
-            .filter(|line| line.strip_prefix(name).is_some_and(|it| it.starts_with(['{', ' '])));
+            .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' '])));
         let chosen = samples.filter(|line| labels.iter().all(|label| line.contains(label)));
-        chosen.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|sum, it| sum + it)
+        chosen
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .reduce(|sum, value| sum + value)
     }
 
     #[track_caller]
@@ -86,11 +88,11 @@ fn both_daemons_count_what_happens_and_the_dashboard_can_show_it() {
     cluster.run("--queue unheard-of", "true").failure(&[]);
     let (prometheus, _server) = start_prometheus(&cluster, &manager, &node);
 
-    // Two fit. Whichever removes the file ends, and makes room for the next.
+    // Two containers fit. Whichever removes the file ends, and makes room for the next.
     let hold = format!("until rm {}/go 2>/dev/null; do sleep 0.1; done", cluster.path().display());
     let _job = cluster.script("--queue batch -n 1000 --memory 1500M --resources slots=1", &hold).start();
     let once = |server, name: &str, labels: &[&str], least: f64| {
-        wait_for(name, || Some(Scrape::of(server)).filter(|it| it.sum(name, labels) >= Some(least)))
+        wait_for(name, || Some(Scrape::of(server)).filter(|scrape| scrape.sum(name, labels) >= Some(least)))
     };
     let scrape = once(&manager, "mohair_queue_measured_memory_bytes", &[BATCH], 4096.0 * MIB);
     scrape.is_accepted(&cluster);
@@ -129,7 +131,7 @@ fn both_daemons_count_what_happens_and_the_dashboard_can_show_it() {
     ]);
     once(&node, "mohair_node_used_cpu_seconds_total", &[], 0.001);
 
-    // The third has waited at least since the first was measured.
+    // The third container has waited at least since the first was measured.
     let end_one = || fs::write(cluster.path().join("go"), "").unwrap();
     end_one();
     let later = once(&manager, "mohair_queue_grant_wait_seconds_count", &[], 6.0);
@@ -164,13 +166,14 @@ fn start_prometheus(site: &Site, manager: &Web, node: &Web) -> (Web, crate::supp
     (Web(address), server)
 }
 
-/// The rules and the dashboard name only metrics that exist, and the manual names each that does.
+/// Checks that the rules and the dashboard name only metrics that exist, and that the manual names each that
+/// does.
 fn check_names(scraped: &str) {
     let pattern = Regex::new(r"\b(mohair|process)_[a-z_]+").unwrap();
     for file in ["alerts.yml", "dashboard.json"] {
         let text = fs::read_to_string(shipped(file)).unwrap();
         assert!(pattern.is_match(&text));
-        for name in pattern.find_iter(&text).map(|it| it.as_str().trim_end_matches("_bucket")) {
+        for name in pattern.find_iter(&text).map(|found| found.as_str().trim_end_matches("_bucket")) {
             assert!(scraped.contains(&format!("# TYPE {name} ")), "{file} uses {name}");
         }
     }
@@ -178,12 +181,13 @@ fn check_names(scraped: &str) {
     for name in scraped.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         let stem = ["_memory_bytes", "_vcores", "_resources"].iter().find_map(|unit| name.strip_suffix(unit));
         let is_listed = manual.contains(&format!("`{name}`"))
-            || stem.is_some_and(|it| manual.contains(&format!("`{it}_*`")));
+            || stem.is_some_and(|stem| manual.contains(&format!("`{stem}_*`")));
         assert!(is_listed, "the manual lacks {name}");
     }
 }
 
-/// Each query must give a series. `stir` moves the counters, for those that show only what has changed.
+/// Checks that each of the dashboard's queries gives a series. `stir` moves the counters, for the queries
+/// that show only what has changed.
 fn check_dashboard(prometheus: &Web, stir: impl Fn()) {
     let dashboard: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json")).unwrap()).unwrap();
     let targets =
@@ -196,7 +200,7 @@ fn check_dashboard(prometheus: &Web, stir: impl Fn()) {
             query.replace("$job", "mohair").replace("$queue", ".*").replace("$__rate_interval", "10m");
         let path = format!(
             "/api/v1/query?query={}",
-            query.bytes().map(|it| format!("%{it:02x}")).collect::<String>()
+            query.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()
         );
         wait_for(&query, || {
             let has_series = prometheus.get(&path).expect(200).json()["data"]["result"][0].is_object();
@@ -232,7 +236,8 @@ fn the_name_of_a_queue_that_a_user_made_stays_text() {
         return;
     }
     let site = Site::new(&[super::jmx::FAIR]);
-    let (_manager, _node) = (site.start_manager(), site.start_node("node"));
+    let _manager = site.start_manager();
+    let _node = site.start_node("node");
     site.mohair(&["run", "--queue", "a\"}\\,=é", "--", "true"]).finish().success();
     let manager = Web::of(&site);
     let scrape = Scrape::of(&manager);

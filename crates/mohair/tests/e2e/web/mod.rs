@@ -36,14 +36,14 @@ impl Web {
         Self(site.conf().address("yarn.resourcemanager.webapp.address", 0).unwrap().value.to_string())
     }
 
-    /// The server of `url`, and the rest of it.
+    /// Splits `url` into its server and the rest.
     fn at(url: &str) -> (Self, &str) {
         let rest = url.strip_prefix("http://").unwrap();
         let (address, path) = rest.split_at(rest.find('/').unwrap());
         (Self(address.to_owned()), path)
     }
 
-    /// In HTTP/1.0, so that the reply is never in chunks.
+    /// Sends a request in HTTP/1.0, so that the reply is never in chunks.
     pub fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Reply {
         let mut request = format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n", body.len());
         if !headers.iter().any(|header| header.starts_with("Host:")) {
@@ -64,7 +64,7 @@ impl Web {
         self.send("GET", path, &[], "")
     }
 
-    /// `path` is below `/ws/v1/cluster`.
+    /// Reads the JSON at `path`, which is below `/ws/v1/cluster`.
     #[track_caller]
     pub fn read(&self, path: &str) -> Value {
         self.send("GET", &format!("/ws/v1/cluster{path}"), &["Accept: application/json"], "")
@@ -87,7 +87,7 @@ impl Web {
         issued["application-id"].as_str().unwrap().parse().unwrap()
     }
 
-    /// Submits `command` as ann's master. `more` goes over the other fields.
+    /// Submits `command` as ann's master. `more` overrides the other fields.
     #[track_caller]
     fn submit(&self, command: &str, more: &Value) -> ApplicationId {
         let id = self.new_application();

@@ -16,7 +16,8 @@ use crate::support::{Cluster, Run, wait_for};
 
 /// Answers one request with `reply` while `ask` runs. Returns the request's head, and what `ask` got.
 fn exchange(pages: &TcpListener, reply: &str, ask: impl FnOnce() -> Reply) -> (String, Reply) {
-    let (pages, reply) = (pages.try_clone().unwrap(), format!("HTTP/1.0 {reply}"));
+    let pages = pages.try_clone().unwrap();
+    let reply = format!("HTTP/1.0 {reply}");
     let server = thread::spawn(move || {
         let (mut stream, _) = pages.accept().unwrap();
         let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
@@ -34,14 +35,14 @@ fn the_proxy_reaches_only_the_address_that_was_registered() {
     let cluster = Cluster::up("");
     let web = Web::of(&cluster);
     let [pages, other] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let [own, elsewhere] = [&pages, &other].map(|it| it.local_addr().unwrap());
+    let [own, elsewhere] = [&pages, &other].map(|listener| listener.local_addr().unwrap());
     let unmanaged = ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
-    let id = cluster.ask(async |client| client.submit(unmanaged).await);
+    let id = cluster.query(async |client| client.submit(unmanaged).await);
     let proxied = |rest: &str| web.get(&format!("/proxy/{id}/{rest}"));
     assert_eq!(proxied("").header("Location").unwrap(), format!("/cluster/app/{id}"));
     web.get("/proxy/application_1_0001/").refusal(404, "not found");
 
-    let mut master = cluster.ask(async |client| client.unmanaged_master(id).await);
+    let mut master = cluster.query(async |client| client.unmanaged_master(id).await);
     cluster.block_on(master.register()).unwrap();
     let mut announce = |url: String| {
         let request = AllocateRequest { tracking_url: Some(url), ..Default::default() };
@@ -105,7 +106,8 @@ fn the_spark_ui_opens_through_the_proxy_and_its_log_links_work() {
 
     let jobs = web.get(entrance).expect(302).header("Location").unwrap().to_owned();
     assert_eq!(jobs, format!("/proxy/{id}/jobs/"));
-    let (page, style) = (web.get(&jobs).expect(200).body, format!("/proxy/{id}/static/webui.css"));
+    let page = web.get(&jobs).expect(200).body;
+    let style = format!("/proxy/{id}/static/webui.css");
     assert!(page.contains("Spark Jobs") && page.contains(&style), "{page}");
     web.get(&style).expect(200);
     let executors = web.get(&format!("{entrance}api/v1/applications/{id}/1/executors")).expect(200).json();

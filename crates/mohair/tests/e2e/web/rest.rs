@@ -119,8 +119,9 @@ fn filters_choose_among_applications_and_a_waiting_one_says_why() {
 fn a_list_that_is_read_in_several_slices_is_whole_and_in_order() {
     const COUNT: usize = 300;
     let site = Site::new(&[]);
-    let (_manager, web) = (site.start_manager(), Web::of(&site));
-    let ids = site.ask(async |client| {
+    let _manager = site.start_manager();
+    let web = Web::of(&site);
+    let ids = site.query(async |client| {
         let mut ids = Vec::new();
         for _ in 0..COUNT {
             let idle = ApplicationSubmissionContext { unmanaged_am: Some(true), ..Default::default() };
@@ -134,16 +135,18 @@ fn a_list_that_is_read_in_several_slices_is_whole_and_in_order() {
     };
     assert_eq!(listed(""), ids);
     assert_eq!(listed("limit=270"), ids[..270]);
-    assert_eq!(site.ask(async |client| client.applications(Default::default()).await).len(), COUNT);
+    assert_eq!(site.query(async |client| client.applications(Default::default()).await).len(), COUNT);
     assert_eq!(web.read("/metrics")["clusterMetrics"]["appsSubmitted"], COUNT);
 }
 
 #[test]
 fn a_submission_in_xml_brings_its_files_and_variables() {
     let cluster = Cluster::up("");
-    let (web, file) = (Web::of(&cluster), cluster.path().join("a file"));
+    let web = Web::of(&cluster);
+    let file = cluster.path().join("a file");
     fs::write(&file, "shipped").unwrap();
-    let (id, about) = (web.new_application(), file.metadata().unwrap());
+    let id = web.new_application();
+    let about = file.metadata().unwrap();
     let submission = format!(
         "<application-submission-context><application-id>{id}</application-id><am-container-spec>
            <local-resources><entry><key>here</key><value>
@@ -189,7 +192,8 @@ fn bad_requests_are_refused_by_name_and_submit_nothing() {
         json!({"application-id": id, "am-container-spec": spec, "resource": {"memory": memory, "vCores": 1}})
             .to_string()
     };
-    let (command, xml) = (json!({"commands": {"command": "true"}}), "Content-Type: application/xml");
+    let command = json!({"commands": {"command": "true"}});
+    let xml = "Content-Type: application/xml";
     for (kind, body, status, text) in [
         (JSON, "{".to_owned(), 400, "line 1"),
         (JSON, "{}".to_owned(), 400, "application-id is missing"),

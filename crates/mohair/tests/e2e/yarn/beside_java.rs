@@ -33,7 +33,8 @@ impl<'a> Pair<'a> {
     }
 
     fn theirs(&self, line: &str) -> Result {
-        let (mut java, mut header) = (&self.java, [[0; 4]; 2]);
+        let mut java = &self.java;
+        let mut header = [[0; 4]; 2];
         java.write_all((line.replace(' ', "\t") + "\n").as_bytes()).unwrap();
         java.read_exact(header.as_flattened_mut()).unwrap();
         let [code, length] = header.map(i32::from_be_bytes);
@@ -45,13 +46,16 @@ impl<'a> Pair<'a> {
         (finished.code, finished.stdout)
     }
 
-    /// For commands that change nothing. Clocks and gauges move, so ours runs before Java's and after it: a
-    /// line that moved meanwhile is compared without its numbers. A gauge may also move and come back.
+    /// Checks that commands which change nothing print the same as Java's. Clocks and gauges move, so ours
+    /// runs before Java's and after it, and a line that moved meanwhile is compared without its numbers. A
+    /// gauge may also move and come back, so a mismatch is tried again.
     #[track_caller]
     fn agree(&self, code: i32, lines: &[&str]) {
         for line in lines {
             let compare = |_| {
-                let (before, theirs, after) = (self.ours(line), self.theirs(line), self.ours(line));
+                let before = self.ours(line);
+                let theirs = self.theirs(line);
+                let after = self.ours(line);
                 let moved = before
                     .1
                     .split('\n')
@@ -75,7 +79,7 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// The help is our own writing.
+    /// Compares only the exit codes, for commands that print the help, which is worded differently.
     #[track_caller]
     fn exit_alike(&self, code: i32, lines: &[&str]) {
         for line in lines {
@@ -98,7 +102,8 @@ fn our_commands_print_what_the_java_ones_print() {
     let pair = Pair::new(&clients, &cluster);
     let twins = ["één 😴", "a name that is wider than its column"].map(|name| sleeper(&cluster, name));
     cluster.run("--name broken", "exit 3").failure(&[]);
-    let (ended, node) = (cluster.application_named("broken"), first_node(&cluster));
+    let ended = cluster.application_named("broken");
+    let node = first_node(&cluster);
 
     queries(&pair, twins[0], ended, &node);
     mistakes(&pair, twins[0]);
@@ -212,7 +217,8 @@ fn mistakes(pair: &Pair, running: ApplicationId) {
 
 /// What `run` prints for each change, and what the change did. It leaves the nodes and labels as they were.
 fn changes(site: &Site, app: ApplicationId, node: &str, run: impl Fn(&str) -> Result) -> Vec<String> {
-    let (attempt, host) = (app.attempt(1), node.split(':').next().unwrap());
+    let attempt = app.attempt(1);
+    let host = node.split(':').next().unwrap();
     let lines = [
         &format!("application -appId {app} -updatePriority 3"),
         &format!("application -appId {app} -updatePriority 9"),
@@ -243,7 +249,8 @@ fn changes(site: &Site, app: ApplicationId, node: &str, run: impl Fn(&str) -> Re
     let step = |line: &str| {
         let (code, stdout) = run(line);
         assert_eq!(code, 0, "{line}: {stdout}");
-        let (report, node) = (site.report(app), super::json(site, &format!("node -status {node}")));
+        let report = site.report(app);
+        let node = super::json(site, &format!("node -status {node}"));
         let state = (report.queue(), report.priority, &node["nodeLabels"], &node["capacity"]);
         format!("{}\n{}\n{state:?}", shape(line), shape(&stdout))
     };

@@ -10,10 +10,11 @@ use crate::support::{Cluster, Run, public_folder, repository, unconfigured};
 #[test]
 fn linked_as_yarn_it_runs_jars_with_the_sites_java_and_hadoop() {
     let Some(_) = Clients::find() else { return };
-    let (cluster, home) = (Cluster::up(""), public_folder());
+    let cluster = Cluster::up("");
+    let home = public_folder();
     let at_home = |path: &str| home.path().join(path);
-    for folder in ["bin", "share/hadoop/yarn/lib"] {
-        fs::create_dir_all(at_home(folder)).unwrap();
+    for dir in ["bin", "share/hadoop/yarn/lib"] {
+        fs::create_dir_all(at_home(dir)).unwrap();
     }
     fs::write(at_home("bin/hadoop"), "").unwrap();
     symlink(env!("CARGO_BIN_EXE_mohair"), at_home("bin/yarn")).unwrap();
@@ -28,7 +29,8 @@ fn linked_as_yarn_it_runs_jars_with_the_sites_java_and_hadoop() {
     };
 
     assert!(yarn(&["version"]).finish().success().starts_with("Hadoop 3.4.1\n"));
-    let (conf, share) = (cluster.conf_dir().display(), at_home("share/hadoop").canonicalize().unwrap());
+    let conf = cluster.conf_dir().display();
+    let share = at_home("share/hadoop").canonicalize().unwrap();
     let expected = format!("{conf}:{0}/common/*:{0}/yarn/lib/*:{0}/yarn/*:/extra/a.jar\n", share.display());
     assert_eq!(yarn(&["classpath"]).finish().success(), expected);
 

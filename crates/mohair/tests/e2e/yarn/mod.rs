@@ -24,7 +24,7 @@ const CAPACITY: [(&str, &str); 9] = [
     ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
 ];
 
-/// Two nodes, nested queues, labels and priorities.
+/// Starts a cluster with two nodes, nested queues, labels and priorities.
 fn cluster() -> Cluster {
     let flags = "--nodes 2 --node-resources memory-mb=4096,vcores=4,scratch=10 -Dyarn.resource-types=scratch \
                  -Dyarn.resource-types.scratch.units=Gi -Dyarn.node-labels.enabled=true \
@@ -32,7 +32,7 @@ fn cluster() -> Cluster {
     Cluster::up_with(flags, |site| site.write_settings("capacity-scheduler.xml", &CAPACITY))
 }
 
-/// Returns once its master and its one other container are granted.
+/// Starts a job that sleeps, and returns once its master and its one other container are granted.
 fn sleeper(site: &Site, name: &str) -> ApplicationId {
     let id = site
         .mohair(&["run", "--detach", "--name", name, "--tag", "nap", "--", "sleep", "3000"])

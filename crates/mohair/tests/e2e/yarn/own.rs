@@ -14,8 +14,10 @@ use crate::support::{Run, Site, mohair, wait_for};
 #[test]
 fn every_command_answers_in_json() {
     let cluster = cluster();
-    let (app, node) = (sleeper(&cluster, "napper"), first_node(&cluster));
-    let (attempt, container) = (app.attempt(1), app.attempt(1).container(0, 2));
+    let app = sleeper(&cluster, "napper");
+    let node = first_node(&cluster);
+    let attempt = app.attempt(1);
+    let container = app.attempt(1).container(0, 2);
     for (line, pointer, value) in [
         ("application -list", "/0/name", json!("napper")),
         ("application -list -appStates FAILED", "", json!([])),
@@ -51,7 +53,7 @@ fn every_command_answers_in_json() {
 
     let labelled = |label: &str| {
         let request = GetLabelsToNodesRequest { node_labels: vec![label.to_owned()] };
-        cluster.ask(async |client| client.call(methods::GET_LABELLED_NODES, request).await).labels_to_nodes
+        cluster.query(async |client| client.call(methods::GET_LABELLED_NODES, request).await).labels_to_nodes
     };
     assert_eq!(required(&labelled("fast")[0].node_id.pop()).unwrap().to_string(), node);
     assert_eq!(labelled("slow"), []);
@@ -99,13 +101,14 @@ fn a_name_can_neither_drive_the_terminal_nor_forge_a_row() {
 
 #[test]
 fn an_absent_or_silent_manager_is_named_with_its_key() {
-    let (site, silent) = (Site::new(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let site = Site::new(&[]);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = silent.local_addr().unwrap().to_string();
     let host = site.conf().get::<String>("yarn.resourcemanager.hostname").unwrap().value;
-    let folder = site.conf_dir().to_str().unwrap();
+    let dir = site.conf_dir().to_str().unwrap();
     let commands = [
-        mohair().args(["--config", folder, "node", "-list"]).start(),
-        mohair().args(["rmadmin", "-refreshQueues", "--config", folder]).start(),
+        mohair().args(["--config", dir, "node", "-list"]).start(),
+        mohair().args(["rmadmin", "-refreshQueues", "--config", dir]).start(),
         site.mohair(&["application", "-D", &format!("yarn.resourcemanager.address={silent}"), "-list"])
             .start(),
     ];
@@ -161,7 +164,8 @@ fn a_graceful_decommission_says_what_it_waits_for() {
         &[("yarn.resourcemanager.nodes.exclude-path", excluded.to_str().unwrap())],
     );
     let _daemons = (site.start_manager(), site.start_node("node"));
-    let (node, app) = (first_node(&site), sleeper(&site, "lingering"));
+    let node = first_node(&site);
+    let app = sleeper(&site, "lingering");
 
     fs::write(&excluded, &node).unwrap();
     assert_eq!(json(&site, "rmadmin -refreshNodes -g -server"), json!({ "decommissioning": [node] }));

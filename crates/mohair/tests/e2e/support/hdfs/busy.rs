@@ -48,10 +48,12 @@ impl BusyNameNode {
     pub fn in_front_of(url: &str) -> Self {
         let listener = TcpListener::bind((own_loopback_address(), 8020)).unwrap();
         let own = Self { url: format!("hdfs://{}", listener.local_addr().unwrap()), refused: Arc::default() };
-        let (upstream, refused) = (url.trim_start_matches("hdfs://").to_owned(), own.refused.clone());
+        let upstream = url.trim_start_matches("hdfs://").to_owned();
+        let refused = own.refused.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (server, refused) = (TcpStream::connect(&upstream).unwrap(), refused.clone());
+                let server = TcpStream::connect(&upstream).unwrap();
+                let refused = refused.clone();
                 thread::spawn(move || relay(&client, &server, &refused));
             }
         });

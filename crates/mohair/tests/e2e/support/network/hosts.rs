@@ -18,18 +18,19 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::with_only_loopback;
 use crate::support::{DEADLINE, Run, Running, public_folder, unconfigured};
 
-/// Every host's interface. On the test's own host it is the bridge.
+/// The name of every host's interface. On the test's own host it is the bridge.
 const INTERFACE: &str = "eth0";
 /// No interface has this hardware address, so what is sent to it is lost without an error.
 const UNUSED_MAC: &str = "02:00:00:00:00:00";
 
-/// Its processes are killed when it is dropped.
+/// One host of [`with_hosts`]. Run commands on it with [`Host::enter`]. Its processes are killed when it is
+/// dropped.
 pub struct Host {
     name: String,
     address: Cell<Ipv4Addr>,
-    /// Mounted over `/etc/hosts`.
+    /// The file that is mounted over `/etc/hosts`.
     hosts_file: PathBuf,
-    /// An idle process that keeps the namespaces in being.
+    /// An idle process that keeps the namespaces alive.
     holder: Running,
 }
 
@@ -40,9 +41,9 @@ pub struct Host {
 #[track_caller]
 pub fn with_hosts<const N: usize>(names: [&str; N], test: impl FnOnce(&Host, &[Host; N]) + Send) {
     with_only_loopback(|| {
-        let folder = public_folder();
-        let own = Host::of_this_thread(folder.path());
-        let hosts = std::array::from_fn(|index| Host::new(names[index], 11 + index as u8, folder.path()));
+        let dir = public_folder();
+        let own = Host::of_this_thread(dir.path());
+        let hosts = std::array::from_fn(|index| Host::new(names[index], 11 + index as u8, dir.path()));
         let all = || hosts.iter().chain([&own]);
         let lines: Vec<_> = all().map(Host::hosts_line).collect();
         for host in all() {
@@ -53,11 +54,11 @@ pub fn with_hosts<const N: usize>(names: [&str; N], test: impl FnOnce(&Host, &[H
 }
 
 impl Host {
-    fn of_this_thread(folder: &Path) -> Self {
+    fn of_this_thread(dir: &Path) -> Self {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         Command::new("mount").args(["--make-rprivate", "/"]).finish().success();
-        let host = Self::start("test", 1, folder, &[]);
-        let only_files = folder.join("nsswitch.conf");
+        let host = Self::start("test", 1, dir, &[]);
+        let only_files = dir.join("nsswitch.conf");
         fs::write(&only_files, "passwd: files\ngroup: files\nhosts: files\n").unwrap();
         host.mount(&only_files, "/etc/nsswitch.conf");
         host.ip(&format!("link add {INTERFACE} address 02:00:00:00:00:01 type bridge"));
@@ -65,8 +66,8 @@ impl Host {
         host
     }
 
-    fn new(name: &str, number: u8, folder: &Path) -> Self {
-        let host = Self::start(name, number, folder, &["--net", "--mount", "--uts"]);
+    fn new(name: &str, number: u8, dir: &Path) -> Self {
+        let host = Self::start(name, number, dir, &["--net", "--mount", "--uts"]);
         for line in [
             format!("link add port{number} type veth peer name {INTERFACE} netns {}", host.holder_pid()),
             format!("link set port{number} master {INTERFACE} up"),
@@ -77,14 +78,14 @@ impl Host {
         host
     }
 
-    fn start(name: &str, number: u8, folder: &Path, new_namespaces: &[&str]) -> Self {
+    fn start(name: &str, number: u8, dir: &Path, new_namespaces: &[&str]) -> Self {
         let script = format!("hostname {name} && echo ready && exec sleep 3600");
         let mut holder = Command::new("unshare").args(new_namespaces).args(["sh", "-c", &script]).start();
         holder.wait_for_line("ready");
         let host = Self {
             name: name.to_owned(),
             address: Cell::new(Ipv4Addr::new(10, 0, 0, number)),
-            hosts_file: folder.join(format!("hosts-{name}")),
+            hosts_file: dir.join(format!("hosts-{name}")),
             holder,
         };
         fs::write(&host.hosts_file, "").unwrap();
@@ -186,7 +187,8 @@ impl Host {
         }
     }
 
-    /// All but the holder. Only what the test started can be in the host's network namespace.
+    /// Lists the host's processes, except the holder. Only what the test started can be in the host's network
+    /// namespace.
     pub fn processes(&self) -> Vec<Pid> {
         let namespace_of = |pid: Pid| fs::read_link(format!("/proc/{}/ns/net", pid.as_raw_nonzero())).ok();
         let Some(own) = namespace_of(self.holder.pid()) else { return Vec::new() };

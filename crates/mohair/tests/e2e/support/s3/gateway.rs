@@ -8,9 +8,11 @@ use std::thread;
 
 use crate::support::{own_loopback_address, wait_for};
 
+/// What the gateway does with one request.
 pub enum Action {
     Pass,
-    /// The status line's end and any headers, such as `429 Slow`. MinIO is not asked.
+    /// Answers without asking MinIO. The text is the end of the status line and any headers, such as `429
+    /// Slow`.
     Answer(&'static str),
     /// Closes the connection after so many bytes of MinIO's reply.
     CutAfter(u64),
@@ -20,7 +22,8 @@ pub enum Action {
 
 type Rule = Box<dyn FnMut(&str) -> Action + Send>;
 
-/// It also works as a proxy, but whatever host a client names, it only ever calls its own MinIO.
+/// A running gateway, stopped when dropped. It also works as a proxy, but whatever host a client names, it
+/// only ever calls its own MinIO.
 pub struct Gateway {
     pub host: String,
     shared: Arc<Shared>,
@@ -63,7 +66,7 @@ impl Gateway {
         format!("http://{}:{}", self.host, Self::PORT)
     }
 
-    /// `rule` is given the head of each request from now on.
+    /// From now on, `rule` chooses the action for each request from its head.
     pub fn set_rule(&self, rule: impl FnMut(&str) -> Action + Send + 'static) {
         *self.shared.rule.lock().unwrap() = Box::new(rule);
     }
@@ -72,7 +75,7 @@ impl Gateway {
     pub fn hold_next(&self, start: &'static str) {
         let mut wanted = Some(start);
         self.set_rule(move |head| {
-            wanted.take_if(|it| head.starts_with(*it)).map_or(Action::Pass, |_| Action::Hold)
+            wanted.take_if(|prefix| head.starts_with(*prefix)).map_or(Action::Pass, |_| Action::Hold)
         });
     }
 
@@ -100,7 +103,7 @@ impl Drop for Gateway {
 }
 
 impl Shared {
-    /// One request on each connection.
+    /// Serves one request, which is all that a connection carries.
     fn serve(&self, mut client: &TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(client);
         let mut head = self.read_head(&mut reader)?;

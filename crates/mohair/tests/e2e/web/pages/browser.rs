@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use super::{Web, write_queues};
 use crate::support::browser::{Browser, ENTER};
-use crate::support::gpus::StandIns;
+use crate::support::gpus::FakeGpus;
 use crate::support::{Cluster, Run, Site, own_loopback_address, wait_for};
 
 const MARKUP: &str = "</pre></title>\"'><img src=x onerror=alert(1)><script>alert(2)</script>";
@@ -47,14 +47,14 @@ impl Reader<'_> {
                 false,
                 "{name} at {width}"
             );
-            self.photograph(&format!("{name}-{scheme}-{width}"));
+            self.screenshot(&format!("{name}-{scheme}-{width}"));
         }
         assert_eq!(self.texts("main img, main script, [onerror]"), [""; 0], "{name}");
         assert_eq!(self.texts("h1").len(), 1, "{name}");
         let foreign =
             "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(origin + '/'))";
         assert_eq!(self.eval(foreign), json!([]), "{name}");
-        assert_eq!(json!(self.complaints()), json!([]), "{name}");
+        assert_eq!(json!(self.console_errors()), json!([]), "{name}");
     }
 
     #[track_caller]
@@ -99,7 +99,8 @@ fn an_empty_cluster_says_what_to_do(reader: &Reader) {
 
 fn the_map_holds_any_number_of_nodes(reader: &Reader, site: &Site) {
     let tracker = site.conf().managers(Port::Tracker).unwrap().remove(0).value;
-    let (channel, host) = (Channel::new(tracker, Login::User("nodes".into())), own_loopback_address());
+    let channel = Channel::new(tracker, Login::User("nodes".into()));
+    let host = own_loopback_address();
     let register = |port| {
         let request = RegisterNodeManagerRequest {
             node_id: Some((&NodeId::new(&host, port)).into()),
@@ -159,7 +160,8 @@ fn a_failure_is_explained(reader: &Reader, cluster: &Cluster) {
 }
 
 fn users_text_stays_text(reader: &Reader, cluster: &Cluster) {
-    let (written, shown) = (format!("{MARKUP}\u{1b}[2J\u{202e}"), format!("{MARKUP}\\u{{1b}}[2J\\u{{202e}}"));
+    let written = format!("{MARKUP}\u{1b}[2J\u{202e}");
+    let shown = format!("{MARKUP}\\u{{1b}}[2J\\u{{202e}}");
     let logs = cluster.path().join("logs");
     fs::create_dir(&logs).unwrap();
     fs::write(logs.join("stdout"), &written).unwrap();
@@ -184,7 +186,7 @@ fn users_text_stays_text(reader: &Reader, cluster: &Cluster) {
     reader.sees("main", &container.to_string());
     reader.inspect("containers-on-node");
 
-    cluster.ask(async |client| client.kill(id, Some(&written)).await);
+    cluster.query(async |client| client.kill(id, Some(&written)).await);
     reader.visit(&format!("/cluster/app/{id}"), "hostile-application", "<img src=x>");
     ["h1", "#why pre", "#log pre"].into_iter().for_each(|place| drop(reader.sees(place, &shown)));
     reader.go("/cluster/apps");
@@ -210,7 +212,7 @@ fn a_log_is_followed_until_the_job_is_killed(reader: &Reader, cluster: &Cluster)
 
     assert_eq!(reader.eval("fetch(location.href + '/kill', {method: 'POST'}).then(it => it.status)"), 403);
     reader.click("button.bad[popovertarget]");
-    reader.photograph("kill");
+    reader.screenshot("kill");
     reader.click("#kill button.bad");
     reader.sees("#why", "was killed by user");
     job.finish().failure(&["killed"]);
@@ -265,7 +267,7 @@ fn a_busy_cluster_explains_itself(reader: &Reader, cluster: &Cluster) {
 }
 
 fn gpus_are_on_the_map(browser: &Browser) {
-    let Some(gpus) = StandIns::make() else { return };
+    let Some(gpus) = FakeGpus::make() else { return };
     let cluster = Cluster::up(&format!("--nodes 2 {}", gpus.flag()));
     let mut job = cluster.script("--gpus 1", FOREVER).start();
     job.wait_for_line("started");

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Web;
 use crate::support::{Cluster, Site, wait_for};
 
-/// `research` has this percentage, and `etl` the rest. Either may fill the cluster.
+/// Writes a queue `research` with this percentage, and `etl` with the rest. Either may fill the cluster.
 fn write_queues(site: &Site, percent: &str) {
     let rest = (100 - percent.parse::<u8>().unwrap()).to_string();
     let settings = [
@@ -46,7 +46,8 @@ impl Web {
 fn the_list_is_searched_and_paged_over_live_applications_and_the_history() {
     let site = Site::new(&[]);
     write_queues(&site, "25");
-    let (manager, web) = (site.start_manager(), Web::of(&site));
+    let manager = site.start_manager();
+    let web = Web::of(&site);
     for number in 0..60 {
         let queue = if number < 5 { "etl" } else { "research" };
         let tags = json!({"tag": [format!("batch{}", number / 20)]});
@@ -55,11 +56,12 @@ fn the_list_is_searched_and_paged_over_live_applications_and_the_history() {
             &json!({"application-name": format!("Job{number}"), "queue": queue, "application-tags": tags}),
         );
         if number != 3 {
-            site.ask(async |client| client.kill(id, None).await);
+            site.query(async |client| client.kill(id, None).await);
         }
     }
     let check = || {
-        let ((first, has_more), (second, is_endless)) = (web.listed(""), web.listed("?page=2"));
+        let (first, has_more) = web.listed("");
+        let (second, is_endless) = web.listed("?page=2");
         assert_eq!(
             (&*first[0], first.len(), has_more, second.len(), is_endless),
             ("Job3", 50, true, 10, false)
@@ -94,7 +96,8 @@ fn settings_show_what_is_in_force_and_no_secret() {
         ("yarn.resourcemanager.webapp.ui-actions.enabled", "false"),
     ]);
     write_queues(&site, "25");
-    let (_manager, web) = (site.start_manager(), Web::of(&site));
+    let _manager = site.start_manager();
+    let web = Web::of(&site);
     let page = web.page("/cluster/settings");
     assert!(!page.contains("sesame") && !page.contains("<b>"), "{page}");
     for text in
@@ -107,7 +110,7 @@ fn settings_show_what_is_in_force_and_no_secret() {
     let share = || web.page("/cluster/settings?q=root.research.capacity");
     write_queues(&site, "40");
     assert!(share().contains("<code>25</code>") && share().contains("Changed in its file"));
-    site.ask(async |client| client.refresh_queues().await);
+    site.query(async |client| client.refresh_queues().await);
     assert!(share().contains("<code>40</code>") && !share().contains("Changed in its file"));
 
     let id = web.submit("true", &json!({"queue": "etl"}));
@@ -128,7 +131,7 @@ fn a_huge_log_is_paged_and_only_for_those_who_may_view_it() {
     wait_for("its log", || web.page(&format!("{app}?user.name=vera")).contains("private\n").then_some(()));
     let node = web.read("/nodes")["nodes"]["node"][0]["id"].as_str().unwrap().to_owned();
     let container = id.attempt(1).container(0, 1);
-    let huge = fs::File::create(cluster.node_folder(1).join(format!("logs/{id}/{container}/huge"))).unwrap();
+    let huge = fs::File::create(cluster.node_dir(1).join(format!("logs/{id}/{container}/huge"))).unwrap();
     huge.write_all_at(b"the middle", SIZE / 2).unwrap();
     huge.write_all_at(b"the end", SIZE - 7).unwrap();
 
@@ -177,24 +180,22 @@ fn logs_are_found_after_the_end_on_the_node_or_aggregated() {
         cluster.run("--name job -n 2", "echo $CONTAINER_ID; seq 300000; echo grumble >&2").success();
         let id = cluster.application_named("job");
         if !flags.is_empty() {
-            cluster.wait_for_report(id, "its upload", |it| {
-                it.log_aggregation_status() == LogAggregationStatus::LogSucceeded
+            cluster.wait_for_report(id, "its upload", |report| {
+                report.log_aggregation_status() == LogAggregationStatus::LogSucceeded
             });
             wait_for("the node's copy to go", || {
-                (!cluster.node_folder(1).join(format!("logs/{id}")).exists()).then_some(())
+                (!cluster.node_dir(1).join(format!("logs/{id}")).exists()).then_some(())
             });
         }
         let index = web.page(&format!("/cluster/app/{id}/logs"));
-        let folders: Vec<_> = index.split('"').filter(|it| it.starts_with("/cluster/logs/")).collect();
-        assert_eq!(folders.len(), 2, "{index}");
-        for folder in folders {
-            let container = folder.rsplit('/').next().unwrap();
+        let dirs: Vec<_> = index.split('"').filter(|link| link.starts_with("/cluster/logs/")).collect();
+        assert_eq!(dirs.len(), 2, "{index}");
+        for dir in dirs {
+            let container = dir.rsplit('/').next().unwrap();
             assert!(web.page(&format!("/cluster/container/{container}")).contains("\n300000\n</pre>"));
-            assert!(
-                web.page(&format!("{folder}/stdout?start=0")).contains(&format!("<pre>{container}\n1\n"))
-            );
-            assert!(web.page(&format!("{folder}/stderr")).contains("<pre>grumble\n</pre>"));
-            assert!(web.page(&format!("{folder}/absent")).contains("has no log"));
+            assert!(web.page(&format!("{dir}/stdout?start=0")).contains(&format!("<pre>{container}\n1\n")));
+            assert!(web.page(&format!("{dir}/stderr")).contains("<pre>grumble\n</pre>"));
+            assert!(web.page(&format!("{dir}/absent")).contains("has no log"));
         }
     }
 }

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 
 use super::wait_for;
 
-pub struct Ledger {
+/// Put [`StartLog::record`] in a task's script, and read [`StartLog::starts`] afterwards. A task can also
+/// wait at a gate until the test opens it.
+pub struct StartLog {
     starts: PathBuf,
     gate: PathBuf,
 }
 
-impl Ledger {
-    pub fn new(folder: &Path, name: &str) -> Self {
-        let (starts, gate) = (folder.join(format!("{name}.starts")), folder.join(format!("{name}.gate")));
+impl StartLog {
+    pub fn new(dir: &Path, name: &str) -> Self {
+        let starts = dir.join(format!("{name}.starts"));
+        let gate = dir.join(format!("{name}.gate"));
         fs::write(&starts, "").unwrap();
         Self { starts, gate }
     }
@@ -36,7 +39,7 @@ impl Ledger {
         fs::write(&self.gate, "").unwrap();
     }
 
-    /// One line for each start.
+    /// Returns one line for each start.
     pub fn starts(&self) -> Vec<String> {
         fs::read_to_string(&self.starts).unwrap().lines().map(str::to_owned).collect()
     }

@@ -9,11 +9,11 @@ use rustix::process::Signal;
 use crate::support::network::hosts::{Host, with_hosts};
 use crate::support::{Run, Running, Site, wait_for};
 
-/// With this, a daemon keeps its state where Mohair 0.1.0 did by default.
-const FORMER_PLACE: &str = "-Dhadoop.tmp.dir=/tmp/hadoop-root";
+/// The option that makes a daemon keep its state where Mohair 0.1.0 did by default.
+const FORMER_DIR: &str = "-Dhadoop.tmp.dir=/tmp/hadoop-root";
 const NOBODY: u32 = 65534;
 
-/// A host with a `/tmp` and a `/var/lib` of its own, and a site that names no folder.
+/// A host with a `/tmp` and a `/var/lib` of its own, and a site that names no directory.
 struct Machine<'a> {
     host: &'a Host,
     site: Site,
@@ -53,7 +53,7 @@ impl<'a> Machine<'a> {
     }
 
     fn node_ids(&self) -> Vec<String> {
-        let nodes = self.site.ask(async |client| client.nodes().await);
+        let nodes = self.site.query(async |client| client.nodes().await);
         nodes.iter().map(|node| format!("{:?}", node.node_id)).collect()
     }
 }
@@ -70,12 +70,13 @@ fn state_moves_out_of_tmp_under_a_running_job_and_then_survives_a_reboot() {
     with_hosts(["machine"], |_, [host]| {
         let machine = Machine::new(host, &[]);
         let site = &machine.site;
-        let daemons = machine.start(&[FORMER_PLACE]);
+        let daemons = machine.start(&[FORMER_DIR]);
         let gate = site.path().join("gate");
         let script = format!("echo started; until [ -e {} ]; do sleep 0.05; done; echo done", gate.display());
         let mut job = site.script("--name through", &script).start();
         job.wait_for_line("started");
-        let (application, nodes) = (site.application_named("through"), machine.node_ids());
+        let application = site.application_named("through");
+        let nodes = machine.node_ids();
         for daemon in ["resourcemanager", "nodemanager"] {
             let second = site.mohair(&[daemon, "-Dyarn.resourcemanager.hostname=127.0.0.1"]);
             host.enter(&second).finish().failure(&["/tmp/hadoop-root", "another daemon is using it"]);
@@ -103,17 +104,17 @@ fn state_moves_out_of_tmp_under_a_running_job_and_then_survives_a_reboot() {
 fn state_that_another_user_could_have_planted_in_tmp_is_left_there() {
     with_hosts(["machine"], |_, [host]| {
         let machine = Machine::new(host, &[]);
-        let daemons = machine.start(&[FORMER_PLACE]);
+        let daemons = machine.start(&[FORMER_DIR]);
         machine.site.run("--name planted", "true").success();
         stop(daemons, Signal::INT);
         let planted = ["mohair-manager", "yarn-nm-recovery"].map(|name| machine.former_place().join(name));
-        for folder in &planted {
-            chown(folder, Some(NOBODY), None).unwrap();
+        for dir in &planted {
+            chown(dir, Some(NOBODY), None).unwrap();
         }
 
         let daemons = machine.start(&[]);
         assert!(daemons.iter().all(|daemon| daemon.stderr().contains("belongs to uid 65534")));
-        assert!(machine.site.ask(async |client| client.applications(Default::default()).await).is_empty());
+        assert!(machine.site.query(async |client| client.applications(Default::default()).await).is_empty());
         assert!(planted[0].join("live.redb").exists() && planted[1].join("mohair-node/label.json").exists());
     });
 }
@@ -125,7 +126,7 @@ fn logs_that_await_their_upload_survive_the_move_and_a_reboot() {
         let site = &machine.site;
         let store = site.path().join("store");
         let store_flag = format!("-Dyarn.nodemanager.remote-app-log-dir={}", store.display());
-        for (name, flags, is_rebooted) in [("old", &[FORMER_PLACE][..], false), ("new", &[], true)] {
+        for (name, flags, is_rebooted) in [("old", &[FORMER_DIR][..], false), ("new", &[], true)] {
             // No upload can succeed while a file is in the store's place.
             let _ = fs::remove_dir_all(&store);
             fs::write(&store, "").unwrap();
@@ -157,15 +158,16 @@ fn holds_text(path: &Path, text: &str) -> bool {
 fn an_ordinary_user_keeps_state_in_the_state_home() {
     with_hosts(["machine"], |_, [host]| {
         let machine = Machine::new(host, &[]);
-        let (binary, home) = (machine.site.path().join("mohair"), machine.site.path().join("home"));
+        let binary = machine.site.path().join("mohair");
+        let home = machine.site.path().join("home");
         host.command("install").arg(env!("CARGO_BIN_EXE_mohair")).arg(&binary).finish().success();
         fs::create_dir(&home).unwrap();
         chown(&home, Some(NOBODY), None).unwrap();
-        let start = |daemon: &str, variable: &str, folder: &Path| {
+        let start = |daemon: &str, variable: &str, dir: &Path| {
             let mut command = host.command("setpriv");
             command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]).arg("--clear-groups");
             command.arg(&binary).arg(daemon).env("HADOOP_CONF_DIR", machine.site.conf_dir());
-            command.env_remove("XDG_STATE_HOME").env(variable, folder).start()
+            command.env_remove("XDG_STATE_HOME").env(variable, dir).start()
         };
         for (variable, place) in [("HOME", ".local/state/mohair"), ("XDG_STATE_HOME", "mohair")] {
             for (daemon, file) in

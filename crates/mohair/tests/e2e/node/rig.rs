@@ -22,8 +22,10 @@ use crate::support::{Finished, Run, Running, Site, skip, wait_for};
 pub const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 1_700_000_000_000, sequence: 1 };
 pub const OTHER_APPLICATION: ApplicationId = ApplicationId { sequence: 2, ..APPLICATION };
 
-pub struct Stage {
-    /// First, so that it stops while its manager and its folders are still there.
+/// A real NodeManager with a scripted ResourceManager. The test plays the ApplicationMaster: it builds a
+/// container with [`NodeRig::script`], and gives it to [`NodeRig::start`] or [`NodeRig::run`].
+pub struct NodeRig {
+    /// The node is the first field, so that it stops while its manager and its directories are still there.
     pub node: Running,
     pub manager: Arc<ScriptedManager>,
     pub site: Site,
@@ -33,12 +35,12 @@ pub struct Stage {
 
 /// A container that is yet to be signed and started.
 #[derive(Clone)]
-pub struct Job {
+pub struct TestContainer {
     pub grant: ContainerTokenIdentifier,
     pub context: ContainerLaunchContext,
 }
 
-impl Stage {
+impl NodeRig {
     pub fn new(settings: &[(&str, &str)]) -> Self {
         Self::at(Site::new(settings))
     }
@@ -75,7 +77,7 @@ impl Stage {
         self.node.wait_for_line("has registered");
     }
 
-    /// If not, the test is skipped.
+    /// Whether the node enforces every limit with cgroups. If it does not, the test is skipped.
     #[track_caller]
     pub fn has_cgroups(&self) -> bool {
         let shortfall = self.registration().enforcement.unwrap().shortfall;
@@ -90,7 +92,7 @@ impl Stage {
         required(&self.registration().node_id).unwrap()
     }
 
-    /// A path in the node's one local folder.
+    /// A path in the node's one local directory.
     pub fn local(&self, path: impl AsRef<Path>) -> PathBuf {
         self.site.path().canonicalize().unwrap().join("nm-local-dir").join(path)
     }
@@ -112,7 +114,7 @@ impl Stage {
     }
 
     /// A command as Hadoop's clients send it, from the user `ann`.
-    pub fn hadoop(&self, command: &str) -> Job {
+    pub fn hadoop(&self, command: &str) -> TestContainer {
         self.containers.set(self.containers.get() + 1);
         let grant = ContainerTokenIdentifier {
             container_id: Some(APPLICATION.attempt(1).container(0, self.containers.get()).into()),
@@ -123,18 +125,18 @@ impl Stage {
             ..Default::default()
         };
         let context = ContainerLaunchContext { command: vec![command.to_owned()], ..Default::default() };
-        Job { grant, context }.memory_mb(256)
+        TestContainer { grant, context }.memory_mb(256)
     }
 
     /// A program as `mohair run` sends it.
-    pub fn exec(&self, argv: &[&str]) -> Job {
+    pub fn exec(&self, argv: &[&str]) -> TestContainer {
         let mut job = self.hadoop("");
         let argv = argv.iter().map(|arg| arg.to_string().into()).collect();
         job.context.exec = Some(MohairExec { argv, ..Default::default() });
         job
     }
 
-    pub fn script(&self, script: &str) -> Job {
+    pub fn script(&self, script: &str) -> TestContainer {
         self.exec(&["sh", "-c", script])
     }
 
@@ -154,7 +156,7 @@ impl Stage {
         key.sign(&identifier, String::new())
     }
 
-    /// One call, as the master of `attempt`.
+    /// Makes one call to the node, as the master of `attempt`.
     pub fn call<Request: Message, Response: Message + Default>(
         &self,
         attempt: AttemptId,
@@ -165,30 +167,35 @@ impl Stage {
         self.site.block_on(channel.call(method, request)).unwrap()
     }
 
-    pub fn try_start(&self, attempt: AttemptId, token: Token, job: &Job) -> Result<(), RemoteError> {
+    pub fn try_start(
+        &self,
+        attempt: AttemptId,
+        token: Token,
+        job: &TestContainer,
+    ) -> Result<(), RemoteError> {
         let start = StartContainerRequest {
             container_launch_context: Some(job.context.clone()),
             container_token: Some(token),
         };
         let request = StartContainersRequest { start_container_request: vec![start] };
-        verdict(self.call(attempt, START_CONTAINERS, &request).failed_requests)
+        first_failure(self.call(attempt, START_CONTAINERS, &request).failed_requests)
     }
 
     #[track_caller]
-    pub fn start(&self, job: &Job) -> ContainerId {
+    pub fn start(&self, job: &TestContainer) -> ContainerId {
         self.try_start(job.id().attempt, self.sign(&job.grant), job).unwrap();
         job.id()
     }
 
     /// Starts a container, and waits for its first output.
     #[track_caller]
-    pub fn start_and_hear(&self, job: &Job) -> (ContainerId, String) {
-        (self.start(job), self.hear(job.id(), 0))
+    pub fn start_and_read(&self, job: &TestContainer) -> (ContainerId, String) {
+        (self.start(job), self.wait_for_stdout(job.id(), 0))
     }
 
-    /// The next stdout of a container that must go on running.
+    /// Waits for the next stdout of a container that must go on running.
     #[track_caller]
-    pub fn hear(&self, id: ContainerId, offset: usize) -> String {
+    pub fn wait_for_stdout(&self, id: ContainerId, offset: usize) -> String {
         wait_for("output", || {
             let reply = self.read(id, offset, 0);
             assert_eq!(reply.status, None);
@@ -198,7 +205,7 @@ impl Stage {
 
     pub fn stop(&self, attempt: AttemptId, id: ContainerId) -> Result<(), RemoteError> {
         let request = StopContainersRequest { container_id: vec![id.into()] };
-        verdict(self.call(attempt, STOP_CONTAINERS, &request).failed_requests)
+        first_failure(self.call(attempt, STOP_CONTAINERS, &request).failed_requests)
     }
 
     pub fn read(
@@ -229,11 +236,11 @@ impl Stage {
     pub fn exit(&self, id: ContainerId) -> Exit {
         let at_registration = || {
             let listed = self.registration().container_statuses;
-            let it = listed.into_iter().find(|it| it.container_id == Some(id.into()))?;
+            let found = listed.into_iter().find(|status| status.container_id == Some(id.into()))?;
             Some(Exit::new(
-                it.container_exit_status(),
-                ExitCause::from_number(it.exit_cause?)?,
-                it.diagnostics(),
+                found.container_exit_status(),
+                ExitCause::from_number(found.exit_cause?)?,
+                found.diagnostics(),
             ))
         };
         let in_heartbeat = || self.statuses(id).iter().find_map(ContainerStatus::exit);
@@ -241,20 +248,20 @@ impl Stage {
     }
 
     #[track_caller]
-    pub fn run(&self, job: &Job) -> Exit {
+    pub fn run(&self, job: &TestContainer) -> Exit {
         self.exit(self.start(job))
     }
 
-    /// The stdout of a container that must succeed.
+    /// Runs a container that must succeed, and returns its stdout.
     #[track_caller]
-    pub fn output(&self, job: &Job) -> String {
+    pub fn output(&self, job: &TestContainer) -> String {
         let exit = self.run(job);
         assert_eq!((exit.status, &*exit.diagnostics), (0, ""));
         let name = if job.context.exec.is_some() { "stdout" } else { "prelaunch.out" };
         fs::read_to_string(self.log_dir(job.id()).join(name)).unwrap()
     }
 
-    /// Returns once the node has carried `orders` out.
+    /// Sends `orders` in a heartbeat's reply, and returns once the node has carried them out.
     pub fn order(&self, orders: NodeHeartbeatResponse) {
         // A heartbeat is sent only after the reply to the one before it was obeyed.
         for orders in [orders, Default::default()] {
@@ -268,7 +275,7 @@ impl Stage {
     }
 }
 
-impl Job {
+impl TestContainer {
     pub fn id(&self) -> ContainerId {
         required(&self.grant.container_id).unwrap()
     }
@@ -302,7 +309,9 @@ pub fn file(path: &Path, visibility: LocalResourceVisibility) -> LocalResource {
     let url = Url { scheme: Some("file".into()), file: path.to_str().map(Into::into), ..Default::default() };
     LocalResource {
         resource: Some(url),
-        timestamp: fs::metadata(path).map(|it| it.mtime() * 1000 + it.mtime_nsec() / 1_000_000).ok(),
+        timestamp: fs::metadata(path)
+            .map(|metadata| metadata.mtime() * 1000 + metadata.mtime_nsec() / 1_000_000)
+            .ok(),
         r#type: Some(LocalResourceType::File.into()),
         visibility: Some(visibility.into()),
         ..Default::default()
@@ -313,7 +322,7 @@ pub fn archive(path: &Path, visibility: LocalResourceVisibility) -> LocalResourc
     LocalResource { r#type: Some(LocalResourceType::Archive.into()), ..file(path, visibility) }
 }
 
-pub fn verdict(mut failures: Vec<ContainerExceptionMap>) -> Result<(), RemoteError> {
+pub fn first_failure(mut failures: Vec<ContainerExceptionMap>) -> Result<(), RemoteError> {
     failures.pop().map_or(Ok(()), |failure| Err(failure.exception.unwrap().into()))
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use mohair_model::{ContainerId, ExitCause, MILLI, NodeId, Resources, Timestamp, Usage};
+use mohair_model::{Allocation, ContainerId, ExitCause, MILLI, NodeId, Resources, Timestamp, Usage};
 
-use crate::{Application, Cluster, Container, Lease, Node};
+use crate::{Application, Cluster, Container, Node};
 
 const RUNS_KEPT: usize = 100;
 const SIZES_KEPT: usize = 32;
@@ -83,12 +83,12 @@ pub(crate) fn cpu_rate(cpu_ms: u64, elapsed_ms: i64) -> i64 {
 impl Load {
     /// Counts a container in, or with a `sign` of -1 out.
     pub(crate) fn post(&mut self, container: &Container, sign: i32) {
-        let (shape, times) = (&container.lease.shape, i64::from(sign));
+        let (size, times) = (&container.allocation.size, i64::from(sign));
         self.containers = self.containers.saturating_add_signed(sign);
-        self.asked += &shape.asked.times(times);
-        self.charged += &shape.size.times(times);
+        self.asked += &size.asked.times(times);
+        self.charged += &size.charged.times(times);
         if let Some(used) = container.used() {
-            self.measured += &shape.size.times(times);
+            self.measured += &size.charged.times(times);
             self.used += &used.times(times);
         }
     }
@@ -160,9 +160,9 @@ impl Cluster {
     pub fn sizes_of(&self, app: &Application) -> Vec<SizeUse> {
         let mut sizes = app.spending.sizes.clone();
         for container in self.containers_of(app.id()).filter(|it| it.has_started()) {
-            let Lease { is_master, shape, created, .. } = &container.lease;
-            let size = size_in(&mut sizes, *is_master, &shape.asked, &shape.size);
-            size.count(&shape.size, self.now.0.saturating_sub(created.0), container.usage());
+            let Allocation { is_master, size, created, .. } = &container.allocation;
+            let entry = size_in(&mut sizes, *is_master, &size.asked, &size.charged);
+            entry.count(&size.charged, self.now.0.saturating_sub(created.0), container.usage());
         }
         sizes
     }
@@ -172,7 +172,7 @@ impl Cluster {
         let Some(app) = self.applications.get_mut(&id.application()) else { return };
         app.count_until(self.now);
         let Some(container) = app.containers.get_mut(id) else { return };
-        let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
+        let node = self.nodes.get_mut(&container.allocation.node).expect("a node outlives its containers");
         let mut loads = [&mut app.load, &mut node.load];
         loads.iter_mut().for_each(|load| load.post(container, -1));
         change(container);

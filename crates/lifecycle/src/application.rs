@@ -11,7 +11,6 @@ use mohair_model::{
 use mohair_scheduler::{Acl, Rejection, Submission};
 
 use crate::cluster::{Timer, spell};
-use crate::lease::Shapes;
 use crate::tables::{Containers, NodeSet};
 use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
@@ -62,9 +61,8 @@ pub struct Application {
     pub failure_count: u64,
     /// Every node on which it was granted a container.
     pub logs: BTreeMap<NodeId, NodeLogs>,
-    /// Shared by all its leases.
+    /// Shared by all its allocations.
     pub(crate) owner: Arc<str>,
-    pub(crate) shapes: Shapes,
     pub(crate) containers: Containers,
     /// No later than the first of them must be started.
     pub(crate) unstarted_due: Option<Uptime>,
@@ -119,7 +117,6 @@ impl Application {
             failures: VecDeque::new(),
             failure_count: 0,
             logs: BTreeMap::new(),
-            shapes: Shapes::default(),
             containers: Containers::default(),
             unstarted_due: None,
             present_on: NodeSet::default(),

@@ -289,7 +289,7 @@ impl Cluster {
         if let Some(due) = attempt.watched_until.take() {
             self.timers.remove(&(due, Timer::SilentMaster(id)));
         }
-        let hosts = self.containers_of(application).map(|container| container.lease.node.clone());
+        let hosts = self.containers_of(application).map(|container| container.allocation.node.clone());
         for node in hosts.collect::<Vec<_>>() {
             self.node_mut(&node).awaits_store = true;
         }

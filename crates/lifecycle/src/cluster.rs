@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp, Uptime};
+use mohair_model::{
+    Allocation, ApplicationId, AttemptId, ContainerId, ExitCause, NodeId, Sourced, Timestamp, Uptime,
+};
 use mohair_scheduler::{Decision, Policy, Scheduler};
 
 use crate::tables::Table;
-use crate::{Application, Counters, Lease, Node, SuspicionLimits};
+use crate::{Application, Counters, Node, SuspicionLimits};
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -39,7 +41,7 @@ pub enum Effect {
     /// Store the application soon. A crash before then costs only some of its accounts.
     Checkpoint(ApplicationId),
     /// Start a master, then call [`Cluster::master_launched`] or [`Cluster::master_launch_failed`].
-    LaunchMaster(Lease),
+    LaunchMaster(Allocation),
     /// Whoever waits on this has something to fetch.
     News(Topic),
     ApplicationEnded(ApplicationId),
@@ -214,7 +216,7 @@ impl Cluster {
 
     fn carry_out(&mut self, decision: Decision) {
         match decision {
-            Decision::Granted(grant) => self.add_container(grant),
+            Decision::Granted(allocation, terms) => self.add_container(allocation, terms),
             Decision::Activated(attempt) => {
                 self.effects.push(Effect::Save(attempt.application));
                 self.mark_launched(attempt);

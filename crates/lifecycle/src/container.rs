@@ -1,14 +1,14 @@
 //! A container, from its grant until its node is rid of it.
 
 use mohair_model::{
-    ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, Resources, Timestamp, Uptime, Usage,
-    exit_status,
+    Allocation, ApplicationId, AttemptState, ContainerId, Exit, ExitCause, NodeId, Resources, Timestamp,
+    Uptime, Usage, exit_status,
 };
-use mohair_scheduler::Grant;
+use mohair_scheduler::Terms;
 
 use crate::accounts::{cpu_rate, mebibytes, post};
 use crate::cluster::{Timer, spell};
-use crate::{Attempt, Cluster, Effect, Lease, Run};
+use crate::{Attempt, Cluster, Effect, Run};
 
 /// CPU use is a rate over at least this long.
 const RATE_SPAN_MIN_MS: i64 = 900;
@@ -17,7 +17,7 @@ const SAMPLE_AGE_MAX_MS: i64 = 10_000;
 
 #[derive(Debug)]
 pub struct Container {
-    pub lease: Lease,
+    pub allocation: Allocation,
     pub(crate) phase: Phase,
     /// Absent until its node reports a measure, which Hadoop's never do.
     meter: Option<Box<Meter>>,
@@ -46,8 +46,8 @@ pub(crate) enum Phase {
 }
 
 impl Container {
-    pub(crate) fn new(lease: Lease, phase: Phase) -> Self {
-        Self { lease, phase, meter: None }
+    pub(crate) fn new(allocation: Allocation, phase: Phase) -> Self {
+        Self { allocation, phase, meter: None }
     }
 
     /// As its node last reported it.
@@ -65,7 +65,7 @@ impl Container {
     }
 
     fn measure(&mut self, usage: Usage, now: Timestamp) {
-        let (is_new, sampled) = (self.usage() != Some(usage), (self.lease.created, 0));
+        let (is_new, sampled) = (self.usage() != Some(usage), (self.allocation.created, 0));
         let meter = self.meter.get_or_insert_with(|| Box::new(Meter { usage, cpu_milli: 0, sampled }));
         meter.usage = usage;
         let elapsed_ms = now.0.saturating_sub(meter.sampled.0.0);
@@ -78,7 +78,8 @@ impl Container {
 
     /// Every time of day that it holds.
     pub(crate) fn times_mut(&mut self) -> impl Iterator<Item = &mut Timestamp> {
-        std::iter::once(&mut self.lease.created).chain(self.meter.as_mut().map(|meter| &mut meter.sampled.0))
+        std::iter::once(&mut self.allocation.created)
+            .chain(self.meter.as_mut().map(|meter| &mut meter.sampled.0))
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -99,14 +100,14 @@ impl Container {
             Phase::Stopping(cause) if exit.cause == StoppedByManager => (status_after(cause), cause),
             _ => (exit.status, exit.cause),
         };
-        let Lease { id, node, shape, is_master, created, .. } = self.lease;
-        let (asked, charged) = (shape.asked.clone(), shape.size.clone());
+        let Allocation { id, node, size, is_master, created, .. } = self.allocation;
+        let (asked, charged) = (size.asked.clone(), size.charged.clone());
         Some(Run { id, node, is_master, asked, charged, created, ended, status, cause, usage })
     }
 
     /// Whether the next attempt can take it over.
     pub(crate) fn can_be_inherited(&self) -> bool {
-        !self.lease.is_master && matches!(self.phase, Phase::Acquired { .. } | Phase::Running)
+        !self.allocation.is_master && matches!(self.phase, Phase::Acquired { .. } | Phase::Running)
     }
 }
 
@@ -125,7 +126,7 @@ impl Cluster {
     }
 
     pub(crate) fn container_ids_of(&self, application: ApplicationId) -> Vec<ContainerId> {
-        self.containers_of(application).map(|container| container.lease.id).collect()
+        self.containers_of(application).map(|container| container.allocation.id).collect()
     }
 
     /// In order.
@@ -135,65 +136,53 @@ impl Cluster {
         ids
     }
 
-    pub(crate) fn add_container(&mut self, grant: Grant) {
-        let (id, now) = (grant.container, self.now);
+    pub(crate) fn add_container(&mut self, mut allocation: Allocation, terms: Terms) {
+        let (id, now) = (allocation.id, self.now);
+        let is_master = allocation.is_master;
         // An earlier decision of the same pass may have ended the attempt, by preempting its master.
         if self.live_attempt(id.attempt).is_err() {
             return self.scheduler.release(id);
         }
-        let http_port = self.node_mut(&grant.node).details.http_port;
-        let app = self.application_mut(id.application());
-        let shape = app.shapes.share(&app.owner, grant.size);
-        let lease = Lease {
-            id,
-            node: grant.node,
-            http_port,
-            shape,
-            priority: grant.priority,
-            request_id: grant.request_id,
-            is_master: grant.is_master,
-            version: 0,
-            created: now,
-            expires: Uptime(0),
-        };
-        self.count_grant(&lease);
-        self.insert_container(Container::new(lease, Phase::Granted));
+        allocation.http_port = self.node_mut(&allocation.node).details.http_port;
+        allocation.created = now;
+        self.count_grant(&allocation);
+        self.insert_container(Container::new(allocation, Phase::Granted));
 
-        if grant.is_master {
-            let lease = self.acquire(id).expect("it was just granted");
+        if is_master {
+            let allocation = self.acquire(id).expect("it was just granted");
             let attempt = self.live_attempt(id.attempt).expect("it was live a moment ago");
-            (attempt.state, attempt.master) = (AttemptState::Allocated, Some((id, lease.node.clone())));
-            self.effects.extend([Effect::Save(id.application()), Effect::LaunchMaster(lease)]);
+            (attempt.state, attempt.master) = (AttemptState::Allocated, Some((id, allocation.node.clone())));
+            self.effects.extend([Effect::Save(id.application()), Effect::LaunchMaster(allocation)]);
         } else {
-            self.tell_master(id, |session| session.granted.push((id, grant.terms)));
+            self.tell_master(id, |session| session.granted.push((id, terms)));
         }
     }
 
     pub(crate) fn insert_container(&mut self, container: Container) {
-        let id = container.lease.id;
-        self.note_presence(id.application(), &container.lease.node);
+        let id = container.allocation.id;
+        self.note_presence(id.application(), &container.allocation.node);
         let app = self.applications.get_mut(&id.application()).expect("only a live one is given containers");
-        let node = self.nodes.get_mut(&container.lease.node).expect("it is on a registered node");
+        let node = self.nodes.get_mut(&container.allocation.node).expect("it is on a registered node");
         post(&container, 1, app, node, self.now);
         app.containers.insert(container);
     }
 
     /// Hands out a granted container. `None` if it has been taken back since.
-    pub(crate) fn acquire(&mut self, id: ContainerId) -> Option<Lease> {
+    pub(crate) fn acquire(&mut self, id: ContainerId) -> Option<Allocation> {
         let app = self.applications.get_mut(&id.application())?;
         let container = app.containers.get_mut(id).filter(|container| container.phase == Phase::Granted)?;
         let start_by = self.uptime + self.limits.start_expiry.value;
-        (container.phase, container.lease.expires) = (Phase::Acquired { start_by }, start_by);
+        (container.phase, container.allocation.token_expires) = (Phase::Acquired { start_by }, start_by);
         if app.unstarted_due.is_none() {
             app.unstarted_due = Some(start_by);
             self.timers.insert((start_by, Timer::Unstarted(id.application())));
         }
-        Some(container.lease.clone())
+        Some(container.allocation.clone())
     }
 
     /// A node reports that it lives. Returns whether it is counted on that node.
     pub(crate) fn mark_running(&mut self, id: ContainerId, node: &NodeId, usage: Option<Usage>) -> bool {
-        let Some(container) = self.container_mut(id).filter(|it| it.lease.node == *node) else {
+        let Some(container) = self.container_mut(id).filter(|it| it.allocation.node == *node) else {
             return false;
         };
         if let Phase::Acquired { .. } = container.phase {
@@ -221,7 +210,7 @@ impl Cluster {
         {
             session.warned.remove(&id);
             let (_, terms) = session.granted.remove(index);
-            self.scheduler.ask_again(container.lease.into_grant(terms));
+            self.scheduler.ask_again(&container.allocation, terms);
         }
         true
     }
@@ -233,7 +222,7 @@ impl Cluster {
     /// Takes back the containers that are overdue, and sets the application's timer for the next.
     pub(crate) fn take_back_unstarted(&mut self, application: ApplicationId) {
         let acquired = |container: &Container| match container.phase {
-            Phase::Acquired { start_by } => Some((start_by, container.lease.id)),
+            Phase::Acquired { start_by } => Some((start_by, container.allocation.id)),
             _ => None,
         };
         let (now, app) = (self.uptime, self.application_mut(application));
@@ -261,7 +250,7 @@ impl Cluster {
         };
         let exit = Exit { usage: container.usage(), ..Exit::new(status_after(cause), cause, diagnostics) };
         let phase = std::mem::replace(&mut container.phase, Phase::Stopping(cause));
-        let (node, is_master) = (container.lease.node.clone(), container.lease.is_master);
+        let (node, is_master) = (container.allocation.node.clone(), container.allocation.is_master);
         self.order(&node, |orders| orders.stops.push((id, exit.clone())));
         // Hadoop's nodes say nothing of a container that they never ran.
         if phase != Phase::Running && !self.nodes[&node].confirms_every_stop() {
@@ -276,7 +265,7 @@ impl Cluster {
             return;
         }
         let Some(container) = self.remove_container(id, Some(&exit)) else { return };
-        let (phase, is_master) = (container.phase, container.lease.is_master);
+        let (phase, is_master) = (container.phase, container.allocation.is_master);
         self.note_run(container, &exit);
         if !matches!(phase, Phase::Stopping(_)) {
             self.announce_exit(id, is_master, exit);
@@ -290,7 +279,7 @@ impl Cluster {
     }
 
     fn note_run(&mut self, container: Container, exit: &Exit) {
-        let (id, now) = (container.lease.id, self.now);
+        let (id, now) = (container.allocation.id, self.now);
         let is_adopted = id.epoch() < self.epoch.into();
         let spending = &mut self.application_mut(id.application()).spending;
         // After a restart a node reports an exit again, unless it had been told that the master knew.
@@ -304,16 +293,16 @@ impl Cluster {
     fn remove_container(&mut self, id: ContainerId, exit: Option<&Exit>) -> Option<Container> {
         let (app, now) = (self.applications.get_mut(&id.application())?, self.now);
         let container = app.containers.remove(id)?;
-        let node = self.nodes.get_mut(&container.lease.node).expect("a node outlives its containers");
+        let node = self.nodes.get_mut(&container.allocation.node).expect("a node outlives its containers");
         post(&container, -1, app, node, now);
         self.scheduler.release(id);
         self.checkpoint_later(id.application());
         self.count_exit(&container, exit);
         if container.phase == Phase::Stopping(ExitCause::Preempted) {
-            let Lease { shape, created, is_master, .. } = &container.lease;
+            let Allocation { size, created, is_master, .. } = &container.allocation;
             let spending = &mut self.application_mut(id.application()).spending;
-            spending.preempted_ms += &shape.size.times(now.0 - created.0);
-            spending.preempted += &shape.size;
+            spending.preempted_ms += &size.charged.times(now.0 - created.0);
+            spending.preempted += &size.charged;
             spending.preempted_containers += 1;
             spending.preempted_masters += u64::from(*is_master);
         }

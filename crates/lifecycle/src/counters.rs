@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptId, Exit, ExitCause, ExitCounts, FinalStatus, Histogram,
-    Resources, Timestamp, Uptime,
+    Allocation, ApplicationId, ApplicationState, AttemptId, Exit, ExitCause, ExitCounts, FinalStatus,
+    Histogram, Resources, Timestamp, Uptime,
 };
 use mohair_scheduler::{ANY, AskRow};
 use rustc_hash::FxBuildHasher;
 
 use crate::container::Phase;
-use crate::{Cluster, Container, Lease};
+use crate::{Cluster, Container};
 
 /// Users can make queues. What happens in further ones is counted at the root.
 pub const COUNTED_QUEUES_MAX: usize = 2000;
@@ -167,25 +167,29 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn count_grant(&mut self, lease: &Lease) {
+    pub(crate) fn count_grant(&mut self, allocation: &Allocation) {
         let (now, counters) = (self.now, &mut self.counters);
         let (second, count, _) = counters.latest_grants;
         let so_far = if second == now.0 / 1000 { count } else { 0 };
         counters.latest_grants = (now.0 / 1000, so_far + 1, counters.grants_in_the_second_before(now));
 
-        let Some(app) = self.applications.get_mut(&lease.id.application()) else { return };
+        let Some(app) = self.applications.get_mut(&allocation.id.application()) else { return };
         let (queue, Some(attempt)) = (counters.of(&app.queue), app.attempts.last_mut()) else { return };
-        if lease.is_master {
+        if allocation.is_master {
             queue.master_waits.observe(now.since(attempt.started));
         } else {
-            let asked = attempt.session.asked.take_oldest(lease.priority, lease.request_id);
+            let asked = attempt.session.asked.take_oldest(allocation.priority, allocation.request_id);
             queue.worker_waits.observe(self.uptime.since(asked.unwrap_or(self.uptime)));
         }
     }
 
     /// `exit` is `None` for one that never ran.
-    pub(crate) fn count_exit(&mut self, Container { lease, phase, .. }: &Container, exit: Option<&Exit>) {
-        let queue = self.counters.of(&self.applications[&lease.id.application()].queue);
+    pub(crate) fn count_exit(
+        &mut self,
+        Container { allocation, phase, .. }: &Container,
+        exit: Option<&Exit>,
+    ) {
+        let queue = self.counters.of(&self.applications[&allocation.id.application()].queue);
         // Hadoop's nodes are not told why they are to stop it.
         match (exit, *phase) {
             (None | Some(Exit { cause: ExitCause::StoppedByManager, .. }), Phase::Stopping(cause)) => {
@@ -196,14 +200,14 @@ impl Cluster {
         }
         if *phase == Phase::Stopping(ExitCause::Preempted) {
             queue.preempted_containers += 1;
-            queue.preempted += &lease.shape.size;
-            queue.preempted_ms += &lease.shape.size.times(self.now.0 - lease.created.0);
+            queue.preempted += &allocation.size.charged;
+            queue.preempted_ms += &allocation.size.charged.times(self.now.0 - allocation.created.0);
         }
     }
 
     pub(crate) fn count_master_launch(&mut self, id: AttemptId) {
         let master = self.attempt(id).and_then(|attempt| self.container(attempt.master.as_ref()?.0));
-        if let Some(granted) = master.map(|master| master.lease.created) {
+        if let Some(granted) = master.map(|master| master.allocation.created) {
             self.counters.master_launches.observe(self.now.since(granted));
         }
     }

@@ -149,7 +149,9 @@ impl Cluster {
                         self.note_files(id.application(), node);
                     }
                 }
-                ContainerNews::Ended(exit) if self.container(id).is_some_and(|it| it.lease.node == *node) => {
+                ContainerNews::Ended(exit)
+                    if self.container(id).is_some_and(|it| it.allocation.node == *node) =>
+                {
                     self.take_exit(node, id, exit);
                 }
                 ContainerNews::Ended(_) => {

@@ -1,9 +1,9 @@
 //! What an attempt takes over from earlier ones, when its application keeps its containers.
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId};
+use mohair_model::{Allocation, ApplicationId, AttemptId, ContainerId};
 
+use crate::Cluster;
 use crate::master::Session;
-use crate::{Cluster, Lease};
 
 impl Cluster {
     /// Gives the new attempt the news that its predecessor had not fetched, or had not acknowledged.
@@ -17,14 +17,15 @@ impl Cluster {
     }
 
     /// The containers that earlier attempts left running, for the reply to a registration.
-    pub(crate) fn take_inherited(&mut self, id: AttemptId) -> Vec<Lease> {
+    pub(crate) fn take_inherited(&mut self, id: AttemptId) -> Vec<Allocation> {
         let app = &self.applications[&id.application];
         if !app.spec.keeps_containers {
             return Vec::new();
         }
-        let inherited = app.containers.iter().filter(|it| it.can_be_inherited() && it.lease.id.attempt != id);
-        let inherited: Vec<Lease> = inherited.map(|container| container.lease.clone()).collect();
-        let stays = Vec::from_iter(inherited.iter().map(|lease| self.nodes[&lease.node].stay));
+        let inherited =
+            app.containers.iter().filter(|it| it.can_be_inherited() && it.allocation.id.attempt != id);
+        let inherited: Vec<Allocation> = inherited.map(|container| container.allocation.clone()).collect();
+        let stays = Vec::from_iter(inherited.iter().map(|allocation| self.nodes[&allocation.node].stay));
         let departed =
             app.logs.keys().filter(|node| self.nodes.get(node).is_some_and(|it| it.state.has_left()));
         let departed = Vec::from_iter(departed.cloned());

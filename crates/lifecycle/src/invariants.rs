@@ -22,8 +22,8 @@ impl Cluster {
         self.scheduler.check_invariants()?;
         let containers = Vec::from_iter(self.applications().flat_map(|app| self.containers_of(app.id())));
         for (id, node) in self.nodes.iter() {
-            let on_node = containers.iter().copied().filter(|container| container.lease.node == *id);
-            require(on_node.clone().map(|it| it.lease.id).eq(self.container_ids_on(id)), || {
+            let on_node = containers.iter().copied().filter(|container| container.allocation.node == *id);
+            require(on_node.clone().map(|it| it.allocation.id).eq(self.container_ids_on(id)), || {
                 format!("{id} lists others")
             })?;
             let is_listed = [self.absent.contains_key(id), self.unhealthy.contains(id)];
@@ -52,13 +52,13 @@ impl Cluster {
                 format!("{id} is wrongly retired or not")
             })?;
         }
-        for Container { lease, phase, .. } in containers {
+        for Container { allocation, phase, .. } in containers {
             let Phase::Acquired { start_by } = *phase else { continue };
-            let application = lease.id.application();
+            let application = allocation.id.application();
             let is_timed =
                 |due| due <= start_by && self.timers.contains(&(due, Timer::Unstarted(application)));
             require(self.applications[&application].unstarted_due.is_some_and(is_timed), || {
-                format!("{} never expires", lease.id)
+                format!("{} never expires", allocation.id)
             })?;
         }
         let timers_max = self.registered_node_count()

@@ -26,7 +26,8 @@ impl Cluster {
         }));
         for (line, Spending { runs, sizes, .. }) in found {
             black_box(
-                line.as_ref().map(|Container { lease, phase, .. }| (*phase, lease.id, lease.is_master)),
+                line.as_ref()
+                    .map(|Container { allocation, phase, .. }| (*phase, allocation.id, allocation.is_master)),
             );
             black_box(runs.front().map(|run| (run.node.port, run.asked.width(), run.charged.width())));
             black_box(sizes.first().map(|size| (size.is_master, size.asked.width())));
@@ -40,7 +41,7 @@ impl Cluster {
         }
         let mut found = Vec::with_capacity(decisions.len());
         found.extend(decisions.iter().filter_map(|decision| match decision {
-            Decision::Granted(grant) => self.nodes.get(&grant.node),
+            Decision::Granted(grant, _) => self.nodes.get(&grant.node),
             _ => None,
         }));
         for Node { details, stay, load, .. } in found {

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mohair_model::{
-    ApplicationState, AttemptId, AttemptState, ContainerId, Exit, FinalStatus, NodeId, Resources,
+    Allocation, ApplicationState, AttemptId, AttemptState, ContainerId, Exit, FinalStatus, NodeId, Resources,
 };
 use mohair_scheduler::{ANY, AskRow, Terms};
 
 use crate::counters::AskTimes;
 use crate::tables::NodeSet;
 use crate::{
-    Attempt, Cluster, Effect, Lease, NodeView, Refusal, Registration, Resize, ResizeRefusal, Topic,
-    next_response_id,
+    Attempt, Cluster, Effect, NodeView, Refusal, Registration, Resize, ResizeRefusal, Topic, next_response_id,
 };
 
 /// A master's inbox, and where its conversation stands.
@@ -23,7 +22,7 @@ pub(crate) struct Session {
     /// Containers of earlier attempts that their nodes have brought back after a restart.
     pub inherited: Vec<ContainerId>,
     /// Each with whether it grew.
-    pub resized: Vec<(Lease, bool)>,
+    pub resized: Vec<(Allocation, bool)>,
     pub changed_nodes: BTreeSet<NodeId>,
     /// Containers that are about to be preempted. Every reply lists them all.
     pub warned: BTreeSet<ContainerId>,
@@ -41,7 +40,7 @@ pub(crate) struct Session {
     has_old_node_tokens: bool,
     /// The connection that it registered on.
     connection: u64,
-    pub last_reply: Option<Arc<Allocation>>,
+    pub last_reply: Option<Arc<AllocateReply>>,
 }
 
 /// The reply to a registration.
@@ -51,7 +50,7 @@ pub struct Welcome {
     pub queue: Arc<str>,
     pub size_max: Resources,
     /// Containers that earlier attempts left running.
-    pub inherited: Vec<Lease>,
+    pub inherited: Vec<Allocation>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,21 +68,21 @@ pub struct AllocateCall {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Allocation {
+pub struct AllocateReply {
     pub response_id: i32,
-    pub granted: Vec<Lease>,
+    pub granted: Vec<Allocation>,
     /// Of those, the first on each node for which the master has no token yet.
     pub first_on_node: Vec<usize>,
     /// Running containers of earlier attempts, whose nodes have returned after a restart. The master may know them.
-    pub inherited: Vec<Lease>,
+    pub inherited: Vec<Allocation>,
     /// One container on each further node for which the master needs a token: by a new key, or to reach `inherited`.
-    pub on_renewed_nodes: Vec<Lease>,
+    pub on_renewed_nodes: Vec<Allocation>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Each with whether it grew.
-    pub resized: Vec<(Lease, bool)>,
+    pub resized: Vec<(Allocation, bool)>,
     pub refused_resizes: Vec<ResizeRefusal>,
     pub changed_nodes: Vec<NodeView>,
-    pub to_be_preempted: Vec<Lease>,
+    pub to_be_preempted: Vec<Allocation>,
     pub headroom: Resources,
     /// As in Hadoop, without the unhealthy ones.
     pub node_count: usize,
@@ -143,7 +142,7 @@ impl Cluster {
         Ok(Welcome { user: app.owner.clone(), queue: app.queue.clone(), size_max, inherited })
     }
 
-    pub fn allocate(&mut self, id: AttemptId, call: AllocateCall) -> Result<Arc<Allocation>, Refusal> {
+    pub fn allocate(&mut self, id: AttemptId, call: AllocateCall) -> Result<Arc<AllocateReply>, Refusal> {
         let now = self.uptime;
         let attempt = self.live_attempt(id)?;
         // A call from before the master registered again would take the number of a new one, and displace it.
@@ -170,7 +169,7 @@ impl Cluster {
             }
             match self.container(container) {
                 // Its own container ends when it does.
-                Some(known) if known.lease.is_master => {}
+                Some(known) if known.allocation.is_master => {}
                 Some(_) => self.release(container),
                 None => self.release_early(container),
             }
@@ -214,30 +213,32 @@ impl Cluster {
         id: AttemptId,
         response_id: i32,
         refused_resizes: Vec<ResizeRefusal>,
-    ) -> Result<Arc<Allocation>, Refusal> {
+    ) -> Result<Arc<AllocateReply>, Refusal> {
         let mut session = std::mem::take(&mut self.live_attempt(id)?.session);
         // First, so that the new one is written where the old one was just read.
         session.last_reply = None;
         let mut granted = Vec::with_capacity(session.granted.len());
         granted.extend(std::mem::take(&mut session.granted).iter().filter_map(|&(id, _)| self.acquire(id)));
         let mut on_renewed_nodes = Vec::new();
-        let stay_of = |lease: &Lease| self.nodes[&lease.node].stay;
+        let stay_of = |allocation: &Allocation| self.nodes[&allocation.node].stay;
         if std::mem::take(&mut session.has_old_node_tokens) {
             session.known_nodes = NodeSet::default();
-            let leases = self.containers_of(id.application).map(|container| &container.lease);
-            on_renewed_nodes
-                .extend(leases.filter(|lease| session.known_nodes.insert(stay_of(lease))).cloned());
+            let allocations = self.containers_of(id.application).map(|container| &container.allocation);
+            on_renewed_nodes.extend(
+                allocations.filter(|allocation| session.known_nodes.insert(stay_of(allocation))).cloned(),
+            );
         }
         let inherited =
             std::mem::take(&mut session.inherited).into_iter().filter_map(|id| self.container(id));
         let inherited =
-            Vec::from_iter(inherited.filter(|it| it.can_be_inherited()).map(|it| it.lease.clone()));
-        on_renewed_nodes
-            .extend(inherited.iter().filter(|lease| session.known_nodes.insert(stay_of(lease))).cloned());
+            Vec::from_iter(inherited.filter(|it| it.can_be_inherited()).map(|it| it.allocation.clone()));
+        on_renewed_nodes.extend(
+            inherited.iter().filter(|allocation| session.known_nodes.insert(stay_of(allocation))).cloned(),
+        );
         let is_first = |&index: &usize| session.known_nodes.insert(stay_of(&granted[index]));
-        let lease_of = |container: &ContainerId| Some(self.container(*container)?.lease.clone());
+        let allocation_of = |container: &ContainerId| Some(self.container(*container)?.allocation.clone());
         let room_for_as_many = Vec::with_capacity(session.exits.len());
-        let reply = Arc::new(Allocation {
+        let reply = Arc::new(AllocateReply {
             response_id,
             first_on_node: (0..granted.len()).filter(is_first).collect(),
             inherited,
@@ -250,7 +251,7 @@ impl Cluster {
                 .iter()
                 .filter_map(|it| self.node_view(it))
                 .collect(),
-            to_be_preempted: session.warned.iter().filter_map(lease_of).collect(),
+            to_be_preempted: session.warned.iter().filter_map(allocation_of).collect(),
             headroom: self.scheduler.headroom(id.application),
             node_count: self.registered_node_count() - self.unhealthy.len(),
             priority: self.applications[&id.application].priority,

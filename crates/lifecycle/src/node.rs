@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mohair_model::{
-    ApplicationId, AttemptState, ContainerId, ContainerNews, Exit, ExitCause, NodeId, NodeState, Resources,
-    Timestamp, Uptime, exit_status,
+    Allocation, ApplicationId, AttemptState, ContainerId, ContainerNews, Exit, ExitCause, NodeId, NodeState,
+    Resources, Timestamp, Uptime, exit_status,
 };
 
 use crate::decommission::Drain;
 use crate::suspicion::Watch;
 use crate::tables::{Members, Stay, Table};
 use crate::unheard::Unheard;
-use crate::{Cluster, Effect, Lease, Load, NodeLogs, Refusal, Topic};
+use crate::{Cluster, Effect, Load, NodeLogs, Refusal, Topic};
 
 /// Nodes without a fixed port come back under new ids, so the list of those gone would grow for ever.
 const DEPARTED_KEPT: usize = 1000;
@@ -67,7 +67,7 @@ pub struct Orders {
     pub response_id: i32,
     /// Each with the exit to report for it.
     pub stops: Vec<(ContainerId, Exit)>,
-    pub resized: Vec<Lease>,
+    pub resized: Vec<Allocation>,
     pub signals: Vec<(ContainerId, Signal)>,
     pub ended_applications: Vec<ApplicationId>,
     /// A size that an operator has given the node.
@@ -258,7 +258,7 @@ impl Cluster {
     }
 
     pub fn signal_container(&mut self, id: ContainerId, signal: Signal) -> Result<(), Refusal> {
-        let node = self.container(id).ok_or(Refusal::UnknownContainer(id))?.lease.node.clone();
+        let node = self.container(id).ok_or(Refusal::UnknownContainer(id))?.allocation.node.clone();
         self.order(&node, |orders| orders.signals.push((id, signal)));
         Ok(())
     }

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptState, ContainerId, FinalStatus, NodeId, Resources, Timestamp,
-    Uptime, VCORES,
+    Allocation, ApplicationId, ApplicationState, AttemptState, ContainerId, FinalStatus, NodeId,
 };
-use mohair_scheduler::{Admission, ContainerSize, Rejection, Restored, Submission};
+use mohair_scheduler::{Admission, Rejection, Submission};
 
 use crate::cluster::Timer;
 use crate::container::Phase;
-use crate::{Application, Cluster, Container, Effect, Lease, Shape};
+use crate::{Application, Cluster, Container, Effect};
 
 /// How long the accounts of a live application may go unsaved.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
@@ -22,29 +21,9 @@ const EARLY_RELEASES_MAX: usize = 100_000;
 #[derive(Clone, Debug, Default)]
 pub struct Holdings {
     /// Its containers, running or ended, as their tokens describe them.
-    pub containers: Vec<Held>,
+    pub containers: Vec<Allocation>,
     /// The applications of which it has files.
     pub applications: Vec<ApplicationId>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Held {
-    pub id: ContainerId,
-    pub asked: Resources,
-    pub size: Resources,
-    pub cpu_weight_milli: i64,
-    pub priority: i32,
-    pub request_id: i64,
-    pub version: i32,
-    pub created: Timestamp,
-}
-
-impl From<&Lease> for Held {
-    fn from(lease: &Lease) -> Self {
-        let Lease { id, priority, request_id, version, created, .. } = *lease;
-        let Shape { asked, size, cpu_weight_milli, .. } = Shape::clone(&lease.shape);
-        Self { id, asked, size, cpu_weight_milli, priority, request_id, version, created }
-    }
 }
 
 impl Cluster {
@@ -122,7 +101,7 @@ impl Cluster {
 
     /// Books what a registering node has and we do not. Only on its first visit may that be work from before
     /// the restart: later, the masters have been told that it is lost.
-    pub(crate) fn adopt(&mut self, node: &NodeId, containers: &[Held], is_first_visit: bool) {
+    pub(crate) fn adopt(&mut self, node: &NodeId, containers: &[Allocation], is_first_visit: bool) {
         let mut released = Vec::new();
         for held in containers {
             let id = held.id;
@@ -130,18 +109,14 @@ impl Cluster {
                 continue;
             }
             let is_master = self.applications.get(&id.application()).is_some_and(|app| app.is_master(id));
-            self.scheduler.restore(&Restored {
-                container: id,
-                node: node.clone(),
-                charged: held.size.clone(),
-                is_master,
-            });
+            let held = Allocation { is_master, ..held.clone() };
+            self.scheduler.restore(&held);
             if !(is_first_visit && self.is_wanted(id, node)) {
                 // It is ordered to stop, and takes up room until it has.
                 self.node_mut(node).strays.insert(id);
                 continue;
             }
-            self.book(node, held);
+            self.book(held);
             self.announce_if_inherited(id);
             if self.heir_of(id).is_some_and(|attempt| attempt.session.early_releases.remove(&id)) {
                 released.push(id);
@@ -161,28 +136,14 @@ impl Cluster {
         id.attempt == attempt.id || (id.attempt < attempt.id && app.spec.keeps_containers)
     }
 
-    fn book(&mut self, node: &NodeId, held: &Held) {
-        let Held { id, cpu_weight_milli, priority, request_id, version, .. } = *held;
-        let (now, http_port) = (self.now, self.node_mut(node).details.http_port);
-        let app = self.application_mut(id.application());
+    fn book(&mut self, held: Allocation) {
+        let (now, http_port) = (self.now, self.node_mut(&held.node).details.http_port);
+        let app = self.application_mut(held.id.application());
         // The clock may have been set since its token was signed.
         let created = held.created.max(app.submitted).min(now);
-        app.spending.charged_ms += &held.size.times((now.0 - created.max(app.saved).0).max(0));
-        let (asked, charged) = (held.asked.clone(), held.size.clone());
-        let enforced = charged.clone().with(VCORES, cpu_weight_milli);
-        let lease = Lease {
-            id,
-            node: node.clone(),
-            http_port,
-            shape: app.shapes.share(&app.owner, ContainerSize { asked, charged, enforced, ycus: None }),
-            priority,
-            request_id,
-            is_master: app.is_master(id),
-            version,
-            created,
-            expires: Uptime(0),
-        };
-        self.insert_container(Container::new(lease, Phase::Running));
+        app.spending.charged_ms += &held.size.charged.times((now.0 - created.max(app.saved).0).max(0));
+        let allocation = Allocation { user: app.owner.clone(), http_port, created, ..held };
+        self.insert_container(Container::new(allocation, Phase::Running));
     }
 
     /// A master gives back a container whose node has yet to return.

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use mohair_model::{AttemptId, ContainerId, Resources};
-use mohair_scheduler::ContainerSize;
+use mohair_model::{AttemptId, ContainerId, ContainerSize, Resources};
 
 use crate::Cluster;
 
@@ -41,8 +40,9 @@ impl Cluster {
             let own = self
                 .container(resize.container)
                 .filter(|_| resize.container.application() == attempt.application);
-            let current_version =
-                own.filter(|container| !container.is_stopping()).map(|container| container.lease.version);
+            let current_version = own
+                .filter(|container| !container.is_stopping())
+                .map(|container| container.allocation.version);
             let fault = match (current_version, &resize.size) {
                 (None, _) => ResizeFault::UnknownContainer,
                 (Some(version), _) if version != resize.version => ResizeFault::WrongVersion,
@@ -56,18 +56,20 @@ impl Cluster {
     }
 
     /// As in Hadoop, the node hears of a smaller size from us, and of a larger one from the master.
-    pub(crate) fn apply_resize(&mut self, id: ContainerId, size: ContainerSize) {
-        let Some(mut lease) = self.container(id).map(|container| container.lease.clone()) else { return };
-        let has_grown = !size.charged.fits_in(&lease.shape.size);
-        let shape = Arc::make_mut(&mut lease.shape);
-        (shape.asked, shape.size, shape.cpu_weight_milli) =
-            (size.asked, size.charged, size.enforced.vcores_milli());
-        (lease.version, lease.expires) =
-            (lease.version.saturating_add(1), self.uptime + self.limits.start_expiry.value);
-        self.repost(id, |container| container.lease = lease.clone());
+    pub(crate) fn apply_resize(&mut self, id: ContainerId, size: Arc<ContainerSize>) {
+        let Some(mut allocation) = self.container(id).map(|container| container.allocation.clone()) else {
+            return;
+        };
+        let has_grown = !size.charged.fits_in(&allocation.size.charged);
+        // The cap on CPU time stays as it was granted.
+        allocation.size =
+            Arc::new(ContainerSize { ycus: allocation.size.ycus, ..Arc::unwrap_or_clone(size) });
+        (allocation.version, allocation.token_expires) =
+            (allocation.version.saturating_add(1), self.uptime + self.limits.start_expiry.value);
+        self.repost(id, |container| container.allocation = allocation.clone());
         if !has_grown {
-            self.order(&lease.node, |orders| orders.resized.push(lease.clone()));
+            self.order(&allocation.node, |orders| orders.resized.push(allocation.clone()));
         }
-        self.tell_master(id, |session| session.resized.push((lease, has_grown)));
+        self.tell_master(id, |session| session.resized.push((allocation, has_grown)));
     }
 }

@@ -224,16 +224,16 @@ impl Cluster {
 
     /// One that was granted before the trouble began proves nothing.
     pub(crate) fn note_good_launch(&mut self, id: ContainerId) {
-        let Some(lease) = self
+        let Some(allocation) = self
             .applications
             .get(&id.application())
             .and_then(|app| app.containers.get(id))
-            .map(|it| &it.lease)
+            .map(|it| &it.allocation)
         else {
             return;
         };
-        let granted = self.uptime_at(lease.created);
-        let Some(Node { watch, .. }) = self.nodes.get_mut(&lease.node) else { return };
+        let granted = self.uptime_at(allocation.created);
+        let Some(Node { watch, .. }) = self.nodes.get_mut(&allocation.node) else { return };
         if watch.failures.values().any(|&failed| failed <= granted) {
             watch.failures.clear();
         }
@@ -243,7 +243,7 @@ impl Cluster {
     /// could not start it there. The ResourceManager's own probe misses that if only it has a route.
     pub(crate) fn judge_release(&mut self, id: ContainerId, blacklisted: &[String]) {
         let Some(container) = self.container(id).filter(|it| !it.has_started()) else { return };
-        let node = container.lease.node.clone();
+        let node = container.allocation.node.clone();
         if blacklisted.contains(&node.to_string()) {
             let story =
                 format!("The master of {} cannot reach {node}, or was refused there", id.application());

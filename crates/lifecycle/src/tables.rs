@@ -154,7 +154,7 @@ impl Containers {
     }
 
     pub fn insert(&mut self, container: Container) {
-        let (page, line) = place(container.lease.id);
+        let (page, line) = place(container.allocation.id);
         let page = self.0.entry(page).or_default();
         page.filled |= 1 << line;
         page.lines[line] = Some(container);

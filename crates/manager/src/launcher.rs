@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_lifecycle::Lease;
-use mohair_model::{ContainerId, Timestamp, Uptime};
+use mohair_model::{Allocation, ContainerId, Timestamp, Uptime};
 use mohair_wire::proto::{
     ContainerLaunchContext, StartContainerRequest, StartContainersRequest, StringStringMap,
 };
@@ -22,7 +21,7 @@ const HADOOPS_SHUTDOWN_REFUSAL: &str =
 
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub lease: Lease,
+    pub allocation: Allocation,
     pub spec: ContainerLaunchContext,
     pub submitted: Timestamp,
     /// A master that started before its attempt was stored could be given a twin after a crash.
@@ -33,7 +32,7 @@ pub async fn serve(context: Arc<Context>, mut launches: UnboundedReceiver<Launch
     while let Some(launch) = launches.recv().await {
         let context = context.clone();
         tokio::spawn(async move {
-            let master = launch.lease.id;
+            let master = launch.allocation.id;
             let attempt = master.attempt;
             if !context.core.progress.reached_at_last(launch.after).await {
                 return Ok(());
@@ -82,9 +81,9 @@ async fn start_despite_pauses(context: &Context, launch: Launch) -> Result<(), C
 
 async fn start(
     context: &Context,
-    Launch { lease, mut spec, submitted, .. }: Launch,
+    Launch { allocation, mut spec, submitted, .. }: Launch,
 ) -> Result<(), CallError> {
-    let (attempt, tokens) = (lease.id.attempt, &context.tokens);
+    let (attempt, tokens) = (allocation.id.attempt, &context.tokens);
     let mut held =
         credentials::read(spec.tokens.take().unwrap_or_default()).map_err(|it| Exception::Yarn.with(it))?;
     held.replace_token(tokens.for_master(attempt));
@@ -97,11 +96,11 @@ async fn start(
         spec.environment.push(StringStringMap { key: Some(name.to_owned()), value: Some(value) });
     }
 
-    let container_token = tokens.container(&lease).container_token;
+    let container_token = tokens.container(&allocation).container_token;
     let start = StartContainerRequest { container_launch_context: Some(spec), container_token };
     let login =
-        Login::Token(tokens.for_node(attempt, &lease.node, &lease.shape.user).token.unwrap_or_default());
-    let node = Channel::new(&lease.node, login).patience(PATIENCE);
+        Login::Token(tokens.for_node(attempt, &allocation.node, &allocation.user).token.unwrap_or_default());
+    let node = Channel::new(&allocation.node, login).patience(PATIENCE);
     let request = StartContainersRequest { start_container_request: vec![start] };
     match node.call(methods::START_CONTAINERS, &request).await?.failed_requests.pop() {
         Some(failure) => Err(RemoteError::from(failure.exception.unwrap_or_default()).into()),

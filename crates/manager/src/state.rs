@@ -132,7 +132,7 @@ impl State {
                     is_awaited |= matches!(effect, Effect::Save(_));
                     changed.insert(id);
                 }
-                Effect::LaunchMaster(lease) => launches.push(lease),
+                Effect::LaunchMaster(allocation) => launches.push(allocation),
                 Effect::ApplicationEnded(id) => self.note_end(id),
                 Effect::Retired => self.awaiting_retirement = None,
                 Effect::NodeChanged(id) => is_awaited |= self.note_node(id),
@@ -153,11 +153,11 @@ impl State {
         if is_awaited {
             self.store.commit();
         }
-        for lease in launches {
-            let id = lease.id.application();
+        for allocation in launches {
+            let id = allocation.id.application();
             if let (Some(spec), Ok(app)) = (self.master_spec(id), self.cluster.application(id)) {
                 let _ = self.launches.send(Launch {
-                    lease,
+                    allocation,
                     spec,
                     submitted: app.submitted,
                     after: self.store.mark(),

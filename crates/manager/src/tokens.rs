@@ -2,11 +2,10 @@
 
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
-use mohair_lifecycle::Lease;
-use mohair_model::{AttemptId, NodeId, ResourceTypes, Timestamp};
+use mohair_model::{Allocation, AttemptId, NodeId, ResourceTypes, Timestamp};
 use mohair_wire::proto::{
-    AllocateResponse, AmrmTokenIdentifier, Container, ContainerTokenIdentifier, ContainerType, ExecutionType,
-    NmToken, NmTokenIdentifier, Resource, Token,
+    AllocateResponse, AmrmTokenIdentifier, Container, ContainerTokenIdentifier, NmToken, NmTokenIdentifier,
+    Token,
 };
 use mohair_wire::{AlikeGrants, Parts, Place};
 
@@ -68,55 +67,53 @@ impl Tokens {
     }
 
     /// A container, with the token that starts it.
-    pub fn container(&self, lease: &Lease) -> Container {
-        self.grants_like(lease).container(place(lease))
+    pub fn container(&self, allocation: &Allocation) -> Container {
+        self.grants_like(allocation).container(place(allocation))
     }
 
     /// As [`container`](Self::container), for many.
-    pub fn add_containers(&self, leases: &[Lease], reply: &mut Parts<AllocateResponse>) {
-        for leases in leases.chunk_by(Lease::is_like) {
-            let alike = self.grants_like(&leases[0]);
-            leases.iter().for_each(|lease| reply.add_grant(&alike, place(lease)));
+    pub fn add_containers(&self, allocations: &[Allocation], reply: &mut Parts<AllocateResponse>) {
+        for allocations in allocations.chunk_by(are_alike) {
+            let alike = self.grants_like(&allocations[0]);
+            allocations.iter().for_each(|allocation| reply.add_grant(&alike, place(allocation)));
         }
     }
 
-    fn grants_like(&self, lease: &Lease) -> AlikeGrants {
-        let resource = Some(Resource::new(&lease.shape.size, &self.types));
-        let kind = if lease.is_master { ContainerType::ApplicationMaster } else { ContainerType::Task };
+    fn grants_like(&self, allocation: &Allocation) -> AlikeGrants {
         let key = &self.rings()[Kind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {
             container_id: None,
             nm_host_addr: None,
-            app_submitter: Some(lease.shape.user.to_string()),
-            resource: resource.clone(),
-            expiry_time_stamp: Some(self.uptime_offset.time_of_day_at(lease.expires).0),
-            expiry_uptime_ms: Some(lease.expires.0),
+            expiry_time_stamp: Some(self.uptime_offset.time_of_day_at(allocation.token_expires).0),
             master_key_id: Some(key.id()),
             rm_identifier: Some(self.manager_id),
-            priority: Some(lease.priority.into()),
-            creation_time: Some(lease.created.0),
-            node_label_expression: None,
-            container_type: Some(kind.into()),
-            execution_type: Some(ExecutionType::Guaranteed.into()),
-            version: Some(lease.version),
-            allocation_request_id: Some(lease.request_id),
-            cpu_weight_milli: Some(lease.shape.cpu_weight_milli)
-                .filter(|&milli| milli != lease.shape.size.vcores_milli()),
-            ycus: lease.shape.ycus.map(i64::from),
-            asked: (lease.shape.asked != lease.shape.size)
-                .then(|| Resource::new(&lease.shape.asked, &self.types)),
+            ..ContainerTokenIdentifier::of(allocation, &self.types)
         };
         let container = Container {
-            resource,
-            priority: Some(lease.priority.into()),
-            allocation_request_id: Some(lease.request_id),
-            version: Some(lease.version),
-            ..Default::default()
+            id: None,
+            node_id: None,
+            node_http_address: None,
+            ..Container::of(allocation, &self.types)
         };
         AlikeGrants::new(&container, &identifier, key)
     }
 }
 
-fn place(lease: &Lease) -> Place<'_> {
-    Place { id: lease.id, node: &lease.node, http_port: lease.http_port }
+/// Whether two allocations differ only in their ids and their nodes.
+fn are_alike(one: &Allocation, other: &Allocation) -> bool {
+    let terms = |allocation: &Allocation| {
+        (
+            allocation.priority,
+            allocation.request_id,
+            allocation.is_master,
+            allocation.version,
+            allocation.created,
+            allocation.token_expires,
+        )
+    };
+    one.size == other.size && terms(one) == terms(other)
+}
+
+fn place(allocation: &Allocation) -> Place<'_> {
+    Place { id: allocation.id, node: &allocation.node, http_port: allocation.http_port }
 }

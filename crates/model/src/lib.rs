@@ -2,6 +2,7 @@
 //!
 //! Everything here is a plain value. Nothing reads a clock, a file or a socket.
 
+mod allocation;
 mod exit;
 mod exit_counts;
 mod histogram;
@@ -15,6 +16,7 @@ mod text;
 mod time;
 mod units;
 
+pub use allocation::{Allocation, ContainerSize};
 pub use exit::{ContainerNews, Exit, ExitCause, Usage, exit_status};
 pub use exit_counts::ExitCounts;
 pub use histogram::Histogram;

@@ -181,9 +181,9 @@ impl Run {
         self.calls += 1;
         self.scheduler.schedule(Timestamp(self.calls / 100), &mut self.decisions);
         for decision in self.decisions.drain(..) {
-            if let Decision::Granted(grant) = decision {
-                self.waiting[grant.container.application().sequence as usize] -= 1;
-                self.running.push(grant.container);
+            if let Decision::Granted(grant, _) = decision {
+                self.waiting[grant.id.application().sequence as usize] -= 1;
+                self.running.push(grant.id);
             }
         }
     }

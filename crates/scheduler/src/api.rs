@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, Origin, Resources, Timestamp};
+use mohair_model::{
+    Allocation, ApplicationId, AttemptId, ContainerId, ContainerSize, NodeId, Origin, Resources, Timestamp,
+};
 
 /// The place of an [`AskRow`] that counts all the containers wanted.
 pub const ANY: &str = "*";
@@ -78,43 +80,12 @@ pub struct AskRow {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ContainerSize {
-    pub asked: Resources,
-    /// After rounding: what the books and Hadoop's clients see.
-    pub charged: Resources,
-    /// What its node holds it to. Differs from `charged` only in CPU, under the memory-only calculator.
-    pub enforced: Resources,
-    /// Set when its CPU was given in YARN Compute Units, which its node also applies as a cap.
-    pub ycus: Option<u32>,
-}
-
-/// A container that a node reports when it registers again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Restored {
-    pub container: ContainerId,
-    pub node: NodeId,
-    pub charged: Resources,
-    pub is_master: bool,
-}
-
 /// After a restart, `nodes` have yet to say what they hold. They are waited for at most `until`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub nodes: usize,
     pub until: Timestamp,
     pub origin: Origin,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub container: ContainerId,
-    pub node: NodeId,
-    pub size: ContainerSize,
-    pub priority: i32,
-    pub request_id: i64,
-    pub is_master: bool,
-    pub terms: Terms,
 }
 
 /// What else a grant's ask said, so that it can be made again.
@@ -129,13 +100,13 @@ pub struct Terms {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
-    Granted(Grant),
+    Granted(Allocation, Terms),
     /// An unmanaged master may now register.
     Activated(AttemptId),
     /// A container is now charged this size.
     Resized {
         container: ContainerId,
-        size: ContainerSize,
+        size: Arc<ContainerSize>,
     },
     /// It will be killed at `kill_at`, unless the warning is withdrawn.
     PreemptionWarned {

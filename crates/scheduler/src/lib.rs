@@ -40,10 +40,7 @@ mod rules;
 mod state;
 mod tables;
 
-pub use api::{
-    ANY, Admission, AskRow, AttemptSpec, ContainerSize, Decision, Grant, Hold, MasterAsk, NodeSpec, Restored,
-    Submission, Terms,
-};
+pub use api::{ANY, Admission, AskRow, AttemptSpec, Decision, Hold, MasterAsk, NodeSpec, Submission, Terms};
 pub use error::{AskError, LabelError, Rejection, ReloadError};
 pub use policy::{Acl, Policy};
 pub use report::{AppView, Cause, Change, LabelView, NodeView, QueueView, ShareView, UserView, Why};

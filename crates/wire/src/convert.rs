@@ -2,6 +2,8 @@
 //!
 //! `Some(id.into())` fills a field, and `required(&message.field)?` reads one.
 
+mod allocation;
+
 use mohair_model::{
     ApplicationId, AttemptId, ContainerId, ContainerNews, Exit, ExitCause, FinalStatus, MEMORY, NodeId,
     ResourceTypes, Resources, Unit, Usage, VCORES,

@@ -158,13 +158,13 @@ impl<'a> Recording<'a> {
             call.make(&mut scheduler, now, &mut decisions);
             stretch.calls.push((now, call));
             decisions.iter().try_for_each(|decision| {
-                let Decision::Granted(grant) = decision else { return Ok(()) };
+                let Decision::Granted(grant, _) = decision else { return Ok(()) };
                 stretch.grants += 1;
                 let held = Held {
-                    application: grant.container.application().sequence as usize - 1,
+                    application: grant.id.application().sequence as usize - 1,
                     demand: grant.priority as usize,
                     node: nodes[&grant.node],
-                    number: grant.container.number,
+                    number: grant.id.number,
                 };
                 player.granted(held, &grant.size.charged)
             })
@@ -212,7 +212,8 @@ impl Stretch {
         let (mut decisions, mut grants) = (Vec::new(), 0);
         for (now, call) in &self.calls {
             call.make(scheduler, *now, &mut decisions);
-            grants += decisions.drain(..).filter(|decision| matches!(decision, Decision::Granted(_))).count();
+            grants +=
+                decisions.drain(..).filter(|decision| matches!(decision, Decision::Granted(_, _))).count();
         }
         assert_eq!(grants, self.grants, "the same calls must bring the same grants");
     }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Held, Holdings, Lease, NodeDetails, Orders};
-use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, Uptime, exit_status};
+use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Holdings, NodeDetails, Orders};
+use mohair_model::{
+    Allocation, ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, Uptime, exit_status,
+};
 
 use crate::network::{Envelope, Event, Link, Network, Party, Reply, Request, Token};
 use crate::plan::{Flaw, gigabytes};
@@ -33,7 +35,7 @@ struct Journal {
     /// Each with whether it had been started.
     ended: BTreeMap<ContainerId, bool>,
     /// Exits that the ResourceManager has not acknowledged.
-    unsettled: BTreeMap<ContainerId, (Held, Exit)>,
+    unsettled: BTreeMap<ContainerId, (Allocation, Exit)>,
     applications: BTreeSet<ApplicationId>,
     ended_applications: BTreeSet<ApplicationId>,
 }
@@ -145,7 +147,7 @@ impl Machine {
             unsettled.retain(|id, _| !(net.flaw == Some(Flaw::ForgetsExits) && unsent.contains(id)));
             return Request::Heartbeat(self.id.clone(), status);
         }
-        let running = self.processes.values().map(|process| Held::from(&process.token.lease));
+        let running = self.processes.values().map(|process| as_reported(&process.token.allocation));
         let holdings = Holdings {
             containers: running.chain(unsettled.values().map(|(held, _)| held.clone())).collect(),
             applications: applications.iter().copied().collect(),
@@ -181,7 +183,7 @@ impl Machine {
             if self.processes.contains_key(id) {
                 self.stop(*id, exit, net);
             } else if !self.is_hadoop && !self.journal.ended.contains_key(id) {
-                self.record_end(never_came(*id), exit.clone(), false);
+                self.record_end(never_came(*id, &self.id), exit.clone(), false);
             }
         }
         for &application in &orders.ended_applications {
@@ -207,14 +209,14 @@ impl Machine {
         if self.is_hadoop {
             token.expires_at < net.now
         } else {
-            self.daemon.as_ref().is_some_and(|daemon| token.lease.expires < daemon.manager_uptime)
+            self.daemon.as_ref().is_some_and(|daemon| token.allocation.token_expires < daemon.manager_uptime)
         }
     }
 
     /// `None` while its daemon is away or registering.
     pub fn start(&mut self, token: Token, net: &mut Network) -> Option<Reply> {
         let manager = self.daemon.as_ref()?.manager?;
-        let Lease { id, is_master, .. } = token.lease;
+        let Allocation { id, is_master, .. } = token.allocation;
         let was_started = self.processes.contains_key(&id) || self.journal.ended.get(&id) == Some(&true);
         let refusal = match was_started {
             true if !self.is_hadoop => return Some(Reply::Done),
@@ -235,7 +237,7 @@ impl Machine {
         let (ends_at, exit) = if net.now < self.cannot_launch_until {
             (net.now, Exit::new(exit_status::UNKNOWN, ExitCause::LaunchFailed, ""))
         } else if is_master {
-            net.after(0, Event::StartMaster(id.attempt, Some(token.lease.clone())));
+            net.after(0, Event::StartMaster(id.attempt, Some(token.allocation.clone())));
             (i64::MAX, exited(0))
         } else {
             (net.now + net.rng.i64(200..10_000), exited((net.rng.i32(0..30) - 26).max(0)))
@@ -250,17 +252,27 @@ impl Machine {
         let Some(process) = self.processes.remove(&id) else { return };
         net.note(format_args!("{id} ends on {}: {} {:?}", self.id, exit.status, exit.cause));
         net.truth.end(id, &exit);
-        self.record_end(Held::from(&process.token.lease), exit, true);
+        self.record_end(as_reported(&process.token.allocation), exit, true);
     }
 
-    fn record_end(&mut self, held: Held, exit: Exit, was_started: bool) {
+    fn record_end(&mut self, held: Allocation, exit: Exit, was_started: bool) {
         self.daemon.iter_mut().for_each(|daemon| daemon.unsent.push(held.id));
         self.journal.ended.insert(held.id, was_started);
         self.journal.unsettled.insert(held.id, (held, exit));
     }
 }
 
-fn never_came(id: ContainerId) -> Held {
-    let (asked, size, created) = Default::default();
-    Held { id, asked, size, created, cpu_weight_milli: 0, priority: 0, request_id: 0, version: 0 }
+/// A registration carries no user, no web port and no expiry, and does not say which container is the master.
+fn as_reported(allocation: &Allocation) -> Allocation {
+    Allocation {
+        user: "".into(),
+        http_port: 0,
+        is_master: false,
+        token_expires: Uptime(0),
+        ..allocation.clone()
+    }
+}
+
+fn never_came(id: ContainerId, node: &NodeId) -> Allocation {
+    Allocation::new(id, node.clone(), "".into(), Default::default())
 }

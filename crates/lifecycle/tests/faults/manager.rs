@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use mohair_lifecycle::{
-    AllocateCall, Application, Cluster, ContainerNews, Effect, Heartbeat, Lease, Limits, Refusal,
-    Registration,
+    AllocateCall, Application, Cluster, ContainerNews, Effect, Heartbeat, Limits, Refusal, Registration,
 };
-use mohair_model::{ApplicationId, AttemptState, NodeId, Timestamp};
+use mohair_model::{Allocation, ApplicationId, AttemptState, NodeId, Timestamp};
 use mohair_scheduler::Policy;
 
 use crate::common::stored;
@@ -31,7 +30,7 @@ pub struct Manager {
     stored_nodes: BTreeSet<NodeId>,
     /// Each with the mark that it waits for.
     answers: Vec<(u64, Envelope, Reply)>,
-    launches: Vec<(u64, Lease)>,
+    launches: Vec<(u64, Allocation)>,
     starts: Vec<Call>,
 }
 
@@ -108,10 +107,10 @@ impl Manager {
     }
 
     fn end_launch(&mut self, index: usize, reply: &Reply, store: &Store, net: &mut Network) {
-        let Request::Start(Token { lease, .. }) = self.starts.remove(index).request else { return };
+        let Request::Start(Token { allocation, .. }) = self.starts.remove(index).request else { return };
         match reply {
-            Reply::NotStarted(why) => self.cluster.master_launch_failed(lease.id.attempt, why),
-            _ => self.cluster.master_launched(lease.id.attempt),
+            Reply::NotStarted(why) => self.cluster.master_launch_failed(allocation.id.attempt, why),
+            _ => self.cluster.master_launched(allocation.id.attempt),
         }
         self.carry_out_effects(true, store, net);
     }
@@ -161,7 +160,7 @@ impl Manager {
             Request::RegisterMaster(id) => {
                 Reply::Inherited(cluster.register_master(id, Registration::default(), connection)?.inherited)
             }
-            Request::Allocate(id, call) => Reply::Allocation(
+            Request::Allocate(id, call) => Reply::AllocateReply(
                 cluster.allocate(id, AllocateCall { connection: Some(connection), ..call })?,
             ),
             Request::Finish(id, status) => {
@@ -225,16 +224,16 @@ impl Manager {
                     self.save(*id, net);
                     self.writer.mark += u64::from(matches!(effect, Effect::Save(_)));
                 }
-                Effect::LaunchMaster(lease) => {
-                    net.truth.grant(self.run, lease);
-                    launches.push(lease.clone());
+                Effect::LaunchMaster(allocation) => {
+                    net.truth.grant(self.run, allocation);
+                    launches.push(allocation.clone());
                 }
                 Effect::NodeChanged(id) => self.note_node(id, net),
                 Effect::NodeSuspected(_, Some(_)) => net.truth.count("suspicions"),
                 _ => {}
             }
         }
-        self.launches.extend(launches.into_iter().map(|lease| (self.writer.mark, lease)));
+        self.launches.extend(launches.into_iter().map(|allocation| (self.writer.mark, allocation)));
         self.writer.write(self.run, false, store, net);
     }
 
@@ -270,8 +269,9 @@ impl Manager {
             net.truth.tell(run, &reply);
             net.reply(envelope, reply);
         }
-        for (_, lease) in self.launches.extract_if(.., |(mark, _)| *mark <= written) {
-            let (node, start) = (machine_of(&lease.node), Request::Start(Token::new(lease, run, net)));
+        for (_, allocation) in self.launches.extract_if(.., |(mark, _)| *mark <= written) {
+            let (node, start) =
+                (machine_of(&allocation.node), Request::Start(Token::new(allocation, run, net)));
             self.starts.push(Call::new(Party::Manager(run), Party::Machine(node), start, net));
         }
         self.writer.write(run, false, store, net);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mohair_lifecycle::{AllocateCall, Allocation, Lease, Refusal};
-use mohair_model::{AttemptId, ContainerId, ExitCause};
+use mohair_lifecycle::{AllocateCall, AllocateReply, Refusal};
+use mohair_model::{Allocation, AttemptId, ContainerId, ExitCause};
 use mohair_scheduler::AskRow;
 
 use crate::machine::machine_of;
@@ -16,7 +16,7 @@ const TASK_TIMEOUT: i64 = 30_000;
 pub struct Master {
     address: Party,
     pub attempt: AttemptId,
-    container: Option<Lease>,
+    container: Option<Allocation>,
     job: Job,
     has_exited: bool,
     link: Link,
@@ -41,7 +41,13 @@ pub struct Master {
 }
 
 impl Master {
-    pub fn new(index: usize, attempt: AttemptId, container: Option<Lease>, job: Job, net: &Network) -> Self {
+    pub fn new(
+        index: usize,
+        attempt: AttemptId,
+        container: Option<Allocation>,
+        job: Job,
+        net: &Network,
+    ) -> Self {
         Self {
             address: Party::Master(index),
             attempt,
@@ -170,15 +176,15 @@ impl Master {
             self.last_contact = net.now;
         }
         match reply {
-            Reply::Inherited(leases) => {
+            Reply::Inherited(allocations) => {
                 (self.is_registered, self.response_id, self.is_ask_unsent) = (true, 0, true);
                 self.releases = self.pending_releases.iter().copied().collect();
                 // Only the first registration's list is read.
                 if !std::mem::replace(&mut self.was_welcomed, true) {
-                    self.running.extend(leases.iter().map(|lease| (lease.id, net.now)));
+                    self.running.extend(allocations.iter().map(|allocation| (allocation.id, net.now)));
                 }
             }
-            Reply::Allocation(allocation) => self.take_allocation(&allocation, net),
+            Reply::AllocateReply(allocation) => self.take_allocation(&allocation, net),
             Reply::Ended(..) => self.exit(0, net),
             Reply::Refused(Refusal::NotRegistered(_)) => self.is_registered = false,
             Reply::Refused(Refusal::UnknownAttempt(_)) => self.exit(1, net),
@@ -186,20 +192,20 @@ impl Master {
         }
     }
 
-    fn take_allocation(&mut self, allocation: &Allocation, net: &mut Network) {
+    fn take_allocation(&mut self, allocation: &AllocateReply, net: &mut Network) {
         self.response_id = allocation.response_id;
-        for lease in &allocation.granted {
+        for allocation in &allocation.granted {
             if self.asked == 0 {
-                self.release(lease.id);
+                self.release(allocation.id);
                 continue;
             }
             (self.asked, self.is_ask_unsent) = (self.asked - 1, true);
-            let start = Request::Start(Token::new(lease.clone(), self.link.run(), net));
-            let node = Party::Machine(machine_of(&lease.node));
-            self.starting.insert(lease.id, Call::new(self.address, node, start, net));
+            let start = Request::Start(Token::new(allocation.clone(), self.link.run(), net));
+            let node = Party::Machine(machine_of(&allocation.node));
+            self.starting.insert(allocation.id, Call::new(self.address, node, start, net));
         }
         let inherited = allocation.inherited.iter().filter(|it| !self.pending_releases.contains(&it.id));
-        self.running.extend(inherited.map(|lease| (lease.id, net.now)));
+        self.running.extend(inherited.map(|allocation| (allocation.id, net.now)));
         for (id, exit) in &allocation.exits {
             net.truth.hear(*id, exit);
             self.pending_releases.remove(id);

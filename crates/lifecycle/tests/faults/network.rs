@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use mohair_lifecycle::{
-    AllocateCall, Allocation, ApplicationSpec, Heartbeat, Holdings, Lease, NodeDetails, Orders, Refusal,
+    AllocateCall, AllocateReply, ApplicationSpec, Heartbeat, Holdings, NodeDetails, Orders, Refusal,
 };
-use mohair_model::{ApplicationId, AttemptId, ContainerId, FinalStatus, NodeId, Timestamp, Uptime};
+use mohair_model::{
+    Allocation, ApplicationId, AttemptId, ContainerId, FinalStatus, NodeId, Timestamp, Uptime,
+};
 
 use crate::plan::{Fault, Flaw, START_EXPIRY};
 use crate::truth::{Outcome, Truth};
@@ -30,7 +32,7 @@ pub enum Party {
 
 #[derive(Clone, Debug)]
 pub struct Token {
-    pub lease: Lease,
+    pub allocation: Allocation,
     /// The run of the ResourceManager that signed it.
     pub issuer: usize,
     /// For Hadoop's nodes, which go by the time of day.
@@ -61,8 +63,8 @@ pub enum Reply {
     Ended(ApplicationId, Outcome),
     /// With whether its master may register.
     Live(bool),
-    Inherited(Vec<Lease>),
-    Allocation(Arc<Allocation>),
+    Inherited(Vec<Allocation>),
+    AllocateReply(Arc<AllocateReply>),
     /// This and `Orders` tell a node the ResourceManager's uptime.
     Registered(Uptime),
     Orders(Arc<Orders>, Uptime),
@@ -88,7 +90,7 @@ pub enum Event {
     /// The commit of this run is through.
     Written(usize),
     /// With its container, if it is managed.
-    StartMaster(AttemptId, Option<Lease>),
+    StartMaster(AttemptId, Option<Allocation>),
     MasterExits(NodeId, ContainerId, i32),
 }
 
@@ -124,8 +126,8 @@ pub struct Link {
 }
 
 impl Token {
-    pub fn new(lease: Lease, issuer: usize, net: &Network) -> Self {
-        Self { lease, issuer, expires_at: net.now + START_EXPIRY }
+    pub fn new(allocation: Allocation, issuer: usize, net: &Network) -> Self {
+        Self { allocation, issuer, expires_at: net.now + START_EXPIRY }
     }
 }
 

@@ -25,7 +25,7 @@ fn describe_request(request: &Request) -> Option<String> {
         Request::FailAttempt(id) => format!("fail the attempt of {id}"),
         Request::RegisterMaster(id) => format!("register {id}"),
         Request::Finish(id, status) => format!("finish {id} as {status:?}"),
-        Request::Start(token) => format!("start {}", token.lease.id),
+        Request::Start(token) => format!("start {}", token.allocation.id),
         Request::RegisterNode(_, _, status, _) => {
             format!("register{}", list("with", status.containers.iter().map(|it| it.0.to_string())))
         }
@@ -47,12 +47,13 @@ fn describe_request(request: &Request) -> Option<String> {
 fn describe_reply(reply: &Reply) -> Option<String> {
     match reply {
         Reply::Live(_) => None,
-        Reply::Inherited(leases) => {
-            Some(format!("welcome{}", list("inherits", leases.iter().map(|it| it.id))))
+        Reply::Inherited(allocations) => {
+            Some(format!("welcome{}", list("inherits", allocations.iter().map(|it| it.id))))
         }
-        Reply::Allocation(it) => {
-            let granted = it.granted.iter().map(|lease| format!("{} on {}", lease.id, lease.node));
-            let inherited = list("inherits", it.inherited.iter().map(|lease| lease.id));
+        Reply::AllocateReply(it) => {
+            let granted =
+                it.granted.iter().map(|allocation| format!("{} on {}", allocation.id, allocation.node));
+            let inherited = list("inherits", it.inherited.iter().map(|allocation| allocation.id));
             let parts = [list("grants", granted), inherited, list("ended", it.exits.iter().map(ending))];
             unless_empty("allocation", it.response_id, parts)
         }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mohair_lifecycle::{Application, Lease};
+use mohair_lifecycle::Application;
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
+    Allocation, ApplicationId, ApplicationState, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
 };
 
 use crate::network::Reply;
@@ -22,7 +22,7 @@ pub struct Truth {
     pub promised: BTreeMap<ApplicationId, Option<Outcome>>,
     issued: BTreeSet<ApplicationId>,
     /// Each with the run that granted it, and the true time of that.
-    granted: BTreeMap<ContainerId, (usize, Lease, i64)>,
+    granted: BTreeMap<ContainerId, (usize, Allocation, i64)>,
     /// How far the clock of each run is ahead.
     pub clock_errors: BTreeMap<usize, i64>,
     started: BTreeSet<ContainerId>,
@@ -69,7 +69,9 @@ impl Truth {
                 let first = *self.promised.entry(id).or_default().get_or_insert(now);
                 self.require(first == now, || format!("{id} was acknowledged as {first:?}, and is {now:?}"));
             }
-            Reply::Allocation(ref allocation) => allocation.granted.iter().for_each(|it| self.grant(run, it)),
+            Reply::AllocateReply(ref allocation) => {
+                allocation.granted.iter().for_each(|it| self.grant(run, it))
+            }
             _ => {}
         }
     }
@@ -86,11 +88,12 @@ impl Truth {
         self.violation = self.violation.take().or(broken);
     }
 
-    pub fn grant(&mut self, run: usize, lease: &Lease) {
-        let at = lease.created.0 - self.clock_errors.get(&run).unwrap_or(&0);
-        let (first_run, first, _) = self.granted.entry(lease.id).or_insert_with(|| (run, lease.clone(), at));
-        let is_repeat = (*first_run, &*first) == (run, lease);
-        self.require(is_repeat, || format!("{} was granted twice", lease.id));
+    pub fn grant(&mut self, run: usize, allocation: &Allocation) {
+        let at = allocation.created.0 - self.clock_errors.get(&run).unwrap_or(&0);
+        let (first_run, first, _) =
+            self.granted.entry(allocation.id).or_insert_with(|| (run, allocation.clone(), at));
+        let is_repeat = (*first_run, &*first) == (run, allocation);
+        self.require(is_repeat, || format!("{} was granted twice", allocation.id));
     }
 
     pub fn start(&mut self, id: ContainerId) {
@@ -125,8 +128,8 @@ impl Truth {
 
     /// Whether its node has expired or unregistered since its grant.
     pub fn was_given_up(&self, id: ContainerId) -> bool {
-        let (_, lease, granted_at) = &self.granted[&id];
-        self.given_up.get(&lease.node).is_some_and(|&at| at >= *granted_at)
+        let (_, allocation, granted_at) = &self.granted[&id];
+        self.given_up.get(&allocation.node).is_some_and(|&at| at >= *granted_at)
     }
 
     /// A ResourceManager orders the end of a container because it does not know it.

@@ -172,16 +172,16 @@ impl World {
     fn check_room(&mut self, index: usize) {
         let (machine, truth) = (&self.machines[index], &mut self.net.truth);
         let is_in_gap = |Process { token, .. }: &Process| {
-            let id = token.lease.id;
+            let id = token.allocation.id;
             (machine.is_hadoop || truth.was_given_up(id))
                 && !truth.reported.contains(&id)
                 && self.managers[token.issuer].cluster.container(id).is_none()
         };
         let counted: Vec<_> =
-            machine.processes.values().filter(|it| !is_in_gap(it)).map(|it| &it.token.lease).collect();
-        let used = counted.iter().fold(Resources::ZERO, |sum, lease| &sum + &lease.shape.size);
+            machine.processes.values().filter(|it| !is_in_gap(it)).map(|it| &it.token.allocation).collect();
+        let used = counted.iter().fold(Resources::ZERO, |sum, allocation| &sum + &allocation.size.charged);
         truth.require(used.memory_mb() <= machine.capacity.memory_mb(), || {
-            let ids: Vec<_> = counted.iter().map(|lease| lease.id.to_string()).collect();
+            let ids: Vec<_> = counted.iter().map(|allocation| allocation.id.to_string()).collect();
             format!("{} is over-committed, with {} MB in {ids:?}", machine.id, used.memory_mb())
         });
     }

@@ -48,13 +48,13 @@ fn its_master_is_replaced_when_it_expires() {
 
 #[test]
 fn if_it_returns_too_late_its_master_hears_the_end_of_each_container() {
-    let (mut world, master, leases) = busy(2);
+    let (mut world, master, allocations) = busy(2);
     world.restart();
     world.greet(master).unwrap();
     outlast_node_expiry(&mut world, master);
-    world.come_back("a", &[(&leases[0], exited(3)), (&leases[1], RUNNING)]);
+    world.come_back("a", &[(&allocations[0], exited(3)), (&allocations[1], RUNNING)]);
     assert_eq!(causes(&world.poll(master).exits), [(3, ExitCause::Exited), (-100, ExitCause::NodeLost)]);
-    assert_eq!(world.beat("a").stops[0].0, leases[1].id);
+    assert_eq!(world.beat("a").stops[0].0, allocations[1].id);
 }
 
 #[test]

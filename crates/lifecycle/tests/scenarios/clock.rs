@@ -67,12 +67,12 @@ fn lifetimes_and_drains_end_by_running_time_alone() {
 #[test]
 fn times_follow_a_step_and_durations_do_not() {
     for step_ms in [DAY_MS, -DAY_MS] {
-        let (mut world, master, leases) = busy(1);
+        let (mut world, master, allocations) = busy(1);
         let start = world.cluster.now();
         world.wait(MINUTE);
         step_clock(&mut world, step_ms);
         world.wait(MINUTE);
-        world.report(&leases[0], exited(0));
+        world.report(&allocations[0], exited(0));
         world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
 
         let (app, end) = (world.app(master.application), Timestamp(start.0 + step_ms) + 2 * MINUTE);
@@ -86,8 +86,8 @@ fn times_follow_a_step_and_durations_do_not() {
 
 #[test]
 fn a_container_is_charged_for_a_pause() {
-    let (mut world, master, leases) = busy(1);
+    let (mut world, master, allocations) = busy(1);
     world.pause(MINUTE);
-    world.report(&leases[0], RUNNING);
+    world.report(&allocations[0], RUNNING);
     assert_eq!(world.app(master.application).spent_ms(world.cluster.now()), GIGABYTE.times(60_000));
 }

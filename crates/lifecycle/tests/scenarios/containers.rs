@@ -36,12 +36,12 @@ fn a_repeated_call_gets_the_same_reply_and_asks_for_nothing_more() {
 fn a_released_container_holds_its_space_until_its_node_says_it_is_empty() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let lease = world.ask(master, 5).remove(0);
+    let allocation = world.ask(master, 5).remove(0);
     let reply =
-        world.allocate(master, AllocateCall { releases: vec![lease.id], ..Default::default() }).unwrap();
+        world.allocate(master, AllocateCall { releases: vec![allocation.id], ..Default::default() }).unwrap();
     assert_eq!((causes(&reply.exits), reply.granted.len()), (vec![(-100, ExitCause::Released)], 0));
     assert_eq!(world.beat("a").stops.len(), 1);
-    world.report(&lease, exited(143));
+    world.report(&allocation, exited(143));
     let reply = world.poll(master);
     assert_eq!((reply.exits.len(), reply.granted.len()), (0, 1));
 }
@@ -50,13 +50,13 @@ fn a_released_container_holds_its_space_until_its_node_says_it_is_empty() {
 fn a_container_that_is_never_started_is_taken_back() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let leases = world.ask(master, 2);
-    world.report(&leases[0], ContainerNews::Running(None));
+    let allocations = world.ask(master, 2);
+    world.report(&allocations[0], ContainerNews::Running(None));
     world.wait(10 * MINUTE);
     let reply = world.poll(master);
     assert_eq!(
         (reply.exits[0].0, causes(&reply.exits)),
-        (leases[1].id, vec![(-100, ExitCause::StartExpired)])
+        (allocations[1].id, vec![(-100, ExitCause::StartExpired)])
     );
 }
 
@@ -75,7 +75,7 @@ fn a_blacklisted_node_is_avoided_until_it_is_forgiven() {
     let mut world = World::with_nodes(&["a", "b"]);
     let master = world.master();
     let reply = world.allocate(master, AllocateCall { blacklisted: vec!["a".into()], ..asking(5) }).unwrap();
-    assert!(reply.granted.len() == 4 && reply.granted.iter().all(|lease| lease.node == node("b")));
+    assert!(reply.granted.len() == 4 && reply.granted.iter().all(|allocation| allocation.node == node("b")));
     let reply = world
         .allocate(master, AllocateCall { unblacklisted: vec!["a".into()], ..Default::default() })
         .unwrap();
@@ -86,9 +86,9 @@ fn a_blacklisted_node_is_avoided_until_it_is_forgiven() {
 fn spending_is_size_by_time() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let leases = world.ask(master, 2);
+    let allocations = world.ask(master, 2);
     world.wait(MINUTE);
-    world.report(&leases[0], exited(0));
+    world.report(&allocations[0], exited(0));
     world.wait(MINUTE);
     assert_eq!(world.app(master.application).spent_ms(world.cluster.now()), GIGABYTE.times(180_000));
 }

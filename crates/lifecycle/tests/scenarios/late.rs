@@ -19,18 +19,19 @@ fn an_old_allocate_does_not_bar_a_master_from_repeating_its_registration() {
 
 #[test]
 fn an_old_registration_writes_off_nothing_that_has_started_since() {
-    let (mut world, master, leases) = busy(1);
+    let (mut world, master, allocations) = busy(1);
     world.register("a", &[]);
     world.beat("a");
-    world.register("a", &[leases[0].id]);
+    world.register("a", &[allocations[0].id]);
     assert!(world.beat("a").stops.is_empty() && world.poll(master).exits.is_empty());
 }
 
 #[test]
 fn an_exit_is_read_even_if_an_old_heartbeat_took_its_number() {
-    let (mut world, master, leases) = busy(1);
+    let (mut world, master, allocations) = busy(1);
     let response_id = world.beat("a").response_id - 1;
-    let real = Heartbeat { response_id, containers: vec![(leases[0].id, exited(3))], ..Default::default() };
+    let real =
+        Heartbeat { response_id, containers: vec![(allocations[0].id, exited(3))], ..Default::default() };
     world.step(|cluster| cluster.heartbeat(&node("a"), real)).unwrap();
     assert_eq!(causes(&world.poll(master).exits), [(3, ExitCause::Exited)]);
 }
@@ -51,13 +52,13 @@ fn a_stop_that_a_restarting_node_missed_is_repeated_before_the_room_is_given_awa
 
 #[test]
 fn a_node_that_was_given_up_keeps_an_exit_until_the_master_has_heard_so() {
-    let (mut world, master, leases) = busy(1);
+    let (mut world, master, allocations) = busy(1);
     world.step(|cluster| cluster.unregister_node(&node("a")));
-    world.come_back("a", &[(&leases[0], exited(0))]);
+    world.come_back("a", &[(&allocations[0], exited(0))]);
     assert!(world.beat("a").acknowledged.is_empty());
     assert_eq!(world.poll(master).exits.len(), 1);
     world.poll(master);
-    assert_eq!(world.beat("a").acknowledged, [leases[0].id]);
+    assert_eq!(world.beat("a").acknowledged, [allocations[0].id]);
 }
 
 #[test]
@@ -66,13 +67,13 @@ fn a_node_neither_stops_nor_forgets_anything_for_a_failure_that_is_not_stored() 
     let master = world.submit_managed(|_| {}).attempt(1);
     world.launch();
     world.greet(master).unwrap();
-    let lease = world.ask(master, 1).remove(0);
-    assert!(!world.report(&lease, exited(0)).awaits_store);
+    let allocation = world.ask(master, 1).remove(0);
+    assert!(!world.report(&allocation, exited(0)).awaits_store);
     world.step(|cluster| cluster.fail_attempt(master, String::new())).unwrap();
     let orders = world.beat("a");
     assert_eq!(
         (&orders.acknowledged[..], orders.stops.len(), orders.awaits_store),
-        (&[lease.id][..], 1, true)
+        (&[allocation.id][..], 1, true)
     );
     assert!(!world.beat("a").awaits_store);
 }
@@ -81,8 +82,8 @@ fn a_node_neither_stops_nor_forgets_anything_for_a_failure_that_is_not_stored() 
 fn a_master_whose_machine_died_during_the_restart_uses_up_no_attempt() {
     let mut world = World::with_nodes(&["a", "b"]);
     let id = world.submit_managed(|spec| spec.attempts = Some(1));
-    let lease = world.launch();
-    world.report(&lease, RUNNING);
+    let allocation = world.launch();
+    world.report(&allocation, RUNNING);
     world.restart();
     world.come_back("b", &[]);
     world.wait(15 * MINUTE);
@@ -91,11 +92,11 @@ fn a_master_whose_machine_died_during_the_restart_uses_up_no_attempt() {
 
 #[test]
 fn a_node_that_starts_a_container_after_its_application_ended_is_told_to_clear_up() {
-    let (mut world, master, leases) = busy(1);
+    let (mut world, master, allocations) = busy(1);
     world.step(|cluster| cluster.unregister_node(&node("a")));
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
     world.register("a", &[]);
-    assert_eq!(world.report(&leases[0], exited(0)).ended_applications, [master.application]);
+    assert_eq!(world.report(&allocations[0], exited(0)).ended_applications, [master.application]);
 }
 
 #[test]
@@ -109,8 +110,8 @@ fn an_order_to_clear_up_outlives_a_lost_reply_and_an_old_registration() {
 
 #[test]
 fn an_attempt_ends_with_an_unheard_exit_on_a_node_that_is_long_forgotten() {
-    let (mut world, master, leases) = busy(1);
-    world.report(&leases[0], exited(0));
+    let (mut world, master, allocations) = busy(1);
+    world.report(&allocations[0], exited(0));
     world.step(|cluster| cluster.unregister_node(&node("a")));
     for name in (0..1000).map(|number| format!("n{number}")) {
         world.register(&name, &[]);

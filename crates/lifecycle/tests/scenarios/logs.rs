@@ -8,8 +8,8 @@ use crate::world::*;
 fn the_outcome_of_an_upload_is_saved_and_a_failed_try_is_not() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let lease = world.ask(master, 1).remove(0);
-    world.report(&lease, exited(0));
+    let allocation = world.ask(master, 1).remove(0);
+    world.report(&allocation, exited(0));
     let id = master.application;
     let mut is_saved = |upload| {
         world.take_effects();

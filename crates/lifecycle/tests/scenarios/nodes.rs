@@ -8,7 +8,7 @@ fn a_silent_node_is_lost_with_its_containers_and_must_register_again() {
     let mut world = World::with_nodes(&["a"]);
     world.wait(55 * MINUTE);
     let master = world.master();
-    let lease = world.ask(master, 1).remove(0);
+    let allocation = world.ask(master, 1).remove(0);
     world.wait(5 * MINUTE);
     let reply = world.poll(master);
     assert_eq!(
@@ -16,7 +16,7 @@ fn a_silent_node_is_lost_with_its_containers_and_must_register_again() {
         (vec![(-100, ExitCause::NodeLost)], NodeState::Lost)
     );
     assert_eq!(world.try_beat(&node("a"), Heartbeat::default()), Err(Refusal::NodeOutOfStep(node("a"))));
-    world.register("a", &[lease.id]);
+    world.register("a", &[allocation.id]);
     assert_eq!(causes(&world.beat("a").stops), [(-106, ExitCause::StoppedByManager)]);
 }
 
@@ -24,13 +24,13 @@ fn a_silent_node_is_lost_with_its_containers_and_must_register_again() {
 fn a_node_that_registers_again_keeps_what_it_still_runs() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let leases = world.ask(master, 3);
-    for lease in &leases[..2] {
-        world.report(lease, ContainerNews::Running(None));
+    let allocations = world.ask(master, 3);
+    for allocation in &allocations[..2] {
+        world.report(allocation, ContainerNews::Running(None));
     }
-    world.register("a", &[leases[0].id]);
+    world.register("a", &[allocations[0].id]);
     (0..3).for_each(|_| drop(world.beat("a")));
-    assert_eq!(world.poll(master).exits.iter().map(|exit| exit.0).collect::<Vec<_>>(), [leases[1].id]);
+    assert_eq!(world.poll(master).exits.iter().map(|exit| exit.0).collect::<Vec<_>>(), [allocations[1].id]);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_lost_reply_to_a_heartbeat_loses_no_order() {
 fn an_unhealthy_node_loses_its_containers_and_gets_none_until_it_recovers() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
-    let lease = world.ask(master, 1).remove(0);
+    let allocation = world.ask(master, 1).remove(0);
     let health = |is_unhealthy| Heartbeat {
         health: Some(Health { is_unhealthy, report: "disk".into(), ..Default::default() }),
         ..Default::default()
@@ -57,7 +57,7 @@ fn an_unhealthy_node_loses_its_containers_and_gets_none_until_it_recovers() {
         causes(&world.try_beat(&node("a"), health(true)).unwrap().stops),
         [(-100, ExitCause::NodeUnhealthy)]
     );
-    world.report(&lease, exited(143));
+    world.report(&allocation, exited(143));
     assert!(world.ask(master, 1).is_empty());
     assert!(world.cluster.scheduler().why(master.application).unwrap().to_string().contains("disk"));
     world.try_beat(&node("a"), health(false)).unwrap();
@@ -68,8 +68,8 @@ fn an_unhealthy_node_loses_its_containers_and_gets_none_until_it_recovers() {
 fn a_drain_waits_for_the_applications_that_ran_there_or_for_its_timeout() {
     let mut world = World::with_nodes(&["a", "b"]);
     let master = world.master();
-    for lease in world.ask(master, 2) {
-        world.report(&lease, exited(0));
+    for allocation in world.ask(master, 2) {
+        world.report(&allocation, exited(0));
     }
     world.step(|cluster| cluster.drain(&node("a"), "old", None));
     world.step(|cluster| cluster.drain(&node("b"), "old", Some(MINUTE)));

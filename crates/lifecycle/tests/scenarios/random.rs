@@ -1,7 +1,7 @@
 //! Any events in any order: the books balance after each, and nothing is left once all have ended.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Health, Heartbeat, Lease, Resize};
-use mohair_model::FinalStatus;
+use mohair_lifecycle::{AllocateCall, ContainerNews, Health, Heartbeat, Resize};
+use mohair_model::{Allocation, FinalStatus};
 use proptest::prelude::*;
 
 use crate::world::*;
@@ -15,15 +15,19 @@ fn pick<T: Clone>(choice: usize, from: impl Iterator<Item = T>) -> Option<T> {
 }
 
 /// Refusals are part of the game, so results are dropped. `None` when there is nothing to act on.
-fn act(world: &mut World, granted: &mut Vec<Lease>, kind: u8, choice: usize) -> Option<()> {
+fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize) -> Option<()> {
     let (cluster, name) = (&world.cluster, NODES[choice % NODES.len()]);
     let attempt = pick(choice, cluster.applications().filter_map(|app| Some(app.attempt()?.id)));
-    let lease = pick(
+    let allocation = pick(
         choice,
-        cluster.applications().flat_map(|app| cluster.containers_of(app.id())).map(|it| it.lease.clone()),
+        cluster
+            .applications()
+            .flat_map(|app| cluster.containers_of(app.id()))
+            .map(|it| it.allocation.clone()),
     );
-    let about = |news| Some(Heartbeat { containers: vec![(lease.as_ref()?.id, news)], ..Default::default() });
-    granted.extend(lease.clone());
+    let about =
+        |news| Some(Heartbeat { containers: vec![(allocation.as_ref()?.id, news)], ..Default::default() });
+    granted.extend(allocation.clone());
     let is_even = choice.is_multiple_of(2);
     match kind {
         0 => drop(world.submit(|spec| spec.submission.lifetime = is_even.then_some(20 * MINUTE))),
@@ -33,9 +37,11 @@ fn act(world: &mut World, granted: &mut Vec<Lease>, kind: u8, choice: usize) -> 
         })),
         2 | 3 => drop(world.greet(attempt?)),
         4 | 5 => drop(world.allocate(attempt?, asking(choice as u32 % 6))),
-        6 => drop(world.allocate(attempt?, AllocateCall { releases: vec![lease?.id], ..Default::default() })),
+        6 => drop(
+            world.allocate(attempt?, AllocateCall { releases: vec![allocation?.id], ..Default::default() }),
+        ),
         7 => {
-            let (container, version) = lease.map(|lease| (lease.id, lease.version))?;
+            let (container, version) = allocation.map(|allocation| (allocation.id, allocation.version))?;
             let resizes = vec![Resize {
                 container,
                 version,
@@ -43,8 +49,8 @@ fn act(world: &mut World, granted: &mut Vec<Lease>, kind: u8, choice: usize) -> 
             }];
             drop(world.allocate(container.attempt, AllocateCall { resizes, ..Default::default() }));
         }
-        8 => drop(world.try_beat(&lease.as_ref()?.node, about(ContainerNews::Running(None))?)),
-        9 | 10 => drop(world.try_beat(&lease.as_ref()?.node, about(exited(choice as i32 % 2))?)),
+        8 => drop(world.try_beat(&allocation.as_ref()?.node, about(ContainerNews::Running(None))?)),
+        9 | 10 => drop(world.try_beat(&allocation.as_ref()?.node, about(exited(choice as i32 % 2))?)),
         11 => drop(
             attempt
                 .map(|id| world.step(|it| it.finish_master(id, FinalStatus::Succeeded, String::new(), None))),
@@ -52,14 +58,14 @@ fn act(world: &mut World, granted: &mut Vec<Lease>, kind: u8, choice: usize) -> 
         12 if is_even => drop(attempt.map(|id| world.step(|it| it.kill(id.application, String::new())))),
         12 => attempt.map(|id| world.step(|it| it.master_launch_failed(id, "no")))?,
         13 => world.wait(MINUTE * (choice as u32 % 12)),
-        14 => world.register(name, &Vec::from_iter(lease.map(|lease| lease.id))),
+        14 => world.register(name, &Vec::from_iter(allocation.map(|allocation| allocation.id))),
         15 if is_even => world.step(|cluster| cluster.unregister_node(&node(name))),
         15 => world.step(|cluster| cluster.drain(&node(name), "old", Some(5 * MINUTE))),
         16 if is_even => world.restart(),
         17 => {
             let news = if is_even { exited(1) } else { ContainerNews::Running(None) };
-            let earlier = pick(choice, granted.iter().filter(|lease| lease.node == node(name)));
-            world.come_back(name, &Vec::from_iter(earlier.map(|lease| (lease, news))));
+            let earlier = pick(choice, granted.iter().filter(|allocation| allocation.node == node(name)));
+            world.come_back(name, &Vec::from_iter(earlier.map(|allocation| (allocation, news))));
         }
         _ => {
             let health = Some(Health { is_unhealthy: choice.is_multiple_of(5), ..Default::default() });

@@ -1,7 +1,7 @@
 //! Nodes that fall silent, or cannot launch.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Effect, Lease};
-use mohair_model::{AttemptId, Exit, ExitCause, NodeState};
+use mohair_lifecycle::{AllocateCall, ContainerNews, Effect};
+use mohair_model::{Allocation, AttemptId, Exit, ExitCause, NodeState};
 use mohair_scheduler::{ANY, AskRow};
 
 use crate::world::*;
@@ -26,11 +26,11 @@ fn is_suspect(world: &World, name: &str) -> bool {
     report_of(world, name).starts_with("Suspect")
 }
 
-fn hosts(leases: &[Lease]) -> Vec<&str> {
-    leases.iter().map(|lease| &*lease.node.host).collect()
+fn hosts(allocations: &[Allocation]) -> Vec<&str> {
+    allocations.iter().map(|allocation| &*allocation.node.host).collect()
 }
 
-fn ask_only_at(world: &mut World, master: AttemptId, places: &[&str]) -> Vec<Lease> {
+fn ask_only_at(world: &mut World, master: AttemptId, places: &[&str]) -> Vec<Allocation> {
     let row = |place: &str| AskRow {
         place: place.to_owned(),
         relax_locality: place != ANY,
@@ -41,8 +41,11 @@ fn ask_only_at(world: &mut World, master: AttemptId, places: &[&str]) -> Vec<Lea
 }
 
 fn fail_launch(world: &mut World, master: AttemptId, name: &str) {
-    let lease = ask_only_at(world, master, &[name]).remove(0);
-    world.report(&lease, ContainerNews::Ended(Exit::new(-1000, ExitCause::LaunchFailed, "No such user.")));
+    let allocation = ask_only_at(world, master, &[name]).remove(0);
+    world.report(
+        &allocation,
+        ContainerNews::Ended(Exit::new(-1000, ExitCause::LaunchFailed, "No such user.")),
+    );
 }
 
 fn fail_new_applications(world: &mut World, count: usize, name: &str) {
@@ -118,8 +121,8 @@ fn a_master_that_waits_for_a_silent_node_moves_if_there_is_another() {
         others.iter().for_each(|name| world.register(name, &[]));
         pass(&mut world, 5, others);
         let (attempt, host) = if others.is_empty() { (1, "a") } else { (2, "b") };
-        let lease = world.launch();
-        assert_eq!((lease.id.attempt, lease.node), (id.attempt(attempt), node(host)));
+        let allocation = world.launch();
+        assert_eq!((allocation.id.attempt, allocation.node), (id.attempt(attempt), node(host)));
     }
 }
 
@@ -157,8 +160,8 @@ fn a_good_launch_or_time_clears_the_record() {
     let mut world = World::with_nodes(&["a", "b"]);
     let master = world.master();
     fail_new_applications(&mut world, 2, "a");
-    let lease = ask_only_at(&mut world, master, &["a"]).remove(0);
-    world.report(&lease, exited(1));
+    let allocation = ask_only_at(&mut world, master, &["a"]).remove(0);
+    world.report(&allocation, exited(1));
     fail_new_applications(&mut world, 2, "a");
     world.wait(5 * MINUTE);
     fail_new_applications(&mut world, 2, "a");

@@ -135,14 +135,14 @@ impl World {
     }
 
     /// Registers with containers that the core may not know.
-    pub fn come_back(&mut self, name: &str, containers: &[(&Lease, ContainerNews)]) {
+    pub fn come_back(&mut self, name: &str, containers: &[(&Allocation, ContainerNews)]) {
         let holdings = Holdings {
-            containers: containers.iter().map(|&(lease, _)| lease.into()).collect(),
+            containers: containers.iter().map(|&(allocation, _)| allocation.clone()).collect(),
             ..Holdings::default()
         };
         self.register_with(
             name,
-            containers.iter().map(|(lease, news)| (lease.id, news.clone())).collect(),
+            containers.iter().map(|(allocation, news)| (allocation.id, news.clone())).collect(),
             &holdings,
         );
     }
@@ -182,9 +182,12 @@ impl World {
         self.try_beat(&node(name), Heartbeat::default()).unwrap()
     }
 
-    pub fn report(&mut self, lease: &Lease, news: ContainerNews) -> Arc<Orders> {
-        self.try_beat(&lease.node, Heartbeat { containers: vec![(lease.id, news)], ..Default::default() })
-            .unwrap()
+    pub fn report(&mut self, allocation: &Allocation, news: ContainerNews) -> Arc<Orders> {
+        self.try_beat(
+            &allocation.node,
+            Heartbeat { containers: vec![(allocation.id, news)], ..Default::default() },
+        )
+        .unwrap()
     }
 
     pub fn submit(&mut self, change: impl FnOnce(&mut ApplicationSpec)) -> Result<ApplicationId, Refusal> {
@@ -215,28 +218,32 @@ impl World {
 
     /// The master that the core last asked to launch.
     #[track_caller]
-    pub fn launch(&mut self) -> Lease {
+    pub fn launch(&mut self) -> Allocation {
         let launches = self.take_effects().into_iter().filter_map(|effect| match effect {
-            Effect::LaunchMaster(lease) => Some(lease),
+            Effect::LaunchMaster(allocation) => Some(allocation),
             _ => None,
         });
-        let lease = launches.last().expect("no master to launch");
-        self.step(|cluster| cluster.master_launched(lease.id.attempt));
-        lease
+        let allocation = launches.last().expect("no master to launch");
+        self.step(|cluster| cluster.master_launched(allocation.id.attempt));
+        allocation
     }
 
-    pub fn allocate(&mut self, attempt: AttemptId, call: AllocateCall) -> Result<Arc<Allocation>, Refusal> {
+    pub fn allocate(
+        &mut self,
+        attempt: AttemptId,
+        call: AllocateCall,
+    ) -> Result<Arc<AllocateReply>, Refusal> {
         let response_id = self.master_ids.get(&attempt).copied().unwrap_or(0);
         let reply = self.step(|cluster| cluster.allocate(attempt, AllocateCall { response_id, ..call }))?;
         self.master_ids.insert(attempt, reply.response_id);
         Ok(reply)
     }
 
-    pub fn poll(&mut self, attempt: AttemptId) -> Arc<Allocation> {
+    pub fn poll(&mut self, attempt: AttemptId) -> Arc<AllocateReply> {
         self.allocate(attempt, AllocateCall::default()).unwrap()
     }
 
-    pub fn ask(&mut self, attempt: AttemptId, count: u32) -> Vec<Lease> {
+    pub fn ask(&mut self, attempt: AttemptId, count: u32) -> Vec<Allocation> {
         self.allocate(attempt, asking(count)).unwrap().granted.clone()
     }
 

@@ -1,7 +1,7 @@
 //! One application, and its containers.
 
-use mohair_lifecycle::{Cluster as Books, Lease, Run, SizeUse};
-use mohair_model::{ApplicationId, ContainerId, MILLI, NodeId, Resources, Usage};
+use mohair_lifecycle::{Cluster as Books, Run, SizeUse};
+use mohair_model::{Allocation, ApplicationId, ContainerId, MILLI, NodeId, Resources, Usage};
 use mohair_wire::{Exception, RemoteError};
 
 use super::amounts::Tally;
@@ -25,7 +25,7 @@ pub struct Copied {
 /// A live container, likewise.
 #[derive(Debug)]
 pub struct Live {
-    pub lease: Lease,
+    pub allocation: Allocation,
     pub usage: Option<Usage>,
     used: Option<Resources>,
 }
@@ -92,7 +92,7 @@ impl Copied {
 
 impl From<&mohair_lifecycle::Container> for Live {
     fn from(container: &mohair_lifecycle::Container) -> Self {
-        Self { lease: container.lease.clone(), usage: container.usage(), used: container.used() }
+        Self { allocation: container.allocation.clone(), usage: container.usage(), used: container.used() }
     }
 }
 
@@ -109,16 +109,16 @@ impl Live {
     }
 
     fn complete(self, rules: &Rules) -> Container {
-        let Self { lease, usage, used } = self;
+        let Self { allocation, usage, used } = self;
         Container {
-            id: lease.id,
-            node: lease.node.to_string(),
-            web_address: format!("{}:{}", lease.node.host, lease.http_port),
-            is_master: lease.is_master,
-            started: lease.created.0,
+            id: allocation.id,
+            node: allocation.node.to_string(),
+            web_address: format!("{}:{}", allocation.node.host, allocation.http_port),
+            is_master: allocation.is_master,
+            started: allocation.created.0,
             ended: None,
             exit: None,
-            load: Tally::of_one(&lease.shape.asked, &lease.shape.size, used).to_load(&rules.types),
+            load: Tally::of_one(&allocation.size.asked, &allocation.size.charged, used).to_load(&rules.types),
             peak_memory_mb: usage.map(|usage| peak_mb(usage) as f64),
         }
     }
@@ -132,7 +132,7 @@ impl Context {
             rights.require_view(app, books)?;
             let port = |run: &Run| app.logs.get(&run.node).map_or(0, |logs| logs.http_port);
             let runs: Vec<_> = app.spending.runs.iter().map(|run| (run.clone(), port(run))).collect();
-            let live: Vec<_> = books.containers_of(id).map(|container| container.lease.id).collect();
+            let live: Vec<_> = books.containers_of(id).map(|container| container.allocation.id).collect();
             let of_app = (Copied::of(app, books), app.diagnostics.clone(), books.scheduler().why(id));
             Ok((
                 Rules::of(books.scheduler().policy()),

@@ -164,10 +164,14 @@ impl Account {
         let tally = |asked: &Resources, charged: &Resources, usage: Option<Usage>, held_ms| {
             Tally::of_one(asked, charged, usage.map(|usage| over_its_life(usage, held_ms)))
         };
-        for Live { lease, usage, .. } in &self.live {
-            let tally =
-                tally(&lease.shape.asked, &lease.shape.size, *usage, now.saturating_sub(lease.created.0));
-            sum.count(&tally, overlap(lease.created.0, now));
+        for Live { allocation, usage, .. } in &self.live {
+            let tally = tally(
+                &allocation.size.asked,
+                &allocation.size.charged,
+                *usage,
+                now.saturating_sub(allocation.created.0),
+            );
+            sum.count(&tally, overlap(allocation.created.0, now));
         }
         for run in &self.spending.runs {
             let held_ms = run.ended.0.saturating_sub(run.created.0).max(0);

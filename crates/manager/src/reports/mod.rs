@@ -68,21 +68,21 @@ pub fn node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
 /// The live attempt answers for all of its application's containers, inherited ones too.
 pub fn container_ids_of(attempt: &Attempt, cluster: &Cluster) -> Vec<ContainerId> {
     let all = cluster.containers_of(attempt.id.application);
-    all.filter(|it| !attempt.has_ended() && !it.is_stopping()).map(|it| it.lease.id).collect()
+    all.filter(|it| !attempt.has_ended() && !it.is_stopping()).map(|it| it.allocation.id).collect()
 }
 
 pub fn container(container: &Container, types: &ResourceTypes) -> ContainerReport {
-    let (lease, usage) = (&container.lease, container.usage());
-    let web = format!("{}:{}", lease.node.host, lease.http_port);
+    let (allocation, usage) = (&container.allocation, container.usage());
+    let web = format!("{}:{}", allocation.node.host, allocation.http_port);
     ContainerReport {
-        container_id: Some(lease.id.into()),
-        resource: Some(Resource::new(&lease.shape.size, types)),
-        node_id: Some((&lease.node).into()),
-        priority: Some(lease.priority.into()),
-        creation_time: Some(lease.created.0),
+        container_id: Some(allocation.id.into()),
+        resource: Some(Resource::new(&allocation.size.charged, types)),
+        node_id: Some((&allocation.node).into()),
+        priority: Some(allocation.priority.into()),
+        creation_time: Some(allocation.created.0),
         finish_time: Some(0),
         diagnostics_info: None,
-        log_url: Some(links::logs_of(lease.id, &lease.shape.user, &web)),
+        log_url: Some(links::logs_of(allocation.id, &allocation.user, &web)),
         container_exit_status: Some(0),
         container_state: Some(proto::ContainerState::CRunning.into()),
         node_http_address: Some(format!("http://{web}")),

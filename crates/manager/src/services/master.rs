@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
 use mohair_lifecycle::{
-    AllocateCall, Allocation, Lease, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
+    AllocateCall, AllocateReply, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
 };
-use mohair_model::{AttemptId, ResourceTypes};
+use mohair_model::{Allocation, AttemptId, ResourceTypes};
 use mohair_scheduler::policy::{Calculator, Mode};
 use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
@@ -81,7 +81,7 @@ async fn register(
     };
     let (welcome, application_ac_ls) = answer(&context, register).await?;
 
-    let nodes: BTreeSet<_> = welcome.inherited.iter().map(|lease| &lease.node).collect();
+    let nodes: BTreeSet<_> = welcome.inherited.iter().map(|allocation| &allocation.node).collect();
     let counts_cpu = !matches!(&context.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
     let counted =
         [SchedulerResourceTypes::Memory].into_iter().chain(counts_cpu.then_some(SchedulerResourceTypes::Cpu));
@@ -110,13 +110,13 @@ async fn allocate(
 ) -> Reply<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
     let call = read_call(request, connection, &context.types)?;
-    let allocation =
+    let allocated =
         answer(&context, move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
     let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
     let am_rm_token =
         (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
-    let rest = AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocation, &updates) };
-    let Allocation { granted, exits, .. } = &*allocation;
+    let rest = AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocated, &updates) };
+    let AllocateReply { granted, exits, .. } = &*allocated;
     let mut reply =
         methods::ALLOCATE.begin_reply(&rest, GRANT_BYTES * granted.len() + EXIT_BYTES * exits.len());
     context.tokens.add_containers(granted, &mut reply);
@@ -231,22 +231,22 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Reply<
 fn write_allocation(
     context: &Context,
     attempt: AttemptId,
-    allocation: &Allocation,
+    allocated: &AllocateReply,
     updates: &[UpdateContainerRequest],
 ) -> AllocateResponse {
     let (tokens, types) = (&context.tokens, &context.types);
-    let first_leases = allocation
+    let first_allocations = allocated
         .first_on_node
         .iter()
-        .map(|&index| &allocation.granted[index])
-        .chain(&allocation.on_renewed_nodes);
-    let updated = |(lease, has_grown): &(Lease, bool)| {
+        .map(|&index| &allocated.granted[index])
+        .chain(&allocated.on_renewed_nodes);
+    let updated = |(allocation, has_grown): &(Allocation, bool)| {
         let kind = if *has_grown {
             ContainerUpdateType::IncreaseResource
         } else {
             ContainerUpdateType::DecreaseResource
         };
-        UpdatedContainer { update_type: kind.into(), container: tokens.container(lease) }
+        UpdatedContainer { update_type: kind.into(), container: tokens.container(allocation) }
     };
     let changed_node = |node: &mohair_lifecycle::NodeView| {
         let change = match node.state {
@@ -257,25 +257,25 @@ fn write_allocation(
         NodeReport { node_update_type: Some(change.into()), ..reports::node(node, types) }
     };
     AllocateResponse {
-        response_id: Some(allocation.response_id),
+        response_id: Some(allocated.response_id),
         allocated_containers: Vec::new(),
-        nm_tokens: first_leases
-            .map(|lease| tokens.for_node(attempt, &lease.node, &lease.shape.user))
+        nm_tokens: first_allocations
+            .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user))
             .collect(),
         completed_container_statuses: Vec::new(),
-        limit: Some(Resource::new(&allocation.headroom, types)),
-        updated_nodes: allocation.changed_nodes.iter().map(changed_node).collect(),
-        num_cluster_nodes: Some(reports::count(allocation.node_count)),
-        preempt: write_preemption(&allocation.to_be_preempted, types),
+        limit: Some(Resource::new(&allocated.headroom, types)),
+        updated_nodes: allocated.changed_nodes.iter().map(changed_node).collect(),
+        num_cluster_nodes: Some(reports::count(allocated.node_count)),
+        preempt: write_preemption(&allocated.to_be_preempted, types),
         am_rm_token: None,
-        application_priority: Some(allocation.priority.into()),
-        update_errors: allocation
+        application_priority: Some(allocated.priority.into()),
+        update_errors: allocated
             .refused_resizes
             .iter()
             .map(|refusal| write_update_error(refusal, updates))
             .collect(),
-        updated_containers: allocation.resized.iter().map(updated).collect(),
-        containers_from_previous_attempts: allocation
+        updated_containers: allocated.resized.iter().map(updated).collect(),
+        containers_from_previous_attempts: allocated
             .inherited
             .iter()
             .map(|it| tokens.container(it))
@@ -284,22 +284,25 @@ fn write_allocation(
 }
 
 /// The containers that will be taken, and the same as amounts, which the master may give up instead.
-fn write_preemption(leases: &[Lease], types: &ResourceTypes) -> Option<PreemptionMessage> {
-    let as_amount = |lease: &Lease| ResourceRequest {
-        priority: Some(lease.priority.into()),
-        resource_name: Some(lease.node.host.to_string()),
-        capability: Some(Resource::new(&lease.shape.size, types)),
+fn write_preemption(allocations: &[Allocation], types: &ResourceTypes) -> Option<PreemptionMessage> {
+    let as_amount = |allocation: &Allocation| ResourceRequest {
+        priority: Some(allocation.priority.into()),
+        resource_name: Some(allocation.node.host.to_string()),
+        capability: Some(Resource::new(&allocation.size.charged, types)),
         num_containers: Some(1),
         ..Default::default()
     };
     let contract = PreemptionContract {
-        resource: leases
+        resource: allocations
             .iter()
-            .map(|lease| PreemptionResourceRequest { resource: Some(as_amount(lease)) })
+            .map(|allocation| PreemptionResourceRequest { resource: Some(as_amount(allocation)) })
             .collect(),
-        container: leases.iter().map(|lease| PreemptionContainer { id: Some(lease.id.into()) }).collect(),
+        container: allocations
+            .iter()
+            .map(|allocation| PreemptionContainer { id: Some(allocation.id.into()) })
+            .collect(),
     };
-    (!leases.is_empty()).then_some(PreemptionMessage { contract: Some(contract) })
+    (!allocations.is_empty()).then_some(PreemptionMessage { contract: Some(contract) })
 }
 
 fn write_update_error(refusal: &ResizeRefusal, updates: &[UpdateContainerRequest]) -> UpdateContainerError {

@@ -1,12 +1,14 @@
 //! `ResourceTracker`: nodes register, report, and collect their orders.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
-    ContainerNews, Health, Heartbeat, Held, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
+    ContainerNews, Health, Heartbeat, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
 };
-use mohair_model::{NodeState, ResourceTypes, Timestamp};
+use mohair_model::{Allocation, NodeState, ResourceTypes, Timestamp};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::{Parts, ReadHeartbeat, Server, hold_time, methods};
@@ -77,7 +79,7 @@ async fn register(
         shortfall: request.enforcement.and_then(|it| it.shortfall),
     };
     let holdings = Holdings {
-        containers: request.container_statuses.iter().filter_map(|status| held(status, types)).collect(),
+        containers: read_allocations(&request.container_statuses, &id, types),
         applications: request.running_applications.iter().filter_map(WireId::read).collect(),
     };
     let containers = request.container_statuses.into_iter().filter_map(|it| as_container_status(it).news());
@@ -184,20 +186,22 @@ async fn rack_of(context: &Context, host: String) -> String {
     tokio::task::spawn_blocking(resolve).await.ok().flatten().unwrap_or_else(|| DEFAULT_RACK.to_owned())
 }
 
-fn held(status: &NmContainerStatus, types: &ResourceTypes) -> Option<Held> {
-    let amounts =
-        |resource: &Option<Resource>| resource.as_ref().map(|it| it.known_amounts(types).at_least_zero());
-    let size = amounts(&status.resource).unwrap_or_default();
-    Some(Held {
-        id: status.container_id?.read()?,
-        asked: amounts(&status.asked).unwrap_or_else(|| size.clone()),
-        cpu_weight_milli: status.cpu_weight_milli.unwrap_or(size.vcores_milli()),
-        size,
-        priority: status.priority.unwrap_or_default().priority(),
-        request_id: status.allocation_request_id(),
-        version: status.version(),
-        created: Timestamp(status.creation_time().max(0)),
-    })
+fn read_allocations(
+    statuses: &[NmContainerStatus],
+    node: &mohair_model::NodeId,
+    types: &ResourceTypes,
+) -> Vec<Allocation> {
+    let mut allocations =
+        Vec::from_iter(statuses.iter().filter_map(|status| status.allocation(node.clone(), types)));
+    // Equal sizes are shared, as they were before the restart, so that recovery takes no more memory.
+    let mut sizes = HashSet::new();
+    for allocation in &mut allocations {
+        match sizes.get(&allocation.size) {
+            Some(known) => allocation.size = Arc::clone(known),
+            None => _ = sizes.insert(allocation.size.clone()),
+        }
+    }
+    allocations
 }
 
 fn as_container_status(status: NmContainerStatus) -> ContainerStatus {
@@ -254,7 +258,11 @@ fn write_orders(context: &Context, orders: &Orders) -> NodeHeartbeatResponse {
             .map(|&(id, it)| SignalContainerRequest { container_id: id.into(), command: it.0 })
             .collect(),
         resource: orders.capacity.as_ref().map(|capacity| Resource::new(capacity, &context.types)),
-        containers_to_update: orders.resized.iter().map(|lease| context.tokens.container(lease)).collect(),
+        containers_to_update: orders
+            .resized
+            .iter()
+            .map(|allocation| context.tokens.container(allocation))
+            .collect(),
         ..Default::default()
     }
 }

@@ -62,7 +62,7 @@ impl AppInfo {
                 ..Spending::default()
             },
             books: scheduler.application(id).filter(|_| !app.state.is_final()),
-            master_size: container.map(|it| it.lease.shape.size.clone()).unwrap_or_default(),
+            master_size: container.map(|it| it.allocation.size.charged.clone()).unwrap_or_default(),
             master,
         }
     }

@@ -1,7 +1,7 @@
 //! An application's attempts, and their containers.
 
-use mohair_lifecycle::{Application, Attempt, Cluster, Lease};
-use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Timestamp};
+use mohair_lifecycle::{Application, Attempt, Cluster};
+use mohair_model::{Allocation, ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Timestamp};
 use mohair_web::{Error, Fields, Value, fields};
 
 use super::values::{entries, unprefixed};
@@ -88,11 +88,11 @@ impl Call {
             Some((reports::container_ids_of(cluster.attempt(id)?, cluster), cluster.now()))
         };
         let (ids, now) = self.view(id.application, look).await?.ok_or_else(|| unknown(id))?;
-        let lease = |cluster: &Cluster, id| Some(cluster.container(id)?.lease.clone());
-        let leases = Reader::new(&self.context.core).each(ids, lease).await?;
-        let (format, types, count) = (self.format, self.context.types.clone(), leases.len());
+        let allocation = |cluster: &Cluster, id| Some(cluster.container(id)?.allocation.clone());
+        let allocations = Reader::new(&self.context.core).each(ids, allocation).await?;
+        let (format, types, count) = (self.format, self.context.types.clone(), allocations.len());
         let write = move || {
-            let described = leases.iter().map(|lease| container(lease, now, &types));
+            let described = allocations.iter().map(|allocation| container(allocation, now, &types));
             format.bare("containers", fields! { "container": Value::list(described) })
         };
         Ok(in_background(count, write).await?)
@@ -102,11 +102,13 @@ impl Call {
         let look = move |app: &Application, cluster: &Cluster| {
             let is_listed = !cluster.attempt(attempt)?.has_ended() && id.application() == app.id();
             let live = cluster.container(id).filter(|container| is_listed && !container.is_stopping());
-            Some((live.map(|container| container.lease.clone()), cluster.now()))
+            Some((live.map(|container| container.allocation.clone()), cluster.now()))
         };
-        let (lease, now) = self.view(attempt.application, look).await?.ok_or_else(|| unknown(attempt))?;
-        let lease = lease.ok_or_else(|| Error::not_found(format!("container with id: {id} not found")))?;
-        Ok(self.format.wrapped("container", container(&lease, now, &self.context.types)))
+        let (allocation, now) =
+            self.view(attempt.application, look).await?.ok_or_else(|| unknown(attempt))?;
+        let allocation =
+            allocation.ok_or_else(|| Error::not_found(format!("container with id: {id} not found")))?;
+        Ok(self.format.wrapped("container", container(&allocation, now, &self.context.types)))
     }
 }
 
@@ -114,23 +116,24 @@ fn unknown(id: AttemptId) -> Error {
     Error::not_found(format!("app attempt with id: {id} not found"))
 }
 
-fn container(lease: &Lease, now: Timestamp, types: &ResourceTypes) -> Fields {
-    let web_address = format!("{}:{}", lease.node.host, lease.http_port);
-    let amounts = types.iter().map(|(index, kind)| (kind.name(), kind.whole(lease.shape.size.get(index))));
+fn container(allocation: &Allocation, now: Timestamp, types: &ResourceTypes) -> Fields {
+    let web_address = format!("{}:{}", allocation.node.host, allocation.http_port);
+    let amounts =
+        types.iter().map(|(index, kind)| (kind.name(), kind.whole(allocation.size.charged.get(index))));
     fields! {
-        "containerId": lease.id,
-        "allocatedMB": lease.shape.size.memory_mb(),
-        "allocatedVCores": vcores(&lease.shape.size, types),
-        "assignedNodeId": &lease.node,
-        "priority": lease.priority,
-        "startedTime": lease.created.0,
+        "containerId": allocation.id,
+        "allocatedMB": allocation.size.charged.memory_mb(),
+        "allocatedVCores": vcores(&allocation.size.charged, types),
+        "assignedNodeId": &allocation.node,
+        "priority": allocation.priority,
+        "startedTime": allocation.created.0,
         "finishedTime": 0,
-        "elapsedTime": now.0 - lease.created.0,
-        "logUrl": logs_of(lease.id, &lease.shape.user, &web_address),
+        "elapsedTime": now.0 - allocation.created.0,
+        "logUrl": logs_of(allocation.id, &allocation.user, &web_address),
         "containerExitStatus": 0,
         "containerState": "RUNNING",
         "nodeHttpAddress": format!("http://{web_address}"),
-        "nodeId": &lease.node,
+        "nodeId": &allocation.node,
         "allocatedResources": entries(amounts),
         "exposedPorts": "",
     }

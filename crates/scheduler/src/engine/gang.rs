@@ -102,8 +102,8 @@ impl Scheduler {
     fn undo(&mut self, app: AppKey, trial: Trial) {
         self.apps[app].containers_issued -= trial.grants.len() as i64;
         for decision in trial.grants {
-            if let Decision::Granted(grant) = decision {
-                self.remove_container(app, grant.container);
+            if let Decision::Granted(grant, _) = decision {
+                self.remove_container(app, grant.id);
             }
         }
         for (key, mut before) in trial.before {

@@ -3,12 +3,12 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use mohair_model::{Resources, Timestamp};
+use mohair_model::{Allocation, Resources, Timestamp};
 
 use super::Nearness;
 use super::placement::{Goal, Search};
+use crate::Decision;
 use crate::state::{App, AppKey, AskKey, Column, Lane, NodeKey, Phase, Purpose, QueueKey, Scheduler};
-use crate::{Decision, Grant};
 
 /// What can be done for one ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,15 +173,9 @@ impl Scheduler {
         self.unpark_ask(app_key, key);
         self.add_container(app_key, container, at, size.charged.clone(), is_master);
         let (node, AskKey { priority, request_id, .. }) = (self.nodes[at].id.clone(), key);
-        self.decisions.push(Decision::Granted(Grant {
-            container,
-            node,
-            size,
-            priority,
-            request_id,
-            is_master,
-            terms,
-        }));
+        let allocation = Allocation::new(container, node, self.apps[app_key].user_name.clone(), size);
+        let allocation = Allocation { priority, request_id, is_master, ..allocation };
+        self.decisions.push(Decision::Granted(allocation, terms));
         left
     }
 

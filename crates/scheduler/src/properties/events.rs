@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use mohair_model::{ApplicationId, AttemptId, ContainerId, MILLI, NodeId, Resources, Timestamp};
+use mohair_model::{
+    Allocation, ApplicationId, AttemptId, ContainerId, ContainerSize, MILLI, NodeId, Resources, Timestamp,
+};
 
 use super::policies::{self, Kind, LABELS, pick, rarely};
 use crate::policy::{Calculator, Policy};
-use crate::{AskRow, AttemptSpec, MasterAsk, NodeSpec, Restored, Scheduler, Submission};
+use crate::{AskRow, AttemptSpec, MasterAsk, NodeSpec, Scheduler, Submission};
 
 const QUEUES: [&str; 5] = ["root.a.x", "root.a.y", "root.b.m", "root.b.n", "root.c"];
 const TAGS: [&str; 5] = [
@@ -36,7 +38,7 @@ pub enum Event {
     Blacklist(AttemptId, Vec<String>, Vec<String>),
     Release(ContainerId),
     Resize(ContainerId, Resources),
-    Restore(Restored),
+    Restore(Allocation),
     Reload(Box<Policy>),
 }
 
@@ -133,7 +135,8 @@ impl World {
             (75..78, _, Some(container)) => Event::Resize(container, self.size(rng)),
             (78, Some(attempt), _) => {
                 let (container, charged) = (attempt.container(1, self.serial.into()), self.size(rng));
-                Event::Restore(Restored { container, node: node(rng), charged, is_master: false })
+                let size = ContainerSize::exactly(charged).into();
+                Event::Restore(Allocation::new(container, node(rng), "".into(), size))
             }
             (79, ..) => Event::Reload(Box::new(self.policy(rng))),
             _ => {

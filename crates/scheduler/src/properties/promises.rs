@@ -33,10 +33,10 @@ pub fn serve_next_watched(scheduler: &mut Scheduler) -> bool {
     let before = scheduler.decisions.len();
     let has_served = scheduler.serve_next();
     for decision in &scheduler.decisions[before..] {
-        if let Decision::Granted(grant) = decision {
+        if let Decision::Granted(grant, _) = decision {
             let part = scheduler.nodes[scheduler.node_keys[&grant.node]].partition;
             let may_be_borrowed = !scheduler.partitions[part].exclusive;
-            assert!(may_be_borrowed || !over.contains(&(grant.container.application(), part)), "{grant:?}");
+            assert!(may_be_borrowed || !over.contains(&(grant.id.application(), part)), "{grant:?}");
         }
     }
     has_served
@@ -46,7 +46,7 @@ impl Witness {
     pub fn check_decisions(&mut self, scheduler: &Scheduler, decisions: &[Decision]) {
         for decision in decisions {
             match decision {
-                Decision::Granted(grant) => check_grant(scheduler, grant.container),
+                Decision::Granted(grant, _) => check_grant(scheduler, grant.id),
                 Decision::PreemptionWarned { container, kill_at } => {
                     assert_eq!(self.warnings.insert(*container, *kill_at), None, "warned twice");
                 }
@@ -107,8 +107,9 @@ fn check_kill(scheduler: &Scheduler, id: ContainerId, decisions: &[Decision]) {
         scheduler.apps[app].asks[&key].shape.need.fits_in(&(&node.capacity - &staying).at_least_zero())
     };
     // The claim may have been met since, in the same call, by another kill's leftovers.
-    let was_met =
-        decisions.iter().any(|decision| matches!(decision, Decision::Granted(_) | Decision::Resized { .. }));
+    let was_met = decisions
+        .iter()
+        .any(|decision| matches!(decision, Decision::Granted(_, _) | Decision::Resized { .. }));
     assert!(was_met || scheduler.takers_on(at).any(fits), "{id} was killed for nobody");
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, MILLI, Resources, Source, Sourced, VCORES};
+use mohair_model::{ApplicationId, ContainerSize, MILLI, Resources, Source, Sourced, VCORES};
 
 use super::arithmetic::round_up;
+use crate::AskError;
 use crate::policy::Amount;
 use crate::state::{App, AppKey, Purpose, QueueKey, Scheduler, Shape, UNLABELLED};
-use crate::{AskError, ContainerSize};
 
 /// Past this many remembered shapes, all are forgotten.
 const SHAPES_MAX: usize = 4096;
@@ -94,12 +94,7 @@ impl Scheduler {
             let vcores = exact.unwrap_or(rounded.vcores_milli());
             (rounded.with(VCORES, vcores), vcores)
         };
-        ContainerSize {
-            asked: asked.clone(),
-            enforced: charged.clone().with(VCORES, enforced_vcores),
-            ycus: None,
-            charged,
-        }
+        ContainerSize { asked: asked.clone(), cpu_weight_milli: enforced_vcores, ycus: None, charged }
     }
 
     pub(crate) fn container_max(&self, leaf: Option<QueueKey>) -> Resources {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, Resources, Sourced, VCORES};
+use mohair_model::{ApplicationId, ContainerSize, Resources, Sourced, VCORES};
 
 use super::routing::Create;
 use super::{App, AppKey, Column, Part, Purpose, QueueKey, Scheduler, UNLABELLED};
 use crate::policy::{Acl, JobOptions, QueuePolicy};
-use crate::{Admission, AskError, ContainerSize, MasterAsk, Rejection, Submission};
+use crate::{Admission, AskError, MasterAsk, Rejection, Submission};
 
 impl Scheduler {
     /// Puts an application in a queue. It asks for nothing until [`start_attempt`](Self::start_attempt).

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, AttemptId, Resources, Timestamp};
+use mohair_model::{ApplicationId, AttemptId, ContainerSize, Resources, Timestamp};
 use smallvec::SmallVec;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
 use crate::index::{Slot, Tally};
 use crate::policy::JobOptions;
 use crate::tables::{PerPart, SmallMap};
-use crate::{AttemptSpec, Cause, ContainerSize, Submission};
+use crate::{AttemptSpec, Cause, Submission};
 
 /// Laid out as written: first what a release reads, then what a grant reads too, and then the rest.
 #[derive(Clone, Debug)]

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, ContainerId, Resources, Timestamp};
+use mohair_model::{ApplicationId, ContainerId, ContainerSize, Resources, Timestamp};
 
 use super::{Part, UNLABELLED};
 use crate::engine::Nearness;
 use crate::index::Class;
 use crate::rules::Arithmetic;
-use crate::{ANY, AskRow, ContainerSize};
+use crate::{ANY, AskRow};
 
 /// What one ask may add to the totals of pending resources, which then cannot overflow.
 const PENDING_MAX: i64 = 1 << 44;
@@ -51,7 +51,7 @@ pub(crate) struct Ask {
 #[derive(Debug)]
 pub(crate) struct Shape {
     /// For a growth, the size that the container will have.
-    pub size: ContainerSize,
+    pub size: Arc<ContainerSize>,
     /// What one grant adds to the books.
     pub charge: Resources,
     /// The part of `charge` that has to fit.
@@ -98,7 +98,7 @@ impl AskKey {
 impl Shape {
     pub fn new(charge: Resources, size: ContainerSize, math: &Arithmetic) -> Self {
         let largest = (0..charge.width()).map(|resource| charge.get(resource)).fold(1, i64::max);
-        Self { size, need: math.counted(&charge), charge, count_max: PENDING_MAX / largest }
+        Self { size: Arc::new(size), need: math.counted(&charge), charge, count_max: PENDING_MAX / largest }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use mohair_model::{ApplicationId, AttemptId, Resources};
+use mohair_model::{ApplicationId, AttemptId, ContainerSize, Resources};
 use smallvec::SmallVec;
 
 use super::{AppKey, Ask, AskKey, Part, Purpose, Scheduler, Shape};
-use crate::{ANY, AskError, AskRow, ContainerSize};
+use crate::{ANY, AskError, AskRow};
 
 const ASKS_MAX: usize = 1_000_000;
 

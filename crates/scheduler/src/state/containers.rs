@@ -1,10 +1,12 @@
 //! Containers, from their grant to their release.
 
-use mohair_model::{ContainerId, Resources};
+use std::sync::Arc;
+
+use mohair_model::{Allocation, ContainerId, ContainerSize, Resources};
 
 use super::{AppKey, AskKey, Column, Container, Fate, NodeKey, Purpose, Scheduler};
 use crate::index::ClassSet;
-use crate::{AskError, ContainerSize, Decision, Restored};
+use crate::{AskError, Decision};
 
 impl Scheduler {
     /// Frees a container's space. Call it once its node has reported it empty. Repeats do nothing.
@@ -32,13 +34,13 @@ impl Scheduler {
 
     /// Charges a container that was granted before a restart, whether or not it fits.
     /// Call it after the application has been admitted and its attempt resumed.
-    pub fn restore(&mut self, restored: &Restored) {
-        let id = restored.container;
+    pub fn restore(&mut self, restored: &Allocation) {
+        let id = restored.id;
         let Some(&node) = self.node_keys.get(&restored.node) else { return };
         if self.locate(id).is_some() || self.strays.contains_key(&id) {
             return;
         }
-        let size = self.known_amounts(&restored.charged);
+        let size = self.known_amounts(&restored.size.charged);
         let Some(&app) = self.app_keys.get(&id.application()) else {
             self.occupy(node, &size);
             self.nodes[node].edit(|node| node.strays += 1);
@@ -66,7 +68,7 @@ impl Scheduler {
         let (size, node) = (self.size_for(&self.apps[app], purpose, asked)?, container.node);
         if size.charged.fits_in(&container.size) {
             self.cancel_growth(app, id);
-            self.set_size(app, id, size);
+            self.set_size(app, id, Arc::new(size));
             self.freed_room_on(node);
             self.unpark(app);
         } else if container.size.fits_in(&size.charged) {
@@ -92,7 +94,7 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: ContainerSize) {
+    pub(crate) fn set_size(&mut self, app: AppKey, id: ContainerId, size: Arc<ContainerSize>) {
         let Some(before) = self.unstore(app, id) else { return };
         self.post_container(app, &before, -1);
         let after = Container { size: size.charged.clone(), ..before };

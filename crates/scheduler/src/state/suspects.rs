@@ -1,10 +1,10 @@
 //! Passing over a node for a while, and taking back a grant that its master never heard of.
 
-use mohair_model::NodeId;
+use mohair_model::{Allocation, NodeId};
 
 use super::ask::RackRow;
 use super::{App, Ask, AskKey, NodeKey, Purpose, Scheduler, UNLABELLED};
-use crate::{Grant, Terms};
+use crate::Terms;
 
 /// How many of a strict ask's places a grant remembers, beside its own.
 const PLACES_KEPT: usize = 32;
@@ -32,13 +32,13 @@ impl Scheduler {
     }
 
     /// Puts a worker's grant back among the asks. Its container must be released as well.
-    pub fn ask_again(&mut self, grant: Grant) {
-        let Grant { container, size, priority, request_id, terms: Terms { label, only_at, .. }, .. } = grant;
-        let Some(app) = self.current_attempt(container.attempt) else { return };
+    pub fn ask_again(&mut self, allocation: &Allocation, Terms { label, only_at, .. }: Terms) {
+        let Allocation { id, priority, request_id, .. } = *allocation;
+        let Some(app) = self.current_attempt(id.attempt) else { return };
         let Some(partition) = self.partition_named(label.as_deref().unwrap_or_default()) else { return };
         let key = AskKey { purpose: Purpose::Worker, priority, request_id };
         if !self.apps[app].asks.contains_key(&key) {
-            self.open_ask(app, key, size, partition);
+            self.open_ask(app, key, (*allocation.size).clone(), partition);
         }
         self.edit_ask(app, key, |ask| {
             ask.count = ask.count.saturating_add(1);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mohair_model::{MILLI, Resources};
+use mohair_model::{Allocation, ContainerSize, MILLI, Resources};
 use mohair_scheduler::policy::{Policy, QueuePolicy};
-use mohair_scheduler::{AskError, AskRow, AttemptSpec, Decision, Restored, Submission};
+use mohair_scheduler::{AskError, AskRow, AttemptSpec, Decision, Submission};
 
 use crate::rig::*;
 
@@ -14,7 +14,7 @@ fn the_master_is_container_one_and_asks_are_granted_at_once() {
     let app = rig.managed("ann", "", size(1, 1));
     rig.ask(app, 3, Resources::new(1500, MILLI));
     let granted: Vec<_> =
-        rig.live.iter().map(|g| (g.container.sequence(), g.is_master, g.size.charged.memory_mb())).collect();
+        rig.live.iter().map(|g| (g.id.sequence(), g.is_master, g.size.charged.memory_mb())).collect();
     assert_eq!(granted, [(1, true, 1024), (2, false, 2048), (3, false, 2048), (4, false, 2048)]);
     assert_eq!(rig.scheduler.headroom(app).memory_mb(), 1024);
     assert_eq!((rig.scheduler.why(app), rig.scheduler.next_deadline()), (None, None));
@@ -78,7 +78,7 @@ fn the_memory_only_calculator_charges_one_vcore_and_enforces_what_was_asked() {
     let app = rig.app("ann", "");
     rig.ask(app, 9, size(1, 4));
     assert_eq!(rig.counts([app]), [8]);
-    assert_eq!((&rig.live[0].size.charged, &rig.live[0].size.enforced), (&size(1, 1), &size(1, 4)));
+    assert_eq!((&rig.live[0].size.charged, rig.live[0].size.cpu_weight_milli), (&size(1, 1), 4 * MILLI));
     let error = rig.scheduler.check_size(app, &size(1, 5)).unwrap_err();
     assert!(
         error.to_string().contains("4 vcores, set by yarn.scheduler.maximum-allocation-vcores"),
@@ -95,10 +95,7 @@ fn a_retried_master_keeps_off_a_bad_node_unless_it_is_the_only_one() {
         rig.scheduler
             .start_attempt(&AttemptSpec { avoid: vec![node(0)], ..AttemptSpec::new(app.attempt(2)) });
         rig.step();
-        assert_eq!(
-            (&rig.live[0].node, rig.live[0].container),
-            (&node(expected), app.attempt(2).container(0, 1))
-        );
+        assert_eq!((&rig.live[0].node, rig.live[0].id), (&node(expected), app.attempt(2).container(0, 1)));
         assert_eq!(rig.scheduler.ask(app.attempt(1), &[]), Err(AskError::NoAttempt(app)));
     }
 }
@@ -123,12 +120,13 @@ fn restored_containers_take_room_even_without_their_application() {
     rig.scheduler.start_attempt(&AttemptSpec { resumed: true, ..AttemptSpec::new(known.id.attempt(1)) });
     let [own, stray] = [known.id, unknown].map(|app| app.attempt(1).container(0, 7));
     for container in [own, stray, own] {
-        rig.scheduler.restore(&Restored { container, node: node(0), charged: size(2, 1), is_master: false });
+        let size = ContainerSize::exactly(size(2, 1)).into();
+        rig.scheduler.restore(&Allocation::new(container, node(0), "".into(), size));
     }
     rig.ask(known.id, 1, size(2, 1));
     assert_eq!(rig.counts([known.id]), [0]);
     rig.release(stray);
-    assert_eq!(rig.live[0].container.sequence(), 8);
+    assert_eq!(rig.live[0].id.sequence(), 8);
 }
 
 #[test]
@@ -136,7 +134,7 @@ fn a_container_shrinks_at_once_and_grows_when_its_node_has_room() {
     let mut rig = Rig::new(one_queue(), &[size(4, 4)]);
     let app = rig.app("ann", "");
     rig.ask(app, 2, size(2, 1));
-    let [first, second] = [0, 1].map(|index| rig.live[index].container);
+    let [first, second] = [0, 1].map(|index| rig.live[index].id);
     assert_eq!(rig.scheduler.resize(first, &size(1, 2)), Err(AskError::MixedResize(first)));
     rig.scheduler.resize(first, &size(3, 1)).unwrap();
     rig.step();

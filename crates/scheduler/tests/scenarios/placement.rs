@@ -164,7 +164,7 @@ fn a_reservation_leaves_a_node_where_nothing_ever_ends() {
     rig.scheduler.blacklist(large.attempt(1), &[], &["n1".into()]);
     for _ in 0..16 {
         let oldest = rig.of(batch).into_iter().find(|grant| grant.node == node(1));
-        oldest.into_iter().for_each(|grant| rig.release(grant.container));
+        oldest.into_iter().for_each(|grant| rig.release(grant.id));
         rig.wait(10_000);
     }
     assert_eq!(rig.per_node(large), [0, 1]);
@@ -220,7 +220,7 @@ fn eight_half_cores_fit_in_four() {
             let mut rig = Rig::new(policy.clone(), &[size(64, 4)]);
             let app = rig.tagged("ann", "", tags);
             rig.ask(app, 99, Resources::new(1024, vcores));
-            assert_eq!((rig.counts([app]), rig.live[0].size.enforced.vcores_milli()), ([8], 500));
+            assert_eq!((rig.counts([app]), rig.live[0].size.cpu_weight_milli), ([8], 500));
             assert_eq!(rig.live[0].size.ycus, (vcores == 1000).then_some(360));
         }
     }
@@ -240,7 +240,7 @@ fn two_gangs_of_six_take_eight_gpus_in_turn() {
     assert_eq!(rig.counts(gangs), [3, 0]);
     rig.release_some(gangs[0], 1);
     assert_eq!(
-        rig.of(gangs[1]).iter().map(|grant| grant.container.sequence()).collect::<Vec<_>>(),
+        rig.of(gangs[1]).iter().map(|grant| grant.id.sequence()).collect::<Vec<_>>(),
         [1, 2, 3, 4, 5, 6]
     );
 }

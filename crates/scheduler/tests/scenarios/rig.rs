@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use mohair_model::{ApplicationId, ContainerId, GPU, MILLI, NodeId, Resources, Sourced, Timestamp, Unit};
+use mohair_model::{
+    Allocation, ApplicationId, ContainerId, GPU, MILLI, NodeId, Resources, Sourced, Timestamp, Unit,
+};
 use mohair_scheduler::policy::{Amount, Amounts, Calculator, Mode, Policy, QueuePolicy};
-use mohair_scheduler::{AskRow, AttemptSpec, Decision, Grant, MasterAsk, NodeSpec, Scheduler, Submission};
+use mohair_scheduler::{AskRow, AttemptSpec, Decision, MasterAsk, NodeSpec, Scheduler, Submission};
 
 pub struct Rig {
     pub scheduler: Scheduler,
@@ -12,7 +14,7 @@ pub struct Rig {
     /// Every decision so far.
     pub log: Vec<Decision>,
     /// The containers that have not been released, oldest first.
-    pub live: Vec<Grant>,
+    pub live: Vec<Allocation>,
     nodes: usize,
     apps: i32,
 }
@@ -136,7 +138,7 @@ impl Rig {
         self.scheduler.schedule(self.now, &mut decisions);
         self.scheduler.check_invariants().unwrap();
         for decision in decisions {
-            if let Decision::Granted(grant) = &decision {
+            if let Decision::Granted(grant, _) = &decision {
                 self.live.push(grant.clone());
             }
             self.log.push(decision);
@@ -153,7 +155,7 @@ impl Rig {
     }
 
     pub fn release(&mut self, container: ContainerId) {
-        self.live.retain(|grant| grant.container != container);
+        self.live.retain(|grant| grant.id != container);
         self.scheduler.release(container);
         self.step();
     }
@@ -161,7 +163,7 @@ impl Rig {
     /// Releases an application's oldest containers, one at a time.
     pub fn release_some(&mut self, app: ApplicationId, count: usize) {
         for grant in self.of(app).into_iter().take(count) {
-            self.release(grant.container);
+            self.release(grant.id);
         }
     }
 
@@ -171,8 +173,8 @@ impl Rig {
         self.release_some(app, usize::MAX);
     }
 
-    pub fn of(&self, app: ApplicationId) -> Vec<Grant> {
-        self.live.iter().filter(|grant| grant.container.application() == app).cloned().collect()
+    pub fn of(&self, app: ApplicationId) -> Vec<Allocation> {
+        self.live.iter().filter(|grant| grant.id.application() == app).cloned().collect()
     }
 
     pub fn counts<const N: usize>(&self, apps: [ApplicationId; N]) -> [usize; N] {

@@ -104,7 +104,7 @@ fn has_failed(container: &Container) -> bool {
 impl Visit {
     pub(super) async fn container(&self, id: ContainerId) -> Answer {
         let find = move |app: &Application, cluster: &Cluster, _: &_| {
-            let live = cluster.container(id).map(|it| &it.lease.node);
+            let live = cluster.container(id).map(|it| &it.allocation.node);
             let ended = || app.spending.runs.iter().find(|run| run.id == id).map(|run| &run.node);
             let masters = || app.attempts.iter().filter_map(|attempt| attempt.master.as_ref());
             let master = || masters().find(|(own, _)| *own == id).map(|(_, node)| node);

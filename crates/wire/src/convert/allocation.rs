@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use mohair_model::{Allocation, ContainerSize, NodeId, ResourceTypes, Resources, Timestamp, Uptime};
 
-use super::{WireId, required};
-use crate::RemoteError;
+use super::WireId;
 use crate::proto::{
     Container, ContainerTokenIdentifier, ContainerType, ExecutionType, NmContainerStatus, Resource,
 };
@@ -52,27 +51,23 @@ impl ContainerTokenIdentifier {
         }
     }
 
-    /// Reads the allocation on `node`. The caller checks that `nm_host_addr` names that node.
-    pub fn allocation(&self, node: NodeId, types: &ResourceTypes) -> Result<Allocation, RemoteError> {
+    /// Reads the allocation on `node`, or `None` if the token has no valid container id. The caller checks that
+    /// `nm_host_addr` names that node.
+    pub fn allocation(&self, node: NodeId, types: &ResourceTypes) -> Option<Allocation> {
         let read = |resource: &Resource| resource.known_amounts(types);
         let charged = self.resource.as_ref().map(read).unwrap_or_default();
         let size = ContainerSize {
             ycus: self.ycus.filter(|&ycus| ycus > 0).map(|ycus| ycus.try_into().unwrap_or(u32::MAX)),
             ..read_size(charged, self.asked.as_ref().map(read), self.cpu_weight_milli)
         };
-        Ok(Allocation {
+        Some(Allocation {
             priority: self.priority.unwrap_or_default().priority(),
             request_id: self.allocation_request_id(),
             is_master: self.container_type == Some(ContainerType::ApplicationMaster.into()),
             version: self.version(),
             created: Timestamp(self.creation_time()),
             token_expires: Uptime(self.expiry_uptime_ms()),
-            ..Allocation::new(
-                required(&self.container_id)?,
-                node,
-                self.app_submitter().into(),
-                Arc::new(size),
-            )
+            ..Allocation::new(self.container_id?.read()?, node, self.app_submitter().into(), Arc::new(size))
         })
     }
 }
@@ -156,7 +151,7 @@ mod tests {
         };
         Arc::make_mut(&mut allocation.size).ycus = Some(360);
         let identifier = ContainerTokenIdentifier::of(&allocation, &types);
-        assert_eq!(identifier.allocation(allocation.node.clone(), &types), Ok(allocation));
+        assert_eq!(identifier.allocation(allocation.node.clone(), &types), Some(allocation));
     }
 
     #[test]

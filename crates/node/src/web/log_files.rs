@@ -46,11 +46,13 @@ impl Web {
         })
     }
 
+    /// The containers of an application that have a log directory here.
     pub(super) fn logged_containers(&self, id: ApplicationId) -> BTreeSet<ContainerId> {
         let entries = self.log_dirs(id).flat_map(|(files, dir)| files.list(&dir).unwrap_or_default());
         entries.filter_map(|entry| entry.name.to_str()?.parse().ok()).collect()
     }
 
+    /// A container's logs, sorted by name. It fails only if the node knows nothing of the container.
     pub(super) fn logs_of(&self, id: ContainerId) -> Result<Vec<FileEntry>, Error> {
         let list = |(files, dir): (Files, PathBuf)| files.list(&dir.join(id.to_string())).ok();
         let listings: Vec<_> = self.log_dirs(id.application()).filter_map(list).collect();

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use mohair_model::ContainerId;
+use jiff::tz::TimeZone;
+use mohair_model::{ContainerId, format_hadoop_time};
 use mohair_web::{Body, Error, PLAIN_TEXT, Part, Value, fields, respond};
 
 use super::Answer;
@@ -81,7 +82,6 @@ pub(super) fn containers(Call { web, request, .. }: &Call) -> Answer {
     Ok(request.format().list("containers", "container", containers))
 }
 
-/// As Hadoop's `Times.format` writes it, in UTC.
 fn date(time: SystemTime) -> String {
-    jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%a %b %d %H:%M:%S +0000 %Y").to_string()
+    format_hadoop_time(time.try_into().unwrap_or_default(), TimeZone::UTC)
 }

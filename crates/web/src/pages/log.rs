@@ -6,7 +6,7 @@ use std::ops::Range;
 use askama::Template;
 use askama::filters::HtmlSafe;
 
-use super::{Bytes, Count};
+use super::Count;
 use crate::{Error, Request, segment};
 
 /// The most of a log that one page shows.

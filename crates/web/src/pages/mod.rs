@@ -12,7 +12,7 @@ use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRE
 use hyper::{Method, StatusCode};
 
 pub use self::log::{LogFile, LogView, Window};
-pub use self::numbers::{Bytes, Count};
+pub use self::numbers::Count;
 use crate::{Body, Error, Part, Request, Response, respond};
 
 /// This policy forbids inline scripts, inline styles and outside requests, in case any text is left unescaped.

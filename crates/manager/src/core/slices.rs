@@ -14,10 +14,15 @@ use crate::store::Mark;
 
 /// A slice ends at whichever of these two limits comes first.
 const SLICE_ITEMS_MAX: usize = 256;
-const SLICE_TIME_MAX: Duration = Duration::from_micros(500);
+const SLICE_TIME_MAX: Duration = Duration::from_micros(100);
 /// Once another task is queued, a slice ends after this many items, or this long, so that both make progress.
 const CONTENDED_ITEMS_MAX: usize = 16;
 const CONTENDED_TIME_MAX: Duration = Duration::from_micros(25);
+/// Readers pause after this much of the core's time. Otherwise they keep the core's thread and their own busy
+/// without a break, and the kernel makes a thread that serves a master wait for a processor.
+const WORK_BETWEEN_PAUSES: Duration = Duration::from_micros(200);
+/// The timer rounds a pause up to its next millisecond.
+const PAUSE: Duration = Duration::from_micros(200);
 
 /// Copies from the core a slice at a time. What it finds is of about one moment, since other tasks run in between.
 #[derive(Debug)]
@@ -27,11 +32,12 @@ pub struct Reader<'a> {
     mark: Option<Mark>,
     /// How much of the core's time it has taken.
     pub spent: Duration,
+    spent_at_last_pause: Duration,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(core: &'a Core) -> Self {
-        Self { core, mark: None, spent: Duration::ZERO }
+        Self { core, mark: None, spent: Duration::ZERO, spent_at_last_pause: Duration::ZERO }
     }
 
     /// One slice. However many readers there are, only one slice is queued at a time.
@@ -44,6 +50,11 @@ impl<'a> Reader<'a> {
             (look(state), start.elapsed())
         };
         let _turn = self.core.reader_turn.acquire().await;
+        // The pause is taken within the turn, so that other readers do not fill it.
+        if self.spent - self.spent_at_last_pause >= WORK_BETWEEN_PAUSES {
+            self.spent_at_last_pause = self.spent;
+            tokio::time::sleep(PAUSE).await;
+        }
         let ((found, took), mark) = self.core.run(timed).await?;
         self.mark = Some(mark);
         self.spent += took;

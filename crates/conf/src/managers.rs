@@ -173,7 +173,8 @@ pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
         let problem = "with failover, the state is always kept in ZooKeeper";
         findings.push(Finding::note(&store.origin, problem, "you may remove it"));
     }
-    if let (Ok(Some(user)), Ok(acl)) = (conf.zookeeper_user(), conf.get::<String>("hadoop.zk.acl"))
+    if let Ok(Some(user)) = conf.zookeeper_user()
+        && let Ok(acl) = conf.get::<String>("hadoop.zk.acl")
         && acl.value.contains("world:anyone")
     {
         let origin = if conf.is_set(&acl.origin.key) { acl.origin } else { user };

@@ -90,8 +90,8 @@ fn docker(conf: &Conf, config: &ExecutorConfig, findings: &mut Findings) {
 fn cgroups(conf: &Conf, config: &ExecutorConfig, findings: &mut Findings) {
     for (in_file, suffix) in [("root", "mount-path"), ("yarn-hierarchy", "hierarchy")] {
         let key = format!("yarn.nodemanager.linux-container-executor.cgroups.{suffix}");
-        if let (Ok(Some(ours)), Ok(Some(sites))) =
-            (config.get::<String>("cgroups", in_file), conf.optional::<String>(&key))
+        if let Ok(Some(ours)) = config.get::<String>("cgroups", in_file)
+            && let Ok(Some(sites)) = conf.optional::<String>(&key)
             && ours.value.trim_matches('/') != sites.value.trim_matches('/')
         {
             let problem =

@@ -40,11 +40,9 @@ pub fn vast_cluster(types: &ResourceTypes) -> Resources {
 fn unreachable_maxima(policy: &Policy, findings: &mut Findings) {
     for queue in Scheduler::preview(policy.clone(), &vast_cluster(&policy.types)) {
         let written = queue.settings.shares.get(DEFAULT_PARTITION).and_then(|share| share.maximum.as_ref());
-        let (Some(written), Some(users), Some(share)) =
-            (written, &queue.settings.users, queue.shares.first())
-        else {
-            continue;
-        };
+        let Some(written) = written else { continue };
+        let Some(users) = &queue.settings.users else { continue };
+        let Some(share) = queue.shares.first() else { continue };
         // Without a cap, only rounding to whole containers keeps a user below the maximum.
         let Some(user_max) = share.user_max.as_ref().filter(|_| users.factor.value >= 0.0) else { continue };
         let [reached, maximum, guarantee] =

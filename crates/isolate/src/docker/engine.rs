@@ -220,3 +220,47 @@ impl Reply {
         Err(DockerError::Refused { action: action.to_owned(), message })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    /// Pings a stand-in daemon that answers with `reply`.
+    fn ping(reply: &str) -> Result<DaemonInfo, DockerError> {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("socket");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let host = format!("unix://{}", socket.display());
+        let engine = Engine::new(&host, dir.path());
+        std::thread::scope(|scope| {
+            // The stream is returned, so that it stays open until the request has been sent.
+            let server = scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                stream.write_all(reply.as_bytes()).unwrap();
+                stream
+            });
+            let daemon = engine.daemon();
+            server.join().unwrap();
+            daemon
+        })
+    }
+
+    #[test]
+    fn a_ping_gives_the_version_and_the_kind_of_daemon() {
+        let docker = ping("HTTP/1.0 200 OK\r\nAPI-Version:  1.47 \r\n\r\nOK").unwrap();
+        assert_eq!((docker.version, docker.is_podman), (Some((1, 47)), false));
+        let podman = ping("HTTP/1.1 200 OK\r\nLibpod-Api-Version: 5.0.0\r\n\r\n").unwrap();
+        assert_eq!((podman.version, podman.is_podman), (None, true));
+        let error = ping("SSH-2.0-OpenSSH\r\n\r\n").unwrap_err().to_string();
+        assert!(error.contains("does not speak HTTP"), "{error}");
+    }
+
+    #[test]
+    fn reading_the_status_leaves_the_body_unread() {
+        let mut reply = &b"HTTP/1.0 404 Not Found\r\nServer: Docker\r\n\r\n{}"[..];
+        assert_eq!(Engine::new("", Path::new("")).status(&mut reply), Ok(404));
+        assert_eq!(reply, b"{}");
+    }
+}

@@ -26,7 +26,8 @@ pub(super) fn list(path: &str) -> io::Result<Vec<FileStatus>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        if let (Some(name), Ok(metadata)) = (entry.file_name().to_str(), entry.metadata())
+        if let Some(name) = entry.file_name().to_str()
+            && let Ok(metadata) = entry.metadata()
             && (metadata.is_dir() || metadata.is_file())
         {
             entries.push(status(name, &metadata));

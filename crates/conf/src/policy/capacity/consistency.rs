@@ -143,8 +143,8 @@ fn check_percent_sum(
 }
 
 fn check_absolute_sum(reader: &mut PolicyReader, keys: &QueueKeys, queue: &QueuePolicy, label: &str) {
-    let own = guarantee(queue, label);
-    let (Some(own), Some(limit)) = (own, absolute(own)) else { return };
+    let Some(own) = guarantee(queue, label) else { return };
+    let Some(limit) = absolute(Some(own)) else { return };
     let amounts = queue.children.iter().filter_map(|child| absolute(guarantee(child, label)));
     let sum = amounts.fold(Resources::ZERO, |sum, amount| sum.zip(&amount, i64::saturating_add));
     let total = reader.types.describe(&sum);
@@ -159,8 +159,10 @@ fn check_absolute_sum(reader: &mut PolicyReader, keys: &QueueKeys, queue: &Queue
 
 fn check_maxima(reader: &mut PolicyReader, queue: &QueuePolicy) {
     for label in queue.shares.keys() {
-        let (least, Some(most)) = (guarantee(queue, label), maximum(queue, label)) else { continue };
-        if let (Some(least), Some(percent_max)) = (percent(least), percent(Some(most)))
+        let Some(most) = maximum(queue, label) else { continue };
+        let least = guarantee(queue, label);
+        if let Some(least) = percent(least)
+            && let Some(percent_max) = percent(Some(most))
             && percent_max < least
         {
             let problem = format!("the maximum of {percent_max}% is below the capacity of {least}%");

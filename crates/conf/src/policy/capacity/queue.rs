@@ -126,7 +126,8 @@ impl QueueBuilder<'_> {
             self.queue.labels = Some(own);
         }
         self.queue.label_default = self.get("default-node-label-expression");
-        if let (Some(label), Some(allowed)) = (&self.queue.label_default, &self.inherited.labels)
+        if let Some(label) = &self.queue.label_default
+            && let Some(allowed) = &self.inherited.labels
             && !label.value.is_empty()
             && !allowed.value.contains(&label.value)
         {
@@ -146,7 +147,8 @@ impl QueueBuilder<'_> {
         self.queue.lifetime_max = maximum.as_ref().map(duration);
         self.queue.lifetime_default = default.as_ref().map(duration);
         self.inherited.lifetime_max = maximum.or(self.inherited.lifetime_max.take());
-        if let (Some(default), Some(maximum)) = (default, &self.inherited.lifetime_max)
+        if let Some(default) = default
+            && let Some(maximum) = &self.inherited.lifetime_max
             && (1..default.value).contains(&maximum.value)
         {
             let problem = format!("{} s is above the maximum of {} s", default.value, maximum.value);
@@ -309,8 +311,9 @@ fn priority_acls(found: &Sourced<String>) -> Result<Vec<PriorityAcl>, Finding> {
             let refuse = |_| invalid(&found.origin, entry, "whole numbers for the priorities");
             field(name).map(|(_, text)| text.parse::<i32>().map_err(refuse)).transpose()
         };
-        if let (Some(priority_max), priority_default) = (number("max_priority")?, number("default_priority")?)
-        {
+        let priority_max = number("max_priority")?;
+        let priority_default = number("default_priority")?;
+        if let Some(priority_max) = priority_max {
             let acl = Acl::parse(&format!("{} {}", text("user"), text("group")));
             acls.push(PriorityAcl { acl, priority_max, priority_default });
         }

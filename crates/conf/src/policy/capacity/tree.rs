@@ -20,7 +20,10 @@ pub(super) fn read(reader: &mut PolicyReader) -> QueuePolicy {
     let conf = reader.conf.clone();
     let keys = QueueKeys::declared(&conf, "root".to_owned());
     let mut origin = conf.origin(&keys.key("queues"));
-    if let (Source::Default, Some(dir), false) = (&origin.source, conf.dir(), keys.has("queues")) {
+    if origin.source == Source::Default
+        && !keys.has("queues")
+        && let Some(dir) = conf.dir()
+    {
         origin.source = whole_file(&dir.join(CAPACITY_FILE));
     }
     let root = declared(reader, &keys, origin, &Inherited::default());

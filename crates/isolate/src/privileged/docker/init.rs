@@ -129,7 +129,9 @@ impl Init {
 
     /// Signals the program's process group.
     pub fn signal(&self, signal: i32) {
-        if let (Some(socket), Ok(signal)) = (&self.socket, u8::try_from(signal)) {
+        if let Some(socket) = &self.socket
+            && let Ok(signal) = u8::try_from(signal)
+        {
             let _ = rustix::net::send(socket, &[signal], SendFlags::NOSIGNAL);
         }
     }

@@ -5,13 +5,13 @@
 use anyhow::Context;
 use mohair_client::proto::MohairReadFiguresRequest;
 use mohair_client::{Client, Error};
-use mohair_manager::figures::Question;
+use mohair_stats::Query;
 use mohair_wire::methods;
 use serde::de::DeserializeOwned;
 
-pub async fn read<T: DeserializeOwned>(client: &Client, question: &Question) -> anyhow::Result<T> {
+pub async fn read<T: DeserializeOwned>(client: &Client, question: &Query) -> anyhow::Result<T> {
     let (from_ms, to_ms) = match *question {
-        Question::Usage { from, to } => (from, to),
+        Query::Usage { from, to } => (from, to),
         _ => (None, None),
     };
     let request = MohairReadFiguresRequest { path: Some(question.to_string()), from_ms, to_ms };

@@ -5,7 +5,7 @@ pub mod text;
 use std::cmp::Ordering;
 use std::fmt::Display;
 
-use mohair_manager::figures::{MEMORY_NAME, show};
+use mohair_stats::{MEMORY_NAME, show};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;

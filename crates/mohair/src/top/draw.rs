@@ -1,6 +1,6 @@
 //! The screen as lines, for a terminal of any size.
 
-use mohair_manager::figures::show;
+use mohair_stats::show;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
@@ -268,7 +268,7 @@ fn keys(screen: &Screen) -> Line<'static> {
 
 #[cfg(test)]
 mod tests {
-    use mohair_manager::figures::{Cluster, Queue};
+    use mohair_stats::{Cluster, Queue};
 
     use super::super::sheet::Builder;
     use super::super::source::Listing;

@@ -6,11 +6,11 @@ use mohair_client::proto::{
     self, ApplicationReport, GetContainersRequest, GetQueueInfoRequest, NodeReport, QueueInfo,
     QueueStatistics, Resource, YarnApplicationState,
 };
-use mohair_manager::figures::{
-    Amounts, Application, ApplicationCounts, Cluster, Container, ContainerCounts, Detail, Figure, Load, Node,
-    NodeCounts, Queue, Wait,
-};
 use mohair_model::{ApplicationId, ApplicationState, MILLI, NodeState, ResourceTypes, Resources};
+use mohair_stats::{
+    Amounts, Application, ApplicationCounts, ApplicationDetail, Cluster, Container, ContainerCounts, Load,
+    Node, NodeCounts, Queue, ResourceLoad, WaitReason,
+};
 use mohair_wire::convert::WireId;
 use mohair_wire::methods;
 
@@ -116,7 +116,7 @@ fn containers(stats: &QueueStatistics) -> ContainerCounts {
 fn load(books: &[Resources; 3], types: &ResourceTypes) -> Load {
     Load::from_fn(types, |index, scale| {
         let [charged, pending, reserved] = books.each_ref().map(|amounts| amounts.get(index) as f64 / scale);
-        Figure { charged, pending, reserved, ..Figure::default() }
+        ResourceLoad { charged, pending, reserved, ..ResourceLoad::default() }
     })
 }
 
@@ -214,12 +214,16 @@ fn application(report: &ApplicationReport, types: &ResourceTypes) -> Option<Appl
         containers: ContainerCounts { allocated, pending: 0, reserved },
         load: Some(charged(&usage.used_resources, types)),
         waiting: (state == ApplicationState::Accepted && !said.is_empty())
-            .then(|| Wait { kind: "accepted".to_owned(), text }),
+            .then(|| WaitReason { kind: "accepted".to_owned(), text }),
         notes: Vec::new(),
     })
 }
 
-async fn detail(client: &Client, id: ApplicationId, types: &ResourceTypes) -> anyhow::Result<Detail> {
+async fn detail(
+    client: &Client,
+    id: ApplicationId,
+    types: &ResourceTypes,
+) -> anyhow::Result<ApplicationDetail> {
     let report = client.report(id).await?;
     let application = application(&report, types).context("the ResourceManager's report has no id")?;
     let request = GetContainersRequest { application_attempt_id: report.current_application_attempt_id };
@@ -247,7 +251,7 @@ async fn detail(client: &Client, id: ApplicationId, types: &ResourceTypes) -> an
     containers.sort_by_key(|container| container.id);
     let diagnostics = if application.waiting.is_some() { None } else { report.diagnostics.clone() };
     let now = jiff::Timestamp::now().as_millisecond();
-    Ok(Detail {
+    Ok(ApplicationDetail {
         now,
         application,
         diagnostics: diagnostics.unwrap_or_default(),

@@ -1,6 +1,6 @@
 //! The figures of the whole cluster, above every view.
 
-use mohair_manager::figures::{Amounts, Cluster, Figure, show};
+use mohair_stats::{Amounts, Cluster, ResourceLoad, show};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
@@ -71,7 +71,7 @@ pub fn resources(Overview { cluster, is_hadoop }: &Overview) -> Table {
         ("RESERVED", 2),
     ];
     let numbers = titles.map(|(title, importance)| Column::new(title, Kind::Number, importance));
-    let row = |(resource, figure): (&str, &Figure)| {
+    let row = |(resource, figure): (&str, &ResourceLoad)| {
         let (amount, of_cluster) =
             (|amount| Cell::amount(resource, amount), |all: &Amounts| all.get(resource).copied());
         vec![
@@ -92,7 +92,7 @@ pub fn resources(Overview { cluster, is_hadoop }: &Overview) -> Table {
 }
 
 /// Used, then the rest of what is charged, then what is free. The three differ without colour too.
-pub fn gauge(figure: &Figure, total: f64, width: usize) -> [Span<'static>; 3] {
+pub fn gauge(figure: &ResourceLoad, total: f64, width: usize) -> [Span<'static>; 3] {
     let cells = |amount: f64| {
         if total > 0.0 { ((amount / total * width as f64).ceil() as usize).min(width) } else { 0 }
     };

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::Context;
-use mohair_manager::figures::Container;
+use mohair_stats::Container;
 use unicode_width::UnicodeWidthChar;
 
 use crate::logs::{Host, Nodes};

@@ -1,10 +1,10 @@
 //! Applications, queues, nodes and containers, as tables.
 
-use mohair_manager::figures::{
-    Amounts, Application, Container, Detail, Figure, Load, MEMORY_NAME, Node, Note, Queue, is_measurable,
-    show,
-};
 use mohair_model::{ApplicationState, FinalStatus, NodeState};
+use mohair_stats::{
+    Amounts, Application, ApplicationDetail, Container, Load, MEMORY_NAME, Node, Note, Queue, ResourceLoad,
+    is_measurable, show,
+};
 use ratatui::style::Style;
 
 use super::source::{Listing, Overview, Place};
@@ -236,7 +236,7 @@ impl Builder<'_> {
 }
 
 /// It stands out when it is far from what is charged.
-pub fn asked(resource: &str, figure: &Figure) -> Cell {
+pub fn asked(resource: &str, figure: &ResourceLoad) -> Cell {
     let cell = Cell::amount(resource, Some(figure.asked));
     let is_far = figure.asked.max(figure.charged) > 1.25 * figure.asked.min(figure.charged);
     if is_far { cell.styled(Style::new().yellow()) } else { cell }
@@ -265,7 +265,7 @@ pub fn summary(app: &Application) -> String {
     )
 }
 
-fn preface(Detail { application, diagnostics, .. }: &Detail) -> Vec<String> {
+fn preface(ApplicationDetail { application, diagnostics, .. }: &ApplicationDetail) -> Vec<String> {
     let waiting = application.waiting.iter().map(|wait| wait.text.clone());
     let diagnostics = diagnostics.lines().find(|line| !line.trim().is_empty()).map(str::to_owned);
     [summary(application)]

@@ -1,8 +1,8 @@
 //! What `top` shows, and fetching it.
 
 use mohair_client::Client;
-use mohair_manager::figures::{Application, Cluster, Container, Detail, Node, Question, Queue};
 use mohair_model::{ApplicationId, NodeId};
+use mohair_stats::{Application, ApplicationDetail, Cluster, Container, Node, Query, Queue};
 
 use super::hadoop;
 use crate::figures::{is_from_hadoop, read};
@@ -26,7 +26,7 @@ pub enum Listing {
     Applications(Vec<Application>),
     Queues(Vec<Queue>),
     Nodes(Vec<Node>),
-    Application(Box<Detail>),
+    Application(Box<ApplicationDetail>),
     Containers(Vec<Container>),
 }
 
@@ -60,7 +60,7 @@ pub struct Source {
 
 impl Source {
     pub async fn overview(&self) -> anyhow::Result<Overview> {
-        match read(&self.client, &Question::Cluster).await {
+        match read(&self.client, &Query::Cluster).await {
             Err(error) if is_from_hadoop(&error) => {
                 Ok(Overview { cluster: hadoop::cluster(&self.client).await?, is_hadoop: true })
             }
@@ -73,12 +73,12 @@ impl Source {
         let mut listing = match place {
             _ if overview.is_hadoop => hadoop::listing(client, place).await?,
             Place::Applications | Place::Queue(_) => {
-                Listing::Applications(read(client, &Question::Applications).await?)
+                Listing::Applications(read(client, &Query::Applications).await?)
             }
-            Place::Queues => Listing::Queues(read(client, &Question::Queues).await?),
-            Place::Nodes => Listing::Nodes(read(client, &Question::Nodes).await?),
-            Place::Application(id) => Listing::Application(read(client, &Question::Application(*id)).await?),
-            Place::Node(id) => Listing::Containers(read(client, &Question::ContainersOn(id.clone())).await?),
+            Place::Queues => Listing::Queues(read(client, &Query::Queues).await?),
+            Place::Nodes => Listing::Nodes(read(client, &Query::Nodes).await?),
+            Place::Application(id) => Listing::Application(read(client, &Query::Application(*id)).await?),
+            Place::Node(id) => Listing::Containers(read(client, &Query::ContainersOn(id.clone())).await?),
         };
         if let Listing::Applications(applications) = &mut listing {
             let is_here =

@@ -1,6 +1,6 @@
 //! One application: what it asked for against its peaks, and a size for the next run.
 
-use mohair_manager::figures::{Detail, MEMORY_NAME, Size, VCORES_NAME, show};
+use mohair_stats::{ApplicationDetail, MEMORY_NAME, SizeGroup, VCORES_NAME, show};
 use serde_json::{Value, json};
 
 use super::field;
@@ -9,7 +9,7 @@ use crate::table::text::inert;
 use crate::table::{Cell, Column, Kind, Table, span_of_time};
 use crate::top::sheet::summary;
 
-pub fn text(detail: &Detail) -> String {
+pub fn text(detail: &ApplicationDetail) -> String {
     let app = &detail.application;
     let lasted =
         span_of_time(app.ended.unwrap_or(detail.now).saturating_sub(app.launched.unwrap_or(app.submitted)));
@@ -33,12 +33,12 @@ pub fn text(detail: &Detail) -> String {
     paragraphs.join("\n\n")
 }
 
-fn role(size: &Size) -> &'static str {
+fn role(size: &SizeGroup) -> &'static str {
     if size.is_master { "master" } else { "worker" }
 }
 
 /// For each resource: asked and charged, and for memory and vcores also the peak and the next size.
-fn amounts(size: &Size) -> impl Iterator<Item = (&str, &'static str, Option<f64>)> {
+fn amounts(size: &SizeGroup) -> impl Iterator<Item = (&str, &'static str, Option<f64>)> {
     size.asked.iter().flat_map(|(resource, &asked)| {
         let advice = size.advice.as_ref();
         let measured = match resource {
@@ -55,14 +55,14 @@ fn amounts(size: &Size) -> impl Iterator<Item = (&str, &'static str, Option<f64>
     })
 }
 
-fn table(Detail { sizes, .. }: &Detail) -> String {
+fn table(ApplicationDetail { sizes, .. }: &ApplicationDetail) -> String {
     let first = [("ROLE", Kind::Word), ("CONTAINERS", Kind::Number), ("MEMORY KILLS", Kind::Number)];
     let of_resources = sizes
         .iter()
         .take(1)
         .flat_map(amounts)
         .map(|(resource, title, _)| Column::of_resource(resource, title, 0));
-    let row = |size: &Size| {
+    let row = |size: &SizeGroup| {
         let first = [Cell::text(role(size)), Cell::count(size.containers), Cell::count(size.memory_kills)];
         first
             .into_iter()
@@ -74,7 +74,7 @@ fn table(Detail { sizes, .. }: &Detail) -> String {
     Table { columns, rows: sizes.iter().map(row).collect() }.plain(0..sizes.len())
 }
 
-fn advice(size: &Size, kind: &str) -> String {
+fn advice(size: &SizeGroup, kind: &str) -> String {
     let whom = format!(
         "For the {}{} of {}",
         role(size),
@@ -90,8 +90,8 @@ fn advice(size: &Size, kind: &str) -> String {
     format!("{whom}, ask for {memory} and {vcores}.\nThat is {}.{settings}", inert(&advice.reason))
 }
 
-pub fn json(Detail { application, sizes, .. }: &Detail) -> serde_json::Result<Value> {
-    let with_settings = |size: &Size| {
+pub fn json(ApplicationDetail { application, sizes, .. }: &ApplicationDetail) -> serde_json::Result<Value> {
+    let with_settings = |size: &SizeGroup| {
         let mut value = serde_json::to_value(size)?;
         if let Some(advice) = &size.advice {
             value["advice"]["settings"] = settings(&application.kind, size, advice).into();
@@ -102,13 +102,15 @@ pub fn json(Detail { application, sizes, .. }: &Detail) -> serde_json::Result<Va
     Ok(json!({ "application": serde_json::to_value(application)?, "sizes": sizes }))
 }
 
-pub fn records(Detail { application: app, sizes, .. }: &Detail) -> Vec<Vec<String>> {
-    let (first, none) =
-        (["application", "name", "user", "queue", "role", "containers", "memory_kills"], Size::default());
+pub fn records(ApplicationDetail { application: app, sizes, .. }: &ApplicationDetail) -> Vec<Vec<String>> {
+    let (first, none) = (
+        ["application", "name", "user", "queue", "role", "containers", "memory_kills"],
+        SizeGroup::default(),
+    );
     let of_resources = amounts(sizes.first().unwrap_or(&none)).map(|(resource, title, _)| {
         format!("{}_{}", resource.replace(MEMORY_NAME, "memory_mb"), title.to_lowercase())
     });
-    let record = |size: &Size| {
+    let record = |size: &SizeGroup| {
         let first: [&dyn ToString; 7] =
             [&app.id, &app.name, &app.user, &app.queue, &role(size), &size.containers, &size.memory_kills];
         first

@@ -8,8 +8,8 @@ mod time;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
-use mohair_manager::figures::{Detail, Period, Question};
 use mohair_model::ApplicationId;
+use mohair_stats::{ApplicationDetail, Query, UsageReport};
 
 use self::period::By;
 use self::time::Moment;
@@ -62,7 +62,8 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     };
     let json = Output { is_json: true };
     if let Some(id) = args.application {
-        let detail: Detail = figures::read(&client, &Question::Application(id)).await.map_err(explained)?;
+        let detail: ApplicationDetail =
+            figures::read(&client, &Query::Application(id)).await.map_err(explained)?;
         match (args.json, args.csv) {
             (true, _) => json.conclude(application::json(&detail)?)?,
             (_, true) => print(csv(application::records(&detail))?)?,
@@ -77,7 +78,7 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     // The first call finds out quickly whether anyone is there. A long history can take a while to add up.
     client.is_hadoop().await?;
     let client = client.answer_time_max(std::time::Duration::MAX);
-    let period: Period = figures::read(&client, &Question::Usage { from, to }).await.map_err(explained)?;
+    let period: UsageReport = figures::read(&client, &Query::Usage { from, to }).await.map_err(explained)?;
     if period.hidden > 0 {
         tell(format!("left out: {} applications that {} may not view", period.hidden, inert(client.user())));
     }

@@ -1,6 +1,6 @@
 //! A container's size, in the words of the program that asks for it.
 
-use mohair_manager::figures::{Advice, Size};
+use mohair_stats::{SizeAdvice, SizeGroup};
 
 /// Spark adds a tenth to the heap, and at least this much.
 const SPARK_OVERHEAD_MB_MIN: i64 = 384;
@@ -8,7 +8,7 @@ const SPARK_OVERHEAD_MB_MIN: i64 = 384;
 const SPARK_HEAP_MB_MIN: i64 = 512;
 
 /// Lines to write on the command line. Where the cluster cannot tell which applies, each says when it does.
-pub fn settings(kind: &str, size: &Size, advice: &Advice) -> Vec<String> {
+pub fn settings(kind: &str, size: &SizeGroup, advice: &SizeAdvice) -> Vec<String> {
     let (memory_mb, cores) = (advice.memory_mb, advice.vcores.ceil().max(1.0));
     let spark = |whose: &str| {
         let (heap, overhead) = heap_and_overhead(size, memory_mb);
@@ -47,7 +47,7 @@ pub fn settings(kind: &str, size: &Size, advice: &Advice) -> Vec<String> {
 
 /// The JVM keeps to its heap by itself, so what passed a container's limit was outside it. A larger heap would
 /// not help: the increase goes to the overhead.
-fn heap_and_overhead(size: &Size, memory_mb: i64) -> (i64, i64) {
+fn heap_and_overhead(size: &SizeGroup, memory_mb: i64) -> (i64, i64) {
     let heap_within = |total: i64| total.saturating_sub((total / 11).max(SPARK_OVERHEAD_MB_MIN));
     let heap = heap_within(memory_mb.min(size.asked.memory as i64)).max(SPARK_HEAP_MB_MIN);
     (heap, memory_mb.saturating_sub(heap).max(SPARK_OVERHEAD_MB_MIN))
@@ -55,13 +55,14 @@ fn heap_and_overhead(size: &Size, memory_mb: i64) -> (i64, i64) {
 
 #[cfg(test)]
 mod tests {
-    use mohair_manager::figures::Amounts;
+    use mohair_stats::Amounts;
 
     use super::*;
 
     fn executor(asked_mb: f64, memory_mb: i64) -> String {
-        let size = Size { asked: Amounts { memory: asked_mb, ..Amounts::default() }, ..Size::default() };
-        settings("SPARK", &size, &Advice { memory_mb, vcores: 2.0, reason: String::new() }).concat()
+        let size =
+            SizeGroup { asked: Amounts { memory: asked_mb, ..Amounts::default() }, ..SizeGroup::default() };
+        settings("SPARK", &size, &SizeAdvice { memory_mb, vcores: 2.0, reason: String::new() }).concat()
     }
 
     #[test]

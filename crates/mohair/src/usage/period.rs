@@ -1,6 +1,6 @@
 //! Resource-hours and waste, by user and queue.
 
-use mohair_manager::figures::{Hours, MEMORY_NAME, Period, Spent, is_measurable, show};
+use mohair_stats::{MEMORY_NAME, ResourceHours, UsageReport, UsageRow, is_measurable, show};
 
 use super::field;
 use crate::table::text::inert;
@@ -16,7 +16,7 @@ pub enum By {
 }
 
 impl By {
-    fn rows(self, period: &Period) -> &[Spent] {
+    fn rows(self, period: &UsageReport) -> &[UsageRow] {
         match self {
             Self::User => &period.users,
             Self::Queue => &period.queues,
@@ -33,7 +33,7 @@ impl By {
     }
 }
 
-pub fn text(period: &Period, by: Option<By>) -> String {
+pub fn text(period: &UsageReport, by: Option<By>) -> String {
     let [from, to] = [period.from, period.to].map(|time| local_time(time, "%Y-%m-%d %H:%M:%S %Z"));
     if period.pairs.is_empty() {
         return format!("No application held a container from {from} to {to}.");
@@ -57,7 +57,7 @@ pub fn text(period: &Period, by: Option<By>) -> String {
         .join("\n\n")
 }
 
-fn table(period: &Period, by: By) -> String {
+fn table(period: &UsageReport, by: By) -> String {
     let mut columns: Vec<_> = by.titles().iter().map(|title| Column::new(title, Kind::Text, 0)).collect();
     columns.push(Column::new("APPS", Kind::Number, 0));
     for (resource, hours) in period.total.hours.iter() {
@@ -69,7 +69,7 @@ fn table(period: &Period, by: By) -> String {
         columns.extend(amounts(resource, hours).into_iter().map(column));
         columns.extend(is_measurable(resource).then(|| column(("WASTE", None))));
     }
-    let row = |spent: &Spent| {
+    let row = |spent: &UsageRow| {
         let mut names: Vec<_> = spent.user.iter().chain(&spent.queue).map(Cell::text).collect();
         names.resize(by.titles().len(), Cell::text("(all)"));
         let resources = spent.hours.iter().flat_map(|(resource, hours)| {
@@ -89,8 +89,8 @@ fn table(period: &Period, by: By) -> String {
     table.plain(0..table.rows.len())
 }
 
-pub fn records(period: &Period, by: By) -> Vec<Vec<String>> {
-    let with_measured = |resource: &str, hours: &Hours| {
+pub fn records(period: &UsageReport, by: By) -> Vec<Vec<String>> {
+    let with_measured = |resource: &str, hours: &ResourceHours| {
         let measured = is_measurable(resource).then(|| ("MEASURED", Some(hours.measured / unit(resource))));
         amounts(resource, hours).into_iter().chain(measured)
     };
@@ -100,7 +100,7 @@ pub fn records(period: &Period, by: By) -> Vec<Vec<String>> {
     });
     let header =
         by.titles().iter().chain(&["applications"]).map(|title| title.to_lowercase()).chain(of_resources);
-    let record = |spent: &Spent| {
+    let record = |spent: &UsageRow| {
         let amounts = spent.hours.iter().flat_map(|(resource, hours)| with_measured(resource, hours));
         let names = spent.user.iter().chain(&spent.queue).cloned();
         names
@@ -111,7 +111,7 @@ pub fn records(period: &Period, by: By) -> Vec<Vec<String>> {
     [header.collect()].into_iter().chain(by.rows(period).iter().map(record)).collect()
 }
 
-fn amounts(resource: &str, hours: &Hours) -> Vec<(&'static str, Option<f64>)> {
+fn amounts(resource: &str, hours: &ResourceHours) -> Vec<(&'static str, Option<f64>)> {
     let all = [
         ("ASKED", Some(hours.asked)),
         ("CHARGED", Some(hours.charged)),
@@ -127,7 +127,7 @@ fn unit(resource: &str) -> f64 {
 }
 
 /// A container that ends before its first sample leaves a small gap on any node.
-fn is_partly_measured(hours: &Hours) -> bool {
+fn is_partly_measured(hours: &ResourceHours) -> bool {
     hours.measured < 0.99 * hours.charged
 }
 

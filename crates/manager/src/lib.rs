@@ -1,219 +1,64 @@
-//! The ResourceManager.
+//! The ResourceManager: Hadoop's RPC protocols, the state store and failover, around the core.
 //!
-//! One thread (`core`) owns the [`mohair_lifecycle::Cluster`]. The `services` decode a call, hand the
-//! core a closure, and encode what comes back; so reading protobuf, signing tokens and looking up names
-//! never hold up scheduling. Another thread writes the `store`. All of that is one `term`, of which a
-//! ResourceManager with `failover` may serve many; only the admin and web ports are open between them.
+//! # How a call is served
+//!
+//! One thread (`core`) owns the [`mohair_lifecycle::Cluster`]. Each port has a service (`services`), whose
+//! handlers decode a call, send the core a closure, and encode what comes back. Reading protobuf, signing
+//! tokens and looking up names therefore never hold up scheduling. Another thread writes the `store`, and a
+//! reply that could reveal a change waits until that change is stored.
+//!
+//! The core, the store and the services make up one `term`: the time for which this process is the active
+//! ResourceManager. A standalone ResourceManager has one term. With `failover` it may have many, and only the
+//! admin port and the web port are served between them.
+//!
+//! # The interface to the web
+//!
+//! REST, the pages, the metrics and the stats are in `mohair-manager-web`, which implements [`Frontend`]. It uses:
+//!
+//! | Item | Purpose |
+//! |---|---|
+//! | [`Role`] | Says whether this ResourceManager is active or a standby |
+//! | [`ClientService`] | Submits and changes applications, with the same checks as over RPC |
+//! | [`Applications`] | Reads live and finished applications alike |
+//! | [`Reader`] | Copies long lists from the core without delaying grants |
+//! | [`in_background`] | Writes long replies away from the threads that serve calls |
+//! | [`reports`] | Describes things as Hadoop's RPC does, where REST must agree with it |
 
 mod access;
+mod admin_port;
+mod applications;
+mod archiver;
 mod core;
+mod error;
 mod failover;
-pub mod figures;
-mod history;
+mod frontend;
+mod key_roller;
 mod keys;
-mod launcher;
-mod links;
-mod metrics;
+mod lease;
+pub mod links;
+mod log_retention;
+mod manager;
+mod master_launcher;
+mod membership;
 mod ports;
-mod queue_files;
-mod refusal;
-mod reports;
+pub mod reports;
 mod services;
 mod settings;
-mod state;
+mod start_error;
 mod store;
 mod term;
 mod tokens;
-mod web;
+mod zookeeper;
 
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-
-use mohair_conf::{Finding, HostLists};
-use mohair_model::{Origin, ResourceTypes, Sourced};
-use mohair_scheduler::Acl;
-use mohair_web::Groups;
-use mohair_wire::BindError;
-use tokio::net::TcpListener;
-use tokio::sync::{RwLock, Semaphore};
-use tokio::task::JoinSet;
-
-use crate::core::{Core, State};
-use crate::failover::{Campaign, Lease, Role, Wish};
-use crate::links::Links;
-use crate::ports::Ports;
-pub use crate::settings::Settings;
-use crate::store::{Folder, History};
-use crate::term::{Premises, Term};
-use crate::tokens::Tokens;
-
-/// A running ResourceManager. Dropping it stops it, as abruptly as a crash.
-#[derive(Debug)]
-pub struct Manager {
-    addresses: Addresses,
-    role: Arc<Role>,
-    tenure: Tenure,
-    tasks: JoinSet<()>,
-}
-
-#[derive(Debug)]
-enum Tenure {
-    /// Its state is on this machine, so it has no rival.
-    ForLife(Term),
-    /// The one task that runs its [`Campaign`].
-    Elected(JoinSet<Result<(), Crashed>>),
-}
-
-/// The ports that it listens on.
-#[derive(Clone, Copy, Debug)]
-pub struct Addresses {
-    pub client: SocketAddr,
-    pub scheduler: SocketAddr,
-    pub tracker: SocketAddr,
-    pub admin: SocketAddr,
-    pub web: Option<SocketAddr>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Bind(#[from] BindError),
-    #[error(transparent)]
-    File(#[from] Finding),
-    #[error(transparent)]
-    Store(#[from] store::Error),
-    #[error("cannot find the address of {host}: {cause}. Check {origin}")]
-    Host { host: String, origin: Origin, cause: io::Error },
-    #[error(
-        "{origin} opens {address} to other machines, and anyone who reaches it could run containers as root. \
-         Run the daemons as another user, or use LinuxContainerExecutor, or accept the risk with \
-         mohair.security.allow-root-containers=true"
-    )]
-    RootBeyondLoopback { address: SocketAddr, origin: Origin },
-    #[error(
-        "{cause}, so no other host could reach this ResourceManager, while {peer} is on another host. Give it \
-         an address that they can reach, there or in {origin}"
-    )]
-    OnlyLoopback { cause: String, peer: String, origin: Origin },
-    #[error("{path} in ZooKeeper {fault}. See {origin}")]
-    Tree { path: String, origin: Origin, fault: String },
-    #[error("cannot start: {0}")]
-    System(#[from] io::Error),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Crashed {
-    #[error("the ResourceManager has stopped on an internal error, printed above")]
-    Bug,
-    /// On ZooKeeper, it starts anew for every term.
-    #[error(transparent)]
-    Start(#[from] StartError),
-}
-
-/// What every service works with.
-#[derive(Debug)]
-struct Context {
-    core: Core,
-    folder: Option<Arc<Folder>>,
-    history: Arc<History>,
-    history_scans: Arc<Semaphore>,
-    figures: figures::Cache,
-    pages: web::Pages,
-    tokens: Tokens,
-    groups: Groups,
-    administrators: RwLock<Sourced<Acl>>,
-    links: Links,
-    /// Held for the whole of a registration or a refresh, so that no node slips in between the two lists.
-    hosts: RwLock<Arc<HostLists>>,
-    types: ResourceTypes,
-    settings: Settings,
-}
-
-impl Manager {
-    /// Opens the ports and starts serving. On ZooKeeper it is a standby at first.
-    pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
-        let id = settings.assume_own_id()?;
-        let Ports { client, scheduler, tracker, admin, web, web_host_ip } = Ports::open(&settings)?;
-        let addresses = Addresses {
-            client: client.local_addr()?,
-            scheduler: scheduler.local_addr()?,
-            tracker: tracker.local_addr()?,
-            admin: admin.local_addr()?,
-            web: web.as_ref().map(TcpListener::local_addr).transpose()?,
-        };
-
-        let links = addresses.web.map(|it| Links::new(&settings.web, it.port())).unwrap_or_default();
-        if let Some(folder) = &settings.state_folder {
-            Folder::migrate_from_tmp(folder, &settings.conf)?;
-        }
-        let premises = Premises::open(&settings, links)?;
-        let role = Arc::new(Role::new(settings.clone(), id));
-        let listeners = [client, scheduler, tracker];
-        let tenure = if let Some(ensemble) = settings.zookeeper.clone() {
-            drop(listeners);
-            // Better now than at the moment of a failover.
-            HostLists::read_at_start(&settings.conf)?;
-            let ports = [addresses.client, addresses.scheduler, addresses.tracker];
-            Tenure::Elected(JoinSet::from_iter([
-                Campaign::new(role.clone(), premises, ensemble, ports)?.run()
-            ]))
-        } else {
-            let backend = premises.local_backend();
-            let term = premises.recover(settings, backend, Lease::endless())?.serve(listeners);
-            role.set_context(Some(term.context.clone()));
-            Tenure::ForLife(term)
-        };
-        let mut tasks = JoinSet::new();
-        tasks.spawn(services::admin::server(&role).serve(admin));
-        if let Some((listener, address)) = web.zip(addresses.web) {
-            tasks.spawn(web::serve(role.clone(), listener, SocketAddr::new(web_host_ip, address.port())));
-        }
-
-        let Addresses { client, scheduler, tracker, admin, web } = addresses;
-        let web = web.map(tracing::field::display);
-        tracing::info!(%client, %scheduler, %tracker, %admin, web, "ResourceManager is listening");
-        Ok(Self { addresses, role, tenure, tasks })
-    }
-
-    pub fn addresses(&self) -> Addresses {
-        self.addresses
-    }
-
-    /// For a cluster that will not be started again with its work: ends every application, saying `why`.
-    pub async fn kill_all(&self, why: &'static str) {
-        let kill = move |State { cluster, .. }: &mut State| {
-            for id in cluster.applications().map(|app| app.id()).collect::<Vec<_>>() {
-                let _ = cluster.kill(id, why.to_owned());
-            }
-            Ok(())
-        };
-        if let Ok(context) = self.role.context() {
-            let _ = context.core.with(kill).await;
-        }
-    }
-
-    /// Stores the latest accounts, hands over to a standby if there is one, and stops. Containers go on.
-    pub async fn stop(self) {
-        self.role.set_wish(Wish::Stop);
-        match self.tenure {
-            Tenure::ForLife(term) => term.save().await,
-            Tenure::Elected(mut campaign) => drop(campaign.join_next().await),
-        }
-    }
-
-    /// Ends on a bug, after which its books cannot be trusted, or when it cannot go on with ZooKeeper.
-    pub async fn crashed(&mut self) -> Crashed {
-        let tenure = async {
-            match &mut self.tenure {
-                Tenure::ForLife(term) => term.crashed().await,
-                Tenure::Elected(campaign) => return campaign.join_next().await?.ok()?.err(),
-            }
-            None
-        };
-        tokio::select! {
-            crash = tenure => crash.unwrap_or(Crashed::Bug),
-            _ = self.tasks.join_next() => Crashed::Bug,
-        }
-    }
-}
+pub use self::access::ApplicationRights;
+pub use self::applications::{Applications, Selection};
+pub use self::core::{Activity, EndedCounts, Reader, client_runtime, in_background};
+pub use self::error::{Error, Result};
+pub use self::failover::Role;
+pub use self::frontend::{ClientServer, Frontend};
+pub use self::manager::Manager;
+pub use self::ports::{Addresses, WebPort};
+pub use self::services::admin::AdminService;
+pub use self::services::client::{ClientService, filter};
+pub use self::settings::Settings;
+pub use self::start_error::{Crashed, StartError};

@@ -8,7 +8,7 @@ use mohair_web::segment;
 
 use crate::settings::WebSettings;
 
-/// Without a web port there are none.
+/// Makes links to this ResourceManager's pages. If it has no web port, every method returns `None`.
 #[derive(Clone, Debug, Default)]
 pub struct Links(Option<Arc<Servers>>);
 
@@ -19,8 +19,8 @@ struct Servers {
 }
 
 impl Links {
-    /// `port` is the one that was opened.
-    pub fn new(settings: &WebSettings, port: u16) -> Self {
+    /// `port` is the port that was opened, which may differ from the configured one.
+    pub(crate) fn new(settings: &WebSettings, port: u16) -> Self {
         let pages = reachable(Address { host: settings.address.value.host.clone(), port });
         let proxy = settings.separate_proxy.clone().map_or_else(|| pages.clone(), reachable);
         Self(Some(Servers { pages, proxy }.into()))
@@ -35,12 +35,12 @@ impl Links {
     }
 }
 
-/// `web_address` is that of the container's node.
+/// The page of a container's logs on its node, whose web port is at `web_address`.
 pub fn logs_of(id: ContainerId, user: &str, web_address: &str) -> String {
     format!("http://{web_address}/node/containerlogs/{id}/{}", segment(user))
 }
 
-/// 0.0.0.0 is no use in a link.
+/// Replaces an address such as 0.0.0.0, which is no use in a link, with this machine's name.
 pub fn reachable(mut address: Address) -> Address {
     if address.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified()) {
         address.host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();

@@ -1,26 +1,42 @@
 //! Where the ResourceManager listens.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use mohair_conf::{Address, LoopbackName, addresses_of, is_local};
 use mohair_model::{Origin, Sourced};
 use tokio::net::TcpListener;
 
-use crate::{Settings, StartError};
+use crate::settings::Settings;
+use crate::start_error::StartError;
 
-/// Open, and not yet served.
+/// The ports, open and not yet served.
 #[derive(Debug)]
 pub struct Ports {
-    pub client: TcpListener,
-    pub scheduler: TcpListener,
-    pub tracker: TcpListener,
+    /// The ports for clients, masters and nodes, which only an active ResourceManager serves.
+    pub of_term: [TcpListener; 3],
     pub admin: TcpListener,
-    pub web: Option<TcpListener>,
-    /// What the web port's host leads to on this machine. Masters know the proxy's calls by that address.
-    pub web_host_ip: IpAddr,
+    pub web: Option<WebPort>,
 }
 
-/// The host of one port.
+#[derive(Debug)]
+pub struct WebPort {
+    pub listener: TcpListener,
+    /// The address of the configured host. Masters recognize the proxy's requests by this address.
+    pub host_ip: IpAddr,
+}
+
+/// The addresses on which a ResourceManager listens.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub client: SocketAddr,
+    pub scheduler: SocketAddr,
+    pub tracker: SocketAddr,
+    pub admin: SocketAddr,
+    pub web: Option<SocketAddr>,
+}
+
+/// The configured host of one port, and what its name leads to.
 struct Host<'a> {
     name: &'a str,
     origin: &'a Origin,
@@ -33,7 +49,7 @@ impl Ports {
         let host = Host::of(&settings.addresses[0], settings)?;
         host.require_reach_of_peers(settings)?;
         match &host.loopback_name {
-            Some(name) if settings.owner.is_some() => {
+            Some(name) if settings.owner_uid.is_some() => {
                 tracing::warn!("{name}, so no other host can reach this ResourceManager");
             }
             Some(name) => tracing::warn!(
@@ -43,14 +59,22 @@ impl Ports {
             None => {}
         }
         let [client, scheduler, tracker, admin] =
-            settings.addresses.each_ref().map(|it| listen(it, settings));
-        Ok(Self {
+            settings.addresses.each_ref().map(|address| listen(address, settings));
+        let of_term = [client?, scheduler?, tracker?];
+        let admin = admin?;
+        let web = (!settings.is_embedded).then(|| listen_for_web(settings)).transpose()?;
+        let host_ip = Host::of(&settings.web.address, settings)?.ip;
+        Ok(Self { of_term, admin, web: web.map(|listener| WebPort { listener, host_ip }) })
+    }
+
+    pub fn addresses(&self) -> io::Result<Addresses> {
+        let [client, scheduler, tracker] = self.of_term.each_ref().map(TcpListener::local_addr);
+        Ok(Addresses {
             client: client?,
             scheduler: scheduler?,
             tracker: tracker?,
-            admin: admin?,
-            web: settings.serves_web.then(|| listen_for_web(settings)).transpose()?,
-            web_host_ip: Host::of(&settings.web.address, settings)?.ip,
+            admin: self.admin.local_addr()?,
+            web: self.web.as_ref().map(|web| web.listener.local_addr()).transpose()?,
         })
     }
 }
@@ -70,8 +94,9 @@ impl<'a> Host<'a> {
     }
 
     fn listening_ip(&self, settings: &Settings) -> IpAddr {
-        // One that serves only its owner serves no other host, wherever it listens.
-        let widened = self.loopback_name.as_ref().filter(|_| settings.owner.is_none());
+        // A ResourceManager that serves only its owner would refuse other hosts anyway, so it stays on
+        // loopback.
+        let widened = self.loopback_name.as_ref().filter(|_| settings.owner_uid.is_none());
         widened.map_or(self.ip, LoopbackName::every_interface)
     }
 
@@ -80,7 +105,8 @@ impl<'a> Host<'a> {
         let peers = settings.zookeeper.as_ref().and_then(|ensemble| ensemble.peers.as_ref());
         let Some(peers) = peers.filter(|_| self.listening_ip(settings).is_loopback()) else { return Ok(()) };
         let is_remote = |host: &str| addresses_of(host).is_ok_and(|all| !all.into_iter().any(is_local));
-        let Some(peer) = peers.members.iter().find(|it| is_remote(&it.addresses[0].value.host)) else {
+        let Some(peer) = peers.members.iter().find(|member| is_remote(&member.addresses[0].value.host))
+        else {
             return Ok(());
         };
         let cause = match &self.loopback_name {
@@ -91,7 +117,7 @@ impl<'a> Host<'a> {
     }
 }
 
-/// Nobody chose the default port, so its being taken is no reason to stay down.
+/// If the default web port is taken, any free port is used instead, because nobody chose the default.
 fn listen_for_web(settings: &Settings) -> Result<TcpListener, StartError> {
     let address = &settings.web.address;
     match listen(address, settings) {
@@ -99,7 +125,7 @@ fn listen_for_web(settings: &Settings) -> Result<TcpListener, StartError> {
             tracing::warn!(
                 "{error}. Until then another port is used, which masters do not know as the proxy"
             );
-            listen(&address.clone().map(|it| Address { port: 0, ..it }), settings)
+            listen(&address.clone().map(|address| Address { port: 0, ..address }), settings)
         }
         result => result,
     }

@@ -3,71 +3,72 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mohair_conf::{Address, Conf, Finding, Findings, Racks};
+use mohair_auth::AclSettings;
+use mohair_conf::{Address, Conf, Finding, Findings, PortSettings, Racks};
 use mohair_lifecycle::{Limits, SuspicionLimits};
-use mohair_model::Sourced;
+use mohair_model::{ResourceTypes, Sourced};
 use mohair_scheduler::Policy;
-use mohair_web::AclSettings;
-use nix::unistd::{Uid, geteuid};
+use nix::unistd::geteuid;
 
-use crate::failover::Ensemble;
 use crate::keys;
+use crate::zookeeper::Ensemble;
 
+/// The settings of a ResourceManager. Make them with [`from_conf`](Self::from_conf).
+///
+/// They never change while a term lasts. What `rmadmin` can reload has its current value elsewhere: the policy
+/// in the core, and the ACLs in the authorizer.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Whether to open the web port. At first, true.
-    pub serves_web: bool,
-    /// Where the state is kept. With `None` it ends with the process.
-    pub state_folder: Option<Sourced<PathBuf>>,
+    /// The files that the settings were read from, kept so that they can be read again.
+    pub conf: Conf,
+    pub policy: Policy,
+    pub acls: AclSettings,
+    /// The addresses for clients, masters, nodes and administrators, in that order.
+    pub addresses: [Sourced<Address>; 4],
+    pub web: WebSettings,
+    pub port_limits: PortSettings,
+    /// On a personal cluster, the only user whose processes are served.
+    pub owner_uid: Option<u32>,
+    /// With ZooKeeper the state is stored there, and only the history is in `state_dir`.
+    pub zookeeper: Option<Ensemble>,
+    /// With `None`, the state ends with the process.
+    pub(crate) state_dir: Option<Sourced<PathBuf>>,
+    /// See [`embedded`](Self::embedded).
+    pub is_embedded: bool,
     /// How long finished applications are kept.
     pub(crate) history_time: Duration,
-    /// With it, only the history is in `state_folder`.
-    pub(crate) zookeeper: Option<Ensemble>,
-    /// What finds the faults that the page of settings lists. At first, [`mohair_conf::check`].
-    pub check: fn(&Conf) -> mohair_conf::Report,
-    pub(crate) web: WebSettings,
-    /// Kept for reading the queue files again.
-    pub(crate) conf: Conf,
-    /// As at start-up. The core has the one in force.
-    pub(crate) policy: Policy,
     pub(crate) limits: Limits,
-    pub(crate) port_limits: mohair_web::Limits,
     pub(crate) racks: Racks,
-    /// For clients, masters, nodes and administrators.
-    pub(crate) addresses: [Sourced<Address>; 4],
     pub(crate) bind_host: Option<Sourced<String>>,
     pub(crate) heartbeat_interval: Duration,
-    /// How long a graceful decommission waits. Below zero, for ever.
+    /// How long a graceful decommission waits. A negative number means for ever.
     pub(crate) drain_seconds: i32,
-    /// The one user who is served, if there is such a rule.
-    pub(crate) owner: Option<Uid>,
-    /// Containers would run as root, and nobody has accepted that.
+    /// Whether containers would run as root without the site's consent, so that the ports must stay on loopback.
     pub(crate) guards_root: bool,
-    /// As at start-up.
-    pub(crate) acls: AclSettings,
     pub(crate) key_schedules: [keys::Schedule; 3],
     pub(crate) tags_max: Sourced<usize>,
     pub(crate) tag_length_max: Sourced<usize>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct WebSettings {
+pub struct WebSettings {
     pub address: Sourced<Address>,
     pub port_is_default: bool,
-    /// Hadoop's proxy server, where a site runs one. Masters then answer only that.
+    /// The address of Hadoop's proxy server, if the site runs one. Masters then answer only that server.
     pub separate_proxy: Option<Address>,
     pub takes_submissions: Sourced<bool>,
     pub rules: mohair_web::Rules,
 }
 
 impl Settings {
-    /// Reads the queue files too. Opens no connection, and looks up no name.
+    /// Reads the settings and the queue files. It opens no connection and looks up no name, so `check` can
+    /// call it.
     pub fn from_conf(conf: &Conf) -> Result<Self, Findings> {
         let executor = conf.get::<String>("yarn.nodemanager.container-executor.class")?.value;
         let guards_root = geteuid().is_root()
             && !executor.ends_with("LinuxContainerExecutor")
             && !conf.flag("mohair.security.allow-root-containers").value;
-        // Each is read before any is refused, so that `check` can report them all.
+        // Every setting is read before any is refused, so that `check` can report all the faults at once.
         let (policy, mut findings) = match mohair_conf::policy(conf) {
             Ok(policy) => (Some(policy), Findings::default()),
             Err(findings) => (None, findings),
@@ -79,26 +80,26 @@ impl Settings {
             ("yarn.resourcemanager.admin.address", 8033),
         ]
         .map(|(key, port)| findings.keep(conf.address(key, port)));
-        let (limits, racks) = (findings.keep(limits(conf)), findings.keep(Racks::from_conf(conf)));
+        let limits = findings.keep(limits(conf));
+        let racks = findings.keep(Racks::from_conf(conf));
         let bind_host = findings.keep(conf.optional::<String>("yarn.resourcemanager.bind-host"));
         let heartbeat =
             findings.keep(positive_time(conf, "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms"));
         let drain_seconds =
             findings.keep(conf.get("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs"));
-        let acls = findings.keep(AclSettings::from_conf(conf));
+        let acls = findings.keep(mohair_conf::acl_settings(conf));
         let key_schedules = limits.as_ref().and_then(|limits| findings.keep(keys::schedules(conf, limits)));
         let tags_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tags"));
         let tag_length_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tag.length"));
         let web = findings.keep(web(conf));
-        let state_folder = findings.keep(mohair_conf::manager_state_folder(conf));
+        let state_dir = findings.keep(mohair_conf::manager_state_folder(conf));
         let history_time = findings.keep(conf.seconds("mohair.resourcemanager.history.retain-seconds"));
         let zookeeper = findings.keep(Ensemble::from_conf(conf));
-        let port_limits = findings.keep(mohair_web::Limits::from_conf(conf));
+        let port_limits = findings.keep(PortSettings::from_conf(conf));
         let complete = || {
             Some(Self {
-                serves_web: true,
-                check: mohair_conf::check,
-                state_folder: Some(state_folder?),
+                is_embedded: false,
+                state_dir: Some(state_dir?),
                 history_time: history_time?.value,
                 zookeeper: zookeeper?,
                 web: web?,
@@ -108,10 +109,11 @@ impl Settings {
                 port_limits: port_limits?,
                 racks: racks?,
                 addresses: [clients?, masters?, nodes?, admins?],
-                bind_host: bind_host?.filter(|it| !it.value.is_empty()),
+                bind_host: bind_host?.filter(|host| !host.value.is_empty()),
                 heartbeat_interval: heartbeat?.value,
                 drain_seconds: drain_seconds?.value,
-                owner: (guards_root || conf.flag("mohair.security.owner-only").value).then(geteuid),
+                owner_uid: (guards_root || conf.flag("mohair.security.owner-only").value)
+                    .then(|| geteuid().as_raw()),
                 guards_root,
                 acls: acls?,
                 key_schedules: key_schedules?,
@@ -122,26 +124,42 @@ impl Settings {
         complete().ok_or(findings)
     }
 
-    /// With failover, finds which ResourceManager this is and takes on its addresses. Else the id is empty.
+    /// Adapts the settings to a ResourceManager that lives only as long as one command. It stores nothing, opens
+    /// no web port, and leaves the site's aggregated logs alone.
+    #[must_use]
+    pub fn embedded(self) -> Self {
+        Self { is_embedded: true, state_dir: None, ..self }
+    }
+
+    /// The cluster's resource types, which only a restart can change.
+    pub fn types(&self) -> &ResourceTypes {
+        &self.policy.types
+    }
+
+    /// With failover, finds which of the listed ResourceManagers this is, takes on its addresses, and returns its
+    /// id. Without failover the id is empty.
     pub(crate) fn assume_own_id(&mut self) -> Result<String, Finding> {
-        let Some(peers) = self.zookeeper.as_ref().and_then(|it| it.peers.as_ref()) else {
+        let Some(peers) = self.zookeeper.as_ref().and_then(|ensemble| ensemble.peers.as_ref()) else {
             return Ok(String::new());
         };
         let own = peers.own()?.clone();
-        // The others redirect to this very port, so no other will do.
-        (self.addresses, self.web.address, self.web.port_is_default) = (own.addresses, own.web, false);
-        if let Some(folder) = &mut self.state_folder {
-            // Two on one machine may share their settings.
-            folder.value.as_mut_os_string().push(format!("-{}", mohair_web::segment(&own.id)));
+        self.addresses = own.addresses;
+        self.web.address = own.web;
+        // The other ResourceManagers redirect to this port, so a free one cannot stand in for it.
+        self.web.port_is_default = false;
+        if let Some(dir) = &mut self.state_dir {
+            // Two ResourceManagers on one machine may share their settings, and each needs its own directory.
+            dir.value.as_mut_os_string().push(format!("-{}", mohair_web::segment(&own.id)));
         }
         Ok(own.id)
     }
 
-    /// With what `rmadmin` can refresh read again, since that may have been done to another while it was active.
+    /// Reads again what `rmadmin` can reload, because it may have been reloaded on another ResourceManager
+    /// while this one was a standby.
     pub(crate) fn refreshed(&self) -> Self {
         let read = || {
             let fresh = Self::from_conf(&self.conf.reload()?)?;
-            // The history on disk is read with the types of start-up.
+            // The resource types must not change, because the history is read with those of start-up.
             let policy =
                 if fresh.policy.types == self.policy.types { fresh.policy } else { self.policy.clone() };
             let Self { acls, conf, .. } = fresh;
@@ -155,19 +173,24 @@ impl Settings {
         })
     }
 
-    /// A master's call is answered early enough for its next one to keep it alive.
-    pub(crate) fn master_hold_time(&self, wait_ms: u32) -> Duration {
+    /// How long a master's long poll may last. It ends early enough for the next call to keep the master
+    /// alive.
+    pub(crate) fn master_poll_timeout(&self, wait_ms: u32) -> Duration {
         mohair_wire::hold_time(wait_ms).min(self.limits.master_expiry.value / 4)
     }
 }
 
 fn web(conf: &Conf) -> Result<WebSettings, Finding> {
-    let (key, proxy_key) = ("yarn.resourcemanager.webapp.address", "yarn.web-proxy.address");
+    let key = "yarn.resourcemanager.webapp.address";
+    let proxy_key = "yarn.web-proxy.address";
     let has_proxy = !conf.get_or(proxy_key, String::new())?.value.is_empty();
     Ok(WebSettings {
         address: conf.address(key, 8088)?,
         port_is_default: !conf.is_set(key),
-        separate_proxy: has_proxy.then(|| conf.address(proxy_key, 9099)).transpose()?.map(|it| it.value),
+        separate_proxy: has_proxy
+            .then(|| conf.address(proxy_key, 9099))
+            .transpose()?
+            .map(|proxy| proxy.value),
         takes_submissions: conf.flag("yarn.webapp.enable-rest-app-submissions"),
         rules: mohair_web::Rules::of_manager(conf)?,
     })
@@ -197,7 +220,7 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
 }
 
 fn suspicion(conf: &Conf) -> Result<SuspicionLimits, Finding> {
-    /// A busy machine can pause for this long, however often it is meant to report.
+    /// A busy machine can pause for this long, however short the heartbeat interval is.
     const SILENCE_MIN: Duration = Duration::from_secs(3);
     let several = |key| match conf.get::<u16>(key)? {
         Sourced { value: 1, origin } => {
@@ -205,9 +228,9 @@ fn suspicion(conf: &Conf) -> Result<SuspicionLimits, Finding> {
         }
         count => Ok(count),
     };
-    // Its own faults are reported where it is read for the nodes.
+    // A bad interval is reported by `Settings::from_conf`, and must not be reported twice.
     let interval = conf.millis("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms");
-    let heartbeat_interval = interval.map_or(Duration::ZERO, |it| it.value);
+    let heartbeat_interval = interval.map_or(Duration::ZERO, |interval| interval.value);
     let silence = |missed: u16| match missed {
         0 => Duration::ZERO,
         _ => heartbeat_interval.saturating_mul(missed.into()).max(SILENCE_MIN),

@@ -1,133 +1,169 @@
-//! One term as the active ResourceManager: from reading the store until it stops or stands down.
+//! One term as the active ResourceManager, from reading the store until it stops or becomes a standby.
+//!
+//! This is the only module that knows every part of the ResourceManager. It builds the parts, and gives each
+//! service and each background task just the ones that it needs.
 
 use std::sync::Arc;
 
+use mohair_auth::Authorizer;
 use mohair_conf::HostLists;
-use mohair_web::Groups;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::{RwLock, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::core::{Core, State, UptimeOffset, client_runtime, time_of_day};
-use crate::failover::Lease;
-use crate::launcher::{self, Launch};
+use crate::applications::Applications;
+use crate::core::{Core, MasterLaunch, State, UptimeOffset, WaitFor, client_runtime, time_of_day};
+use crate::frontend::Frontend;
+use crate::lease::LeaderLease;
 use crate::links::Links;
-use crate::store::{self, Backend, Folder, Forgetful, History, Local, Store};
+use crate::log_retention::LogRetention;
+use crate::membership::Membership;
+use crate::services::admin::{self, AdminService};
+use crate::services::client::{self, ClientService};
+use crate::services::master::{self, MasterService};
+use crate::services::tracker::{self, TrackerService};
+use crate::settings::Settings;
+use crate::start_error::StartError;
+use crate::store::{self, Backend, History, LocalBackend, NullBackend, StateDir, Store};
 use crate::tokens::Tokens;
-use crate::{Context, Settings, StartError, figures, history, keys, queue_files, services};
+use crate::{archiver, key_roller, master_launcher};
 
-/// How many calls may go through the history at once.
-const HISTORY_SCANS_MAX: usize = 2;
-
-/// What lasts from one term to the next.
+/// Holds what lasts from one term to the next, and starts each term.
 #[derive(Clone, Debug)]
-pub struct Premises {
-    folder: Option<Arc<Folder>>,
+pub struct TermFactory {
+    state_dir: Option<Arc<StateDir>>,
     history: Arc<History>,
     links: Links,
+    log_retention: Option<LogRetention>,
+    frontend: Arc<dyn Frontend>,
 }
 
-/// A core with its state, which nobody can reach yet.
+/// A term whose core has recovered the stored state, and whose ports are not served yet.
 #[derive(Debug)]
-pub struct Recovered {
-    context: Arc<Context>,
-    launches: UnboundedReceiver<Launch>,
+pub struct RecoveredTerm {
+    factory: TermFactory,
+    settings: Settings,
+    hosts: HostLists,
+    core: Core,
+    tokens: Tokens,
+    launches: UnboundedReceiver<MasterLaunch>,
 }
 
+/// A term that is serving. Dropping it stops its services and its background tasks.
 #[derive(Debug)]
 pub struct Term {
-    pub context: Arc<Context>,
+    admin: Arc<AdminService>,
     tasks: JoinSet<()>,
 }
 
-impl Premises {
-    pub fn open(settings: &Settings, links: Links) -> Result<Self, StartError> {
-        let folder = settings.state_folder.as_ref().map(Folder::open).transpose()?.map(Arc::new);
-        let history = Arc::new(History::new(folder.clone(), settings.policy.types.clone()));
-        Ok(Self { folder, history, links })
+impl TermFactory {
+    pub fn open(settings: &Settings, links: Links, frontend: Arc<dyn Frontend>) -> Result<Self, StartError> {
+        let state_dir = settings.state_dir.as_ref().map(StateDir::open).transpose()?.map(Arc::new);
+        let history = Arc::new(History::new(state_dir.clone(), settings.types().clone()));
+        let log_retention =
+            if settings.is_embedded { None } else { LogRetention::from_conf(&settings.conf)? };
+        Ok(Self { state_dir, history, links, log_retention, frontend })
     }
 
+    /// The backend of a ResourceManager that does not use ZooKeeper.
     pub fn local_backend(&self) -> Box<dyn Backend> {
-        match self.folder.clone() {
-            Some(folder) => Box::new(Local::new(folder)),
-            None => Box::new(Forgetful),
+        match self.state_dir.clone() {
+            Some(dir) => Box::new(LocalBackend::new(dir)),
+            None => Box::new(NullBackend),
         }
     }
 
-    /// Blocks while it reads the store.
+    /// Reads the store, which blocks, and starts the core.
     pub fn recover(
         self,
         settings: Settings,
         mut backend: Box<dyn Backend>,
-        lease: Lease,
-    ) -> Result<Recovered, StartError> {
+        lease: LeaderLease,
+    ) -> Result<RecoveredTerm, StartError> {
         let hosts = HostLists::read_at_start(&settings.conf)?;
-        let types = settings.policy.types.clone();
-        let loaded = store::load(&mut *backend, &types, time_of_day())?;
+        let stored = store::load(&mut *backend, settings.types(), time_of_day())?;
         let offset = UptimeOffset::default();
-        let tokens = Tokens::new(&loaded.keys, loaded.started, types.clone(), offset.clone());
-        let (to_launch, launches) = unbounded_channel();
-        let context = Arc::new(Context {
-            core: Core::start(
-                State::recover(&settings, loaded, Store::start(backend)?, to_launch),
-                lease,
-                offset,
-            )?,
-            history: self.history,
-            history_scans: Arc::new(Semaphore::new(HISTORY_SCANS_MAX)),
-            folder: self.folder,
-            figures: figures::Cache::default(),
-            pages: crate::web::Pages::new(&settings.conf),
-            tokens,
-            groups: Groups::new(settings.acls.static_groups.clone()),
-            administrators: RwLock::new(settings.acls.administrators.clone()),
-            hosts: RwLock::new(hosts.into()),
-            links: self.links,
-            types,
-            settings,
-        });
-        Ok(Recovered { context, launches })
+        let tokens = Tokens::new(&stored.keys, stored.started, settings.types().clone(), offset.clone());
+        let (launcher, launches) = unbounded_channel();
+        let state = State::recover(&settings, stored, Store::start(backend)?, launcher);
+        let core = Core::start(state, lease, offset)?;
+        Ok(RecoveredTerm { factory: self, settings, hosts, core, tokens, launches })
     }
 }
 
-impl Recovered {
+impl RecoveredTerm {
     pub fn serve(self, [clients, masters, nodes]: [TcpListener; 3]) -> Term {
-        let Self { context, launches } = self;
+        let TermFactory { history, links, log_retention, frontend, .. } = self.factory;
+        let settings = Arc::new(self.settings);
+        let core = Arc::new(self.core);
+        let tokens = Arc::new(self.tokens);
+        let authorizer = Arc::new(Authorizer::new(settings.acls.clone()));
+        let membership = Arc::new(Membership::new(self.hosts));
+        let applications = Applications::new(core.clone(), history.clone(), &settings);
+
+        let client = Arc::new(ClientService {
+            core: core.clone(),
+            applications: applications.clone(),
+            authorizer: authorizer.clone(),
+            tokens: tokens.clone(),
+            links,
+            settings: settings.clone(),
+        });
+        let master = MasterService {
+            core: core.clone(),
+            applications: applications.clone(),
+            tokens: tokens.clone(),
+            settings: settings.clone(),
+        };
+        let tracker = TrackerService {
+            core: core.clone(),
+            applications,
+            tokens: tokens.clone(),
+            membership: membership.clone(),
+            settings: settings.clone(),
+        };
+        let admin = Arc::new(AdminService::new(core.clone(), authorizer, membership, settings.clone()));
+
         let mut tasks = JoinSet::new();
-        tasks.spawn_on(services::client::server(&context).serve(clients), client_runtime());
-        tasks.spawn(services::master::server(&context).serve(masters));
-        tasks.spawn(services::tracker::server(&context).serve(nodes));
-        tasks.spawn(queue_files::watch(context.clone()));
-        tasks.spawn(history::archive(context.clone()));
-        tasks.spawn(keys::roll(context.clone()));
-        tasks.spawn(history::expire(context.clone()));
-        tasks.spawn(launcher::serve(context.clone(), launches));
-        if context.settings.serves_web {
-            tasks.spawn_on(crate::web::keep_sampling(context.clone()), client_runtime());
+        let client_server = frontend.begin_term(&client, &admin, client::server(&client), &mut tasks);
+        tasks.spawn_on(client_server.serve(clients), client_runtime());
+        tasks.spawn(master::server(&Arc::new(master)).serve(masters));
+        tasks.spawn(tracker::server(&Arc::new(tracker)).serve(nodes));
+        tasks.spawn(admin::queue_files::watch(admin.clone()));
+        tasks.spawn(archiver::archive(core.clone(), history.clone()));
+        tasks.spawn(archiver::expire(history, settings.history_time));
+        tasks.spawn(key_roller::roll(core.clone(), tokens.clone(), settings.key_schedules));
+        tasks.spawn(master_launcher::serve(core.clone(), tokens, self.launches));
+        if let Some(retention) = log_retention {
+            tasks.spawn(retention.enforce(core));
         }
-        Term { context, tasks }
+        Term { admin, tasks }
     }
 }
 
 impl Term {
-    /// Stores the latest accounts.
-    pub async fn save(&self) {
-        let save = |state: &mut State| {
+    /// The admin port outlives the term, and passes its calls to this service while the term lasts.
+    pub fn admin(&self) -> &Arc<AdminService> {
+        &self.admin
+    }
+
+    /// Stores the latest usage of every application.
+    pub async fn checkpoint(&self) {
+        let checkpoint = |state: &mut State| {
             state.cluster.checkpoint_all();
             state.carry_out_effects();
             state.store.commit();
             Ok(())
         };
-        let _ = self.context.core.with(save).await;
+        let _ = self.admin.core().run(WaitFor::CommitOrOutage, checkpoint).await;
     }
 
-    /// Ends when the core or a service has.
+    /// Returns when the core, a service or a background task has stopped.
     pub async fn crashed(&mut self) {
         self.tasks.join_next().await;
     }
 
-    /// Returns once its ports are closed.
+    /// Returns once the term's ports are closed.
     pub async fn end(mut self) {
         self.tasks.shutdown().await;
     }

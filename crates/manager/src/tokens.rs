@@ -10,11 +10,11 @@ use mohair_wire::proto::{
 use mohair_wire::{AlikeGrants, Parts, Place};
 
 use crate::core::UptimeOffset;
-use crate::keys::{Kind, Ring, Rings, StoredKeys};
+use crate::keys::{KeyKind, KeyRing, KeyRings, StoredKeys};
 
 #[derive(Debug)]
 pub struct Tokens {
-    rings: RwLock<Rings>,
+    rings: RwLock<KeyRings>,
     /// Nodes refuse containers granted by an earlier run.
     pub manager_id: i64,
     pub uptime_offset: UptimeOffset,
@@ -31,23 +31,23 @@ impl Tokens {
         Self { rings: RwLock::new(keys.rings(started)), manager_id: started.0, uptime_offset, types }
     }
 
-    pub fn rings(&self) -> RwLockReadGuard<'_, Rings> {
+    pub fn rings(&self) -> RwLockReadGuard<'_, KeyRings> {
         self.rings.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// `rings` must be in the store already.
-    pub fn replace(&self, rings: Rings) {
+    pub fn replace(&self, rings: KeyRings) {
         *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
     }
 
-    pub fn with_ring<T>(&self, kind: Kind, read: impl FnOnce(&Ring) -> T) -> T {
+    pub fn with_ring<T>(&self, kind: KeyKind, read: impl FnOnce(&KeyRing) -> T) -> T {
         read(&self.rings()[kind as usize])
     }
 
     /// Lets a master call the ResourceManager. The master fills in the service.
     pub fn for_master(&self, attempt: AttemptId) -> Token {
         // Nobody else verifies these, so a new key need not wait.
-        let key = self.with_ring(Kind::Master, |ring| ring.newest().clone());
+        let key = self.with_ring(KeyKind::Master, |ring| ring.newest().clone());
         key.sign(
             &AmrmTokenIdentifier { app_attempt_id: Some(attempt.into()), key_id: Some(key.id()) },
             String::new(),
@@ -56,7 +56,7 @@ impl Tokens {
 
     /// Lets a master call one node.
     pub fn for_node(&self, attempt: AttemptId, node: &NodeId, user: &str) -> NmToken {
-        let key = &self.rings()[Kind::Node as usize].current;
+        let key = &self.rings()[KeyKind::Node as usize].current;
         let identifier = NmTokenIdentifier {
             app_attempt_id: Some(attempt.into()),
             node_id: Some(node.into()),
@@ -80,7 +80,7 @@ impl Tokens {
     }
 
     fn grants_like(&self, allocation: &Allocation) -> AlikeGrants {
-        let key = &self.rings()[Kind::Container as usize].current;
+        let key = &self.rings()[KeyKind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {
             container_id: None,
             nm_host_addr: None,

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use mohair_manager::Manager;
+use mohair_manager_web::Web;
 use mohair_node::Node;
 
 use crate::context::Overrides;
@@ -39,12 +40,8 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
     let conf = overrides.then(args.overrides).load()?;
     logging::review(&conf)?;
     mohair_conf::check_manager_state(&conf).iter().for_each(|finding| tracing::warn!("{finding}"));
-    let mut settings = mohair_manager::Settings::from_conf(&conf)?;
-    settings.check = crate::check::fully;
-    let mut manager = Manager::start(settings).await?;
-    let _retention = crate::retention::start(
-        &conf.clone().with("yarn.resourcemanager.address", manager.addresses().client),
-    )?;
+    let settings = mohair_manager::Settings::from_conf(&conf)?;
+    let mut manager = Manager::start(settings, Web::new(crate::check::fully)).await?;
     systemd::announce_ready();
     tokio::select! {
         signal = signals.next() => tracing::info!("stopping on {signal}"),

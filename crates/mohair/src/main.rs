@@ -10,7 +10,6 @@ mod local;
 mod logging;
 mod logs;
 mod manual;
-mod retention;
 mod run;
 mod signals;
 mod simulate;

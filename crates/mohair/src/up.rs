@@ -47,7 +47,6 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     let types = resource_types(&conf)?;
 
     let mut cluster = LocalCluster::start(conf, &plan, folder).await?;
-    let _retention = crate::retention::start(cluster.conf())?;
     let size = cluster.nodes().first().map(|node| types.describe(node.size())).unwrap_or_default();
     let nodes = if args.nodes == 1 {
         format!("1 node of {size}")

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use mohair_lifecycle::Cluster;
 use mohair_model::{Timestamp, Uptime};
 
-use crate::failover::since_boot;
+use crate::lease::since_boot;
 
 /// The core's thread reads the clock at least this often.
 const READING_INTERVAL: Duration = Duration::from_millis(500);
@@ -18,14 +18,16 @@ const STEP_MIN_MS: u64 = 100;
 /// How many parts a [`sleep_while_running`] has.
 const SLEEP_PARTS: u32 = 50;
 
+/// Drives the cluster's two clocks. The core's thread calls [`update`](Self::update) before each task.
 #[derive(Debug)]
 pub struct Clock {
-    /// On the clock of [`since_boot`], in whole milliseconds so that no rounding adds up.
+    /// The last value of [`since_boot`], in whole milliseconds so that rounding errors cannot add up.
     last_reading_ms: u128,
     offset: UptimeOffset,
 }
 
-/// The time of day less the core's uptime, for other threads to read. It changes with each pause and each step.
+/// The time of day minus the core's uptime, for other threads to read. It changes with each pause of the
+/// process and each step of the wall clock.
 #[derive(Clone, Debug, Default)]
 pub struct UptimeOffset(Arc<AtomicI64>);
 
@@ -44,7 +46,7 @@ pub async fn sleep_while_running(time: Duration) {
 
 impl Clock {
     pub fn start(cluster: &mut Cluster, offset: UptimeOffset) -> Self {
-        // Reading the store took time, and no call was answered in it.
+        // No call was answered while the store was being read, so that time counts towards no expiry.
         cluster.resume_at(time_of_day());
         let mut clock = Self { last_reading_ms: since_boot().as_millis(), offset };
         clock.update(cluster);
@@ -57,9 +59,11 @@ impl Clock {
         until_due.saturating_sub(self.gap_until(since_boot())).min(READING_INTERVAL)
     }
 
-    /// Brings the core up to the present.
+    /// Advances the cluster to the present, and fires the timers that are due.
     pub fn update(&mut self, cluster: &mut Cluster) {
-        let (before, wall, after) = (since_boot(), time_of_day(), since_boot());
+        let before = since_boot();
+        let wall = time_of_day();
+        let after = since_boot();
         let gap = self.gap_until(after);
         self.last_reading_ms = after.as_millis();
         let now = cluster.now() + gap;
@@ -69,7 +73,7 @@ impl Clock {
         } else {
             cluster.advance(now);
         }
-        // An interruption between the readings would look like a step.
+        // If this thread was interrupted between the readings, the difference would look like a step.
         let is_one_moment = before.as_millis() == after.as_millis();
         if is_one_moment && wall.0.abs_diff(now.0) >= STEP_MIN_MS {
             tracing::warn!("the clock was set by {:+} ms; reported times follow it", wall.0 - now.0);

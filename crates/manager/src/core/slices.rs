@@ -1,4 +1,4 @@
-//! Reading much from the core without keeping it from scheduling.
+//! Copies long lists from the core without keeping it from scheduling.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use mohair_lifecycle::{Application, Cluster, Node};
 use mohair_model::{ApplicationId, NodeId};
 use mohair_scheduler::QueueView;
-use mohair_wire::RemoteError;
 
-use super::{Core, State, Wait};
-use crate::store::Mark;
+use super::{Activity, Core, State, WaitFor};
+use crate::error::Result;
+use crate::store::CommitId;
 
 /// A slice ends at whichever of these two limits comes first.
 const SLICE_ITEMS_MAX: usize = 256;
@@ -24,77 +24,93 @@ const WORK_BETWEEN_PAUSES: Duration = Duration::from_micros(200);
 /// The timer rounds a pause up to its next millisecond.
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// Copies from the core a slice at a time. What it finds is of about one moment, since other tasks run in between.
+/// Copies from the core a slice at a time. Other tasks run between the slices, so what it finds is only
+/// roughly of one moment. A reader whose result goes to a client ends with
+/// [`until_stored`](Self::until_stored).
 #[derive(Debug)]
 pub struct Reader<'a> {
     core: &'a Core,
-    /// How far the store must get before what was read may be told.
-    mark: Option<Mark>,
-    /// How much of the core's time it has taken.
+    /// The commit that covers everything read so far.
+    commit: Option<CommitId>,
+    /// How much of the core's time this reader has taken.
     pub spent: Duration,
     spent_at_last_pause: Duration,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(core: &'a Core) -> Self {
-        Self { core, mark: None, spent: Duration::ZERO, spent_at_last_pause: Duration::ZERO }
+    pub(crate) fn new(core: &'a Core) -> Self {
+        Self { core, commit: None, spent: Duration::ZERO, spent_at_last_pause: Duration::ZERO }
     }
 
-    /// One slice. However many readers there are, only one slice is queued at a time.
+    /// Calls `copy` in a slice of its own.
     pub async fn once<T: Send + 'static>(
         &mut self,
-        look: impl FnOnce(&State) -> T + Send + 'static,
-    ) -> Result<T, RemoteError> {
+        copy: impl FnOnce(&Cluster) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.slice(|state| copy(&state.cluster)).await
+    }
+
+    pub async fn activity(&mut self) -> Result<Activity> {
+        self.slice(State::activity).await
+    }
+
+    /// Runs one slice. However many readers there are, only one slice is queued at a time.
+    async fn slice<T: Send + 'static>(
+        &mut self,
+        copy: impl FnOnce(&State) -> T + Send + 'static,
+    ) -> Result<T> {
         let timed = |state: &mut State| {
             let start = Instant::now();
-            (look(state), start.elapsed())
+            (copy(state), start.elapsed())
         };
         let _turn = self.core.reader_turn.acquire().await;
+
         // The pause is taken within the turn, so that other readers do not fill it.
         if self.spent - self.spent_at_last_pause >= WORK_BETWEEN_PAUSES {
             self.spent_at_last_pause = self.spent;
             tokio::time::sleep(PAUSE).await;
         }
-        let ((found, took), mark) = self.core.run(timed).await?;
-        self.mark = Some(mark);
+
+        let ((found, took), commit) = self.core.execute(timed).await?;
+        self.commit = Some(commit);
         self.spent += took;
         Ok(found)
     }
 
     /// Waits until a crash can no longer undo what was read.
-    pub async fn until_stored(self) -> Result<(), RemoteError> {
-        match self.mark {
-            Some(mark) => self.core.after(mark, Wait::ToTell, Ok(())).await,
+    pub async fn until_stored(self) -> Result<()> {
+        match self.commit {
+            Some(commit) => self.core.hold_back(Ok(()), commit, WaitFor::CommitOrOutage).await,
             None => Ok(()),
         }
     }
 
-    /// Looks up each key, in order. What has gone in the meantime is left out.
+    /// Calls `copy` with each key in order, and leaves out those for which it returns `None`.
     pub async fn each<Key: Send + 'static, T: Send + 'static>(
         &mut self,
         keys: Vec<Key>,
-        mut look: impl FnMut(&Cluster, Key) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>, RemoteError> {
-        self.walk(keys, Duration::MAX, move |cluster, key, _| look(cluster, key)).await
+        mut copy: impl FnMut(&Cluster, Key) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
+        self.walk(keys, Duration::MAX, move |cluster, key, _| copy(cluster, key)).await
     }
 
-    /// What `look` finds among the applications in the core, in the order of their ids.
+    /// Calls `copy` with each application in the core, in the order of their ids.
     pub async fn applications<T: Send + 'static>(
         &mut self,
-        look: impl FnMut(&Application, &Cluster) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>, RemoteError> {
-        self.first_applications(usize::MAX, look).await
+        copy: impl FnMut(&Application, &Cluster) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
+        self.first_applications(usize::MAX, copy).await
     }
 
     /// As [`applications`](Self::applications), but it stops once `wanted` have been found.
     pub async fn first_applications<T: Send + 'static>(
         &mut self,
         mut wanted: usize,
-        mut look: impl FnMut(&Application, &Cluster) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>, RemoteError> {
+        mut copy: impl FnMut(&Application, &Cluster) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
         let step = move |cluster: &Cluster, first, next: &mut Vec<_>| {
             let mut rest = cluster.applications_from(first);
-            let found = look(rest.next().filter(|_| wanted > 0)?, cluster);
+            let found = copy(rest.next().filter(|_| wanted > 0)?, cluster);
             wanted -= usize::from(found.is_some());
             next.extend(rest.next().map(Application::id));
             found
@@ -102,22 +118,22 @@ impl<'a> Reader<'a> {
         self.walk(vec![ApplicationId { cluster_timestamp: 0, sequence: 0 }], Duration::MAX, step).await
     }
 
-    /// What `look` finds among the nodes, in the order of their ids.
+    /// Calls `copy` with each node, in the order of their ids.
     pub async fn nodes<T: Send + 'static>(
         &mut self,
-        mut look: impl FnMut(&NodeId, &Node, &Cluster) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>, RemoteError> {
+        mut copy: impl FnMut(&NodeId, &Node, &Cluster) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
         let step = move |cluster: &Cluster, first, next: &mut Vec<_>| {
             let mut rest = cluster.nodes_from(first);
             let (id, node) = rest.next()?;
             next.extend(rest.next().map(|(id, _)| id.clone()));
-            look(id, node, cluster)
+            copy(id, node, cluster)
         };
         self.walk(vec![NodeId::new("", 0)], Duration::MAX, step).await
     }
 
-    /// The queue called `top` and its subtree, each before its children.
-    pub async fn queues(&mut self, top: &str) -> Result<Vec<QueueView>, RemoteError> {
+    /// Returns the queue called `top` and its subtree, each queue before its children.
+    pub async fn queues(&mut self, top: &str) -> Result<Vec<QueueView>> {
         let step = |cluster: &Cluster, path: Arc<str>, next: &mut Vec<_>| {
             let queue = cluster.scheduler().queue(&path)?;
             next.extend(queue.children.iter().rev().cloned());
@@ -126,32 +142,34 @@ impl<'a> Reader<'a> {
         self.walk(vec![top.into()], Duration::MAX, step).await
     }
 
-    /// As [`each`](Self::each), but `look` may push keys to be taken next, and the rest are dropped once
+    /// As [`each`](Self::each), but `copy` may push keys to be taken next, and the rest are dropped once
     /// `budget` is spent.
     pub async fn walk<Key: Send + 'static, T: Send + 'static>(
         &mut self,
         mut keys: Vec<Key>,
         budget: Duration,
-        mut look: impl FnMut(&Cluster, Key, &mut Vec<Key>) -> Option<T> + Send + 'static,
-    ) -> Result<Vec<T>, RemoteError> {
-        let (mut all, spent_max) = (Vec::with_capacity(keys.len()), self.spent.saturating_add(budget));
+        mut copy: impl FnMut(&Cluster, Key, &mut Vec<Key>) -> Option<T> + Send + 'static,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::with_capacity(keys.len());
+        let spent_max = self.spent.saturating_add(budget);
         keys.reverse();
         while !keys.is_empty() && self.spent < spent_max {
-            // Room is made here, since growing a long list is too slow for the core's thread.
+            // The list grows here, because growing a long one would take too much of the core's time.
             all.reserve(SLICE_ITEMS_MAX);
             let queued = self.core.queued.clone();
             let slice = move |state: &State| {
-                let (start, mut items) = (Instant::now(), 0);
+                let start = Instant::now();
+                let mut items = 0;
                 while let Some(key) = keys.pop() {
-                    all.extend(look(&state.cluster, key, &mut keys));
+                    all.extend(copy(&state.cluster, key, &mut keys));
                     items += 1;
                     if is_slice_over(items, start.elapsed(), queued.load(Relaxed) > 0) {
                         break;
                     }
                 }
-                (keys, all, look)
+                (keys, all, copy)
             };
-            (keys, all, look) = self.once(slice).await?;
+            (keys, all, copy) = self.slice(slice).await?;
         }
         Ok(all)
     }
@@ -174,29 +192,31 @@ mod tests {
     use super::*;
     use crate::Settings;
     use crate::core::UptimeOffset;
-    use crate::failover::Lease;
-    use crate::store::{Forgetful, Loaded, Store};
+    use crate::lease::LeaderLease;
+    use crate::store::{NullBackend, Store, StoredState};
 
     #[tokio::test]
     async fn a_task_that_is_queued_during_a_long_read_waits_for_only_a_few_items() {
         let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
-        let (store, launches) =
-            (Store::start(Box::new(Forgetful)).unwrap(), tokio::sync::mpsc::unbounded_channel().0);
-        let state = State::recover(&settings, Loaded::default(), store, launches);
-        let core = Arc::new(Core::start(state, Lease::endless(), UptimeOffset::default()).unwrap());
+        let store = Store::start(Box::new(NullBackend)).unwrap();
+        let launches = tokio::sync::mpsc::unbounded_channel().0;
+        let state = State::recover(&settings, StoredState::default(), store, launches);
+        let core = Arc::new(Core::start(state, LeaderLease::endless(), UptimeOffset::default()).unwrap());
 
-        let (items_read, (report, waits)) = (Arc::new(AtomicUsize::new(0)), std::sync::mpsc::channel());
+        let items_read = Arc::new(AtomicUsize::new(0));
+        let (report, waits) = std::sync::mpsc::channel();
         let same_core = core.clone();
-        let look = move |_: &Cluster, key: usize| {
+        let copy = move |_: &Cluster, key: usize| {
             items_read.store(key, Relaxed);
             if key.is_multiple_of(1000) {
-                let (items_read, report) = (items_read.clone(), report.clone());
+                let items_read = items_read.clone();
+                let report = report.clone();
                 same_core.send(Box::new(move |_| report.send(items_read.load(Relaxed) - key).unwrap()));
             }
             Some(key)
         };
         let keys = Vec::from_iter(0..10_000);
-        assert_eq!(Reader::new(&core).each(keys.clone(), look).await.unwrap(), keys);
+        assert_eq!(Reader::new(&core).each(keys.clone(), copy).await.unwrap(), keys);
         let waits = Vec::from_iter(waits);
         assert!(waits.len() == 10 && waits.iter().all(|&items| items < CONTENDED_ITEMS_MAX), "{waits:?}");
     }

@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, thread};
 
-use mohair_wire::{Exception, RemoteError};
 use thread_priority::{
     NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy, set_thread_priority_and_policy,
     thread_native_id,
@@ -12,17 +11,21 @@ use thread_priority::{
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::error::{Error, Result};
+
 /// Work on this many applications, nodes or containers takes long enough to delay a grant.
 pub const MANY_ITEMS: usize = 500;
 const SHORT_THREADS_MAX: usize = 16;
-/// Beside one busy thread of the usual priority, this gets a quarter of a processor.
+/// With this nice value, a thread gets a quarter of a processor that it shares with one of the usual
+/// priority.
 const NICE_VALUE_WHEN_BUSY: i32 = 5;
 const LOAD_SAMPLES: usize = 5;
 const LOAD_SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
-/// For the client port and the web port, where reading a request or writing a reply can take milliseconds.
+/// The runtime of the client port and the web port, where reading a request or writing a reply can take
+/// milliseconds.
 pub fn client_runtime() -> &'static Handle {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         let mut builder = Builder::new_multi_thread();
@@ -39,9 +42,9 @@ pub fn client_runtime() -> &'static Handle {
 pub async fn in_background<T: Send + 'static>(
     items: usize,
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, RemoteError> {
+) -> Result<T> {
     static SHORT: Semaphore = Semaphore::const_new(SHORT_THREADS_MAX);
-    // More would be no quicker, and would by themselves make the machine look busy.
+    // More threads would be no quicker, and would by themselves make the machine look busy.
     static LONG: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
     let is_long = items >= MANY_ITEMS;
     let permit = if is_long { LONG.acquire().await } else { SHORT.acquire().await };
@@ -54,13 +57,11 @@ pub async fn in_background<T: Send + 'static>(
         }
         let _ = sender.send(work());
     });
-    started.map_err(|error| Exception::Retriable.with(format!("Cannot start a thread: {error}")))?;
-    result
-        .await
-        .map_err(|_| Exception::Yarn.with("The reply could not be made; see the ResourceManager's log"))
+    started.map_err(Error::NoThread)?;
+    result.await.map_err(|_| Error::Panicked)
 }
 
-/// For work [`in_background`] that turns out to be long.
+/// Lowers this thread's priority. Work [`in_background`] calls it if it turns out to be long.
 pub fn lower_priority() {
     set_low_priority(is_machine_busy());
 }
@@ -79,7 +80,7 @@ fn set_low_priority(is_machine_busy: bool) {
     }
 }
 
-/// Whether other threads want every processor, at most of a few looks.
+/// Whether other threads want every processor, in the majority of a few samples.
 fn is_machine_busy() -> bool {
     let is_busy = |_: &usize| {
         thread::sleep(LOAD_SAMPLE_INTERVAL);
@@ -88,7 +89,7 @@ fn is_machine_busy() -> bool {
     2 * (0..LOAD_SAMPLES).filter(is_busy).count() > LOAD_SAMPLES
 }
 
-/// Of the whole machine, with the calling thread.
+/// Counts the runnable threads of the whole machine, including the calling one.
 fn runnable_threads() -> Option<usize> {
     let load = fs::read_to_string("/proc/loadavg").ok()?;
     load.split_whitespace().nth(3)?.split_once('/')?.0.parse().ok()

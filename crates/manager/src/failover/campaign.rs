@@ -12,80 +12,88 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
-use super::claim::{Claim, WriteError};
-use super::election::{Candidate, Holder, Loss, Obstacle, Office};
-use super::records::Records;
-use super::{Ensemble, Role, Wish};
-use crate::term::{Premises, Term};
-use crate::{Crashed, StartError, store};
+use super::role::{Intent, Role};
+use crate::start_error::{Crashed, StartError};
+use crate::store::{self, ZooKeeperBackend};
+use crate::term::{Term, TermFactory};
+use crate::zookeeper::{
+    Candidate, ElectionError, Ensemble, FencedWriter, Leadership, LeadershipLoss, LeaseHolder, WriteError,
+};
 
-/// After this, the others are left to wait for the lease.
-const RELEASE_TIME_MAX: Duration = Duration::from_secs(2);
+/// If handing over takes longer than this, the other ResourceManagers must wait for the lease to run out.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Competes for the leader lease, serves a term whenever it wins, and competes again.
 #[derive(Debug)]
 pub struct Campaign {
     role: Arc<Role>,
-    premises: Premises,
+    terms: TermFactory,
     ensemble: Arc<Ensemble>,
-    me: Holder,
-    /// For clients, masters and nodes.
+    me: LeaseHolder,
+    /// The addresses for clients, masters and nodes.
     addresses: [SocketAddr; 3],
-    /// A standby refuses connections there, as Hadoop's does, but lets nobody else have the ports.
+    /// Sockets that are bound to those addresses and do not listen. A standby thus refuses connections, as
+    /// Hadoop's does, while no other process can take its ports.
     reserved: Vec<TcpSocket>,
-    /// Sessions in a row that could not be opened.
+    /// How many ZooKeeper sessions in a row could not be opened.
     failures: u32,
 }
 
 impl Campaign {
     pub fn new(
         role: Arc<Role>,
-        premises: Premises,
+        terms: TermFactory,
         ensemble: Ensemble,
         addresses: [SocketAddr; 3],
     ) -> Result<Self, StartError> {
-        let ensemble = Arc::new(ensemble.with_access(&role.settings.conf, true)?);
+        let ensemble = Arc::new(ensemble.with_access(&role.settings().conf, true)?);
         let cluster = ensemble.peers.as_ref().map(|peers| peers.cluster_id.clone()).unwrap_or_default();
-        let me =
-            Holder { id: role.id.clone(), cluster, seat: seat(&role.id, addresses[0]), ..Holder::default() };
+        let me = LeaseHolder {
+            id: role.id().to_owned(),
+            cluster,
+            endpoint: endpoint(role.id(), addresses[0]),
+            ..LeaseHolder::default()
+        };
         let reserved = addresses.map(reserve).into_iter().collect::<Result<_, _>>()?;
-        Ok(Self { role, premises, ensemble, me, addresses, reserved, failures: 0 })
+        Ok(Self { role, terms, ensemble, me, addresses, reserved, failures: 0 })
     }
 
-    /// Ends without an error only when it is told to stop.
+    /// Returns `Ok` only after [`Intent::Stop`].
     pub async fn run(mut self) -> Result<(), Crashed> {
-        let mut wishes = self.role.wish.subscribe();
+        let mut intents = self.role.watch_intent();
         loop {
-            let (office, claim) = tokio::select! {
+            let (leadership, fence) = tokio::select! {
                 biased;
-                _ = wishes.wait_for(|wish| *wish == Wish::Stop) => return Ok(()),
+                _ = intents.wait_for(|intent| *intent == Intent::Stop) => return Ok(()),
                 won = self.win() => won?,
             };
-            self.serve(office, claim).await?;
+            self.serve(leadership, fence).await?;
         }
     }
 
-    /// Outlasts any number of sessions.
-    async fn win(&mut self) -> Result<(Office, Claim), StartError> {
+    /// Waits as a standby until this ResourceManager is elected, and opens a new session whenever one is
+    /// lost.
+    async fn win(&mut self) -> Result<(Leadership, FencedWriter), StartError> {
         let ensemble = self.ensemble.clone();
         let address = &ensemble.address;
         loop {
-            let error = match self.stand().await {
+            let error = match self.compete().await {
                 Ok(won) => return Ok(won),
-                Err(Obstacle::ZooKeeper(error)) => error,
-                Err(obstacle) => {
+                Err(ElectionError::ZooKeeper(error)) => error,
+                Err(error) => {
                     let root = &ensemble.root;
                     return Err(StartError::Tree {
                         path: root.value.clone(),
                         origin: root.origin.clone(),
-                        fault: obstacle.to_string(),
+                        fault: error.to_string(),
                     });
                 }
             };
             self.failures += 1;
-            let trouble = format!("cannot use ZooKeeper at {}: {error}", address.value);
+            let problem = format!("cannot use ZooKeeper at {}: {error}", address.value);
             let (origin, fix) = match error {
                 Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => (
-                    self.role.settings.conf.origin("hadoop.zk.auth"),
+                    self.role.settings().conf.origin("hadoop.zk.auth"),
                     "give a login that hadoop.zk.acl and the existing znodes allow",
                 ),
                 Error::NoNode if self.failures > 1 => {
@@ -95,72 +103,74 @@ impl Campaign {
                     (address.origin.clone(), "start it, or raise hadoop.zk.num-retries")
                 }
                 _ => {
-                    if self.role.trouble().is_none() {
-                        tracing::warn!("{trouble}. Nothing is served without it; see {}", address.origin);
+                    if self.role.zookeeper_error().is_none() {
+                        tracing::warn!("{problem}. Nothing is served without it; see {}", address.origin);
                     }
-                    self.role
-                        .status
-                        .send_modify(|status| (status.trouble, status.active) = (Some(trouble), None));
+                    self.role.set_zookeeper_error(problem);
                     sleep(ensemble.retry_interval).await;
                     continue;
                 }
             };
-            return Err(Finding::error(&origin, trouble, fix).into());
+            return Err(Finding::error(&origin, problem, fix).into());
         }
     }
 
-    /// One session as a standby.
-    async fn stand(&mut self) -> Result<(Office, Claim), Obstacle> {
-        let (role, asked) = (&self.role, self.ensemble.session_time);
+    /// Follows the election for the length of one ZooKeeper session.
+    async fn compete(&mut self) -> Result<(Leadership, FencedWriter), ElectionError> {
+        let role = &self.role;
+        let asked = self.ensemble.session_timeout;
         let mut candidate = Candidate::join(self.ensemble.clone(), self.me.clone()).await?;
-        if candidate.session_time() != asked {
+        if candidate.session_timeout() != asked {
             tracing::warn!(
                 "ZooKeeper allows a session timeout of {:?}, not {asked:?}",
-                candidate.session_time()
+                candidate.session_timeout()
             );
         }
         self.failures = 0;
-        let mut wishes = role.wish.subscribe();
+        let mut intents = role.watch_intent();
         loop {
-            let wish = *wishes.borrow_and_update();
-            let sighting = candidate.look(wish == Wish::Insist).await?;
-            if self.ensemble.peers.is_none() && sighting.has_moved && !sighting.is_vacant {
-                return Err(Obstacle::InUse);
+            let intent = *intents.borrow_and_update();
+            let observation = candidate.observe(intent == Intent::TakeOver).await?;
+            if self.ensemble.peers.is_none() && observation.was_renewed && !observation.is_vacant {
+                return Err(ElectionError::InUse);
             }
-            role.status.send_if_modified(|status| {
-                if let Some(id) = sighting.active.as_ref().filter(|_| status.active != sighting.active) {
-                    tracing::info!("{} is a standby, while {:?} holds the lease", role.name(), printable(id));
+            if role.set_leader(observation.leader.clone())
+                && let Some(id) = &observation.leader
+            {
+                tracing::info!("{} is a standby, while {:?} holds the lease", role.name(), printable(id));
+            }
+            match intent {
+                Intent::StandBy(Some(until)) if until <= Instant::now() => {
+                    role.replace_intent(intent, Intent::Compete)
                 }
-                (status.trouble, status.active) = (None, sighting.active.clone());
-                false
-            });
-            match wish {
-                Wish::Rest(Some(until)) if until <= Instant::now() => role.replace_wish(wish, Wish::Stand),
-                // The operator has made another active since this one was.
-                Wish::Stand if self.ensemble.is_manual() && !sighting.is_own => {
-                    role.replace_wish(wish, Wish::Rest(None))
+                // With manual failover, an operator has made another ResourceManager active since this one
+                // was.
+                Intent::Compete if self.ensemble.is_manual() && !observation.is_own => {
+                    role.replace_intent(intent, Intent::StandBy(None))
                 }
-                Wish::Stand | Wish::Insist if sighting.is_vacant => {
-                    if let Some(won) = candidate.take(&sighting).await? {
+                Intent::Compete | Intent::TakeOver if observation.is_vacant => {
+                    if let Some(won) = candidate.take(&observation).await? {
                         return Ok(won);
                     }
                 }
                 _ => {}
             }
             tokio::select! {
-                () = sighting.outdated() => {}
-                _ = wishes.changed() => {}
+                () = observation.outdated() => {}
+                _ = intents.changed() => {}
             }
         }
     }
 
-    /// One term as the active ResourceManager.
-    async fn serve(&mut self, mut office: Office, claim: Claim) -> Result<(), Crashed> {
-        let (role, lease) = (self.role.clone(), claim.lease.clone());
-        let (mut wishes, mut term) = (role.wish.subscribe(), None);
+    /// Serves one term as the active ResourceManager, and then gives up the leadership.
+    async fn serve(&mut self, mut leadership: Leadership, fence: FencedWriter) -> Result<(), Crashed> {
+        let role = self.role.clone();
+        let lease = fence.lease.clone();
+        let mut intents = role.watch_intent();
+        let mut term = None;
         let work = async {
-            let term = term.insert(self.begin(claim).await?);
-            role.set_context(Some(term.context.clone()));
+            let term = term.insert(self.begin(fence).await?);
+            role.set_active(Some(term.admin().clone()));
             tracing::info!("{} is active", role.name());
             term.crashed().await;
             // The core also stops when the lease runs out.
@@ -168,17 +178,17 @@ impl Campaign {
         };
         let ending = tokio::select! {
             biased;
-            loss = office.keep() => Ok(loss.to_string()),
-            _ = wishes.wait_for(|wish| matches!(wish, Wish::Rest(_) | Wish::Stop)) => Ok("it was told to stand down".to_owned()),
+            loss = leadership.keep_renewing() => Ok(loss.to_string()),
+            _ = intents.wait_for(|intent| matches!(intent, Intent::StandBy(_) | Intent::Stop)) => Ok("it was told to stand down".to_owned()),
             ending = work => match ending {
-                Err(Crashed::Start(StartError::Store(store::Error::ZooKeeper { cause, .. }))) if cause.may_pass() => {
-                    Ok(Loss::from(cause).to_string())
+                Err(Crashed::Start(StartError::Store(store::Error::ZooKeeper { cause, .. }))) if cause.is_transient() => {
+                    Ok(LeadershipLoss::from(cause).to_string())
                 }
                 ending => ending,
             },
         };
         if let Some(term) = term.as_ref().filter(|_| ending.is_ok() && lease.holds()) {
-            let _ = timeout(RELEASE_TIME_MAX, term.save()).await;
+            let _ = timeout(RELEASE_TIMEOUT, term.checkpoint()).await;
         }
         lease.revoke();
         if let Ok(reason) = &ending {
@@ -188,21 +198,23 @@ impl Campaign {
             term.end().await;
             self.reserved = self.addresses.into_iter().filter_map(|address| reserve(address).ok()).collect();
         }
-        if let Ok(Err(error)) = timeout(RELEASE_TIME_MAX, office.release()).await {
+        if let Ok(Err(error)) = timeout(RELEASE_TIMEOUT, leadership.release()).await {
             tracing::debug!("the lease is left to run out: {error}");
         }
-        role.set_context(None);
+        role.set_active(None);
         ending.map(drop)
     }
 
-    async fn begin(&mut self, claim: Claim) -> Result<Term, Crashed> {
-        let (role, premises, lease) = (self.role.clone(), self.premises.clone(), claim.lease.clone());
-        let records = Box::new(Records::new(claim, self.ensemble.clone()));
-        let recover = move || premises.recover(role.settings.refreshed(), records, lease);
+    async fn begin(&mut self, fence: FencedWriter) -> Result<Term, Crashed> {
+        let role = self.role.clone();
+        let terms = self.terms.clone();
+        let lease = fence.lease.clone();
+        let backend = Box::new(ZooKeeperBackend::new(fence, self.ensemble.clone()));
+        let recover = move || terms.recover(role.settings().refreshed(), backend, lease);
         let recovered = spawn_blocking(recover).await.map_err(|_| Crashed::Bug)??;
         self.reserved.clear();
         let open = |index: usize| {
-            mohair_wire::listen(self.addresses[index], &self.role.settings.addresses[index].origin)
+            mohair_wire::listen(self.addresses[index], &self.role.settings().addresses[index].origin)
         };
         let [clients, masters, nodes] = [0, 1, 2].map(|index| open(index).map_err(StartError::from));
         Ok(recovered.serve([clients?, masters?, nodes?]))
@@ -211,15 +223,16 @@ impl Campaign {
 
 fn reserve(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Only while binding, to get past the connections of the last term.
+    // Reuse is allowed only while binding, because connections of the last term may linger on the port.
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.set_reuseaddr(false)?;
     Ok(socket)
 }
 
-/// Names a port so that no two live processes can have it. Without `/proc`, it names this process.
-fn seat(id: &str, port: SocketAddr) -> String {
+/// Names the client port so that no two live processes can have the same name. Without `/proc`, it names this
+/// process instead.
+fn endpoint(id: &str, port: SocketAddr) -> String {
     match (fs::read_to_string("/proc/sys/kernel/random/boot_id"), fs::read_link("/proc/self/ns/net")) {
         (Ok(boot), Ok(network)) => format!("{id} {port} {} {}", network.display(), boot.trim()),
         _ => format!("{id} {port} {} {:?}", process::id(), std::time::SystemTime::now()),

@@ -1,18 +1,11 @@
 //! Several ResourceManagers, of which one is active, with their state in ZooKeeper.
 //!
-//! The `campaign` follows the `election`, and runs one term of the ordinary ResourceManager whenever it wins.
-//! That term answers only while its [`Lease`] holds, and writes its `records` only through a fenced `claim`.
+//! The [`Campaign`] follows the election, and runs one term of the ordinary ResourceManager whenever it wins.
+//! That term answers only while its leader lease holds, and its writes are fenced. The [`Role`] tells the admin
+//! port and the web port whether a term is running, and passes an operator's orders to the campaign.
 
 mod campaign;
-mod claim;
-mod election;
-mod lease;
-mod records;
 mod role;
-mod settings;
 
 pub use self::campaign::Campaign;
-pub use self::claim::WriteError;
-pub use self::lease::{Lease, since_boot};
-pub use self::role::{Role, Wish};
-pub use self::settings::Ensemble;
+pub use self::role::{Intent, Role};

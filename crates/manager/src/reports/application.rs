@@ -7,7 +7,7 @@ use mohair_wire::proto::*;
 use super::count;
 use crate::links::Links;
 
-/// What Hadoop writes for a host or a URL that there is none of.
+/// What Hadoop writes in place of a missing host or URL.
 pub const ABSENT: &str = "N/A";
 
 pub fn state_of(app: &Application) -> YarnApplicationState {
@@ -20,10 +20,12 @@ pub fn state_of(app: &Application) -> YarnApplicationState {
     }
 }
 
-/// Without the reason for a wait, which takes work to find, and without a token.
+/// The report lacks the reason for a wait, which takes work to find, and the token of an unmanaged master.
 pub fn application(app: &Application, cluster: &Cluster, links: &Links) -> ApplicationReport {
-    let (submission, current) = (&app.spec.submission, app.attempt());
-    let ((host, port), [url, original_url]) = (address(current), urls(current, app, links));
+    let submission = &app.spec.submission;
+    let current = app.attempt();
+    let (host, port) = address(current);
+    let [url, original_url] = urls(current, app, links);
     ApplicationReport {
         application_id: Some(app.id().into()),
         user: Some(submission.user.clone()),
@@ -42,7 +44,7 @@ pub fn application(app: &Application, cluster: &Cluster, links: &Links) -> Appli
         final_application_status: Some(FinalApplicationStatus::from(app.final_status).into()),
         app_resource_usage: Some(usage(app, cluster)),
         current_application_attempt_id: Some(
-            current.map_or(no_attempt(Some(app.id().into())), |it| it.id.into()),
+            current.map_or(no_attempt(Some(app.id().into())), |attempt| attempt.id.into()),
         ),
         progress: Some(if app.state.is_final() {
             1.0
@@ -68,7 +70,7 @@ fn no_attempt(application_id: Option<ApplicationId>) -> ApplicationAttemptId {
     ApplicationAttemptId { application_id, attempt_id: Some(-1) }
 }
 
-/// What is left of a report for someone who may not view the application. The blanks are Hadoop's.
+/// Blanks a report for someone who may not view the application. The placeholders are Hadoop's.
 pub fn concealed(report: ApplicationReport) -> ApplicationReport {
     let absent = || Some(ABSENT.to_owned());
     let unknown = || Some(Resource { memory: Some(-1), virtual_cores: Some(-1), ..Default::default() });
@@ -106,7 +108,8 @@ pub fn attempt(attempt: &Attempt, app: &Application, links: &Links) -> Applicati
         AttemptState::Failed => YarnApplicationAttemptState::AppAttemptFailed,
         AttemptState::Killed => YarnApplicationAttemptState::AppAttemptKilled,
     };
-    let ((host, port), [url, original_url]) = (address(Some(attempt)), urls(Some(attempt), app, links));
+    let (host, port) = address(Some(attempt));
+    let [url, original_url] = urls(Some(attempt), app, links);
     ApplicationAttemptReport {
         application_attempt_id: Some(attempt.id.into()),
         host: Some(host),
@@ -126,24 +129,31 @@ pub fn own_url(app: &Application) -> Option<&str> {
     Some(&*registration(app.attempt()?)?.tracking_url).filter(|url| !matches!(*url, "" | ABSENT))
 }
 
-/// What a master said of itself. One that failed or was killed is no longer there.
+/// The master's registration, unless the attempt has failed or was killed, after which its address is stale.
 fn registration(attempt: &Attempt) -> Option<&Registration> {
-    attempt.registration.as_ref().filter(|_| !is_cut_short(attempt))
+    attempt.registration.as_ref().filter(|_| !has_failed_or_was_killed(attempt))
 }
 
-fn is_cut_short(attempt: &Attempt) -> bool {
+fn has_failed_or_was_killed(attempt: &Attempt) -> bool {
     matches!(attempt.state, AttemptState::Failed | AttemptState::Killed)
 }
 
 fn address(attempt: Option<&Attempt>) -> (String, i32) {
-    attempt.and_then(registration).map_or((ABSENT.to_owned(), -1), |at| (at.host.clone(), at.port))
+    attempt
+        .and_then(registration)
+        .map_or((ABSENT.to_owned(), -1), |master| (master.host.clone(), master.port))
 }
 
-/// The URL to follow, and the master's own. As in Hadoop, an unmanaged master is not proxied.
+/// Returns the tracking URL and the original tracking URL. As in Hadoop, an unmanaged master is not proxied.
 fn urls(attempt: Option<&Attempt>, app: &Application, links: &Links) -> [String; 2] {
-    let own = attempt.and_then(registration).map(|at| at.tracking_url.clone()).filter(|url| !url.is_empty());
+    let own = attempt
+        .and_then(registration)
+        .map(|master| master.tracking_url.clone())
+        .filter(|url| !url.is_empty());
     let urls = match attempt {
-        Some(attempt) if is_cut_short(attempt) => [links.page_of(app.id()), links.page_of(app.id())],
+        Some(attempt) if has_failed_or_was_killed(attempt) => {
+            [links.page_of(app.id()), links.page_of(app.id())]
+        }
         Some(_) if !app.is_unmanaged() => [links.proxy_to(app.id()).or_else(|| own.clone()), own],
         _ => [own.clone(), own],
     };
@@ -160,11 +170,12 @@ fn label(label: Option<&str>, unset: &str) -> String {
 }
 
 fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport {
-    let (scheduler, spending) = (cluster.scheduler(), &app.spending);
+    let scheduler = cluster.scheduler();
+    let spending = &app.spending;
     let types = &scheduler.policy().types;
     let (reserved, reserved_count) = scheduler
         .application(app.id())
-        .map(|books| (books.reserved, books.reserved_containers))
+        .map(|view| (view.reserved, view.reserved_containers))
         .unwrap_or_default();
     let seconds = |unit_ms: &Resources| -> Vec<StringLongMap> {
         let entry = |(index, kind): (usize, &mohair_model::ResourceType)| StringLongMap {
@@ -173,7 +184,8 @@ fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport
         };
         types.iter().map(entry).collect()
     };
-    let (spent, preempted) = (seconds(&app.spent_ms(cluster.now())), seconds(&spending.preempted_ms));
+    let spent = seconds(&app.spent_ms(cluster.now()));
+    let preempted = seconds(&spending.preempted_ms);
     let percent_of = |whole: Option<Resources>| {
         let whole = whole.map_or(0, |whole| whole.memory_mb());
         if whole > 0 { 100.0 * app.load.charged.memory_mb() as f32 / whole as f32 } else { 0.0 }
@@ -211,7 +223,7 @@ fn lifetime(app: &Application, now: Timestamp) -> AppTimeoutsMap {
     AppTimeoutsMap { application_timeout_type: Some(kind), application_timeout: Some(timeout) }
 }
 
-/// As Hadoop's `Times.formatISO8601` writes it, in UTC.
+/// Formats a time as Hadoop's `Times.formatISO8601` does, in UTC.
 pub fn iso_8601(time: Timestamp) -> Option<String> {
     Some(jiff::Timestamp::from_millisecond(time.0).ok()?.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string())
 }

@@ -1,25 +1,27 @@
-//! The core's state, in the messages that clients read.
+//! Describes the core's state in the protobuf messages that Hadoop's clients read.
 
 mod application;
-pub mod logs;
+pub(crate) mod logs;
 mod queue;
 
-use mohair_lifecycle::{Attempt, Cluster, Container, NodeView, Utilization};
-use mohair_model::{ContainerId, NodeState, ResourceTypes, Resources, VCORES};
+use mohair_lifecycle::{Application, Attempt, Cluster, Container, NodeView, Utilization};
+use mohair_model::{AttemptId, ContainerId, NodeState, ResourceTypes, Resources, VCORES};
 use mohair_wire::proto::{
     self, ContainerReport, MohairEnforcement, NodeReport, Resource, ResourceUtilization,
 };
 
-pub use self::application::{ABSENT, application, attempt, concealed, iso_8601, own_url, state_of};
-pub use self::queue::{QueueTree, is_within, lineage, policy_name, running_max};
+pub(crate) use self::application::iso_8601;
+pub use self::application::{ABSENT, application, attempt, concealed, own_url, state_of};
+pub(crate) use self::queue::QueueTree;
+pub use self::queue::{is_within, lineage, policy_name, running_max};
 use crate::links;
 
-/// Hadoop's counts are 32 bits wide.
-pub fn count(number: usize) -> i32 {
+/// Converts a count to the 32 bits that Hadoop has for it.
+pub(crate) fn count(number: usize) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 
-/// Rounded up to whole cores, as on the wire.
+/// The vcores in `amounts`, rounded up to a whole number as on the wire.
 pub fn vcores(amounts: &Resources, types: &ResourceTypes) -> i64 {
     types[VCORES].whole(amounts.vcores_milli()).min(i32::MAX.into())
 }
@@ -36,13 +38,14 @@ pub fn node_state(state: NodeState) -> proto::NodeState {
     }
 }
 
-pub fn node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
-    let measured = |it: Utilization| ResourceUtilization {
-        pmem: Some(it.memory_mb),
-        vmem: Some(it.virtual_memory_mb),
-        cpu: Some(it.cores),
+pub(crate) fn node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
+    let utilization = |measured: Utilization| ResourceUtilization {
+        pmem: Some(measured.memory_mb),
+        vmem: Some(measured.virtual_memory_mb),
+        cpu: Some(measured.cores),
     };
-    let ([of_machine, of_containers], details) = (node.utilization.map(measured), &node.details);
+    let [of_machine, of_containers] = node.utilization.map(utilization);
+    let details = &node.details;
     NodeReport {
         node_id: Some((&node.id).into()),
         http_address: Some(format!("{}:{}", node.id.host, details.http_port)),
@@ -65,14 +68,23 @@ pub fn node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
     }
 }
 
-/// The live attempt answers for all of its application's containers, inherited ones too.
-pub fn container_ids_of(attempt: &Attempt, cluster: &Cluster) -> Vec<ContainerId> {
-    let all = cluster.containers_of(attempt.id.application);
-    all.filter(|it| !attempt.has_ended() && !it.is_stopping()).map(|it| it.allocation.id).collect()
+/// Finds an attempt in the application itself, which also works for one from the history.
+pub fn find_attempt(app: &Application, id: AttemptId) -> Option<&Attempt> {
+    app.attempts.iter().rfind(|attempt| attempt.id == id)
 }
 
-pub fn container(container: &Container, types: &ResourceTypes) -> ContainerReport {
-    let (allocation, usage) = (&container.allocation, container.usage());
+/// Lists an attempt's running containers. The live attempt has all of its application's, including those that
+/// it inherited.
+pub fn container_ids_of(attempt: &Attempt, cluster: &Cluster) -> Vec<ContainerId> {
+    let all = cluster.containers_of(attempt.id.application);
+    all.filter(|container| !attempt.has_ended() && !container.is_stopping())
+        .map(|container| container.allocation.id)
+        .collect()
+}
+
+pub(crate) fn container(container: &Container, types: &ResourceTypes) -> ContainerReport {
+    let allocation = &container.allocation;
+    let usage = container.usage();
     let web = format!("{}:{}", allocation.node.host, allocation.http_port);
     ContainerReport {
         container_id: Some(allocation.id.into()),

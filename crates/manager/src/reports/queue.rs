@@ -3,24 +3,26 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use mohair_auth::{Operation, Rights};
 use mohair_lifecycle::{Application, Cluster};
 use mohair_model::{ApplicationState, ResourceTypes, Resources, VCORES};
 use mohair_scheduler::policy::{Amount, Amounts, DEFAULT_PARTITION, Mode, Order, Preemption};
 use mohair_scheduler::{AppView, LabelView, QueueView};
-use mohair_wire::RemoteError;
+
 use mohair_wire::proto::{
     ApplicationReport, GetQueueInfoRequest, QueueInfo, QueueState, QueueStatistics, Resource,
 };
 
 use super::count;
-use crate::access::Rights;
-use crate::core::{Reader, State};
+use crate::access::ApplicationRights;
+use crate::core::Reader;
+use crate::error::Result;
 use crate::links::Links;
 
 /// A queue with its subtree and their applications, to be described away from the core's thread.
 pub struct QueueTree {
     cluster: ClusterFacts,
-    /// `None` if there is no such queue.
+    /// The path of the requested queue, or `None` if there is no such queue.
     top: Option<Arc<str>>,
     by_path: HashMap<Arc<str>, QueueView>,
     members: Vec<Member>,
@@ -33,12 +35,13 @@ struct ClusterFacts {
     unlabelled: LabelView,
 }
 
+/// An application in the subtree.
 struct Member {
     queue: Arc<str>,
     user: String,
     state: ApplicationState,
     view: Option<AppView>,
-    /// Only if it is to be listed.
+    /// The application's report, if the reply is to list it.
     report: Option<Box<ApplicationReport>>,
 }
 
@@ -48,19 +51,22 @@ impl QueueTree {
         wanted: &GetQueueInfoRequest,
         links: Links,
         rights: Rights,
-    ) -> Result<Self, RemoteError> {
+    ) -> Result<Self> {
         let cluster = reader.once(ClusterFacts::of).await?;
         let queues = reader.queues(wanted.queue_name()).await?;
         let top = queues.first().map(|queue| queue.path.clone());
-        let (within, lists_applications) = (top.clone(), wanted.include_applications());
+        let within = top.clone();
+        let lists_applications = wanted.include_applications();
         let copy = move |app: &Application, cluster: &Cluster| {
             is_within(&app.queue, within.as_ref()?).then(|| Member {
                 queue: app.queue.clone(),
                 user: app.user().to_owned(),
                 state: app.state,
                 view: cluster.scheduler().application(app.id()),
-                report: (lists_applications && !app.state.is_final() && rights.may_view(app, cluster))
-                    .then(|| super::application(app, cluster, &links).into()),
+                report: (lists_applications
+                    && !app.state.is_final()
+                    && rights.may(Operation::View, app, cluster))
+                .then(|| super::application(app, cluster, &links).into()),
             })
         };
         let members = reader.applications(copy).await?;
@@ -68,21 +74,22 @@ impl QueueTree {
         Ok(Self { cluster, top, by_path, members })
     }
 
-    /// A measure of the work of describing it.
+    /// A measure of how much work the report will take.
     pub fn items(&self) -> usize {
         self.by_path.len() + self.members.len()
     }
 
     pub fn into_report(mut self, wanted: &GetQueueInfoRequest) -> Option<QueueInfo> {
         let applications = self.members.iter_mut().filter_map(|app| Some(*app.report.take()?)).collect();
-        let (top, members) = (&self.by_path[self.top.as_ref()?], Vec::from_iter(&self.members));
+        let top = &self.by_path[self.top.as_ref()?];
+        let members = Vec::from_iter(&self.members);
         Some(QueueInfo { applications, ..describe(top, &self, wanted, &members) })
     }
 }
 
 impl ClusterFacts {
-    fn of(state: &State) -> Self {
-        let scheduler = state.cluster.scheduler();
+    fn of(cluster: &Cluster) -> Self {
+        let scheduler = cluster.scheduler();
         Self {
             types: scheduler.policy().types.clone(),
             is_fair: matches!(scheduler.policy().mode, Mode::Fair(_)),
@@ -101,11 +108,13 @@ fn describe(
 ) -> QueueInfo {
     let members: Vec<_> =
         candidates.iter().copied().filter(|app| is_within(&app.queue, &view.path)).collect();
-    let (cluster, share, settings) = (&tree.cluster, &view.shares[0], &view.settings);
+    let cluster = &tree.cluster;
+    let share = &view.shares[0];
+    let settings = &view.settings;
     let is_fair = cluster.is_fair;
     let preemption = cluster.preemption.as_ref().filter(|_| settings.preemptable != Some(false));
-    let preempts_within =
-        preemption.is_some_and(|it| it.within_queue.is_some()) && settings.preemptable_within != Some(false);
+    let preempts_within = preemption.is_some_and(|preemption| preemption.within_queue.is_some())
+        && settings.preemptable_within != Some(false);
 
     let deeper = GetQueueInfoRequest { include_child_queues: wanted.recursive, ..wanted.clone() };
     let children = view
@@ -114,7 +123,7 @@ fn describe(
         .filter(|_| wanted.include_child_queues())
         .filter_map(|path| tree.by_path.get(path));
     QueueInfo {
-        // Fair has always named a queue by its path.
+        // Hadoop's FairScheduler names a queue by its whole path.
         queue_name: Some(
             if is_fair { &view.path } else { view.path.rsplit('.').next().unwrap_or_default() }.to_owned(),
         ),
@@ -131,7 +140,7 @@ fn describe(
         accessible_node_labels: settings
             .labels
             .as_ref()
-            .map_or(vec!["*".to_owned()], |it| it.value.iter().cloned().collect()),
+            .map_or(vec!["*".to_owned()], |labels| labels.value.iter().cloned().collect()),
         default_node_label_expression: settings.label_default.as_ref().map(|label| label.value.clone()),
         // Hadoop's `FSQueue` sends the opposite of what the name says, and its readers expect that.
         preemption_disabled: Some(if is_fair {
@@ -166,7 +175,7 @@ fn fair_fields(view: &QueueView, cluster: &ClusterFacts) -> QueueInfo {
     }
 }
 
-/// `root`, `root.a`, `root.a.b`
+/// The paths from the root down to a queue: `root`, `root.a`, `root.a.b`.
 pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
 }
@@ -185,7 +194,7 @@ pub fn policy_name(view: &QueueView) -> &'static str {
     }
 }
 
-/// `max-parallel-apps` or `maxRunningApps`.
+/// The queue's `max-parallel-apps` or `maxRunningApps`.
 pub fn running_max(view: &QueueView) -> i32 {
     view.settings.running_max.as_ref().map_or(i32::MAX, |most| count(most.value as usize))
 }
@@ -200,10 +209,11 @@ fn capacity_weight(view: &QueueView) -> Option<f32> {
 fn statistics(view: &QueueView, cluster: &ClusterFacts, members: &[&Member]) -> QueueStatistics {
     let share = &view.shares[0];
     let in_state = |state| Some(members.iter().filter(|app| app.state == state).count() as i64);
-    let books: Vec<_> = members.iter().filter_map(|app| Some((&*app.user, app.view.as_ref()?))).collect();
+    let views: Vec<_> = members.iter().filter_map(|app| Some((&*app.user, app.view.as_ref()?))).collect();
     let active_users: BTreeSet<&str> =
-        books.iter().filter(|(_, it)| it.pending_containers > 0).map(|it| it.0).collect();
-    let total = |of: fn(&AppView) -> u64| Some(books.iter().map(|(_, it)| of(it)).sum::<u64>().cast_signed());
+        views.iter().filter(|(_, view)| view.pending_containers > 0).map(|&(user, _)| user).collect();
+    let total =
+        |of: fn(&AppView) -> u64| Some(views.iter().map(|(_, view)| of(view)).sum::<u64>().cast_signed());
     let vcores = |amounts: &Resources| Some(cluster.types[VCORES].whole(amounts.vcores_milli()));
 
     let everything = &cluster.unlabelled;

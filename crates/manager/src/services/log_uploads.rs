@@ -1,15 +1,16 @@
-//! Takes in what a node's heartbeat says of its uploads of logs.
+//! Records what a node's heartbeat says about its uploads of logs.
 
 use mohair_lifecycle::{Cluster, LogUpload};
 use mohair_model::{ApplicationId, NodeId};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::LogAggregationReport;
 
-use super::{Context, Reply};
-use crate::core::State;
+use crate::applications::Applications;
+use crate::core::{Core, State, WaitFor};
+use crate::error::Result;
 use crate::reports::logs::upload_of;
 
-struct Report {
+struct UploadReport {
     node: NodeId,
     application: ApplicationId,
     upload: LogUpload,
@@ -17,8 +18,14 @@ struct Report {
 }
 
 /// Returns whether any report is of an outcome, which must be stored before the node gets its reply.
-pub async fn record(context: &Context, node: &NodeId, reports: Vec<LogAggregationReport>) -> Reply<bool> {
-    let mut reports = Vec::from_iter(reports.into_iter().filter_map(|report| Report::read(node, report)));
+pub async fn record(
+    core: &Core,
+    applications: &Applications,
+    node: &NodeId,
+    reports: Vec<LogAggregationReport>,
+) -> Result<bool> {
+    let mut reports =
+        Vec::from_iter(reports.into_iter().filter_map(|report| UploadReport::read(node, report)));
     if reports.is_empty() {
         return Ok(false);
     }
@@ -28,27 +35,31 @@ pub async fn record(context: &Context, node: &NodeId, reports: Vec<LogAggregatio
         reports.retain(|report| report.upload.is_final() && cluster.application(report.application).is_err());
         Ok(reports)
     };
-    let late = context.core.at_once(apply).await?;
+    let late = core.run(WaitFor::Nothing, apply).await?;
     if !late.is_empty()
-        && let Err(error) = record_in_history(context, late).await
+        && let Err(error) = record_in_history(core, applications, late).await
     {
-        tracing::warn!("the outcomes of some uploads of logs from {node} are lost: {}", error.message);
+        tracing::warn!("the outcomes of some uploads of logs from {node} are lost: {error}");
     }
     Ok(has_outcome)
 }
 
 /// An upload that is slow, or keeps failing, can end after its application has gone to the history.
-async fn record_in_history(context: &Context, reports: Vec<Report>) -> Reply<()> {
-    let past = context.past_applications(reports.iter().map(|report| report.application).collect()).await?;
+async fn record_in_history(
+    core: &Core,
+    applications: &Applications,
+    reports: Vec<UploadReport>,
+) -> Result<()> {
+    let finished = applications.finished(reports.iter().map(|report| report.application).collect()).await?;
     let apply = move |State { cluster, .. }: &mut State| {
-        past.into_iter().for_each(|app| cluster.recall_for_change(app));
+        finished.into_iter().for_each(|app| cluster.recall_for_change(app));
         reports.iter().for_each(|report| report.apply(cluster));
         Ok(())
     };
-    context.core.at_once(apply).await
+    core.run(WaitFor::Nothing, apply).await
 }
 
-impl Report {
+impl UploadReport {
     fn read(node: &NodeId, report: LogAggregationReport) -> Option<Self> {
         Some(Self {
             node: node.clone(),

@@ -13,13 +13,16 @@ use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
-use mohair_wire::{Exception, Gate, Parts, Server, methods};
+use mohair_wire::{Gate, Parts, Server, methods};
 
-use super::{Context, Reply, check_start, lengths, tasks};
-use crate::core::{State, Wait};
-use crate::keys::Kind;
-use crate::refusal::remote;
+use super::{check_start, lengths, tasks};
+use crate::applications::Applications;
+use crate::core::{Core, State, WaitFor};
+use crate::error::{Error, Result};
+use crate::keys::KeyKind;
 use crate::reports;
+use crate::settings::Settings;
+use crate::tokens::Tokens;
 
 /// About what each takes on the wire.
 const GRANT_BYTES: usize = 320;
@@ -34,35 +37,49 @@ pub struct Master {
     key_id: Arc<AtomicI32>,
 }
 
-pub fn server(context: &Context) -> Server<Context, Master> {
-    let (for_gate, connections) = (context.clone(), AtomicU64::new(0));
+/// The state of the masters' port during one term.
+#[derive(Debug)]
+pub struct MasterService {
+    pub core: Arc<Core>,
+    pub applications: Applications,
+    pub tokens: Arc<Tokens>,
+    pub settings: Arc<Settings>,
+}
+
+pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master, Error> {
+    let (for_gate, connections) = (service.clone(), AtomicU64::new(0));
     let gate = Gate::Token(Box::new(move |identifier| {
-        let ring = for_gate.tokens.with_ring(Kind::Master, Clone::clone);
+        let ring = for_gate.tokens.with_ring(KeyKind::Master, Clone::clone);
         let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, ring.iter())?;
         let key_id = Arc::new(token.key_id().into());
         let connection = connections.fetch_add(1, Ordering::Relaxed);
         Ok((Master { attempt: required(&token.app_attempt_id)?, connection, key_id }, password))
     }));
-    Server::new(context.clone(), gate)
-        .within(context.settings.port_limits.rpc)
+    Server::new(service.clone(), gate)
+        .with_error()
+        .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
         .route_in_parts(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, await_news)
         .route(methods::FINISH_MASTER, finish)
-        .route(methods::READ_TASKS, |context, master, request| tasks::read(context, master.attempt, request))
-        .route(methods::SAVE_TASKS, |context, master, request| tasks::save(context, master.attempt, request))
-        .route(methods::CHECK_START, |context, master, request| {
-            check_start::check_start(context, master.attempt, request)
+        .route(methods::READ_TASKS, async |service, master, request| {
+            tasks::read(&service.core, master.attempt, request).await
+        })
+        .route(methods::SAVE_TASKS, async |service, master, request| {
+            tasks::save(&service.core, master.attempt, request).await
+        })
+        .route(methods::CHECK_START, async |service, master, request| {
+            check_start::check_start(&service.core, &service.tokens, master.attempt, request).await
         })
 }
 
 async fn register(
-    context: Context,
+    service: Arc<MasterService>,
     Master { attempt, connection, .. }: Master,
     request: RegisterApplicationMasterRequest,
-) -> Reply<RegisterApplicationMasterResponse> {
+) -> Result<RegisterApplicationMasterResponse> {
     if !request.placement_constraints.is_empty() {
-        return Err(no_placement_constraints());
+        return Err(Error::NoPlacementConstraints);
     }
     lengths::check("The master's host", request.host(), lengths::NAME)?;
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
@@ -72,106 +89,89 @@ async fn register(
         tracking_url: request.tracking_url().trim().to_owned(),
     };
     let register = move |state: &mut State| {
-        let welcome = state.cluster.register_master(attempt, registration, connection).map_err(remote)?;
+        let welcome = state.cluster.register_master(attempt, registration, connection)?;
         if request.gang_has_run() {
             state.cluster.change_scheduler(|scheduler| scheduler.waive_gang(attempt));
         }
-        let acls = state.master_spec(attempt.application).map(|spec| spec.application_ac_ls);
-        Ok((welcome, acls.unwrap_or_default()))
+        Ok((welcome, state.submitted_acls(attempt.application)))
     };
-    let (welcome, application_ac_ls) = answer(&context, register).await?;
+    let (welcome, application_ac_ls) = service.core.run(WaitFor::CommitIfRefused, register).await?;
 
     let nodes: BTreeSet<_> = welcome.inherited.iter().map(|allocation| &allocation.node).collect();
-    let counts_cpu = !matches!(&context.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
+    let counts_cpu = !matches!(&service.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
     let counted =
         [SchedulerResourceTypes::Memory].into_iter().chain(counts_cpu.then_some(SchedulerResourceTypes::Cpu));
     Ok(RegisterApplicationMasterResponse {
-        maximum_capability: Some(Resource::new(&welcome.size_max, &context.types)),
+        maximum_capability: Some(Resource::new(&welcome.size_max, service.settings.types())),
         application_ac_ls,
         containers_from_previous_attempts: welcome
             .inherited
             .iter()
-            .map(|it| context.tokens.container(it))
+            .map(|it| service.tokens.container(it))
             .collect(),
         queue: Some(welcome.queue.to_string()),
         nm_tokens_from_previous_attempts: nodes
             .iter()
-            .map(|it| context.tokens.for_node(attempt, it, &welcome.user))
+            .map(|it| service.tokens.for_node(attempt, it, &welcome.user))
             .collect(),
         scheduler_resource_types: counted.map(i32::from).collect(),
-        resource_types: write_resource_types(&context.types),
+        resource_types: write_resource_types(service.settings.types()),
     })
 }
 
 async fn allocate(
-    context: Context,
+    service: Arc<MasterService>,
     Master { attempt, key_id, connection }: Master,
     request: AllocateRequest,
-) -> Reply<Parts<AllocateResponse>> {
+) -> Result<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
-    let call = read_call(request, connection, &context.types)?;
-    let allocated =
-        answer(&context, move |state| state.cluster.allocate(attempt, call).map_err(remote)).await?;
-    let newest = context.tokens.with_ring(Kind::Master, |ring| ring.newest().id());
+    let call = read_call(request, connection, service.settings.types())?;
+    let allocated = service
+        .core
+        .run(WaitFor::CommitIfRefused, move |state| Ok(state.cluster.allocate(attempt, call)?))
+        .await?;
+    let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
     let am_rm_token =
-        (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| context.tokens.for_master(attempt));
-    let rest = AllocateResponse { am_rm_token, ..write_allocation(&context, attempt, &allocated, &updates) };
+        (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| service.tokens.for_master(attempt));
+    let rest = AllocateResponse { am_rm_token, ..write_allocation(&service, attempt, &allocated, &updates) };
     let AllocateReply { granted, exits, .. } = &*allocated;
     let mut reply =
         methods::ALLOCATE.begin_reply(&rest, GRANT_BYTES * granted.len() + EXIT_BYTES * exits.len());
-    context.tokens.add_containers(granted, &mut reply);
+    service.tokens.add_containers(granted, &mut reply);
     exits.iter().for_each(|(id, exit)| reply.add_exit(*id, exit));
     Ok(reply)
 }
 
-/// Only a refusal waits for the store: a master leaves on hearing of its end, which a crash must not undo.
-async fn answer<T: Send + 'static>(
-    context: &Context,
-    task: impl FnOnce(&mut State) -> Reply<T> + Send + 'static,
-) -> Reply<T> {
-    match context.core.run(task).await? {
-        (Ok(reply), _) => Ok(reply),
-        (refusal, mark) => context.core.after(mark, Wait::ToTell, refusal).await,
-    }
-}
-
 async fn await_news(
-    context: Context,
+    service: Arc<MasterService>,
     master: Master,
     request: MohairAwaitMasterNewsRequest,
-) -> Reply<MohairNews> {
-    let wait = context.settings.master_hold_time(request.wait_ms());
-    context.core.news(Topic::Master(master.attempt), wait).await
+) -> Result<MohairNews> {
+    let wait = service.settings.master_poll_timeout(request.wait_ms());
+    Ok(service.core.long_poll(Topic::Master(master.attempt), wait).await)
 }
 
 async fn finish(
-    context: Context,
+    service: Arc<MasterService>,
     Master { attempt, .. }: Master,
     request: FinishApplicationMasterRequest,
-) -> Reply<FinishApplicationMasterResponse> {
+) -> Result<FinishApplicationMasterResponse> {
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let finish = move |state: &mut State| {
         let (status, diagnostics) =
             (request.final_application_status().into(), request.diagnostics().to_owned());
-        state
-            .cluster
-            .finish_master(attempt, status, diagnostics, request.tracking_url.as_deref())
-            .map_err(remote)
+        Ok(state.cluster.finish_master(attempt, status, diagnostics, request.tracking_url.as_deref())?)
     };
-    context
-        .with_application(attempt.application, Wait::ToPromise, finish)
+    service
+        .applications
+        .change(attempt.application, WaitFor::Commit, finish)
         .await
         .map(|()| FinishApplicationMasterResponse { is_unregistered: Some(true) })
 }
 
-fn no_placement_constraints() -> mohair_wire::RemoteError {
-    Exception::Yarn
-        .with("Mohair has no placement constraints; ask with ResourceRequest, not SchedulingRequest")
-}
-
-fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -> Reply<AllocateCall> {
+fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -> Result<AllocateCall> {
     if !request.scheduling_requests.is_empty() {
-        return Err(no_placement_constraints());
+        return Err(Error::NoPlacementConstraints);
     }
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let (response_id, progress) = (request.response_id(), request.progress());
@@ -183,26 +183,23 @@ fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -
         connection: Some(connection),
         response_id,
         progress,
-        asks: request.ask.into_iter().map(|ask| read_ask(ask, types)).collect::<Reply<_>>()?,
-        releases: request.release.into_iter().map(|id| required(&Some(id))).collect::<Reply<_>>()?,
+        asks: request.ask.into_iter().map(|ask| read_ask(ask, types)).collect::<Result<_>>()?,
+        releases: request.release.into_iter().map(|id| required(&Some(id))).collect::<Result<_, _>>()?,
         blacklisted: blacklist.blacklist_additions,
         unblacklisted: blacklist.blacklist_removals,
         resizes: request
             .update_requests
             .iter()
             .map(|update| read_update(update, types))
-            .collect::<Reply<_>>()?,
+            .collect::<Result<_>>()?,
         tracking_url: request.tracking_url,
     })
 }
 
-fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Reply<AskRow> {
+fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Result<AskRow> {
     lengths::check("The host or rack of a request", ask.resource_name(), lengths::NAME)?;
     lengths::check("The label of a request", ask.node_label_expression(), lengths::NAME)?;
-    let size = ask
-        .capability
-        .as_ref()
-        .ok_or_else(|| Exception::InvalidResourceRequest.with("A request gives no size"));
+    let size = ask.capability.as_ref().ok_or(Error::AskWithoutSize);
     Ok(AskRow {
         priority: ask.priority.unwrap_or_default().priority(),
         request_id: ask.allocation_request_id(),
@@ -214,7 +211,7 @@ fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Reply<AskRow> {
     })
 }
 
-fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Reply<Resize> {
+fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result<Resize> {
     use ContainerUpdateType::{DecreaseResource, IncreaseResource};
     let size = update
         .capability
@@ -229,12 +226,12 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Reply<
 
 /// All but the grants and the exits.
 fn write_allocation(
-    context: &Context,
+    service: &MasterService,
     attempt: AttemptId,
     allocated: &AllocateReply,
     updates: &[UpdateContainerRequest],
 ) -> AllocateResponse {
-    let (tokens, types) = (&context.tokens, &context.types);
+    let (tokens, types) = (&service.tokens, service.settings.types());
     let first_allocations = allocated
         .first_on_node
         .iter()

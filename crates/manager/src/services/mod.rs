@@ -1,4 +1,13 @@
-//! One module for each port. A handler decodes its call, asks the core, and encodes the answer.
+//! The RPC services, one for each port. A handler decodes its call, runs a task on the core, and encodes the reply.
+//!
+//! | Module | Hadoop's protocol | Hadoop's class |
+//! |---|---|---|
+//! | `client` | `ApplicationClientProtocol` | `ClientRMService` |
+//! | `master` | `ApplicationMasterProtocol` | `ApplicationMasterService` |
+//! | `tracker` | `ResourceTracker` | `ResourceTrackerService` |
+//! | `admin` | `ResourceManagerAdministrationProtocol` | `AdminService` |
+//!
+//! `tasks` and `check_start` are Mohair's own calls on the masters' port. `probe` and `log_uploads` serve nodes.
 
 pub mod admin;
 mod check_start;
@@ -6,13 +15,6 @@ pub mod client;
 mod lengths;
 mod log_uploads;
 pub mod master;
-mod membership;
 mod probe;
-pub mod queries;
-mod refresh;
-mod submission;
 mod tasks;
 pub mod tracker;
-
-type Context = std::sync::Arc<crate::Context>;
-type Reply<T> = Result<T, mohair_wire::RemoteError>;

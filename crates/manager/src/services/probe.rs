@@ -7,22 +7,22 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use mohair_model::NodeId;
-use mohair_wire::Exception;
+
 use mohair_wire::convert::required;
 use mohair_wire::proto::{MohairProbeNodeRequest, MohairProbeNodeResponse};
 use rustix::io::Errno;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::{Context, Reply, lengths};
-use crate::access::Caller;
-use crate::core::State;
+use super::lengths;
+use crate::core::{Core, State, WaitFor};
+use crate::error::{Error, Result};
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const INTERVAL_MIN: Duration = Duration::from_secs(5);
-/// So that a cluster of any size is probed at most a hundred times a second.
+/// The interval grows with the cluster, so that there are at most a hundred probes a second.
 const INTERVAL_PER_NODE: Duration = Duration::from_millis(10);
-/// What this process or its machine lacks. It says nothing of the node, and would be the same for every node.
+/// These errors mean that this process or its machine lacks something. They say nothing about the node.
 const OWN_ERRORS: [Errno; 7] = [
     Errno::MFILE,
     Errno::NFILE,
@@ -33,22 +33,18 @@ const OWN_ERRORS: [Errno; 7] = [
     Errno::ADDRNOTAVAIL,
 ];
 
-pub async fn probe_node(
-    context: Context,
-    _: Caller,
-    request: MohairProbeNodeRequest,
-) -> Reply<MohairProbeNodeResponse> {
+pub async fn probe_node(core: &Core, request: MohairProbeNodeRequest) -> Result<MohairProbeNodeResponse> {
     let id: NodeId = required(&request.node_id)?;
     lengths::check("The node's fault", request.fault(), lengths::URL)?;
     let node = id.clone();
     let look = move |State { cluster, .. }: &mut State| {
         Ok((cluster.node(&node).is_some_and(|node| node.state.is_active()), cluster.registered_node_count()))
     };
-    let (is_registered, nodes) = context.core.at_once(look).await?;
+    let (is_registered, nodes) = core.run(WaitFor::Nothing, look).await?;
     let fault = match request.fault {
-        None if is_registered => fault_of(&id).await.map_err(|error| {
-            Exception::Retriable.with(format!("The ResourceManager cannot probe {id} now: {error}"))
-        })?,
+        None if is_registered => {
+            fault_of(&id).await.map_err(|cause| Error::CannotProbe { node: id.clone(), cause })?
+        }
         known => known,
     };
     let reason = fault.clone();
@@ -56,12 +52,13 @@ pub async fn probe_node(
         cluster.set_unreachable(&id, reason);
         Ok(())
     };
-    context.core.at_once(record).await?;
+    core.run(WaitFor::Nothing, record).await?;
     let interval = INTERVAL_PER_NODE.saturating_mul(nodes.try_into().unwrap_or(u32::MAX)).max(INTERVAL_MIN);
     Ok(MohairProbeNodeResponse { fault, interval_ms: interval.as_millis().try_into().ok() })
 }
 
-/// Why the node's port takes no connection. An error, such as a failed name lookup, is the ResourceManager's own.
+/// Says why the node's port takes no connection, if it takes none. An `Err`, such as a failed name lookup, is
+/// the ResourceManager's own fault.
 async fn fault_of(id: &NodeId) -> io::Result<Option<String>> {
     let addresses = Vec::from_iter(lookup_host((&*id.host, id.port)).await?);
     let mut outcome = Err(io::ErrorKind::NotFound.into());
@@ -77,9 +74,9 @@ async fn fault_of(id: &NodeId) -> io::Result<Option<String>> {
 }
 
 async fn connect(address: SocketAddr) -> io::Result<()> {
-    match timeout(CONNECT_TIME_MAX, TcpStream::connect(address)).await {
+    match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
         Ok(connected) => connected.map(drop),
-        Err(_) => Err(io::Error::other(format!("no answer within {} s", CONNECT_TIME_MAX.as_secs()))),
+        Err(_) => Err(io::Error::other(format!("no answer within {} s", CONNECT_TIMEOUT.as_secs()))),
     }
 }
 

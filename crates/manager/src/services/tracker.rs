@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mohair_auth::Caller;
 use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
     ContainerNews, Health, Heartbeat, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
@@ -11,39 +12,56 @@ use mohair_lifecycle::{
 use mohair_model::{Allocation, NodeState, ResourceTypes, Timestamp};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
-use mohair_wire::{Parts, ReadHeartbeat, Server, hold_time, methods};
+use mohair_wire::{Gate, Parts, ReadHeartbeat, Server, hold_time, methods};
 
-use super::{Context, Reply, lengths, log_uploads, membership};
-use crate::access::{self, Caller};
-use crate::core::{State, Wait};
-use crate::keys::Kind;
+use super::{lengths, log_uploads, probe};
+use crate::applications::Applications;
+use crate::core::{Core, State, WaitFor};
+use crate::error::{Error, Result};
+use crate::keys::KeyKind;
+use crate::membership::{Membership, exclusions};
+use crate::settings::Settings;
+use crate::tokens::Tokens;
 
 /// About what a container's takes on the wire.
 const ID_BYTES: usize = 32;
 
-pub fn server(context: &Context) -> Server<Context, Caller> {
-    Server::new(context.clone(), access::gate(context.settings.owner))
-        .within(context.settings.port_limits.rpc)
+/// The state of the nodes' port during one term.
+#[derive(Debug)]
+pub struct TrackerService {
+    pub core: Arc<Core>,
+    pub applications: Applications,
+    pub tokens: Arc<Tokens>,
+    pub membership: Arc<Membership>,
+    pub settings: Arc<Settings>,
+}
+
+pub fn server(service: &Arc<TrackerService>) -> Server<Arc<TrackerService>, Caller, Error> {
+    Server::new(service.clone(), Gate::for_users(service.settings.owner_uid))
+        .with_error()
+        .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
         .route_heartbeats(heartbeat)
         .route(methods::AWAIT_NODE_NEWS, await_news)
-        .route(methods::PROBE_NODE, super::probe::probe_node)
+        .route(methods::PROBE_NODE, async |service, _, request| {
+            probe::probe_node(&service.core, request).await
+        })
         .route(methods::UNREGISTER_NODE, unregister)
 }
 
 async fn register(
-    context: Context,
+    service: Arc<TrackerService>,
     _: Caller,
     request: RegisterNodeManagerRequest,
-) -> Reply<RegisterNodeManagerResponse> {
-    let (id, types) = (required(&request.node_id)?, &context.types);
+) -> Result<RegisterNodeManagerResponse> {
+    let (id, types) = (required(&request.node_id)?, service.settings.types());
     let enforcement = request.enforcement.clone().unwrap_or_default();
     lengths::check("The node's host", &id.host, lengths::NAME)?;
     for text in [request.nm_version(), enforcement.summary(), enforcement.shortfall()] {
         lengths::check("The node's description of itself", text, lengths::URL)?;
     }
     let capacity = request.resource.clone().unwrap_or_default().known_amounts(types).at_least_zero();
-    let minimum = &context.settings.policy.sizing.minimum;
+    let minimum = &service.settings.policy.sizing.minimum;
     if capacity.memory_mb() < minimum.memory_mb() || capacity.vcores_milli() < minimum.vcores_milli() {
         let (has, least) = (types.describe(&capacity), types.describe(minimum));
         let refusal = format!(
@@ -52,18 +70,17 @@ async fn register(
         );
         return Ok(turn_away(refusal));
     }
-    let hosts = context.hosts.read().await;
-    let exclusion =
-        membership::judge(&hosts, vec![id.clone()]).await?.pop().and_then(|(_, exclusion)| exclusion);
+    let hosts = service.membership.lock_for_registration().await;
+    let exclusion = exclusions(&hosts, vec![id.clone()]).await?.pop().and_then(|(_, exclusion)| exclusion);
     let mut drain = None;
     if let Some(exclusion) = exclusion {
         // One that is draining may come back to finish. So may one that was, for all we know after a restart.
         let known = id.clone();
         let look = move |state: &mut State| Ok(state.cluster.node(&known).map(|node| node.state));
-        match context.core.with(look).await? {
+        match service.core.run(WaitFor::CommitOrOutage, look).await? {
             Some(NodeState::Decommissioning) => {}
             Some(NodeState::New) => {
-                let usual = context.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
+                let usual = service.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
                 drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(usual)));
             }
             _ => return Ok(turn_away(format!("Node {id} may not join: it is {}", exclusion.reason))),
@@ -72,7 +89,7 @@ async fn register(
 
     let details = NodeDetails {
         http_port: request.http_port().try_into().unwrap_or(0),
-        rack: rack_of(&context, id.host.to_string()).await,
+        rack: rack_of(&service, id.host.to_string()).await,
         capacity,
         version: request.nm_version().to_owned(),
         enforces: request.enforcement.as_ref().map(|it| it.summary().to_owned()),
@@ -92,16 +109,16 @@ async fn register(
         }
         Ok(state.cluster.uptime())
     };
-    let uptime = context.core.with(register).await?;
+    let uptime = service.core.run(WaitFor::CommitOrOutage, register).await?;
     // A node keeps the last two keys that it was given, and its first heartbeat fetches any next one.
-    let current = |kind| Some(context.tokens.with_ring(kind, |ring| (&ring.current).into()));
+    let current = |kind| Some(service.tokens.with_ring(kind, |ring| (&ring.current).into()));
     Ok(RegisterNodeManagerResponse {
-        container_token_master_key: current(Kind::Container),
-        nm_token_master_key: current(Kind::Node),
+        container_token_master_key: current(KeyKind::Container),
+        nm_token_master_key: current(KeyKind::Node),
         node_action: Some(NodeAction::Normal.into()),
-        rm_identifier: Some(context.tokens.manager_id),
+        rm_identifier: Some(service.tokens.manager_id),
         rm_version: Some(mohair_wire::HADOOP_VERSION.to_owned()),
-        owner_uid: context.settings.owner.map(u32::from),
+        owner_uid: service.settings.owner_uid,
         uptime_ms: Some(uptime.0),
         ..Default::default()
     })
@@ -114,18 +131,24 @@ fn turn_away(refusal: String) -> RegisterNodeManagerResponse {
 }
 
 async fn heartbeat(
-    context: Context,
+    service: Arc<TrackerService>,
     _: Caller,
     ReadHeartbeat { containers, rest: request }: ReadHeartbeat,
-) -> Reply<Parts<NodeHeartbeatResponse>> {
+) -> Result<Parts<NodeHeartbeatResponse>> {
     let status = request.node_status.unwrap_or_default();
     let (id, heartbeat) = (required(&status.node_id)?, read_status(status, containers));
-    let has_outcome = log_uploads::record(&context, &id, request.log_aggregation_reports_for_apps).await?;
-    let beat = move |state: &mut State| (state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime());
-    let ((orders, uptime), mark) = context.core.run(beat).await?;
+    let has_outcome = log_uploads::record(
+        &service.core,
+        &service.applications,
+        &id,
+        request.log_aggregation_reports_for_apps,
+    )
+    .await?;
+    let beat = move |state: &mut State| Ok((state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime()));
+    let (orders, uptime) = service.core.run(WaitFor::Nothing, beat).await?;
     // A node forgets the outcome of an upload at any reply, even one that dismisses it.
     if has_outcome || orders.as_ref().is_ok_and(|orders| orders.awaits_store) {
-        context.core.after(mark, Wait::ToTell, Ok(())).await?;
+        service.core.run(WaitFor::CommitOrOutage, |_| Ok(())).await?;
     }
     let orders = match orders {
         Ok(orders) => orders,
@@ -142,46 +165,50 @@ async fn heartbeat(
     };
     let unless_known = |kind, known: Option<MasterKey>| {
         let is_known = |id| known.is_some_and(|it| it.key_id() == id);
-        context.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
+        service.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
     let rest = NodeHeartbeatResponse {
         container_token_master_key: unless_known(
-            Kind::Container,
+            KeyKind::Container,
             request.last_known_container_token_master_key,
         ),
-        nm_token_master_key: unless_known(Kind::Node, request.last_known_nm_token_master_key),
+        nm_token_master_key: unless_known(KeyKind::Node, request.last_known_nm_token_master_key),
         uptime_ms: Some(uptime.0),
-        ..write_orders(&context, &orders)
+        ..write_orders(&service, &orders)
     };
     let mut reply = methods::NODE_HEARTBEAT.begin_reply(&rest, ID_BYTES * orders.acknowledged.len());
     reply.add_acknowledged(&orders.acknowledged);
     Ok(reply)
 }
 
-async fn await_news(context: Context, _: Caller, request: MohairAwaitNodeNewsRequest) -> Reply<MohairNews> {
-    context.core.news(Topic::Node(required(&request.node_id)?), hold_time(request.wait_ms())).await
+async fn await_news(
+    service: Arc<TrackerService>,
+    _: Caller,
+    request: MohairAwaitNodeNewsRequest,
+) -> Result<MohairNews> {
+    Ok(service.core.long_poll(Topic::Node(required(&request.node_id)?), hold_time(request.wait_ms())).await)
 }
 
 async fn unregister(
-    context: Context,
+    service: Arc<TrackerService>,
     _: Caller,
     request: UnRegisterNodeManagerRequest,
-) -> Reply<UnRegisterNodeManagerResponse> {
+) -> Result<UnRegisterNodeManagerResponse> {
     let id = required(&request.node_id)?;
     let unregister = move |state: &mut State| {
         state.cluster.unregister_node(&id);
         Ok(UnRegisterNodeManagerResponse {})
     };
-    context.core.with(unregister).await
+    service.core.run(WaitFor::CommitOrOutage, unregister).await
 }
 
-async fn rack_of(context: &Context, host: String) -> String {
-    if context.settings.racks.is_one_rack() {
+async fn rack_of(service: &Arc<TrackerService>, host: String) -> String {
+    if service.settings.racks.is_one_rack() {
         return DEFAULT_RACK.to_owned();
     }
-    let context = context.clone();
+    let service = service.clone();
     let resolve = move || {
-        context.settings.racks.resolve(&[&host]).inspect_err(|error| tracing::warn!("{error}")).ok()?.pop()
+        service.settings.racks.resolve(&[&host]).inspect_err(|error| tracing::warn!("{error}")).ok()?.pop()
     };
     tokio::task::spawn_blocking(resolve).await.ok().flatten().unwrap_or_else(|| DEFAULT_RACK.to_owned())
 }
@@ -239,7 +266,7 @@ fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, C
 }
 
 /// All but the exits that it may forget.
-fn write_orders(context: &Context, orders: &Orders) -> NodeHeartbeatResponse {
+fn write_orders(service: &TrackerService, orders: &Orders) -> NodeHeartbeatResponse {
     let reason = |(id, exit): &(mohair_model::ContainerId, mohair_model::Exit)| MohairStopReason {
         container_id: Some((*id).into()),
         exit_status: Some(exit.status),
@@ -250,18 +277,18 @@ fn write_orders(context: &Context, orders: &Orders) -> NodeHeartbeatResponse {
     NodeHeartbeatResponse {
         response_id: Some(orders.response_id),
         node_action: Some(NodeAction::Normal.into()),
-        next_heart_beat_interval: context.settings.heartbeat_interval.as_millis().try_into().ok(),
+        next_heart_beat_interval: service.settings.heartbeat_interval.as_millis().try_into().ok(),
         containers_to_cleanup: orders.stops.iter().map(|&(id, _)| id.into()).collect(),
         stop_reasons: orders.stops.iter().map(reason).collect(),
         applications_to_cleanup: orders.ended_applications.iter().map(|&id| id.into()).collect(),
         containers_to_signal: signals
             .map(|&(id, it)| SignalContainerRequest { container_id: id.into(), command: it.0 })
             .collect(),
-        resource: orders.capacity.as_ref().map(|capacity| Resource::new(capacity, &context.types)),
+        resource: orders.capacity.as_ref().map(|capacity| Resource::new(capacity, service.settings.types())),
         containers_to_update: orders
             .resized
             .iter()
-            .map(|allocation| context.tokens.container(allocation))
+            .map(|allocation| service.tokens.container(allocation))
             .collect(),
         ..Default::default()
     }

@@ -1,4 +1,4 @@
-//! One redb file, opened when first needed, and again after an error.
+//! One redb file, which is opened when it is first needed, and again after an error.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -7,33 +7,38 @@ use std::sync::{Arc, PoisonError, RwLock};
 use redb::backends::InMemoryBackend;
 use redb::{ReadTransaction, ReadableDatabase, WriteTransaction};
 
-use super::folder::private_file;
-use super::{Error, Folder};
+use super::state_dir::private_file;
+use super::{Error, StateDir};
 
-/// The kernel caches the file already.
+/// redb's own cache can be small, because the kernel caches the file already.
 const CACHE_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Database {
-    /// `None` keeps it in memory.
-    folder: Option<Arc<Folder>>,
+    /// With `None`, the database is in memory.
+    dir: Option<Arc<StateDir>>,
     path: PathBuf,
     open: RwLock<Option<redb::Database>>,
 }
 
 impl Database {
-    pub fn new(folder: Option<Arc<Folder>>, name: &str) -> Self {
-        let path = folder.as_ref().map_or_else(|| name.into(), |folder| folder.file(name));
-        Self { folder, path, open: RwLock::default() }
+    pub fn new(dir: Option<Arc<StateDir>>, name: &str) -> Self {
+        let path = dir.as_ref().map_or_else(|| name.into(), |dir| dir.file(name));
+        Self { dir, path, open: RwLock::default() }
+    }
+
+    pub fn disk_shortage(&self) -> Option<String> {
+        self.dir.as_ref()?.shortage()
     }
 
     /// Whether anything has ever been written.
-    pub fn exists(&self) -> bool {
+    fn exists(&self) -> bool {
         let is_open = self.open.read().unwrap_or_else(PoisonError::into_inner).is_some();
-        is_open || (self.folder.is_some() && self.path.exists())
+        is_open || (self.dir.is_some() && self.path.exists())
     }
 
-    /// A table that has never been written gives the default.
+    /// Runs a read transaction. If it opens a table that has never been written, the result is
+    /// `T::default()`.
     pub fn read<T: Default>(
         &self,
         look: impl FnOnce(&ReadTransaction) -> Result<T, redb::Error>,
@@ -47,14 +52,15 @@ impl Database {
         })
     }
 
-    /// All of it, durably, or none.
+    /// Runs a write transaction, which is durable when this returns `Ok`.
     pub fn write<T>(
         &self,
         change: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
     ) -> Result<T, Error> {
         self.with(|database| {
             let mut transaction = database.begin_write()?;
-            // Otherwise a start after a crash reads the whole file, and refuses it for one damaged page.
+            // Without quick repair, a start after a crash reads the whole file, and refuses it for one
+            // damaged page.
             transaction.set_quick_repair(true);
             let result = change(&transaction)?;
             transaction.commit()?;
@@ -93,7 +99,7 @@ impl Database {
     fn create(&self) -> Result<redb::Database, redb::Error> {
         let mut builder = redb::Builder::new();
         builder.set_cache_size(CACHE_BYTES);
-        let Some(folder) = &self.folder else {
+        let Some(dir) = &self.dir else {
             return Ok(builder.create_with_backend(InMemoryBackend::new())?);
         };
         if self.path.exists() {
@@ -104,7 +110,7 @@ impl Database {
         private_file(&draft)?.set_len(0)?;
         let database = builder.create(&draft)?;
         std::fs::rename(draft, &self.path)?;
-        folder.sync()?;
+        dir.sync()?;
         Ok(database)
     }
 

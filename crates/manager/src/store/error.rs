@@ -8,7 +8,7 @@ use mohair_model::Origin;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {} for the ResourceManager's state: {cause}. Check {origin}", path.display())]
-    Folder { path: PathBuf, origin: Origin, cause: io::Error },
+    StateDir { path: PathBuf, origin: Origin, cause: io::Error },
     #[error(
         "another ResourceManager is using the state in {}. Stop it, or give this one a folder of its own with {origin}",
         path.display()
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{} is damaged: {fault}. Restore it from a copy, or move it away to start without what it held", path.display())]
     DamagedFile { path: PathBuf, fault: String },
     #[error("cannot read or write {path} in ZooKeeper: {cause}")]
-    ZooKeeper { path: String, cause: crate::failover::WriteError },
+    ZooKeeper { path: String, cause: crate::zookeeper::WriteError },
     #[error("cannot read or write {}: {cause}", path.display())]
     Database { path: PathBuf, cause: redb::Error },
 }

@@ -11,21 +11,22 @@ use redb::{ReadableTable, TableDefinition};
 
 use super::application::decode;
 use super::database::Database;
-use super::{Error, Folder};
+use super::{Error, StateDir};
 
-/// By the time of their end and then their id, so that listing and expiry read a range.
+/// The records, keyed by the time of their end and then their id, so that a listing or an expiry reads a
+/// range.
 const APPLICATIONS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("applications");
-/// From an id to its key in the other table.
+/// Maps an application's id to its key in [`APPLICATIONS`].
 const KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("keys");
 const TIME_BYTES: usize = 8;
-/// Keeps one transaction small.
+/// This limit keeps each transaction of an expiry small.
 const EXPIRED_AT_ONCE: usize = 2000;
 
 /// How much of an application to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     Whole,
-    /// Without its `failures` and its `runs`.
+    /// Leaves out the application's `failures` and `runs`, which a list does not need.
     Summary,
 }
 
@@ -33,11 +34,11 @@ pub enum Detail {
 pub struct History {
     database: Database,
     types: ResourceTypes,
-    /// Damaged records that the log has named already.
+    /// The damaged records that have been logged, so that each is logged only once.
     reported: Mutex<BTreeSet<String>>,
 }
 
-/// Times sort as numbers, and the id stays readable in a damaged record's name.
+/// A big-endian time sorts as a number, and the id stays readable for naming a damaged record.
 fn key(ended: Timestamp, id: &str) -> Vec<u8> {
     [&ended.0.max(0).to_be_bytes(), id.as_bytes()].concat()
 }
@@ -47,16 +48,21 @@ fn id_in(key: &[u8]) -> &[u8] {
 }
 
 impl History {
-    /// Without a folder it is kept in memory. Opens nothing yet.
-    pub fn new(folder: Option<Arc<Folder>>, types: ResourceTypes) -> Self {
-        Self { database: Database::new(folder, "history.redb"), types, reported: Mutex::default() }
+    /// Without a directory, the history is kept in memory. No file is opened yet.
+    pub fn new(dir: Option<Arc<StateDir>>, types: ResourceTypes) -> Self {
+        Self { database: Database::new(dir, "history.redb"), types, reported: Mutex::default() }
     }
 
-    /// Each with the time of its end. Replaces what is there under the same id.
+    /// Says why nothing more should be stored, if the disk is nearly full.
+    pub fn disk_shortage(&self) -> Option<String> {
+        self.database.disk_shortage()
+    }
+
+    /// Stores each record under its id and the time of its end, in place of any record with the same id.
     pub fn put(&self, records: &[(ApplicationId, Timestamp, Bytes)]) -> Result<(), Error> {
         self.database.write(|transaction| {
-            let (mut applications, mut keys) =
-                (transaction.open_table(APPLICATIONS)?, transaction.open_table(KEYS)?);
+            let mut applications = transaction.open_table(APPLICATIONS)?;
+            let mut keys = transaction.open_table(KEYS)?;
             for (id, ended, record) in records {
                 let key = key(*ended, &id.to_string());
                 if let Some(earlier) = keys.insert(id_in(&key), &key[..])? {
@@ -71,7 +77,8 @@ impl History {
     pub fn get(&self, id: ApplicationId) -> Result<Option<Application>, Error> {
         let name = id.to_string();
         let found = self.database.read(|transaction| {
-            let (applications, keys) = (transaction.open_table(APPLICATIONS)?, transaction.open_table(KEYS)?);
+            let applications = transaction.open_table(APPLICATIONS)?;
+            let keys = transaction.open_table(KEYS)?;
             let Some(key) = keys.get(name.as_bytes())? else { return Ok(None) };
             let record = applications.get(key.value())?;
             Ok(record.map(|record| decode(&name, record.value(), &self.types, Detail::Whole)))
@@ -79,7 +86,7 @@ impl History {
         Ok(found.transpose()?.map(|stored| stored.application))
     }
 
-    /// Visits those that `ended` in a span, the latest first. Passes over any that is damaged.
+    /// Visits the applications that ended within `ended`, the latest first, and skips damaged records.
     pub fn scan(
         &self,
         ended: RangeInclusive<Timestamp>,
@@ -88,13 +95,14 @@ impl History {
         if ended.is_empty() {
             return Ok(());
         }
-        let (first, past_last) = (key(*ended.start(), ""), key(*ended.end(), "~"));
+        let first = key(*ended.start(), "");
+        let past_last = key(*ended.end(), "~");
         self.database.read(|transaction| {
             for entry in transaction.open_table(APPLICATIONS)?.range(&first[..]..&past_last[..])?.rev() {
                 let (key, record) = entry?;
                 let name = String::from_utf8_lossy(id_in(key.value()));
                 match decode(&name, record.value(), &self.types, Detail::Summary)
-                    .map(|it| visit(it.application))
+                    .map(|stored| visit(stored.application))
                 {
                     Ok(ControlFlow::Continue(())) => {}
                     Ok(ControlFlow::Break(())) => break,
@@ -111,7 +119,7 @@ impl History {
         }
     }
 
-    /// Deletes those that ended before `cutoff`.
+    /// Deletes the applications that ended before `cutoff`.
     pub fn expire(&self, cutoff: Timestamp) -> Result<(), Error> {
         let cutoff = key(cutoff, "");
         loop {
@@ -124,8 +132,8 @@ impl History {
                 return Ok(());
             }
             self.database.write(|transaction| {
-                let (mut applications, mut keys) =
-                    (transaction.open_table(APPLICATIONS)?, transaction.open_table(KEYS)?);
+                let mut applications = transaction.open_table(APPLICATIONS)?;
+                let mut keys = transaction.open_table(KEYS)?;
                 for key in &expired {
                     applications.remove(&key[..])?;
                     keys.remove(id_in(key))?;

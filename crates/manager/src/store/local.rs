@@ -1,4 +1,4 @@
-//! The backends of a ResourceManager that stands alone.
+//! The backends of a standalone ResourceManager.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use bytes::Bytes;
 use redb::{ReadableTable, TableDefinition};
 
 use super::database::Database;
-use super::{Backend, Changes, Error, Folder};
+use super::{Backend, Changes, Error, StateDir};
 
-/// Only bytes, so that no encoding of redb's is part of our format.
+/// Keys and values are plain bytes, so that none of redb's encodings becomes part of our format.
 const RECORDS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("records");
 
-/// Records in a file on this machine.
+/// Keeps the records in a file on this machine.
 #[derive(Debug)]
-pub struct Local {
-    folder: Arc<Folder>,
+pub struct LocalBackend {
+    dir: Arc<StateDir>,
     database: Database,
 }
 
-/// For a cluster that ends with its process.
+/// Keeps nothing, for a cluster that ends with its process.
 #[derive(Debug)]
-pub struct Forgetful;
+pub struct NullBackend;
 
-impl Local {
-    pub fn new(folder: Arc<Folder>) -> Self {
-        Self { database: Database::new(Some(folder.clone()), "live.redb"), folder }
+impl LocalBackend {
+    pub fn new(dir: Arc<StateDir>) -> Self {
+        Self { database: Database::new(Some(dir.clone()), "live.redb"), dir }
     }
 
     fn write(&self, changes: &Changes) -> Result<(), Error> {
@@ -41,7 +41,7 @@ impl Local {
     }
 }
 
-impl Backend for Local {
+impl Backend for LocalBackend {
     fn load(&mut self) -> Result<Vec<(String, Bytes)>, Error> {
         self.database.read(|transaction| {
             let mut records = Vec::new();
@@ -56,16 +56,16 @@ impl Backend for Local {
 
     fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
         match self.write(changes) {
-            Err(error) if error.is_lack_of_space() && self.folder.give_up_reserve() => {
+            Err(error) if error.is_lack_of_space() && self.dir.give_up_reserve() => {
                 tracing::warn!("{error}. The space in reserve is now in use; free some more");
                 self.write(changes)
             }
-            result => result.inspect(|()| self.folder.keep_reserve()),
+            result => result.inspect(|()| self.dir.keep_reserve()),
         }
     }
 }
 
-impl Backend for Forgetful {
+impl Backend for NullBackend {
     fn load(&mut self) -> Result<Vec<(String, Bytes)>, Error> {
         Ok(Vec::new())
     }

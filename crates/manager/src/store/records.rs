@@ -1,4 +1,4 @@
-//! The names of records, the small ones' formats, and reading them all at start-up.
+//! The names of the records, the formats of the small ones, and the reading of them all at start-up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,21 +10,21 @@ use mohair_wire::convert::WireId;
 use mohair_wire::proto;
 use prost::Message;
 
-use super::application::{self, Stored};
+use super::application::{self, StoredApplication};
 use super::seal::{damaged, seal, unseal};
 use super::tasks::{self, TaskRecords};
 use super::{Backend, Changes, Detail, Error};
 use crate::keys::StoredKeys;
 
-/// What a damaged record's name gains. It is kept for whoever wants to look, and never read again.
+/// The prefix that a damaged record is renamed with. It is kept for inspection, and never state again.
 const SET_ASIDE: &str = "damaged-";
-/// Without it ids could repeat, so there are two.
-const RUN_COPIES: [&str; 2] = ["run", "run-copy"];
+/// The [`LastStart`] is stored twice, because ids could repeat if it were lost.
+const LAST_START_COPIES: [&str; 2] = ["run", "run-copy"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Name {
+pub enum RecordName {
     Application(ApplicationId),
-    /// One that is registered, and so worth waiting for after a restart.
+    /// A node that is registered, and is therefore worth waiting for after a restart.
     Node(NodeId),
     /// Says that an application's masters keep a record of its tasks.
     Tasks(ApplicationId),
@@ -33,9 +33,9 @@ pub enum Name {
     Keys,
 }
 
-/// The latest start of a ResourceManager.
+/// The latest start of a term, which the next term's ids must differ from.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
-struct Run {
+struct LastStart {
     #[prost(uint32, tag = "1")]
     epoch: u32,
     #[prost(int64, tag = "2")]
@@ -43,29 +43,29 @@ struct Run {
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]
-pub struct Labels {
-    /// Each with whether it is exclusive.
+pub struct StoredLabels {
+    /// Every label, with whether it is exclusive.
     #[prost(btree_map = "string, bool", tag = "1")]
     pub known: BTreeMap<String, bool>,
-    /// By `host:port`.
+    /// The label that each node was given, by `host:port`.
     #[prost(btree_map = "string, string", tag = "2")]
     pub given: BTreeMap<String, String>,
 }
 
-/// All that a run starts from.
+/// Everything that a term starts from.
 #[derive(Debug, Default)]
-pub struct Loaded {
+pub struct StoredState {
     pub epoch: u32,
-    /// Later than the start of any earlier run, even if the clock was set back.
+    /// The start of this term. It is later than that of any earlier term, even if the clock was set back.
     pub started: Timestamp,
     pub keys: StoredKeys,
-    pub labels: Labels,
+    pub labels: StoredLabels,
     pub nodes: BTreeSet<NodeId>,
-    pub applications: Vec<Stored>,
+    pub applications: Vec<StoredApplication>,
     pub tasks: TaskRecords,
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for RecordName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Application(id) => id.fmt(f),
@@ -78,11 +78,12 @@ impl fmt::Display for Name {
     }
 }
 
-/// Reads the store, sets aside what is damaged, and notes that a new run has begun.
-pub fn load(backend: &mut dyn Backend, types: &ResourceTypes, now: Timestamp) -> Result<Loaded, Error> {
-    let (mut loaded, mut changes) = (Loaded { started: now, ..Loaded::default() }, Changes::new());
+/// Reads the store, sets aside the damaged records, and stores the start of a new term.
+pub fn load(backend: &mut dyn Backend, types: &ResourceTypes, now: Timestamp) -> Result<StoredState, Error> {
+    let mut state = StoredState { started: now, ..StoredState::default() };
+    let mut changes = Changes::new();
     for (name, contents) in backend.load()? {
-        match loaded.take(&name, &contents, types) {
+        match state.add_record(&name, &contents, types) {
             Err(error @ Error::Damaged { .. }) => {
                 tracing::error!(
                     "{error}. It is set aside as {:?}, and the rest are loaded",
@@ -94,30 +95,30 @@ pub fn load(backend: &mut dyn Backend, types: &ResourceTypes, now: Timestamp) ->
             other => other?,
         }
     }
-    let is_live = |stored: &&Stored| !stored.application.state.is_final();
-    let live = loaded.applications.iter().filter(is_live).map(|stored| stored.application.id()).collect();
-    changes.extend(loaded.tasks.discard_unusable(&live).iter().map(|name| (name.to_string(), None)));
-    let run = seal(&Run { epoch: loaded.epoch, started: loaded.started.0 });
-    changes.extend(RUN_COPIES.map(|name| (name.to_owned(), Some(run.clone()))));
-    loaded.keys.complete(now);
-    changes.insert(Name::Keys.to_string(), Some(seal(&loaded.keys)));
+    let is_live = |stored: &&StoredApplication| !stored.application.state.is_final();
+    let live = state.applications.iter().filter(is_live).map(|stored| stored.application.id()).collect();
+    changes.extend(state.tasks.discard_unusable(&live).iter().map(|name| (name.to_string(), None)));
+    let start = seal(&LastStart { epoch: state.epoch, started: state.started.0 });
+    changes.extend(LAST_START_COPIES.map(|name| (name.to_owned(), Some(start.clone()))));
+    state.keys.complete(now);
+    changes.insert(RecordName::Keys.to_string(), Some(seal(&state.keys)));
     backend.commit(&changes)?;
-    Ok(loaded)
+    Ok(state)
 }
 
-impl Loaded {
-    fn take(&mut self, name: &str, contents: &Bytes, types: &ResourceTypes) -> Result<(), Error> {
+impl StoredState {
+    fn add_record(&mut self, name: &str, contents: &Bytes, types: &ResourceTypes) -> Result<(), Error> {
         match name {
             "labels" => self.labels = unseal(name, contents)?,
             "keys" => self.keys = unseal(name, contents)?,
-            _ if RUN_COPIES.contains(&name) => {
-                let last: Run = unseal(name, contents)?;
+            _ if LAST_START_COPIES.contains(&name) => {
+                let last: LastStart = unseal(name, contents)?;
                 self.epoch = self.epoch.max(last.epoch.saturating_add(1));
                 self.started = self.started.max(Timestamp(last.started.saturating_add(1)));
             }
             _ if name.starts_with("node_") => {
                 let id = unseal::<proto::NodeId>(name, contents)?.read();
-                let id = id.filter(|id| Name::Node(id.clone()).to_string() == name);
+                let id = id.filter(|id| RecordName::Node(id.clone()).to_string() == name);
                 self.nodes.insert(id.ok_or_else(|| damaged(name, "it is another node's"))?);
             }
             _ if name.starts_with("application_") => {

@@ -5,7 +5,8 @@ use prost::Message;
 
 use super::Error;
 
-/// Raise it when an older build would misread what this one writes, and add a sample to the binary's `tests/samples`.
+/// The version of the stored format. Raise it when an older build would misread what this one writes, and add
+/// a sample to the binary's `tests/samples`.
 pub const FORMAT: u8 = 1;
 
 const CHECKSUM_BYTES: usize = 4;
@@ -20,7 +21,7 @@ pub fn seal(message: &impl Message) -> Bytes {
     sealed.into()
 }
 
-/// The result shares no memory with `sealed`.
+/// Checks and decodes a record. The result shares no memory with `sealed`.
 pub fn unseal<M: Message + Default>(name: &str, sealed: &[u8]) -> Result<M, Error> {
     match sealed.split_first_chunk::<CHECKSUM_BYTES>() {
         Some((checksum, checked @ [format, body @ ..]))

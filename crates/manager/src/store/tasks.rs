@@ -9,10 +9,10 @@ use mohair_model::ApplicationId;
 use mohair_wire::proto::MohairTaskPage;
 
 use super::seal::{damaged, seal, unseal};
-use super::{Error, Name, Store};
+use super::{Error, RecordName, Store};
 
 pub const PREFIX: &str = "tasks_";
-/// Of one application's record. A million tasks take about a third of it.
+/// The limit on one application's record. A million tasks take about a third of it.
 const RECORD_BYTES_MAX: usize = 256 << 20;
 /// What a page is taken to cost besides its contents.
 const PAGE_OVERHEAD_BYTES: usize = 256;
@@ -24,9 +24,9 @@ pub struct TaskRecords(HashMap<ApplicationId, Record>);
 struct Record {
     pages: BTreeMap<u32, TaskPage>,
     bytes: usize,
-    /// At start-up: its `tasks_<application>` was found.
+    /// Whether `tasks_<application>` was found at start-up.
     has_marker: bool,
-    /// At start-up: a part of it could not be read.
+    /// Whether a page could not be read at start-up.
     is_damaged: bool,
 }
 
@@ -39,7 +39,7 @@ pub struct TaskPage {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SaveError {
+pub enum SaveTasksError {
     #[error("The task record of {0} is missing, or was damaged")]
     Missing(ApplicationId),
     #[error("The task record of {0} would pass its limit of {limit} MiB; split the job", limit = RECORD_BYTES_MAX >> 20)]
@@ -67,31 +67,32 @@ impl TaskRecords {
 
     pub fn create(&mut self, id: ApplicationId, store: &mut Store) {
         self.0.insert(id, Record::default());
-        store.put(Name::Tasks(id), Some(seal(&())));
+        store.put(RecordName::Tasks(id), Some(seal(&())));
         store.commit();
     }
 
-    /// In order, from the page with the number `first`.
+    /// Returns the pages in order, starting at the one numbered `first`.
     pub fn pages(&self, id: ApplicationId, first: u32) -> impl Iterator<Item = &TaskPage> {
         self.0.get(&id).into_iter().flat_map(move |record| record.pages.range(first..)).map(|(_, page)| page)
     }
 
-    /// A page that is no newer than the stored one is a repeat, and is passed over.
+    /// Stores `pages`. A page that is no newer than the stored one comes from a repeated call, and is
+    /// skipped.
     pub fn save(
         &mut self,
         id: ApplicationId,
         pages: Vec<TaskPage>,
         store: &mut Store,
-    ) -> Result<(), SaveError> {
-        let record = self.0.get_mut(&id).ok_or(SaveError::Missing(id))?;
+    ) -> Result<(), SaveTasksError> {
+        let record = self.0.get_mut(&id).ok_or(SaveTasksError::Missing(id))?;
         for page in pages {
             if record.pages.get(&page.number).is_some_and(|stored| stored.version >= page.version) {
                 continue;
             }
             if record.bytes + page.cost() > RECORD_BYTES_MAX {
-                return Err(SaveError::TooLarge(id));
+                return Err(SaveTasksError::TooLarge(id));
             }
-            store.put(Name::TaskPage(id, page.number), Some(page.sealed.clone()));
+            store.put(RecordName::TaskPage(id, page.number), Some(page.sealed.clone()));
             record.insert(page);
         }
         store.commit();
@@ -104,18 +105,18 @@ impl TaskRecords {
         }
     }
 
-    /// Takes in one stored record whose name has our [`PREFIX`].
+    /// Adds one stored record whose name starts with [`PREFIX`].
     pub(super) fn load(&mut self, name: &str, sealed: &Bytes) -> Result<(), Error> {
         let application = name[PREFIX.len()..].split('-').next().unwrap_or_default();
         let id = application.parse().map_err(|error| damaged(name, error))?;
         let record = self.0.entry(id).or_default();
-        if name == Name::Tasks(id).to_string() {
+        if name == RecordName::Tasks(id).to_string() {
             unseal::<()>(name, sealed)?;
             record.has_marker = true;
             return Ok(());
         }
         let page = unseal::<MohairTaskPage>(name, sealed).and_then(|page| {
-            let is_its_own = Name::TaskPage(id, page.number()).to_string() == name;
+            let is_its_own = RecordName::TaskPage(id, page.number()).to_string() == name;
             is_its_own.then_some(page).ok_or_else(|| damaged(name, "it is another page"))
         });
         record.is_damaged |= page.is_err();
@@ -125,7 +126,7 @@ impl TaskRecords {
 
     /// Drops the records that are not whole, since a task that is missing from one would be run again, and those
     /// of applications that have ended. Returns the names to delete from the store.
-    pub(super) fn discard_unusable(&mut self, live: &HashSet<ApplicationId>) -> Vec<Name> {
+    pub(super) fn discard_unusable(&mut self, live: &HashSet<ApplicationId>) -> Vec<RecordName> {
         let is_usable =
             |id: &_, record: &Record| live.contains(id) && record.has_marker && !record.is_damaged;
         let unusable = self.0.extract_if(|id, record| !is_usable(id, record));
@@ -139,16 +140,16 @@ impl Record {
         self.bytes -= self.pages.insert(page.number, page).map_or(0, |replaced| replaced.cost());
     }
 
-    fn names(self, id: ApplicationId) -> impl Iterator<Item = Name> {
-        let pages = self.pages.into_keys().map(move |number| Name::TaskPage(id, number));
-        std::iter::once(Name::Tasks(id)).chain(pages)
+    fn names(self, id: ApplicationId) -> impl Iterator<Item = RecordName> {
+        let pages = self.pages.into_keys().map(move |number| RecordName::TaskPage(id, number));
+        std::iter::once(RecordName::Tasks(id)).chain(pages)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Forgetful;
+    use crate::store::NullBackend;
 
     const ID: ApplicationId = ApplicationId { cluster_timestamp: 7, sequence: 1 };
     const SAMPLE: &[u8] = include_bytes!("../../tests/samples/task-page-1");
@@ -182,11 +183,11 @@ mod tests {
 
     #[test]
     fn a_late_call_does_not_undo_a_newer_one() {
-        let mut store = Store::start(Box::new(Forgetful)).unwrap();
+        let mut store = Store::start(Box::new(NullBackend)).unwrap();
         let mut records = TaskRecords::default();
         let page =
             |version| vec![TaskPage::new(&MohairTaskPage { version: Some(version), ..Default::default() })];
-        assert_eq!(records.save(ID, page(1), &mut store), Err(SaveError::Missing(ID)));
+        assert_eq!(records.save(ID, page(1), &mut store), Err(SaveTasksError::Missing(ID)));
         records.create(ID, &mut store);
         records.save(ID, page(2), &mut store).unwrap();
         records.save(ID, page(1), &mut store).unwrap();

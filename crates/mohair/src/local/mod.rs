@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use mohair_conf::{Conf, resource_types};
 use mohair_manager::Manager;
+use mohair_manager_web::Web;
 use mohair_model::{MEMORY, Resources, Source};
 use mohair_node::Node;
 
@@ -137,11 +138,9 @@ impl LocalCluster {
             .zookeeper_user()?
             .into_iter()
             .fold(conf, |conf, _| conf.with(STORE_KEY, "LeveldbRMStateStore"));
-        let mut settings = mohair_manager::Settings::from_conf(&conf)?;
-        settings.serves_web = plan.writes_conf;
-        settings.check = crate::check::fully;
-        settings.state_folder.take_if(|_| !plan.writes_conf);
-        let manager = Manager::start(settings).await?;
+        let settings = mohair_manager::Settings::from_conf(&conf)?;
+        let settings = if plan.writes_conf { settings } else { settings.embedded() };
+        let manager = Manager::start(settings, Web::new(crate::check::fully)).await?;
         let mohair_manager::Addresses { client, scheduler, tracker, admin, web } = manager.addresses();
         let bound = ADDRESS_KEYS
             .into_iter()

@@ -1,4 +1,4 @@
-//! The stored form of an application. Field numbers never change, and are never used again.
+//! The stored form of an application. Field numbers never change, and are never reused.
 //!
 //! Ids, exits and usage are in their form on the wire. Times are milliseconds.
 
@@ -10,7 +10,7 @@ use mohair_model::{ApplicationState, AttemptState};
 use mohair_wire::proto::{ApplicationId, ContainerId, ContainerStatus, MohairUsage, NodeId};
 use prost::Message;
 
-// A state is stored as its place in one of these lists, so they only grow at the end.
+// A state is stored as its index in one of these lists, so the lists may only grow at the end.
 pub const APPLICATION_STATES: [ApplicationState; 5] = {
     use ApplicationState::*;
     [Accepted, Running, Finished, Failed, Killed]
@@ -34,7 +34,7 @@ pub struct Application {
     pub priority: i32,
     #[prost(uint32, tag = "4")]
     pub state: u32,
-    /// As on the wire.
+    /// The number of a `FinalApplicationStatus`.
     #[prost(int32, tag = "5")]
     pub final_status: i32,
     #[prost(string, tag = "6")]
@@ -55,12 +55,13 @@ pub struct Application {
     pub failure_count: u64,
     #[prost(message, repeated, tag = "14")]
     pub logs: Vec<NodeLogs>,
-    /// [`Containers`], which a listing need not decode.
+    /// The encoded [`Containers`], which a listing need not decode.
     #[prost(bytes = "bytes", tag = "15")]
     pub containers: Bytes,
-    /// The `ContainerLaunchContext` of its master. It holds secrets, and goes when the application ends.
+    /// The `ContainerLaunchContext` of the master. It holds secrets, and is removed when the application
+    /// ends.
     #[prost(bytes = "bytes", optional, tag = "16")]
-    pub launch: Option<Bytes>,
+    pub master_spec: Option<Bytes>,
 }
 
 #[derive(Message)]
@@ -105,7 +106,7 @@ pub struct Spec {
     pub viewers: String,
 }
 
-/// Other types go by name, since their order may differ after a restart.
+/// Types other than memory and vcores are stored by name, because their order may differ after a restart.
 #[derive(Message)]
 pub struct Amounts {
     #[prost(int64, tag = "1")]
@@ -126,7 +127,7 @@ pub struct Attempt {
     pub started: i64,
     #[prost(int64, optional, tag = "4")]
     pub ended: Option<i64>,
-    /// The number of its master's container.
+    /// The number of the master's container.
     #[prost(int64, tag = "5")]
     pub master: i64,
     #[prost(message, optional, tag = "6")]

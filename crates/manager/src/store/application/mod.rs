@@ -1,4 +1,4 @@
-//! An application as one record.
+//! Converts between an application and its stored record.
 
 mod format;
 mod read;
@@ -11,8 +11,8 @@ pub use self::read::decode;
 pub use self::write::encode;
 
 #[derive(Debug)]
-pub struct Stored {
+pub struct StoredApplication {
     pub application: Application,
-    /// How to start its master: a `ContainerLaunchContext`.
-    pub launch: Option<Bytes>,
+    /// How to start the application's master, as an encoded `ContainerLaunchContext`.
+    pub master_spec: Option<Bytes>,
 }

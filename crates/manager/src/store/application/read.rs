@@ -1,4 +1,4 @@
-//! From the stored form to an application.
+//! Decodes an application from its stored form.
 
 use std::time::Duration;
 
@@ -11,33 +11,45 @@ use mohair_wire::convert::WireId;
 use mohair_wire::proto::FinalApplicationStatus;
 use prost::Message;
 
-use super::{Stored, format};
+use super::{StoredApplication, format};
 use crate::store::seal::{damaged, unseal};
 use crate::store::{Detail, Error};
 
-pub fn decode(name: &str, sealed: &[u8], types: &ResourceTypes, detail: Detail) -> Result<Stored, Error> {
+pub fn decode(
+    name: &str,
+    sealed: &[u8],
+    types: &ResourceTypes,
+    detail: Detail,
+) -> Result<StoredApplication, Error> {
     let mut record: format::Application = unseal(name, sealed)?;
-    let launch = record.launch.take();
-    let application = Reader(types).application(record, detail);
-    Ok(Stored { application: application.ok_or_else(|| damaged(name, "a field is out of range"))?, launch })
+    let master_spec = record.master_spec.take();
+    let application = Decoder(types).application(record, detail);
+    Ok(StoredApplication {
+        application: application.ok_or_else(|| damaged(name, "a field is out of range"))?,
+        master_spec,
+    })
 }
 
-/// Its methods give `None` for what this build would never have written.
-struct Reader<'a>(&'a ResourceTypes);
+/// The methods return `None` for a value that this build would never have written.
+struct Decoder<'a>(&'a ResourceTypes);
 
-impl Reader<'_> {
+impl Decoder<'_> {
     fn application(&self, record: format::Application, detail: Detail) -> Option<Application> {
         let mut app = Application::new(self.spec(record.spec)?, Timestamp(record.submitted));
         let id = app.id();
-        (app.queue, app.priority, app.diagnostics) =
-            (record.queue.into(), record.priority, record.diagnostics);
+        app.queue = record.queue.into();
+        app.priority = record.priority;
+        app.diagnostics = record.diagnostics;
         app.state = *format::APPLICATION_STATES.get(record.state as usize)?;
         app.final_status = FinalApplicationStatus::try_from(record.final_status).ok()?.into();
-        [app.launched, app.ended, app.deadline] =
-            [record.launched, record.ended, record.deadline].map(|time| time.map(Timestamp));
-        app.attempts = record.attempts.into_iter().map(|it| attempt(id, it)).collect::<Option<_>>()?;
+        app.launched = record.launched.map(Timestamp);
+        app.ended = record.ended.map(Timestamp);
+        app.deadline = record.deadline.map(Timestamp);
+        app.attempts =
+            record.attempts.into_iter().map(|stored| attempt(id, stored)).collect::<Option<_>>()?;
         app.logs = record.logs.into_iter().map(node_logs).collect::<Option<_>>()?;
-        (app.spending, app.failure_count) = (self.spending(&record.spending), record.failure_count);
+        app.spending = self.spending(&record.spending);
+        app.failure_count = record.failure_count;
         if detail == Detail::Whole {
             let format::Containers { failures, runs } = Message::decode(record.containers).ok()?;
             let failures = failures.iter().map(|status| status.container_id?.read().zip(status.exit()));
@@ -48,7 +60,7 @@ impl Reader<'_> {
         (app.state.is_final() == app.ended.is_some() && (is_live || app.state.is_final())).then_some(app)
     }
 
-    /// A type that the cluster no longer has is left out.
+    /// Leaves out any resource type that the cluster no longer has.
     fn amounts(&self, stored: &format::Amounts) -> Resources {
         let others =
             stored.others.iter().filter_map(|(name, &amount)| Some((self.0.index_of(name)?, amount)));
@@ -103,7 +115,7 @@ impl Reader<'_> {
         let format::SizeUse { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
         let [asked, charged, peak, measured_ms, used_ms] =
             [&size.asked, &size.charged, &size.peak, &size.measured_ms, &size.used_ms]
-                .map(|it| self.amounts(it));
+                .map(|stored| self.amounts(stored));
         SizeUse {
             is_master,
             asked,
@@ -137,13 +149,13 @@ impl Reader<'_> {
 fn attempt(application: ApplicationId, stored: format::Attempt) -> Option<Attempt> {
     let mut attempt = Attempt::new(application.attempt(stored.number), Timestamp(stored.started));
     attempt.state = *format::ATTEMPT_STATES.get(stored.state as usize)?;
-    (attempt.ended, attempt.progress) = (stored.ended.map(Timestamp), stored.progress);
-    (attempt.diagnostics, attempt.is_at_fault) = (stored.diagnostics, stored.is_at_fault);
-    attempt.registration = stored.registration.map(|it| Registration {
-        host: it.host,
-        port: it.port,
-        tracking_url: it.tracking_url,
-    });
+    attempt.ended = stored.ended.map(Timestamp);
+    attempt.progress = stored.progress;
+    attempt.diagnostics = stored.diagnostics;
+    attempt.is_at_fault = stored.is_at_fault;
+    attempt.registration = stored
+        .registration
+        .map(|format::Registration { host, port, tracking_url }| Registration { host, port, tracking_url });
     if let Some(node) = stored.master_node {
         attempt.master = Some((ContainerId { attempt: attempt.id, number: stored.master }, node.read()?));
     }
@@ -151,7 +163,7 @@ fn attempt(application: ApplicationId, stored: format::Attempt) -> Option<Attemp
 }
 
 fn node_logs(stored: format::NodeLogs) -> Option<(NodeId, NodeLogs)> {
-    let (http_port, upload) =
-        (stored.http_port.try_into().ok()?, *format::LOG_UPLOADS.get(stored.upload as usize)?);
+    let http_port = stored.http_port.try_into().ok()?;
+    let upload = *format::LOG_UPLOADS.get(stored.upload as usize)?;
     Some((stored.node.read()?, NodeLogs { http_port, upload, complaint: stored.complaint }))
 }

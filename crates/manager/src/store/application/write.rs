@@ -1,9 +1,11 @@
-//! From an application to its stored form.
+//! Encodes an application in its stored form.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use mohair_lifecycle::{Application, ApplicationSpec, Attempt, Cluster, NodeLogs, Run, SizeUse};
+use mohair_lifecycle::{
+    Application, ApplicationSpec, Attempt, Cluster, NodeLogs, Registration, Run, SizeUse,
+};
 use mohair_model::{NodeId, ResourceTypes, Resources, Timestamp, VCORES};
 use mohair_wire::proto::{ContainerStatus, FinalApplicationStatus};
 use prost::Message;
@@ -11,17 +13,17 @@ use prost::Message;
 use super::format;
 use crate::store::seal;
 
-pub fn encode(app: &Application, launch: Option<Bytes>, cluster: &Cluster) -> Bytes {
-    let writer = Writer(&cluster.scheduler().policy().types);
+pub fn encode(app: &Application, master_spec: Option<Bytes>, cluster: &Cluster) -> Bytes {
+    let encoder = Encoder(&cluster.scheduler().policy().types);
     let containers = format::Containers {
         failures: app.failures.iter().map(|(id, exit)| ContainerStatus::complete(*id, exit)).collect(),
-        runs: app.spending.runs.iter().map(|run| writer.run(run)).collect(),
+        runs: app.spending.runs.iter().map(|run| encoder.run(run)).collect(),
     };
     seal(&format::Application {
-        spec: writer.spec(&app.spec),
+        spec: encoder.spec(&app.spec),
         queue: app.queue.to_string(),
         priority: app.priority,
-        state: place(&format::APPLICATION_STATES, &app.state),
+        state: index_of(&format::APPLICATION_STATES, &app.state),
         final_status: FinalApplicationStatus::from(app.final_status).into(),
         diagnostics: app.diagnostics.clone(),
         submitted: app.submitted.0,
@@ -29,17 +31,17 @@ pub fn encode(app: &Application, launch: Option<Bytes>, cluster: &Cluster) -> By
         ended: app.ended.map(|time| time.0),
         deadline: app.deadline.map(|time| time.0),
         attempts: app.attempts.iter().map(attempt).collect(),
-        spending: writer.spending(app, cluster.now()),
+        spending: encoder.spending(app, cluster.now()),
         failure_count: app.failure_count,
         logs: app.logs.iter().map(node_logs).collect(),
         containers: containers.encode_to_vec().into(),
-        launch,
+        master_spec,
     })
 }
 
-struct Writer<'a>(&'a ResourceTypes);
+struct Encoder<'a>(&'a ResourceTypes);
 
-impl Writer<'_> {
+impl Encoder<'_> {
     fn amounts(&self, amounts: &Resources) -> format::Amounts {
         let others = self.0.iter().filter(|&(index, _)| index > VCORES && amounts.get(index) != 0);
         format::Amounts {
@@ -50,7 +52,8 @@ impl Writer<'_> {
     }
 
     fn spec(&self, spec: &ApplicationSpec) -> format::Spec {
-        let (submission, master) = (&spec.submission, spec.submission.master.as_ref());
+        let submission = &spec.submission;
+        let master = spec.submission.master.as_ref();
         format::Spec {
             id: submission.id.into(),
             user: submission.user.clone(),
@@ -91,7 +94,7 @@ impl Writer<'_> {
         let SizeUse { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
         let [asked, charged, peak, measured_ms, used_ms] =
             [&size.asked, &size.charged, &size.peak, &size.measured_ms, &size.used_ms]
-                .map(|it| self.amounts(it));
+                .map(|amounts| self.amounts(amounts));
         format::SizeUse {
             is_master,
             asked,
@@ -126,15 +129,15 @@ fn attempt(attempt: &Attempt) -> format::Attempt {
     let registration = attempt.registration.clone();
     format::Attempt {
         number: attempt.id.number,
-        state: place(&format::ATTEMPT_STATES, &attempt.state),
+        state: index_of(&format::ATTEMPT_STATES, &attempt.state),
         started: attempt.started.0,
         ended: attempt.ended.map(|time| time.0),
         master: attempt.master.as_ref().map_or(0, |(container, _)| container.number),
         master_node: attempt.master.as_ref().map(|(_, node)| node.into()),
-        registration: registration.map(|it| format::Registration {
-            host: it.host,
-            port: it.port,
-            tracking_url: it.tracking_url,
+        registration: registration.map(|Registration { host, port, tracking_url }| format::Registration {
+            host,
+            port,
+            tracking_url,
         }),
         progress: attempt.progress,
         diagnostics: attempt.diagnostics.clone(),
@@ -146,12 +149,12 @@ fn node_logs((node, logs): (&NodeId, &NodeLogs)) -> format::NodeLogs {
     format::NodeLogs {
         node: node.into(),
         http_port: logs.http_port.into(),
-        upload: place(&format::LOG_UPLOADS, &logs.upload),
+        upload: index_of(&format::LOG_UPLOADS, &logs.upload),
         complaint: logs.complaint.clone(),
     }
 }
 
-fn place<T: PartialEq>(list: &[T], state: &T) -> u32 {
+fn index_of<T: PartialEq>(list: &[T], state: &T) -> u32 {
     list.iter().position(|listed| listed == state).expect("the format lists every state") as u32
 }
 

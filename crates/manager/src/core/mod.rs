@@ -1,0 +1,181 @@
+//! The thread that owns the cluster's state, and the way to reach it.
+//!
+//! The thread never waits for the disk. Its callers do: a reply is held back until the changes that it could
+//! reveal are stored, so nobody hears of anything that a crash would undo.
+
+mod clock;
+mod slices;
+mod state;
+mod threads;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use mohair_lifecycle::Topic;
+use mohair_wire::proto::MohairNews;
+use tokio::sync::{Semaphore, oneshot};
+
+use self::clock::Clock;
+pub use self::clock::{UptimeOffset, sleep_while_running, time_of_day};
+pub use self::slices::Reader;
+pub use self::state::{Activity, EndedCounts, MasterLaunch, MasterSpec, State};
+pub use self::threads::{MANY_ITEMS, client_runtime, in_background, lower_priority};
+use crate::error::{Error, Result};
+use crate::lease::LeaderLease;
+use crate::store::{CommitId, CommitWatcher};
+
+type Task = Box<dyn FnOnce(&mut State) + Send>;
+
+/// A handle to the core's thread, which ends when the handle is dropped.
+///
+/// A handler passes [`run`](Self::run) a closure, and says what the result must wait for. Every other call waits
+/// while the closure runs, so a long list is read with a [`Reader`] instead.
+#[derive(Debug)]
+pub struct Core {
+    /// This queue needs no limit, because each task belongs to a call that waits for it.
+    tasks: mpsc::Sender<Task>,
+    /// How many tasks the thread has yet to begin.
+    queued: Arc<AtomicUsize>,
+    /// Lets only one slice of all the [`Reader`]s be queued at a time.
+    reader_turn: Semaphore,
+    commits: CommitWatcher,
+    /// Once the lease has ended, the thread takes no step and no reply goes out.
+    lease: LeaderLease,
+}
+
+/// What the result of a task waits for before the caller gets it. "The commit" is the one that stores every
+/// change made up to the end of the task, by this task or by an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitFor {
+    /// For a result that reveals nothing stored, such as a new application id.
+    Nothing,
+    /// For a master's calls. A grant is not stored, and goes out at once. An error waits as with
+    /// [`CommitOrOutage`](Self::CommitOrOutage), because a master exits on hearing that its attempt has ended,
+    /// and a crash must not bring that attempt back.
+    CommitIfRefused,
+    /// For a report. While the store is failing the result goes out anyway, which is better than no answer.
+    CommitOrOutage,
+    /// For a result that promises a durable change, such as a kill. While the store is failing the call fails.
+    Commit,
+}
+
+impl Core {
+    pub fn start(mut state: State, lease: LeaderLease, offset: UptimeOffset) -> io::Result<Self> {
+        let clock = Clock::start(&mut state.cluster, offset);
+        let (tasks, inbox) = mpsc::channel();
+        let queued = Arc::<AtomicUsize>::default();
+        let core = Self {
+            tasks,
+            queued: queued.clone(),
+            reader_turn: Semaphore::new(1),
+            commits: state.store.watcher().clone(),
+            lease: lease.clone(),
+        };
+        thread::Builder::new()
+            .name("core".to_owned())
+            .spawn(move || serve(state, &inbox, &queued, clock, &lease))?;
+        Ok(core)
+    }
+
+    /// Runs `task` on the core's thread, carries out its effects, and returns its result after `wait_for`.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        wait_for: WaitFor,
+        task: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (result, commit) = self.execute(task).await?;
+        self.hold_back(result, commit, wait_for).await
+    }
+
+    /// Waits until the core has something new to say on `topic`, or for at most `timeout`.
+    pub async fn long_poll(&self, topic: Topic, timeout: Duration) -> MohairNews {
+        let (waker, woken) = oneshot::channel();
+        self.send(Box::new(move |state| state.wake_on(topic, waker)));
+        MohairNews { arrived: Some(tokio::time::timeout(timeout, woken).await.is_ok()) }
+    }
+
+    /// Waits until the core holds a finished application that can move to the history.
+    pub async fn until_retired(&self) {
+        let (waker, woken) = oneshot::channel();
+        self.send(Box::new(move |state| state.wake_on_retirement(waker)));
+        let _ = woken.await;
+    }
+
+    pub fn commits(&self) -> &CommitWatcher {
+        &self.commits
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        self.lease.holds()
+    }
+
+    fn send(&self, task: Task) {
+        self.queued.fetch_add(1, Relaxed);
+        let _ = self.tasks.send(task);
+    }
+
+    /// Returns the result of `task`, and the commit that covers every change that the result could reveal.
+    async fn execute<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut State) -> T + Send + 'static,
+    ) -> Result<(T, CommitId)> {
+        let (reply, replied) = oneshot::channel();
+        let queued = Instant::now();
+        self.send(Box::new(move |state| {
+            let began = Instant::now();
+            let result = task(state);
+            state.carry_out_effects();
+            state.record_task(queued, began);
+            drop(reply.send((result, state.store.latest_commit())));
+        }));
+        let reply = replied.await;
+        self.require_lease()?;
+        reply.map_err(|_| Error::Stopping)
+    }
+
+    async fn hold_back<T>(&self, result: Result<T>, commit: CommitId, wait_for: WaitFor) -> Result<T> {
+        if wait_for == WaitFor::Nothing || (wait_for == WaitFor::CommitIfRefused && result.is_ok()) {
+            return result;
+        }
+        let stored = self.commits.until_stored_or_outage(commit).await;
+        self.require_lease()?;
+        match stored {
+            Err(cause) if wait_for == WaitFor::Commit => result.and(Err(cause.into())),
+            _ => result,
+        }
+    }
+
+    fn require_lease(&self) -> Result<()> {
+        if self.lease.holds() { Ok(()) } else { Err(Error::LeaseEnded) }
+    }
+}
+
+/// The loop of the core's thread.
+fn serve(
+    mut state: State,
+    tasks: &mpsc::Receiver<Task>,
+    queued: &AtomicUsize,
+    mut clock: Clock,
+    lease: &LeaderLease,
+) {
+    state.carry_out_effects();
+    loop {
+        let task = tasks.recv_timeout(clock.time_to_wait(&state.cluster));
+        if !lease.holds() {
+            return;
+        }
+        clock.update(&mut state.cluster);
+        state.carry_out_effects();
+        match task {
+            Ok(task) => {
+                queued.fetch_sub(1, Relaxed);
+                task(&mut state);
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}

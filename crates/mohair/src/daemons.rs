@@ -82,7 +82,7 @@ pub async fn node_manager(args: Args, overrides: Overrides) -> anyhow::Result<Ex
             tracing::info!("stopping on {signal}");
             (!matches!(signal, Stop::Interrupt), Ok(ExitCode::SUCCESS))
         }
-        dismissal = node.dismissed() => (dismissal.may_pass(), Err(dismissal).context("the node has stopped")),
+        error = node.failed() => (error.is_transient(), Err(error).context("the node has stopped")),
     };
     if may_return {
         node.suspend().await;

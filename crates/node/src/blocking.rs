@@ -18,7 +18,7 @@ static POOL: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("a runtime with no driver needs nothing of the system")
 });
 
-/// For short work. It waits its turn for a thread, so it must not wait for other work of this kind.
+/// Runs short work. The work may have to queue for a thread, so it must not wait for other work of this kind.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let own_runtime = Handle::current();
     join(POOL.spawn_blocking(move || {
@@ -29,16 +29,16 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     .await
 }
 
-/// For the node's few checks and repairs, which must run even when all other work is stuck.
-pub(crate) async fn blocking_at_once<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+/// Runs one of the node's few checks and repairs, which must run even when all other work is stuck.
+pub(crate) async fn blocking_unqueued<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     join(tokio::task::spawn_blocking(work)).await
 }
 
-/// Limits how much of one kind of long work runs at once. That work takes no thread from [`blocking`].
+/// Limits how much of one kind of long work runs at once. Long work takes no thread from [`blocking`].
 #[derive(Debug)]
-pub(crate) struct LongWork(Semaphore);
+pub(crate) struct LongWorkPool(Semaphore);
 
-impl LongWork {
+impl LongWorkPool {
     pub(crate) const fn new(threads_max: usize) -> Self {
         Self(Semaphore::const_new(threads_max))
     }
@@ -47,10 +47,10 @@ impl LongWork {
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let turn = self.0.acquire().await.expect("the semaphore is never closed");
-        blocking_at_once(move || {
-            // The work goes on, and keeps its turn, if the caller stops waiting for it.
-            let _turn = turn;
+        let permit = self.0.acquire().await.expect("the semaphore is never closed");
+        blocking_unqueued(move || {
+            // The work goes on, and keeps its permit, if the caller stops waiting for it.
+            let _permit = permit;
             work()
         })
         .await
@@ -76,13 +76,14 @@ mod tests {
 
     #[test]
     fn long_work_is_bounded_and_holds_up_no_short_work() {
-        static WORK: LongWork = LongWork::new(THREADS_MAX);
+        static WORK: LongWorkPool = LongWorkPool::new(THREADS_MAX);
         let runtime = Builder::new_current_thread().build().unwrap();
         let gate = Arc::new(RwLock::new(()));
         let closed = gate.write().unwrap();
         let (started, mut starts) = mpsc::unbounded_channel();
         let start = |_| {
-            let (gate, started) = (gate.clone(), started.clone());
+            let gate = gate.clone();
+            let started = started.clone();
             runtime.spawn(WORK.run(move || {
                 started.send(()).unwrap();
                 drop(gate.read());

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mohair_model::Origin;
+use mohair_model::{Origin, printable};
 
-/// The way out of each refusal under the owner rule.
+/// The remedy for each refusal to run containers as root.
 const ROOT_FIX: &str = "Set mohair.node.user to an ordinary user, or configure LinuxContainerExecutor; or \
                         accept the risk with mohair.security.allow-root-containers=true";
 
+/// Why a node cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot find a way to {host}: {cause}. Correct {origin}")]
@@ -23,7 +24,7 @@ pub enum StartError {
     )]
     RootBeyondLoopback { host: String, origin: Origin },
     #[error("cannot use the folder {path}: {cause}. Make it this user's to write, or change {origin}")]
-    Folder { path: PathBuf, origin: Origin, cause: io::Error },
+    Dir { path: PathBuf, origin: Origin, cause: io::Error },
     #[error("another NodeManager is using {path}. Stop it, or give this one a folder of its own in {origin}")]
     InUse { path: PathBuf, origin: Origin },
     #[error(
@@ -35,7 +36,7 @@ pub enum StartError {
         "cannot listen on {address} again: {cause}. This node's containers keep running, and their masters \
          look for them there. Free the port and start again, or give them up by setting another in {origin}"
     )]
-    EarlierPort { address: SocketAddr, origin: Origin, cause: io::Error },
+    PreviousPort { address: SocketAddr, origin: Origin, cause: io::Error },
     #[error(
         "nothing is left of this machine's {total_mb} MB for containers. Lower {origin}, or set \
          yarn.nodemanager.resource.memory-mb"
@@ -51,11 +52,11 @@ pub enum StartError {
     Thread(io::Error),
 }
 
-/// Why a running node has to stop. Its owner should then suspend it or shut it down.
+/// Why a running node has to stop. Whoever started the node should then suspend it or shut it down.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Dismissal {
-    #[error("the ResourceManager turned this node away: {0}")]
-    TurnedAway(String),
+pub enum FatalError {
+    #[error("the ResourceManager turned this node away: {diagnostics}")]
+    Rejected { diagnostics: String },
     #[error(
         "gave up on the ResourceManager after {} s: {cause}. Start it, or correct {origin}; \
          yarn.resourcemanager.connect.max-wait.ms=-1 waits for ever",
@@ -70,9 +71,13 @@ pub enum Dismissal {
     Bug,
 }
 
-impl Dismissal {
-    /// Whether a restart may be all that it takes, so that containers are worth keeping.
-    pub fn may_pass(&self) -> bool {
+impl FatalError {
+    pub(crate) fn rejected(diagnostics: &str) -> Self {
+        Self::Rejected { diagnostics: printable(diagnostics).into_owned() }
+    }
+
+    /// Whether a restart may be all that it takes, in which case the containers are worth keeping.
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::LauncherLost | Self::Bug)
     }
 }

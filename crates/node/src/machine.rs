@@ -6,7 +6,7 @@ use std::fs;
 use mohair_model::{MEMORY, MILLI, Resources, VCORES};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::StartError;
+use crate::error::StartError;
 use crate::settings::SizeSettings;
 
 /// The hardware, as far as the daemon's own cgroups and CPU affinity allow.
@@ -42,7 +42,7 @@ impl Machine {
         }
     }
 
-    /// Hadoop's formulas, from `NodeManagerHardwareUtils`.
+    /// Works out what the node offers, by the formulas of Hadoop's `NodeManagerHardwareUtils`.
     pub(crate) fn capacity(self, settings: &SizeSettings) -> Result<Capacity, StartError> {
         let millicores = self.millicores * settings.cpu_percent / 100;
         let mut size = settings.declared.clone();
@@ -85,7 +85,8 @@ impl Load {
         let memory = fs::read_to_string("/proc/meminfo").ok()?;
         let kilobytes = |name| memory.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();
         let times = fs::read_to_string("/proc/stat").ok()?;
-        let ticks: Vec<u64> = times.split_whitespace().skip(1).map_while(|it| it.parse().ok()).collect();
+        let ticks: Vec<u64> =
+            times.split_whitespace().skip(1).map_while(|field| field.parse().ok()).collect();
         let &[user, nice, system, _idle, _waiting, interrupts, soft_interrupts, ..] = &ticks[..] else {
             return None;
         };
@@ -102,7 +103,7 @@ mod tests {
     use mohair_conf::Conf;
 
     use super::*;
-    use crate::Settings;
+    use crate::settings::Settings;
 
     fn size(pairs: &[(&str, &str)]) -> Result<Resources, StartError> {
         let pairs = pairs.iter().map(|(key, value)| (format!("yarn.nodemanager.{key}"), value));

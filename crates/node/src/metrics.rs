@@ -1,83 +1,50 @@
 //! The node's `/metrics`.
 
 use std::iter::once;
-use std::time::Duration;
 
-use mohair_model::{Exit, ExitCounts, Histogram, Resources, Timestamp, Usage};
+use mohair_model::Resources;
 use mohair_web::{Labels, Metrics, Response};
 
 use crate::container::Runner;
 use crate::gpu::{Card, GpuReport};
-use crate::ledger::{Ledger, Report, State};
-use crate::now;
-use crate::tokens::Grant;
+use crate::sync::lock;
+use crate::table::{ContainerReport, ContainerStats, ContainerTable, Phase};
 
-/// What has happened to this node's containers since the daemon started.
-#[derive(Clone, Debug)]
-pub(crate) struct Tally {
-    since: Timestamp,
-    launches: Histogram,
-    exits: ExitCounts,
-    cpu_ms: u64,
-    throttled_ms: u64,
-}
-
-impl Default for Tally {
-    fn default() -> Self {
-        let (launches, exits) = Default::default();
-        Self { since: now(), launches, exits, cpu_ms: 0, throttled_ms: 0 }
-    }
-}
-
-impl Tally {
-    pub(crate) fn launched(&mut self, time: Duration) {
-        self.launches.observe(time);
-    }
-
-    pub(crate) fn measured(&mut self, grant: &Grant, before: Option<Usage>, usage: Usage) {
-        // The first reading of a container from before a restart holds time that has been counted already.
-        let before = before.unwrap_or(if grant.created < self.since { usage } else { Usage::default() });
-        self.cpu_ms += usage.cpu_ms.saturating_sub(before.cpu_ms);
-        self.throttled_ms += usage.throttled_ms.saturating_sub(before.throttled_ms);
-    }
-
-    pub(crate) fn ended(&mut self, grant: &Grant, before: Option<Usage>, exit: &Exit) {
-        self.exits.count(exit.status, exit.cause);
-        if let Some(usage) = exit.usage {
-            self.measured(grant, before, usage);
-        }
-    }
-}
-
-pub(crate) fn scrape(ledger: &Ledger, runner: &Runner) -> Response {
-    let tally = ledger.tally().clone();
+pub(crate) fn scrape(table: &ContainerTable, runner: &Runner) -> Response {
+    let stats = lock(&table.stats).clone();
     let mut metrics = Metrics::of_process();
-    write_load(&mut metrics, &ledger.containers(), runner);
-    write_tally(&mut metrics, &tally);
+    write_load(&mut metrics, &table.containers(), runner);
+    write_stats(&mut metrics, &stats);
     write_health(&mut metrics, runner);
-    runner.aggregator.iter().for_each(|aggregator| aggregator.write_metrics(&mut metrics));
+    if let Some(aggregator) = &runner.aggregator {
+        aggregator.write_metrics(&mut metrics);
+    }
     write_gpus(&mut metrics, &runner.gpus.as_ref().map(|gpus| gpus.report()).unwrap_or_default());
     metrics.into_response()
 }
 
-fn write_load(metrics: &mut Metrics, containers: &[Report], runner: &Runner) {
-    let (mut asked, mut charged) = (Resources::ZERO, Resources::ZERO);
-    let (mut preparing, mut running, mut used_bytes) = (0, 0, 0);
-    for Report { grant, state, .. } in containers {
-        match state {
-            State::Preparing => preparing += 1,
-            State::Running(usage) => {
+fn write_load(metrics: &mut Metrics, containers: &[ContainerReport], runner: &Runner) {
+    let mut asked = Resources::ZERO;
+    let mut charged = Resources::ZERO;
+    let mut preparing = 0;
+    let mut running = 0;
+    let mut used_bytes = 0;
+    for ContainerReport { allocation, phase, .. } in containers {
+        match phase {
+            Phase::Preparing => preparing += 1,
+            Phase::Running(usage) => {
                 running += 1;
                 used_bytes += usage.map_or(0, |usage| usage.memory_bytes);
             }
-            State::Ended(_) => continue,
+            Phase::Ended(_) => continue,
         }
-        if let Some(grant) = grant {
-            asked += grant.asked.as_ref().unwrap_or(&grant.size);
-            charged += &grant.size;
+        if let Some(allocation) = allocation {
+            asked += &allocation.size.asked;
+            charged += &allocation.size.charged;
         }
     }
-    let (size, unlabelled) = (&runner.capacity.size, Labels::NONE);
+    let size = &runner.capacity.size;
+    let unlabelled = Labels::NONE;
     let offered = runner.gpus.as_ref().map_or_else(|| size.clone(), |gpus| gpus.added_to(size));
     for (stem, what, amounts) in [
         ("mohair_node_capacity", "that the node offers", &offered),
@@ -85,8 +52,8 @@ fn write_load(metrics: &mut Metrics, containers: &[Report], runner: &Runner) {
         ("mohair_node_charged", "that its containers are charged", &charged),
     ] {
         let kinds = runner.settings.types.iter();
-        let samples =
-            kinds.map(|(index, it)| (&unlabelled, it.name(), amounts.get(index) as f64 / it.scale() as f64));
+        let samples = kinds
+            .map(|(index, kind)| (&unlabelled, kind.name(), amounts.get(index) as f64 / kind.scale() as f64));
         metrics.amounts(stem, what, samples);
     }
     metrics.gauge(
@@ -99,13 +66,13 @@ fn write_load(metrics: &mut Metrics, containers: &[Report], runner: &Runner) {
     metrics.gauges("mohair_node_containers", "Its containers.", states);
 }
 
-fn write_tally(metrics: &mut Metrics, tally: &Tally) {
+fn write_stats(metrics: &mut Metrics, stats: &ContainerStats) {
     for (name, help, ms) in [
-        ("mohair_node_used_cpu_seconds_total", "CPU time of its containers, as measured.", tally.cpu_ms),
+        ("mohair_node_used_cpu_seconds_total", "CPU time of its containers, as measured.", stats.cpu_ms),
         (
             "mohair_node_throttled_seconds_total",
             "Time that CPU caps have held them back.",
-            tally.throttled_ms,
+            stats.throttled_ms,
         ),
     ] {
         metrics.counter(name, help, ms as f64 / 1000.0);
@@ -113,17 +80,18 @@ fn write_tally(metrics: &mut Metrics, tally: &Tally) {
     metrics.histograms(
         "mohair_node_launch_seconds",
         "From the request to start a container until its folders and files are ready.",
-        once((Labels::NONE, &tally.launches)),
+        once((Labels::NONE, &stats.launches)),
     );
-    let exits = tally.exits.by_name().map(|(cause, count)| (Labels::of("cause", cause), count));
+    let exits = stats.exits.by_name().map(|(cause, count)| (Labels::of("cause", cause), count));
     metrics.counters("mohair_node_container_exits_total", "Containers that have ended here.", exits);
 }
 
 fn write_health(metrics: &mut Metrics, runner: &Runner) {
     let is_healthy = runner.health.report().is_healthy;
     metrics.gauge("mohair_node_healthy", "1 if its disks and health scripts pass.", u8::from(is_healthy));
-    let (folders, good) = (&runner.settings.folders, runner.health.good_folders());
-    let bad = [("local", &folders.local, &good.local), ("log", &folders.logs, &good.logs)]
+    let dirs = &runner.settings.dirs;
+    let good = runner.health.good_roots();
+    let bad = [("local", &dirs.local, &good.local), ("log", &dirs.logs, &good.logs)]
         .map(|(kind, all, good)| (Labels::of("kind", kind), all.value.len().saturating_sub(good.len())));
     metrics.gauges("mohair_node_bad_folders", "Configured folders that are full or broken.", bad);
     let protections = runner.launcher.enforcement().findings.iter().map(|finding| {

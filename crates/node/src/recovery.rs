@@ -1,4 +1,8 @@
-//! Takes up what an earlier node left: its ports, its applications and its containers.
+//! Takes over what the previous run left: its ports, its applications and its containers.
+//!
+//! The journal and the launcher each know something of a container. The launcher is told of a container only
+//! after its launch is in the journal, and forgets it only after its exit is. So a container that neither of
+//! them has seen launched has never run, and is safe to launch.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -6,100 +10,104 @@ use std::sync::Arc;
 
 use mohair_isolate::{Files, boot_id};
 use mohair_model::{
-    ApplicationId, ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Timestamp, exit_status,
+    Allocation, ApplicationId, ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Timestamp, exit_status,
+    plural,
 };
 use mohair_wire::proto::ContainerLaunchContext;
 use prost::Message;
 
-use crate::aggregation::Note;
+use crate::address::PreviousPorts;
 use crate::application::Application;
-use crate::container::{Heirloom, Inheritance, Runner, Spec};
-use crate::folders::{Kept, Roots};
-use crate::ledger::{Admission, Ledger, Order};
-use crate::output::Logs;
+use crate::container::{RecoveredCacheDir, RecoveredContainer, Runner};
+use crate::dirs::{RetainedFiles, Roots};
+use crate::logs::ContainerLogs;
 use crate::settings::Settings;
-use crate::state::{ApplicationRecord, ContainerRecord, LiveRecord, Placement, Recollection, Stage};
-use crate::tokens::Grant;
-use crate::{lock, shuffle};
+use crate::state::{
+    ApplicationRecord, ContainerRecord, EndedRecord, LaunchRecord, LiveRecord, Ownership, RecoveredState,
+    RunningRecord, Stage,
+};
+use crate::table::{Admission, ContainerTable};
+use crate::tokens::ContainerToken;
 
-/// The ports to open again.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct EarlierPorts {
-    /// The host in the node's id, and whether any application knows the node by it.
-    pub host: Option<String>,
-    pub has_applications: bool,
-    pub containers: Option<u16>,
-    /// Containers may be running, which their masters can reach at no other port.
-    pub is_needed: bool,
-    pub web: Option<u16>,
-    pub shuffle: Option<u16>,
-}
-
+/// The work of [`RecoveredState::restore`] while it is under way.
 struct Recovery<'a> {
     runner: &'a Arc<Runner>,
-    ledger: &'a Arc<Ledger>,
+    table: &'a Arc<ContainerTable>,
     node: &'a NodeId,
-    /// Why a container that seems never to have been launched is not launched now.
+    /// Why the journal cannot prove that a container was never launched, if it cannot.
     doubt: Option<&'static str>,
-    /// Each with access to its folders, if its user could be found.
+    /// Each application, with access to its directories if its user could be found.
     applications: HashMap<ApplicationId, (Arc<Application>, Option<Files>)>,
-    heirlooms: HashMap<PathBuf, Arc<Heirloom>>,
+    cache_dirs: HashMap<PathBuf, Arc<RecoveredCacheDir>>,
 }
 
-impl Recollection {
-    /// A default port that was taken last time is tried again, unless somebody was told of its stand-in.
-    pub(crate) fn ports(&self, settings: &Settings) -> EarlierPorts {
-        let is_known = !self.notes(&settings.types).is_empty();
-        let unless_free_to_move = |port: Option<u16>, wanted: u16| port.filter(|_| is_known || wanted == 0);
+impl RecoveredState {
+    /// The ports to open again. If the previous run found a default port taken and used another, the default
+    /// is tried again, unless an application may have been told of the other.
+    pub(crate) fn previous_ports(&self, settings: &Settings) -> PreviousPorts {
+        let has_applications = !self.ownerships(&settings.types).is_empty();
+        let unless_free_to_move =
+            |port: Option<u16>, wanted: u16| port.filter(|_| has_applications || wanted == 0);
+        // If the node's own record is damaged, its containers' tokens still name it.
         let by_tokens = || {
-            let grant = self.live().find_map(|(_, live)| live.grant(&settings.types))?;
-            grant.node.parse::<NodeId>().ok()
+            let token =
+                self.live().find_map(|(_, live)| ContainerToken::recover(&live.token, &settings.types))?;
+            token.node().cloned()
         };
-        let (node, shuffle) = (self.node.as_ref(), settings.shuffle_port.as_ref().map_or(0, |it| it.value));
-        EarlierPorts {
-            host: node.and_then(|it| it.host.clone()).or_else(|| Some(by_tokens()?.host.to_string())),
-            has_applications: is_known,
-            containers: node.map(|it| it.port).or_else(|| Some(by_tokens()?.port)),
-            is_needed: self.live().next().is_some() && !self.is_of_another_boot(),
-            web: unless_free_to_move(
-                node.and_then(|it| it.web_port),
-                settings.network.web_address.value.port,
-            ),
-            shuffle: unless_free_to_move(node.and_then(|it| it.shuffle_port), shuffle),
+        let node = self.node.as_ref();
+        let wanted_web = settings.network.web_address.value.port;
+        let wanted_shuffle = settings.shuffle_port.as_ref().map_or(0, |port| port.value);
+        PreviousPorts {
+            host: node.and_then(|node| node.host.clone()).or_else(|| Some(by_tokens()?.host.to_string())),
+            rpc: node.map(|node| node.port).or_else(|| Some(by_tokens()?.port)),
+            web: unless_free_to_move(node.and_then(|node| node.web_port), wanted_web),
+            shuffle: unless_free_to_move(node.and_then(|node| node.shuffle_port), wanted_shuffle),
+            has_applications,
+            has_containers: self.live().next().is_some() && !self.is_of_another_boot(),
         }
     }
 
     /// What must stay on the disks.
-    pub(crate) fn kept(&self, types: &ResourceTypes) -> Kept {
+    pub(crate) fn retained_files(&self, types: &ResourceTypes) -> RetainedFiles {
         let cached = self.live().flat_map(|(_, live)| match &live.stage {
-            Stage::Launched(placement) => placement.cached.clone(),
+            Stage::Launched(record) => record.cached.clone(),
             Stage::Accepted(_) => Vec::new(),
         });
-        Kept {
-            submitters: self.notes(types).into_iter().map(|(id, note)| (id, note.owner)).collect(),
+        RetainedFiles {
+            submitters: self
+                .ownerships(types)
+                .into_iter()
+                .map(|(id, ownership)| (id, ownership.owner))
+                .collect(),
             cached: cached.collect(),
             ended: self.ended_applications().collect(),
         }
     }
 
     /// The applications that were running, or still had containers.
-    fn notes(&self, types: &ResourceTypes) -> BTreeMap<ApplicationId, Note> {
-        let by_tokens = self
-            .live()
-            .filter_map(|(id, live)| Some((id.application(), Note::of(&live.grant(types)?.submitter, &[]))));
-        let recorded = self.applications.iter().filter_map(|(&id, record)| match record {
-            ApplicationRecord::Running { note, .. } => Some((id, note.clone())),
-            ApplicationRecord::Ended { .. } => None,
+    fn ownerships(&self, types: &ResourceTypes) -> BTreeMap<ApplicationId, Ownership> {
+        let by_tokens = self.live().filter_map(|(id, live)| {
+            let token = ContainerToken::recover(&live.token, types)?;
+            Some((id.application(), Ownership::new(&token.allocation.user, &[])))
         });
-        let mut notes = BTreeMap::from_iter(by_tokens);
-        notes.extend(recorded);
-        notes
+        let recorded =
+            self.applications.keys().filter_map(|&id| Some((id, self.running(id)?.ownership.clone())));
+        let mut ownerships = BTreeMap::from_iter(by_tokens);
+        ownerships.extend(recorded);
+        ownerships
+    }
+
+    fn running(&self, id: ApplicationId) -> Option<&RunningRecord> {
+        match self.applications.get(&id)? {
+            ApplicationRecord::Running(record) => Some(record),
+            ApplicationRecord::Ended { .. } => None,
+        }
     }
 
     fn ended_applications(&self) -> impl Iterator<Item = (ApplicationId, Timestamp)> {
         self.applications.iter().filter_map(|(&id, record)| match record {
             ApplicationRecord::Ended { at_ms } => Some((id, Timestamp(*at_ms))),
-            ApplicationRecord::Running { .. } => None,
+            ApplicationRecord::Running(_) => None,
         })
     }
 
@@ -107,17 +115,16 @@ impl Recollection {
         self.node.as_ref().is_some_and(|node| node.boot != boot_id())
     }
 
-    /// Fills the ledger, and starts a task for each live container. `owed` are logs that await their upload.
-    /// The ResourceManager will say which of all this has ended.
-    ///
-    /// Nothing may fail after this, since an application that is dropped takes its folders along.
+    /// Fills the table, and starts a task for each live container. An application whose logs are among the
+    /// `pending_uploads` is entered as running too. The ResourceManager will say which of all these have
+    /// ended.
     pub(crate) fn restore(
         self,
-        owed: BTreeMap<ApplicationId, Note>,
+        pending_uploads: BTreeMap<ApplicationId, Ownership>,
         roots: &Roots,
         node: &NodeId,
         runner: &Arc<Runner>,
-        ledger: &Arc<Ledger>,
+        table: &Arc<ContainerTable>,
     ) {
         let doubt = match (self.is_of_another_boot(), self.is_intact) {
             (true, _) => Some("its node's machine was restarted"),
@@ -127,146 +134,133 @@ impl Recollection {
         if let Some(since) =
             self.node.as_ref().and_then(|node| node.complete_since).filter(|_| doubt.is_none())
         {
-            ledger.extend_records_back_to(since);
+            table.extend_records_back_to(since);
         }
         let mut recovery =
-            Recovery { runner, ledger, node, doubt, applications: HashMap::new(), heirlooms: HashMap::new() };
-        let mut notes = self.notes(&runner.settings.types);
-        notes.extend(owed);
-        for (id, note) in notes {
-            recovery.application(id, note, self.applications.get(&id), roots);
+            Recovery { runner, table, node, doubt, applications: HashMap::new(), cache_dirs: HashMap::new() };
+        let mut ownerships = self.ownerships(&runner.settings.types);
+        ownerships.extend(pending_uploads);
+        for (id, ownership) in ownerships {
+            recovery.recover_application(id, ownership, self.running(id), roots);
         }
-        self.ended_applications().for_each(|(id, at)| ledger.restore_ended_application(id, at));
+        self.ended_applications().for_each(|(id, at)| table.recover_ended_application(id, at));
 
         let strays = runner.launcher.inherited().iter().filter(|id| !self.containers.contains_key(id));
-        strays.for_each(|&id| recovery.stray(Grant::unknown(id)));
+        strays.for_each(|&id| recovery.stop_stray(ContainerToken::unknown(id)));
         let live = self.live().count();
         for (id, record) in self.containers {
-            recovery.container(id, record);
+            match record {
+                ContainerRecord::Live(record) => recovery.recover_live(id, record),
+                ContainerRecord::Ended(record) => recovery.recover_ended(id, record),
+            }
         }
         if live > 0 {
-            tracing::info!(
-                "taking over {live} container{} from before the restart",
-                if live == 1 { "" } else { "s" }
-            );
+            tracing::info!("taking over {} from before the restart", plural(live, "container"));
         }
-    }
-}
-
-impl LiveRecord {
-    fn grant(&self, types: &ResourceTypes) -> Option<Grant> {
-        Grant::read(self.token.0.clone(), types).ok()
     }
 }
 
 impl Recovery<'_> {
-    fn application(
+    fn recover_application(
         &mut self,
         id: ApplicationId,
-        note: Note,
-        record: Option<&ApplicationRecord>,
+        ownership: Ownership,
+        record: Option<&RunningRecord>,
         roots: &Roots,
     ) {
-        let application = Arc::new(self.runner.new_application(id, note));
-        if let Some(ApplicationRecord::Running { shuffle_key: Some(key), .. }) = record {
-            *lock(&application.shuffle_key) = shuffle::Key::new(&key.0);
-        }
-        let files = application.take_back(roots, &self.runner.launcher);
-        self.ledger.restore_application(application.clone());
+        let application = Arc::new(self.runner.start_application(id, ownership));
+        let files = application.recover_dirs(roots, &self.runner.launcher);
+        self.table.recover_application(application.clone(), record);
         self.applications.insert(id, (application, files));
     }
 
-    fn container(&mut self, id: ContainerId, record: ContainerRecord) {
+    fn recover_ended(&self, id: ContainerId, record: EndedRecord) {
         let Runner { settings, launcher, .. } = &**self.runner;
-        let is_inherited = launcher.inherited().contains(&id);
-        match record {
-            ContainerRecord::Ended(mut ended) => {
-                let grant = ended.token.take().and_then(|it| Grant::read(it.0, &settings.types).ok());
-                let logs = ended
-                    .log_dir
-                    .take()
-                    .and_then(|folder| self.logs(id, &folder, ended.is_output_awaited))
-                    .map(Arc::unwrap_or_clone);
-                self.ledger.restore_ended(id, ended, grant, logs);
-                if is_inherited {
-                    launcher.forget(id);
-                }
-            }
-            ContainerRecord::Live(live) => {
-                let grant = live.grant(&settings.types).unwrap_or_else(|| Grant::unknown(id));
-                match (live.stage.clone(), is_inherited) {
-                    // One that the launcher never had ends at once, as never started.
-                    (Stage::Launched(placement), _) if is_inherited || self.doubt.is_none() => {
-                        self.adopt(grant, placement, live);
-                    }
-                    (Stage::Accepted(_), true) => self.stray(grant),
-                    _ => self.resume(grant, live),
-                }
-            }
+        let token = record.token.as_ref().and_then(|token| ContainerToken::recover(token, &settings.types));
+        let logs = record.log_dir.as_ref().and_then(|dir| self.logs(id, dir, record.is_output_awaited));
+        self.table.recover_ended(id, record, token, logs.map(Arc::unwrap_or_clone));
+        if launcher.inherited().contains(&id) {
+            launcher.forget(id);
         }
     }
 
-    fn adopt(&mut self, grant: Grant, placement: Placement, record: LiveRecord) {
-        let (id, earlier_node) = (grant.id, grant.node.clone());
-        let logs = self.logs(id, &placement.log_dir, !placement.is_shell);
-        let orders =
-            self.ledger.restore_live(grant.clone(), record.stage, record.interventions, logs.clone());
-        let janitor = &self.runner.janitor;
-        let share = |folder: &PathBuf| {
-            let new = || Arc::new(Heirloom::new(folder.clone(), janitor.clone()));
-            self.heirlooms.entry(folder.clone()).or_insert_with(new).clone()
+    fn recover_live(&mut self, id: ContainerId, record: LiveRecord) {
+        let Runner { settings, launcher, .. } = &**self.runner;
+        let is_known_to_launcher = launcher.inherited().contains(&id);
+        let token = ContainerToken::recover(&record.token, &settings.types)
+            .unwrap_or_else(|| ContainerToken::unknown(id));
+        match record.stage.clone() {
+            // If the launcher never had the container, it ends at once as never started.
+            Stage::Launched(launch) if is_known_to_launcher || self.doubt.is_none() => {
+                self.adopt(token, launch, record)
+            }
+            Stage::Accepted(_) if is_known_to_launcher => self.stop_stray(token),
+            _ => self.start_again(token, record),
+        }
+    }
+
+    fn adopt(&mut self, token: ContainerToken, launch: LaunchRecord, record: LiveRecord) {
+        let id = token.id();
+        let logs = self.logs(id, &launch.log_dir, !launch.is_shell);
+        let events = self.table.recover_live(token.clone(), record.stage, record.interventions, logs.clone());
+        let deletions = &self.runner.deletions;
+        let share = |dir: &PathBuf| {
+            let new = || Arc::new(RecoveredCacheDir::new(dir.clone(), deletions.clone()));
+            self.cache_dirs.entry(dir.clone()).or_insert_with(new).clone()
         };
-        let cached = placement.cached.iter().map(share).collect();
+        let cached = launch.cached.iter().map(share).collect();
         let application =
             self.applications.get(&id.application()).map(|(application, _)| application.clone());
-        self.runner.adopt(grant, Inheritance { placement, logs, cached, application }, orders, self.ledger);
-        self.stop_if_moved(id, &earlier_node);
+        let container = RecoveredContainer { record: launch, logs, cached, application };
+        self.runner.adopt(token.allocation.clone(), container, events, self.table);
+        self.stop_if_moved(&token.allocation);
     }
 
-    /// The launcher has it, and the journal cannot say which GPUs and files it holds.
-    fn stray(&self, grant: Grant) {
-        let (id, stage) = (grant.id, Stage::Launched(Placement::default()));
-        let orders = self.ledger.restore_live(grant.clone(), stage, Default::default(), None);
-        self.runner.adopt(grant, Inheritance::default(), orders, self.ledger);
-        let exit = lost(id, "its node was restarted, and its record is damaged");
-        let _ = self.ledger.order(id, Order::Stop(exit));
+    /// Stops a container that the launcher has, because the journal cannot say which GPUs and files it holds.
+    fn stop_stray(&self, token: ContainerToken) {
+        let id = token.id();
+        let stage = Stage::Launched(LaunchRecord::default());
+        let events = self.table.recover_live(token.clone(), stage, Default::default(), None);
+        self.runner.adopt(token.allocation, RecoveredContainer::default(), events, self.table);
+        let _ = self.table.stop(id, lost(id, "its node was restarted, and its record is damaged"));
     }
 
-    /// The launcher forgets a container only after its exit is in the journal, so this one has never run.
-    fn resume(&self, grant: Grant, LiveRecord { stage, interventions, .. }: LiveRecord) {
-        let (id, earlier_node) = (grant.id, grant.node.clone());
+    /// Starts a container that has never run. If the journal cannot prove that, the container is reported as
+    /// lost.
+    fn start_again(&self, token: ContainerToken, LiveRecord { stage, interventions, .. }: LiveRecord) {
+        let id = token.id();
         let context = match &stage {
             Stage::Accepted(context) => ContainerLaunchContext::decode(context.0.clone()).ok(),
             Stage::Launched(_) => None,
         };
-        let orders = self.ledger.restore_live(grant.clone(), stage, interventions, None);
+        let events = self.table.recover_live(token.clone(), stage, interventions, None);
         match (context, self.applications.get(&id.application()), self.doubt) {
             (Some(context), Some((application, _)), None) => {
-                self.stop_if_moved(id, &earlier_node);
-                let admission = Admission { application: application.clone(), orders, room: Ok(()) };
-                self.runner.start(grant, Spec::read(context), admission, self.ledger);
+                self.stop_if_moved(&token.allocation);
+                application.acquire();
+                let admission = Admission { application: application.clone(), events, saved: Ok(()) };
+                self.runner.start(token.allocation, context, admission, self.table);
             }
             (.., doubt) => {
                 let exit = lost(id, doubt.unwrap_or("its node was restarted as it was being launched"));
-                self.runner.conclude(id, exit, self.ledger);
+                self.runner.finish(id, exit, self.table);
             }
         }
     }
 
-    fn stop_if_moved(&self, id: ContainerId, earlier_node: &str) {
-        if earlier_node != self.node.to_string() {
-            let why =
-                format!("its node {earlier_node} came back as {}, where no master would look", self.node);
-            let _ = self.ledger.order(id, Order::Stop(lost(id, &why)));
+    fn stop_if_moved(&self, Allocation { id, node, .. }: &Allocation) {
+        if node != self.node {
+            let why = format!("its node {node} came back as {}, where no master would look", self.node);
+            let _ = self.table.stop(*id, lost(*id, &why));
         }
     }
 
-    fn logs(&self, id: ContainerId, folder: &Path, is_streamed: bool) -> Option<Arc<Logs>> {
+    fn logs(&self, id: ContainerId, dir: &Path, is_awaited: bool) -> Option<Arc<ContainerLogs>> {
         let (application, files) = self.applications.get(&id.application())?;
         if files.is_none() {
-            self.ledger.note_unreadable_logs(id);
+            self.table.mark_logs_unreadable(id);
         }
-        Some(application.logs(id, folder, files.as_ref()?, is_streamed))
+        Some(application.container_logs(id, dir, files.as_ref()?, is_awaited))
     }
 }
 

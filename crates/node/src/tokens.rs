@@ -1,63 +1,48 @@
 //! The ResourceManager's keys, and the checks on the tokens that they sign.
+//!
+//! A master needs two tokens. Its node token (Hadoop's NMToken) opens a connection and says who is calling. A
+//! container token carries one allocation, and starts or resizes that container.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use mohair_model::{
-    ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Resources, Timestamp, Uptime,
+    Allocation, ApplicationId, AttemptId, ContainerId, NodeId, ResourceTypes, Timestamp, Uptime,
 };
-use mohair_wire::convert::{WireId, required};
+use mohair_wire::convert::WireId;
 use mohair_wire::proto::{ContainerTokenIdentifier, MasterKey, NmTokenIdentifier, Token};
 use mohair_wire::token::{Key, expected_password, verify};
-use mohair_wire::{Exception, RemoteError};
 use prost::Message;
 
+use crate::clock::{now, steady_now};
+use crate::refusal::Refusal;
 use crate::state::{Blob, Journal, KEYS_RECORD, KeysRecord};
-use crate::{lock, now};
+use crate::sync::lock;
 
-/// The time of day at its first use, carried on by a clock that cannot be set. The node remembers a spent token
-/// by this clock, since forgetting it early would let it start its container again.
-pub(crate) fn steady_now() -> Timestamp {
-    static START: LazyLock<(Timestamp, Instant)> = LazyLock::new(|| (now(), Instant::now()));
-    START.0 + START.1.elapsed()
-}
-
-/// What a container token grants.
+/// A container token that the node has verified, in this run or a previous one.
 #[derive(Clone, Debug)]
-pub(crate) struct Grant {
-    /// The token's own words, from which the rest is read again after a restart.
+pub(crate) struct ContainerToken {
+    pub allocation: Allocation,
+    /// The bytes that were signed. The journal stores them, and the rest is read from them after a restart.
     pub identifier: Bytes,
-    pub id: ContainerId,
-    pub node: String,
-    pub submitter: String,
-    pub size: Resources,
-    /// What the master asked for, if that is not `size`.
-    pub asked: Option<Resources>,
-    /// What was asked for, where the scheduler charges another number.
-    pub weight_vcores_milli: i64,
-    pub ycus: Option<u64>,
-    /// Counts updates of the size.
-    pub version: i32,
-    pub priority: i32,
-    pub request_id: i64,
-    /// Which run of the ResourceManager signed it.
-    pub issuer: i64,
-    pub created: Timestamp,
-    /// After this, the token starts nothing. It is on the clock of [`steady_now`] once the token is verified.
+    /// The run of the ResourceManager that signed the token.
+    issuer: i64,
+    /// After this time, on the clock of [`steady_now`], the token starts nothing.
     pub expires: Timestamp,
 }
 
-/// The holder of a node token: an ApplicationMaster, or the ResourceManager on its behalf.
+/// The holder of a node token: a master, or the ResourceManager on its behalf.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caller {
     attempt: AttemptId,
     key_id: i32,
 }
 
+/// Checks tokens against the keys that the tracker receives from the ResourceManager. The keys are stored in
+/// the journal, so that a restarted node can serve its masters before it has registered again.
 #[derive(Debug)]
-pub(crate) struct Verifier {
+pub(crate) struct TokenVerifier {
     node: NodeId,
     types: ResourceTypes,
     keys: Mutex<Keys>,
@@ -66,35 +51,36 @@ pub(crate) struct Verifier {
 
 #[derive(Debug, Default)]
 struct Keys {
-    /// Tells one run of the ResourceManager from the next.
+    /// Identifies the ResourceManager's run, so that a token of a previous run can be refused.
     manager: i64,
-    /// As last heard. Hadoop's ResourceManager does not tell it.
+    /// The ResourceManager's uptime, as last heard. Hadoop's ResourceManager does not tell it.
     manager_uptime: Option<Uptime>,
-    container: Rolling,
-    node: Rolling,
+    container: KeyRing,
+    node: KeyRing,
     /// A master keeps its node token for as long as it has containers here, however often keys roll.
     held: BTreeMap<AttemptId, Key>,
 }
 
 /// The current key and the one before it.
 #[derive(Debug, Default)]
-struct Rolling([Option<Key>; 2]);
+struct KeyRing([Option<Key>; 2]);
 
-impl Verifier {
+impl TokenVerifier {
     pub(crate) fn new(node: NodeId, types: ResourceTypes, journal: Arc<Journal>) -> Self {
         Self { node, types, keys: Mutex::default(), journal }
     }
 
-    /// Takes the keys of an earlier node, and those that it held for `applications`.
+    /// Takes the keys of the previous run, and of the held ones those that belong to `applications`.
     pub(crate) fn restore(&self, record: KeysRecord, applications: &[ApplicationId]) {
         let key = |(id, secret): &(i32, Blob)| {
             Key::from(&MasterKey { key_id: Some(*id), bytes: Some(secret.0.clone()) })
         };
-        let ring = |keys: &[_]| Rolling([0, 1].map(|age| keys.get(age).map(key)));
+        let ring = |keys: &[_]| KeyRing([0, 1].map(|age| keys.get(age).map(key)));
         let held = record.held.iter().filter_map(|(attempt, held)| Some((attempt.parse().ok()?, key(held))));
         let mut keys = lock(&self.keys);
-        (keys.container, keys.node, keys.held) =
-            (ring(&record.container), ring(&record.node), held.collect());
+        keys.container = ring(&record.container);
+        keys.node = ring(&record.node);
+        keys.held = held.collect();
         keys.held.retain(|attempt, _| applications.contains(&attempt.application));
     }
 
@@ -115,6 +101,7 @@ impl Verifier {
         lock(&self.keys).manager_uptime = uptime_ms.map(Uptime);
     }
 
+    /// Takes the keys that came in a reply of the ResourceManager.
     pub(crate) fn roll(&self, container: Option<&MasterKey>, node: Option<&MasterKey>) {
         let mut keys = lock(&self.keys);
         if keys.container.roll(container) | keys.node.roll(node) {
@@ -122,7 +109,7 @@ impl Verifier {
         }
     }
 
-    /// The ids of the current container and node keys. The secrets are not sent back.
+    /// The ids of the current container key and node key, for a heartbeat. The secrets are not sent back.
     pub(crate) fn current(&self) -> [Option<MasterKey>; 2] {
         let keys = lock(&self.keys);
         [&keys.container, &keys.node]
@@ -138,7 +125,7 @@ impl Verifier {
             self.save(keys);
         }
     }
-
+    /// Forgets the keys that were held for an application's masters.
     pub(crate) fn release(&self, application: ApplicationId) {
         let mut keys = lock(&self.keys);
         if keys.held.extract_if(.., |attempt, _| attempt.application == application).count() > 0 {
@@ -146,28 +133,28 @@ impl Verifier {
         }
     }
 
-    /// Who a node token speaks for, and the password that its holder must prove.
-    pub(crate) fn caller(&self, identifier: &[u8]) -> Result<(Caller, Bytes), RemoteError> {
+    /// Returns who a node token speaks for, and the password that its holder must prove.
+    pub(crate) fn caller(&self, identifier: &[u8]) -> Result<(Caller, Bytes), Refusal> {
         let keys = lock(&self.keys);
         let attempt = || NmTokenIdentifier::decode(identifier).ok()?.app_attempt_id?.read();
         let held = attempt().and_then(|id| keys.held.get(&id));
         let (token, password) =
             expected_password::<NmTokenIdentifier>(identifier, keys.node.iter().chain(held))?;
-        let node = required(&token.node_id)?;
-        if node != self.node {
-            return Err(Exception::InvalidToken.with(format!("The NMToken is for {node}, not {}", self.node)));
+        let named = required(&token.node_id)?;
+        if named != self.node {
+            return Err(Refusal::NodeTokenForOtherNode { named, node: self.node.clone() });
         }
         Ok((Caller { attempt: required(&token.app_attempt_id)?, key_id: token.key_id() }, password))
     }
 
-    /// What a token grants, if it can still start or resize its container.
-    pub(crate) fn grant(&self, token: &Token) -> Result<Grant, RemoteError> {
-        let grant = self.genuine_grant(token)?;
-        self.check_fresh(&grant).map(|()| grant)
+    /// Verifies a container token, and checks that it can still start or resize its container.
+    pub(crate) fn verify_fresh(&self, token: &Token) -> Result<ContainerToken, Refusal> {
+        let token = self.verify(token)?;
+        self.check_fresh(&token).map(|()| token)
     }
 
-    /// What a token for this node grants, however old it is.
-    pub(crate) fn genuine_grant(&self, token: &Token) -> Result<Grant, RemoteError> {
+    /// Checks that a container token is genuine and for this node, however old it is.
+    pub(crate) fn verify(&self, token: &Token) -> Result<ContainerToken, Refusal> {
         let keys = lock(&self.keys);
         let claims = verify::<ContainerTokenIdentifier>(token, keys.container.iter())?;
         // The uptime holds even if either machine's clock has been set, or the ResourceManager was paused.
@@ -176,93 +163,98 @@ impl Verifier {
             None => claims.expiry_time_stamp().saturating_sub(now().0),
         };
         drop(keys);
-        // A copy, or it would keep the whole of its request in memory.
-        let grant = Grant::read(Bytes::copy_from_slice(&token.identifier), &self.types)?;
-        if grant.node != self.node.to_string() {
-            return Err(grant.refusal(&format!("is for {}, not {}", grant.node, self.node)));
+        let allocation = claims.allocation(self.node.clone(), &self.types);
+        let allocation = allocation.ok_or(Refusal::MissingId { kind: "container" })?;
+        if claims.nm_host_addr() != self.node.to_string() {
+            let named = claims.nm_host_addr().to_owned();
+            return Err(Refusal::TokenForOtherNode { id: allocation.id, named, node: allocation.node });
         }
-        Ok(Grant { expires: Timestamp(steady_now().0.saturating_add(left_ms)), ..grant })
+        Ok(ContainerToken {
+            allocation,
+            // Without a copy, the identifier would keep the whole of its request in memory.
+            identifier: Bytes::copy_from_slice(&token.identifier),
+            issuer: claims.rm_identifier(),
+            expires: Timestamp(steady_now().0.saturating_add(left_ms)),
+        })
     }
 
-    pub(crate) fn check_fresh(&self, grant: &Grant) -> Result<(), RemoteError> {
-        if grant.issuer != lock(&self.keys).manager {
-            return Err(grant.refusal("was issued by a previous ResourceManager; ask for a new container"));
+    /// Refuses a token that has expired, or that a previous run of the ResourceManager signed.
+    pub(crate) fn check_fresh(&self, token: &ContainerToken) -> Result<(), Refusal> {
+        if token.issuer != lock(&self.keys).manager {
+            return Err(Refusal::TokenOfPreviousManager(token.id()));
         }
         let now = steady_now();
-        if grant.expires < now {
-            let seconds = now.since(grant.expires).as_secs();
-            let fault = format!("expired {seconds} s ago; if it is new, the machines' clocks disagree");
-            return Err(grant.refusal(&fault));
+        if token.expires < now {
+            return Err(Refusal::TokenExpired {
+                id: token.id(),
+                seconds: now.since(token.expires).as_secs(),
+            });
         }
         Ok(())
     }
 }
 
-impl Grant {
-    pub(crate) fn read(identifier: Bytes, types: &ResourceTypes) -> Result<Self, RemoteError> {
-        let token =
-            ContainerTokenIdentifier::decode(&*identifier).map_err(|it| Exception::InvalidToken.with(it))?;
-        let size = token.resource.as_ref().map(|size| size.known_amounts(types)).unwrap_or_default();
-        Ok(Self {
-            identifier,
-            id: required(&token.container_id)?,
-            node: token.nm_host_addr().to_owned(),
-            submitter: token.app_submitter().to_owned(),
-            asked: token.asked.as_ref().map(|asked| asked.known_amounts(types)),
-            weight_vcores_milli: token.cpu_weight_milli.unwrap_or(size.vcores_milli()),
-            size,
-            ycus: token.ycus.and_then(|ycus| ycus.try_into().ok()).filter(|&ycus| ycus > 0),
-            version: token.version(),
-            priority: token.priority.unwrap_or_default().priority(),
-            request_id: token.allocation_request_id(),
-            issuer: token.rm_identifier(),
-            created: Timestamp(token.creation_time()),
-            expires: Timestamp(token.expiry_time_stamp()),
+impl ContainerToken {
+    pub(crate) fn id(&self) -> ContainerId {
+        self.allocation.id
+    }
+
+    /// Reads an identifier from the journal, which the previous run has verified.
+    pub(crate) fn recover(identifier: &Blob, types: &ResourceTypes) -> Option<Self> {
+        let claims = ContainerTokenIdentifier::decode(&*identifier.0).ok()?;
+        let node = claims.nm_host_addr().parse().unwrap_or_else(|_| unknown_node());
+        Some(Self {
+            allocation: claims.allocation(node, types)?,
+            identifier: identifier.0.clone(),
+            issuer: claims.rm_identifier(),
+            expires: Timestamp(claims.expiry_time_stamp()),
         })
     }
 
-    /// For a container of which a restarted node knows only the id.
+    /// Stands in for the token of a container of which a restarted node knows only the id.
     pub(crate) fn unknown(id: ContainerId) -> Self {
-        let token = ContainerTokenIdentifier { container_id: Some(id.into()), ..Default::default() };
+        let claims = ContainerTokenIdentifier { container_id: Some(id.into()), ..Default::default() };
+        let allocation = Allocation::new(id, unknown_node(), Arc::default(), Arc::default());
         Self {
-            identifier: token.encode_to_vec().into(),
-            id,
-            node: String::new(),
-            submitter: String::new(),
-            size: Resources::ZERO,
-            asked: None,
-            weight_vcores_milli: 0,
-            ycus: None,
-            version: 0,
-            priority: 0,
-            request_id: token.allocation_request_id(),
+            allocation: Allocation { request_id: claims.allocation_request_id(), ..allocation },
+            identifier: claims.encode_to_vec().into(),
             issuer: 0,
-            created: Timestamp(0),
             expires: Timestamp(0),
         }
     }
 
-    fn refusal(&self, fault: &str) -> RemoteError {
-        Exception::InvalidContainer.with(format!("The token of {} {fault}", self.id))
+    /// The node that the token is for, unless it is [unknown](Self::unknown).
+    pub(crate) fn node(&self) -> Option<&NodeId> {
+        Some(&self.allocation.node).filter(|node| !node.host.is_empty())
     }
+}
+
+fn unknown_node() -> NodeId {
+    NodeId::new("", 0)
+}
+
+fn required<W: WireId>(field: &Option<W>) -> Result<W::Id, Refusal> {
+    field.as_ref().and_then(W::read).ok_or(Refusal::MissingId { kind: W::NAME })
 }
 
 impl Caller {
     /// A master may inherit the containers of earlier attempts, but has no say over a later attempt's.
-    pub(crate) fn may_manage(self, container: ContainerId) -> Result<(), RemoteError> {
+    pub(crate) fn may_manage(self, id: ContainerId) -> Result<(), Refusal> {
         let attempt = self.attempt;
-        if container.application() == attempt.application && container.attempt.number <= attempt.number {
+        if id.application() == attempt.application && id.attempt.number <= attempt.number {
             return Ok(());
         }
-        Err(Exception::Yarn.with(format!("Unauthorized request: {container} does not belong to {attempt}")))
+        Err(Refusal::NotOwner { id, attempt })
     }
 }
 
-impl Rolling {
-    /// Returns whether the key is a new one.
+impl KeyRing {
+    /// Makes `next` the current key, and returns whether it is a new one.
     fn roll(&mut self, next: Option<&MasterKey>) -> bool {
-        let next = next.filter(|next| self.iter().next().is_none_or(|it| it.id() != next.key_id()));
-        next.map(|next| self.0 = [Some(next.into()), self.0[0].take()]).is_some()
+        let current_id = self.iter().next().map(Key::id);
+        let Some(next) = next.filter(|next| current_id != Some(next.key_id())) else { return false };
+        self.0 = [Some(next.into()), self.0[0].take()];
+        true
     }
 
     fn iter(&self) -> impl Iterator<Item = &Key> {
@@ -271,10 +263,8 @@ impl Rolling {
 }
 
 #[cfg(test)]
-impl Grant {
-    pub(crate) fn example(sequence: i64) -> Self {
-        let id = ApplicationId { cluster_timestamp: 1, sequence: 1 }.attempt(1).container(0, sequence);
-        let size = Resources::new(256, 1000);
-        Self { submitter: "ann".to_owned(), size, weight_vcores_milli: 1000, ..Self::unknown(id) }
+impl ContainerToken {
+    pub(crate) fn example() -> Self {
+        Self::unknown(ApplicationId { cluster_timestamp: 1, sequence: 1 }.attempt(1).container(0, 1))
     }
 }

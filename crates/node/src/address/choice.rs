@@ -1,4 +1,5 @@
-//! The host in a node's id, and the IP address that it listens on. Everything here may block on a name lookup.
+//! Chooses the host in a node's id, and the IP address to listen on. Everything here may block on a name
+//! lookup.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
@@ -6,21 +7,36 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use mohair_conf::{Address, LoopbackName, addresses_of, is_local, machine_name};
 use mohair_model::{Origin, Sourced};
 
-use super::{beyond_loopback, unreachable};
-use crate::StartError;
+use crate::error::StartError;
 use crate::settings::NetworkSettings;
 
+/// Where the previous run listened. Masters and tokens know the node by these, so it tries to keep them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PreviousPorts {
+    /// The host in the node's id.
+    pub host: Option<String>,
+    /// The port in the node's id, which masters call.
+    pub rpc: Option<u16>,
+    pub web: Option<u16>,
+    pub shuffle: Option<u16>,
+    /// Whether any application knows the node by `host`.
+    pub has_applications: bool,
+    /// Whether containers may be running, which their masters can reach at no other port than `rpc`.
+    pub has_containers: bool,
+}
+
 #[derive(Debug)]
-pub(super) struct Chooser {
+pub(super) struct AddressChooser {
     pub settings: NetworkSettings,
-    /// Neither the node nor the ResourceManager may be anywhere else than on loopback.
+    pub previous: PreviousPorts,
+    /// Whether both the node and the ResourceManager must be on loopback.
     pub loopback_only: bool,
 }
 
-impl Chooser {
+impl AddressChooser {
     /// The host for the node's id.
     pub(super) fn host(&self) -> Result<String, StartError> {
-        let NetworkSettings { managers, address, earlier, .. } = &self.settings;
+        let NetworkSettings { managers, address, .. } = &self.settings;
         for Sourced { value: Address { host, .. }, origin } in managers.iter().filter(|_| self.loopback_only)
         {
             if !is_this_machine(resolve(host, origin)?[0]) {
@@ -30,12 +46,13 @@ impl Chooser {
         if !self.is_host_automatic() {
             return Ok(address.value.host.clone());
         }
-        if let Some(host) = earlier.host.as_ref().filter(|host| self.should_keep(host)) {
+        if let Some(host) = self.previous.host.as_ref().filter(|host| self.should_keep(host)) {
             return Ok(host.clone());
         }
         let ip = self.route()?;
         if ip.is_loopback() {
-            // Other hosts reach a ResourceManager on this machine by its name, and so can reach this node by it.
+            // Other hosts reach a ResourceManager on this machine by its name, and so can reach this node by
+            // it.
             let mut hosts = managers.iter().map(|manager| &manager.value.host);
             let is_loopback_name =
                 |host: &&String| addresses_of(host).is_ok_and(|all| self.loopback_name(host, &all).is_some());
@@ -46,9 +63,9 @@ impl Chooser {
         Ok(if addresses_of(&name).is_ok_and(|all| all.contains(&ip)) { name } else { ip.to_string() })
     }
 
-    /// Whether `host`, from before a restart, stays. Tokens and masters know the node by no other.
+    /// Whether the node keeps the `host` of its previous run. Tokens and masters know the node by no other.
     fn should_keep(&self, host: &str) -> bool {
-        let has_applications = self.settings.earlier.has_applications;
+        let has_applications = self.previous.has_applications;
         if let Ok(ip) = host.parse::<IpAddr>() {
             let fits_route = self.route().map_or(true, |route| route.is_loopback() == ip.is_loopback());
             return has_applications && is_local(ip) && fits_route;
@@ -61,15 +78,13 @@ impl Chooser {
             }
     }
 
-    /// Where the node that has `host` in its id opens its ports.
+    /// The address at which a node with `host` in its id first opens its ports.
     pub(super) fn first_ip(&self, host: &str) -> Result<IpAddr, StartError> {
         let (name, origin) = self.listening_name(host);
         let ip = match self.ip_of(name, origin) {
             Ok(ip) if is_local(ip) => ip,
-            // Its name led here before the restart, and may again.
-            _ if self.follows_route(host) && self.settings.earlier.host.as_deref() == Some(host) => {
-                self.route()?
-            }
+            // The name led to this machine before the restart, and may do so again.
+            _ if self.follows_route(host) && self.previous.host.as_deref() == Some(host) => self.route()?,
             found => found?,
         };
         if self.loopback_only && !ip.is_loopback() {
@@ -93,22 +108,24 @@ impl Chooser {
         Ok(routed.or_else(|| all.iter().copied().find(|&ip| is_local(ip))).unwrap_or(all[0]))
     }
 
-    /// Where the ports that are open at `present` should be now.
-    pub(super) fn next_ip(&self, host: &str, present: IpAddr) -> IpAddr {
-        if present.is_unspecified() || self.serves_only_owner() {
-            return present;
+    /// The address to which ports that are open at `current` should move. It is `current` if they should
+    /// stay.
+    pub(super) fn next_ip(&self, host: &str, current: IpAddr) -> IpAddr {
+        if current.is_unspecified() || self.serves_only_owner() {
+            return current;
         }
         let mut named = addresses_of(self.listening_name(host).0).unwrap_or_default();
-        named.retain(|&ip| ip == present || !ip.is_loopback());
+        named.retain(|&ip| ip == current || !ip.is_loopback());
         named.retain(|&ip| is_local(ip));
         match named.first() {
-            Some(&ip) if !named.contains(&present) => ip,
-            // Other hosts may learn the new address of its name sooner than this one does.
-            None if !is_local(present) && self.follows_route(host) => self.route().unwrap_or(present),
-            _ => present,
+            Some(&ip) if !named.contains(&current) => ip,
+            // Other hosts may learn the new address of the node's name sooner than this host does.
+            None if !is_local(current) && self.follows_route(host) => self.route().unwrap_or(current),
+            _ => current,
         }
     }
 
+    /// The name that the node listens on, and the setting that gives it.
     pub(super) fn listening_name<'a>(&'a self, host: &'a str) -> (&'a str, &'a Origin) {
         match &self.settings.bind_host {
             Some(bind_host) => (&bind_host.value, &bind_host.origin),
@@ -122,7 +139,8 @@ impl Chooser {
             let peer = SocketAddr::new(resolve(host, origin)?[0], *port);
             route_to(peer).map_err(|cause| unreachable(host, origin, cause))
         };
-        // One that is on this machine, or that has no address for now, says nothing of the way to the rest.
+        // A ResourceManager that is on this machine, or has no address for now, says nothing of the route to
+        // others.
         let routes = self.settings.managers.iter().map(route);
         let best = routes.min_by_key(|found| found.as_ref().map_or(2, |ip| u8::from(ip.is_loopback())));
         best.expect("there is at least one ResourceManager")
@@ -133,7 +151,7 @@ impl Chooser {
         self.settings.bind_host.is_none() && host.parse::<IpAddr>().is_err()
     }
 
-    /// `name`, if it leads to loopback here although other hosts must reach the node by it.
+    /// Returns `name` if it leads to loopback here, although other hosts must reach the node by it.
     fn loopback_name(&self, name: &str, addresses: &[IpAddr]) -> Option<LoopbackName> {
         LoopbackName::find(name, addresses).filter(|_| !self.serves_only_owner())
     }
@@ -151,12 +169,20 @@ fn resolve(host: &str, origin: &Origin) -> Result<Vec<IpAddr>, StartError> {
     addresses_of(host).map_err(|cause| unreachable(host, origin, cause))
 }
 
-/// A connection to 0.0.0.0 goes over loopback.
+pub(super) fn unreachable(host: &str, origin: &Origin, cause: io::Error) -> StartError {
+    StartError::Address { host: host.to_owned(), origin: origin.clone(), cause }
+}
+
+pub(super) fn beyond_loopback(host: &str, origin: &Origin) -> StartError {
+    StartError::RootBeyondLoopback { host: host.to_owned(), origin: origin.clone() }
+}
+
+/// The unspecified address counts, because a connection to 0.0.0.0 goes over loopback.
 fn is_this_machine(ip: IpAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified()
 }
 
-/// The address that packets to `peer` would leave from. None is sent.
+/// The address that packets to `peer` would leave from. No packet is sent.
 fn route_to(peer: SocketAddr) -> io::Result<IpAddr> {
     if peer.is_ipv4() && is_this_machine(peer.ip()) {
         return Ok(Ipv4Addr::LOCALHOST.into());

@@ -8,13 +8,13 @@ use mohair_web::{Labels, Metrics};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::{LogAggregationReport, LogAggregationStatus as Status};
 
-/// Of logs that are still only on this node.
+/// The state of logs that are still only on this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// The application runs, or its first upload does.
+    /// The application is running, or the first try of its upload is.
     Pending,
     Failing,
-    /// It has been failing for longer than the patience.
+    /// The upload has been failing for so long that a full disk may cost the logs.
     Overdue,
 }
 
@@ -22,8 +22,9 @@ pub(super) enum Stage {
 pub(super) struct Progress {
     stages: HashMap<ApplicationId, Stage>,
     unsent: BTreeMap<ApplicationId, (Status, Option<String>)>,
-    /// The files from which a restarted node would report the outcome again.
-    notes_until_heard: HashMap<ApplicationId, Vec<PathBuf>>,
+    /// The markers from which a restarted node would report an outcome again.
+    markers_until_acknowledged: HashMap<ApplicationId, Vec<PathBuf>>,
+    /// How many applications have lost their logs.
     lost: u64,
 }
 
@@ -31,32 +32,35 @@ impl Progress {
     pub(super) fn begin(&mut self, id: ApplicationId) {
         self.stages.insert(id, Stage::Pending);
         self.unsent.remove(&id);
-        self.notes_until_heard.remove(&id);
+        self.markers_until_acknowledged.remove(&id);
     }
 
     pub(super) fn is_only_on_node(&self, id: ApplicationId) -> bool {
         self.stages.contains_key(&id)
     }
 
-    /// Returns the stage before.
-    pub(super) fn fail(&mut self, id: ApplicationId, stage: Stage, why: String) -> Option<Stage> {
-        self.unsent.insert(id, (Status::LogRunningWithFailure, Some(why)));
+    /// Reports a failed try, and returns the stage before it.
+    pub(super) fn fail(&mut self, id: ApplicationId, stage: Stage, diagnostics: String) -> Option<Stage> {
+        self.unsent.insert(id, (Status::LogRunningWithFailure, Some(diagnostics)));
         self.stages.insert(id, stage)
     }
 
-    /// An error says why the logs are lost.
-    pub(super) fn conclude(&mut self, id: ApplicationId, outcome: Result<(), String>, notes: Vec<PathBuf>) {
-        let was_local = self.stages.remove(&id).is_some();
-        self.lost += u64::from(was_local && outcome.is_err());
-        let status = if outcome.is_ok() { Status::LogSucceeded } else { Status::LogFailed };
-        self.unsent.insert(id, (status, outcome.err()));
-        self.notes_until_heard.insert(id, notes);
+    pub(super) fn succeed(&mut self, id: ApplicationId, markers: Vec<PathBuf>) {
+        self.stages.remove(&id);
+        self.unsent.insert(id, (Status::LogSucceeded, None));
+        self.markers_until_acknowledged.insert(id, markers);
+    }
+
+    pub(super) fn mark_lost(&mut self, id: ApplicationId, diagnostics: String, markers: Vec<PathBuf>) {
+        self.lost += u64::from(self.stages.remove(&id).is_some());
+        self.unsent.insert(id, (Status::LogFailed, Some(diagnostics)));
+        self.markers_until_acknowledged.insert(id, markers);
     }
 
     /// Reports success for an application of which this node has no logs, and no other outcome to report.
-    pub(super) fn conclude_if_unknown(&mut self, id: ApplicationId) {
-        if !self.is_only_on_node(id) && !self.notes_until_heard.contains_key(&id) {
-            self.conclude(id, Ok(()), Vec::new());
+    pub(super) fn succeed_if_unknown(&mut self, id: ApplicationId) {
+        if !self.is_only_on_node(id) && !self.markers_until_acknowledged.contains_key(&id) {
+            self.succeed(id, Vec::new());
         }
     }
 
@@ -73,22 +77,23 @@ impl Progress {
         std::mem::take(&mut self.unsent).into_iter().map(report).collect()
     }
 
-    pub(super) fn take_back(&mut self, report: &LogAggregationReport) {
+    /// Queues a report again, unless a newer one is waiting.
+    pub(super) fn requeue(&mut self, report: &LogAggregationReport) {
         if let Some(id) = report.application_id.and_then(|id| id.read()) {
             self.unsent.entry(id).or_insert((report.log_aggregation_status(), report.diagnostics.clone()));
         }
     }
 
-    /// Returns the notes that are no longer needed.
+    /// Returns the markers that are no longer needed, now that the ResourceManager has read `report`.
     pub(super) fn acknowledge(&mut self, report: &LogAggregationReport) -> Vec<PathBuf> {
         let id = report.application_id.and_then(|id| id.read()).filter(|id| !self.unsent.contains_key(id));
-        id.and_then(|id| self.notes_until_heard.remove(&id)).unwrap_or_default()
+        id.and_then(|id| self.markers_until_acknowledged.remove(&id)).unwrap_or_default()
     }
 
     pub(super) fn write_metrics(&self, metrics: &mut Metrics) {
         let stages = [("pending", Stage::Pending), ("failing", Stage::Failing), ("overdue", Stage::Overdue)];
         let counts = stages.map(|(name, stage)| {
-            (Labels::of("state", name), self.stages.values().filter(|it| **it == stage).count())
+            (Labels::of("state", name), self.stages.values().filter(|other| **other == stage).count())
         });
         metrics.gauges("mohair_node_log_uploads", "Applications whose logs are only on this node.", counts);
         metrics.counter(

@@ -8,12 +8,12 @@ use super::spec::Variables;
 
 /// The variables that choose a container's runtime and configure it.
 const RUNTIME_PREFIX: &str = "YARN_CONTAINER_RUNTIME_";
-/// How the names end of those among them that are lists with commas.
+/// How the names end of those runtime variables that are lists with commas.
 const RUNTIME_LISTS: [&str; 2] = ["_MOUNTS", "_PORTS_MAPPING"];
 
 #[derive(Debug)]
 pub(super) struct AdminEnv {
-    /// Each name and its value, after those that the value mentions.
+    /// Each name with its value, ordered so that it comes after those that its value mentions.
     entries: Vec<(String, String)>,
     /// The daemon's values of the variables that are mentioned.
     of_daemon: Variables,
@@ -39,7 +39,7 @@ impl AdminEnv {
         }
     }
 
-    /// Adds the variables that concern the runtime, which is chosen before the container has folders.
+    /// Adds the variables that concern the runtime, which is chosen before the container has directories.
     pub(super) fn add_runtime_variables(&self, own: &mut Variables) {
         if self.entries.iter().any(|(name, _)| name.starts_with(RUNTIME_PREFIX)) {
             let mut all = own.clone();
@@ -81,7 +81,7 @@ impl AdminEnv {
     /// Markers and `${NAME}` are left to the launch script, if there is one.
     fn expand(&self, template: &str, own: &Variables, without_shell: Option<&WithoutShell>) -> OsString {
         let template = match without_shell {
-            Some(it) => it.markers.replace(&template.replace("{{", "${").replace("}}", "}")),
+            Some(context) => context.markers.replace(&template.replace("{{", "${").replace("}}", "}")),
             None => template.to_owned(),
         };
         let mut pieces = template.split('$');
@@ -90,7 +90,9 @@ impl AdminEnv {
             let name = script::identifier_at(piece);
             let braced = piece.strip_prefix('{').and_then(|rest| rest.split_once('}'));
             let (name, of_node, rest) = match braced.zip(without_shell) {
-                Some(((name, rest), it)) if script::is_identifier(name) => (name, Some(it.of_node), rest),
+                Some(((name, rest), context)) if script::is_identifier(name) => {
+                    (name, Some(context.of_node), rest)
+                }
                 _ => (name, None, &piece[name.len()..]),
             };
             let mut scopes = of_node.into_iter().chain([own, &self.of_daemon]);
@@ -105,7 +107,7 @@ impl AdminEnv {
     }
 }
 
-/// What goes between the application's value and the operator's. `None` if the operator's replaces it.
+/// What goes between the application's value and the operator's. With `None`, the operator's replaces it.
 fn separator(name: &str) -> Option<&'static str> {
     match name.starts_with(RUNTIME_PREFIX) {
         true => RUNTIME_LISTS.iter().any(|ending| name.ends_with(ending)).then_some(","),
@@ -144,7 +146,8 @@ mod tests {
 
     #[test]
     fn markers_are_expanded_only_in_the_operators_text_and_only_without_a_shell() {
-        let (admin, own) = ("T={{PWD}}x<CPS><LOG_DIR>/${A}", "A={{PWD}}");
+        let admin = "T={{PWD}}x<CPS><LOG_DIR>/${A}";
+        let own = "A={{PWD}}";
         let markers = &Markers { log_dir: "/logs", add_opens: "" };
         let without_shell = WithoutShell { markers, of_node: &variables("PWD=/work") };
         assert_eq!(added(admin, own, Some(&without_shell)), variables("A={{PWD}} T=/workx:/logs/{{PWD}}"));

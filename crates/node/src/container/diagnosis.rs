@@ -7,17 +7,17 @@ use mohair_isolate::{Ending, FileError, LaunchError, MemoryKill, Outcome, Status
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status, format_memory_mb, printable};
 use rustix::process::Signal;
 
-use crate::output::{SCRIPT_STDERR, STDERR, Tail};
+use crate::logs::{LogTail, SCRIPT_STDERR, STDERR};
 
 const SUGGESTION_STEP_MB: u64 = 64;
 
-/// What the node knows of a container, beside what the launcher saw.
+/// What the node knows of a container, which together with the launcher's `Outcome` explains its end.
 #[derive(Debug)]
-pub(super) struct History {
+pub(super) struct ExitContext {
     pub id: ContainerId,
     pub is_shell: bool,
     pub program: String,
-    /// The exit that came with the first order to stop.
+    /// The exit that came with the first request to stop.
     pub stop: Option<Exit>,
     /// The signals sent on request, and who asked.
     pub signals: Vec<(i32, ExitCause)>,
@@ -26,18 +26,18 @@ pub(super) struct History {
     pub processes_max: Option<u64>,
 }
 
-impl History {
-    pub(super) fn explain(self, outcome: Option<&Outcome>) -> Exit {
+impl ExitContext {
+    pub(super) fn explain(self, outcome: &Outcome) -> Exit {
         let id = self.id;
-        let Some(outcome) = outcome else { return launcher_lost(id) };
         let mut exit = match &outcome.ending {
             Ending::Exited(Status::Code(0)) => Exit::new(exit_status::SUCCESS, ExitCause::Exited, ""),
-            Ending::Exited(status) => self.ended_unasked(*status),
+            Ending::Exited(status) => self.ended_by_itself(*status),
             Ending::Stopped(_) => self.stop.clone().unwrap_or_else(|| launcher_lost(id)),
             Ending::MemoryLimit(kill) => self.passed_memory_limit(kill),
             Ending::VirtualMemoryLimit(kill) => self.passed_virtual_memory_limit(kill),
             Ending::HostOutOfMemory(kill) => self.host_ran_out(kill),
-            // The status still counts against a master, or it would be tried for ever where no daemon runs.
+            // The status still counts against a master, which would otherwise be retried for ever where no
+            // Docker runs.
             Ending::LaunchFailed(error @ LaunchError::DockerStopped(_)) => {
                 Exit { status: exit_status::UNKNOWN, ..never_started(id, error) }
             }
@@ -45,22 +45,22 @@ impl History {
                 launch_failure(id, error.exit_code().unwrap_or(exit_status::UNKNOWN), error)
             }
             Ending::DockerLost(error) => {
-                let story = format!("Container {id} was lost with the Docker daemon: {error}.");
-                Exit::new(exit_status::ABORTED, ExitCause::Signal, story)
+                let message = format!("Container {id} was lost with the Docker daemon: {error}.");
+                Exit::new(exit_status::ABORTED, ExitCause::Signal, message)
             }
             Ending::MachineRestarted => {
-                let story = format!("Container {id} was lost: its node's machine was restarted.");
-                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+                let message = format!("Container {id} was lost: its node's machine was restarted.");
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
             Ending::RecordDamaged(path) => {
-                let story =
+                let message =
                     format!("Container {id} has ended, but its record, {}, is damaged.", path.display());
-                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
             Ending::Unrecorded => {
-                let story =
+                let message =
                     format!("Container {id} was lost: its supervisor has ended, and its record is gone.");
-                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, story)
+                Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
             Ending::SupervisorLost => Exit::new(
                 exit_status::ABORTED,
@@ -79,14 +79,14 @@ impl History {
             );
         }
         if let Some(error) = &outcome.lost_output {
-            note_lost_output(id, &mut exit, &outcome.ending, error);
+            mention_lost_output(id, &mut exit, &outcome.ending, error);
         }
         Exit { usage: Some(outcome.usage), ..exit }
     }
 
-    fn ended_unasked(&self, status: Status) -> Exit {
+    fn ended_by_itself(&self, status: Status) -> Exit {
         let code = status.shell_code();
-        let (cause, story) = match status {
+        let (cause, message) = match status {
             Status::Signal(signal) => self.signalled(signal, "was killed by"),
             // The first process is bash or a JVM, and both report a signal in this way.
             Status::Code(129..=159) if self.is_shell => {
@@ -94,14 +94,15 @@ impl History {
             }
             Status::Code(126 | 127) if self.is_shell => {
                 let fault = if code == 127 { "was not found" } else { "could not be run" };
-                let story = format!("exited with code {code}: a program {fault}");
-                (ExitCause::Exited, format!("{story}. Its command starts with {:?}", self.program))
+                let message = format!("exited with code {code}: a program {fault}");
+                (ExitCause::Exited, format!("{message}. Its command starts with {:?}", self.program))
             }
             Status::Code(_) => (ExitCause::Exited, format!("exited with code {code}")),
         };
-        Exit::new(code, cause, format!("Container {} {story}.", self.id))
+        Exit::new(code, cause, format!("Container {} {message}.", self.id))
     }
 
+    /// Says who sent a `signal`, in a clause that begins with `lead`.
     fn signalled(&self, signal: i32, lead: &str) -> (ExitCause, String) {
         let name = signal_name(signal);
         let asked_by = self.signals.iter().find(|(sent, _)| *sent == signal).map(|(_, cause)| *cause);
@@ -116,7 +117,8 @@ impl History {
         (asked_by.unwrap_or(ExitCause::Signal), format!("{lead} {name}: {source}"))
     }
 
-    /// Spark quotes the words from the first amount to "memory used", and so does the virtual case.
+    /// Spark quotes this message from the first amount to "memory used". The one for virtual memory has the
+    /// same form.
     fn passed_memory_limit(&self, kill: &MemoryKill) -> Exit {
         let (peak_mb, limit_mb) = self.amounts(kill);
         let how = if kill.polled { "" } else { " The kernel stopped it there, so it needed more than that." };
@@ -202,8 +204,9 @@ fn largest_processes(kill: &MemoryKill) -> String {
     text
 }
 
-/// A container that ended by itself fails for the loss. One that was stopped keeps that as its cause.
-fn note_lost_output(id: ContainerId, exit: &mut Exit, ending: &Ending, error: &FileError) {
+/// Adds a loss of output to `exit`. A container that ended by itself fails for it, and one that was stopped
+/// keeps its cause.
+fn mention_lost_output(id: ContainerId, exit: &mut Exit, ending: &Ending, error: &FileError) {
     let error = printable(&error.to_string()).into_owned();
     let Ending::Exited(status) = ending else {
         let _ = write!(exit.diagnostics, "\nThe rest of its output was lost: {error}.");
@@ -221,20 +224,20 @@ fn note_lost_output(id: ContainerId, exit: &mut Exit, ending: &Ending, error: &F
     }
 }
 
-pub(super) fn note_full_log_disk(exit: &mut Exit, log_dir: &Path) {
+pub(super) fn mention_full_log_disk(exit: &mut Exit, log_dir: &Path) {
     let line_break = if exit.diagnostics.is_empty() { "" } else { "\n" };
-    let folder = log_dir.display();
-    let _ =
-        write!(exit.diagnostics, "{line_break}The disk of {folder} is full, so its logs may be incomplete.");
+    let dir = log_dir.display();
+    let _ = write!(exit.diagnostics, "{line_break}The disk of {dir} is full, so its logs may be incomplete.");
 }
 
-/// For a fault of the job's own.
+/// The exit of a container that could not be launched through a fault of its job.
 pub(super) fn launch_failure(id: ContainerId, status: i32, why: &dyn Display) -> Exit {
     let diagnostics = format!("Container {id} could not be launched: {}.", printable(&why.to_string()));
     Exit::new(status, ExitCause::LaunchFailed, diagnostics)
 }
 
-/// For a fault of the node's, which ran none of the container's code and never will. Masters replace it.
+/// The exit of a container that ran none of its code, and never will, through a fault of the node. Masters
+/// replace such a container.
 pub(super) fn never_started(id: ContainerId, why: &dyn Display) -> Exit {
     Exit { cause: ExitCause::NeverStarted, ..launch_failure(id, exit_status::ABORTED, why) }
 }
@@ -252,9 +255,10 @@ pub(super) fn wants_stderr(exit: &Exit) -> bool {
         && matches!(exit.cause, Exited | Signal | MemoryLimit | VirtualMemoryLimit | HostOutOfMemory)
 }
 
-/// They come last, and under these words, so that `mohair run` can leave out what it has already shown.
-pub(super) fn append_tails(exit: &mut Exit, tails: &[Tail]) {
-    for Tail { name, text } in tails {
+/// Adds the last lines of stderr. They come last, and under these words, so that `mohair run` can leave out
+/// what it has already shown.
+pub(super) fn append_tails(exit: &mut Exit, tails: &[LogTail]) {
+    for LogTail { name, text } in tails {
         let source = match name.as_str() {
             STDERR => String::new(),
             SCRIPT_STDERR => " from its launch script".to_owned(),
@@ -269,11 +273,10 @@ mod tests {
     use mohair_isolate::ProcessMemory;
 
     use super::*;
-    use crate::tokens::Grant;
 
-    fn history() -> History {
-        History {
-            id: Grant::example(2).id,
+    fn context() -> ExitContext {
+        ExitContext {
+            id: "container_1_0001_01_000002".parse().unwrap(),
             is_shell: false,
             program: "train".to_owned(),
             stop: None,
@@ -291,7 +294,7 @@ mod tests {
 
     #[test]
     fn a_memory_kill_gives_the_limit_the_peak_the_processes_and_a_size() {
-        let exit = history().explain(Some(&Ending::MemoryLimit(kill(256)).into()));
+        let exit = context().explain(&Ending::MemoryLimit(kill(256)).into());
         assert_eq!((exit.status, exit.cause), (-104, ExitCause::MemoryLimit));
         assert_eq!(
             exit.diagnostics,
@@ -303,18 +306,18 @@ mod tests {
 
     #[test]
     fn the_size_to_try_covers_the_peak_and_fits_the_node() {
-        let told = |history: History, peak_mb| {
-            history.explain(Some(&Ending::MemoryLimit(kill(peak_mb)).into())).diagnostics
+        let told = |context: ExitContext, peak_mb| {
+            context.explain(&Ending::MemoryLimit(kill(peak_mb)).into()).diagnostics
         };
-        assert!(told(history(), 600).contains("Try 768 MB"));
-        assert!(told(history(), 900).contains("Try 1 GB"));
-        assert!(told(History { node_memory_mb: 256, ..history() }, 256).contains("larger node"));
+        assert!(told(context(), 600).contains("Try 768 MB"));
+        assert!(told(context(), 900).contains("Try 1 GB"));
+        assert!(told(ExitContext { node_memory_mb: 256, ..context() }, 256).contains("larger node"));
     }
 
     #[test]
     fn a_shells_code_for_a_signal_counts_as_that_signal() {
         let outcome = Ending::Exited(Status::Code(137)).into();
-        assert_eq!(history().explain(Some(&outcome)).cause, ExitCause::Exited);
-        assert_eq!(History { is_shell: true, ..history() }.explain(Some(&outcome)).cause, ExitCause::Signal);
+        assert_eq!(context().explain(&outcome).cause, ExitCause::Exited);
+        assert_eq!(ExitContext { is_shell: true, ..context() }.explain(&outcome).cause, ExitCause::Signal);
     }
 }

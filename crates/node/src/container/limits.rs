@@ -1,22 +1,22 @@
-//! From a grant to the numbers that the kernel is given.
+//! From an allocation's size to the limits that the kernel is given.
 
 use mohair_isolate::Limits;
+use mohair_model::ContainerSize;
 
 use crate::machine::Capacity;
 use crate::settings::IsolationSettings;
-use crate::tokens::Grant;
 
-pub(super) fn of(grant: &Grant, settings: &IsolationSettings, node: &Capacity) -> Limits {
+pub(super) fn of(size: &ContainerSize, settings: &IsolationSettings, node: &Capacity) -> Limits {
     let at_least_one = |amount: i64| amount.max(1).cast_unsigned();
-    let memory_bytes = at_least_one(grant.size.memory_mb()).saturating_mul(1 << 20);
-    let weight = at_least_one(grant.weight_vcores_milli);
+    let memory_bytes = at_least_one(size.charged.memory_mb()).saturating_mul(1 << 20);
+    let weight = at_least_one(size.cpu_weight_milli);
 
     // The memory-only calculator charges one vcore whatever was asked. Asking for more buys no higher cap.
-    let vcores = weight.min(at_least_one(grant.size.vcores_milli()));
+    let vcores = weight.min(at_least_one(size.charged.vcores_milli()));
     let node_vcores = at_least_one(node.size.vcores_milli());
     let strict_cap = (settings.strict_cpu && vcores < node_vcores)
         .then(|| node.millicores.saturating_mul(vcores) / node_vcores);
-    let ycu_cap = grant.ycus.map(|ycus| ycus.saturating_mul(1000) / settings.ycus_per_core);
+    let ycu_cap = size.ycus.map(|ycus| u64::from(ycus) * 1000 / settings.ycus_per_core);
     Limits {
         memory_bytes: settings.limit_memory.then_some(memory_bytes),
         virtual_memory_bytes: settings.virtual_memory_ratio.map(|ratio| (memory_bytes as f64 * ratio) as u64),
@@ -32,21 +32,20 @@ mod tests {
     use mohair_model::Resources;
 
     use super::*;
-    use crate::Settings;
+    use crate::settings::Settings;
 
     const STRICT: (&str, &str) = ("linux-container-executor.cgroups.strict-resource-usage", "true");
 
-    /// On Hadoop's own example: 75% of 4 cores, offered as 8 vcores.
-    fn limits(pairs: &[(&str, &str)], charged_milli: i64, asked_milli: i64, ycus: Option<u64>) -> Limits {
+    /// The limits on the node of Hadoop's own example: 75% of 4 cores, offered as 8 vcores.
+    fn limits(pairs: &[(&str, &str)], charged_milli: i64, asked_milli: i64, ycus: Option<u32>) -> Limits {
         let pairs = pairs.iter().map(|(key, value)| (format!("yarn.nodemanager.{key}"), value));
         let settings = Settings::from_conf(&Conf::from_pairs(pairs)).unwrap().isolation;
-        let grant = Grant {
-            size: Resources::new(1000, charged_milli),
-            weight_vcores_milli: asked_milli,
+        let size = ContainerSize {
+            cpu_weight_milli: asked_milli,
             ycus,
-            ..Grant::example(1)
+            ..ContainerSize::exactly(Resources::new(1000, charged_milli))
         };
-        of(&grant, &settings, &Capacity { size: Resources::new(8192, 8000), millicores: 3000 })
+        of(&size, &settings, &Capacity { size: Resources::new(8192, 8000), millicores: 3000 })
     }
 
     #[test]
@@ -65,7 +64,7 @@ mod tests {
     fn memory_follows_its_switches() {
         let memory = |pairs: &[_]| {
             let limits = limits(pairs, 1000, 1000, None);
-            [limits.memory_bytes, limits.virtual_memory_bytes].map(|bytes| bytes.map(|it| it >> 20))
+            [limits.memory_bytes, limits.virtual_memory_bytes].map(|bytes| bytes.map(|bytes| bytes >> 20))
         };
         let unchecked = ("pmem-check-enabled", "false");
         assert_eq!(memory(&[]), [Some(1000), None]);

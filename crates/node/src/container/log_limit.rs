@@ -1,61 +1,37 @@
 //! Stops a container whose logs have grown too large.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use mohair_conf::{Conf, Finding};
 use mohair_isolate::Files;
-use mohair_model::{ContainerId, Exit, ExitCause, Sourced, exit_status, printable};
+use mohair_model::{ContainerId, Exit, ExitCause, exit_status, printable};
 
-use crate::blocking;
+use crate::blocking::blocking;
+use crate::settings::LogLimit;
 
 /// Bounds the work of one measurement.
-const FOLDERS_MAX: usize = 1000;
-const INTERVAL_MIN: Duration = Duration::from_millis(10);
+const DIRS_MAX: usize = 1000;
 
-#[derive(Clone, Debug)]
-pub(crate) struct LogLimit {
-    interval: Duration,
-    folder_bytes_max: Sourced<u64>,
-    total_bytes_max: Sourced<u64>,
-}
-
+/// The size of a container's logs, in bytes.
 #[derive(Default)]
 struct Size {
     total: u64,
-    largest_folder: u64,
+    largest_dir: u64,
     largest_file: (u64, PathBuf),
 }
 
-impl LogLimit {
-    /// `None` if there is no limit.
-    pub(crate) fn from_conf(conf: &Conf) -> Result<Option<Self>, Finding> {
-        if !conf.flag("yarn.nodemanager.container-log-monitor.enable").value {
-            return Ok(None);
-        }
-        Ok(Some(Self {
-            interval: conf
-                .millis("yarn.nodemanager.container-log-monitor.interval-ms")?
-                .value
-                .max(INTERVAL_MIN),
-            folder_bytes_max: conf.get("yarn.nodemanager.container-log-monitor.dir-size-limit-bytes")?,
-            total_bytes_max: conf.get("yarn.nodemanager.container-log-monitor.total-size-limit-bytes")?,
-        }))
-    }
-}
-
-/// Completes only when the logs in `folders`, one on each disk, pass a limit.
-pub(super) async fn until_passed(
-    limit: LogLimit,
+/// Completes only when the logs in `dirs`, one on each disk, exceed a limit. It returns the exit to report.
+pub(super) async fn until_exceeded(
+    limit: &LogLimit,
     id: ContainerId,
-    files: Files,
-    folders: Vec<PathBuf>,
+    files: &Files,
+    dirs: &[PathBuf],
 ) -> Exit {
     loop {
         tokio::time::sleep(limit.interval).await;
-        let (files, folders) = (files.clone(), folders.clone());
-        let size = blocking(move || measure(&files, folders)).await;
-        let measures = [(size.largest_folder, &limit.folder_bytes_max), (size.total, &limit.total_bytes_max)];
+        let files = files.clone();
+        let dirs = dirs.to_vec();
+        let size = blocking(move || measure(&files, dirs)).await;
+        let measures = [(size.largest_dir, &limit.dir_bytes_max), (size.total, &limit.total_bytes_max)];
         if let Some((bytes, max)) = measures.into_iter().find(|(bytes, max)| *bytes > max.value) {
             let (file_bytes, file) = size.largest_file;
             let diagnostics = format!(
@@ -70,14 +46,15 @@ pub(super) async fn until_passed(
     }
 }
 
-fn measure(files: &Files, folders: Vec<PathBuf>) -> Size {
+fn measure(files: &Files, dirs: Vec<PathBuf>) -> Size {
     let mut size = Size::default();
-    for top in folders {
-        let (mut bytes, mut unread) = (0u64, vec![top]);
-        for _ in 0..FOLDERS_MAX {
-            let Some(folder) = unread.pop() else { break };
-            for entry in files.list(&folder).unwrap_or_default() {
-                let path = folder.join(entry.name);
+    for top in dirs {
+        let mut bytes = 0u64;
+        let mut unread = vec![top];
+        for _ in 0..DIRS_MAX {
+            let Some(dir) = unread.pop() else { break };
+            for entry in files.list(&dir).unwrap_or_default() {
+                let path = dir.join(entry.name);
                 if entry.is_dir {
                     unread.push(path);
                     continue;
@@ -87,7 +64,7 @@ fn measure(files: &Files, folders: Vec<PathBuf>) -> Size {
             }
         }
         size.total = size.total.saturating_add(bytes);
-        size.largest_folder = size.largest_folder.max(bytes);
+        size.largest_dir = size.largest_dir.max(bytes);
     }
     size
 }

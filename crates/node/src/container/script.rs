@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-/// The markers that stand for things only the node knows.
+/// The values of the markers, such as `<LOG_DIR>`, that stand in a command for things only the node knows.
 pub(super) struct Markers<'a> {
     pub log_dir: &'a str,
     pub add_opens: &'a str,
@@ -26,7 +26,7 @@ pub(super) fn is_identifier(name: &str) -> bool {
     !name.is_empty() && identifier_at(name) == name
 }
 
-/// Every name in `variables` must be an identifier.
+/// Returns the launch script. Every name in `variables` must be an identifier.
 pub(super) fn write(variables: &BTreeMap<String, String>, command: &str, shell: &str) -> String {
     let exports = in_dependency_order(variables).into_iter();
     let exports: String = exports.map(|name| format!("export {name}=\"{}\"\n", variables[name])).collect();
@@ -35,12 +35,12 @@ pub(super) fn write(variables: &BTreeMap<String, String>, command: &str, shell: 
     )
 }
 
-/// Each variable after those it mentions. A cycle is broken where it is entered.
+/// Orders the variables so that each comes after those it mentions. A cycle is broken where it is entered.
 pub(super) fn in_dependency_order(variables: &BTreeMap<String, String>) -> Vec<&str> {
     let mut unvisited: BTreeMap<&str, &str> =
         variables.iter().map(|(name, value)| (&**name, &**value)).collect();
     let mut order = Vec::with_capacity(variables.len());
-    // A stack of our own, since a chain of variables can be as long as a request.
+    // Recursion could overflow the stack, because a chain of variables can be as long as a request.
     while let Some((name, value)) = unvisited.pop_first() {
         let mut stack = vec![(name, mentions(value))];
         while let Some((name, mentioned)) = stack.last_mut() {
@@ -61,6 +61,7 @@ pub(super) fn mentions(value: &str) -> impl Iterator<Item = &str> {
     value.split('$').skip(1).map(|rest| identifier_at(rest.trim_start_matches(['{', '#', '!'])))
 }
 
+/// The identifier with which `text` begins, which may be empty.
 pub(super) fn identifier_at(text: &str) -> &str {
     if text.starts_with(|c: char| c.is_ascii_digit()) {
         return "";

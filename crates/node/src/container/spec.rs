@@ -1,4 +1,4 @@
-//! A launch context, checked and put into our own terms.
+//! A container's launch context, checked and put into the node's own terms.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -7,41 +7,52 @@ use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use mohair_storage::{Location, Treatment};
-use mohair_wire::credentials;
+use mohair_wire::credentials::{self, CredentialsError};
 use mohair_wire::proto::{self, LocalResourceType, LocalResourceVisibility};
-
-use super::Failure;
-use crate::docker::asks_for_entry_point;
-
-const NO_COMMAND: &str = "its launch context has no command";
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
+/// What is wrong with a launch context. Each message completes "could not be launched: ...".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SpecError {
+    #[error("its launch context has no command")]
+    NoCommand,
+    #[error(transparent)]
+    Credentials(#[from] CredentialsError),
+    #[error("{name:?} cannot be the name of a variable")]
+    VariableName { name: OsString },
+    #[error("the variable {name:?} holds a NUL byte")]
+    VariableValue { name: OsString },
+    #[error("the name {name:?} of a local resource leads outside its working folder")]
+    ResourceOutside { name: String },
+    #[error("the local resource {name:?} has no URL")]
+    ResourceWithoutUrl { name: String },
+}
+
+/// What a master wants a container to run.
 #[derive(Debug)]
 pub(crate) struct Spec {
     pub command: Command,
     /// Hadoop's command, before its parts were joined.
     parts: Vec<String>,
     pub variables: Variables,
-    /// The contents of the credentials file. `None` if the context had none.
+    /// The contents of the credentials file, if the context had any.
     pub credentials: Option<Bytes>,
     pub resources: Vec<Resource>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Command {
-    /// Hadoop's: one line for bash, with its markers still in it.
+    /// A command as Hadoop's masters send it: one line for bash, with its markers still in it.
     Shell(String),
-    Exact {
-        program: OsString,
-        args: Vec<OsString>,
-        is_own_binary: bool,
-    },
+    /// A command as `mohair run` sends it, which no shell reads.
+    Exact { program: OsString, args: Vec<OsString>, is_own_binary: bool },
 }
 
+/// A file that the container needs, which Hadoop calls a `LocalResource`.
 #[derive(Debug)]
 pub(crate) struct Resource {
-    /// Relative to the working folder, and inside it.
+    /// Where to link the file, relative to the working directory and inside it.
     pub link: PathBuf,
     pub location: Location,
     pub modified_ms: i64,
@@ -50,7 +61,7 @@ pub(crate) struct Resource {
 }
 
 impl Spec {
-    pub(crate) fn read(context: proto::ContainerLaunchContext) -> Result<Self, Failure> {
+    pub(super) fn read(context: proto::ContainerLaunchContext) -> Result<Self, SpecError> {
         let text = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
         let mut variables: Variables =
             context.environment.iter().map(|pair| (pair.key().into(), pair.value().into())).collect();
@@ -70,25 +81,26 @@ impl Spec {
         };
         let credentials = context.tokens.filter(|bytes| !bytes.is_empty()).map(credentials::read).transpose();
         Ok(Self {
-            command: command.ok_or_else(|| invalid(NO_COMMAND))?,
+            command: command.ok_or(SpecError::NoCommand)?,
             variables,
-            credentials: credentials.map_err(invalid)?.as_ref().map(credentials::write),
+            credentials: credentials?.as_ref().map(credentials::write),
             resources: context.local_resources.iter().map(Resource::read).collect::<Result<_, _>>()?,
             parts: context.command,
         })
     }
 
-    /// Only an image's entry point can do without a command.
-    pub(crate) fn require_command(&self) -> Result<(), Failure> {
+    /// Refuses an empty command. Only an image's entry point can do without one.
+    pub(super) fn require_command(&self) -> Result<(), SpecError> {
         match &self.command {
-            Command::Shell(line) if line.trim().is_empty() => Err(invalid(NO_COMMAND)),
+            Command::Shell(line) if line.trim().is_empty() => Err(SpecError::NoCommand),
             _ => Ok(()),
         }
     }
 
-    /// As in Hadoop, no shell reads what goes to an image's entry point, and commas divide its words.
-    pub(crate) fn address_to_entry_point(&mut self) {
-        if self.command.is_shell() && asks_for_entry_point(&self.variables) {
+    /// Turns the command into arguments for an image's entry point. As in Hadoop, no shell reads them, and
+    /// commas divide them.
+    pub(super) fn pass_to_entry_point(&mut self) {
+        if self.command.is_shell() {
             let words = self.parts.iter().flat_map(|part| part.split(',')).filter(|word| !word.is_empty());
             let args = words.map(OsString::from).collect();
             self.command = Command::Exact { program: OsString::new(), args, is_own_binary: false };
@@ -96,13 +108,13 @@ impl Spec {
     }
 }
 
-fn check_variables(variables: &Variables) -> Result<(), Failure> {
+fn check_variables(variables: &Variables) -> Result<(), SpecError> {
     for (name, value) in variables {
         if name.is_empty() || name.as_bytes().contains(&b'=') || name.as_bytes().contains(&0) {
-            return Err(invalid(format!("{name:?} cannot be the name of a variable")));
+            return Err(SpecError::VariableName { name: name.clone() });
         }
         if value.as_bytes().contains(&0) {
-            return Err(invalid(format!("the variable {name:?} holds a NUL byte")));
+            return Err(SpecError::VariableValue { name: name.clone() });
         }
     }
     Ok(())
@@ -124,15 +136,13 @@ impl Command {
 }
 
 impl Resource {
-    fn read(entry: &proto::StringLocalResourceMap) -> Result<Self, Failure> {
+    fn read(entry: &proto::StringLocalResourceMap) -> Result<Self, SpecError> {
         let name = entry.key();
         let link: PathBuf = Path::new(name).components().filter(|part| *part != Component::CurDir).collect();
         if link.file_name().is_none() || !link.components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(invalid(format!(
-                "the name {name:?} of a local resource leads outside its working folder"
-            )));
+            return Err(SpecError::ResourceOutside { name: name.to_owned() });
         }
-        let incomplete = || invalid(format!("the local resource {name:?} has no URL"));
+        let incomplete = || SpecError::ResourceWithoutUrl { name: name.to_owned() };
         let resource = entry.value.as_ref().ok_or_else(incomplete)?;
         let url = resource.resource.as_ref().ok_or_else(incomplete)?;
         let port = url.port.filter(|&port| port > 0).map(|port| format!(":{port}")).unwrap_or_default();
@@ -144,7 +154,8 @@ impl Resource {
                 path: url.file().to_owned(),
             },
             modified_ms: resource.timestamp(),
-            // The getters give the first value of an enum that was not set.
+            // For a field that is not set, prost's getter would give the enum's first value, which is not the
+            // default.
             treatment: match (resource.r#type.map(|_| resource.r#type()), &resource.pattern) {
                 (Some(LocalResourceType::File) | None, _) => Treatment::Copy,
                 (Some(LocalResourceType::Pattern), Some(pattern)) => {
@@ -158,8 +169,4 @@ impl Resource {
                 .map_or(LocalResourceVisibility::Application, |_| resource.visibility()),
         })
     }
-}
-
-fn invalid(why: impl ToString) -> Failure {
-    Failure::Request(why.to_string())
 }

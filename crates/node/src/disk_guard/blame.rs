@@ -1,22 +1,22 @@
 //! Decides who is filling a disk, in bytes or in inodes.
 
-use crate::health::Stock;
+use crate::health::Occupancy;
 
 /// Writers that together hold less than this share of a disk are not why it is full.
 const SHARE_MIN: f64 = 0.02;
 /// Growth by less than this share of a disk, such as some lines of a log, counts only when as little is free.
 const GROWTH_MIN: f64 = 0.0005;
 
-/// What a container, or an application's shared folder, holds of a disk.
+/// What a container, or an application's shared directory, holds of a disk.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Amount {
     pub total: u64,
-    /// Since the disk was last measured with room on it. `None` if its size at that time is unknown.
+    /// The growth since the disk was last measured with room on it, if the size at that time is known.
     pub growth: Option<u64>,
 }
 
 /// The indexes of those in `held` that are filling a disk whose use has risen by `disk_growth`.
-pub(super) fn culprits(disk: Stock, disk_growth: u64, is_exhausted: bool, held: &[Amount]) -> Vec<usize> {
+pub(super) fn culprits(disk: Occupancy, disk_growth: u64, is_exhausted: bool, held: &[Amount]) -> Vec<usize> {
     let writers = fastest_writers(disk, disk_growth, held);
     if !writers.is_empty() || !is_exhausted {
         return writers;
@@ -25,9 +25,9 @@ pub(super) fn culprits(disk: Stock, disk_growth: u64, is_exhausted: bool, held: 
     Vec::from_iter(held.iter().position(|amount| amount.growth.is_none() && amount.total > disk.used / 2))
 }
 
-/// A disk can fill for other reasons. So none is blamed unless `held` accounts for most of the growth, and the
-/// fastest writers hold more than is left.
-fn fastest_writers(disk: Stock, disk_growth: u64, held: &[Amount]) -> Vec<usize> {
+/// A disk can fill for other reasons. So none is blamed unless `held` accounts for most of the growth, and
+/// the fastest writers hold more than is left.
+fn fastest_writers(disk: Occupancy, disk_growth: u64, held: &[Amount]) -> Vec<usize> {
     let growths = || held.iter().filter_map(|amount| amount.growth);
     let fastest = growths().max().unwrap_or(0);
     let growth_min = ((disk.size() as f64 * GROWTH_MIN) as u64).min(disk.free / 2);
@@ -51,7 +51,7 @@ mod tests {
     /// On a disk of a million, with each container's total and growth.
     fn blamed(free: u64, disk_growth: u64, held: &[(u64, Option<u64>)]) -> Vec<usize> {
         let held: Vec<_> = held.iter().map(|&(total, growth)| Amount { total, growth }).collect();
-        culprits(Stock { used: 1_000_000 - free, free }, disk_growth, free == 0, &held)
+        culprits(Occupancy { used: 1_000_000 - free, free }, disk_growth, free == 0, &held)
     }
 
     #[test]

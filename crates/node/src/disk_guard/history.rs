@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mohair_isolate::Tree;
 
 use super::disk::{Disk, Resource};
-use crate::health::Stock;
+use crate::health::Occupancy;
 
 /// A disk with room is measured again once its use has changed by this share of what was free. So whoever
 /// then fills it accounts for nearly all the growth since the last measurement.
@@ -15,15 +15,16 @@ const CHANGE_OF_SIZE: f64 = 0.001;
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    /// The disk at its last measurement. `None` if the next must not wait for a change.
+    /// The disk at its last measurement. With `None`, the next measurement does not wait for a change.
     last: Option<Reading>,
-    /// The last measurement with room on the disk. Nothing can grow on an exhausted one.
+    /// The last measurement that found room on the disk. Later ones show no growth, since nothing can grow on
+    /// an exhausted disk.
     baseline: Option<Baseline>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Reading {
-    stock: Stock,
+    occupancy: Occupancy,
     is_short: bool,
 }
 
@@ -36,14 +37,14 @@ pub(super) struct Baseline {
 impl History {
     pub(super) fn is_due(&self, disk: &Disk, resource: Resource) -> bool {
         let Some(last) = self.last else { return true };
-        let stock = disk.stock(resource);
-        let change = last.stock.used.abs_diff(stock.used) as f64;
-        if disk.lacks(resource) {
+        let occupancy = disk.occupancy(resource);
+        let change = last.occupancy.used.abs_diff(occupancy.used) as f64;
+        if disk.is_low_on(resource) {
             !last.is_short
-                || change > stock.size() as f64 * CHANGE_OF_SIZE
-                || stock.free < last.stock.free / 2
+                || change > occupancy.size() as f64 * CHANGE_OF_SIZE
+                || occupancy.free < last.occupancy.free / 2
         } else {
-            last.is_short || change > last.stock.free as f64 * CHANGE_OF_FREE
+            last.is_short || change > last.occupancy.free as f64 * CHANGE_OF_FREE
         }
     }
 
@@ -51,7 +52,8 @@ impl History {
         self.last = None;
     }
 
-    /// While the disk has room, growth from before it ran short is not held against anybody.
+    /// The sizes to compare with. While the disk is not exhausted, growth from before it ran short does not
+    /// count.
     pub(super) fn baseline(&self, is_exhausted: bool) -> Option<&Baseline> {
         self.baseline.as_ref().filter(|baseline| is_exhausted || baseline.reading.is_short)
     }
@@ -64,7 +66,7 @@ impl History {
         resource: Resource,
         sizes: HashMap<Tree, u64>,
     ) {
-        let reading = Reading { stock: after.stock(resource), is_short: after.lacks(resource) };
+        let reading = Reading { occupancy: after.occupancy(resource), is_short: after.is_low_on(resource) };
         match (before.is_out_of(resource), after.is_out_of(resource)) {
             (false, false) => {
                 *self = Self { last: Some(reading), baseline: Some(Baseline { reading, sizes }) }
@@ -77,7 +79,7 @@ impl History {
 }
 
 impl Baseline {
-    pub(super) fn disk_growth(&self, now: Stock) -> u64 {
-        now.used.saturating_sub(self.reading.stock.used)
+    pub(super) fn disk_growth(&self, now: Occupancy) -> u64 {
+        now.used.saturating_sub(self.reading.occupancy.used)
     }
 }

@@ -1,11 +1,12 @@
 //! Stops a container that is filling a disk, and gives its space back, before the node is unhealthy.
 //!
-//! The disks' own figures are read often. Containers' folders are measured only when those have changed by much.
+//! The guard often reads how full each disk is. It measures containers' directories only when that has
+//! changed by much, and blames those that grew.
 
 mod blame;
+mod consumer;
 mod disk;
 mod history;
-mod holding;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -16,29 +17,32 @@ use std::time::Duration;
 use mohair_isolate::{FileOp, Files, Launcher, Tree};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status};
 
+use self::consumer::{Consumer, Eviction, KEPT_LOG_BYTES};
 use self::disk::{Disk, Resource};
 use self::history::{Baseline, History};
-use self::holding::{Holding, Verdict};
-use crate::blocking::LongWork;
-use crate::cache::Cache;
-use crate::folders::Roots;
+use crate::blocking::{LongWorkPool, blocking_unqueued};
+use crate::dirs::Roots;
 use crate::health::{Health, Space};
-use crate::ledger::{Ledger, Order};
-use crate::output::{SCRIPT_STDERR, SCRIPT_STDOUT, STDERR, STDOUT};
+use crate::localization::Cache;
+use crate::logs::{SCRIPT_STDERR, SCRIPT_STDOUT, STDERR, STDOUT};
 use crate::settings::DiskSettings;
-use crate::state::Placement;
-use crate::{blocking_at_once, lock};
+use crate::state::LaunchRecord;
+use crate::sync::lock;
+use crate::table::ContainerTable;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 const INTERVAL_MAX: Duration = Duration::from_secs(1);
 /// The disks are read before a writer of this speed could use up what is free.
 const FAST_WRITER_BYTES_PER_SECOND: f64 = 20e9;
-/// How much of each log is left to a container that was stopped.
-const KEPT_LOG_BYTES: u64 = 64 << 10;
 
-/// The searches and deletions for containers that have ended. More threads would only wait for each other's lock.
-static CONCLUSIONS: LongWork = LongWork::new(1);
+/// Runs the searches and deletions for containers that have ended. More threads would only wait for the same
+/// lock.
+static CLEANUPS: LongWorkPool = LongWorkPool::new(1);
 
+/// Finds and stops the containers that are filling a disk.
+///
+/// The node runs [`Self::watch`] in a task. Each container's task [registers](Self::register) its directories
+/// at the launch, and calls [`GuardedContainer::finish`] with the exit.
 #[derive(Debug)]
 pub(crate) struct DiskGuard {
     roots: Roots,
@@ -46,28 +50,29 @@ pub(crate) struct DiskGuard {
     launcher: Arc<Launcher>,
     health: Arc<Health>,
     containers: Mutex<BTreeMap<ContainerId, Container>>,
-    /// By device. Locked for a whole search.
+    /// The earlier measurements, by device. This is locked for the whole of a search for culprits.
     histories: Mutex<HashMap<(u64, Resource), History>>,
-    /// The next search measures every disk, even one whose figures are as they were.
+    /// Whether the next search must measure every disk, even one that is as full as it was.
     is_outdated: AtomicBool,
 }
 
 #[derive(Clone, Debug)]
 struct Container {
-    /// Its log folders, and its working folder.
-    folders: Vec<PathBuf>,
-    is_adopted: bool,
-    verdict: Option<Verdict>,
+    /// The container's log directories and its working directory.
+    dirs: Vec<PathBuf>,
+    is_recovered: bool,
+    eviction: Option<Eviction>,
 }
 
-/// Unused files of the cache go before any container does, and their deletion takes a moment.
+/// Puts off a search for culprits while files of the cache are being deleted, because unused files go before
+/// any container does.
 #[derive(Default)]
 struct CacheWait {
     has_just_waited: bool,
 }
 
 /// Keeps a running container under guard until it is dropped.
-pub(crate) struct Guarded {
+pub(crate) struct GuardedContainer {
     guard: Arc<DiskGuard>,
     id: ContainerId,
     files: Files,
@@ -96,39 +101,44 @@ impl DiskGuard {
     pub(crate) fn register(
         self: &Arc<Self>,
         id: ContainerId,
-        placement: &Placement,
+        record: &LaunchRecord,
         files: &Files,
-        is_adopted: bool,
-    ) -> Guarded {
-        let (work_dir, log_dirs) = (placement.work_dir.clone(), placement.log_dirs.clone());
-        let folders = log_dirs.iter().chain([&work_dir]).cloned().collect();
-        lock(&self.containers).insert(id, Container { folders, is_adopted, verdict: None });
-        self.is_outdated.fetch_or(is_adopted, Ordering::SeqCst);
-        Guarded { guard: self.clone(), id, files: files.clone(), work_dir, log_dirs }
+        is_recovered: bool,
+    ) -> GuardedContainer {
+        let work_dir = record.work_dir.clone();
+        let log_dirs = record.log_dirs.clone();
+        let dirs = log_dirs.iter().chain([&work_dir]).cloned().collect();
+        lock(&self.containers).insert(id, Container { dirs, is_recovered, eviction: None });
+        self.is_outdated.fetch_or(is_recovered, Ordering::SeqCst);
+        GuardedContainer { guard: self.clone(), id, files: files.clone(), work_dir, log_dirs }
     }
 
-    pub(crate) async fn watch(self: Arc<Self>, ledger: Arc<Ledger>, cache: Arc<Cache>) {
+    pub(crate) async fn watch(self: Arc<Self>, table: Arc<ContainerTable>, cache: Arc<Cache>) {
         let mut cache_wait = CacheWait::default();
         loop {
-            let (guard, ledger, cache) = (self.clone(), ledger.clone(), cache.clone());
+            let guard = self.clone();
+            let table = table.clone();
+            let cache = cache.clone();
             let interval;
             (interval, cache_wait) =
-                blocking_at_once(move || (guard.look(&ledger, &cache, &mut cache_wait), cache_wait)).await;
+                blocking_unqueued(move || (guard.check(&table, &cache, &mut cache_wait), cache_wait)).await;
             tokio::time::sleep(interval).await;
         }
     }
 
-    /// Returns the time until the next look. Blocks.
-    fn look(&self, ledger: &Ledger, cache: &Cache, cache_wait: &mut CacheWait) -> Duration {
-        let disks = Disk::survey(&self.roots, &self.settings);
-        if disks.iter().any(|disk| disk.space.check(self.settings.to_stay).is_err()) {
-            self.health.suspect_disks();
+    /// Checks the disks once, and returns the time until the next check. This blocks.
+    fn check(&self, table: &ContainerTable, cache: &Cache, cache_wait: &mut CacheWait) -> Duration {
+        let disks = Disk::read_all(&self.roots, &self.settings);
+        if disks.iter().any(|disk| disk.space.check(self.settings.limit).is_err()) {
+            self.health.request_disk_check();
         }
-        let short = disks.iter().filter(|disk| Resource::ALL.iter().any(|&resource| disk.lacks(resource)));
-        if cache_wait.is_needed(short.flat_map(|disk| &disk.roots).map(|root| cache.vacate(root)).sum()) {
+        let short =
+            disks.iter().filter(|disk| Resource::ALL.iter().any(|&resource| disk.is_low_on(resource)));
+        if cache_wait.is_needed(short.flat_map(|disk| &disk.roots).map(|root| cache.evict_under(root)).sum())
+        {
             return INTERVAL_MAX;
         }
-        self.stop_culprits(ledger);
+        self.stop_culprits(table);
         match disks.iter().map(|disk| disk.space.bytes.free).min() {
             Some(free_bytes) if !lock(&self.containers).is_empty() => {
                 Duration::from_secs_f64(free_bytes as f64 / FAST_WRITER_BYTES_PER_SECOND)
@@ -138,139 +148,145 @@ impl DiskGuard {
         }
     }
 
-    /// Blocks.
-    fn stop_culprits(&self, ledger: &Ledger) {
+    /// Measures the disks that are due, and stops the containers that are filling one. This blocks.
+    fn stop_culprits(&self, table: &ContainerTable) {
         let mut histories = lock(&self.histories);
         if self.is_outdated.swap(false, Ordering::SeqCst) {
             histories.values_mut().for_each(History::make_due);
         }
-        for disk in &Disk::survey(&self.roots, &self.settings) {
+        for disk in &Disk::read_all(&self.roots, &self.settings) {
             for resource in Resource::ALL {
                 let history = histories.entry((disk.device, resource)).or_default();
                 if history.is_due(disk, resource)
-                    && let Some(holdings) = self.measure(disk, resource, ledger)
+                    && let Some(consumers) = self.measure(disk, resource, table)
                     && let Some(after) = disk.read_again()
                 {
-                    if disk.lacks(resource) {
+                    if disk.is_low_on(resource) {
                         let baseline = history.baseline(disk.is_out_of(resource));
-                        self.stop(self.judge(disk, resource, &holdings, baseline), ledger);
+                        self.stop(self.choose_evictions(disk, resource, &consumers, baseline), table);
                     }
-                    let sizes = holdings.into_iter().flat_map(|holding| holding.trees).collect();
+                    let sizes = consumers.into_iter().flat_map(|consumer| consumer.trees).collect();
                     history.record(disk, &after, resource, sizes);
                 }
             }
         }
     }
 
-    /// `None` if the launcher gives no answer.
-    fn measure(&self, disk: &Disk, resource: Resource, ledger: &Ledger) -> Option<Vec<Holding>> {
-        let mut holdings = self.holdings(disk, ledger);
-        let trees = holdings.iter().flat_map(|holding| &holding.trees);
+    /// The consumers of `disk` with their sizes, or `None` if the launcher gives no answer.
+    fn measure(&self, disk: &Disk, resource: Resource, table: &ContainerTable) -> Option<Vec<Consumer>> {
+        let mut consumers = self.consumers(disk, table);
+        let trees = consumers.iter().flat_map(|consumer| &consumer.trees);
         let trees: Vec<_> = trees.map(|(tree, _)| tree.clone()).collect();
         let sizes = if trees.is_empty() { Vec::new() } else { self.launcher.measure(trees).ok()? };
-        for ((_, amount), size) in holdings.iter_mut().flat_map(|holding| &mut holding.trees).zip(sizes) {
+        for ((_, amount), size) in consumers.iter_mut().flat_map(|consumer| &mut consumer.trees).zip(sizes) {
             *amount = resource.in_tree(&size);
         }
-        Some(holdings)
+        Some(consumers)
     }
 
-    /// Those on `disk`, with every size still zero.
-    fn holdings(&self, disk: &Disk, ledger: &Ledger) -> Vec<Holding> {
+    /// The consumers of `disk`, with every size still zero.
+    fn consumers(&self, disk: &Disk, table: &ContainerTable) -> Vec<Consumer> {
         let containers = lock(&self.containers).clone();
-        let mut holdings = Vec::new();
+        let mut consumers = Vec::new();
         for (&id, container) in &containers {
-            let folders = container.folders.iter().filter(|folder| disk.holds(folder));
-            holdings.push(Holding {
+            let dirs = container.dirs.iter().filter(|dir| disk.holds(dir));
+            consumers.push(Consumer {
                 containers: vec![id],
-                trees: folders.map(|folder| (Tree::Whole(folder.clone()), 0)).collect(),
-                is_adopted: container.is_adopted,
-                is_condemned: container.verdict.is_some(),
+                trees: dirs.map(|dir| (Tree::Whole(dir.clone()), 0)).collect(),
+                is_recovered: container.is_recovered,
+                is_evicted: container.eviction.is_some(),
             });
         }
         // An application with no container here is measured too, or its files would seem new to its next one.
-        for application in ledger.applications().into_iter().filter_map(|id| ledger.application(id)) {
+        for application in table.applications().into_iter().filter_map(|id| table.application(id)) {
             let own = || containers.iter().filter(|(id, _)| id.application() == application.id);
-            let is_condemned = own().flat_map(|(_, it)| &it.verdict).any(|it| !it.deletions.is_empty());
-            let folders = application.local_folders().into_iter().flat_map(|(_, folders)| folders);
-            holdings.extend(folders.filter(|folder| disk.holds(folder)).map(|folder| Holding {
+            let evictions = || own().flat_map(|(_, container)| &container.eviction);
+            let is_evicted = evictions().any(|eviction| !eviction.deletions.is_empty());
+            let dirs = application.local_dirs().into_iter().flat_map(|(_, dirs)| dirs);
+            consumers.extend(dirs.filter(|dir| disk.holds(dir)).map(|dir| Consumer {
                 containers: own().map(|(&id, _)| id).collect(),
-                trees: vec![(Tree::Shared(folder), 0)],
-                is_adopted: false,
-                is_condemned,
+                trees: vec![(Tree::Shared(dir), 0)],
+                is_recovered: false,
+                is_evicted,
             }));
         }
-        holdings
+        consumers
     }
 
-    fn judge(
+    fn choose_evictions(
         &self,
         disk: &Disk,
         resource: Resource,
-        holdings: &[Holding],
+        consumers: &[Consumer],
         baseline: Option<&Baseline>,
-    ) -> Vec<(ContainerId, Verdict)> {
-        let in_use = holdings.iter().filter(|holding| !holding.containers.is_empty());
-        let (condemned, others): (Vec<_>, Vec<_>) = in_use.partition(|holding| holding.is_condemned);
-        let returning: u64 = condemned.iter().map(|holding| holding.total()).sum();
-        let stock = disk.stock(resource).after_freeing(returning);
-        if returning > 0 && !disk.is_short(resource, stock) {
+    ) -> Vec<(ContainerId, Eviction)> {
+        let in_use = consumers.iter().filter(|consumer| !consumer.containers.is_empty());
+        let (evicted, others): (Vec<_>, Vec<_>) = in_use.partition(|consumer| consumer.is_evicted);
+        let returning: u64 = evicted.iter().map(|consumer| consumer.total()).sum();
+        let occupancy = disk.occupancy(resource).after_freeing(returning);
+        if returning > 0 && !disk.is_short(resource, occupancy) {
             return Vec::new();
         }
-        let amounts: Vec<_> = others.iter().map(|holding| holding.amount(baseline)).collect();
-        let disk_growth = baseline.map_or(0, |baseline| baseline.disk_growth(disk.stock(resource)));
+        let amounts: Vec<_> = others.iter().map(|consumer| consumer.amount(baseline)).collect();
+        let disk_growth = baseline.map_or(0, |baseline| baseline.disk_growth(disk.occupancy(resource)));
         let culprits =
-            blame::culprits(stock, disk_growth, returning == 0 && disk.is_out_of(resource), &amounts);
-        let verdicts = |index: usize| others[index].verdicts(amounts[index], disk, resource, &self.launcher);
-        culprits.into_iter().flat_map(verdicts).collect()
+            blame::culprits(occupancy, disk_growth, returning == 0 && disk.is_out_of(resource), &amounts);
+        let evictions =
+            |index: usize| others[index].evictions(amounts[index], disk, resource, &self.launcher);
+        culprits.into_iter().flat_map(evictions).collect()
     }
 
-    fn stop(&self, verdicts: Vec<(ContainerId, Verdict)>, ledger: &Ledger) {
-        for (id, Verdict { exit, deletions }) in verdicts {
+    fn stop(&self, evictions: Vec<(ContainerId, Eviction)>, table: &ContainerTable) {
+        for (id, Eviction { exit, deletions }) in evictions {
             if let Some(container) = lock(&self.containers).get_mut(&id) {
-                let first = || Verdict { exit: exit.clone(), deletions: Vec::new() };
-                container.verdict.get_or_insert_with(first).deletions.extend(deletions);
+                let first = || Eviction { exit: exit.clone(), deletions: Vec::new() };
+                container.eviction.get_or_insert_with(first).deletions.extend(deletions);
             }
-            let _ = ledger.order(id, Order::Stop(exit));
+            let _ = table.stop(id, exit);
         }
     }
 }
 
 impl CacheWait {
-    /// Never twice in a row, since a stream of short jobs leaves something to delete at every look.
+    /// It never waits twice in a row, because a stream of short jobs leaves something to delete at every
+    /// check.
     fn is_needed(&mut self, freed_bytes: u64) -> bool {
         self.has_just_waited = freed_bytes > 0 && !self.has_just_waited;
         self.has_just_waited
     }
 }
 
-impl Guarded {
-    /// For a container that has ended with `exit`. If it has filled a disk, gives the space back and returns
-    /// the exit to report instead.
-    pub(crate) async fn conclude(self, exit: &Exit, ledger: &Arc<Ledger>) -> Option<Exit> {
+impl GuardedContainer {
+    /// Call this when the container has ended with `exit`. If it has filled a disk, this gives the space back
+    /// and returns the exit to report instead.
+    pub(crate) async fn finish(self, exit: &Exit, table: &Arc<ContainerTable>) -> Option<Exit> {
         // A fast writer can fill a small disk, and end, between two checks.
-        let limit = self.guard.settings.to_stay;
-        let is_tight = |folder: &PathBuf| Space::of(folder).is_ok_and(|space| space.check(limit).is_err());
-        let good = self.guard.health.good_folders();
-        // Its application has a shared folder on each good disk.
+        let limit = self.guard.settings.limit;
+        let is_tight = |dir: &PathBuf| Space::of(dir).is_ok_and(|space| space.check(limit).is_err());
+        let good = self.guard.health.good_roots();
+        // The container's application has a shared directory on each good disk.
         if self.log_dirs.iter().chain([&self.work_dir]).chain(&good.local).any(is_tight) {
             if exit.status == exit_status::SUCCESS {
-                // Its working folder is about to be deleted, and is no reason to fail it.
+                // The working directory is about to be deleted, and is no reason to fail a container that has
+                // succeeded.
                 lock(&self.guard.containers)
                     .entry(self.id)
-                    .and_modify(|it| it.folders.clone_from(&self.log_dirs));
+                    .and_modify(|container| container.dirs.clone_from(&self.log_dirs));
             }
-            let (guard, ledger) = (self.guard.clone(), ledger.clone());
-            CONCLUSIONS.run(move || guard.stop_culprits(&ledger)).await;
+            let guard = self.guard.clone();
+            let table = table.clone();
+            CLEANUPS.run(move || guard.stop_culprits(&table)).await;
         }
-        let verdict = lock(&self.guard.containers).get(&self.id).and_then(|it| it.verdict.clone());
-        // An earlier node may have passed the verdict.
-        let earlier = || Verdict { exit: exit.clone(), deletions: Vec::new() };
-        let verdict = verdict.or_else(|| (exit.cause == ExitCause::FilledDisk).then(earlier))?;
-        CONCLUSIONS.run(move || self.reclaim(verdict.deletions)).await;
-        Some(verdict.exit)
+        let eviction =
+            lock(&self.guard.containers).get(&self.id).and_then(|container| container.eviction.clone());
+        // The previous run may have decided on the eviction.
+        let earlier = || Eviction { exit: exit.clone(), deletions: Vec::new() };
+        let eviction = eviction.or_else(|| (exit.cause == ExitCause::FilledDisk).then(earlier))?;
+        CLEANUPS.run(move || self.reclaim(eviction.deletions)).await;
+        Some(eviction.exit)
     }
 
-    /// Blocks.
+    /// Trims the container's logs, and deletes its working directory and the `shared` files. This blocks.
     fn reclaim(&self, shared: Vec<FileOp>) {
         // A search for culprits must see the disk and this container's share of it at one and the same time.
         let _search = lock(&self.guard.histories);
@@ -286,7 +302,7 @@ impl Guarded {
     }
 }
 
-impl Drop for Guarded {
+impl Drop for GuardedContainer {
     fn drop(&mut self) {
         lock(&self.guard.containers).remove(&self.id);
     }

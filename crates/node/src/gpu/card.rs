@@ -5,29 +5,29 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Card {
-    /// Its place in the driver's list, which changes when another card drops out.
+    /// The card's position in the driver's list, which changes when another card drops out.
     pub index: u32,
-    /// The number in `/dev/nvidia<minor>`, by which the kernel knows it.
+    /// The number in `/dev/nvidia<minor>`, by which the kernel knows the card.
     pub minor: Option<u32>,
     pub uuid: Option<String>,
     pub model: Option<String>,
     pub bus: Option<BusAddress>,
-    /// The far ends of its NVLinks.
+    /// The far ends of the card's NVLinks.
     pub linked_to: Vec<BusAddress>,
     pub load_percent: Option<f64>,
     pub memory_used_mib: Option<u64>,
     pub memory_free_mib: Option<u64>,
     pub memory_total_mib: Option<u64>,
     pub celsius: Option<f64>,
-    /// Whether the driver keeps it set up while no process uses it.
+    /// Whether the driver keeps the card set up while no process uses it.
     pub is_persistent: Option<bool>,
-    /// Why it cannot be given out. Completes "GPU 0 is left out: ...".
+    /// Why the card cannot be given out. The text completes "GPU 0 is left out: ...".
     pub fault: Option<String>,
 }
 
-/// One answer of the driver.
+/// The driver's answer to one query.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Survey {
+pub(super) struct DriverReport {
     pub driver_version: Option<String>,
     pub cards: Vec<Card>,
 }
@@ -54,7 +54,7 @@ impl BusAddress {
 }
 
 impl Card {
-    /// Its minor number, if a container can be confined to it.
+    /// The card's minor number if a container can be confined to it, and otherwise the text of its fault.
     pub(super) fn usable_minor(&self) -> Result<u32, &str> {
         match (&self.fault, self.minor) {
             (Some(fault), _) => Err(fault),
@@ -64,7 +64,7 @@ impl Card {
     }
 
     /// Whether two answers of the driver speak of the same card.
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
         match (&self.uuid, &other.uuid, self.minor.zip(other.minor)) {
             (Some(one), Some(other), _) => one == other,
             (.., Some((one, other))) => one == other,

@@ -1,119 +1,147 @@
-//! Chooses whom to ask, and turns each answer into the node's list of cards.
+//! Queries the driver through NVML or `nvidia-smi`, and turns each answer into the node's list of cards.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::card::{Card, Survey};
-use super::nvml_process::NvmlProcess;
+use mohair_model::Origin;
+
+use super::card::{Card, DriverReport};
+use super::nvml_process::{NvmlFailure, NvmlProcess};
 use super::smi;
 use crate::settings::GpuSettings;
 
-/// How many late answers in a row leave the cards as they were. Each doubles the time for the next.
-const DELAYS_FORGIVEN: u32 = 2;
+/// How many timeouts in a row leave the cards as they were. Each doubles the time for the next query.
+const TIMEOUTS_TOLERATED: u32 = 2;
 
+/// Remembers what the driver has said so far. Call [`Self::poll`] at intervals.
 #[derive(Debug)]
 pub(super) struct Discovery {
     settings: GpuSettings,
     /// Every card that the driver has ever described, so that one that vanishes can be named.
-    seen: Survey,
+    seen: DriverReport,
     nvml: NvmlProcess,
-    /// How many answers in a row have not come in time.
-    delays: u32,
+    /// How many queries in a row have timed out.
+    timeouts: u32,
 }
 
+/// The node's cards after one query.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inventory {
     pub driver_version: Option<String>,
-    /// Those that are this node's, fit or not.
+    /// The cards that are this node's, usable or not.
     pub cards: Vec<Card>,
-    /// What went wrong that is not the fault of one card.
-    pub trouble: Option<String>,
+    /// The text for the health report, if something went wrong that is not the fault of one card.
+    pub error: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum NoAnswer {
-    /// There is nobody to ask.
-    #[error("{0}")]
-    NoTool(String),
-    #[error("{0}")]
-    Failed(String),
+enum QueryError {
+    #[error("there is no nvidia-smi at {}; correct {origin}", path.display())]
+    NoConfiguredTool { path: PathBuf, origin: Origin },
+    #[error("{0}, and nvidia-smi is not in PATH")]
+    NoTool(NvmlFailure),
+    #[error("{} {cause}", program.display())]
+    Smi { program: PathBuf, cause: smi::Error },
     #[error("{tool} gave no answer in {} ms", limit.as_millis())]
-    Late { tool: String, limit: Duration },
+    TimedOut { tool: String, limit: Duration },
+}
+
+impl Inventory {
+    /// The usable cards, each with its minor number, and no number twice.
+    pub(super) fn usable(&self) -> impl Iterator<Item = (u32, &Card)> {
+        let mut seen = BTreeSet::new();
+        let fit = self.cards.iter().filter_map(|card| Some((card.usable_minor().ok()?, card)));
+        fit.filter(move |(minor, _)| seen.insert(*minor))
+    }
+
+    /// Why the node has no GPUs, or fewer than the machine has.
+    pub(super) fn problem(&self) -> Option<String> {
+        if let Some(error) = &self.error {
+            let has_none = self.usable().next().is_none();
+            let lead = if has_none { "no GPU is offered" } else { "the listed GPUs are unchecked" };
+            return Some(format!("{lead}: {error}"));
+        }
+        let left_out = |card: &Card| Some(format!("{card} is left out: {}", card.usable_minor().err()?));
+        let problems: Vec<_> = self.cards.iter().filter_map(left_out).collect();
+        (!problems.is_empty()).then(|| problems.join("; "))
+    }
 }
 
 impl Discovery {
     pub(super) fn new(settings: GpuSettings) -> Self {
-        Self { settings, seen: Survey::default(), nvml: NvmlProcess::default(), delays: 0 }
+        Self { settings, seen: DriverReport::default(), nvml: NvmlProcess::default(), timeouts: 0 }
     }
 
-    pub(super) async fn look(&mut self) -> Inventory {
-        let answer = self.ask().await;
-        self.digest(answer)
+    pub(super) async fn poll(&mut self) -> Inventory {
+        let answer = self.query().await;
+        self.update_inventory(answer)
     }
 
-    fn time_limit(&self) -> Duration {
-        self.settings.time_limit * 2_u32.pow(self.delays.min(DELAYS_FORGIVEN))
+    fn timeout(&self) -> Duration {
+        self.settings.timeout * 2_u32.pow(self.timeouts.min(TIMEOUTS_TOLERATED))
     }
 
-    fn late(&self, tool: impl ToString) -> NoAnswer {
-        NoAnswer::Late { tool: tool.to_string(), limit: self.settings.time_limit }
+    fn timed_out(&self, tool: impl ToString) -> QueryError {
+        QueryError::TimedOut { tool: tool.to_string(), limit: self.settings.timeout }
     }
 
-    async fn ask(&mut self) -> Result<Survey, NoAnswer> {
-        let configured = self.settings.tool.clone();
-        let missing = match &configured {
-            Some(tool) => {
-                format!("there is no nvidia-smi at {}; correct {}", tool.value.display(), tool.origin)
-            }
-            None => match self.ask_nvml().await {
-                Err(NoAnswer::NoTool(why)) => format!("{why}, and nvidia-smi is not in PATH"),
-                answer => return answer,
+    /// Uses the `nvidia-smi` that the settings name. If they name none, it tries NVML and then looks for one.
+    async fn query(&mut self) -> Result<DriverReport, QueryError> {
+        let program = match &self.settings.tool {
+            Some(tool) => smi::find_nvidia_smi(Some(&tool.value)).ok_or_else(|| {
+                QueryError::NoConfiguredTool { path: tool.value.clone(), origin: tool.origin.clone() }
+            }),
+            None => match self.nvml.query(self.timeout()).await {
+                Some(Ok(report)) => return Ok(report),
+                Some(Err(failure)) => smi::find_nvidia_smi(None).ok_or(QueryError::NoTool(failure)),
+                None => return Err(self.timed_out("NVML")),
             },
         };
-        let program = smi::find_nvidia_smi(configured.as_ref().map(|tool| &*tool.value));
-        self.ask_smi(&program.ok_or(NoAnswer::NoTool(missing))?).await
+        self.query_smi(&program?).await
     }
 
-    async fn ask_nvml(&mut self) -> Result<Survey, NoAnswer> {
-        let answer = self.nvml.survey(self.time_limit()).await;
-        answer.ok_or_else(|| self.late("NVML"))?.map_err(NoAnswer::NoTool)
-    }
-
-    async fn ask_smi(&self, program: &Path) -> Result<Survey, NoAnswer> {
-        let limit = self.time_limit();
-        let error = match smi::survey(program, None, limit).await {
-            Ok(survey) => return Ok(survey),
-            Err(smi::Error::Hung) => return Err(self.late(program.display())),
+    async fn query_smi(&self, program: &Path) -> Result<DriverReport, QueryError> {
+        let limit = self.timeout();
+        let error = match smi::query(program, None, limit).await {
+            Ok(report) => return Ok(report),
+            Err(smi::Error::TimedOut) => return Err(self.timed_out(program.display())),
             Err(error) => error,
         };
         // Older drivers describe no card at all while one is lost, unless they are asked for each alone.
-        let mut survivors = Survey { driver_version: self.seen.driver_version.clone(), cards: Vec::new() };
+        let mut survivors =
+            DriverReport { driver_version: self.seen.driver_version.clone(), cards: Vec::new() };
         for known in self.seen.cards.iter().filter(|_| matches!(error, smi::Error::Failed { .. })) {
             let Some(uuid) = &known.uuid else { continue };
-            let cards = smi::survey(program, Some(uuid), limit).await.unwrap_or_default().cards;
-            let again = cards.into_iter().find(|card| card.is(known));
+            let cards = smi::query(program, Some(uuid), limit).await.unwrap_or_default().cards;
+            let again = cards.into_iter().find(|card| card.is_same(known));
             survivors.cards.extend(again.map(|card| Card { index: known.index, ..card }));
         }
         if survivors.cards.is_empty() {
-            return Err(NoAnswer::Failed(format!("{} {error}", program.display())));
+            return Err(QueryError::Smi { program: program.to_owned(), cause: error });
         }
         Ok(survivors)
     }
 
-    fn digest(&mut self, answer: Result<Survey, NoAnswer>) -> Inventory {
-        self.delays = match answer {
-            Err(NoAnswer::Late { .. }) => self.delays.saturating_add(1),
+    fn update_inventory(&mut self, answer: Result<DriverReport, QueryError>) -> Inventory {
+        self.timeouts = match answer {
+            Err(QueryError::TimedOut { .. }) => self.timeouts.saturating_add(1),
             _ => 0,
         };
         // Without persistence mode the driver sets idle cards up afresh, which can take half a minute.
-        let is_forgiven = (1..=DELAYS_FORGIVEN).contains(&self.delays) && !self.seen.cards.is_empty();
-        let answer = if is_forgiven { Ok(self.seen.clone()) } else { answer };
+        let is_tolerated = (1..=TIMEOUTS_TOLERATED).contains(&self.timeouts) && !self.seen.cards.is_empty();
+        let answer = if is_tolerated { Ok(self.seen.clone()) } else { answer };
 
         let has_list = self.settings.devices.is_some();
-        let (has_answered, trouble) = match &answer {
-            Ok(survey) if survey.cards.is_empty() => (true, Some("the driver knows of no GPU".to_owned())),
+        let (has_answered, error) = match &answer {
+            Ok(report) if report.cards.is_empty() => (true, Some("the driver knows of no GPU".to_owned())),
             Ok(_) => (true, None),
-            Err(NoAnswer::NoTool(_)) if has_list && self.seen.cards.is_empty() => (false, None),
+            // The operator's list needs no tool.
+            Err(QueryError::NoTool(_) | QueryError::NoConfiguredTool { .. })
+                if has_list && self.seen.cards.is_empty() =>
+            {
+                (false, None)
+            }
             Err(error) => (!self.seen.cards.is_empty(), Some(error.to_string())),
         };
         let earlier = std::mem::replace(&mut self.seen, answer.unwrap_or_default()).cards;
@@ -126,17 +154,20 @@ impl Discovery {
             Some(list) => list.value.iter().map(|&pair| self.listed(pair, has_answered)).collect(),
             None => self.seen.cards.clone(),
         };
-        let (turn, nodes) = self.settings.share;
-        cards.retain(|card| card.minor.unwrap_or(card.index) % nodes == turn);
-        Inventory { driver_version: self.seen.driver_version.clone(), cards, trouble }
+        let (node_index, nodes) = self.settings.share;
+        cards.retain(|card| card.minor.unwrap_or(card.index) % nodes == node_index);
+        Inventory { driver_version: self.seen.driver_version.clone(), cards, error }
     }
 
     /// Keeps the name of a card that the last answer lacks, or has with nothing but a fault.
     fn remember(&mut self, known: Card) {
-        let is_same = |card: &&mut Card| card.is(&known) || card.minor.is_some() && card.minor == known.minor;
+        let is_same =
+            |card: &&mut Card| card.is_same(&known) || card.minor.is_some() && card.minor == known.minor;
         match self.seen.cards.iter_mut().find(is_same) {
             Some(card) if card.fault.is_some() && card.uuid.is_none() => {
-                (card.uuid, card.minor, card.model) = (known.uuid, known.minor, known.model);
+                card.uuid = known.uuid;
+                card.minor = known.minor;
+                card.model = known.model;
             }
             Some(_) => {}
             None => {
@@ -147,7 +178,7 @@ impl Discovery {
         }
     }
 
-    /// The operator's word stands unless the driver contradicts it.
+    /// The card for one entry of the operator's list, which is believed unless the driver contradicts it.
     fn listed(&self, (index, minor): (u32, u32), has_answered: bool) -> Card {
         let matches = |card: &&Card| card.minor.map_or(card.index == index, |known| known == minor);
         let unknown = || {
@@ -157,8 +188,8 @@ impl Discovery {
             ))
         };
         let described = self.seen.cards.iter().find(matches).cloned();
-        let stand_in = || Card { index, fault: unknown().filter(|_| has_answered), ..Card::default() };
-        Card { minor: Some(minor), ..described.unwrap_or_else(stand_in) }
+        let placeholder = || Card { index, fault: unknown().filter(|_| has_answered), ..Card::default() };
+        Card { minor: Some(minor), ..described.unwrap_or_else(placeholder) }
     }
 }
 
@@ -167,7 +198,7 @@ pub fn may_have_gpus() -> bool {
     let libraries = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     Path::new("/dev/nvidiactl").exists()
         || smi::find_nvidia_smi(None).is_some()
-        || std::env::split_paths(&libraries).any(|folder| folder.join("libnvidia-ml.so.1").exists())
+        || std::env::split_paths(&libraries).any(|dir| dir.join("libnvidia-ml.so.1").exists())
 }
 
 #[cfg(test)]
@@ -180,21 +211,21 @@ mod tests {
             ("yarn.nodemanager.resource-plugins", "yarn.io/gpu"),
             ("yarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices", list),
         ]);
-        Discovery::new(crate::Settings::from_conf(&conf).unwrap().gpus.unwrap())
+        Discovery::new(crate::settings::Settings::from_conf(&conf).unwrap().gpus.unwrap())
     }
 
-    fn answer(minors: &[u32]) -> Result<Survey, NoAnswer> {
+    fn answer(minors: &[u32]) -> Result<DriverReport, QueryError> {
         let card = |(index, &minor)| Card {
             index,
             minor: Some(minor),
             uuid: Some(format!("GPU-{minor}")),
             ..Card::default()
         };
-        Ok(Survey { driver_version: None, cards: (0..).zip(minors).map(card).collect() })
+        Ok(DriverReport { driver_version: None, cards: (0..).zip(minors).map(card).collect() })
     }
 
-    fn usable(discovery: &mut Discovery, answer: Result<Survey, NoAnswer>) -> Vec<u32> {
-        discovery.digest(answer).cards.iter().filter_map(|card| card.usable_minor().ok()).collect()
+    fn usable(discovery: &mut Discovery, answer: Result<DriverReport, QueryError>) -> Vec<u32> {
+        discovery.update_inventory(answer).cards.iter().filter_map(|card| card.usable_minor().ok()).collect()
     }
 
     #[test]
@@ -202,8 +233,9 @@ mod tests {
         let mut auto = discovery("auto");
         assert_eq!(usable(&mut auto, answer(&[2, 0, 1])), [2, 0, 1]);
         assert_eq!(usable(&mut auto, answer(&[0, 1])), [0, 1]);
-        assert_eq!(usable(&mut auto, Err(NoAnswer::Failed("hung".into()))), [0; 0]);
-        assert_eq!(auto.digest(answer(&[2, 0, 1])).cards, answer(&[2, 0, 1]).unwrap().cards);
+        let failed = QueryError::Smi { program: "nvidia-smi".into(), cause: smi::Error::TimedOut };
+        assert_eq!(usable(&mut auto, Err(failed)), [0; 0]);
+        assert_eq!(auto.update_inventory(answer(&[2, 0, 1])).cards, answer(&[2, 0, 1]).unwrap().cards);
     }
 
     #[test]
@@ -212,9 +244,9 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(usable(&mut auto, answer(&[0, 1])), [0, 1]);
             for (seconds, offered) in [(10, 2), (20, 2), (40, 0), (40, 0)] {
-                let late = auto.late("NVML");
+                let timed_out = auto.timed_out("NVML");
                 assert_eq!(
-                    (auto.time_limit().as_secs(), usable(&mut auto, Err(late)).len()),
+                    (auto.timeout().as_secs(), usable(&mut auto, Err(timed_out)).len()),
                     (seconds, offered)
                 );
             }
@@ -224,8 +256,9 @@ mod tests {
     #[test]
     fn a_list_is_believed_until_the_driver_contradicts_it() {
         let mut listed = discovery("0:1, 1:7");
-        assert_eq!(usable(&mut listed, Err(NoAnswer::NoTool("none".into()))), [1, 7]);
-        let cards = listed.digest(answer(&[1, 0])).cards;
+        let no_tool = QueryError::NoTool(NvmlFailure::Spawn(std::io::ErrorKind::NotFound.into()));
+        assert_eq!(usable(&mut listed, Err(no_tool)), [1, 7]);
+        let cards = listed.update_inventory(answer(&[1, 0])).cards;
         assert_eq!((cards.len(), cards[0].uuid.as_deref()), (2, Some("GPU-1")));
         assert!(cards[1].fault.as_ref().unwrap().contains("correct 1:7 in"), "{cards:?}");
     }

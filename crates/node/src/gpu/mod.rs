@@ -1,4 +1,4 @@
-//! The node's GPUs: which there are, which are fit, and who holds each.
+//! The node's GPUs: which there are, which are usable, and which container holds each.
 
 mod card;
 mod discovery;
@@ -11,33 +11,36 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use mohair_isolate::Countdown;
 use mohair_model::{ContainerId, MILLI, Resources};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 pub use self::card::{BusAddress, Card};
 pub use self::discovery::may_have_gpus;
 use self::discovery::{Discovery, Inventory};
 pub(crate) use self::nvml_process::run_if_nvml_process;
 pub use self::smi::find_nvidia_smi;
+use crate::clock::timeout;
 use crate::health::Health;
-use crate::lock;
 use crate::settings::GpuSettings;
+use crate::sync::lock;
 
 /// The variable that tells CUDA which cards to use.
 pub(crate) const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// The variable that tells NVIDIA's container runtime which cards to give.
 pub(crate) const NVIDIA_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
-/// Hadoop's ResourceManager grants a killed container's GPUs again before its processes have gone.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a container waits for its cards. Hadoop's ResourceManager grants a killed container's GPUs again
+/// before its processes have gone.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
+/// Hands out the node's cards. The ResourceManager grants only a number of GPUs, and a container's task then
+/// calls [`Self::assign`] to learn which.
 #[derive(Debug)]
 pub(crate) struct Gpus {
     state: Mutex<State>,
-    /// A card has been released, withdrawn or found.
+    /// Notified when a card has been released, withdrawn or found.
     changes: Notify,
     type_index: usize,
     offered_max: usize,
@@ -46,7 +49,8 @@ pub(crate) struct Gpus {
 #[derive(Debug, Default)]
 struct State {
     inventory: Inventory,
-    /// By minor number, which is also all that a container's launch records of its GPUs.
+    /// The holder of each card by its minor number, which is all that a launch record says of a container's
+    /// GPUs.
     holders: BTreeMap<u32, ContainerId>,
 }
 
@@ -54,22 +58,39 @@ struct State {
 #[derive(Clone, Debug, Default)]
 pub struct GpuReport {
     pub driver_version: Option<String>,
-    /// Each with its holder. Those that are left out have a fault.
+    /// Each card with its holder. Those that are left out have a fault.
     pub cards: Vec<(Card, Option<ContainerId>)>,
-    /// Why there are none, or fewer than the machine has.
+    /// Why there are no cards, or fewer than the machine has.
     pub complaint: Option<String>,
 }
 
 /// The cards of one container, which are free again when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Assignment {
+pub(crate) struct GpuAssignment {
     gpus: Arc<Gpus>,
     holder: ContainerId,
     pub cards: Vec<Card>,
 }
 
+/// Why a container cannot have its GPUs. Each message completes "could not be launched: ...".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AssignError {
+    #[error("it was granted {count} GPUs, and this node now has {usable}{}", after_colon(problem.as_deref()))]
+    TooFew { count: usize, usable: usize, problem: Option<String> },
+    #[error("it was granted {count} GPUs, and {} still hold them", list(holders))]
+    StillHeld { count: usize, holders: Vec<ContainerId> },
+}
+
+fn after_colon(text: Option<&str>) -> String {
+    text.map(|text| format!(": {text}")).unwrap_or_default()
+}
+
+fn list(ids: &[ContainerId]) -> String {
+    Vec::from_iter(ids.iter().map(ToString::to_string)).join(", ")
+}
+
 impl Gpus {
-    /// Looks once, and returns the task that goes on looking.
+    /// Queries the driver once, and also returns the task that goes on querying it.
     pub(crate) async fn discover(
         settings: GpuSettings,
         health: Arc<Health>,
@@ -78,9 +99,9 @@ impl Gpus {
         let gpus =
             Arc::new(Self { state: Mutex::default(), changes: Notify::new(), type_index, offered_max });
         let mut discovery = Discovery::new(settings);
-        // A node that is to offer none need not wait for the driver.
+        // A node that is to offer no GPUs need not wait for the driver.
         if offered_max > 0 {
-            gpus.adopt(discovery.look().await, &health);
+            gpus.set_inventory(discovery.poll().await, &health);
         }
         let watched = gpus.clone();
         let watch = async move {
@@ -89,27 +110,27 @@ impl Gpus {
             }
             let mut retry = FIRST_RETRY;
             loop {
-                let is_troubled = lock(&watched.state).inventory.trouble.is_some();
-                sleep(if is_troubled { retry.min(interval) } else { interval }).await;
-                retry = if is_troubled { retry.saturating_mul(2) } else { FIRST_RETRY };
-                watched.adopt(discovery.look().await, &health);
+                let has_error = lock(&watched.state).inventory.error.is_some();
+                sleep(if has_error { retry.min(interval) } else { interval }).await;
+                retry = if has_error { retry.saturating_mul(2) } else { FIRST_RETRY };
+                watched.set_inventory(discovery.poll().await, &health);
             }
         };
         (gpus, watch)
     }
 
-    fn adopt(&self, inventory: Inventory, health: &Health) {
+    fn set_inventory(&self, inventory: Inventory, health: &Health) {
         let offered = self.offered();
-        let complaint = inventory.complaint();
+        let problem = inventory.problem();
         lock(&self.state).inventory = inventory;
         self.changes.notify_waiters();
-        health.note_gpus(complaint);
+        health.set_gpu_problem(problem);
         if self.offered() != offered {
-            health.news.notify_one();
+            health.changed.notify_one();
         }
     }
 
-    /// How many the ResourceManager may grant.
+    /// How many cards the ResourceManager may grant.
     fn offered(&self) -> usize {
         lock(&self.state).inventory.usable().count().min(self.offered_max)
     }
@@ -133,49 +154,49 @@ impl Gpus {
         GpuReport {
             driver_version: inventory.driver_version.clone(),
             cards: inventory.cards.iter().map(with_holder).collect(),
-            complaint: inventory.complaint(),
+            complaint: inventory.problem(),
         }
     }
 
-    /// For a container that held these cards before a restart. They are its even if they are not listed now.
-    pub(crate) fn reclaim(self: &Arc<Self>, holder: ContainerId, minors: &[u32]) -> Assignment {
+    /// Gives a container the cards that it held before a restart, even if they are not listed now.
+    pub(crate) fn reclaim(self: &Arc<Self>, holder: ContainerId, minors: &[u32]) -> GpuAssignment {
         let State { inventory, holders } = &mut *lock(&self.state);
         holders.extend(minors.iter().map(|&minor| (minor, holder)));
-        let cards = inventory.cards.iter().filter(|card| card.minor.is_some_and(|it| minors.contains(&it)));
-        Assignment { gpus: self.clone(), holder, cards: cards.cloned().collect() }
+        let cards =
+            inventory.cards.iter().filter(|card| card.minor.is_some_and(|minor| minors.contains(&minor)));
+        GpuAssignment { gpus: self.clone(), holder, cards: cards.cloned().collect() }
     }
 
-    /// Waits for cards whose holders are still on their way out. The error completes "could not be launched".
+    /// Gives a container `count` cards, and waits for those whose holders are still being stopped.
     pub(crate) async fn assign(
         self: &Arc<Self>,
         holder: ContainerId,
         count: usize,
-    ) -> Result<Assignment, String> {
-        let mut patience = Countdown::new(RELEASE_PATIENCE);
-        loop {
-            let changed = self.changes.notified();
-            if let Some(cards) = lock(&self.state).take(holder, count)? {
-                return Ok(Assignment { gpus: self.clone(), holder, cards });
+    ) -> Result<GpuAssignment, AssignError> {
+        let take = async {
+            loop {
+                let changed = self.changes.notified();
+                if let Some(cards) = lock(&self.state).take(holder, count)? {
+                    return Ok(GpuAssignment { gpus: self.clone(), holder, cards });
+                }
+                changed.await;
             }
-            let Some(wait) = patience.next_wait() else {
-                let holders: Vec<_> = lock(&self.state).holders.values().map(ToString::to_string).collect();
-                return Err(format!(
-                    "it was granted {count} GPUs, and {} still hold them",
-                    holders.join(", ")
-                ));
-            };
-            let _ = timeout(wait, changed).await;
-        }
+        };
+        timeout(RELEASE_TIMEOUT, take).await.unwrap_or_else(|_| {
+            Err(AssignError::StillHeld {
+                count,
+                holders: lock(&self.state).holders.values().copied().collect(),
+            })
+        })
     }
 }
 
 impl State {
-    /// `None` if too many are held.
-    fn take(&mut self, holder: ContainerId, count: usize) -> Result<Option<Vec<Card>>, String> {
+    /// Returns `None` if too many cards are held.
+    fn take(&mut self, holder: ContainerId, count: usize) -> Result<Option<Vec<Card>>, AssignError> {
         let usable = self.inventory.usable().count();
         if usable < count {
-            let why = self.inventory.complaint().map(|text| format!(": {text}")).unwrap_or_default();
-            return Err(format!("it was granted {count} GPUs, and this node now has {usable}{why}"));
+            return Err(AssignError::TooFew { count, usable, problem: self.inventory.problem() });
         }
         let free = self.inventory.usable().filter(|(minor, _)| !self.holders.contains_key(minor));
         let (minors, free): (Vec<u32>, Vec<&Card>) = free.unzip();
@@ -183,40 +204,17 @@ impl State {
             return Ok(None);
         }
         let chosen = if count == 0 { Vec::new() } else { topology::choose(&free, count) };
-        self.holders.extend(chosen.iter().map(|&place| (minors[place], holder)));
-        Ok(Some(chosen.into_iter().map(|place| free[place].clone()).collect()))
+        self.holders.extend(chosen.iter().map(|&index| (minors[index], holder)));
+        Ok(Some(chosen.into_iter().map(|index| free[index].clone()).collect()))
     }
 }
 
-impl Inventory {
-    /// Each with its minor number, and no number twice.
-    fn usable(&self) -> impl Iterator<Item = (u32, &Card)> {
-        let mut seen = std::collections::BTreeSet::new();
-        let fit = self.cards.iter().filter_map(|card| Some((card.usable_minor().ok()?, card)));
-        fit.filter(move |(minor, _)| seen.insert(*minor))
-    }
-
-    fn complaint(&self) -> Option<String> {
-        if let Some(trouble) = &self.trouble {
-            let lead = if self.usable().next().is_none() {
-                "no GPU is offered"
-            } else {
-                "the listed GPUs are unchecked"
-            };
-            return Some(format!("{lead}: {trouble}"));
-        }
-        let left_out = |card: &Card| Some(format!("{card} is left out: {}", card.usable_minor().err()?));
-        Some(self.cards.iter().filter_map(left_out).collect::<Vec<_>>().join("; "))
-            .filter(|it| !it.is_empty())
-    }
-}
-
-impl Assignment {
+impl GpuAssignment {
     pub(crate) fn minors(&self) -> Vec<u32> {
         self.cards.iter().filter_map(|card| card.minor).collect()
     }
 
-    /// What the driver calls them outside any container.
+    /// What the driver calls the cards outside any container.
     pub(crate) fn names(&self) -> Vec<String> {
         self.cards.iter().map(|card| card.uuid.clone().unwrap_or_else(|| card.index.to_string())).collect()
     }
@@ -226,16 +224,17 @@ impl Assignment {
         if self.cards.is_empty() { "void".to_owned() } else { self.names().join(",") }
     }
 
-    /// A sentence for each of its cards that has failed since.
+    /// A sentence for each of the cards that has failed since it was assigned.
     pub(crate) fn failures(&self) -> String {
         let state = lock(&self.gpus.state);
-        let own = state.inventory.cards.iter().filter(|card| self.cards.iter().any(|held| held.is(card)));
+        let own =
+            state.inventory.cards.iter().filter(|card| self.cards.iter().any(|held| held.is_same(card)));
         own.filter_map(|card| Some(format!("\nIts {card} has been withdrawn: {}.", card.fault.as_ref()?)))
             .collect()
     }
 }
 
-impl Drop for Assignment {
+impl Drop for GpuAssignment {
     fn drop(&mut self) {
         lock(&self.gpus.state).holders.retain(|_, holder| *holder != self.holder);
         self.gpus.changes.notify_waiters();
@@ -254,13 +253,14 @@ mod tests {
             Arc::new(Gpus { state: state.into(), changes: Notify::new(), type_index: 2, offered_max: 3 });
         let id = |number| format!("container_1_0001_01_00000{number}").parse().unwrap();
 
-        let (one, first) = (gpus.assign(id(1), 1).await.unwrap(), gpus.assign(id(2), 2).await.unwrap());
+        let one = gpus.assign(id(1), 1).await.unwrap();
+        let first = gpus.assign(id(2), 2).await.unwrap();
         assert_eq!((one.minors(), first.minors()), (vec![7], vec![6, 5]));
         assert_eq!(first.for_nvidia_runtime(), "1,2");
-        assert!(gpus.assign(id(3), 4).await.unwrap_err().contains("now has 3"));
+        assert!(gpus.assign(id(3), 4).await.unwrap_err().to_string().contains("now has 3"));
 
         let mut second = std::pin::pin!(gpus.assign(id(4), 2));
-        assert!(timeout(Duration::ZERO, &mut second).await.is_err());
+        assert!(tokio::time::timeout(Duration::ZERO, &mut second).await.is_err());
         drop(first);
         assert_eq!(second.await.unwrap().minors(), [6, 5]);
     }

@@ -1,4 +1,4 @@
-//! Asks the driver's own library.
+//! Queries NVML, the driver's own library.
 
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::enums::device::SampleValue;
@@ -10,7 +10,7 @@ use nvml_wrapper::sys_exports::field_id::{
 };
 use nvml_wrapper::{Device, Nvml};
 
-use super::card::{BusAddress, Card, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET, Survey};
+use super::card::{BusAddress, Card, DriverReport, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET};
 
 const LINKS_MAX: u32 = 18;
 // The values of `nvmlDeviceGpuRecoveryAction_t` that leave a card unfit for new work.
@@ -18,9 +18,9 @@ const RESET: u64 = 1;
 const REBOOT: u64 = 2;
 const DRAIN_AND_RESET: u64 = 4;
 
-/// Blocks, for ever if the driver does. The library is let go each time, since no card can be reset while
-/// a process holds it.
-pub(super) fn survey() -> Result<Survey, NvmlError> {
+/// Describes every card. This blocks, for ever if the driver does. The library is unloaded each time, because
+/// no card can be reset while a process holds it.
+pub(super) fn query() -> Result<DriverReport, NvmlError> {
     let nvml = Nvml::init()?;
     let read = |index| {
         let mut card = Card { index, ..Card::default() };
@@ -30,7 +30,7 @@ pub(super) fn survey() -> Result<Survey, NvmlError> {
         card
     };
     let cards = (0..nvml.device_count()?).map(read).collect();
-    Ok(Survey { driver_version: nvml.sys_driver_version().ok(), cards })
+    Ok(DriverReport { driver_version: nvml.sys_driver_version().ok(), cards })
 }
 
 fn describe(device: &Device<'_>, card: &mut Card) -> Result<(), NvmlError> {
@@ -63,7 +63,7 @@ fn fault(device: &Device<'_>) -> Result<Option<&'static str>, NvmlError> {
     })
 }
 
-/// `None` if the driver does not know the field.
+/// Reads one of NVML's fields, unless the driver does not know it.
 fn field(device: &Device<'_>, id: u32) -> Option<u64> {
     match device.field_values_for(&[FieldId(id)]).ok()?.pop()?.ok()?.value.ok()? {
         SampleValue::U32(value) => Some(value.into()),

@@ -1,4 +1,4 @@
-//! Asks `nvidia-smi -x -q`.
+//! Queries the driver through `nvidia-smi -x -q`.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -10,57 +10,71 @@ use roxmltree::{Document, Node, ParsingOptions};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use super::card::{BusAddress, Card, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET, Survey};
-use crate::deadline::timeout;
-use crate::health::Running;
+use super::card::{BusAddress, Card, DriverReport, HAS_BAD_MEMORY, IN_MIG_MODE, NEEDS_REBOOT, NEEDS_RESET};
+use crate::clock::timeout;
+use crate::process_group::ProcessGroup;
 
 const PROGRAM: &str = "nvidia-smi";
-const USUAL_FOLDERS: [&str; 3] = ["/usr/bin", "/bin", "/usr/local/nvidia/bin"];
-/// A card takes up to 70 KB.
+const USUAL_DIRS: [&str; 3] = ["/usr/bin", "/bin", "/usr/local/nvidia/bin"];
+/// The description of one card takes up to 70 KB.
 const OUTPUT_BYTES_MAX: u64 = 16 << 20;
 /// What stands in place of a reading on a card that has failed.
 const SIGNS_OF_FAILURE: [&str; 4] = ["GPU is lost", "GPU requires reset", "Unknown Error", "ERR!"];
 
+/// Each message completes a sentence that starts with the program's path.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("cannot be run: {0}")]
     Run(#[from] io::Error),
     #[error("gave no answer in time")]
-    Hung,
+    TimedOut,
     #[error("failed ({status}): {said}")]
     Failed { status: std::process::ExitStatus, said: String },
     #[error("printed no list of GPUs: {0}")]
-    Unreadable(String),
+    Unreadable(#[from] OutputError),
 }
 
-/// `configured` is the program or its folder.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum OutputError {
+    #[error(transparent)]
+    Xml(roxmltree::Error),
+    #[error("its XML is about {root:?}")]
+    WrongDocument { root: String },
+}
+
+/// Finds `nvidia-smi` at the `configured` path, which names the program or its directory, or else in `PATH`.
 pub fn find_nvidia_smi(configured: Option<&Path>) -> Option<PathBuf> {
     match configured {
         Some(path) if path.is_dir() => Some(path.join(PROGRAM)).filter(|program| program.is_file()),
         Some(path) => std::path::absolute(path).ok().filter(|program| program.is_file()),
         None => {
             let path = env::var_os("PATH").unwrap_or_default();
-            let folders = env::split_paths(&path).chain(USUAL_FOLDERS.map(PathBuf::from));
-            folders.map(|folder| folder.join(PROGRAM)).find(|it| it.is_absolute() && it.is_file())
+            let dirs = env::split_paths(&path).chain(USUAL_DIRS.map(PathBuf::from));
+            dirs.map(|dir| dir.join(PROGRAM)).find(|program| program.is_absolute() && program.is_file())
         }
     }
 }
 
 /// Describes every card, or `only` the one with that UUID.
-pub(super) async fn survey(program: &Path, only: Option<&str>, limit: Duration) -> Result<Survey, Error> {
+pub(super) async fn query(
+    program: &Path,
+    only: Option<&str>,
+    limit: Duration,
+) -> Result<DriverReport, Error> {
     let mut command = Command::new(program);
     command.args(["-x", "-q"]).args(only.map(|uuid| format!("--id={uuid}")));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut running = Running(command.process_group(0).spawn()?);
-    let (stdout, stderr) = (running.0.stdout.take(), running.0.stderr.take());
+    let mut group = ProcessGroup(command.process_group(0).spawn()?);
+    let stdout = group.0.stdout.take();
+    let stderr = group.0.stderr.take();
     let finish = async {
         let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
-        io::Result::Ok((stdout, stderr, running.0.wait().await?))
+        io::Result::Ok((stdout, stderr, group.0.wait().await?))
     };
-    let (stdout, stderr, status) = timeout(limit, finish).await.map_err(|_| Error::Hung)??;
-    // With one bad card it fails, but may still describe the others.
+    let (stdout, stderr, status) = timeout(limit, finish).await.map_err(|_| Error::TimedOut)??;
+    // With one bad card the program fails, but may still describe the others.
     match parse(&stdout) {
-        Ok(survey) if status.success() || !survey.cards.is_empty() => Ok(survey),
+        Ok(report) if status.success() || !report.cards.is_empty() => Ok(report),
         Err(error) if status.success() => Err(error),
         _ => {
             let line = stderr.lines().chain(stdout.lines()).find(|line| !line.trim().is_empty());
@@ -79,24 +93,24 @@ fn short(text: &str) -> String {
     printable(text.trim()).chars().take(200).collect()
 }
 
-fn parse(output: &str) -> Result<Survey, Error> {
+fn parse(output: &str) -> Result<DriverReport, Error> {
     const END: &str = "</nvidia_smi_log>";
     // Warnings may surround the document.
     let xml = &output[output.find("<nvidia_smi_log").unwrap_or(0)..];
     let xml = xml.find(END).map_or(xml, |at| &xml[..at + END.len()]);
     let options = ParsingOptions { nodes_limit: 1 << 20, ..ParsingOptions::default() };
-    let document =
-        Document::parse_with_options(xml, options).map_err(|error| Error::Unreadable(error.to_string()))?;
+    let document = Document::parse_with_options(xml, options).map_err(OutputError::Xml)?;
     let root = document.root_element();
     if !root.has_tag_name("nvidia_smi_log") {
-        return Err(Error::Unreadable(format!("its XML is about {:?}", short(root.tag_name().name()))));
+        return Err(OutputError::WrongDocument { root: short(root.tag_name().name()) }.into());
     }
     let cards = root.children().filter(|node| node.has_tag_name("gpu")).zip(0..).map(read_card).collect();
-    Ok(Survey { driver_version: text(root, "driver_version").map(short), cards })
+    Ok(DriverReport { driver_version: text(root, "driver_version").map(short), cards })
 }
 
 fn read_card((gpu, index): (Node<'_, '_>, u32)) -> Card {
-    let (load, heat) = ("utilization/gpu_util", "temperature/gpu_temp");
+    let load = "utilization/gpu_util";
+    let heat = "temperature/gpu_temp";
     let vital_signs = ["uuid", "minor_number", "fb_memory_usage/total", load, heat];
     let failure = vital_signs.iter().filter_map(|path| text(gpu, path)).find(|text| is_failure(text));
     let says = |path, word| text(gpu, path) == Some(word);
@@ -135,11 +149,12 @@ fn is_failure(reading: &str) -> bool {
 }
 
 fn text<'a>(node: Node<'a, '_>, path: &str) -> Option<&'a str> {
-    let leaf = path.split('/').try_fold(node, |node, name| node.children().find(|it| it.has_tag_name(name)));
+    let leaf =
+        path.split('/').try_fold(node, |node, name| node.children().find(|child| child.has_tag_name(name)));
     leaf?.text().map(str::trim).filter(|text| !matches!(*text, "" | "N/A" | "[N/A]"))
 }
 
-/// The number before the unit.
+/// Reads the number in a text such as `81920 MiB`.
 fn number<T: std::str::FromStr>(node: Node<'_, '_>, path: &str) -> Option<T> {
     text(node, path)?.split_whitespace().next()?.parse().ok()
 }
@@ -152,9 +167,11 @@ mod tests {
 
     fn summary(xml: &str) -> String {
         let describe = |card: &Card| {
-            let state =
-                card.usable_minor().map_or_else(|why| why.replace(IN_MIG_MODE, "MIG"), |it| it.to_string());
-            let (model, memory) = (card.model.as_deref().unwrap_or("?"), card.memory_total_mib);
+            let state = card
+                .usable_minor()
+                .map_or_else(|why| why.replace(IN_MIG_MODE, "MIG"), |minor| minor.to_string());
+            let model = card.model.as_deref().unwrap_or("?");
+            let memory = card.memory_total_mib;
             format!("{model} {memory:?} {:?} {}", card.load_percent, state.split(';').next().unwrap())
         };
         parse(xml).unwrap().cards.iter().map(describe).collect::<Vec<_>>().join(" | ")
@@ -162,8 +179,8 @@ mod tests {
 
     #[test]
     fn the_output_of_many_drivers_is_read() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/configs/nvidia-smi");
-        let Ok(files) = std::fs::read_dir(folder) else {
+        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/configs/nvidia-smi");
+        let Ok(files) = std::fs::read_dir(dir) else {
             return io::stderr().write_all(b"skipped the nvidia-smi samples: no ../shared\n").unwrap();
         };
         let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use super::card::{BusAddress, Card};
 
-/// Each outweighs any amount of the next: no NVLink, a bridge between two cards, a step between bus numbers.
+// The distance between two cards has three terms, each of which outweighs any amount of the next: the lack of
+// an NVLink, the PCI bridges between them, and the difference of their bus numbers.
 const UNLINKED: u64 = 1 << 40;
 const BRIDGE: u64 = 1 << 24;
 
-/// The places in `free` of the `count` cards to give out. There must be that many.
+/// The indexes in `free` of the `count` cards to give out. There must be that many.
 pub(super) fn choose(free: &[&Card], count: usize) -> Vec<usize> {
     let routes: Vec<PathBuf> = free.iter().map(|card| card.bus.map(route).unwrap_or_default()).collect();
     closest(free.len(), count, |one, other| {
@@ -16,7 +17,7 @@ pub(super) fn choose(free: &[&Card], count: usize) -> Vec<usize> {
     })
 }
 
-/// The bridges from the card's root complex down to it. Empty if the kernel does not show them.
+/// The bridges from the card's root complex down to it. The path is empty if the kernel does not show them.
 fn route(BusAddress { domain, bus, device }: BusAddress) -> PathBuf {
     std::fs::canonicalize(format!("/sys/bus/pci/devices/{domain:04x}:{bus:02x}:{device:02x}.0"))
         .unwrap_or_default()
@@ -24,7 +25,7 @@ fn route(BusAddress { domain, bus, device }: BusAddress) -> PathBuf {
 
 fn distance((one, one_route): (&Card, &PathBuf), (other, other_route): (&Card, &PathBuf)) -> u64 {
     let (Some(here), Some(there)) = (one.bus, other.bus) else { return UNLINKED * 2 };
-    // Directly, or through a switch.
+    // Two cards are linked directly, or through a switch.
     let is_linked = one.linked_to.iter().any(|end| *end == there || other.linked_to.contains(end));
     let shared = one_route.iter().zip(other_route).take_while(|(one, other)| one == other).count();
     let bridges = one_route.iter().count() + other_route.iter().count() - 2 * shared;
@@ -33,18 +34,23 @@ fn distance((one, one_route): (&Card, &PathBuf), (other, other_route): (&Card, &
     u64::from(!is_linked) * UNLINKED + bridges as u64 * BRIDGE + u64::from(steps)
 }
 
+/// Chooses `count` of the `cards`. It grows a set greedily from each card in turn, and takes the tightest
+/// set.
 fn closest(cards: usize, count: usize, distance: impl Fn(usize, usize) -> u64) -> Vec<usize> {
     let others = |chosen: &[usize]| (0..cards).filter(|card| !chosen.contains(card)).collect::<Vec<_>>();
     if count == 1 {
-        // The loneliest, which leaves neighbours for those who need two.
+        // A single card is the one farthest from any other, which leaves neighbours for containers that need
+        // two.
         let nearest = |card| others(&[card]).into_iter().map(|other| distance(card, other)).min();
         return (0..cards).min_by_key(|&card| std::cmp::Reverse(nearest(card))).into_iter().collect();
     }
     let grow_from = |seed| {
-        let (mut chosen, mut total) = (vec![seed], 0);
-        let cost = |chosen: &[usize], card| chosen.iter().map(|&it| distance(it, card)).sum::<u64>();
+        let mut chosen = vec![seed];
+        let mut total = 0;
+        let cost = |chosen: &[usize], card| chosen.iter().map(|&other| distance(other, card)).sum::<u64>();
         while chosen.len() < count
-            && let Some((added, card)) = others(&chosen).into_iter().map(|it| (cost(&chosen, it), it)).min()
+            && let Some((added, card)) =
+                others(&chosen).into_iter().map(|other| (cost(&chosen, other), other)).min()
         {
             chosen.push(card);
             total += added;
@@ -71,7 +77,8 @@ mod tests {
         assert_eq!(choose(&Vec::from_iter(&cards), 2), [0, 2]);
         assert_eq!(choose(&Vec::from_iter(&cards), 3), [1, 3, 4]);
         assert_eq!(choose(&Vec::from_iter(&cards), 1), [3]);
-        (cards[0].linked_to, cards[3].linked_to) = (vec![cards[3].bus.unwrap()], vec![cards[0].bus.unwrap()]);
+        cards[0].linked_to = vec![cards[3].bus.unwrap()];
+        cards[3].linked_to = vec![cards[0].bus.unwrap()];
         assert_eq!(choose(&Vec::from_iter(&cards), 2), [0, 3]);
         assert_eq!(choose(&[&Card::default(); 4], 2), [0, 1]);
     }

@@ -1,15 +1,15 @@
-//! Hadoop's disk checks: a folder is bad if it cannot be written or has too little room.
+//! Hadoop's disk checks: a directory is bad if it cannot be written or has too little room.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mohair_isolate::Files;
+use mohair_isolate::{FileError, Files};
 
-use super::space::Space;
-use crate::folders::{PRIVATE, Roots, SHARED};
+use super::space::{Shortage, Space};
+use crate::dirs::{PRIVATE_MODE, Roots, SHARED_MODE};
 use crate::settings::DiskSettings;
 
 #[derive(Debug)]
@@ -17,23 +17,37 @@ pub(super) struct Disks {
     roots: Roots,
     files: Files,
     settings: DiskSettings,
-    /// A name that no other node uses, since nodes may share a log folder.
+    /// The name of the directory that a check writes. No other node uses it, because nodes may share a log
+    /// root.
     probe: String,
-    /// What was wrong with each bad folder at the last check.
-    faults: HashMap<PathBuf, String>,
+    /// What was wrong with each bad root at the last check.
+    faults: HashMap<PathBuf, RootFault>,
 }
 
+/// Why a root is bad. Each message completes a sentence that starts with the root's path.
+#[derive(Debug, thiserror::Error)]
+enum RootFault {
+    #[error("is unusable ({0})")]
+    Unreadable(#[from] io::Error),
+    #[error("is unusable ({})", .0.cause)]
+    Unwritable(#[from] FileError),
+    #[error(transparent)]
+    Full(#[from] Shortage),
+}
+
+/// The result of one check of all the roots.
 #[derive(Debug)]
-pub(super) struct Verdict {
+pub(super) struct DiskReport {
     pub good: Arc<Roots>,
+    /// Whether enough roots are good for the node to be healthy.
     pub is_enough: bool,
-    /// Empty if every folder is good.
-    pub complaint: String,
+    /// The text for the health report, which is empty if every root is good.
+    pub problem: String,
 }
 
-impl Verdict {
-    pub(super) fn trusting(roots: &Roots) -> Self {
-        Self { good: Arc::new(roots.clone()), is_enough: true, complaint: String::new() }
+impl DiskReport {
+    pub(super) fn all_good(roots: &Roots) -> Self {
+        Self { good: Arc::new(roots.clone()), is_enough: true, problem: String::new() }
     }
 }
 
@@ -43,24 +57,26 @@ impl Disks {
         Self { roots, files, settings, probe, faults: HashMap::new() }
     }
 
-    /// As of the last check.
+    /// The roots that were bad at the last check.
     pub(super) fn bad(&self) -> HashSet<PathBuf> {
         self.faults.keys().cloned().collect()
     }
 
-    /// Blocks.
-    pub(super) fn check(&mut self) -> Verdict {
+    /// Checks every root. This blocks.
+    pub(super) fn check(&mut self) -> DiskReport {
         let fault = |root: &PathBuf| Some((root.clone(), self.examine(root).err()?));
         self.faults = self.roots.all().filter_map(fault).collect();
 
-        let (mut is_enough, mut complaints) = (true, Vec::new());
+        let mut is_enough = true;
+        let mut problems = Vec::new();
         let mut sift = |name: &str, all: &[PathBuf]| {
             let (bad, good): (Vec<_>, Vec<_>) =
-                all.iter().cloned().partition(|it| self.faults.contains_key(it));
+                all.iter().cloned().partition(|root| self.faults.contains_key(root));
             is_enough &= self.settings.is_enough(good.len(), all.len());
             if !bad.is_empty() {
-                let faults: Vec<_> = bad.iter().map(|root| self.faults[root].as_str()).collect();
-                complaints.push(format!(
+                let faults: Vec<_> =
+                    bad.iter().map(|root| format!("{} {}", root.display(), self.faults[root])).collect();
+                problems.push(format!(
                     "{}/{} {name} are bad: {}",
                     bad.len(),
                     all.len(),
@@ -71,25 +87,23 @@ impl Disks {
         };
         let good =
             Roots { local: sift("local-dirs", &self.roots.local), logs: sift("log-dirs", &self.roots.logs) };
-        Verdict { good: Arc::new(good), is_enough, complaint: complaints.join("; ") }
+        DiskReport { good: Arc::new(good), is_enough, problem: problems.join("; ") }
     }
 
-    fn examine(&self, root: &Path) -> Result<(), String> {
+    fn examine(&self, root: &Path) -> Result<(), RootFault> {
         let was_bad = self.faults.contains_key(root);
         if !root.exists() {
-            // If it cannot be made again, the next step says why.
-            let _ = self.files.claim_dir(root, SHARED);
+            // If the root cannot be made again, the next step says why.
+            let _ = self.files.claim_dir(root, SHARED_MODE);
         }
-        let unusable = |error: &dyn Display| format!("{} is unusable ({error})", root.display());
-        let space = Space::of(root).map_err(|error| unusable(&error))?;
-        let room = if was_bad { self.settings.to_return } else { self.settings.to_stay };
-        space.check(room).map_err(|fault| format!("{} {fault}", root.display()))?;
+        let limit = if was_bad { self.settings.return_limit } else { self.settings.limit };
+        Space::of(root)?.check(limit)?;
 
         let probe = root.join(&self.probe);
         let written = self
             .files
-            .claim_dir(&probe, PRIVATE)
+            .claim_dir(&probe, PRIVATE_MODE)
             .and_then(|()| self.files.write_private(&probe.join("file"), b"."));
-        written.and(self.files.remove(&probe)).map_err(|error| unusable(&error.cause))
+        Ok(written.and(self.files.remove(&probe))?)
     }
 }

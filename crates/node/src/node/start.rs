@@ -1,206 +1,224 @@
-//! Puts a node together.
+//! Starts a node. The order matters: ports are opened and the launcher is started before root is given up,
+//! and the previous run's containers are taken over before anybody is served.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_isolate::{Enforcement, Event, Files, Launcher, Protection, User, boot_id};
+use mohair_conf::SHUFFLE_SERVICE;
+use mohair_isolate::{Event, Launcher, User, boot_id};
 use mohair_model::{ApplicationId, NodeId};
-use mohair_wire::proto::MohairEnforcement;
 use rustix::process::geteuid;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::Node;
-use crate::aggregation::{Aggregator, Note};
-use crate::cache::Cache;
-use crate::container::{NodeEnvironment, Runner};
-use crate::deadline::timeout;
+use super::launcher;
+use super::locked_dirs::LockedDirs;
+use super::running::Node;
+use crate::address::{self, NodeAddress};
+use crate::aggregation::{Aggregator, find_pending_uploads};
+use crate::aux_services::AuxServices;
+use crate::clock::{now, timeout};
+use crate::container::{Localizer, NodeEnvironment, Runner};
+use crate::deletion::DeletionService;
+use crate::dirs::RetainedFiles;
 use crate::disk_guard::DiskGuard;
-use crate::folders::{Kept, Roots, SHARED};
+use crate::error::StartError;
 use crate::gpu::Gpus;
-use crate::health::{Health, LauncherNews, Part, keep_launcher_running};
-use crate::janitor::Janitor;
-use crate::ledger::{Ledger, Order};
-use crate::service::Service;
+use crate::health::{Health, LauncherMonitor};
+use crate::machine::Capacity;
+use crate::service::ContainerService;
 use crate::settings::{RunAs, Settings};
-use crate::shuffle::ShufflePort;
-use crate::state::{Journal, NODE_RECORD, NodeRecord, Recollection, StateFolder};
-use crate::tokens::Verifier;
-use crate::tracker::{Introduction, Link, Standing, Tracker};
+use crate::state::{NODE_RECORD, NodeRecord, Ownership};
+use crate::table::ContainerTable;
+use crate::tokens::TokenVerifier;
+use crate::tracker::{ManagerConnection, NodeInfo, Registration, Tracker};
 use crate::web::WebPort;
-use crate::{Dismissal, StartError, address, now};
 
-/// How long callers wait for fresh keys, before those from an earlier node have to do.
-const KEYS_PATIENCE: Duration = Duration::from_secs(1);
+/// How long callers wait for fresh keys, before those from the previous run have to do.
+const KEYS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The folders that are one node's for as long as this lives.
-#[derive(Debug)]
-pub(super) struct Grounds {
-    roots: Roots,
-    for_launcher: PathBuf,
-    state: Option<Arc<StateFolder>>,
-    _locks: Vec<File>,
+/// Where the node can be reached, once its ports are open.
+struct OpenPorts {
+    id: NodeId,
+    address: NodeAddress,
+    web_port: Option<u16>,
 }
 
 impl Node {
-    /// Opens the node's port and returns. It registers in the background, and waits for a ResourceManager
-    /// that has not started yet.
+    /// Opens the node's ports and returns. The node registers in the background, and waits for a
+    /// ResourceManager that has not started yet.
     ///
     /// With `mohair.node.user` set, the whole process becomes that user.
-    pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
+    pub async fn start(settings: Settings) -> Result<Self, StartError> {
         let trusts_only_root = runs_containers_as_root(&settings) && !settings.network.allow_root_containers;
-        let (grounds, journal, mut earlier) = Grounds::occupy(&settings)?;
-        settings.network.earlier = earlier.ports(&settings);
-        let (listener, own, id) = address::listen(&settings.network, trusts_only_root).await?;
-        let web_port =
-            settings.serves_web.then(|| WebPort::open(&settings, &own, &id, trusts_only_root)).transpose()?;
-        settings.network.http_port = web_port.as_ref().map_or(0, WebPort::number);
-        let open_shuffle = |port| ShufflePort::open(&own, port, settings.network.earlier.shuffle);
-        let shuffle_port = settings.shuffle_port.as_mut().map(open_shuffle).transpose()?;
-        let ledger = Arc::new(Ledger::new(journal.clone(), settings.folders.log_retention));
-        let (standing, mut tasks) = (watch::Sender::default(), JoinSet::new());
-        let launcher_news = Arc::new(LauncherNews::new());
-        let (kept, on_event) = (earlier.kept(&settings.types), route_events(&ledger, &launcher_news));
-        let (mut runner, owed) = equip(settings, &id, &grounds, &kept, on_event, &mut tasks)?;
-        if let Some(settings) = runner.settings.gpus.clone() {
-            let (gpus, watch) = Gpus::discover(settings, runner.health.clone()).await;
-            tasks.spawn(watch);
-            runner.capacity.size = gpus.added_to(&runner.capacity.size);
-            runner.gpus = Some(gpus);
-        }
-        let runner = Arc::new(runner);
-        let settings = &runner.settings;
+        let (dirs, journal, mut recovered) = LockedDirs::open(&settings)?;
+        let journal = Arc::new(journal);
 
-        let keys = earlier.keys.take();
-        let keys_patience = if keys.is_some() { KEYS_PATIENCE } else { Duration::MAX };
-        earlier.restore(owed, &grounds.roots, &id, &runner, &ledger);
-        let _ = journal.put(NODE_RECORD, || record_of(&id, settings, &ledger));
-        tasks.spawn(watch_launcher(runner.clone(), launcher_news, ledger.clone(), standing.clone()));
-        tasks.spawn(runner.disk_guard.clone().watch(ledger.clone(), runner.cache.clone()));
-        if let Some(state) = grounds.state.clone() {
+        let previous = recovered.previous_ports(&settings);
+        let (listener, address, id) =
+            address::listen(&settings.network, previous.clone(), trusts_only_root).await?;
+        let web = settings
+            .serves_web
+            .then(|| WebPort::open(&settings, &address, &id, trusts_only_root))
+            .transpose()?;
+        let (aux_services, aux_tasks) = AuxServices::open(&settings, &address, &previous)?;
+        let ports = OpenPorts { id: id.clone(), address, web_port: web.as_ref().map(WebPort::number) };
+
+        let table = Arc::new(ContainerTable::new(journal.clone(), aux_services, settings.dirs.log_retention));
+        let monitor = Arc::new(LauncherMonitor::new());
+        let retained = recovered.retained_files(&settings.types);
+        let mut tasks = JoinSet::new();
+        let (runner, pending_uploads) =
+            new_runner(settings, &ports, &dirs, &retained, &table, &monitor, &mut tasks).await?;
+        let runner = Arc::new(runner);
+
+        let keys = recovered.keys.take();
+        let keys_timeout = if keys.is_some() { KEYS_TIMEOUT } else { Duration::MAX };
+        recovered.restore(pending_uploads, &dirs.roots, &id, &runner, &table);
+        let _ = journal.put(NODE_RECORD, || node_record(&ports, &table));
+
+        let registration = watch::Sender::default();
+        tasks.spawn(launcher::keep_running(runner.clone(), monitor, table.clone(), registration.clone()));
+        tasks.spawn(runner.disk_guard.clone().watch(table.clone(), runner.localizer.cache.clone()));
+        if let Some(state) = dirs.state.clone() {
             tasks.spawn(state.keep_writable(journal.clone(), runner.launcher.clone(), runner.health.clone()));
         }
-        let verifier = Arc::new(Verifier::new(id.clone(), settings.types.clone(), journal));
-        verifier.restore(keys.unwrap_or_default(), &ledger.applications());
+        let verifier = Arc::new(TokenVerifier::new(id.clone(), runner.settings.types.clone(), journal));
+        verifier.restore(keys.unwrap_or_default(), &table.applications());
 
-        let reporter = new_tracker(&id, own, &runner, &ledger, &verifier, trusts_only_root);
-        let (leave, told_to_leave) = oneshot::channel();
-        let (mut tracker, for_tracker) = (JoinSet::new(), standing.clone());
-        tracker.spawn(async move { reporter.run(&for_tracker, told_to_leave).await });
+        let reporter = new_tracker(ports, &runner, &table, &verifier, trusts_only_root);
+        let (unregister, shutdown) = oneshot::channel();
+        let for_tracker = registration.clone();
+        let mut tracker = JoinSet::new();
+        tracker.spawn(async move { reporter.run(&for_tracker, shutdown).await });
 
-        if let Some(port) = web_port {
-            tasks.spawn(port.serve(id.clone(), ledger.clone(), runner.clone()));
+        if let Some(web) = web {
+            tasks.spawn(web.serve(id.clone(), table.clone(), runner.clone()));
         }
-        if let Some(port) = shuffle_port {
-            tasks.spawn(port.serve(ledger.clone(), settings.network.limits.http));
+        for task in aux_tasks {
+            tasks.spawn(task);
         }
-
-        let service = Service {
-            types: settings.types.clone(),
-            verifier,
-            ledger: ledger.clone(),
-            runner: runner.clone(),
-            watcher: Default::default(),
-        };
-        let mut registration = standing.subscribe();
+        let service = ContainerService::new(verifier, table.clone(), runner.clone());
+        let mut for_service = registration.subscribe();
         tasks.spawn(async move {
             // No token can be checked before the keys have come. Until then, callers wait in the backlog.
-            drop(timeout(keys_patience, registration.wait_for(Option::is_some)).await);
+            drop(timeout(keys_timeout, for_service.wait_for(|state| *state != Registration::Pending)).await);
             service.serve(listener).await;
         });
-        Ok(Self { id, runner, ledger, standing, leave: Some(leave), tracker, tasks, _grounds: grounds })
+        Ok(Self {
+            id,
+            runner,
+            table,
+            registration,
+            unregister: Some(unregister),
+            tracker,
+            tasks,
+            _dirs: dirs,
+        })
     }
-}
-
-impl Grounds {
-    /// Changes nothing that another node has, or that a newer one has written.
-    fn occupy(settings: &Settings) -> Result<(Self, Arc<Journal>, Recollection), StartError> {
-        let Settings { isolation, recovery, folders, .. } = settings;
-        let is_shared = isolation.run_as != RunAs::Daemon || isolation.daemon_user.is_some();
-        let (mut roots, in_local) =
-            Roots::create(folders, recovery.as_ref().map(|it| &it.dir.value), is_shared)?;
-        roots.logs.extend(folders.former_logs_in_use());
-        let (state, journal, earlier) = match recovery {
-            Some(recovery) => {
-                let (state, journal, earlier) = StateFolder::open(recovery, &roots.local)?;
-                (Some(state), journal, earlier)
-            }
-            None => Default::default(),
-        };
-        let for_launcher = state.as_ref().map_or(in_local, StateFolder::for_launcher);
-        Ok((
-            Self { _locks: roots.lock(folders)?, roots, for_launcher, state: state.map(Arc::new) },
-            Arc::new(journal),
-            earlier,
-        ))
-    }
-}
-
-fn record_of(id: &NodeId, settings: &Settings, ledger: &Ledger) -> NodeRecord {
-    NodeRecord {
-        complete_since: Some(ledger.records_complete_since()),
-        boot: boot_id(),
-        host: Some(id.host.to_string()),
-        port: id.port,
-        web_port: settings.serves_web.then_some(settings.network.http_port),
-        shuffle_port: settings.shuffle_port.as_ref().map(|port| port.value),
-    }
-}
-
-fn new_tracker(
-    id: &NodeId,
-    address: address::OwnAddress,
-    runner: &Runner,
-    ledger: &Arc<Ledger>,
-    verifier: &Arc<Verifier>,
-    trusts_only_root: bool,
-) -> Tracker {
-    let Runner { settings, capacity, launcher, own_files, health, aggregator, .. } = runner;
-    let introduction = Introduction {
-        id: id.clone(),
-        address,
-        http_port: settings.network.http_port,
-        size: capacity.size.clone(),
-        gpus: runner.gpus.clone(),
-        types: settings.types.clone(),
-        enforcement: describe(launcher.enforcement(), settings),
-    };
-    let link = Link::new(&settings.network, &own_files.account().name, trusts_only_root);
-    Tracker::new(introduction, link, ledger.clone(), verifier.clone(), health.clone(), aggregator.clone())
 }
 
 fn runs_containers_as_root(settings: &Settings) -> bool {
     let isolation = &settings.isolation;
     let daemon_is_root = match &isolation.daemon_user {
         Some(name) => {
-            nix::unistd::User::from_name(name).is_ok_and(|user| user.is_some_and(|it| it.uid.is_root()))
+            nix::unistd::User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid.is_root()))
         }
         None => geteuid().is_root(),
     };
     daemon_is_root && isolation.run_as == RunAs::Daemon
 }
 
-/// Sets up all that containers need, and then gives up root if the settings ask for that.
-/// Also returns the applications whose logs are still to be uploaded.
-fn equip(
+/// Sets up all that containers need, and gives up root on the way if the settings ask for that. It also
+/// returns the applications whose logs the previous run has not uploaded.
+async fn new_runner(
     settings: Settings,
-    id: &NodeId,
-    Grounds { roots, for_launcher, state, .. }: &Grounds,
-    kept: &Kept,
-    on_event: impl Fn(Event) + Send + Sync + 'static,
+    ports: &OpenPorts,
+    dirs: &LockedDirs,
+    retained: &RetainedFiles,
+    table: &Arc<ContainerTable>,
+    monitor: &Arc<LauncherMonitor>,
     tasks: &mut JoinSet<()>,
-) -> Result<(Runner, BTreeMap<ApplicationId, Note>), StartError> {
-    let isolation = &settings.isolation;
-    let capacity = settings.capacity()?;
+) -> Result<(Runner, BTreeMap<ApplicationId, Ownership>), StartError> {
+    let OpenPorts { id, web_port, .. } = ports;
+    let roots = &dirs.roots;
+    let mut capacity = settings.capacity()?;
+    let launcher =
+        Arc::new(start_launcher(&settings, &capacity, dirs, launcher::route_events(table, monitor))?);
+    let daemon_files = launcher.files(&User::Daemon)?;
+    let deletions = DeletionService::start(launcher.clone()).map_err(StartError::Thread)?;
+    if geteuid().is_root() {
+        dirs.take_ownership(&daemon_files);
+    }
+    let pending_uploads =
+        settings.aggregation.as_ref().map(|_| find_pending_uploads(&roots.logs)).unwrap_or_default();
+    retained.delete_leftovers(roots, &settings.dirs, &deletions, |id| pending_uploads.contains_key(&id));
+    if let Some(user) = &settings.isolation.daemon_user {
+        mohair_isolate::drop_privileges(user)?;
+    }
+
+    // While the previous run's cache is in use, the names in it must not be used again.
+    let first_serial = if retained.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
+    let localizer = Localizer::new(&settings, daemon_files.clone(), deletions.clone(), first_serial);
+    let health = Health::start(
+        roots.in_service(&settings.dirs),
+        daemon_files.clone(),
+        localizer.cache.clone(),
+        &settings,
+        tasks,
+    );
+    let aggregator = settings.aggregation.clone().map(|aggregation| {
+        Aggregator::new(
+            aggregation,
+            id,
+            daemon_files.clone(),
+            deletions.clone(),
+            roots,
+            retained,
+            &settings.disks,
+        )
+    });
+    let services = table.aux_services.metadata();
+    let environment = NodeEnvironment::capture(&settings, id.clone(), web_port.unwrap_or(0), &services);
+    let disk_guard = DiskGuard::new(roots.clone(), settings.disks.clone(), launcher.clone(), health.clone());
+    let mut gpus = None;
+    if let Some(settings) = settings.gpus.clone() {
+        let (found, keep_polling) = Gpus::discover(settings, health.clone()).await;
+        tasks.spawn(keep_polling);
+        capacity.size = found.added_to(&capacity.size);
+        gpus = Some(found);
+    }
+    let runner = Runner {
+        settings,
+        capacity,
+        environment,
+        launcher,
+        daemon_files,
+        deletions,
+        log_roots: roots.logs.clone(),
+        aggregator,
+        health,
+        disk_guard: Arc::new(disk_guard),
+        gpus,
+        localizer,
+        workspaces: 0.into(),
+    };
+    Ok((runner, pending_uploads))
+}
+
+/// Starts the launcher, and checks that it can give every protection that the settings require.
+fn start_launcher(
+    settings: &Settings,
+    capacity: &Capacity,
+    LockedDirs { roots, launcher_dir, state, .. }: &LockedDirs,
+    on_event: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Launcher, StartError> {
     let for_launcher = mohair_isolate::Settings {
         node_state_dir: state.as_ref().map(|state| state.path().to_owned()),
         containers_outlive_daemon: settings.recovery.is_some(),
         reports_starts: tracing::enabled!(tracing::Level::DEBUG),
-        ..settings.launcher(&capacity, for_launcher.clone(), roots.all().cloned().collect())
+        ..settings.for_launcher(capacity, launcher_dir.clone(), roots.all().cloned().collect())
     };
     let launcher = Launcher::start(for_launcher, on_event)?;
     for (protection, origin) in settings.required_protections() {
@@ -208,110 +226,38 @@ fn equip(
             return Err(StartError::Unprotected { origin: origin.clone(), gap: gap.to_string() });
         }
     }
+    Ok(launcher)
+}
 
-    let launcher = Arc::new(launcher);
-    let own_files = launcher.files(&User::Daemon)?;
-    let janitor = Janitor::start(launcher.clone()).map_err(StartError::Thread)?;
-    if geteuid().is_root() {
-        take_over(roots, &own_files);
+fn node_record(OpenPorts { id, web_port, .. }: &OpenPorts, table: &ContainerTable) -> NodeRecord {
+    NodeRecord {
+        complete_since: Some(table.records_complete_since()),
+        boot: boot_id(),
+        host: Some(id.host.to_string()),
+        port: id.port,
+        web_port: *web_port,
+        shuffle_port: table.aux_services.port_of(SHUFFLE_SERVICE),
     }
-    let owed = settings.aggregation.as_ref().map(|_| Note::read_all(&roots.logs)).unwrap_or_default();
-    roots.clear_leftovers(&settings.folders, &janitor, kept, |id| owed.contains_key(&id));
-    if let Some(user) = &isolation.daemon_user {
-        mohair_isolate::drop_privileges(user)?;
-    }
-    let cache = Arc::new(Cache::new(settings.folders.cache_bytes));
-    let aggregator =
-        |it| Aggregator::new(it, id, own_files.clone(), janitor.clone(), roots, kept, &settings.disks);
-    // The caches must not use a name again that an earlier node may have used.
-    let serial = if kept.submitters.is_empty() { 0 } else { now().0 as usize * 1000 };
-    let health =
-        Health::start(settings.folders.in_service(roots), own_files.clone(), cache.clone(), &settings, tasks);
-    let runner = Runner {
-        aggregator: settings.aggregation.clone().map(aggregator),
-        log_roots: roots.logs.clone(),
-        environment: NodeEnvironment::capture(&settings, id.clone()),
-        disk_guard: Arc::new(DiskGuard::new(
-            roots.clone(),
-            settings.disks.clone(),
-            launcher.clone(),
-            health.clone(),
-        )),
-        health,
-        cache,
-        gpus: None,
-        serial: serial.into(),
-        settings,
-        capacity,
-        launcher,
-        own_files,
-        janitor,
+}
+
+fn new_tracker(
+    OpenPorts { id, address, web_port }: OpenPorts,
+    runner: &Runner,
+    table: &Arc<ContainerTable>,
+    verifier: &Arc<TokenVerifier>,
+    trusts_only_root: bool,
+) -> Tracker {
+    let Runner { settings, capacity, launcher, daemon_files, health, aggregator, .. } = runner;
+    let node = NodeInfo {
+        id,
+        address,
+        http_port: web_port.unwrap_or(0),
+        size: capacity.size.clone(),
+        gpus: runner.gpus.clone(),
+        types: settings.types.clone(),
+        enforcement: launcher::describe_enforcement(launcher.enforcement(), settings),
     };
-    Ok((runner, owed))
-}
-
-/// Gives the configured folders to the daemon's user. An earlier owner could swap what is inside them.
-fn take_over(roots: &Roots, daemon: &Files) {
-    let is_anothers = |root: &&PathBuf| root.metadata().is_ok_and(|it| it.uid() != daemon.account().uid);
-    for root in roots.all().filter(is_anothers) {
-        if let Err(error) = daemon.claim_dir(root, SHARED) {
-            tracing::warn!("{error}");
-        }
-    }
-}
-
-fn route_events(ledger: &Arc<Ledger>, launcher_news: &Arc<LauncherNews>) -> impl Fn(Event) + use<> {
-    let (ledger, launcher_news) = (ledger.clone(), launcher_news.clone());
-    move |event| {
-        launcher_news.note(&event);
-        match event {
-            Event::Started { id, pid } => tracing::debug!("{id} has started as process {pid}"),
-            Event::Usage { id, usage } => ledger.measured(id, usage),
-            Event::Exited { id, outcome } => drop(ledger.order(id, Order::Reap(Some(Box::new(outcome))))),
-            Event::Warning(text) => tracing::warn!("{text}"),
-            Event::Checked(_) | Event::LauncherLost => {}
-        }
-    }
-}
-
-/// A node whose launcher cannot be replaced has to stop, so that its service manager starts it again.
-async fn watch_launcher(
-    runner: Arc<Runner>,
-    news: Arc<LauncherNews>,
-    ledger: Arc<Ledger>,
-    standing: watch::Sender<Standing>,
-) {
-    keep_launcher_running(&runner.launcher, &news, &runner.health).await;
-    if ledger.journal.is_kept() {
-        ledger.journal.seal();
-    } else {
-        runner.health.note_fault(Part::Launcher, Some(Dismissal::LauncherLost.to_string()));
-        ledger.close(|_| Order::Reap(None));
-    }
-    standing.send_replace(Some(Err(Dismissal::LauncherLost)));
-}
-
-/// What holds the containers once the settings have had their say.
-fn describe(enforcement: &Enforcement, settings: &Settings) -> MohairEnforcement {
-    let isolation = &settings.isolation;
-    let by_kernel = |protection| {
-        let finding = enforcement.findings.iter().find(|finding| finding.protection == protection)?;
-        finding.state.as_deref().ok()
-    };
-    let memory = match by_kernel(Protection::Memory) {
-        how if !isolation.limit_memory => ("the node's total memory", how),
-        Some(how) if !isolation.always_poll_memory => ("memory", Some(how)),
-        _ => ("memory", Some("polling")),
-    };
-    let cpu =
-        (if isolation.strict_cpu { "CPU caps" } else { "CPU shares" }, by_kernel(Protection::CpuWeight));
-    let processes = ("processes", isolation.processes_max.and(by_kernel(Protection::Processes)));
-    let gpus = ("GPUs", by_kernel(Protection::Gpus));
-    let parts = [memory, cpu, processes, gpus]
-        .into_iter()
-        .filter_map(|(what, how)| Some(format!("{what} by {}", how?)));
-    MohairEnforcement {
-        summary: Some(parts.collect::<Vec<_>>().join(", ")),
-        shortfall: enforcement.summary(),
-    }
+    let connection =
+        ManagerConnection::new(&settings.network, &daemon_files.account().name, trusts_only_root);
+    Tracker::new(node, connection, table.clone(), verifier.clone(), health.clone(), aggregator.clone())
 }

@@ -7,23 +7,46 @@ use mohair_conf::{Conf, ExecutorConfig, Finding};
 use mohair_isolate::{Docker, DockerSettings, Mount, MountSource, Pattern};
 use mohair_model::{Origin, Sourced};
 
-use super::{RunAs, text};
-use crate::docker::{GpuPlugin, parse_mount};
+use super::isolation::RunAs;
+use super::mount::parse_mount;
+use super::values::text;
 
 const PREFIX: &str = "yarn.nodemanager.runtime.linux.";
 const USUAL_HOST: &str = "unix:///var/run/docker.sock";
 
+/// The runtimes that containers may ask for: `default`, which is a plain process, and `docker`.
 #[derive(Clone, Debug)]
 pub(crate) struct RuntimeSettings {
     pub allowed: Sourced<Vec<String>>,
-    /// For a container that names none.
+    /// The runtime of a container that names none.
     pub default: String,
-    /// The error says why there is no Docker here.
-    pub docker: Result<DockerOffer, String>,
+    pub docker: Result<DockerConfig, NoDocker>,
 }
 
+/// Why a node does not offer Docker.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum NoDocker {
+    #[error("docker is not listed in {0}")]
+    NotAllowed(Origin),
+    #[error("container-executor.cfg has no [docker] section with module.enabled=true")]
+    ModuleDisabled,
+}
+
+/// The three ways in which Docker can be told to give a container its GPUs.
 #[derive(Clone, Debug)]
-pub(crate) struct DockerOffer {
+pub(crate) enum GpuPlugin {
+    /// Device requests, which is what `docker run --gpus` sends.
+    DeviceRequests,
+    /// `nvidia-docker-v1`: a service names the devices and the driver's volume.
+    Service(mohair_web::Uri),
+    /// `nvidia-docker-v2`: a runtime reads `NVIDIA_VISIBLE_DEVICES`.
+    Runtime,
+}
+
+/// What containers may ask of Docker on this node, and what they get by default.
+#[derive(Clone, Debug)]
+pub(crate) struct DockerConfig {
+    /// The rules that the launcher enforces.
     pub rules: DockerSettings,
     /// What a container gets unless its variables say otherwise.
     pub defaults: Docker,
@@ -39,42 +62,44 @@ pub(crate) struct DockerOffer {
 impl RuntimeSettings {
     pub(super) fn from_conf(conf: &Conf) -> Result<Self, Finding> {
         let allowed = conf.list(&format!("{PREFIX}allowed-runtimes"))?;
-        let default = text(conf, &format!("{PREFIX}type"))?.map_or("default".into(), |it| it.value);
+        let default = text(conf, &format!("{PREFIX}type"))?.map_or("default".into(), |name| name.value);
         let docker = if allowed.value.iter().any(|name| name.eq_ignore_ascii_case("docker")) {
-            DockerOffer::from_conf(conf)?
+            DockerConfig::from_conf(conf)?
         } else {
-            Err(format!("docker is not listed in {}", allowed.origin))
+            Err(NoDocker::NotAllowed(allowed.origin.clone()))
         };
         Ok(Self { allowed, default, docker })
     }
 }
 
-impl DockerOffer {
-    fn from_conf(conf: &Conf) -> Result<Result<Self, String>, Finding> {
+impl DockerConfig {
+    fn from_conf(conf: &Conf) -> Result<Result<Self, NoDocker>, Finding> {
         let file = ExecutorConfig::load(conf)?;
         let mounts = default_mounts(conf)?;
-        // Containers that run as the daemon's own user have no need of a second opinion, unless one is given.
+        // Containers that run as the daemon's own user need no rules from container-executor.cfg, unless it
+        // has some.
         let mut rules = if RunAs::from_conf(conf)? == RunAs::Daemon && !file.has_section("docker") {
             rules_without_file(&mounts)
         } else if file.enables_docker()? {
             rules(&file)?
         } else {
-            return Ok(Err("container-executor.cfg has no [docker] section with module.enabled=true".into()));
+            return Ok(Err(NoDocker::ModuleDisabled));
         };
         rules.host =
-            std::env::var("DOCKER_HOST").ok().filter(|it| !it.is_empty()).unwrap_or(USUAL_HOST.into());
+            std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()).unwrap_or(USUAL_HOST.into());
 
         let Sourced { value: mut capabilities, origin } = conf.list(&key("capabilities"))?;
         let is_default = !conf.is_set(&origin.key);
         capabilities.retain(|name| !name.eq_ignore_ascii_case("none"));
-        capabilities.retain(|name| !is_default || rules.capabilities.iter().any(|it| it.matches(name)));
+        capabilities
+            .retain(|name| !is_default || rules.capabilities.iter().any(|pattern| pattern.matches(name)));
         let acl = conf.untrimmed(&key("privileged-containers.acl"))?;
         let acl =
             acl.unwrap_or_else(|| Sourced::default_of(&key("privileged-containers.acl"), String::new()));
         Ok(Ok(Self {
             rules,
             defaults: Docker {
-                image: text(conf, &key("image-name"))?.map(|it| it.value).unwrap_or_default(),
+                image: text(conf, &key("image-name"))?.map(|image| image.value).unwrap_or_default(),
                 always_pull: conf.flag(&key("image-update")).value,
                 network: conf.get(&key("default-container-network"))?.value,
                 tmpfs: conf.list(&key("default-tmpfs-mounts"))?.value,
@@ -87,7 +112,9 @@ impl DockerOffer {
             privileged: conf.flag(&key("privileged-containers.allowed")),
             privileged_users: acl.map(|text| Acl::parse(&text)),
             host_pid_namespace: conf.flag(&key("host-pid-namespace.allowed")),
-            stop_grace: conf.optional(&key("stop.grace-period"))?.map(|it| Duration::from_secs(it.value)),
+            stop_grace: conf
+                .optional(&key("stop.grace-period"))?
+                .map(|seconds| Duration::from_secs(seconds.value)),
             gpu_plugin: gpu_plugin(conf)?,
         }))
     }
@@ -111,7 +138,8 @@ fn default_mounts(conf: &Conf) -> Result<Vec<Mount>, Finding> {
     Ok(mounts)
 }
 
-/// Whatever `yarn-site.xml` allows, but no privilege, and no part of the host beyond its default mounts.
+/// Allows whatever `yarn-site.xml` allows, but no privilege, and no part of the host beyond the default
+/// mounts.
 fn rules_without_file(defaults: &[Mount]) -> DockerSettings {
     let anything = || vec![Pattern::anything()];
     let sources = |writable| {
@@ -136,13 +164,13 @@ fn rules_without_file(defaults: &[Mount]) -> DockerSettings {
 
 fn rules(file: &ExecutorConfig) -> Result<DockerSettings, Finding> {
     let list = |key| file.get::<Vec<String>>("docker", key);
-    let flag = |key| file.flag("docker", key).map(|flag| flag.is_some_and(|it| it.value));
+    let flag = |key| file.flag("docker", key).map(|flag| flag.is_some_and(|flag| flag.value));
     let patterns = |key| {
         let Some(Sourced { value: items, origin }) = list(key)? else { return Ok(Vec::new()) };
         items.iter().map(|item| pattern(item, &origin)).collect::<Result<Vec<_>, Finding>>()
     };
-    let trusted = list("docker.trusted.registries")?.map(|it| it.value);
-    let for_privilege = list("docker.privileged-containers.registries")?.map(|it| it.value);
+    let trusted = list("docker.trusted.registries")?.map(|list| list.value);
+    let for_privilege = list("docker.privileged-containers.registries")?.map(|list| list.value);
     let is_privilege_on = flag("docker.privileged-containers.enabled")?;
     Ok(DockerSettings {
         host: String::new(),

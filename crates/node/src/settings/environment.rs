@@ -3,14 +3,15 @@
 use mohair_conf::{Conf, Finding};
 use mohair_model::Sourced;
 
-use super::text;
+use super::values::text;
 
 const ADMIN_ENV: &str = "yarn.nodemanager.admin-env";
 
 #[derive(Clone, Debug)]
 pub(crate) struct EnvironmentSettings {
+    /// The names of the daemon's variables that containers inherit.
     pub inherited: Vec<String>,
-    /// Values may mention the container's variables and the daemon's.
+    /// The operator's variables. Their values may mention the container's variables and the daemon's.
     pub admin: Vec<(String, String)>,
     pub home: Option<String>,
 }

@@ -5,29 +5,31 @@ use std::time::Duration;
 
 use mohair_conf::{Conf, ExecutorConfig, Finding, declared_node_resources};
 use mohair_isolate::GPU_MINOR_MAX;
-use mohair_model::{GPU, MILLI, Origin, ResourceTypes, Sourced};
+use mohair_model::{GPU, MILLI, Origin, ResourceTypes, Sourced, parse_duration};
 
-use super::{positive, text};
+use super::values::{positive, text};
 
 const PLUGINS: &str = "yarn.nodemanager.resource-plugins";
 const NVIDIA_MAJOR: u32 = 195;
 
 #[derive(Clone, Debug)]
 pub(crate) struct GpuSettings {
-    /// The place of GPUs among the resource types.
+    /// The index of GPUs among the resource types.
     pub type_index: usize,
-    /// Each as its index and its minor number. `None` is all that can be found.
+    /// The index and the minor number of each card that the operator lists. `None` means all that can be
+    /// found.
     pub devices: Option<Sourced<Vec<(u32, u32)>>>,
-    /// `nvidia-smi`, or its folder.
+    /// The path of `nvidia-smi`, or of its directory.
     pub tool: Option<Sourced<PathBuf>>,
-    pub time_limit: Duration,
+    pub timeout: Duration,
     pub interval: Duration,
     pub offered_max: usize,
-    /// This node's turn, and how many nodes share the machine's cards.
+    /// This node's index among the nodes that share the machine's cards, and how many they are.
     pub share: (u32, u32),
+    /// The major number of the GPUs' device nodes.
     pub major: u32,
     pub is_isolated: bool,
-    /// The setting that asks for isolation in so many words.
+    /// The setting that explicitly asks for isolation, without which the node may then not start.
     pub isolation_demand: Option<Origin>,
 }
 
@@ -43,7 +45,8 @@ impl GpuSettings {
             Finding::error(&plugins.origin, format!("{GPU} is not a declared resource type"), fix)
         };
         let type_index = types.gpu().ok_or_else(undeclared)?;
-        let declared = declared_node_resources(conf, types)?.into_iter().find(|(it, _)| *it == type_index);
+        let declared =
+            declared_node_resources(conf, types)?.into_iter().find(|(index, _)| *index == type_index);
         let list = conf.get::<String>(&key("allowed-gpu-devices"))?;
         let file = ExecutorConfig::load(conf)?;
         let module = file.flag("gpu", "module.enabled")?;
@@ -51,13 +54,13 @@ impl GpuSettings {
             type_index,
             devices: (!list.value.eq_ignore_ascii_case("auto")).then(|| device_list(list)).transpose()?,
             tool: text(conf, &key("path-to-discovery-executables"))?.map(|path| path.map(PathBuf::from)),
-            time_limit: time_limit(conf.get(&key("discovery-timeout"))?)?,
+            timeout: timeout(conf.get(&key("discovery-timeout"))?)?,
             interval: Duration::from_millis(positive(conf, "mohair.node.gpu-check-interval-ms")?),
             offered_max: declared.map_or(usize::MAX, |(_, amount)| (amount.value / MILLI) as usize),
             share: (0, 1),
             major: file
                 .get::<u16>("gpu", "gpu.major-device-number")?
-                .map_or(NVIDIA_MAJOR, |it| it.value.into()),
+                .map_or(NVIDIA_MAJOR, |major| major.value.into()),
             is_isolated: module.as_ref().is_none_or(|enabled| enabled.value),
             isolation_demand: module.filter(|enabled| enabled.value).map(|enabled| enabled.origin),
         }))
@@ -82,8 +85,10 @@ fn device_list(
         let Some((index, minor @ ..=GPU_MINOR_MAX)) = item.split_once(':').and_then(read) else {
             return Err(wrong(format!("{item:?} is not an index and a minor number up to {GPU_MINOR_MAX}")));
         };
-        if let Some((other, its)) = devices.iter().find(|earlier| earlier.0 == index || earlier.1 == minor) {
-            return Err(wrong(format!("{item:?} repeats a number of {other}:{its}")));
+        if let Some((other_index, other_minor)) =
+            devices.iter().find(|earlier| earlier.0 == index || earlier.1 == minor)
+        {
+            return Err(wrong(format!("{item:?} repeats a number of {other_index}:{other_minor}")));
         }
         devices.push((index, minor));
     }
@@ -93,12 +98,12 @@ fn device_list(
     Ok(Sourced { value: devices, origin })
 }
 
-/// Milliseconds, unless it has one of Hadoop's units.
-fn time_limit(Sourced { value: text, origin }: Sourced<String>) -> Result<Duration, Finding> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale = [("", 1), ("ms", 1), ("s", 1000), ("m", 60_000)].into_iter().find(|(it, _)| *it == unit);
-    let limit = number.parse::<u32>().ok().filter(|&number| number > 0).zip(scale);
-    limit.map(|(number, (_, scale))| Duration::from_millis(u64::from(number) * scale)).ok_or_else(|| {
+/// Reads a time such as `10s`. As in Hadoop, a bare number is in milliseconds.
+fn timeout(Sourced { value: text, origin }: Sourced<String>) -> Result<Duration, Finding> {
+    let time = parse_duration(&text).or_else(|| parse_duration(&format!("{text}ms")));
+    // The bound keeps the doubling of the timeout from overflowing.
+    let time = time.filter(|time| !time.is_zero() && time.as_secs() / 60 <= u32::MAX.into());
+    time.ok_or_else(|| {
         Finding::error(&origin, format!("{text:?} is not a time"), "write it as in 10s or 500ms")
     })
 }
@@ -116,5 +121,14 @@ mod tests {
             assert!(error.contains(&format!("{item:?}")), "{error}");
         }
         assert!(read(" , ").is_err());
+    }
+
+    #[test]
+    fn a_timeout_has_a_unit_or_is_in_milliseconds() {
+        let read = |text: &str| {
+            timeout(Sourced::default_of("key", text.to_owned())).ok().map(|time| time.as_millis())
+        };
+        assert_eq!(["250", "250ms", "10s", "2m"].map(read), [250, 250, 10_000, 120_000].map(Some));
+        assert_eq!(["0", "0s", "-1s", "soon", ""].map(read), [None; 5]);
     }
 }

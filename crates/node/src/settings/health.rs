@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use mohair_conf::{Conf, Finding};
 
-use super::{checked, positive, text};
+use super::values::{checked, positive, text};
 
 #[derive(Clone, Debug)]
 pub(crate) struct DiskSettings {
-    /// `None` turns the checks off.
+    /// The time between two checks. `None` turns the checks off.
     pub interval: Option<Duration>,
     pub good_fraction_min: f64,
-    /// What a good disk must keep to.
-    pub to_stay: Room,
-    /// What a bad disk must get back to, so that one near the limit does not flap.
-    pub to_return: Room,
+    /// The limit that a good disk must stay within.
+    pub limit: SpaceLimit,
+    /// The limit that a bad disk must get back within. It is stricter, so that a disk near the limit does not
+    /// flap.
+    pub return_limit: SpaceLimit,
 }
 
+/// How full a disk may be.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Room {
+pub(crate) struct SpaceLimit {
     pub used_percent_max: f64,
     pub free_mb_min: u64,
 }
@@ -29,7 +31,7 @@ pub(crate) struct HealthScript {
     pub path: PathBuf,
     pub args: Vec<String>,
     pub interval: Duration,
-    pub time_limit: Duration,
+    pub timeout: Duration,
 }
 
 impl DiskSettings {
@@ -50,12 +52,15 @@ impl DiskSettings {
                 "a fraction from 0 to 1",
                 is_fraction,
             )?,
-            to_stay: Room { used_percent_max: used, free_mb_min: free },
-            to_return: Room { used_percent_max: used_again.min(used), free_mb_min: free_again.max(free) },
+            limit: SpaceLimit { used_percent_max: used, free_mb_min: free },
+            return_limit: SpaceLimit {
+                used_percent_max: used_again.min(used),
+                free_mb_min: free_again.max(free),
+            },
         })
     }
 
-    /// Whether a node is healthy with `good` of `all` its local folders, or of its log folders.
+    /// Whether a node is healthy with `good` of `all` its local directories, or of its log directories.
     pub(crate) fn is_enough(&self, good: usize, all: usize) -> bool {
         good > 0 && good as f64 >= self.good_fraction_min * all as f64
     }
@@ -77,7 +82,7 @@ impl HealthScript {
                     path: path.value.into(),
                     args: conf.list(&own("opts"))?.value,
                     interval: time("interval-ms")?,
-                    time_limit: time("timeout-ms")?,
+                    timeout: time("timeout-ms")?,
                 });
             }
         }

@@ -1,4 +1,4 @@
-//! The settings that say who containers run as, and what holds them.
+//! The settings that say who containers run as, and which limits are enforced on them.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,16 +7,19 @@ use mohair_conf::{Conf, ExecutorConfig, Finding};
 use mohair_isolate::{CgroupSettings, Protection, User, UserPolicy};
 use mohair_model::{Origin, Sourced};
 
-use super::{checked, positive, text};
+use super::values::{checked, positive, text};
 
 const LINUX_EXECUTOR: &str = "yarn.nodemanager.linux-container-executor.";
 
 #[derive(Clone, Debug)]
 pub(crate) struct IsolationSettings {
     pub run_as: RunAs,
+    /// Which users the launcher may become. It is `None` if containers run as the daemon.
     pub users: Option<UserPolicy>,
+    /// The user that the daemon becomes once it has started its launcher.
     pub daemon_user: Option<String>,
     pub cgroups: Option<CgroupSettings>,
+    /// The protections without which the node does not start, each with the setting that asks for it.
     pub required: Vec<(Protection, Origin)>,
     pub limit_memory: bool,
     pub always_poll_memory: bool,
@@ -25,9 +28,11 @@ pub(crate) struct IsolationSettings {
     pub ycus_per_core: u64,
     pub processes_max: Option<u64>,
     pub sample_interval: Duration,
+    /// The time between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
 }
 
+/// Whose rights containers run with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RunAs {
     Daemon,
@@ -68,7 +73,8 @@ impl IsolationSettings {
         let kernel_kills = conf.flag("yarn.nodemanager.resource.memory.enforced").value;
         let strict_cpu = conf.flag(&key("cgroups.strict-resource-usage"));
         let processes = conf.get::<u64>("mohair.node.container-process-limit")?;
-        let ratio = || checked(conf, "yarn.nodemanager.vmem-pmem-ratio", "1 or more", |&it: &f64| it > 0.99);
+        let ratio =
+            || checked(conf, "yarn.nodemanager.vmem-pmem-ratio", "1 or more", |&ratio: &f64| ratio > 0.99);
         let handler = conf.get_or(&key("resources-handler.class"), String::new())?;
         let cpu_percent = conf.get::<u64>("yarn.nodemanager.resource.percentage-physical-cpu-limit")?;
 

@@ -1,52 +1,54 @@
 //! A node's settings, read once into typed values.
 
+mod dirs;
 mod docker;
 mod environment;
-mod folders;
 mod gpu;
 mod health;
 mod isolation;
+mod logs;
+mod mount;
 mod network;
 mod size;
+mod values;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use mohair_conf::{Conf, Finding, Findings, Value, resource_types};
-use mohair_isolate::{NodeCaps, Protection};
-use mohair_model::{Origin, ResourceTypes, Resources, Sourced};
+use mohair_conf::{Conf, Findings, resource_types};
+use mohair_isolate::Protection;
+use mohair_model::{Origin, ResourceTypes, Sourced};
 use mohair_storage::Stores;
 
-pub(crate) use docker::{DockerOffer, RuntimeSettings};
-pub(crate) use environment::EnvironmentSettings;
-pub(crate) use folders::FolderSettings;
-pub use folders::RecoverySettings;
-pub(crate) use gpu::GpuSettings;
-pub(crate) use health::{DiskSettings, HealthScript, Room};
-pub(crate) use isolation::{IsolationSettings, RunAs};
-pub(crate) use network::NetworkSettings;
-pub(crate) use size::SizeSettings;
+pub(crate) use self::dirs::DirSettings;
+pub use self::dirs::RecoverySettings;
+pub(crate) use self::docker::{DockerConfig, GpuPlugin, NoDocker, RuntimeSettings};
+pub(crate) use self::environment::EnvironmentSettings;
+pub(crate) use self::gpu::GpuSettings;
+pub(crate) use self::health::{DiskSettings, HealthScript, SpaceLimit};
+pub(crate) use self::isolation::{IsolationSettings, RunAs};
+pub(crate) use self::logs::{AggregationSettings, LogLimit};
+pub(crate) use self::mount::{is_mount_target, parse_mount};
+pub(crate) use self::network::NetworkSettings;
+pub(crate) use self::size::SizeSettings;
 
-use crate::StartError;
-use crate::aggregation::AggregationSettings;
-use crate::container::LogLimit;
-use crate::machine::{Capacity, Machine};
-
+/// Everything that a node is configured with. Read it with [`Settings::from_conf`], change the public fields
+/// if the node is part of a larger program, and pass it to [`Node::start`](crate::Node::start).
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// A folder to remove when this process ends, however it ends.
+    /// A directory to remove when this process ends, however it ends.
     pub scratch: Option<PathBuf>,
-    /// What containers get as `HADOOP_CONF_DIR`. At first, the folder that the settings came from.
+    /// What containers get as `HADOOP_CONF_DIR`. By default, it is the directory that the settings came from.
     pub conf_dir: Option<PathBuf>,
-    /// Whether to open the web port. At first, true.
+    /// Whether to open the web port. By default, it is opened.
     pub serves_web: bool,
-    /// Where to serve the output of maps, if the settings ask for that.
+    /// The port of the MapReduce shuffle, if the settings ask for that service.
     pub shuffle_port: Option<Sourced<u16>>,
-    /// `None` keeps no state, and containers then end with this process.
+    /// Where the node keeps its state. With `None` it keeps none, and containers end with this process.
     pub recovery: Option<RecoverySettings>,
     pub(crate) types: ResourceTypes,
     pub(crate) network: NetworkSettings,
     pub(crate) size: SizeSettings,
-    pub(crate) folders: FolderSettings,
+    pub(crate) dirs: DirSettings,
     pub(crate) stores: Stores,
     pub(crate) aggregation: Option<AggregationSettings>,
     pub(crate) log_limit: Option<LogLimit>,
@@ -65,9 +67,9 @@ impl Settings {
         let mut findings = Findings::default();
         let network = findings.keep(NetworkSettings::from_conf(conf));
         let size = findings.keep(SizeSettings::from_conf(conf, &types));
-        let folders = findings.keep(FolderSettings::from_conf(conf));
+        let dirs = findings.keep(DirSettings::from_conf(conf));
         let aggregation =
-            folders.as_ref().and_then(|it| findings.keep(AggregationSettings::from_conf(conf, it)));
+            dirs.as_ref().and_then(|dirs| findings.keep(AggregationSettings::from_conf(conf, dirs)));
         let log_limit = findings.keep(LogLimit::from_conf(conf));
         let stores = findings.keep(Stores::for_node(conf));
         let environment = findings.keep(EnvironmentSettings::from_conf(conf));
@@ -91,7 +93,7 @@ impl Settings {
                 types,
                 network: network?,
                 size: size?,
-                folders: folders?,
+                dirs: dirs?,
                 stores: stores?,
                 aggregation: aggregation?,
                 log_limit: log_limit?,
@@ -106,15 +108,11 @@ impl Settings {
         complete().ok_or(findings)
     }
 
-    /// What a node with these settings offers on this machine.
-    pub fn measure(&self) -> Result<Resources, StartError> {
-        Ok(self.capacity()?.size)
-    }
-
-    /// For node `turn`, from 0, of several `nodes` on one machine: no two of them get the same GPU.
-    pub fn share_gpus(&mut self, turn: u16, nodes: u16) {
+    /// Gives this node its share of the GPUs of a machine that runs several `nodes`. `node_index` counts from
+    /// 0.
+    pub fn share_gpus(&mut self, node_index: u16, nodes: u16) {
         if let Some(gpus) = &mut self.gpus {
-            gpus.share = (turn.into(), nodes.max(1).into());
+            gpus.share = (node_index.into(), nodes.max(1).into());
         }
     }
 
@@ -122,64 +120,6 @@ impl Settings {
     pub fn required_protections(&self) -> &[(Protection, Origin)] {
         &self.isolation.required
     }
-
-    /// What this node would tell its launcher, but with every folder inside `dir`.
-    pub fn trial_launcher(&self, dir: &Path) -> Result<mohair_isolate::Settings, StartError> {
-        Ok(self.launcher(&self.capacity()?, dir.join("state"), vec![dir.join("local")]))
-    }
-
-    pub(crate) fn launcher(
-        &self,
-        capacity: &Capacity,
-        state_dir: PathBuf,
-        folders: Vec<PathBuf>,
-    ) -> mohair_isolate::Settings {
-        let isolation = &self.isolation;
-        let memory_bytes = capacity.size.memory_mb().cast_unsigned().saturating_mul(1 << 20);
-        mohair_isolate::Settings {
-            daemon_user: isolation.daemon_user.clone(),
-            users: isolation.users.clone(),
-            cgroups: isolation.cgroups.clone(),
-            node_caps: NodeCaps {
-                // Where each container has a limit, a second one could only kill the innocent.
-                memory_bytes: (!isolation.limit_memory).then_some(memory_bytes),
-                cpu_millicores: (self.size.cpu_percent < 100).then_some(capacity.millicores),
-            },
-            docker: self.runtimes.docker.as_ref().ok().map(|offer| offer.rules.clone()),
-            gpu_major: self.gpus.as_ref().filter(|gpus| gpus.is_isolated).map(|gpus| gpus.major),
-            always_poll_memory: isolation.always_poll_memory,
-            sample_interval: isolation.sample_interval,
-            stop_grace: isolation.stop_grace,
-            scratch: self.scratch.clone(),
-            ..mohair_isolate::Settings::new(state_dir, folders)
-        }
-    }
-
-    pub(crate) fn capacity(&self) -> Result<Capacity, StartError> {
-        Machine::measure(self.size.count_threads).capacity(&self.size)
-    }
-}
-
-/// A value that is neither missing nor blank.
-fn text(conf: &Conf, key: &str) -> Result<Option<Sourced<String>>, Finding> {
-    Ok(conf.optional::<String>(key)?.filter(|text| !text.value.is_empty()))
-}
-
-fn checked<T: Value + ToString>(
-    conf: &Conf,
-    key: &str,
-    wanted: &str,
-    is_valid: impl Fn(&T) -> bool,
-) -> Result<T, Finding> {
-    let Sourced { value, origin } = conf.get::<T>(key)?;
-    if is_valid(&value) {
-        return Ok(value);
-    }
-    Err(Finding::error(&origin, format!("{} is out of range", value.to_string()), format!("write {wanted}")))
-}
-
-fn positive<T: Value + ToString + PartialOrd + Default>(conf: &Conf, key: &str) -> Result<T, Finding> {
-    checked(conf, key, "a number above zero", |value| *value > T::default())
 }
 
 #[cfg(test)]

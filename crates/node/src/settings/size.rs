@@ -3,11 +3,11 @@
 use mohair_conf::{Conf, Finding, declared_node_resources};
 use mohair_model::{MEMORY, MILLI, ResourceTypes, Resources, Sourced, VCORES};
 
-use super::{checked, positive};
+use super::values::{checked, positive};
 
 #[derive(Clone, Debug)]
 pub(crate) struct SizeSettings {
-    /// Memory or vcores at zero are to be measured.
+    /// The size that the settings give. Where memory or vcores are zero, the machine is measured.
     pub declared: Resources,
     pub reserved_memory_mb: Sourced<Option<u64>>,
     pub count_threads: bool,
@@ -20,7 +20,7 @@ impl SizeSettings {
         let amount = |key| {
             let wanted = "a positive number, or -1 to measure the machine";
             checked(conf, key, wanted, |&amount: &i32| amount > 0 || amount == -1)
-                .map(|it| i64::from(it.max(0)))
+                .map(|number| i64::from(number.max(0)))
         };
         let memory_mb = amount("yarn.nodemanager.resource.memory-mb")?;
         let mut declared = Resources::new(memory_mb, amount("yarn.nodemanager.resource.cpu-vcores")? * MILLI);

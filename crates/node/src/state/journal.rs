@@ -2,7 +2,7 @@
 //!
 //! A change costs one `write` and is not synced, since what loses the page cache also ends the containers.
 //! When the file has doubled, its latest records move to a second one and it is emptied. Both are opened at
-//! the start, so the daemon can give up all right to their folder.
+//! the start, so the daemon can give up all right to their directory.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -17,17 +17,19 @@ use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 use serde::Serialize;
 
-use crate::{lock, now};
+use crate::clock::now;
+use crate::sync::lock;
 
 pub(super) const FILE_NAMES: [&str; 2] = ["journal-a", "journal-b"];
-/// Set aside on the disk for the containers that are already here. New ones are refused first.
+/// Space that is set aside on the disk for the containers that are already here. New ones are refused first.
 const RESERVE_BYTES: u64 = 256 << 10;
 const COMPACTED_BYTES_MIN: u64 = 1 << 20;
 const CHECKSUM_BYTES: usize = "00000000 ".len();
 /// Enough of a damaged line to show its name.
 const NAME_BYTES_MAX: usize = 80;
 
-/// The default one keeps nothing.
+/// The node's store. Each change [puts](Self::put) or [removes](Self::remove) a whole record, and the next
+/// run gets the latest of each from [`Self::open`]. The default journal stores nothing, and never fails.
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
     writer: Option<Mutex<Writer>>,
@@ -36,9 +38,9 @@ pub(crate) struct Journal {
 
 #[derive(Debug)]
 struct Writer {
-    folder: PathBuf,
+    dir: PathBuf,
     file: File,
-    /// Empty.
+    /// The empty file, which takes over at the next compaction.
     spare: File,
     length: u64,
     reserved_until: u64,
@@ -55,15 +57,14 @@ struct Contents<'a> {
 }
 
 impl Journal {
-    /// Offers each record's name and JSON to `take_in`, and sets aside those that are damaged or that it
-    /// declines. Also returns whether there were none such.
-    pub(super) fn open(
-        folder: &Path,
-        mut take_in: impl FnMut(&str, &str) -> bool,
-    ) -> io::Result<(Self, bool)> {
-        let open = |name| private().read(true).write(true).truncate(false).open(folder.join(name));
-        let (mut file, mut spare) = (open(FILE_NAMES[0])?, open(FILE_NAMES[1])?);
-        // After a crash between filling one and emptying the other, the longer says all that the shorter does.
+    /// Offers each record's name and JSON to `accept`, and sets aside the records that are damaged or
+    /// declined. It also returns whether there were none such.
+    pub(super) fn open(dir: &Path, mut accept: impl FnMut(&str, &str) -> bool) -> io::Result<(Self, bool)> {
+        let open = |name| private().read(true).write(true).truncate(false).open(dir.join(name));
+        let mut file = open(FILE_NAMES[0])?;
+        let mut spare = open(FILE_NAMES[1])?;
+        // After a crash between filling one and emptying the other, the longer says all that the shorter
+        // does.
         if spare.metadata()?.len() > file.metadata()?.len() {
             std::mem::swap(&mut file, &mut spare);
         }
@@ -72,25 +73,32 @@ impl Journal {
         }
         let bytes = read(&file, file.metadata()?.len())?;
         let mut contents = Contents::parse(&bytes);
-        let declined = contents.records.extract_if(.., |name, (json, _)| !take_in(name, json));
+        let declined = contents.records.extract_if(.., |name, (json, _)| !accept(name, json));
         contents.damaged.extend(declined.map(|(_, (_, line))| line));
 
-        // The next line goes over one that was cut short.
+        // The next line overwrites a last line that was cut short.
         let length = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at as u64 + 1);
-        let (folder, compact_at) = (folder.to_owned(), COMPACTED_BYTES_MIN);
-        let mut writer =
-            Writer { folder, file, spare, length, reserved_until: 0, compact_at, backlog: Vec::new() };
+        let mut writer = Writer {
+            dir: dir.to_owned(),
+            file,
+            spare,
+            length,
+            reserved_until: 0,
+            compact_at: COMPACTED_BYTES_MIN,
+            backlog: Vec::new(),
+        };
         if !contents.damaged.is_empty() && writer.set_aside(&contents.damaged).is_ok() {
             writer.replace_with(&contents);
         }
         Ok((Self { writer: Some(writer.into()), ..Self::default() }, contents.damaged.is_empty()))
     }
 
-    pub(crate) fn is_kept(&self) -> bool {
+    /// Whether the journal is on a disk, so that containers outlive this process.
+    pub(crate) fn is_persistent(&self) -> bool {
         self.writer.is_some()
     }
 
-    /// If the disk refuses the record, it is tried again with the next change.
+    /// Writes a record. If the disk refuses it, it is tried again with the next change.
     pub(crate) fn put<T: Serialize>(&self, name: impl Display, record: impl FnOnce() -> T) -> io::Result<()> {
         self.write(|writer| {
             writer.add(name, &serde_json::to_string(&record())?);
@@ -106,14 +114,16 @@ impl Journal {
     }
 
     /// Fails unless every change so far is written, and there is room for many more.
-    pub(crate) fn make_room(&self) -> io::Result<()> {
+    pub(crate) fn ensure_space(&self) -> io::Result<()> {
         self.write(|writer| writer.flush().and_then(|()| writer.reserve()))
     }
 
-    /// Whether one of its files has been deleted, so that the next node would not find what is written there.
+    /// Whether one of its files has been deleted, so that the next run would not find what is written there.
     pub(super) fn is_unlinked(&self) -> bool {
         let Some(writer) = self.writer.as_ref().map(lock) else { return false };
-        [&writer.file, &writer.spare].iter().any(|file| file.metadata().is_ok_and(|it| it.nlink() == 0))
+        [&writer.file, &writer.spare]
+            .iter()
+            .any(|file| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0))
     }
 
     /// Carries on in two other files, either of which may be one of the present two.
@@ -122,15 +132,17 @@ impl Journal {
             file.write_all_at(&read(&writer.file, writer.length)?, 0)?;
             file.set_len(writer.length)?;
             spare.set_len(0)?;
-            (writer.file, writer.spare, writer.reserved_until) = (file, spare, 0);
+            writer.file = file;
+            writer.spare = spare;
+            writer.reserved_until = 0;
             Ok(())
         })
     }
 
-    /// From now on it takes no change, so the next node finds things as they are at this moment.
+    /// Refuses every change from now on, so that the next run finds things as they are at this moment.
     pub(crate) fn seal(&self) {
         let _ = self.write(Writer::flush);
-        self.is_sealed.store(self.is_kept(), Ordering::SeqCst);
+        self.is_sealed.store(self.is_persistent(), Ordering::SeqCst);
     }
 
     pub(crate) fn is_sealed(&self) -> bool {
@@ -143,13 +155,13 @@ impl Journal {
             return Err(io::Error::other("the node is stopping"));
         }
         change(writer).map_err(|error| {
-            io::Error::other(format!("cannot write the node's state in {}: {error}", writer.folder.display()))
+            io::Error::other(format!("cannot write the node's state in {}: {error}", writer.dir.display()))
         })
     }
 }
 
 impl Writer {
-    /// No JSON removes the record.
+    /// Adds a line to the backlog. An empty `json` removes the record.
     fn add(&mut self, name: impl Display, json: &str) {
         let text = format!("{name} {json}");
         let _ = writeln!(self.backlog, "{:08x} {text}", crc32fast::hash(text.as_bytes()));
@@ -178,23 +190,25 @@ impl Writer {
         Ok(())
     }
 
-    /// If that fails, the longer file stays in use.
+    /// Compacts the journal to `contents`. If that fails, the longer file stays in use.
     fn replace_with(&mut self, contents: &Contents) {
         let bytes = contents.records.values().map(|(_, line)| *line).collect::<Vec<_>>().concat();
-        // The one sync: without it, a power cut could leave two empty files.
+        // This is the journal's only sync. Without it, a power cut could leave two empty files.
         let copied = self.spare.write_all_at(&bytes, 0).and_then(|()| self.spare.sync_data());
         if let Err(error) = copied.and_then(|()| self.file.set_len(0)) {
             let _ = self.spare.set_len(0);
-            return tracing::warn!("cannot shorten the journal in {}: {error}", self.folder.display());
+            return tracing::warn!("cannot shorten the journal in {}: {error}", self.dir.display());
         }
         std::mem::swap(&mut self.file, &mut self.spare);
         self.length = bytes.len() as u64;
-        (self.reserved_until, self.compact_at) = (0, COMPACTED_BYTES_MIN.max(self.length * 2));
+        self.reserved_until = 0;
+        self.compact_at = COMPACTED_BYTES_MIN.max(self.length * 2);
         let _ = self.reserve();
     }
 
+    /// Copies damaged lines to a file of their own, for an operator to look at.
     fn set_aside(&self, lines: &[&[u8]]) -> io::Result<()> {
-        let path = self.folder.join(format!("journal-{}.damaged", now().0));
+        let path = self.dir.join(format!("journal-{}.damaged", now().0));
         for line in lines {
             let name = line.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
             let name = name[..name.len().min(NAME_BYTES_MAX)].escape_ascii();
@@ -241,13 +255,13 @@ mod tests {
 
     use super::*;
 
-    fn open(folder: &Path) -> (Journal, bool, Vec<String>) {
+    fn open(dir: &Path) -> (Journal, bool, Vec<String>) {
         let mut records = Vec::new();
-        let take_in = |name: &str, json: &str| {
+        let accept = |name: &str, json: &str| {
             records.push(format!("{name}={json}"));
             true
         };
-        let (journal, is_intact) = Journal::open(folder, take_in).unwrap();
+        let (journal, is_intact) = Journal::open(dir, accept).unwrap();
         (journal, is_intact, records)
     }
 
@@ -261,7 +275,8 @@ mod tests {
             journal.put("last", || number).unwrap();
             journal.remove([number]);
         }
-        let bytes: u64 = fs::read_dir(&dir).unwrap().map(|it| it.unwrap().metadata().unwrap().len()).sum();
+        let bytes: u64 =
+            fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum();
         assert!(bytes <= COMPACTED_BYTES_MIN, "{bytes}");
         assert_eq!(open(dir.path()).2, ["kept=1", "last=2999"]);
     }
@@ -278,7 +293,10 @@ mod tests {
             bytes[at] ^= 0x41;
             fs::write(dir.path().join("journal-a"), bytes).unwrap();
             let (journal, is_intact, records) = open(dir.path());
-            assert!(!is_intact && records.len() >= 2 && records.iter().all(|it| it.ends_with("=7")), "{at}");
+            assert!(
+                !is_intact && records.len() >= 2 && records.iter().all(|record| record.ends_with("=7")),
+                "{at}"
+            );
             journal.put("e", || 7).unwrap();
             let (_, is_intact, later) = open(dir.path());
             assert!(is_intact && later.len() == records.len() + 1, "{at}");

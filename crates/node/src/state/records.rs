@@ -7,30 +7,32 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use mohair_conf::SHUFFLE_SERVICE;
 use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Usage};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::aggregation::Note;
+use super::ownership::Ownership;
 
-/// The other records are named by their application or container.
+// The names of two records. Every other record is named by the id of its application or container.
 pub(crate) const NODE_RECORD: &str = "node";
 pub(crate) const KEYS_RECORD: &str = "keys";
 
-/// All that an earlier node left.
+/// The latest records that the previous run left in the journal. `recovery` rebuilds the node from them.
 #[derive(Debug, Default)]
-pub(crate) struct Recollection {
+pub(crate) struct RecoveredState {
     pub node: Option<NodeRecord>,
     pub keys: Option<KeysRecord>,
     pub applications: BTreeMap<ApplicationId, ApplicationRecord>,
     pub containers: BTreeMap<ContainerId, ContainerRecord>,
-    /// If not, any record may be older than it seems.
+    /// Whether no line was damaged. Otherwise any record may be older than it seems.
     pub is_intact: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct NodeRecord {
+    /// The kernel's id for the boot in which the record was written.
     pub boot: String,
-    /// The host in its id. Mohair 0.1.0 did not write it.
+    /// The host in the node's id. Mohair 0.1.0 did not write it.
     pub host: Option<String>,
     pub port: u16,
     pub web_port: Option<u16>,
@@ -39,19 +41,30 @@ pub(crate) struct NodeRecord {
     pub complete_since: Option<Duration>,
 }
 
-/// Each key is its id and its secret. The current ones come first.
+/// The ResourceManager's keys, each as its id and its secret. The current ones come first.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KeysRecord {
     pub container: Vec<(i32, Blob)>,
     pub node: Vec<(i32, Blob)>,
-    /// By attempt.
+    /// The node keys that are held for masters, by attempt.
     pub held: BTreeMap<String, (i32, Blob)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ApplicationRecord {
-    Running { note: Note, shuffle_key: Option<Blob> },
+    Running(RunningRecord),
     Ended { at_ms: i64 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RunningRecord {
+    #[serde(rename = "note")]
+    pub ownership: Ownership,
+    /// The data of the MapReduce shuffle, which has a field of its own in this format.
+    shuffle_key: Option<Blob>,
+    /// The data of every other auxiliary service, by the service's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    service_data: BTreeMap<String, Blob>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,41 +75,42 @@ pub(crate) enum ContainerRecord {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct LiveRecord {
-    /// The identifier of its latest token.
+    /// The identifier of the container's latest token.
     pub token: Blob,
     pub stage: Stage,
     pub interventions: Interventions,
 }
 
+/// How far a live container has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Stage {
-    /// With its launch context.
+    /// The container has been admitted, with this launch context.
     Accepted(Blob),
-    /// Recorded before the launcher hears of it.
-    Launched(Placement),
+    /// The container is being launched, or has been. This is recorded before the launcher hears of it.
+    Launched(LaunchRecord),
 }
 
 /// What a launched container uses, and what it takes to explain its end.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Placement {
+pub(crate) struct LaunchRecord {
     pub work_dir: PathBuf,
     pub log_dir: PathBuf,
-    /// One on each disk, `log_dir` among them.
+    /// The container's log directory on each disk, `log_dir` among them.
     pub log_dirs: Vec<PathBuf>,
-    /// The folders of its PUBLIC and PRIVATE files.
+    /// The directories of the container's PUBLIC and PRIVATE files.
     pub cached: Vec<PathBuf>,
-    /// By minor number.
+    /// The minor numbers of the container's GPUs.
     pub gpus: Vec<u32>,
     pub is_in_docker: bool,
     pub is_shell: bool,
-    /// The first word of its command.
+    /// The first word of the container's command.
     pub program: String,
 }
 
-/// What was done to a container on request.
+/// The stop and the signals that a container was sent on request, which explain its exit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Interventions {
-    /// The exit that came with the first order to stop.
+    /// The exit to report, from the first request to stop.
     pub stop: Option<ExitRecord>,
     /// Each signal, and the number of the [`ExitCause`] that says who asked for it last.
     pub signals: BTreeMap<i32, i32>,
@@ -106,8 +120,9 @@ pub(crate) struct Interventions {
 pub(crate) struct EndedRecord {
     pub exit: ExitRecord,
     /// Whether the ResourceManager has acknowledged the exit.
-    pub is_settled: bool,
-    /// Until then, if it was started.
+    #[serde(rename = "is_settled")]
+    pub is_acknowledged: bool,
+    /// The identifier of the container's token, until the exit is acknowledged.
     pub token: Option<Blob>,
     pub was_started: bool,
     pub log_dir: Option<PathBuf>,
@@ -129,15 +144,19 @@ pub(crate) struct ExitRecord {
 #[derive(Clone, Default)]
 pub(crate) struct Blob(pub Bytes);
 
-impl Recollection {
-    /// Returns whether the record could be read.
-    pub(super) fn take_in(&mut self, name: &str, json: &str) -> bool {
-        let read = match (name, name.parse(), name.parse()) {
-            (NODE_RECORD, ..) => serde_json::from_str(json).map(|it| self.node = it),
-            (KEYS_RECORD, ..) => serde_json::from_str(json).map(|it| self.keys = it),
-            (_, Ok(id), _) => serde_json::from_str(json).map(|it| drop(self.applications.insert(id, it))),
-            (.., Ok(id)) => serde_json::from_str(json).map(|it| drop(self.containers.insert(id, it))),
-            _ => return false,
+impl RecoveredState {
+    /// Adds one record of the journal, and returns whether it could be read.
+    pub(super) fn accept(&mut self, name: &str, json: &str) -> bool {
+        let read = if name == NODE_RECORD {
+            serde_json::from_str(json).map(|record| self.node = record)
+        } else if name == KEYS_RECORD {
+            serde_json::from_str(json).map(|record| self.keys = record)
+        } else if let Ok(id) = name.parse() {
+            serde_json::from_str(json).map(|record| drop(self.applications.insert(id, record)))
+        } else if let Ok(id) = name.parse() {
+            serde_json::from_str(json).map(|record| drop(self.containers.insert(id, record)))
+        } else {
+            return false;
         };
         read.is_ok()
     }
@@ -150,9 +169,23 @@ impl Recollection {
     }
 }
 
+impl RunningRecord {
+    pub(crate) fn new(ownership: Ownership, mut service_data: BTreeMap<String, Blob>) -> Self {
+        Self { ownership, shuffle_key: service_data.remove(SHUFFLE_SERVICE), service_data }
+    }
+
+    /// The application's data for each auxiliary service, by the service's name.
+    pub(crate) fn service_data(&self) -> impl Iterator<Item = (&str, &Blob)> {
+        let shuffle = self.shuffle_key.as_ref().map(|key| (SHUFFLE_SERVICE, key));
+        self.service_data.iter().map(|(name, data)| (name.as_str(), data)).chain(shuffle)
+    }
+}
+
 impl From<&Exit> for ExitRecord {
     fn from(exit: &Exit) -> Self {
-        let usage = exit.usage.map(|it| [it.cpu_ms, it.throttled_ms, it.memory_bytes, it.peak_memory_bytes]);
+        let usage = exit
+            .usage
+            .map(|usage| [usage.cpu_ms, usage.throttled_ms, usage.memory_bytes, usage.peak_memory_bytes]);
         Self { status: exit.status, cause: exit.cause, diagnostics: exit.diagnostics.clone(), usage }
     }
 }
@@ -190,9 +223,44 @@ impl<'de> Deserialize<'de> for Blob {
     }
 }
 
-/// Many are secrets.
+/// Prints only the length, because many blobs are secrets.
 impl std::fmt::Debug for Blob {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Blob({} bytes)", self.0.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_record_of_the_committed_sample_is_written_as_it_was_read() {
+        fn rewrite<T: Serialize + de::DeserializeOwned>(json: &str) -> String {
+            serde_json::to_string(&serde_json::from_str::<T>(json).unwrap()).unwrap()
+        }
+        for line in include_str!("../../tests/samples/state-1/journal-a").lines() {
+            match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
+                [_, NODE_RECORD, _] | [_, _, ""] => {}
+                [_, KEYS_RECORD, json] => assert_eq!(rewrite::<KeysRecord>(json), json),
+                [_, name, json] if name.starts_with("application") => {
+                    assert_eq!(rewrite::<ApplicationRecord>(json), json);
+                }
+                [_, _, json] => assert_eq!(rewrite::<ContainerRecord>(json), json),
+                _ => panic!("{line}"),
+            }
+        }
+    }
+
+    #[test]
+    fn service_data_is_stored_by_name_and_the_shuffles_in_its_own_field() {
+        let data = |names: &[&str]| names.iter().map(|&name| (name.into(), Blob("key".into()))).collect();
+        let write = |names| {
+            serde_json::to_string(&RunningRecord::new(Ownership::new("ann", &[]), data(names))).unwrap()
+        };
+        assert!(write(&[SHUFFLE_SERVICE]).ends_with(r#""shuffle_key":"a2V5"}"#));
+
+        let record: RunningRecord = serde_json::from_str(&write(&[SHUFFLE_SERVICE, "other"])).unwrap();
+        assert_eq!(Vec::from_iter(record.service_data().map(|(name, _)| name)), ["other", SHUFFLE_SERVICE]);
     }
 }

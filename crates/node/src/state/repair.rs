@@ -1,4 +1,5 @@
-//! Checks every second that the journal can be written, and makes the state folder again if it was removed.
+//! Checks every second that the journal can be written, and makes the state directory again if it was
+//! removed.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
@@ -8,14 +9,17 @@ use std::time::Duration;
 
 use mohair_isolate::{Launcher, lock_within};
 
-use super::journal::FILE_NAMES;
-use super::{Journal, LABEL, StateFolder};
-use crate::health::{Health, Part};
-use crate::{blocking_at_once, lock};
+use super::dir::StateDir;
+use super::journal::{FILE_NAMES, Journal};
+use super::label::LABEL;
+use crate::blocking::blocking_unqueued;
+use crate::health::{Component, Health};
+use crate::sync::lock;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-impl StateFolder {
+impl StateDir {
+    /// Runs until the journal is sealed. While the journal cannot be written, the node is unhealthy.
     pub(crate) async fn keep_writable(
         self: Arc<Self>,
         journal: Arc<Journal>,
@@ -26,11 +30,11 @@ impl StateFolder {
         loop {
             let repair = self.clone().repair(is_half_repaired, journal.clone(), launcher.clone()).await;
             is_half_repaired = repair.is_err();
-            let result = repair.and_then(|()| journal.make_room());
+            let result = repair.and_then(|()| journal.ensure_space());
             if journal.is_sealed() {
                 return;
             }
-            health.note_fault(Part::Journal, result.err().map(|error| error.to_string()));
+            health.set_fault(Component::Journal, result.err().map(|error| error.to_string()));
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
@@ -41,7 +45,7 @@ impl StateFolder {
         journal: Arc<Journal>,
         launcher: Arc<Launcher>,
     ) -> io::Result<()> {
-        blocking_at_once(move || {
+        blocking_unqueued(move || {
             if !is_needed && self.is_in_place() && !journal.is_unlinked() {
                 return Ok(());
             }
@@ -56,7 +60,7 @@ impl StateFolder {
     }
 
     fn is_in_place(&self) -> bool {
-        let identity = |it: Metadata| (it.dev(), it.ino());
+        let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
         match self.path.symlink_metadata() {
             Ok(found) => lock(&self.lock).metadata().is_ok_and(|held| identity(held) == identity(found)),
             // A daemon that has given up root may not be allowed to look.
@@ -69,14 +73,14 @@ impl StateFolder {
         let open = |name: &str| -> io::Result<File> {
             launcher.open_state(&self.path.join(name)).map_err(io::Error::other)
         };
-        let folder = launcher.open_state(&self.path).map_err(io::Error::other)?;
+        let dir = launcher.open_state(&self.path).map_err(io::Error::other)?;
         let mut held = lock(&self.lock);
-        // Our own lock would be in the way if the folder is still the same one.
+        // Our own lock would be in the way if the directory is still the same one.
         let _ = held.unlock();
-        if !lock_within(&folder, Duration::ZERO) {
+        if !lock_within(&dir, Duration::ZERO) {
             return Err(io::Error::other("another NodeManager has taken the folder"));
         }
-        *held = folder;
+        *held = dir;
         let mut label = open(LABEL)?;
         label.set_len(0)?;
         label.write_all(&serde_json::to_vec(&self.label)?)?;

@@ -1,4 +1,5 @@
-//! Keeps a node where masters can reach it, and has the ResourceManager set it aside while they cannot.
+//! Keeps a node where masters can reach it, and has the ResourceManager grant nothing on it while they
+//! cannot.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,30 +12,33 @@ use mohair_wire::proto::MohairProbeNodeRequest;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::address::OwnAddress;
-use crate::blocking;
+use crate::address::NodeAddress;
+use crate::blocking::blocking;
 
-/// The time between two looks at the machine's addresses, and the least between two probes.
+/// The time between two checks of the machine's addresses, and the least between two probes.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The time between two lookups of the node's name, while its address is in place.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(10);
 /// The time until the next probe, when one has had no answer.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Moves the node's ports when its address changes, and asks the ResourceManager to probe the node from
+/// outside.
 #[derive(Debug)]
 pub(super) struct Reachability {
     id: NodeId,
-    address: OwnAddress,
+    address: NodeAddress,
     manager: Channel,
     probe_wanted: Notify,
 }
 
 impl Reachability {
-    pub(super) fn new(id: NodeId, address: OwnAddress, manager: Channel) -> Self {
+    pub(super) fn new(id: NodeId, address: NodeAddress, manager: Channel) -> Self {
         Self { id, address, manager, probe_wanted: Notify::new() }
     }
 
-    /// A node that has just registered has a clean record, whether it deserves one or not.
+    /// Call this after a registration, at which the ResourceManager takes the node to be reachable without
+    /// trying.
     pub(super) fn probe_now(&self) {
         self.probe_wanted.notify_one();
     }
@@ -50,7 +54,8 @@ impl Reachability {
     }
 
     async fn follow_address(&self) -> Infallible {
-        let (mut looked_up, mut known_fault) = (Instant::now(), None);
+        let mut looked_up = Instant::now();
+        let mut known_fault = None;
         loop {
             sleep(CHECK_INTERVAL).await;
             // The kernel does not end a connection whose address has gone. It only falls silent.
@@ -64,9 +69,9 @@ impl Reachability {
             }
             let fault = self.address.fault();
             if fault != known_fault {
-                fault
-                    .iter()
-                    .for_each(|fault| tracing::warn!("no master can reach node {}: {fault}", self.id));
+                if let Some(fault) = &fault {
+                    tracing::warn!("no master can reach node {}: {fault}", self.id);
+                }
                 known_fault = fault;
                 self.probe_now();
             }
@@ -74,7 +79,8 @@ impl Reachability {
     }
 
     async fn keep_probing(&self) -> Infallible {
-        let (mut pause, mut was_set_aside) = (Duration::MAX, false);
+        let mut pause = Duration::MAX;
+        let mut was_unreachable = false;
         loop {
             let _ = timeout(pause, self.probe_wanted.notified()).await;
             let request =
@@ -87,14 +93,14 @@ impl Reachability {
                     continue;
                 }
             };
-            match (&reply.fault, was_set_aside) {
+            match (&reply.fault, was_unreachable) {
                 (Some(fault), false) => tracing::warn!("node {} is set aside: {}", self.id, printable(fault)),
                 (None, true) => tracing::info!("node {} can be reached again", self.id),
                 _ => {}
             }
-            was_set_aside = reply.fault.is_some();
+            was_unreachable = reply.fault.is_some();
             let interval = Duration::from_millis(reply.interval_ms().into());
-            pause = CHECK_INTERVAL.max(if was_set_aside { interval / 5 } else { interval });
+            pause = CHECK_INTERVAL.max(if was_unreachable { interval / 5 } else { interval });
         }
     }
 }

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use mohair_model::ContainerId;
 use mohair_wire::proto::ResourceUtilization;
 
-use crate::ledger::{Report, State};
 use crate::machine::Load;
+use crate::table::{ContainerReport, Phase};
 
 /// CPU is averaged over at least this long, since containers' counters are read only now and then.
 const WINDOW: Duration = Duration::from_secs(6);
 
+/// Holds the latest utilization for heartbeats. The tracker calls [`Self::sample`] once in each interval.
 #[derive(Debug, Default)]
-pub(super) struct Meter {
+pub(super) struct UtilizationMeter {
     pub containers: ResourceUtilization,
     pub machine: ResourceUtilization,
     window_start: Option<Counters>,
@@ -26,12 +27,12 @@ struct Counters {
     cpu_ms: HashMap<ContainerId, u64>,
 }
 
-impl Meter {
-    pub(super) fn sample(&mut self, reports: &[Report]) {
+impl UtilizationMeter {
+    pub(super) fn sample(&mut self, reports: &[ContainerReport]) {
         let usages = || {
-            reports.iter().filter_map(|report| match report.state {
-                State::Running(usage) => Some((report.id, usage?)),
-                State::Preparing | State::Ended(_) => None,
+            reports.iter().filter_map(|report| match report.phase {
+                Phase::Running(usage) => Some((report.id, usage?)),
+                Phase::Preparing | Phase::Ended(_) => None,
             })
         };
         let load = Load::read().unwrap_or_default();

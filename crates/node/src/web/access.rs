@@ -17,7 +17,7 @@ use mohair_wire::proto::GetApplicationAttemptsRequest;
 use mohair_wire::{CallError, Channel, Login};
 use tokio::time::timeout;
 
-use super::Web;
+use super::context::Web;
 
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -62,8 +62,8 @@ pub(super) async fn filtered(web: Arc<Web>, request: Request) -> Result<Call, Re
     let candidates = || match named {
         Some(id) => BTreeSet::from([id]),
         None => {
-            let with_containers = web.ledger.containers().into_iter().map(|report| report.id.application());
-            with_containers.chain(web.ledger.applications()).collect()
+            let with_containers = web.table.containers().into_iter().map(|report| report.id.application());
+            with_containers.chain(web.table.applications()).collect()
         }
     };
     let visible = visible_to(&web, &rights, candidates).await?;
@@ -105,9 +105,9 @@ async fn visible_to(
         let manager = Channel::new(managers, Login::User(rights.user.to_string()));
         for id in candidates() {
             let is_allowed_here = web
-                .ledger
+                .table
                 .application(id)
-                .is_some_and(|app| rights.allows_in_any_queue(&app.submitter, &app.note.viewers()));
+                .is_some_and(|app| rights.allows_in_any_queue(app.submitter(), &app.ownership.viewers()));
             if is_allowed_here || manager_allows(&manager, id).await? {
                 applications.insert(id);
             }

@@ -3,8 +3,8 @@
 use mohair_model::GPU;
 use mohair_web::{Fields, Value, fields};
 
-use super::Answer;
 use super::access::Call;
+use super::context::Answer;
 use crate::gpu::{Card, GpuReport};
 
 /// As in Hadoop, a resource with no plugin has an empty answer.

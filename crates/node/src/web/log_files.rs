@@ -13,8 +13,8 @@ use mohair_isolate::{FileEntry, Files, User};
 use mohair_model::{ApplicationId, ContainerId};
 use mohair_web::{Error, StatusCode};
 
-use super::Web;
-use crate::folders;
+use super::context::Web;
+use crate::dirs;
 
 /// An open log, as it was when opened.
 pub(super) struct Log {
@@ -35,11 +35,11 @@ impl Web {
     /// The application's log directories, each with the means to read it as its owner.
     fn log_dirs(&self, id: ApplicationId) -> impl Iterator<Item = (Files, PathBuf)> {
         self.runner.log_roots.iter().filter_map(move |root| {
-            let dir = folders::logs_of(root, id);
+            let dir = dirs::logs_of(root, id);
             let uid = dir.symlink_metadata().ok()?.uid();
-            let own_files = &self.runner.own_files;
-            if uid == own_files.account().uid {
-                return Some((own_files.clone(), dir));
+            let daemon_files = &self.runner.daemon_files;
+            if uid == daemon_files.account().uid {
+                return Some((daemon_files.clone(), dir));
             }
             let owner = nix::unistd::User::from_uid(uid.into()).ok()??;
             Some((self.runner.launcher.files(&User::Named(owner.name)).ok()?, dir))
@@ -56,7 +56,7 @@ impl Web {
     pub(super) fn logs_of(&self, id: ContainerId) -> Result<Vec<FileEntry>, Error> {
         let list = |(files, dir): (Files, PathBuf)| files.list(&dir.join(id.to_string())).ok();
         let listings: Vec<_> = self.log_dirs(id.application()).filter_map(list).collect();
-        if listings.is_empty() && self.ledger.report(id).is_err() {
+        if listings.is_empty() && self.table.report(id).is_err() {
             return Err(Error::not_found(format!(
                 "Node {} has no logs of {id}. They are removed once aggregated, or else after \
                  yarn.nodemanager.log.retain-seconds; try `mohair logs -containerId {id}`",

@@ -6,9 +6,9 @@ use jiff::tz::TimeZone;
 use mohair_model::{ContainerId, format_hadoop_time};
 use mohair_web::{Body, Error, PLAIN_TEXT, Part, Value, fields, respond};
 
-use super::Answer;
 use super::access::Call;
-use crate::ledger::State;
+use super::context::Answer;
+use crate::table::Phase;
 
 /// Lists the logs of a container.
 pub(super) fn list(Call { web, request, .. }: &Call) -> Answer {
@@ -54,8 +54,8 @@ pub(super) fn framed(Call { web, request, .. }: &Call) -> Answer {
         log.length
     );
     let last = format!("End of LogType:{name}");
-    let caveat = match web.ledger.report(id).map(|report| report.state) {
-        Ok(State::Running(_)) => {
+    let caveat = match web.table.report(id).map(|report| report.phase) {
+        Ok(Phase::Running(_)) => {
             format!("This log file belongs to a running container ({id}) and so may not be complete.")
         }
         _ => String::new(),

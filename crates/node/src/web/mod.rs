@@ -1,6 +1,7 @@
 //! The node's web port: Hadoop's `/ws/v1/node`, containers' logs, and metrics. [`routes`] lists them all.
 
 mod access;
+mod context;
 mod gpus;
 mod log_files;
 mod logs;
@@ -12,18 +13,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use mohair_auth::Authorizer;
-use mohair_model::{NodeId, Timestamp};
-use mohair_web::{Error, Guard, Response, Router};
+use mohair_model::NodeId;
+use mohair_web::{Guard, Router};
 use mohair_wire::Listener;
 use rustix::process::geteuid;
 
 use self::access::{Call, filtered, public, viewer};
-use crate::address::OwnAddress;
+use self::context::{Answer, Web};
+use crate::address::{self, NodeAddress};
+use crate::blocking::blocking;
+use crate::clock::now;
 use crate::container::Runner;
-use crate::ledger::Ledger;
-use crate::{Settings, StartError, address, now};
-
-type Answer = Result<Response, Error>;
+use crate::error::StartError;
+use crate::settings::Settings;
+use crate::table::ContainerTable;
 
 /// The web port, between being opened and being served.
 #[derive(Debug)]
@@ -33,21 +36,11 @@ pub(crate) struct WebPort {
     guard: Guard,
 }
 
-/// What all of the handlers read.
-#[derive(Debug)]
-struct Web {
-    id: NodeId,
-    started: Timestamp,
-    authorizer: Authorizer,
-    ledger: Arc<Ledger>,
-    runner: Arc<Runner>,
-}
-
 impl WebPort {
     /// Opens the port. Call this before the daemon gives up root, because the owner rule admits whoever started it.
     pub(crate) fn open(
         Settings { network, .. }: &Settings,
-        own: &OwnAddress,
+        own: &NodeAddress,
         id: &NodeId,
         trusts_only_root: bool,
     ) -> Result<Self, StartError> {
@@ -65,10 +58,10 @@ impl WebPort {
         self.address.port()
     }
 
-    pub(crate) async fn serve(self, id: NodeId, ledger: Arc<Ledger>, runner: Arc<Runner>) {
+    pub(crate) async fn serve(self, id: NodeId, table: Arc<ContainerTable>, runner: Arc<Runner>) {
         tracing::info!("node {id} serves its logs at http://{}/", self.address);
         let authorizer = Authorizer::new(runner.settings.network.acls.clone());
-        let web = Arc::new(Web { id, started: now(), authorizer, ledger, runner });
+        let web = Arc::new(Web { id, started: now(), authorizer, table, runner });
         routes(web).serve(self.listener, self.guard).await;
     }
 }
@@ -104,9 +97,9 @@ fn routes(web: Arc<Web>) -> Router<Arc<Web>> {
 fn off_runtime(
     handler: fn(&Call) -> Answer,
 ) -> impl Fn(Call) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
-    move |call| Box::pin(crate::blocking(move || handler(&call)))
+    move |call| Box::pin(blocking(move || handler(&call)))
 }
 
 fn metrics(Call { web, .. }: &Call) -> Answer {
-    Ok(crate::metrics::scrape(&web.ledger, &web.runner))
+    Ok(crate::metrics::scrape(&web.table, &web.runner))
 }

@@ -10,8 +10,8 @@ use mohair_web::pages::{Frame, LogFile, LogView, Window};
 use mohair_web::{Error, Request, StatusCode, point_to, segment};
 
 use super::access::Call;
-use super::{Answer, Web};
-use crate::ledger::{Report, State};
+use super::context::{Answer, Web};
+use crate::table::{ContainerReport, Phase};
 
 /// Stands for the application's owner in a link whose writer did not know it.
 const NO_OWNER: &str = "-";
@@ -50,17 +50,18 @@ fn owner_in_link(request: &Request) -> Option<&str> {
 
 pub(super) fn front(Call { web, visible, .. }: &Call) -> Answer {
     let types = &web.runner.settings.types;
-    let row = |Report { id, grant, state }| {
-        let (state, tone) = match state {
-            State::Preparing => ("Starting", "warn"),
-            State::Running(_) => ("Running", "busy"),
-            State::Ended(_) => ("Ended", "idle"),
+    let row = |ContainerReport { id, allocation, phase }| {
+        let (state, tone) = match phase {
+            Phase::Preparing => ("Starting", "warn"),
+            Phase::Running(_) => ("Running", "busy"),
+            Phase::Ended(_) => ("Ended", "idle"),
         };
-        let (user, size) =
-            grant.map(|grant| (grant.submitter, types.describe(&grant.size))).unwrap_or_default();
+        let (user, size) = allocation
+            .map(|held| (held.user.to_string(), types.describe(&held.size.charged)))
+            .unwrap_or_default();
         Row { id, state, tone, user, size }
     };
-    let listed = web.ledger.containers().into_iter().filter(|report| visible.lists(report.id.application()));
+    let listed = web.table.containers().into_iter().filter(|report| visible.lists(report.id.application()));
     let mut containers: Vec<_> = listed.map(row).collect();
     containers.sort_by_key(|row| row.id);
     let page = FrontPage { id: &web.id, size: types.describe(&web.runner.capacity.size), containers };
@@ -92,7 +93,7 @@ pub(super) fn log(Call { web, request, .. }: &Call) -> Answer {
             likeliest.and_then(|file| read_view(web, id, owner, &file.name, window, &files).ok())
         }
     };
-    let is_running = web.ledger.report(id).is_ok_and(|report| !matches!(report.state, State::Ended(_)));
+    let is_running = web.table.report(id).is_ok_and(|report| !matches!(report.phase, Phase::Ended(_)));
     let page = LogsPage { node: &web.id, container: id, view };
     Ok(frame(&format!("Logs of {id}"), is_running && window.is_tail()).around(page))
 }
@@ -100,7 +101,7 @@ pub(super) fn log(Call { web, request, .. }: &Call) -> Answer {
 /// The address of the same page on the server that shows aggregated logs, if the logs may be there by now.
 fn aggregated_page(web: &Web, id: ContainerId, name: Option<&str>, request: &Request) -> Option<String> {
     let aggregator = web.runner.aggregator.as_ref()?;
-    if aggregator.is_pending(id.application()) && web.ledger.report(id).is_ok() {
+    if aggregator.is_pending(id.application()) && web.table.report(id).is_ok() {
         return None;
     }
     let page = aggregator.links().page_of(&web.id, id, owner_in_link(request));

@@ -4,9 +4,9 @@ use mohair_model::{ApplicationId, ContainerId, ResourceType, VCORES, exit_status
 use mohair_web::{Error, Fields, Value, build_version, fields, segment};
 use mohair_wire::HADOOP_VERSION;
 
-use super::Answer;
 use super::access::Call;
-use crate::ledger::{Report, State};
+use super::context::Answer;
+use crate::table::{ContainerReport, Phase};
 
 /// The states that a query may filter by, which are Hadoop's. Our applications are always `RUNNING`.
 const APPLICATION_STATES: [&str; 6] = [
@@ -58,8 +58,8 @@ pub(super) fn applications(Call { web, request, visible }: &Call) -> Answer {
         let known = APPLICATION_STATES.join(", ");
         return Err(Error::bad_request(format!("{state:?} is not a state; write one of {known}")));
     }
-    let containers = web.ledger.containers();
-    let mut applications = web.ledger.submitters();
+    let containers = web.table.containers();
+    let mut applications = web.table.submitters();
     applications
         .retain(|_, submitter| state == RUNNING && user.as_ref().is_none_or(|user| user == submitter));
     applications.retain(|&id, _| visible.lists(id));
@@ -69,14 +69,14 @@ pub(super) fn applications(Call { web, request, visible }: &Call) -> Answer {
 
 pub(super) fn application(Call { web, request, .. }: &Call) -> Answer {
     let id: ApplicationId = request.path_param("app").parse()?;
-    let user = web.ledger.submitters().remove(&id);
+    let user = web.table.submitters().remove(&id);
     let user = user.ok_or_else(|| Error::not_found(format!("app with id {id} not found")))?;
-    Ok(request.format().wrapped("app", describe_application(id, &user, &web.ledger.containers())))
+    Ok(request.format().wrapped("app", describe_application(id, &user, &web.table.containers())))
 }
 
 pub(super) fn containers(call: &Call) -> Answer {
     let Call { web, request, visible } = call;
-    let containers = web.ledger.containers();
+    let containers = web.table.containers();
     let listed = containers.iter().filter(|report| visible.lists(report.id.application()));
     let described = listed.map(|report| describe_container(call, report));
     Ok(request.format().list("containers", "container", described))
@@ -85,19 +85,22 @@ pub(super) fn containers(call: &Call) -> Answer {
 pub(super) fn container(call: &Call) -> Answer {
     let Call { web, request, .. } = call;
     let id: ContainerId = request.path_param("container").parse()?;
-    let found = web.ledger.containers().into_iter().find(|report| report.id == id);
+    let found = web.table.containers().into_iter().find(|report| report.id == id);
     let report = found.ok_or_else(|| Error::not_found(format!("container with id, {id}, not found")))?;
     Ok(request.format().wrapped("container", describe_container(call, &report)))
 }
 
-fn describe_container(Call { web, request, visible }: &Call, Report { id, grant, state }: &Report) -> Fields {
-    let (state, status, diagnostics) = match state {
-        State::Preparing => ("LOCALIZING", exit_status::UNKNOWN, ""),
-        State::Running(_) => (RUNNING, exit_status::UNKNOWN, ""),
-        State::Ended(exit) => ("DONE", exit.status, &*exit.diagnostics),
+fn describe_container(
+    Call { web, request, visible }: &Call,
+    ContainerReport { id, allocation, phase }: &ContainerReport,
+) -> Fields {
+    let (state, status, diagnostics) = match phase {
+        Phase::Preparing => ("LOCALIZING", exit_status::UNKNOWN, ""),
+        Phase::Running(_) => (RUNNING, exit_status::UNKNOWN, ""),
+        Phase::Ended(exit) => ("DONE", exit.status, &*exit.diagnostics),
     };
     let (size, user) =
-        grant.as_ref().map(|grant| (grant.size.clone(), &*grant.submitter)).unwrap_or_default();
+        allocation.as_ref().map(|held| (held.size.charged.clone(), &*held.user)).unwrap_or_default();
     let site = request.host().map(|host| format!("http://{host}")).unwrap_or_default();
     // Diagnostics are as private as logs, because they end with the last lines of stderr.
     let (diagnostics, logs) = match visible.shows(id.application()) {
@@ -119,7 +122,7 @@ fn describe_container(Call { web, request, visible }: &Call, Report { id, grant,
     }
 }
 
-fn describe_application(id: ApplicationId, user: &str, containers: &[Report]) -> Fields {
+fn describe_application(id: ApplicationId, user: &str, containers: &[ContainerReport]) -> Fields {
     let own = containers.iter().map(|report| report.id).filter(|container| container.application() == id);
     fields! { "id": id, "state": RUNNING, "user": user, "containerids": Value::list(own) }
 }

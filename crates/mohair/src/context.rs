@@ -1,4 +1,4 @@
-//! What every command starts from: its settings, a runtime, and a way to speak to the user.
+//! What every command needs: its settings, an async runtime, and safe ways to print.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -10,8 +10,8 @@ use mohair_client::Client;
 use mohair_conf::{Conf, Findings};
 use tokio::runtime::Builder;
 
-/// For a person at a prompt, who would rather know than wait.
-pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
+/// How long an interactive command waits for the ResourceManager to answer a call.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `--config` and the `-D` options. They may stand before the subcommand and after it.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -25,7 +25,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Of two values for one key, the later wins.
+    /// Adds the options that stand later on the command line. Of two values for one key, the later wins.
     pub fn then(mut self, later: Self) -> Self {
         self.pairs.extend(later.pairs);
         self.config = later.config.or(self.config);
@@ -41,8 +41,9 @@ impl Overrides {
         Conf::load(self.dir().as_deref(), &self.pairs)
     }
 
-    pub fn impatient_client(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(&self.load()?)?.answer_time_max(ANSWER_TIME_MAX))
+    /// Returns a client whose calls give up after [`CALL_TIMEOUT`].
+    pub fn interactive_client(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(&self.load()?)?.answer_time_max(CALL_TIMEOUT))
     }
 }
 
@@ -52,11 +53,13 @@ pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().to_owned(), value.to_owned()))
 }
 
+/// Runs a command on a single-threaded runtime.
 pub fn on_one_thread(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     on_runtime(&mut Builder::new_current_thread(), command)
 }
 
-/// The ResourceManager's core thread is the limit, so a processor is left for it, and many threads gain nothing.
+/// Runs a ResourceManager on a runtime of at most eight threads. Its core thread is the bottleneck, so one
+/// processor is left free for that, and more threads would gain nothing.
 pub fn on_many_threads(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     on_runtime(Builder::new_multi_thread().worker_threads((cores - 1).clamp(1, 8)), command)
@@ -68,7 +71,8 @@ fn on_runtime(
 ) -> anyhow::Result<ExitCode> {
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(command);
-    // A thread may be stuck writing to a reader that has stopped reading.
+    // The runtime's threads are not waited for, since one may be stuck writing to a reader that has stopped
+    // reading.
     runtime.shutdown_background();
     result
 }

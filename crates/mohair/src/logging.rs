@@ -17,7 +17,8 @@ use tracing_subscriber::fmt::MakeWriter;
 use self::queue::QUEUE;
 use crate::{context, systemd};
 
-/// Set once the log has started. A program that reads stderr gets nothing but records of the log.
+/// Whether stderr is the journal or JSON. If so, everything written there must be a log record. It is unset
+/// until the log has started.
 static IS_READ_BY_PROGRAM: OnceLock<bool> = OnceLock::new();
 
 #[derive(Debug, clap::Args)]
@@ -34,7 +35,8 @@ enum Format {
     Json,
 }
 
-/// Stderr, by way of the queue. The journal takes each line's priority from a prefix, so that `journalctl -p warning` works.
+/// A writer to stderr through the queue. For the journal it puts each line's priority in front, so that
+/// `journalctl -p warning` works.
 #[derive(Clone, Copy)]
 struct Stderr {
     is_journal: bool,
@@ -42,6 +44,7 @@ struct Stderr {
 }
 
 impl Options {
+    /// Starts the log. From then on, panics are reported through it too.
     pub fn start(&self) -> anyhow::Result<()> {
         let level = variable("MOHAIR_LOG", "error, warn, info or debug", |text| text.parse().ok())?;
         let format = match self.log_format {
@@ -65,14 +68,15 @@ impl Options {
     }
 }
 
+/// Reads an environment variable. An empty one counts as unset.
 fn variable<T>(name: &str, choices: &str, parse: impl Fn(&str) -> Option<T>) -> anyhow::Result<Option<T>> {
     let text = env::var_os(name).filter(|text| !text.is_empty());
     let read = |text: &_| parse(text).with_context(|| format!("{name} is {text:?}; write {choices}"));
     text.map(|text| read(&text.to_string_lossy())).transpose()
 }
 
-/// Says why the command has failed.
-pub fn last_words(error: &str) {
+/// Reports why the command has failed, through the log if that has started.
+pub fn report_failure(error: &str) {
     match IS_READ_BY_PROGRAM.get() {
         Some(true) => tracing::error!("{error}"),
         Some(false) => QUEUE.push(format!("mohair: {error}\n").into_bytes()),
@@ -89,12 +93,12 @@ impl Drop for FlushGuard {
     }
 }
 
-/// Rust's own hook writes straight to stderr, and so could block.
+/// Replaces Rust's own panic hook, which writes straight to stderr and so could block.
 fn report_panic(panic: &PanicHookInfo<'_>) {
     let backtrace = Backtrace::capture();
     match backtrace.status() {
-        BacktraceStatus::Captured => last_words(&format!("{panic}\n{backtrace}")),
-        _ => last_words(&panic.to_string()),
+        BacktraceStatus::Captured => report_failure(&format!("{panic}\n{backtrace}")),
+        _ => report_failure(&panic.to_string()),
     }
 }
 
@@ -129,7 +133,7 @@ impl MakeWriter<'_> for Stderr {
     }
 }
 
-/// Each record comes in one call.
+/// `tracing` writes each record in one call, so a record is never split in the queue.
 impl Write for Stderr {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         if self.is_journal {

@@ -1,4 +1,7 @@
-//! The `mohair` command.
+//! The `mohair` binary: both daemons and every command.
+//!
+//! Each subcommand has a module, with an `Args` for clap and an `execute`. Hadoop's own commands are under
+//! `yarn`. `context`, `logging`, `signals` and `table` hold what they share.
 
 mod check;
 mod context;
@@ -8,7 +11,6 @@ mod figures;
 mod load;
 mod local;
 mod logging;
-mod logs;
 mod manual;
 mod run;
 mod signals;
@@ -89,7 +91,7 @@ fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|_| Cli::parse_from(top::with_two_dashes(std::env::args_os())));
     let _flush = logging::FlushGuard;
     execute(cli).unwrap_or_else(|error| {
-        logging::last_words(&printable(&format!("{error:#}")));
+        logging::report_failure(&printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

@@ -12,7 +12,8 @@ use clap_mangen::roff::{Roff, bold, roman};
 use crate::context::print;
 use crate::{Cli, yarn};
 
-/// clap gives every long option two dashes. Hadoop's have one, so they carry this mark until the text is written.
+/// A mark on each of Hadoop's options. clap gives every long option two dashes and Hadoop's have one, so the
+/// mark is replaced in the finished text.
 const ONE_DASH: &str = "ONEDASH";
 
 const COMPLETION_EXAMPLES: &str = "\
@@ -39,7 +40,8 @@ pub struct CompletionArgs {
 #[derive(Debug, clap::Args)]
 pub struct PageArgs {
     /// Where to write them
-    folder: PathBuf,
+    #[arg(value_name = "FOLDER")]
+    dir: PathBuf,
     /// The date at the foot of each, as YYYY-MM-DD
     #[arg(long)]
     date: String,
@@ -64,14 +66,14 @@ pub fn print_completions(args: &CompletionArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn write_pages(PageArgs { folder, date }: &PageArgs) -> anyhow::Result<ExitCode> {
+pub fn write_pages(PageArgs { dir, date }: &PageArgs) -> anyhow::Result<ExitCode> {
     let mut root = commands();
     root.build();
     for command in root.get_subcommands().chain([&root]) {
         let name = command.get_display_name().unwrap_or(command.get_name());
         let mut page = Vec::new();
         write_page(command, name, date, &mut page)?;
-        let path = folder.join(format!("{name}.1"));
+        let path = dir.join(format!("{name}.1"));
         std::fs::write(&path, String::from_utf8(page)?.replace(&format!(r"\-\-{ONE_DASH}"), r"\-"))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -81,8 +83,8 @@ pub fn write_pages(PageArgs { folder, date }: &PageArgs) -> anyhow::Result<ExitC
 /// The public commands, each with all its options.
 fn commands() -> Command {
     let parsed = Cli::command();
-    let in_full = |command: &Command| {
-        let Some(full) = yarn::help::in_full(command.get_name()) else { return command.clone() };
+    let with_options = |command: &Command| {
+        let Some(full) = yarn::with_options(command.get_name()) else { return command.clone() };
         let aliases = command.get_visible_aliases().map(|alias| leak(alias.to_owned()));
         let about = command.get_about().cloned().unwrap_or_default();
         full.about(about).visible_aliases(aliases).no_binary_name(false).mut_args(with_one_dash)
@@ -93,7 +95,7 @@ fn commands() -> Command {
         .long_about(parsed.get_long_about().cloned().unwrap_or_default())
         .after_help(crate::EXAMPLES)
         .args(parsed.get_arguments())
-        .subcommands(parsed.get_subcommands().filter(|command| !command.is_hide_set()).map(in_full))
+        .subcommands(parsed.get_subcommands().filter(|command| !command.is_hide_set()).map(with_options))
         .subcommand_required(true)
         .disable_help_subcommand(true)
 }
@@ -107,7 +109,8 @@ fn with_one_dash(option: Arg) -> Arg {
     option.long(long).visible_alias(None).visible_aliases(aliases)
 }
 
-/// clap keeps names for ever, and so may a command that prints one text and ends.
+/// Makes the `'static` name that clap needs. The leak is harmless in a command that prints one text and
+/// exits.
 fn leak(name: String) -> &'static str {
     name.leak()
 }

@@ -4,6 +4,8 @@ use std::{fmt, io};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// A listener for SIGINT, SIGTERM and SIGHUP. A command makes one at its start, and selects on
+/// [`StopSignals::next`].
 #[derive(Debug)]
 pub struct StopSignals {
     interrupt: Signal,
@@ -11,6 +13,7 @@ pub struct StopSignals {
     hangup: Option<Signal>,
 }
 
+/// A signal that was received. The values are the signals' numbers.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     Hangup = 1,
@@ -19,7 +22,7 @@ pub enum Stop {
 }
 
 impl StopSignals {
-    /// From now on these signals no longer end the process by themselves.
+    /// Starts listening. From now on these signals no longer end the process by themselves.
     pub fn listen() -> io::Result<Self> {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
@@ -37,7 +40,7 @@ impl StopSignals {
     }
 }
 
-/// `nohup` has SIGHUP ignored, which a handler would undo.
+/// Whether SIGHUP is ignored, as under `nohup`. Installing a handler would undo that.
 fn is_under_nohup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
@@ -46,7 +49,7 @@ fn is_under_nohup() -> bool {
 }
 
 impl Stop {
-    /// As a shell reports a command that the signal ended.
+    /// The exit code that a shell reports for a command that this signal ended.
     pub fn exit_code(self) -> u8 {
         128 + self as u8
     }

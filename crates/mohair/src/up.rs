@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use mohair_conf::{Conf, resource_types};
 
 use crate::context::{Overrides, print};
-use crate::local::{Folder, LocalCluster, Plan};
+use crate::local::{ClusterDir, ClusterSpec, LocalCluster};
 use crate::logging;
 use crate::signals::StopSignals;
 
@@ -37,16 +37,17 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     args.log.start()?;
     let overrides = overrides.then(args.overrides);
     let mut signals = StopSignals::listen()?;
-    let folder = args.dir.as_deref().map_or_else(Folder::temporary, Folder::kept)?;
-    let conf_dir = folder.conf_dir();
+    let dir = args.dir.as_deref().map_or_else(ClusterDir::temporary, ClusterDir::kept)?;
+    let conf_dir = dir.conf_dir();
     // Queue files put beside the clients' settings are used, unless the environment names others.
     let source = overrides.dir().or(args.dir.is_some().then(|| conf_dir.clone()));
-    let plan = Plan { nodes: args.nodes, node_resources: args.node_resources.join(","), writes_conf: true };
-    let conf = plan.adapt(Conf::load(source.as_deref(), &overrides.pairs)?)?;
+    let spec =
+        ClusterSpec { nodes: args.nodes, node_resources: args.node_resources.join(","), writes_conf: true };
+    let conf = spec.adapt(Conf::load(source.as_deref(), &overrides.pairs)?)?;
     logging::review(&conf)?;
     let types = resource_types(&conf)?;
 
-    let mut cluster = LocalCluster::start(conf, &plan, folder).await?;
+    let mut cluster = LocalCluster::start(conf, &spec, dir).await?;
     let size = cluster.nodes().first().map(|node| types.describe(node.size())).unwrap_or_default();
     let nodes = if args.nodes == 1 {
         format!("1 node of {size}")
@@ -55,7 +56,10 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     };
     let variable =
         if std::env::var_os("YARN_CONF_DIR").is_some() { "YARN_CONF_DIR" } else { "HADOOP_CONF_DIR" };
-    let pages = cluster.web_address().map(|it| format!(" Its pages are at http://{it}/")).unwrap_or_default();
+    let pages = cluster
+        .web_address()
+        .map(|address| format!(" Its pages are at http://{address}/"))
+        .unwrap_or_default();
     let announced = print(format!(
         "Mohair is up, with {nodes}. To use it from another terminal:\n\n    \
          export {variable}={}\n    \

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use mohair_client::proto::{
     ApplicationReport, FinalApplicationStatus, MohairExplainResponse, YarnApplicationState,
 };
-use mohair_model::{ApplicationId, printable};
+use mohair_model::{ApplicationId, plural, printable};
 use mohair_wire::convert::required;
 
 use crate::context::{Overrides, print};
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = overrides.then(args.overrides).impatient_client()?;
+    let client = overrides.then(args.overrides).interactive_client()?;
     let report = client.report(args.application).await?;
     let explanation = client.explain(args.application).await?;
     print(printable(&render(args.application, &report, &explanation)?))?;
@@ -46,23 +46,25 @@ fn render(
         (YarnApplicationState::Failed, _) | (_, FinalApplicationStatus::AppFailed) => "failed".to_owned(),
         (YarnApplicationState::Finished, _) => "has finished".to_owned(),
         _ if is_waiting && containers == 0 => "is waiting".to_owned(),
-        _ if is_waiting => format!("holds {} and is waiting for more", count(containers as u64, "container")),
+        _ if is_waiting => format!("holds {} and is waiting for more", plural(containers, "container")),
         (YarnApplicationState::Running, _) => {
-            format!("holds {} and is waiting for nothing", count(containers as u64, "container"))
+            format!("holds {} and is waiting for nothing", plural(containers, "container"))
         }
         _ => "is starting: its ApplicationMaster has yet to register".to_owned(),
     };
-    let (name, user, queue) = (report.name(), report.user(), report.queue());
+    let name = report.name();
+    let user = report.user();
+    let queue = report.queue();
     let mut paragraphs = vec![format!("{id} ({name:?} of {user}, in {queue}) {state}.")];
     let diagnostics = report.diagnostics.as_deref().unwrap_or_default();
     paragraphs.push(explanation.waiting.as_deref().unwrap_or(diagnostics).trim().to_owned());
 
     for failure in &explanation.failures {
         let (container, Some(exit)) = (required(&failure.container_id)?, failure.exit()) else { continue };
-        let told = |paragraph: &String| {
+        let repeats_failure = |paragraph: &String| {
             paragraph.contains(&container.to_string()) && paragraph.contains(exit.diagnostics.trim())
         };
-        if !paragraphs.iter().any(told) {
+        if !paragraphs.iter().any(repeats_failure) {
             let diagnostics = exit.diagnostics.replacen(&format!("Container {container}"), "It", 1);
             let details = diagnostics.lines().map(|line| format!("\n  {line}")).collect::<String>();
             paragraphs.push(format!("{container} {} (status {}).{details}", exit.cause, exit.status));
@@ -70,12 +72,8 @@ fn render(
     }
     let earlier = explanation.failure_count().saturating_sub(explanation.failures.len() as u64);
     if earlier > 0 {
-        paragraphs.push(format!("{} failed before these.", count(earlier, "more container")));
+        paragraphs.push(format!("{} failed before these.", plural(earlier, "more container")));
     }
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     Ok(paragraphs.join("\n\n"))
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use mohair_conf::{Finding, Findings, Report, Severity};
-use mohair_model::{ResourceTypes, Resources, Source, printable};
+use mohair_model::{ResourceTypes, Resources, Source, plural, printable};
 use serde_json::{Value, json};
 
 use self::tree::Tree;
@@ -34,13 +34,14 @@ pub struct Args {
 
 pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     let overrides = overrides.then(args.overrides);
-    let (dir, pairs) = (args.conf_dir.or_else(|| overrides.dir()), overrides.pairs);
+    let dir = args.conf_dir.or_else(|| overrides.dir());
+    let pairs = overrides.pairs;
     anyhow::ensure!(
         dir.is_some() || !pairs.is_empty(),
         "there is nothing to check: name a configuration directory, or set YARN_CONF_DIR or HADOOP_CONF_DIR"
     );
     let mut report = mohair_conf::check_dir(dir.as_deref(), &pairs);
-    report.add(refusals_of_the_daemons(&report));
+    report.add(daemon_errors(&report));
     report.add(mohair_conf::check_manager_state(&report.conf));
     report.add(Findings(Vec::from_iter(mohair_node::RecoverySettings::warning(&report.conf))));
     let tree = match &report.policy {
@@ -58,22 +59,22 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     Ok(if report.findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// The command's findings, for a ResourceManager to show.
+/// Returns the findings that a running ResourceManager shows on its settings page.
 pub fn fully(conf: &mohair_conf::Conf) -> Report {
     let mut report = mohair_conf::check(conf);
-    report.add(refusals_of_the_daemons(&report));
+    report.add(daemon_errors(&report));
     report
 }
 
-/// What each daemon says of its own settings, for the keys that have no error yet.
-fn refusals_of_the_daemons(report: &Report) -> Findings {
-    let mut refusals = mohair_node::Settings::from_conf(&report.conf).err().unwrap_or_default();
-    refusals.extend(mohair_manager::Settings::from_conf(&report.conf).err().unwrap_or_default());
-    refusals.extend(mohair_storage::check(&report.conf));
-    refusals.0.retain(|new| {
+/// Returns the errors that each daemon finds in its own settings, for the keys that have no error yet.
+fn daemon_errors(report: &Report) -> Findings {
+    let mut errors = mohair_node::Settings::from_conf(&report.conf).err().unwrap_or_default();
+    errors.extend(mohair_manager::Settings::from_conf(&report.conf).err().unwrap_or_default());
+    errors.extend(mohair_storage::check(&report.conf));
+    errors.0.retain(|new| {
         !report.findings.errors().any(|old| (&old.key, &old.source) == (&new.key, &new.source))
     });
-    refusals
+    errors
 }
 
 fn cluster_size(text: &str, types: &ResourceTypes) -> anyhow::Result<Resources> {
@@ -90,17 +91,14 @@ fn count(report: &Report, severity: Severity) -> usize {
 fn as_text(report: &Report, tree: Option<&Tree>) -> String {
     let mut sections = vec![report.findings.iter().map(finding_text).collect::<Vec<_>>().join("\n")];
     sections.extend(tree.map(Tree::text));
-    let counts =
-        [Severity::Error, Severity::Warning, Severity::Note].map(|severity| match count(report, severity) {
-            1 => format!("1 {severity}"),
-            count => format!("{count} {severity}s"),
-        });
+    let counts = [Severity::Error, Severity::Warning, Severity::Note]
+        .map(|severity| plural(count(report, severity), &severity.to_string()));
     sections.push(counts.join(", "));
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
 }
 
-/// The first line has the form that editors jump to.
+/// Prints a finding. Its first line has the `file:line:` form that editors can jump to.
 fn finding_text(finding: &Finding) -> String {
     let key = finding.key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
     format!("{}: {}: {key}{}\n  fix: {}", finding.place(), finding.severity, finding.problem, finding.fix)

@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 
 use crate::table::text::aligned;
 
-/// A format's width has a bound, and a queue's name has none.
+/// The widest that a column is padded to. `format!` panics on a huge width, and a queue's name can be any
+/// length.
 const COLUMN_WIDTH_MAX: usize = 200;
 
-/// A heading, a JSON field, and the limit that they show.
+/// A column's heading, its JSON field, and a function that reads the limit which it shows.
 type Column = (&'static str, &'static str, fn(&ShareView) -> Option<&Resources>);
 
 const CAPACITY_COLUMNS: [Column; 4] = [
@@ -26,6 +27,7 @@ const FAIR_COLUMNS: [Column; 3] = [
     ("STEADY SHARE", "steady_share", |share| Some(&share.steady_share)),
 ];
 
+/// The queues of a policy with their limits, ready to print with [`Tree::text`] or [`Tree::json`].
 pub struct Tree {
     types: ResourceTypes,
     columns: &'static [Column],
@@ -40,13 +42,14 @@ struct Row {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Limit {
-    /// Of the cluster.
+    /// A percentage of the cluster.
     Percent(f64),
     Amount(i64),
 }
 
 impl Tree {
-    /// Without the cluster's size, a limit that grows with the cluster is given in percent.
+    /// Works out the limits for a cluster of the given size. Without a size, a limit that grows with the
+    /// cluster is given in percent.
     pub fn new(policy: &Policy, cluster: Option<Resources>) -> Self {
         let (columns, resources): (&[Column], _) = match &policy.mode {
             Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly => (&CAPACITY_COLUMNS, 1),
@@ -58,8 +61,8 @@ impl Tree {
         let [queues, when_doubled] = [&size, &doubled].map(|size| Scheduler::preview(policy.clone(), size));
         let rows = queues.into_iter().zip(when_doubled).map(|(queue, when_doubled)| {
             let limits = columns.iter().map(|(_, _, limit_of)| {
-                let (amounts, grown) =
-                    (limit_of(queue.shares.first()?)?, limit_of(when_doubled.shares.first()?)?);
+                let amounts = limit_of(queue.shares.first()?)?;
+                let grown = limit_of(when_doubled.shares.first()?)?;
                 Some(
                     (0..resources)
                         .map(|index| Limit::new(amounts.get(index), grown.get(index), size.get(index)))
@@ -92,9 +95,12 @@ impl Tree {
             }
             _ if limits.iter().all(|limit| *limit == Limit::Amount(0)) => "0".into(),
             _ => {
-                let some =
+                let nonzero =
                     limits.iter().zip(self.types.iter()).filter(|(limit, _)| **limit != Limit::Amount(0));
-                some.map(|(limit, (_, kind))| limit.text(kind)).collect::<Vec<_>>().join(", ")
+                nonzero
+                    .map(|(limit, (_, resource_type))| limit.text(resource_type))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             }
         }
     }
@@ -104,7 +110,7 @@ impl Tree {
             limits
                 .iter()
                 .zip(self.types.iter())
-                .map(|(limit, (_, kind))| (kind.name().into(), limit.json(kind)))
+                .map(|(limit, (_, resource_type))| (resource_type.name().into(), limit.json(resource_type)))
                 .collect()
         };
         let objects = self.rows.iter().map(|Row { queue, limits }| {
@@ -124,7 +130,8 @@ impl Tree {
 }
 
 impl Limit {
-    /// `grown` is the same limit on a cluster twice the size.
+    /// Tells a percentage from a fixed amount by comparing `amount` with `grown`, the same limit on a cluster
+    /// twice the size.
     fn new(amount: i64, grown: i64, cluster: i64) -> Self {
         if amount > 0 && grown / 3 > amount / 2 {
             Self::Percent((amount as f64 / cluster as f64 * 10_000.0).round() / 100.0)
@@ -133,18 +140,20 @@ impl Limit {
         }
     }
 
-    fn text(self, kind: &ResourceType) -> String {
+    fn text(self, resource_type: &ResourceType) -> String {
         match self {
-            Self::Percent(percent) => format!("{percent}% of {}", kind.name()),
-            Self::Amount(amount) => kind.describe(amount),
+            Self::Percent(percent) => format!("{percent}% of {}", resource_type.name()),
+            Self::Amount(amount) => resource_type.describe(amount),
         }
     }
 
-    fn json(self, kind: &ResourceType) -> Value {
+    fn json(self, resource_type: &ResourceType) -> Value {
         match self {
             Self::Percent(percent) => json!({ "percent": percent }),
-            Self::Amount(amount) if amount % kind.scale() == 0 => json!({ "amount": amount / kind.scale() }),
-            Self::Amount(amount) => json!({ "amount": amount as f64 / kind.scale() as f64 }),
+            Self::Amount(amount) if amount % resource_type.scale() == 0 => {
+                json!({ "amount": amount / resource_type.scale() })
+            }
+            Self::Amount(amount) => json!({ "amount": amount as f64 / resource_type.scale() as f64 }),
         }
     }
 }

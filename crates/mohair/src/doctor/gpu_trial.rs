@@ -11,19 +11,23 @@ use mohair_model::{GPU, MILLI, printable};
 use mohair_node::{Card, GpuReport};
 
 use crate::context::print;
-use crate::local::{Folder, LocalCluster, Plan};
+use crate::local::{ClusterDir, ClusterSpec, LocalCluster};
 
 pub async fn execute(conf: Conf, image: Option<String>) -> anyhow::Result<ExitCode> {
-    // Any setting of the plugin's has a local cluster look for GPUs, and say why it finds none.
+    // Setting any key of the GPU plugin makes a local cluster look for GPUs, and say why if it finds none.
     let conf = conf.with_fallback("yarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices", "auto");
-    let cluster =
-        LocalCluster::start(Plan::EMBEDDED.adapt(conf)?, &Plan::EMBEDDED, Folder::temporary()?).await?;
-    let result = examine(&cluster, image.as_deref()).await;
+    let cluster = LocalCluster::start(
+        ClusterSpec::EMBEDDED.adapt(conf)?,
+        &ClusterSpec::EMBEDDED,
+        ClusterDir::temporary()?,
+    )
+    .await?;
+    let result = check_gpus(&cluster, image.as_deref()).await;
     cluster.shutdown().await;
     result.map(|()| ExitCode::SUCCESS)
 }
 
-async fn examine(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Result<()> {
+async fn check_gpus(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Result<()> {
     let report = cluster.nodes().iter().find_map(|node| node.gpus());
     let GpuReport { cards, complaint, .. } =
         report.with_context(|| format!("yarn.nodemanager.resource-plugins does not list {GPU}"))?;
@@ -35,9 +39,9 @@ async fn examine(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Result<
             if card.fault.is_some() { "left out" } else { "found" }
         )))?;
     }
-    let fit: Vec<&Card> = cards.iter().map(|(card, _)| card).filter(|card| card.fault.is_none()).collect();
-    ensure!(!fit.is_empty(), "{}", complaint.unwrap_or_default());
-    for card in fit.iter().filter(|card| card.is_persistent == Some(false)) {
+    let usable: Vec<&Card> = cards.iter().map(|(card, _)| card).filter(|card| card.fault.is_none()).collect();
+    ensure!(!usable.is_empty(), "{}", complaint.unwrap_or_default());
+    for card in usable.iter().filter(|card| card.is_persistent == Some(false)) {
         print(printable(&format!(
             "warning  {card} is not in persistence mode, so the driver sets it up afresh for every check and \
              every job. Start nvidia-persistenced, or run `nvidia-smi -pm 1`"
@@ -51,26 +55,27 @@ async fn examine(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Result<
     let client = Client::new(cluster.conf())?;
     let bare = [(1, None), (0, None)].into_iter();
     for (granted, image) in bare.chain(image.map(|image| (1, Some(image)))) {
-        let said = list_gpus(
+        let output = list_gpus(
             &client,
             if image.is_some() { "nvidia-smi".into() } else { program.clone().into() },
             granted,
             image,
         )
         .await?;
-        let seen: Vec<&str> = said.lines().filter(|line| line.starts_with("GPU ")).collect();
-        let whose =
+        let seen: Vec<&str> = output.lines().filter(|line| line.starts_with("GPU ")).collect();
+        let subject =
             format!("a container {}with {granted} GPU", if image.is_some() { "in Docker " } else { "" });
         if seen.len() != granted {
             let cause = cluster.shortfall().map(|text| format!(". This node {text}")).unwrap_or_default();
-            bail!("{whose} sees {}{cause}. nvidia-smi -L said:\n{}", seen.len(), said.trim_end());
+            bail!("{subject} sees {}{cause}. nvidia-smi -L said:\n{}", seen.len(), output.trim_end());
         }
-        print(printable(&format!("ok       {whose} sees {}", seen.first().unwrap_or(&"none"))))?;
+        print(printable(&format!("ok       {subject} sees {}", seen.first().unwrap_or(&"none"))))?;
     }
     Ok(print("\nGPUs are found, granted and isolated here.")?)
 }
 
-/// What `nvidia-smi -L` prints in a container. It exits with an error when it sees no GPU.
+/// Returns what `nvidia-smi -L` prints in a container. Its exit code is ignored, since it is an error when it
+/// sees no GPU.
 async fn list_gpus(
     client: &Client,
     program: OsString,
@@ -85,17 +90,17 @@ async fn list_gpus(
     let application = job.submit_attached(client).await?;
     let (sender, mut events) = tokio::sync::mpsc::channel(16);
     let collect = async {
-        let mut said = String::new();
+        let mut output = String::new();
         while let Some(event) = events.recv().await {
             if let Event::Output { bytes, .. } = event {
-                said.push_str(&String::from_utf8_lossy(&bytes));
+                output.push_str(&String::from_utf8_lossy(&bytes));
             }
         }
-        said
+        output
     };
-    let (outcome, said) = tokio::join!(job.run(client, application, sender), collect);
+    let (outcome, output) = tokio::join!(job.run(client, application, sender), collect);
     match outcome?.first_failure {
         Some((_, exit)) if exit.cause != mohair_model::ExitCause::Exited => bail!("{}", exit.diagnostics),
-        _ => Ok(said),
+        _ => Ok(output),
     }
 }

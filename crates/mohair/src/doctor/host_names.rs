@@ -1,4 +1,4 @@
-//! Whether the names by which other hosts reach the daemons lead to the right place on this machine.
+//! Checks that the daemons' host names resolve on this machine, and not to loopback by mistake.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -8,16 +8,19 @@ use mohair_conf::{Conf, Finding, LoopbackName, Port, addresses_of, machine_name}
 const TOPIC: &str = "host names";
 const HOST_KEYS: [&str; 2] = ["yarn.resourcemanager.bind-host", "yarn.nodemanager.bind-host"];
 
-/// Lines in the form of the other findings. It blocks on name lookups.
+/// Returns lines in the form of `doctor`'s other findings. It blocks on name lookups.
 pub fn report(conf: &Conf) -> Result<String, Finding> {
     let mut addresses = vec![conf.address("yarn.nodemanager.address", 0)?];
     for port in [Port::Client, Port::Scheduler, Port::Tracker, Port::Admin, Port::Web] {
         addresses.extend(conf.managers(port)?);
     }
-    let mut hosts = BTreeMap::from_iter(addresses.into_iter().map(|it| (it.value.host, it.origin)));
+    let mut hosts =
+        BTreeMap::from_iter(addresses.into_iter().map(|address| (address.value.host, address.origin)));
     for key in HOST_KEYS {
         hosts.extend(
-            conf.optional::<String>(key)?.filter(|it| !it.value.is_empty()).map(|it| (it.value, it.origin)),
+            conf.optional::<String>(key)?
+                .filter(|host| !host.value.is_empty())
+                .map(|host| (host.value, host.origin)),
         );
     }
 

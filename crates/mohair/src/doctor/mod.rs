@@ -4,8 +4,6 @@ mod gpu_trial;
 mod host_names;
 
 use std::fmt::Write;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
@@ -17,6 +15,7 @@ use mohair_isolate::{
 use mohair_model::{ApplicationId, Origin, printable};
 
 use crate::context::{Overrides, on_one_thread, print, tell};
+use crate::local::temporary_dir;
 
 const HELP: &str = "\
 It sets up cgroups as a node with these settings would, looks up the daemons' host names, and runs one
@@ -46,9 +45,7 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
         return on_one_thread(gpu_trial::execute(conf, args.docker));
     }
     let node = mohair_node::Settings::from_conf(&conf)?;
-    let scratch =
-        tempfile::Builder::new().prefix("mohair-").permissions(Permissions::from_mode(0o711)).tempdir();
-    let scratch = scratch.context("cannot make a temporary folder; set TMPDIR to one that is writable")?;
+    let scratch = temporary_dir()?;
     let mut settings = node.trial_launcher(scratch.path())?;
     settings.scratch = Some(scratch.path().to_owned());
     let work_dir = settings.folders[0].clone();

@@ -7,13 +7,15 @@ use anyhow::{Context, bail};
 use mohair_conf::{Conf, to_xml};
 
 const CORE_SITE: &str = "core-site.xml";
-/// Java reads its defaults for HDFS after `core-site.xml`, so they would win over `dfs.` keys there.
+/// The `dfs.` keys need a file of their own, since Java reads its HDFS defaults after `core-site.xml` and
+/// they would win.
 const HDFS_SITE: &str = "hdfs-site.xml";
 const YARN_SITE: &str = "yarn-site.xml";
-/// A file that ends with this is ours to replace.
+/// The last line of every file written here. Only a file that ends with it may be replaced.
 const MARK: &str = "<!-- Written by `mohair up`, and replaced each time it starts. -->\n";
 
-/// `yarn-site.xml` comes last and whole, so a script can take it as the sign that the cluster is ready.
+/// Writes the files into `dir`. `yarn-site.xml` appears last and atomically, so a script can take it as the
+/// sign that the cluster is ready.
 pub fn write(conf: &Conf, dir: &Path) -> anyhow::Result<()> {
     let mut pairs = Vec::new();
     for key in conf.keys_under("") {
@@ -25,7 +27,8 @@ pub fn write(conf: &Conf, dir: &Path) -> anyhow::Result<()> {
         pairs.into_iter().partition(|(key, _)| key.starts_with("yarn.") || key.starts_with("mohair."));
     let (hdfs, core): (Vec<_>, Vec<_>) = core.into_iter().partition(|(key, _)| key.starts_with("dfs."));
     for (name, pairs) in [(CORE_SITE, core), (HDFS_SITE, hdfs), (YARN_SITE, yarn)] {
-        let (path, draft) = (dir.join(name), dir.join(format!(".{name}.new")));
+        let path = dir.join(name);
+        let draft = dir.join(format!(".{name}.new"));
         if path.exists() {
             continue;
         }

@@ -1,4 +1,4 @@
-//! A local cluster uses this machine's GPUs with no settings.
+//! Lets a local cluster use this machine's GPUs without any settings.
 
 use mohair_conf::Conf;
 use mohair_model::GPU;
@@ -21,7 +21,8 @@ pub fn offer(conf: Conf) -> anyhow::Result<Conf> {
     Ok(if is_configured || mohair_conf::policy(&with_gpus).is_ok() { with_gpus } else { conf })
 }
 
-/// For a job that wants no GPU: they stay closed to it, but nobody waits for the driver to list them.
+/// Gives the node zero GPUs, for a job that wants none. The cards stay closed to the job, and start-up does
+/// not wait for the driver to list them.
 pub fn withhold(conf: Conf) -> Conf {
     if conf.is_set(PLUGINS) {
         conf.with_fallback(&format!("yarn.nodemanager.resource-type.{GPU}"), 0)

@@ -15,10 +15,10 @@ use rustix::io::Errno;
 
 const QUEUED_BYTES_MAX: usize = 1 << 20;
 /// At exit, stderr counts as stalled when it has not taken the queue in this time.
-const FLUSH_TIME: Duration = Duration::from_secs(1);
-/// How much longer an exit then waits, for the last records only.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(5);
-const LAST_WORDS_BYTES: usize = 64 << 10;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How much longer an exit then waits. Only the last `FINAL_BYTES_MAX` of the queue are kept for that wait.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+const FINAL_BYTES_MAX: usize = 64 << 10;
 /// The largest pipe that Linux gives an ordinary user by default.
 const PIPE_BYTES_MAX: usize = 1 << 20;
 
@@ -28,6 +28,8 @@ pub static QUEUE: Queue = Queue {
     emptied: Condvar::new(),
 };
 
+/// The records that wait for stderr. Call [`Queue::start_writer`] once, [`Queue::push`] from any thread, and
+/// [`Queue::flush`] before the process exits.
 pub struct Queue {
     state: Mutex<State>,
     filled: Condvar,
@@ -56,11 +58,11 @@ impl Queue {
 
     /// Waits until every record is written, but not for ever: a daemon that cannot exit is never restarted.
     pub fn flush(&self) {
-        if !self.empties_within(FLUSH_TIME) {
-            self.lock().drop_oldest_beyond(LAST_WORDS_BYTES);
+        if !self.empties_within(FLUSH_TIMEOUT) {
+            self.lock().drop_oldest_beyond(FINAL_BYTES_MAX);
             // A larger pipe holds the last records until its reader comes back.
             let _ = rustix::pipe::fcntl_setpipe_size(io::stderr(), PIPE_BYTES_MAX);
-            self.empties_within(LAST_WORDS_TIME);
+            self.empties_within(FINAL_FLUSH_TIMEOUT);
         }
     }
 
@@ -78,7 +80,8 @@ impl Queue {
                 continue;
             }
             let dropped = DROPPED_LOG_LINES.load(Relaxed);
-            // Only once it has caught up, or under a slow reader every other line would be this one.
+            // Drops are reported only once the writer has caught up, or under a slow reader every other line
+            // would be this one.
             if dropped > reported && self.lock().records.is_empty() {
                 tracing::error!(
                     "{} log lines were dropped, since stderr did not take them",
@@ -112,7 +115,7 @@ impl State {
         self.records.pop_front().inspect(|record| self.bytes -= record.len())
     }
 
-    /// The newest record stays, however long it is.
+    /// Drops records until the rest fit in `bytes_max`. The newest record stays, however long it is.
     fn drop_oldest_beyond(&mut self, bytes_max: usize) {
         while self.bytes > bytes_max && self.records.len() > 1 {
             count_as_dropped(&self.take_oldest().unwrap_or_default());
@@ -124,7 +127,7 @@ fn count_as_dropped(record: &[u8]) {
     DROPPED_LOG_LINES.fetch_add(record.split_inclusive(|&byte| byte == b'\n').count() as u64, Relaxed);
 }
 
-/// Without the lock of Rust's `Stderr`, on which other threads would wait.
+/// Writes to stderr without the lock of Rust's `Stderr`, on which other threads would wait.
 fn write_to_stderr(mut bytes: &[u8]) -> Result<(), Errno> {
     let stderr = io::stderr();
     while !bytes.is_empty() {

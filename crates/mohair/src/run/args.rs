@@ -27,10 +27,10 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub count: u32,
     /// Memory for each container, such as 256M or 2G
-    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = memory)]
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = parse_memory)]
     memory: i64,
     /// Cores for each container; fractions count
-    #[arg(long, value_name = "N", default_value = "1", value_parser = vcores)]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_vcores)]
     vcores: i64,
     /// A hard cap on CPU time, in YARN Compute Units: 720 is one core
     #[arg(long, value_name = "N", conflicts_with = "vcores")]
@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long = "tag", value_name = "T")]
     tags: Vec<String>,
     /// Set a variable in every container; K alone passes on yours
-    #[arg(long = "env", value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(long = "env", value_name = "K=V", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     environment: Vec<(OsString, OsString)>,
     /// Copy a file, a folder or a URL (hdfs://, viewfs://, s3a://) into every working folder; F#NAME renames it
     #[arg(long = "file", value_name = "F")]
@@ -134,18 +134,18 @@ impl Args {
     }
 }
 
-fn memory(text: &str) -> Result<i64, &'static str> {
+fn parse_memory(text: &str) -> Result<i64, &'static str> {
     parse_memory_mb(text).filter(|&size| size > 0).ok_or("write a size above zero, such as 512M or 2G")
 }
 
-fn vcores(text: &str) -> Result<i64, &'static str> {
+fn parse_vcores(text: &str) -> Result<i64, &'static str> {
     let range = 1..=i64::from(i32::MAX) * MILLI;
     parse_thousandths(text)
         .filter(|milli| range.contains(milli))
         .ok_or("write a number from 0.001 up, such as 2 or 0.5")
 }
 
-fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
+fn parse_variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
     let bytes = text.as_bytes();
     match bytes.iter().position(|&byte| byte == b'=') {
         Some(0) => Err("write NAME=VALUE"),

@@ -12,20 +12,23 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::context::tell;
 
-/// Past this many, failures get a line each and no details.
+/// How many failures are shown in full. Each later one gets a single line.
 const DIAGNOSES_MAX: u32 = 5;
-/// The node ends a diagnosis with the end of stderr, which has been shown already.
+/// The heading under which a node's diagnosis quotes stderr. That part is left out, since stderr has been
+/// shown already.
 const STDERR_TAIL: &str = "Last lines of stderr";
 
+/// The terminal of an attached job. [`Console::show_all`] consumes the job's events, on a thread of its own.
 #[derive(Debug)]
 pub struct Console {
     count: u32,
     bar: ProgressBar,
     running: u32,
     failed: u32,
-    /// Each kind of event is told once for a node, however many containers it concerns.
-    told_of_nodes: HashSet<(NodeId, Discriminant<Event>)>,
-    /// Some of the containers' stderr could not be written to ours.
+    /// The kinds of event already reported for each node. Each is reported once, however many containers it
+    /// concerns.
+    reported_for_nodes: HashSet<(NodeId, Discriminant<Event>)>,
+    /// Whether some of the containers' stderr could not be written to this process's.
     has_lost_stderr: bool,
 }
 
@@ -39,10 +42,10 @@ impl Console {
             bar = ProgressBar::new(count.into()).with_style(style).with_message("waiting");
             bar.enable_steady_tick(Duration::from_millis(500));
         }
-        Self { count, bar, running: 0, failed: 0, told_of_nodes: HashSet::new(), has_lost_stderr: false }
+        Self { count, bar, running: 0, failed: 0, reported_for_nodes: HashSet::new(), has_lost_stderr: false }
     }
 
-    /// For messages from elsewhere, which must not tear the bar.
+    /// Returns the progress bar, so that other tasks can print without tearing it.
     pub fn bar(&self) -> ProgressBar {
         self.bar.clone()
     }
@@ -61,18 +64,22 @@ impl Console {
                 return self.copy(&bytes, io::stdout().lock());
             }
             Event::Output { stream: Stream::Stderr, bytes, .. } => {
-                // A reader that has left wanted no more.
+                // A broken pipe is not a loss, since the reader chose to leave.
                 let result = self.copy(&bytes, io::stderr());
                 self.has_lost_stderr |= result.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
             }
             Event::OutputDelayed { node, reason } => {
-                self.tell_of_node(&node, kind, &format!("waiting for output from node {node}: {reason}"));
+                self.report_once_per_node(
+                    &node,
+                    kind,
+                    &format!("waiting for output from node {node}: {reason}"),
+                );
             }
             Event::Replaced { container, node, exit } => {
                 self.running = self.running.saturating_sub(1);
                 let headline = exit.diagnostics.lines().next().unwrap_or_default();
                 let reason = headline.replacen(&format!("Container {container}"), "it", 1);
-                self.tell_of_node(
+                self.report_once_per_node(
                     &node,
                     kind,
                     &format!("replacing {container}, which did not start on {node}: {reason}"),
@@ -90,8 +97,8 @@ impl Console {
         Ok(())
     }
 
-    fn tell_of_node(&mut self, node: &NodeId, kind: Discriminant<Event>, message: &str) {
-        if self.told_of_nodes.insert((node.clone(), kind)) {
+    fn report_once_per_node(&mut self, node: &NodeId, kind: Discriminant<Event>, message: &str) {
+        if self.reported_for_nodes.insert((node.clone(), kind)) {
             self.bar.suspend(|| tell(printable(message)));
         }
     }

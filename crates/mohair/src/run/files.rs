@@ -35,7 +35,8 @@ pub async fn attach(job: &mut Job, conf: &Conf, text: &str, kind: LocalResourceT
         size: Some(status.bytes.cast_signed()),
         timestamp: Some(status.modified_ms.unwrap_or_default()),
         r#type: Some(kind.into()),
-        // A wider cache would miss a change that leaves the time as it was, as within a second in S3.
+        // A cache shared between applications would miss a change that leaves the modification time as it
+        // was, as within one second in S3.
         visibility: Some(LocalResourceVisibility::Application.into()),
         pattern: None,
     };

@@ -1,4 +1,5 @@
-//! `mohair run`
+//! `mohair run`: runs a command in containers, on the configured cluster or on one started inside this
+//! process.
 
 mod args;
 mod console;
@@ -17,8 +18,8 @@ use tokio::sync::mpsc;
 
 pub use self::args::Args;
 use self::console::Console;
-use crate::context::{ANSWER_TIME_MAX, Overrides, print, tell};
-use crate::local::{Folder, LocalCluster, Plan, withhold_gpus};
+use crate::context::{CALL_TIMEOUT, Overrides, print, tell};
+use crate::local::{ClusterDir, ClusterSpec, LocalCluster, withhold_gpus};
 use crate::signals::StopSignals;
 
 const SIGPIPE_EXIT_CODE: u8 = 141;
@@ -32,10 +33,10 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     if names_a_cluster(&conf) {
         return attached(&args, &conf, &mut signals).await;
     }
-    let conf = Plan::EMBEDDED.adapt(conf)?;
+    let conf = ClusterSpec::EMBEDDED.adapt(conf)?;
     let conf = if args.may_want_gpus() { conf } else { withhold_gpus(conf) };
     mohair_conf::check_protection(&conf)?;
-    let cluster = LocalCluster::start(conf, &Plan::EMBEDDED, Folder::temporary()?).await?;
+    let cluster = LocalCluster::start(conf, &ClusterSpec::EMBEDDED, ClusterDir::temporary()?).await?;
     let gpus = cluster.nodes().iter().filter_map(|node| node.gpus()?.complaint);
     cluster.shortfall().into_iter().chain(gpus).for_each(tell);
     let result = attached(&args, cluster.conf(), &mut signals).await;
@@ -50,9 +51,10 @@ fn names_a_cluster(conf: &Conf) -> bool {
         || conf.flag("yarn.resourcemanager.ha.enabled").value
 }
 
-/// A submission may take long, but finding that nobody answers must not.
+/// Fails quickly if no ResourceManager answers. The submission itself has no timeout, since it may rightly
+/// take long.
 async fn find_manager(client: &Client) -> Result<(), mohair_client::Error> {
-    client.clone().answer_time_max(ANSWER_TIME_MAX).is_hadoop().await.map(drop)
+    client.clone().answer_time_max(CALL_TIMEOUT).is_hadoop().await.map(drop)
 }
 
 async fn detached(args: &Args, conf: &Conf) -> anyhow::Result<ExitCode> {
@@ -82,14 +84,14 @@ async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow
     let console = Console::new(job.count);
     let bar = console.bar();
     let (reason, code) = tokio::select! {
-        ending = run_and_show(&job, &client, application, console) => match ending? {
-            Ending::Complete { outcome, is_all_shown } => {
-                return Ok(conclude(&job, &outcome).max(u8::from(!is_all_shown)).into());
+        end = run_and_show(&job, &client, application, console) => match end? {
+            JobEnd::Complete { outcome, is_all_shown } => {
+                return Ok(report_outcome(&job, &outcome).max(u8::from(!is_all_shown)).into());
             }
-            Ending::StdoutFailed(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            JobEnd::StdoutFailed(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 ("Nobody reads the output of mohair run any more.".to_owned(), SIGPIPE_EXIT_CODE)
             }
-            Ending::StdoutFailed(error) => {
+            JobEnd::StdoutFailed(error) => {
                 tell(format!("cannot write to stdout: {error}"));
                 (format!("mohair run cannot write its output: {error}."), 1)
             }
@@ -113,7 +115,8 @@ async fn attached(args: &Args, conf: &Conf, signals: &mut StopSignals) -> anyhow
     Ok(code.into())
 }
 
-enum Ending {
+/// How an attached job ended, short of an error or a signal.
+enum JobEnd {
     Complete { outcome: Outcome, is_all_shown: bool },
     StdoutFailed(io::Error),
 }
@@ -123,9 +126,9 @@ async fn run_and_show(
     client: &Client,
     application: ApplicationId,
     console: Console,
-) -> anyhow::Result<Ending> {
+) -> anyhow::Result<JobEnd> {
     let (sender, events) = mpsc::channel(32);
-    // On a thread of its own, so that a pager at the end of the pipe cannot stall the heartbeat.
+    // The console has a thread of its own, so that a pager at the end of the pipe cannot stall the heartbeat.
     let mut shown = tokio::task::spawn_blocking(|| console.show_all(events));
     let mut run = pin!(job.run(client, application, sender));
     let (outcome, shown) = tokio::select! {
@@ -133,15 +136,16 @@ async fn run_and_show(
         outcome = &mut run => (outcome, shown.await?),
         shown = &mut shown => match shown? {
             Ok(is_all_shown) => (run.await, Ok(is_all_shown)),
-            Err(error) => return Ok(Ending::StdoutFailed(error)),
+            Err(error) => return Ok(JobEnd::StdoutFailed(error)),
         },
     };
     let outcome = outcome?;
-    Ok(shown.map_or_else(Ending::StdoutFailed, |is_all_shown| Ending::Complete { outcome, is_all_shown }))
+    Ok(shown.map_or_else(JobEnd::StdoutFailed, |is_all_shown| JobEnd::Complete { outcome, is_all_shown }))
 }
 
-/// The first failure's code. One of Hadoop's negative statuses gives its low byte, as `exit(-104)` would.
-fn conclude(job: &Job, outcome: &Outcome) -> u8 {
+/// Prints how many containers failed, and returns the first failure's exit code. One of Hadoop's negative
+/// statuses gives its low byte, as `exit(-104)` would.
+fn report_outcome(job: &Job, outcome: &Outcome) -> u8 {
     let Some((_, exit)) = &outcome.first_failure else { return 0 };
     if job.count > 1 {
         tell(format!("{} of {} containers failed", outcome.failed, job.count));

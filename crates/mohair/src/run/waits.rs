@@ -14,16 +14,18 @@ use crate::context::tell;
 
 /// How long a job may hold nothing before the reason is looked up, and how often it is looked up again.
 const EXPLAIN_INTERVAL: Duration = Duration::from_secs(2);
-/// How many of those intervals every node must be unhealthy for. A node often recovers within a few seconds.
+/// For how many intervals every node must be unhealthy before the job gives up. A node often recovers within
+/// a few seconds.
 const UNHEALTHY_INTERVALS_MAX: u32 = 10;
 
-/// Says why the job waits whenever it holds nothing at all or the ResourceManager is away, and the reason has changed.
+/// Prints why the job waits, whenever it holds no container or the ResourceManager is away. A reason is
+/// printed again only when it has changed.
 pub async fn explain(client: &Client, application: ApplicationId, bar: &ProgressBar) -> Infallible {
-    let mut told = None;
-    let mut say = |news: String, detail: String| {
-        if told.replace(news.clone()).as_ref() != Some(&news) {
+    let mut last_headline = None;
+    let mut say = |headline: String, detail: String| {
+        if last_headline.replace(headline.clone()).as_ref() != Some(&headline) {
             let bar = bar.clone();
-            tokio::task::spawn_blocking(move || bar.suspend(|| tell(printable(&(news + &detail)))));
+            tokio::task::spawn_blocking(move || bar.suspend(|| tell(printable(&(headline + &detail)))));
         }
     };
     loop {
@@ -68,7 +70,7 @@ pub async fn until_no_node_can_start_it(
     }
 }
 
-/// `None` unless there are nodes, and all that have not left the cluster are unhealthy.
+/// Describes an unhealthy node if there are nodes and all that have not left the cluster are unhealthy.
 async fn fault_of_every_node(client: &Client) -> Option<String> {
     let counts = client.call(GET_CLUSTER_METRICS, Default::default()).await.ok()?.cluster_metrics?;
     if counts.num_active_nms() > 0 || counts.num_unhealthy_nms() == 0 {

@@ -68,7 +68,8 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     Ok(code)
 }
 
-/// A scenario that brings its own settings does not depend on the environment it is run in.
+/// Compiles a scenario's queues. A scenario that brings its own settings does not depend on the environment
+/// that it is run in.
 fn policy(scenario: &Scenario, args: &Args, overrides: &Overrides) -> anyhow::Result<Policy> {
     let is_bare = scenario.config.is_empty() && scenario.scheduler.is_none();
     let named = args.conf.clone().or_else(|| overrides.config.clone());

@@ -1,4 +1,5 @@
-//! Playing a scenario: nodes register, masters start, every ask arrives, and only then are asks granted.
+//! Runs a scenario on the scheduler: nodes register, masters start, every ask arrives, and only then are asks
+//! granted.
 
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ pub struct Outcome {
 pub struct AppOutcome {
     pub user: String,
     pub queue: String,
-    /// Both count the master.
+    /// How many containers the application holds. This and `wanted` both count the master.
     pub containers: usize,
     pub wanted: u64,
     pub used: Resources,
@@ -44,7 +45,7 @@ pub fn play(scenario: &Scenario, mut policy: Policy) -> anyhow::Result<Outcome> 
         remarks.push(Vec::from_iter(refusal.map(|refusal| format!("Rejected: {refusal}."))));
         scheduler.start_attempt(&AttemptSpec::new(id.attempt(1)));
     }
-    settle(&mut scheduler)?;
+    schedule_until_idle(&mut scheduler)?;
     for ((id, app), remarks) in apps().zip(&mut remarks) {
         let can_ask = scheduler.application(id).is_some_and(|view| app.am.is_none() || view.containers > 0);
         for (priority, ask) in (1..).zip(&app.asks) {
@@ -57,7 +58,7 @@ pub fn play(scenario: &Scenario, mut policy: Policy) -> anyhow::Result<Outcome> 
             }
         }
     }
-    settle(&mut scheduler)?;
+    schedule_until_idle(&mut scheduler)?;
     let apps =
         apps().zip(remarks).map(|((id, app), remarks)| outcome(&scheduler, id, app, remarks)).collect();
     Ok(Outcome { types, apps, queues: scheduler.queues() })
@@ -72,12 +73,14 @@ fn register_nodes(
     ensure!(count <= NODES_MAX, "it has {count} nodes, and the most is {NODES_MAX}");
     let mut numbers = 1..;
     for nodes in &scenario.nodes {
-        let (capacity, label) = (nodes.size.amounts(types)?, nodes.size.label.clone().unwrap_or_default());
+        let capacity = nodes.size.amounts(types)?;
+        let label = nodes.size.label.clone().unwrap_or_default();
         if !label.is_empty() {
             scheduler.add_label(&label, true)?;
         }
         for number in numbers.by_ref().take(nodes.count as usize) {
-            let (id, rack) = (NodeId::new(&format!("node{number}"), 0), mohair_conf::DEFAULT_RACK.to_owned());
+            let id = NodeId::new(&format!("node{number}"), 0);
+            let rack = mohair_conf::DEFAULT_RACK.to_owned();
             scheduler.add_node(NodeSpec { id, rack, capacity: capacity.clone(), label: label.clone() });
         }
     }
@@ -89,7 +92,8 @@ fn submission(id: ApplicationId, app: &App, types: &ResourceTypes) -> anyhow::Re
         Some(am) => Some(MasterAsk { size: am.amounts(types)?, label: am.label.clone() }),
         None => None,
     };
-    let (groups, tags) = (app.groups.clone(), app.tags.clone());
+    let groups = app.groups.clone();
+    let tags = app.tags.clone();
     Ok(Submission {
         groups,
         tags,
@@ -99,8 +103,10 @@ fn submission(id: ApplicationId, app: &App, types: &ResourceTypes) -> anyhow::Re
     })
 }
 
-fn settle(scheduler: &mut Scheduler) -> anyhow::Result<()> {
-    let (mut decisions, mut count) = (Vec::new(), 0);
+/// Schedules until nothing more can be granted.
+fn schedule_until_idle(scheduler: &mut Scheduler) -> anyhow::Result<()> {
+    let mut decisions = Vec::new();
+    let mut count = 0;
     loop {
         scheduler.schedule(NOW, &mut decisions);
         count += decisions.drain(..).count();

@@ -12,15 +12,17 @@ use serde_json::{Number, Value};
 
 const FILE_BYTES_MAX: u64 = 64 << 20;
 /// Fields that describe a scenario without being part of it.
-const REMARKS: [&str; 5] = ["note", "source", "basis", "expect", "expect_container_size"];
+const DESCRIPTIVE_FIELDS: [&str; 5] = ["note", "source", "basis", "expect", "expect_container_size"];
 
+/// One imagined cluster, with its settings and its applications. Each `rest` field gathers unknown fields, so
+/// that they can be reported.
 #[derive(Debug, Deserialize)]
 pub struct Scenario {
     pub id: Option<Value>,
     pub scheduler: Option<SchedulerKind>,
     #[serde(default)]
     pub config: BTreeMap<String, Value>,
-    pub nodes: Vec<Nodes>,
+    pub nodes: Vec<NodeGroup>,
     pub apps: Vec<App>,
     #[serde(flatten)]
     rest: BTreeMap<String, Value>,
@@ -34,7 +36,7 @@ pub enum SchedulerKind {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Nodes {
+pub struct NodeGroup {
     #[serde(default = "one")]
     pub count: u32,
     #[serde(flatten)]
@@ -51,7 +53,7 @@ pub struct App {
     pub priority: Option<i32>,
     #[serde(default)]
     pub tags: Vec<String>,
-    /// Without one the master is unmanaged.
+    /// The size of the master's container. Without one, the master is unmanaged.
     pub am: Option<Size>,
     #[serde(default)]
     pub asks: Vec<Ask>,
@@ -115,7 +117,10 @@ impl Scenario {
 
     pub fn unknown_fields(&self) -> impl Iterator<Item = &String> {
         let nested = self.apps.iter().map(|app| &app.rest).chain(self.sizes().map(|size| &size.rest));
-        nested.chain([&self.rest]).flat_map(BTreeMap::keys).filter(|field| !REMARKS.contains(&field.as_str()))
+        nested
+            .chain([&self.rest])
+            .flat_map(BTreeMap::keys)
+            .filter(|field| !DESCRIPTIVE_FIELDS.contains(&field.as_str()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The outcome of a scenario, for people.
+//! Prints the outcome of a scenario as tables.
 
 use mohair_scheduler::QueueView;
 

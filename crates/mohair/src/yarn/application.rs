@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::java_text::{self, ABSENT, hash_order, id_or_absent, id_text, or_null, unprefixed};
 use super::options::items;
-use super::output::{Report, Table, cell};
-use super::{Outcome, Session, refuse_name};
+use super::output::{FieldList, Table, cell};
+use super::session::{Outcome, Session, has_ended, refuse_name};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -66,11 +66,11 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
         | Args { id: Some(id), new_queue: Some(queue), .. } => change_queue(id, &queue, session).await,
         Args { id: Some(id), priority: Some(priority), .. } => set_priority(id, priority, session).await,
         Args { id: Some(id), lifetime_s: Some(seconds), .. } => set_lifetime(id, seconds, session).await,
-        _ => Ok(Outcome::Unasked),
+        _ => Ok(Outcome::NoAction),
     }
 }
 
-/// On an error, the word that names no state.
+/// Parses `-appStates`. The error is the word that names no state.
 fn wanted_states(words: &[String]) -> Result<BTreeSet<YarnApplicationState>, &str> {
     use YarnApplicationState::{Accepted, Running, Submitted};
     let mut states = BTreeSet::new();
@@ -101,8 +101,8 @@ async fn list(args: &Args, session: &Session) -> anyhow::Result<Outcome> {
                 .refuse(format!("The valid application state can be one of the following: ALL,{valid}"));
         }
     };
-    let (types, tags) =
-        (hash_order(items(&args.types).map(str::to_uppercase)), hash_order(items(&args.tags)));
+    let types = hash_order(items(&args.types).map(str::to_uppercase));
+    let tags = hash_order(items(&args.tags));
     let filter = GetApplicationsRequest {
         application_types: types.clone(),
         application_states: states.iter().map(|&state| state.into()).collect(),
@@ -111,7 +111,9 @@ async fn list(args: &Args, session: &Session) -> anyhow::Result<Outcome> {
     };
     let apps = session.client.applications(filter).await?;
 
-    let (types, states, tags) = (types.join(", "), names(states).join(", "), tags.join(", "));
+    let types = types.join(", ");
+    let states = names(states).join(", ");
+    let tags = tags.join(", ");
     let filter = format!("application-types: [{types}], states: [{states}] and tags: [{tags}]");
     let mut table = Table::new(
         format!("Total number of applications ({filter}):{}", apps.len()),
@@ -151,23 +153,27 @@ async fn status(id: ApplicationId, session: &Session) -> anyhow::Result<Outcome>
     };
     let types = mohair_conf::resource_types(&session.conf)?;
     let [allocated, preempted] = match &app.app_resource_usage {
-        Some(it) => [
-            spending([it.memory_seconds(), it.vcore_seconds()], &it.application_resource_usage_map, &types),
-            spending(
-                [it.preempted_memory_seconds(), it.preempted_vcore_seconds()],
-                &it.application_preempted_resource_usage_map,
+        Some(usage) => [
+            resource_seconds(
+                [usage.memory_seconds(), usage.vcore_seconds()],
+                &usage.application_resource_usage_map,
+                &types,
+            ),
+            resource_seconds(
+                [usage.preempted_memory_seconds(), usage.preempted_vcore_seconds()],
+                &usage.application_preempted_resource_usage_map,
                 &types,
             ),
         ],
         None => [ABSENT; 2].map(str::to_owned),
     };
-    let mut report = Report::new("Application Report : ")
+    let mut report = FieldList::new("Application Report : ")
         .field("Application-Id", id)
         .field("Application-Name", app.name())
         .field("Application-Type", app.application_type())
         .field("User", app.user())
         .field("Queue", app.queue())
-        .field("Application Priority", json!(app.priority.map(|it| it.priority())))
+        .field("Application Priority", json!(app.priority.map(|priority| priority.priority())))
         .field("Start-Time", app.start_time())
         .field("Finish-Time", app.finish_time())
         .field("Progress", java_text::progress(app.progress()))
@@ -184,7 +190,8 @@ async fn status(id: ApplicationId, session: &Session) -> anyhow::Result<Outcome>
         .field("Application Node Label Expression", or_null(&app.app_node_label_expression))
         .field("AM container Node Label Expression", or_null(&app.am_node_label_expression));
     if let Some(lifetime) = lifetime(&app) {
-        let (end, left) = (cell(lifetime.expire_time()), lifetime.remaining_time());
+        let end = cell(lifetime.expire_time());
+        let left = lifetime.remaining_time();
         report = report
             .lines("TimeoutType", &format!("LIFETIME\tExpiryTime : {end}\tRemainingTime : {left}seconds"));
     }
@@ -192,7 +199,7 @@ async fn status(id: ApplicationId, session: &Session) -> anyhow::Result<Outcome>
     Ok(Outcome::Done)
 }
 
-fn spending([memory, vcores]: [i64; 2], by_type: &[StringLongMap], types: &ResourceTypes) -> String {
+fn resource_seconds([memory, vcores]: [i64; 2], by_type: &[StringLongMap], types: &ResourceTypes) -> String {
     let mut parts = vec![format!("{memory} MB-seconds"), format!("{vcores} vcore-seconds")];
     for name in hash_order(by_type.iter().map(|entry| &entry.key)) {
         let unit = types.index_of(&name).map_or("", |index| types[index].unit().symbol());
@@ -214,11 +221,6 @@ fn lifetime(app: &ApplicationReport) -> Option<&ApplicationTimeout> {
     app.app_timeouts.first()?.application_timeout.as_ref()
 }
 
-fn has_ended(app: &ApplicationReport) -> bool {
-    use YarnApplicationState::{Failed, Finished, Killed};
-    matches!(app.yarn_application_state(), Finished | Failed | Killed)
-}
-
 fn to_json(app: &ApplicationReport) -> Value {
     let usage = app.app_resource_usage.clone().unwrap_or_default();
     json!({
@@ -228,14 +230,14 @@ fn to_json(app: &ApplicationReport) -> Value {
         "tags": app.application_tags,
         "user": app.user,
         "queue": app.queue,
-        "priority": app.priority.map(|it| it.priority()),
+        "priority": app.priority.map(|priority| priority.priority()),
         "state": app.yarn_application_state().as_str_name(),
         "finalStatus": final_status(app),
         "progress": app.progress() * 100.0,
         "diagnostics": app.diagnostics,
         "startedTime": app.start_time(),
         "finishedTime": app.finish_time(),
-        "expiryTime": lifetime(app).map(|it| it.expire_time()),
+        "expiryTime": lifetime(app).map(|timeout| timeout.expire_time()),
         "trackingUrl": app.original_tracking_url,
         "currentAttemptId": id_text(&app.current_application_attempt_id),
         "unmanagedApplication": app.unmanaged_application(),
@@ -247,7 +249,7 @@ fn to_json(app: &ApplicationReport) -> Value {
     })
 }
 
-/// As in Hadoop, it succeeds if any of the applications exists.
+/// Kills the applications. As in Hadoop, the command succeeds if any of them exists.
 async fn kill(ids: &[ApplicationId], Session { client, out, .. }: &Session) -> anyhow::Result<Outcome> {
     let mut results = Vec::new();
     for &id in ids {
@@ -270,7 +272,7 @@ async fn kill(ids: &[ApplicationId], Session { client, out, .. }: &Session) -> a
     if results.is_empty() {
         return Ok(Outcome::Refused);
     }
-    out.conclude(results.into())?;
+    out.show_json(results.into())?;
     Ok(Outcome::Done)
 }
 
@@ -284,7 +286,7 @@ async fn change_queue(id: ApplicationId, queue: &str, session: &Session) -> anyh
     } else {
         out.say(format!("Application {id} has already finished "))?;
     }
-    out.conclude(json!({ "id": id.to_string(), "moved": is_live }))?;
+    out.show_json(json!({ "id": id.to_string(), "moved": is_live }))?;
     Ok(Outcome::Done)
 }
 

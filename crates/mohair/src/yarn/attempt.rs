@@ -6,8 +6,8 @@ use mohair_wire::methods;
 use serde_json::{Value, json};
 
 use super::java_text::{id_or_absent, id_text, or_null};
-use super::output::{Report, Table};
-use super::{Outcome, Session};
+use super::output::{FieldList, Table};
+use super::session::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
@@ -28,7 +28,7 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
         Args { list: Some(id), .. } => list(id, session).await,
         Args { status: Some(id), .. } => status(id, session).await,
         Args { fail: Some(id), .. } => fail(id, session).await,
-        _ => Ok(Outcome::Unasked),
+        _ => Ok(Outcome::NoAction),
     }
 }
 
@@ -57,7 +57,7 @@ async fn status(id: AttemptId, session: &Session) -> anyhow::Result<Outcome> {
         Ok(reply) => reply.application_attempt_report.unwrap_or_default(),
         Err(error) => return session.refuse_unknown(error, "Application Attempt", id),
     };
-    let report = Report::new("Application Attempt Report : ")
+    let report = FieldList::new("Application Attempt Report : ")
         .field("ApplicationAttempt-Id", id)
         .field("State", state(&attempt))
         .field("AMContainer", id_or_absent(&attempt.am_container_id))
@@ -73,7 +73,7 @@ async fn fail(id: AttemptId, session: &Session) -> anyhow::Result<Outcome> {
     session.out.say(format!("Failing attempt {id} of application {}", id.application))?;
     let request = FailApplicationAttemptRequest { application_attempt_id: Some(id.into()) };
     session.client.call(methods::FAIL_ATTEMPT, request).await?;
-    session.out.conclude(json!({ "id": id.to_string() }))?;
+    session.out.show_json(json!({ "id": id.to_string() }))?;
     Ok(Outcome::Done)
 }
 

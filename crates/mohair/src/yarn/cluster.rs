@@ -5,7 +5,7 @@ use mohair_wire::methods;
 use serde_json::json;
 
 use super::output::cell;
-use super::{Outcome, Session};
+use super::session::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
@@ -21,21 +21,30 @@ pub struct Args {
 pub async fn execute(args: Args, Session { client, out, .. }: &Session) -> anyhow::Result<Outcome> {
     if args.labels {
         let labels = client.call(methods::GET_CLUSTER_LABELS, Default::default()).await?.node_labels;
-        let text = |it: &NodeLabel| format!("<{}:exclusivity={}>", cell(it.name()), it.is_exclusive());
+        let text =
+            |label: &NodeLabel| format!("<{}:exclusivity={}>", cell(label.name()), label.is_exclusive());
         out.show(
             &format!("Node Labels: {}", labels.iter().map(text).collect::<Vec<_>>().join(",")),
-            labels.iter().map(|it| json!({ "name": it.name(), "exclusive": it.is_exclusive() })).collect(),
+            labels
+                .iter()
+                .map(|label| json!({ "name": label.name(), "exclusive": label.is_exclusive() }))
+                .collect(),
         )?;
     } else if args.attributes {
         let attributes =
             client.call(methods::GET_CLUSTER_ATTRIBUTES, Default::default()).await?.node_attributes;
-        let name = |it: &NodeAttributeInfo| {
-            format!("{}/{}", it.attribute_key.attribute_prefix(), it.attribute_key.attribute_name)
+        let name = |attribute: &NodeAttributeInfo| {
+            format!(
+                "{}/{}",
+                attribute.attribute_key.attribute_prefix(),
+                attribute.attribute_key.attribute_name
+            )
         };
-        let lines: String = attributes.iter().map(|it| format!("{}(STRING)\n", cell(name(it)))).collect();
+        let lines: String =
+            attributes.iter().map(|attribute| format!("{}(STRING)\n", cell(name(attribute)))).collect();
         out.show(&lines, attributes.iter().map(name).collect())?;
     } else {
-        return Ok(Outcome::Unasked);
+        return Ok(Outcome::NoAction);
     }
     Ok(Outcome::Done)
 }

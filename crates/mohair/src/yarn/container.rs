@@ -7,8 +7,8 @@ use mohair_wire::methods;
 use serde_json::{Value, json};
 
 use super::java_text::{self, ABSENT, id_or_absent, id_text, or_null, unprefixed};
-use super::output::{Report, Table};
-use super::{Outcome, Session, refuse_name};
+use super::output::{FieldList, Table};
+use super::session::{Outcome, Session, refuse_name};
 
 const SIGNALS: &str = "OUTPUT_THREAD_DUMP, GRACEFUL_SHUTDOWN or FORCEFUL_SHUTDOWN";
 
@@ -34,9 +34,9 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
         },
         (_, Some(id), _) => status(id, session).await,
         (.., Some(id)) => {
-            signal(id.parse()?, args.signal.get(1).map_or("OUTPUT_THREAD_DUMP", |it| it), session).await
+            signal(id.parse()?, args.signal.get(1).map_or("OUTPUT_THREAD_DUMP", |name| name), session).await
         }
-        _ => Ok(Outcome::Unasked),
+        _ => Ok(Outcome::NoAction),
     }
 }
 
@@ -77,7 +77,7 @@ async fn status(id: ContainerId, session: &Session) -> anyhow::Result<Outcome> {
         Ok(reply) => reply.container_report.unwrap_or_default(),
         Err(error) => return session.refuse_unknown(error, "Container", id),
     };
-    let report = Report::new("Container Report : ")
+    let report = FieldList::new("Container Report : ")
         .field("Container-Id", id)
         .field("Start-Time", container.creation_time())
         .field("Finish-Time", container.finish_time())
@@ -98,7 +98,7 @@ async fn signal(id: ContainerId, name: &str, session: &Session) -> anyhow::Resul
     session.out.say(format!("Signalling container {id}"))?;
     let request = SignalContainerRequest { container_id: id.into(), command: command.into() };
     session.client.call(methods::SIGNAL_THROUGH_MANAGER, request).await?;
-    session.out.conclude(json!({ "id": id.to_string(), "signal": name }))?;
+    session.out.show_json(json!({ "id": id.to_string(), "signal": name }))?;
     Ok(Outcome::Done)
 }
 

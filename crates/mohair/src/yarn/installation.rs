@@ -14,8 +14,8 @@ use super::help::{self, CLASSPATH_USAGE, JAR_USAGE};
 use super::output::Output;
 use crate::context::{Overrides, print};
 
-/// For each part of Hadoop: its folder under `share/hadoop`, and the variables that override its home, its
-/// folder and the folder of its libraries.
+/// For each part of Hadoop: its directory under `share/hadoop`, and the variables that override its home,
+/// that directory and the directory of its libraries.
 const PARTS: [[&str; 4]; 4] = [
     ["common", "HADOOP_COMMON_HOME", "HADOOP_COMMON_DIR", "HADOOP_COMMON_LIB_JARS_DIR"],
     ["hdfs", "HADOOP_HDFS_HOME", "HDFS_DIR", "HDFS_LIB_JARS_DIR"],
@@ -23,7 +23,8 @@ const PARTS: [[&str; 4]; 4] = [
     ["yarn", "HADOOP_YARN_HOME", "YARN_DIR", "YARN_LIB_JARS_DIR"],
 ];
 
-/// The environment, once the site's scripts have had their say.
+/// The site's Hadoop, described by the environment variables as they are after its `hadoop-env.sh` and
+/// related scripts have run.
 struct Installation(BTreeMap<OsString, OsString>);
 
 pub fn run_jar(words: &[OsString], overrides: &Overrides) -> anyhow::Result<ExitCode> {
@@ -37,7 +38,7 @@ pub fn run_jar(words: &[OsString], overrides: &Overrides) -> anyhow::Result<Exit
                 overrides.pairs.is_empty(),
                 "the program reads its own -D options; put them after its name"
             );
-            return Err(Installation::find(overrides)?.become_java("org.apache.hadoop.util.RunJar", words));
+            return Err(Installation::find(overrides)?.exec_java("org.apache.hadoop.util.RunJar", words));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -54,7 +55,7 @@ pub fn print_class_path(words: &[OsString], overrides: &Overrides) -> anyhow::Re
             Output { is_json: !words.is_empty() }.show(&entries.join(":"), entries.clone().into())?;
         }
         _ => {
-            return Err(Installation::find(overrides)?.become_java("org.apache.hadoop.util.Classpath", words));
+            return Err(Installation::find(overrides)?.exec_java("org.apache.hadoop.util.Classpath", words));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -72,16 +73,17 @@ impl Installation {
         }
         let at_home = |name| Some(site.path("HADOOP_HOME")?.join(name));
         let layout = site.path("HADOOP_LIBEXEC_DIR").or_else(|| at_home("libexec"));
-        let mut scripts = Vec::from_iter(layout.map(|folder| folder.join("hadoop-layout.sh")));
+        let mut scripts = Vec::from_iter(layout.map(|dir| dir.join("hadoop-layout.sh")));
         if let Some(conf_dir) = overrides.dir().or_else(|| at_home("etc/hadoop")) {
             scripts.extend(["hadoop-env.sh", "yarn-env.sh"].map(|name| conf_dir.join(name)));
             site.0.insert("HADOOP_CONF_DIR".into(), conf_dir.into());
         }
         scripts.retain(|script| script.is_file());
-        if scripts.is_empty() { Ok(site) } else { site.after(&scripts) }
+        if scripts.is_empty() { Ok(site) } else { site.after_sourcing(&scripts) }
     }
 
-    fn after(&self, scripts: &[PathBuf]) -> anyhow::Result<Self> {
+    /// Sources `scripts` in bash, and returns the environment that they leave.
+    fn after_sourcing(&self, scripts: &[PathBuf]) -> anyhow::Result<Self> {
         let mut shell = Command::new("bash");
         shell
             .args(["-c", r#"set -a; for _script; do . "$_script" >&2; done; exec env -0"#, "yarn"])
@@ -110,11 +112,9 @@ impl Installation {
         for [part, home, own, libraries] in PARTS {
             let Some(home) = self.path(home).or_else(|| self.path("HADOOP_HOME")) else { continue };
             let own = home.join(self.path(own).unwrap_or_else(|| Path::new("share/hadoop").join(part)));
-            let libraries = self.path(libraries).map_or_else(|| own.join("lib"), |folder| home.join(folder));
+            let libraries = self.path(libraries).map_or_else(|| own.join("lib"), |dir| home.join(dir));
             jars.extend(own.join("webapps").is_dir().then(|| own.clone()));
-            jars.extend(
-                [libraries, own].iter().filter(|folder| folder.is_dir()).map(|folder| folder.join("*")),
-            );
+            jars.extend([libraries, own].iter().filter(|dir| dir.is_dir()).map(|dir| dir.join("*")));
         }
         let users = ["HADOOP_CLASSPATH", "YARN_USER_CLASSPATH"].into_iter().filter_map(|name| self.get(name));
         let users: Vec<_> = users.flat_map(env::split_paths).filter(|entry| entry != Path::new("")).collect();
@@ -134,7 +134,7 @@ impl Installation {
             options.extend(value.map(|value| OsString::from_iter([prefix.into(), value])));
         };
         let home = self.path("HADOOP_COMMON_HOME").or_else(|| self.path("HADOOP_HOME"));
-        let native = home.as_ref().map(|home| home.join("lib/native")).filter(|folder| folder.is_dir());
+        let native = home.as_ref().map(|home| home.join("lib/native")).filter(|dir| dir.is_dir());
         add("-Djava.library.path=", native.map(Into::into));
         add("-Dhadoop.home.dir=", home.map(Into::into));
         add("-Dhadoop.root.logger=", self.get("HADOOP_ROOT_LOGGER").cloned());
@@ -155,8 +155,8 @@ impl Installation {
         options
     }
 
-    /// Returns only on failure.
-    fn become_java(&self, class: &str, words: &[OsString]) -> anyhow::Error {
+    /// Replaces this process with a JVM that runs `class`. It returns only on failure.
+    fn exec_java(&self, class: &str, words: &[OsString]) -> anyhow::Error {
         let class_path = match self.class_path().and_then(|entries| Ok(env::join_paths(entries)?)) {
             Ok(class_path) => class_path,
             Err(error) => return error,
@@ -168,12 +168,12 @@ impl Installation {
     }
 }
 
-/// The folder above the `hadoop` that stands beside this command or on the `PATH`.
+/// Finds Hadoop's home from a `hadoop` command that is beside this one or on the `PATH`.
 fn home_of_hadoop_command() -> Option<PathBuf> {
     let beside = env::args_os().next().and_then(|own| Some(Path::new(&own).parent()?.to_owned()));
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = beside.into_iter().chain(env::split_paths(&path)).filter(|folder| folder != Path::new(""));
-    let homes = folders
-        .filter_map(|folder| Some(folder.join("hadoop").canonicalize().ok()?.ancestors().nth(2)?.to_owned()));
+    let dirs = beside.into_iter().chain(env::split_paths(&path)).filter(|dir| dir != Path::new(""));
+    let homes =
+        dirs.filter_map(|dir| Some(dir.join("hadoop").canonicalize().ok()?.ancestors().nth(2)?.to_owned()));
     homes.into_iter().find(|home| home.join("share/hadoop").is_dir())
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mohair_client::proto::Resource;
-use mohair_model::{MEMORY, ResourceTypes, VCORES};
+use mohair_model::{MEMORY, ResourceTypes, VCORES, format_hadoop_time};
 use mohair_wire::convert::WireId;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ pub fn unprefixed(name: &'static str) -> &'static str {
     name.split_once('_').map_or(name, |(_, rest)| rest)
 }
 
-/// `Float.toString`
+/// Prints a number as Java's `Float.toString` does.
 pub fn float(value: f32) -> String {
     if value == 0.0 || (1e-3..1e7).contains(&value.abs()) {
         return format!("{value:?}");
@@ -35,18 +35,18 @@ pub fn float(value: f32) -> String {
     if text.contains('.') { text } else { text.replace('E', ".0E") }
 }
 
-/// The pattern `###.##%`.
+/// Prints a fraction by Java's pattern `###.##%`.
 pub fn progress(fraction: f32) -> String {
     let digits = format!("{:.2}", f64::from(fraction) * 100.0);
     format!("{}%", digits.trim_end_matches('0').trim_end_matches('.'))
 }
 
-/// The pattern `#.00`, which writes no zero before the point.
+/// Prints a number by Java's pattern `#.00`, which writes no zero before the point.
 pub fn hundredths(value: f32) -> String {
     format!("{value:.2}").trim_start_matches('0').to_owned()
 }
 
-/// `time_ms` in this machine's time zone, by a `strftime` pattern.
+/// Prints `time_ms` in this machine's time zone, by a `strftime` pattern.
 pub fn local_time(time_ms: i64, pattern: &str) -> String {
     match Timestamp::from_millisecond(time_ms) {
         Ok(time) => time.to_zoned(TimeZone::system()).strftime(pattern).to_string(),
@@ -54,9 +54,12 @@ pub fn local_time(time_ms: i64, pattern: &str) -> String {
     }
 }
 
-/// `Times.format`
+/// Prints `time_ms` as Hadoop's `Times.format` does, in this machine's time zone.
 pub fn date(time_ms: i64) -> String {
-    local_time(time_ms, "%a %b %d %H:%M:%S %z %Y")
+    match Timestamp::from_millisecond(time_ms) {
+        Ok(time) => format_hadoop_time(time, TimeZone::system()),
+        Err(_) => ABSENT.to_owned(),
+    }
 }
 
 /// The distinct `items`, in the order that a `HashSet` yields them.
@@ -76,14 +79,14 @@ pub fn hash_order(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<Str
     distinct
 }
 
-/// `Resource.toString`
+/// Prints a size as Hadoop's `Resource.toString` does.
 pub fn resource(resource: &Resource) -> String {
     let custom: String =
         custom_amounts(resource).map(|(name, value, unit)| format!(", {name}: {value}{unit}")).collect();
     format!("<memory:{}, vCores:{}{custom}>", resource.memory(), resource.virtual_cores())
 }
 
-/// Amounts by the name of their type. Unlike the text, it keeps a fraction of a core.
+/// Returns the amounts by the name of their type. Unlike [`resource`], it keeps a fraction of a core.
 pub fn resource_json(resource: &Option<Resource>) -> Value {
     let Some(resource) = resource else { return Value::Null };
     let milli = resource.known_amounts(&ResourceTypes::default()).vcores_milli();
@@ -100,8 +103,9 @@ pub fn is_custom(name: &str) -> bool {
 }
 
 fn custom_amounts(resource: &Resource) -> impl Iterator<Item = (&str, i64, &str)> {
-    let entries = resource.resource_value_map.iter().filter(|it| it.value() != 0 && is_custom(&it.key));
-    entries.map(|it| (&*it.key, it.value(), it.units()))
+    let entries =
+        resource.resource_value_map.iter().filter(|entry| entry.value() != 0 && is_custom(&entry.key));
+    entries.map(|entry| (&*entry.key, entry.value(), entry.units()))
 }
 
 #[cfg(test)]

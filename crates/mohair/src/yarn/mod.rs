@@ -1,35 +1,35 @@
-//! Hadoop's `yarn` command. Scripts parse it, so its options, output and exit codes are those of 3.4.1.
+//! Hadoop's `yarn` command. Scripts parse it, so its options, output and exit codes are Hadoop's own.
+//!
+//! A subcommand's arguments are parsed a second time by `options`, since Hadoop's long options have one dash.
+//! The subcommand then gets a `Session`, and prints through `output`.
 
 mod application;
 mod attempt;
 mod cluster;
 mod container;
-pub mod help;
+mod help;
 mod installation;
 pub mod java_text;
+pub mod logs;
 mod node;
-pub mod options;
+mod options;
 pub mod output;
 mod queue;
 mod rmadmin;
+mod session;
 mod version;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use mohair_client::{Client, Conf};
+use mohair_client::Client;
 use mohair_model::printable;
-use mohair_wire::Exception;
 
-use self::options::Parser;
+use self::options::{Parser, REFUSED, THROWN};
 use self::output::Output;
-use crate::context::{Overrides, on_one_thread, print, tell};
-
-/// Java's `System.exit(-1)`.
-pub const REFUSED: u8 = 255;
-/// What a JVM exits with on an exception that nothing caught.
-const THROWN: u8 = 1;
+use self::session::{Outcome, Session};
+use crate::context::{CALL_TIMEOUT, Overrides, on_one_thread, print, tell};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -58,7 +58,7 @@ pub enum Command {
     Classpath(Words),
 }
 
-/// Left for a second parse, since Hadoop's long options have one dash.
+/// A subcommand's arguments, left for a second parse since Hadoop's long options have one dash.
 #[derive(Debug, clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Words {
@@ -67,54 +67,42 @@ pub struct Words {
     words: Vec<OsString>,
 }
 
-/// What a command works with.
-struct Session {
-    conf: Conf,
-    client: Client,
-    out: Output,
-}
-
-/// How a command ended, short of an error.
-enum Outcome {
-    Done,
-    /// It has said why.
-    Refused,
-    /// No option named an action.
-    Unasked,
-}
-
-/// Where Hadoop's commands differ from each other.
+/// The exit codes and the timeout, in which Hadoop's commands differ from each other.
 #[derive(Clone, Copy)]
-struct Habits {
-    on_error: u8,
-    when_unasked: u8,
-    answer_time_max: Duration,
+struct Conventions {
+    error_code: u8,
+    no_action_code: u8,
+    timeout: Duration,
 }
 
-const USUAL: Habits = Habits { on_error: THROWN, when_unasked: 0, answer_time_max: Duration::from_secs(10) };
-const OF_QUEUE: Habits = Habits { when_unasked: REFUSED, ..USUAL };
+const DEFAULT: Conventions = Conventions { error_code: THROWN, no_action_code: 0, timeout: CALL_TIMEOUT };
+const QUEUE: Conventions = Conventions { no_action_code: REFUSED, ..DEFAULT };
 /// Hadoop's ResourceManager can take long to reload many queues.
-const OF_RMADMIN: Habits = Habits { on_error: REFUSED, answer_time_max: Duration::from_secs(30), ..OF_QUEUE };
+const RMADMIN: Conventions = Conventions { error_code: REFUSED, timeout: Duration::from_secs(30), ..QUEUE };
 
 pub fn execute(command: Command, overrides: Overrides) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Application(it) => run("application", USUAL, it, overrides, application::execute),
-        Command::Applicationattempt(it) => run("applicationattempt", USUAL, it, overrides, attempt::execute),
-        Command::Container(it) => run("container", USUAL, it, overrides, container::execute),
-        Command::Node(it) => run("node", USUAL, it, overrides, node::execute),
-        Command::Queue(it) => run("queue", OF_QUEUE, it, overrides, queue::execute),
-        Command::Cluster(it) => run("cluster", USUAL, it, overrides, cluster::execute),
-        Command::Rmadmin(it) => run("rmadmin", OF_RMADMIN, it, overrides, rmadmin::execute),
-        Command::Logs(it) => crate::logs::execute(it.words, overrides),
-        Command::Version(it) => version::execute(it.words),
-        Command::Jar(it) => installation::run_jar(&it.words, &overrides),
-        Command::Classpath(it) => installation::print_class_path(&it.words, &overrides),
+        Command::Application(arguments) => {
+            run("application", DEFAULT, arguments, overrides, application::execute)
+        }
+        Command::Applicationattempt(arguments) => {
+            run("applicationattempt", DEFAULT, arguments, overrides, attempt::execute)
+        }
+        Command::Container(arguments) => run("container", DEFAULT, arguments, overrides, container::execute),
+        Command::Node(arguments) => run("node", DEFAULT, arguments, overrides, node::execute),
+        Command::Queue(arguments) => run("queue", QUEUE, arguments, overrides, queue::execute),
+        Command::Cluster(arguments) => run("cluster", DEFAULT, arguments, overrides, cluster::execute),
+        Command::Rmadmin(arguments) => run("rmadmin", RMADMIN, arguments, overrides, rmadmin::execute),
+        Command::Logs(arguments) => logs::execute(arguments.words, overrides),
+        Command::Version(arguments) => version::execute(arguments.words),
+        Command::Jar(arguments) => installation::run_jar(&arguments.words, &overrides),
+        Command::Classpath(arguments) => installation::print_class_path(&arguments.words, &overrides),
     }
 }
 
 fn run<Args: clap::Args>(
     name: &'static str,
-    habits: Habits,
+    conventions: Conventions,
     Words { words }: Words,
     overrides: Overrides,
     command: impl AsyncFnOnce(Args, &Session) -> anyhow::Result<Outcome>,
@@ -122,61 +110,46 @@ fn run<Args: clap::Args>(
     let mut parser = Parser::<Args>::new(name);
     let (args, common) = match parser.parse(words) {
         Ok(parsed) => parsed,
-        Err(error) => return options::report(&error, habits.on_error),
+        Err(error) => return options::report(&error, conventions.error_code),
     };
     let result = on_one_thread(async {
         let conf = overrides.then(common.overrides).load()?;
-        let client = Client::new(&conf)?.answer_time_max(habits.answer_time_max);
+        let client = Client::new(&conf)?.answer_time_max(conventions.timeout);
         let session = Session { conf, client, out: Output { is_json: common.json } };
         Ok(ExitCode::from(match command(args, &session).await? {
             Outcome::Done => 0,
             Outcome::Refused => REFUSED,
-            Outcome::Unasked => {
+            Outcome::NoAction => {
                 tell(format!("{name} needs one of these options"));
                 print(parser.help().trim_end())?;
-                habits.when_unasked
+                conventions.no_action_code
             }
         }))
     });
     Ok(result.unwrap_or_else(|error| {
         tell(printable(&format!("{error:#}")));
-        ExitCode::from(habits.on_error)
+        ExitCode::from(conventions.error_code)
     }))
 }
 
-impl Session {
-    fn refuse(&self, why: impl AsRef<str>) -> anyhow::Result<Outcome> {
-        self.out.say(why)?;
-        Ok(Outcome::Refused)
-    }
-
-    /// Hadoop's words for an id that is unknown, or whose application or attempt is. Other errors pass.
-    fn refuse_unknown(
-        &self,
-        error: mohair_client::Error,
-        noun: &str,
-        id: impl ToString,
-    ) -> anyhow::Result<Outcome> {
-        let missing = match (error.exception(), noun) {
-            (Some(Exception::ApplicationNotFound), "Application Attempt") => "Application for AppAttempt",
-            (Some(Exception::ApplicationNotFound), "Container") => "Application for Container",
-            (Some(Exception::AttemptNotFound), "Container") => "Application Attempt for Container",
-            (
-                Some(
-                    Exception::ApplicationNotFound
-                    | Exception::AttemptNotFound
-                    | Exception::ContainerNotFound,
-                ),
-                _,
-            ) => noun,
-            _ => return Err(error.into()),
-        };
-        self.refuse(format!("{missing} with id '{}' doesn't exist in RM or Timeline Server.", id.to_string()))
-    }
-}
-
-/// Hadoop takes a word that is no id for the name of a YARN service, and finds none.
-fn refuse_name(error: mohair_model::InvalidId) -> Outcome {
-    tell(printable(&error.to_string()));
-    Outcome::Refused
+/// Returns a command with its real options, which the first parse sees only as words, or `None` if it is not
+/// one of Hadoop's.
+pub fn with_options(command: &str) -> Option<clap::Command> {
+    let passed_on = |name, usage| {
+        clap::Command::new(name).override_usage(format!("mohair {usage}")).after_help(help::examples(name))
+    };
+    Some(match command {
+        "application" => Parser::<application::Args>::new("application").into_command(),
+        "applicationattempt" => Parser::<attempt::Args>::new("applicationattempt").into_command(),
+        "container" => Parser::<container::Args>::new("container").into_command(),
+        "node" => Parser::<node::Args>::new("node").into_command(),
+        "queue" => Parser::<queue::Args>::new("queue").into_command(),
+        "logs" => Parser::<logs::Args>::new("logs").into_command(),
+        "cluster" => Parser::<cluster::Args>::new("cluster").into_command(),
+        "rmadmin" => Parser::<rmadmin::Args>::new("rmadmin").into_command(),
+        "version" => Parser::<version::Args>::new("version").into_command(),
+        "jar" => passed_on("jar", help::JAR_USAGE),
+        "classpath" => passed_on("classpath", help::CLASSPATH_USAGE),
+        _ => return None,
+    })
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::java_text::{self, id_or_absent, id_text, unprefixed};
 use super::options::items;
-use super::output::{Report, Table, cell};
-use super::{Outcome, Session};
+use super::output::{FieldList, Table, cell};
+use super::session::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -34,11 +34,12 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
     match args {
         Args { list: true, .. } => list(&args, session).await,
         Args { status: Some(id), .. } => status(&id, session).await,
-        _ => Ok(Outcome::Unasked),
+        _ => Ok(Outcome::NoAction),
     }
 }
 
-/// No states mean every state. On an error, the word that names none.
+/// Returns the states to list, where an empty list means every state. The error is the word that names no
+/// state.
 fn wanted_states(args: &Args) -> Result<Vec<i32>, &str> {
     let read = |word| {
         NodeState::from_str_name(&format!("NS_{}", str::to_uppercase(word))).map(i32::from).ok_or(word)
@@ -73,8 +74,9 @@ async fn list(args: &Args, session: &Session) -> anyhow::Result<Outcome> {
     for node in &nodes {
         table.row([&id_or_absent(&node.node_id), &state(node), &node.http_address(), &node.num_containers()]);
         if args.details {
-            let amounts = |it: &Option<Resource>| it.as_ref().map(java_text::resource).unwrap_or_default();
-            let details = Report::new("\nDetailed Node Information :")
+            let amounts =
+                |size: &Option<Resource>| size.as_ref().map(java_text::resource).unwrap_or_default();
+            let details = FieldList::new("\nDetailed Node Information :")
                 .field("Configured Resources", amounts(&node.capability))
                 .field("Allocated Resources", amounts(&node.used));
             table.text += &with_utilization(details, node).field("Node-Labels", labels(node)).0;
@@ -88,13 +90,13 @@ async fn status(id: &NodeId, session: &Session) -> anyhow::Result<Outcome> {
     let nodes = session.client.nodes().await?;
     let Some(node) = nodes.iter().find(|node| required(&node.node_id).as_ref() == Ok(id)) else {
         session.out.say(format!("Could not find the node report for node id : {id}"))?;
-        session.out.conclude(Value::Null)?;
+        session.out.show_json(Value::Null)?;
         return Ok(Outcome::Done);
     };
-    let [used, capacity] = [&node.used, &node.capability].map(|it| it.clone().unwrap_or_default());
+    let [used, capacity] = [&node.used, &node.capability].map(|size| size.clone().unwrap_or_default());
     let checked = node.last_health_report_time();
     let pattern = format!("%a %d/%b/%y %I:%M:%S:{:02}%Z", checked.rem_euclid(1000));
-    let report = Report::new("Node Report : ")
+    let report = FieldList::new("Node Report : ")
         .field("Node-Id", id)
         .field("Rack", node.rack_name())
         .field("Node-State", state(node))
@@ -112,9 +114,9 @@ async fn status(id: &NodeId, session: &Session) -> anyhow::Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn with_utilization(report: Report, node: &NodeReport) -> Report {
-    let text = |it: ResourceUtilization| {
-        format!("PMem:{} MB, VMem:{} MB, VCores:{}", it.pmem(), it.vmem(), java_text::float(it.cpu()))
+fn with_utilization(report: FieldList, node: &NodeReport) -> FieldList {
+    let text = |used: ResourceUtilization| {
+        format!("PMem:{} MB, VMem:{} MB, VCores:{}", used.pmem(), used.vmem(), java_text::float(used.cpu()))
     };
     report.field("Resource Utilization by Node", node.node_utilization.map(text).unwrap_or_default()).field(
         "Resource Utilization by Containers",
@@ -130,17 +132,22 @@ fn labels(node: &NodeReport) -> String {
     node.node_labels.join(",")
 }
 
-/// Only Hadoop's nodes have any.
+/// Lists a node's attributes, which only Hadoop's nodes have.
 fn attributes(node: &NodeReport) -> String {
-    let line = |it: &NodeAttribute| {
-        let key = &it.attribute_key;
-        cell(format!("{}/{}(STRING)={}", key.attribute_prefix(), key.attribute_name, it.attribute_value()))
+    let line = |attribute: &NodeAttribute| {
+        let key = &attribute.attribute_key;
+        cell(format!(
+            "{}/{}(STRING)={}",
+            key.attribute_prefix(),
+            key.attribute_name,
+            attribute.attribute_value()
+        ))
     };
     node.node_attributes.iter().map(line).collect::<Vec<_>>().join(&format!("\n\t{:18}", ""))
 }
 
 fn to_json(node: &NodeReport) -> Value {
-    let utilization = |it: ResourceUtilization| json!({ "memoryMB": it.pmem(), "virtualMemoryMB": it.vmem(), "cores": it.cpu() });
+    let utilization = |used: ResourceUtilization| json!({ "memoryMB": used.pmem(), "virtualMemoryMB": used.vmem(), "cores": used.cpu() });
     json!({
         "id": id_text(&node.node_id),
         "state": state(node),
@@ -154,6 +161,6 @@ fn to_json(node: &NodeReport) -> Value {
         "allocated": java_text::resource_json(&node.used),
         "nodeUtilization": node.node_utilization.map(utilization),
         "containersUtilization": node.containers_utilization.map(utilization),
-        "enforcement": node.enforcement.as_ref().map(|it| json!({ "summary": it.summary, "shortfall": it.shortfall })),
+        "enforcement": node.enforcement.as_ref().map(|enforcement| json!({ "summary": enforcement.summary, "shortfall": enforcement.shortfall })),
     })
 }

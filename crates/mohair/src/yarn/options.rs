@@ -8,8 +8,13 @@ use clap::error::ErrorKind;
 use clap::{Args, FromArgMatches};
 use mohair_model::printable;
 
-use super::{REFUSED, help};
+use super::help;
 use crate::context::{Overrides, print, tell};
+
+/// The exit code of a refusal, which is Java's `System.exit(-1)`.
+pub const REFUSED: u8 = 255;
+/// The exit code of a JVM on an exception that nothing caught.
+pub const THROWN: u8 = 1;
 
 #[derive(Debug, Args)]
 pub struct Common {
@@ -20,6 +25,7 @@ pub struct Common {
     pub overrides: Overrides,
 }
 
+/// Parses one subcommand's arguments into its `Own` options and the [`Common`] ones.
 pub struct Parser<Own> {
     command: clap::Command,
     own: PhantomData<Own>,
@@ -46,8 +52,9 @@ impl<Own: Args> Parser<Own> {
     }
 }
 
-/// Prints the help or the mistake. Hadoop catches some mistakes, and treats the rest as any other error.
-pub fn report(error: &clap::Error, on_error: u8) -> anyhow::Result<ExitCode> {
+/// Prints the help or the mistake, and returns the exit code. Hadoop catches some mistakes and refuses them,
+/// and treats the rest as any other error.
+pub fn report(error: &clap::Error, error_code: u8) -> anyhow::Result<ExitCode> {
     let text = with_one_dash(&error.to_string());
     if error.kind() == ErrorKind::DisplayHelp {
         print(text.trim_end())?;
@@ -55,7 +62,7 @@ pub fn report(error: &clap::Error, on_error: u8) -> anyhow::Result<ExitCode> {
     }
     tell(printable(text.trim_start_matches("error: ").trim_end()));
     let is_uncaught = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::ValueValidation);
-    Ok(ExitCode::from(if is_uncaught { on_error } else { REFUSED }))
+    Ok(ExitCode::from(if is_uncaught { error_code } else { REFUSED }))
 }
 
 /// The items of an option that takes a list, without the blank ones.

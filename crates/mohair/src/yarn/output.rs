@@ -1,4 +1,5 @@
-//! Results as text or as JSON. Whatever users wrote leaves here unable to drive a terminal or forge a row.
+//! Prints results as text or as JSON. Text that users wrote is escaped, so that it cannot drive a terminal or
+//! forge a row.
 
 use std::fmt::{Display, Write};
 use std::io;
@@ -8,12 +9,14 @@ use serde_json::Value;
 
 use crate::context::{print, tell};
 
+/// A command's stdout. A command gives both forms of its result to [`Output::show`], which prints the one
+/// that was asked for.
 pub struct Output {
     pub is_json: bool,
 }
 
 impl Output {
-    /// A line of narration. It makes way for JSON, by going to stderr.
+    /// Prints a line of progress. With `--json` it goes to stderr, so that stdout holds only JSON.
     pub fn say(&self, line: impl AsRef<str>) -> io::Result<()> {
         if self.is_json {
             tell(printable(line.as_ref()));
@@ -22,17 +25,18 @@ impl Output {
         print(printable(line.as_ref()))
     }
 
-    /// The JSON of a result whose text was narration.
-    pub fn conclude(&self, result: Value) -> io::Result<()> {
+    /// Prints the result if JSON was asked for. This is for a command whose text was all printed with
+    /// [`Output::say`].
+    pub fn show_json(&self, result: Value) -> io::Result<()> {
         if self.is_json { print(json_text(&result)) } else { Ok(()) }
     }
 
     pub fn show(&self, text: &str, result: Value) -> io::Result<()> {
-        if self.is_json { self.conclude(result) } else { self.say(text) }
+        if self.is_json { self.show_json(result) } else { self.say(text) }
     }
 }
 
-/// JSON itself escapes only the control characters below the space.
+/// Escapes every control character, since JSON itself escapes only those below the space.
 fn json_text(value: &Value) -> String {
     let mut text = String::new();
     for c in format!("{value:#}").chars() {
@@ -45,12 +49,13 @@ fn json_text(value: &Value) -> String {
     text
 }
 
-/// Text that must stay within its line and its column.
+/// Escapes a value so that it stays within its line and its column.
 pub fn cell(value: impl Display) -> String {
     printable(&value.to_string()).replace('\n', "\\n").replace('\t', "\\t")
 }
 
-/// A line that gives a total, then columns that are padded on the left and parted by tabs.
+/// Hadoop's list format: a line that gives a total, then columns that are padded on the left and separated by
+/// tabs.
 pub struct Table<const COLUMNS: usize> {
     widths: [usize; COLUMNS],
     pub text: String,
@@ -73,10 +78,10 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 }
 
-/// A title, then a line for each field.
-pub struct Report(pub String);
+/// Hadoop's status format: a title, then a line for each field.
+pub struct FieldList(pub String);
 
-impl Report {
+impl FieldList {
     pub fn new(title: &str) -> Self {
         Self(title.to_owned())
     }
@@ -85,14 +90,14 @@ impl Report {
         self.lines(name, &cell(value))
     }
 
-    /// A field that keeps its line breaks and tabs.
+    /// Adds a field that keeps its line breaks and tabs.
     pub fn lines(mut self, name: &str, value: &str) -> Self {
         let _ = write!(self.0, "\n\t{name} : {value}");
         self
     }
 }
 
-/// A table with a frame and a title, and every cell centred. The first row is the header.
+/// Prints a table with a frame and a title, and every cell centred. The first row is the header.
 pub fn framed<const COLUMNS: usize>(title: &str, rows: &[[String; COLUMNS]]) -> String {
     let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
         2 + rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

@@ -6,8 +6,8 @@ use mohair_wire::methods;
 use serde_json::{Value, json};
 
 use super::java_text::{hash_order, hundredths, or_null, unprefixed};
-use super::output::{Report, cell, framed};
-use super::{Outcome, Session};
+use super::output::{FieldList, cell, framed};
+use super::session::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
@@ -24,7 +24,7 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
     match args {
         Args { list: Some(parent), .. } => list(&parent, session).await,
         Args { status: Some(name), .. } => status(&name, session).await,
-        _ => Ok(Outcome::Unasked),
+        _ => Ok(Outcome::NoAction),
     }
 }
 
@@ -42,7 +42,8 @@ async fn list(parent: &str, session: &Session) -> anyhow::Result<Outcome> {
     let is_all = parent.eq_ignore_ascii_case("all");
     let top = fetch(if is_all { "root" } else { parent }, is_all, session).await?;
     let top = top.with_context(|| format!("there is no queue {parent:?}; `queue -list all` names them"))?;
-    let (mut queues, mut unvisited) = (Vec::new(), top.child_queues.iter().rev().collect::<Vec<_>>());
+    let mut queues = Vec::new();
+    let mut unvisited = top.child_queues.iter().rev().collect::<Vec<_>>();
     while let Some(queue) = unvisited.pop() {
         queues.push(queue);
         unvisited.extend(queue.child_queues.iter().rev());
@@ -91,9 +92,9 @@ async fn status(name: &str, session: &Session) -> anyhow::Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn capacity_report(heading: &str, queue: &QueueInfo) -> Report {
+fn capacity_report(heading: &str, queue: &QueueInfo) -> FieldList {
     let label = Some(queue.default_node_label_expression().trim()).filter(|label| !label.is_empty());
-    let mut report = Report::new(&format!("{heading}\nQueue Path : {}", cell(or_null(&queue.queue_path))))
+    let mut report = FieldList::new(&format!("{heading}\nQueue Path : {}", cell(or_null(&queue.queue_path))))
         .field("State", state(queue))
         .field("Capacity", percent(queue.capacity()))
         .field("Current Capacity", percent(queue.current_capacity()))
@@ -111,9 +112,10 @@ fn capacity_report(heading: &str, queue: &QueueInfo) -> Report {
     report
 }
 
-fn fair_report(heading: &str, queue: &QueueInfo) -> Report {
-    let mut report =
-        Report::new(heading).field("Weight", format!("{:.2}", queue.weight())).field("State", state(queue));
+fn fair_report(heading: &str, queue: &QueueInfo) -> FieldList {
+    let mut report = FieldList::new(heading)
+        .field("Weight", format!("{:.2}", queue.weight()))
+        .field("State", state(queue));
     let names = ["MinResource", "MaxResource", "ReservedResource", "SteadyFairShare"];
     for (name, (memory, vcores)) in names.into_iter().zip(fair_amounts(queue)) {
         report = report.field(name, format!("<memory : {memory}, vCores:{vcores}>"));
@@ -155,7 +157,7 @@ fn percent(fraction: f32) -> String {
 }
 
 fn to_json(queue: &QueueInfo) -> Value {
-    let books = queue.queue_statistics.unwrap_or_default();
+    let stats = queue.queue_statistics.unwrap_or_default();
     let amounts = |memory: i64, vcores: i64| json!({ "memory-mb": memory, "vcores": vcores });
     let [minimum, maximum, _, steady] =
         fair_amounts(queue).map(|(memory, vcores)| is_fair(queue).then(|| amounts(memory, vcores.into())));
@@ -171,10 +173,10 @@ fn to_json(queue: &QueueInfo) -> Value {
         "maxParallelApps": queue.max_parallel_apps,
         "nodeLabels": queue.accessible_node_labels,
         "preemptable": is_preemptable(queue),
-        "runningApplications": books.num_apps_running(),
-        "pendingApplications": books.num_apps_pending(),
-        "allocated": amounts(books.allocated_memory_mb(), books.allocated_v_cores()),
-        "pending": amounts(books.pending_memory_mb(), books.pending_v_cores()),
+        "runningApplications": stats.num_apps_running(),
+        "pendingApplications": stats.num_apps_pending(),
+        "allocated": amounts(stats.allocated_memory_mb(), stats.allocated_v_cores()),
+        "pending": amounts(stats.pending_memory_mb(), stats.pending_v_cores()),
         "minResources": minimum,
         "maxResources": maximum,
         "steadyFairShare": steady,

@@ -1,17 +1,15 @@
-//! `yarn version`: Hadoop's version for scripts, then our own.
+//! `yarn version`: Hadoop's version on the first line, where scripts read it, and then Mohair's own.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use mohair_wire::HADOOP_VERSION;
 use serde_json::json;
 
-use super::THROWN;
-use super::options::{self, Parser};
+use super::options::{self, Parser, THROWN};
 use super::output::Output;
 
-/// The release whose commands these follow. Scripts read it from the first line.
-const HADOOP: &str = "3.4.1";
-const MOHAIR: &str = env!("CARGO_PKG_VERSION");
+const MOHAIR_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, clap::Args)]
 pub struct Args {}
@@ -21,7 +19,9 @@ pub fn execute(words: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Ok((_, common)) => Output { is_json: common.json },
         Err(error) => return options::report(&error, THROWN),
     };
-    let text = format!("Hadoop {HADOOP}\nCompatible commands and protocols, provided by Mohair {MOHAIR}");
-    out.show(&text, json!({ "hadoop": HADOOP, "mohair": MOHAIR }))?;
+    let text = format!(
+        "Hadoop {HADOOP_VERSION}\nCompatible commands and protocols, provided by Mohair {MOHAIR_VERSION}"
+    );
+    out.show(&text, json!({ "hadoop": HADOOP_VERSION, "mohair": MOHAIR_VERSION }))?;
     Ok(ExitCode::SUCCESS)
 }

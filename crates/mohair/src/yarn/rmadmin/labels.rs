@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use mohair_client::proto::{NodeIdToLabels, NodeLabel};
 use mohair_model::NodeId;
 
-/// `gpu,ssd`
+/// Parses a list such as `gpu,ssd`.
 pub fn names(text: &str) -> anyhow::Result<Vec<String>> {
     let names: Vec<_> =
         text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
@@ -12,7 +12,7 @@ pub fn names(text: &str) -> anyhow::Result<Vec<String>> {
     Ok(names)
 }
 
-/// `gpu(exclusive=false),ssd`
+/// Parses a list such as `gpu(exclusive=false),ssd`.
 pub fn definitions(text: &str) -> anyhow::Result<Vec<NodeLabel>> {
     let define = |entry: &String| {
         let (name, property) = entry.split_at(entry.find(['(', ')']).unwrap_or(entry.len()));
@@ -26,7 +26,8 @@ pub fn definitions(text: &str) -> anyhow::Result<Vec<NodeLabel>> {
     names(text)?.iter().map(define).collect()
 }
 
-/// `host1=gpu host2:45454=ssd host3`. A host alone stands for all its nodes, and no label takes one away.
+/// Parses a list such as `host1=gpu host2:45454=ssd host3`. A host without a port stands for all its nodes,
+/// and an entry without a label removes the node's label.
 pub fn assignments(text: &str) -> anyhow::Result<Vec<NodeIdToLabels>> {
     let assign = |entry: &str| {
         let (node, labels) = entry.split_once(['=', ',']).unwrap_or((entry, ""));

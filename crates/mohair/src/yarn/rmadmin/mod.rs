@@ -1,4 +1,4 @@
-//! `yarn rmadmin`: an administrator's orders to the ResourceManager.
+//! `yarn rmadmin`: the administrator's commands to the ResourceManager.
 
 mod labels;
 mod nodes;
@@ -8,8 +8,8 @@ use mohair_client::proto::*;
 use mohair_wire::methods;
 use serde_json::json;
 
-use self::roles::Order;
-use super::{Outcome, Session};
+use self::roles::HaRequest;
+use super::session::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -87,7 +87,7 @@ pub struct Args {
     is_manual: bool,
     /// With -transitionToActive: have the active one stand down first
     #[arg(long = "forceactive", requires = "to_active")]
-    may_depose: bool,
+    force_active: bool,
     /// With a transition: one of yarn.resourcemanager.ha.rm-ids
     #[arg(requires = "transition")]
     id: Option<String>,
@@ -97,14 +97,14 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
     let client = &session.client;
     match args {
         Args { groups_of: Some(users), .. } => return print_groups(users, session).await,
-        Args { state_of: Some(id), .. } => return roles::execute(Order::State, id, session).await,
-        Args { health_of: Some(id), .. } => return roles::execute(Order::Health, id, session).await,
+        Args { state_of: Some(id), .. } => return roles::execute(HaRequest::State, id, session).await,
+        Args { health_of: Some(id), .. } => return roles::execute(HaRequest::Health, id, session).await,
         Args { all_states: true, .. } => return roles::print_all(session).await,
-        Args { to_active: true, is_manual, may_depose, id, .. } => {
-            return roles::execute(Order::Active { is_manual, may_depose }, id, session).await;
+        Args { to_active: true, is_manual, force_active, id, .. } => {
+            return roles::execute(HaRequest::Active { is_manual, force_active }, id, session).await;
         }
         Args { to_standby: true, is_manual, id, .. } => {
-            return roles::execute(Order::Standby { is_manual }, id, session).await;
+            return roles::execute(HaRequest::Standby { is_manual }, id, session).await;
         }
         Args { queues: true, .. } => client.refresh_queues().await?,
         Args { drain_s: Some(seconds), follow, .. } => return nodes::drain(seconds, follow, session).await,
@@ -131,13 +131,13 @@ pub async fn execute(args: Args, session: &Session) -> anyhow::Result<Outcome> {
         Args { proxy_users: true, .. } => refresh(methods::REFRESH_PROXY_USERS, session).await?,
         Args { service_acls: true, .. } => refresh(methods::REFRESH_SERVICE_ACLS, session).await?,
         Args { node_resources: true, .. } => refresh(methods::REFRESH_NODE_RESOURCES, session).await?,
-        _ => return Ok(Outcome::Unasked),
+        _ => return Ok(Outcome::NoAction),
     }
-    session.out.conclude(json!({}))?;
+    session.out.show_json(json!({}))?;
     Ok(Outcome::Done)
 }
 
-/// A call that carries nothing either way.
+/// Sends a call whose request and reply are both empty.
 async fn refresh<Request: prost::Message + Default, Response: prost::Message + Default>(
     method: &mohair_wire::Method<Request, Response>,
     session: &Session,
@@ -149,7 +149,8 @@ async fn print_groups(mut users: Vec<String>, session: &Session) -> anyhow::Resu
     if users.is_empty() {
         users.push(session.client.user().to_owned());
     }
-    let (mut lines, mut by_user) = (Vec::new(), json!({}));
+    let mut lines = Vec::new();
+    let mut by_user = json!({});
     for user in users {
         let request = GetGroupsForUserRequest { user: user.clone() };
         let groups = session.client.call(methods::GET_GROUPS, request).await?.groups;

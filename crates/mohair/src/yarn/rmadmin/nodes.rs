@@ -1,4 +1,4 @@
-//! Taking nodes out, and resizing them.
+//! Decommissions and resizes nodes.
 
 use std::time::{Duration, Instant};
 
@@ -12,12 +12,14 @@ use serde_json::json;
 
 use crate::context::tell;
 use crate::yarn::java_text::id_or_absent;
-use crate::yarn::{Outcome, Session};
+use crate::yarn::session::{Outcome, Session};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// The ResourceManager keeps the same deadline, and is given this long to act on it first.
+/// How long after the timeout this command waits before it forces the nodes out. The ResourceManager keeps
+/// the same deadline, and should act on it first.
 const GRACE_S: u64 = 5;
-/// The reasons count down the time left, so they differ at every poll.
+/// How often the nodes' reasons are printed. They count down the time left, so printing each change would
+/// print them at every poll.
 const REASONS_INTERVAL_S: u64 = 30;
 
 pub async fn refresh(client: &Client, kind: DecommissionType, timeout_s: Option<i32>) -> anyhow::Result<()> {
@@ -27,11 +29,13 @@ pub async fn refresh(client: &Client, kind: DecommissionType, timeout_s: Option<
     Ok(())
 }
 
-/// A timeout of -1 is none. With `follow`, it returns when every excluded node has left.
+/// Decommissions the excluded nodes gracefully. A timeout of -1 means no limit. With `follow`, it returns
+/// when they have all left.
 pub async fn drain(timeout_s: i32, follow: bool, session: &Session) -> anyhow::Result<Outcome> {
     let Session { client, out, .. } = session;
     refresh(client, DecommissionType::Graceful, Some(timeout_s)).await?;
-    let (start, mut next_reasons_s) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut next_reasons_s = 0;
     let draining = loop {
         let draining =
             client.call(methods::CHECK_DECOMMISSIONING, Default::default()).await?.decommissioning_nodes;
@@ -59,11 +63,12 @@ pub async fn drain(timeout_s: i32, follow: bool, session: &Session) -> anyhow::R
         out.say(format!("Nodes '{}' are still decommissioning.", draining.join(",")))?;
         tokio::time::sleep(POLL_INTERVAL).await;
     };
-    out.conclude(json!({ "decommissioning": draining }))?;
+    out.show_json(json!({ "decommissioning": draining }))?;
     Ok(Outcome::Done)
 }
 
-/// On stderr, so that stdout stays as Hadoop's. Hadoop's ResourceManager gives no reasons.
+/// Prints what each node still waits for. This goes to stderr, so that stdout stays as Hadoop's. Hadoop's
+/// ResourceManager gives no reasons.
 async fn tell_reasons(client: &Client) -> anyhow::Result<()> {
     let request = GetClusterNodesRequest { node_states: vec![NodeState::NsDecommissioning.into()] };
     let nodes = client.call(methods::GET_CLUSTER_NODES, request).await?.node_reports;
@@ -73,7 +78,7 @@ async fn tell_reasons(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `NODE MEMORY VCORES [TIMEOUT]` or `NODE NAME=AMOUNT,... [TIMEOUT]`
+/// Resizes a node, given `NODE MEMORY VCORES [TIMEOUT]` or `NODE NAME=AMOUNT,... [TIMEOUT]`.
 pub async fn resize(words: &[String], client: &Client) -> anyhow::Result<()> {
     let (node, amounts, timeout) = match words {
         [node, amounts, timeout @ ..] if amounts.contains('=') && timeout.len() <= 1 => {
@@ -87,11 +92,12 @@ pub async fn resize(words: &[String], client: &Client) -> anyhow::Result<()> {
         ),
     };
     let id: NodeId = node.parse()?;
-    let timeout = timeout.first().map_or("-1", |it| it);
+    let timeout = timeout.first().map_or("-1", |word| word);
     let timeout_s =
         timeout.parse().ok().with_context(|| format!("{timeout:?} is not a number of seconds"))?;
 
-    let (types, nodes) = (client.resource_types().await?, client.nodes().await?);
+    let types = client.resource_types().await?;
+    let nodes = client.nodes().await?;
     let node = nodes.into_iter().find(|node| required(&node.node_id).as_ref() == Ok(&id));
     let node = node.with_context(|| format!("node {id} is not in the cluster; `node -list` names them"))?;
     let size = with_amounts(node.capability.unwrap_or_default().known_amounts(&types), &amounts, &types)?;
@@ -104,11 +110,12 @@ pub async fn resize(words: &[String], client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// In Hadoop's units, where `G` is 10^9 bytes and `Gi` is 2^30.
+/// Sets the amounts that `text` names. They are in Hadoop's units, where `G` is 10^9 bytes and `Gi` is 2^30.
 fn with_amounts(mut size: Resources, text: &str, types: &ResourceTypes) -> anyhow::Result<Resources> {
     for pair in text.split(',').map(str::trim) {
         let (name, amount) = pair.split_once('=').with_context(|| format!("{pair:?} is not NAME=AMOUNT"))?;
-        let (index, amount) = (types.require(name.trim())?, amount.trim());
+        let index = types.require(name.trim())?;
+        let amount = amount.trim();
         let (digits, symbol) =
             amount.split_at(amount.find(|c: char| !c.is_ascii_digit()).unwrap_or(amount.len()));
         let unit = if symbol.is_empty() { Some(types[index].unit()) } else { Unit::parse(symbol) };

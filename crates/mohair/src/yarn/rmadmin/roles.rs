@@ -1,4 +1,4 @@
-//! Which ResourceManager of a failover group is active.
+//! Shows and changes which ResourceManager of a failover group is active.
 
 use mohair_client::proto::*;
 use mohair_client::{Client, Error};
@@ -8,45 +8,49 @@ use mohair_wire::methods;
 use serde_json::json;
 
 use crate::context::tell;
-use crate::yarn::{Outcome, Session};
+use crate::yarn::session::{Outcome, Session};
 
-/// What is wanted of one of them.
+/// A request to one ResourceManager of the group.
 #[derive(Clone, Copy, Debug)]
-pub enum Order {
+pub enum HaRequest {
     State,
     Health,
-    Active { is_manual: bool, may_depose: bool },
+    Active { is_manual: bool, force_active: bool },
     Standby { is_manual: bool },
 }
 
-/// Without failover there is no id, and a lone ResourceManager still tells its state and health.
-pub async fn execute(order: Order, id: Option<String>, session: &Session) -> anyhow::Result<Outcome> {
-    let option = match order {
-        Order::State => "-getServiceState",
-        Order::Health => "-checkHealth",
-        Order::Active { .. } => "-transitionToActive",
-        Order::Standby { .. } => "-transitionToStandby",
+/// Sends `request` to the ResourceManager `id`. Without failover there is no id, and a lone ResourceManager
+/// still reports its state and health.
+pub async fn execute(request: HaRequest, id: Option<String>, session: &Session) -> anyhow::Result<Outcome> {
+    let option = match request {
+        HaRequest::State => "-getServiceState",
+        HaRequest::Health => "-checkHealth",
+        HaRequest::Active { .. } => "-transitionToActive",
+        HaRequest::Standby { .. } => "-transitionToStandby",
     };
     let ids = session.conf.manager_group()?.map(|group| group.ids.value).unwrap_or_default();
     let client = match &id {
-        None if ids.is_empty() && matches!(order, Order::State | Order::Health) => session.client.clone(),
+        None if ids.is_empty() && matches!(request, HaRequest::State | HaRequest::Health) => {
+            session.client.clone()
+        }
         _ if ids.is_empty() => return refuse_without_failover(option, session),
         Some(id) if ids.contains(id) => session.client.clone().administering(id)?,
         _ => anyhow::bail!("{option} needs the id of a ResourceManager: one of {}", ids.join(", ")),
     };
-    match order {
-        Order::State => {
+    match request {
+        HaRequest::State => {
             let state = state_of(&client).await?;
             session.out.show(&state, json!({ "state": state }))?;
             return Ok(Outcome::Done);
         }
-        Order::Health => drop(client.call(methods::MONITOR_HEALTH, Default::default()).await?),
-        Order::Active { is_manual, may_depose } => {
-            for other in ids.iter().filter(|&other| !may_depose && Some(other) != id.as_ref()) {
-                // One that does not answer is no danger: its lease is waited for.
+        HaRequest::Health => drop(client.call(methods::MONITOR_HEALTH, Default::default()).await?),
+        HaRequest::Active { is_manual, force_active } => {
+            for other in ids.iter().filter(|&other| !force_active && Some(other) != id.as_ref()) {
+                // A ResourceManager that does not answer is no danger, since the new active one waits for its
+                // leader lease to expire.
                 if state_of(&session.client.clone().administering(other)?)
                     .await
-                    .is_ok_and(|it| it == "active")
+                    .is_ok_and(|state| state == "active")
                 {
                     tell(printable(&format!(
                         "{other} is already active. To make it stand down, add --forceactive"
@@ -58,13 +62,13 @@ pub async fn execute(order: Order, id: Option<String>, session: &Session) -> any
                 .call(methods::MAKE_ACTIVE, TransitionToActiveRequest { req_info: by_user(is_manual) })
                 .await?;
         }
-        Order::Standby { is_manual } => {
+        HaRequest::Standby { is_manual } => {
             client
                 .call(methods::MAKE_STANDBY, TransitionToStandbyRequest { req_info: by_user(is_manual) })
                 .await?;
         }
     }
-    session.out.conclude(json!({}))?;
+    session.out.show_json(json!({}))?;
     Ok(Outcome::Done)
 }
 
@@ -72,14 +76,15 @@ pub async fn print_all(session: &Session) -> anyhow::Result<Outcome> {
     let Some(group) = session.conf.manager_group()? else {
         return refuse_without_failover("-getAllServiceState", session);
     };
-    let mut asked = Vec::new();
+    let mut queries = Vec::new();
     for id in group.ids.value {
-        let (client, address) =
-            (session.client.clone().administering(&id)?, session.conf.manager(Port::Admin, &id)?);
-        asked.push((id, address.value.to_string(), tokio::spawn(async move { state_of(&client).await })));
+        let client = session.client.clone().administering(&id)?;
+        let address = session.conf.manager(Port::Admin, &id)?;
+        queries.push((id, address.value.to_string(), tokio::spawn(async move { state_of(&client).await })));
     }
-    let (mut lines, mut rows) = (Vec::new(), Vec::new());
-    for (id, address, answer) in asked {
+    let mut lines = Vec::new();
+    let mut rows = Vec::new();
+    for (id, address, answer) in queries {
         let answer = answer.await?.map_err(|error| match error {
             Error::ManagerUnreachable { cause, .. } => cause.to_string(),
             error => error.to_string(),

@@ -28,7 +28,7 @@ fn linked_as_yarn_it_runs_jars_with_the_sites_java_and_hadoop() {
         yarn
     };
 
-    assert!(yarn(&["version"]).finish().success().starts_with("Hadoop 3.4.1\n"));
+    assert!(yarn(&["version"]).finish().success().starts_with("Hadoop 3.5.0\n"));
     let conf = cluster.conf_dir().display();
     let share = at_home("share/hadoop").canonicalize().unwrap();
     let expected = format!("{conf}:{0}/common/*:{0}/yarn/lib/*:{0}/yarn/*:/extra/a.jar\n", share.display());

@@ -43,7 +43,7 @@ fn every_command_answers_in_json() {
         ("cluster -lnl", "", json!([{ "name": "fast", "exclusive": false }])),
         ("node -list", "/0/nodeLabels", json!(["fast"])),
         ("rmadmin -getGroups stranger", "/stranger", json!([])),
-        ("version", "/hadoop", json!("3.4.1")),
+        ("version", "/hadoop", json!("3.5.0")),
         (&format!("application -kill {app}"), "/0/killed", json!(true)),
     ] {
         assert_eq!(json(&cluster, line).pointer(pointer), Some(&value), "{line}");

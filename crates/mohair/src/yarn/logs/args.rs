@@ -68,36 +68,40 @@ pub struct Args {
     pub retry_pause_ms: u64,
 }
 
+/// One item of `-am`, which chooses the masters of attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Master {
     All,
     Latest,
-    /// From 1.
+    /// The master of the attempt with this number, counted from 1.
     Number(usize),
 }
 
+/// The logs that the options choose. A search asks it about each node, container and log that it finds.
 #[derive(Debug)]
-pub struct Choice {
+pub struct LogFilter {
     pub application: ApplicationId,
     attempt: Option<AttemptId>,
-    /// Empty for all.
+    /// The containers to show. An empty list means all.
     pub containers: Vec<ContainerId>,
-    /// As in the name of an aggregated file.
+    /// The node to show, spelled as in the name of an aggregated file.
     node: Option<String>,
     names: Vec<String>,
     patterns: Vec<Regex>,
 }
 
 impl Args {
-    pub fn choice(&self) -> anyhow::Result<Choice> {
-        let (mut named, mut attempt, mut container) = (self.application, self.attempt, self.container);
+    pub fn filter(&self) -> anyhow::Result<LogFilter> {
+        let mut named = self.application;
+        let mut attempt = self.attempt;
+        let mut container = self.container;
         match self.id.as_deref() {
             Some(id) if id.starts_with("container") => container = Some(id.parse()?),
             Some(id) if id.starts_with("appattempt") => attempt = Some(id.parse()?),
             Some(id) => named = Some(id.parse()?),
             None => {}
         }
-        let implied = [attempt.map(|it| it.application), container.map(ContainerId::application)];
+        let implied = [attempt.map(|attempt| attempt.application), container.map(ContainerId::application)];
         let application = named.or(implied[0]).or(implied[1]);
         let application =
             application.context("name an application, an attempt or a container; -help says how")?;
@@ -109,7 +113,7 @@ impl Args {
             "-out takes a folder, and this is a file"
         );
         let wants_all = self.names.iter().any(|name| name == "ALL" || name == "*");
-        Ok(Choice {
+        Ok(LogFilter {
             application,
             attempt,
             containers: Vec::from_iter(container),
@@ -120,7 +124,7 @@ impl Args {
     }
 }
 
-impl Choice {
+impl LogFilter {
     pub fn has_node(&self, name: &str) -> bool {
         self.node.as_ref().is_none_or(|node| is_of_node(name, node))
     }
@@ -143,7 +147,7 @@ fn master(text: &str) -> Result<Master, &'static str> {
         number => number
             .parse()
             .ok()
-            .filter(|&it| it > 0)
+            .filter(|&number| number > 0)
             .map(Master::Number)
             .ok_or("write ALL, -1 or a number from 1"),
     }

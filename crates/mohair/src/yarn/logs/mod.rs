@@ -1,6 +1,7 @@
 //! `mohair logs`: Hadoop's `yarn logs`, which here also works without aggregation, and can follow.
 
 mod args;
+mod file;
 mod manager;
 mod node;
 mod print;
@@ -14,41 +15,30 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use mohair_client::Conf;
-use mohair_model::{ContainerId, printable};
+use mohair_model::printable;
 use mohair_storage::LogStore;
 
-pub use self::args::{Args, Master};
-pub use self::manager::Host;
-use self::manager::Manager;
-pub use self::node::Nodes;
+pub use self::args::Args;
+use self::args::Master;
+use self::file::LogFile;
+pub use self::manager::LogHost;
+use self::manager::ManagerClient;
+pub use self::node::NodeLogs;
 use self::print::{Printer, window};
-use self::search::{Contents, Interruption, Search, Troubles};
+use self::search::{Contents, CopyError, Search, Warnings};
 use crate::context::{Overrides, tell};
-use crate::yarn::REFUSED;
-use crate::yarn::options::{self, Parser};
+use crate::yarn::options::{self, Parser, REFUSED};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
-/// One log of one container.
-#[derive(Debug)]
-pub struct Log {
-    container: ContainerId,
-    /// `host:port`, or the name of the aggregated file.
-    node: String,
-    pub name: String,
-    pub bytes: u64,
-    /// As Hadoop prints it.
-    modified: String,
-    is_aggregated: bool,
-}
-
-struct Session {
+/// One run of the command.
+struct LogsCommand {
     args: Args,
     search: Search,
     printer: Printer,
-    troubles: Troubles,
-    /// The troubles that have been reported, so that following does not repeat them.
-    told: HashSet<String>,
+    warnings: Warnings,
+    /// The warnings that have been printed, so that `-follow` does not repeat them.
+    printed_warnings: HashSet<String>,
 }
 
 pub fn execute(words: Vec<OsString>, overrides: Overrides) -> anyhow::Result<ExitCode> {
@@ -57,7 +47,7 @@ pub fn execute(words: Vec<OsString>, overrides: Overrides) -> anyhow::Result<Exi
         Err(error) => return options::report(&error, REFUSED),
     };
     let result = overrides.then(common.overrides).load().map_err(Into::into);
-    match result.and_then(|conf| Session::new(args, common.json, &conf)?.run()) {
+    match result.and_then(|conf| LogsCommand::new(args, common.json, &conf)?.run()) {
         Err(error) if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) => {
             tell(printable(&format!("{error:#}")));
             Ok(ExitCode::from(REFUSED))
@@ -66,19 +56,19 @@ pub fn execute(words: Vec<OsString>, overrides: Overrides) -> anyhow::Result<Exi
     }
 }
 
-impl Session {
+impl LogsCommand {
     fn new(args: Args, is_json: bool, conf: &Conf) -> anyhow::Result<Self> {
-        let mut choice = args.choice()?;
-        let manager = Manager::new(conf, choice.application)?;
+        let mut filter = args.filter()?;
+        let manager = ManagerClient::new(conf, filter.application)?;
         if !args.am.is_empty() {
-            choice.containers = manager.masters(&args.am)?;
+            filter.containers = manager.masters(&args.am)?;
         }
         let nodes =
-            Nodes::new(manager.client.user(), args.retries, Duration::from_millis(args.retry_pause_ms));
+            NodeLogs::new(manager.client.user(), args.retries, Duration::from_millis(args.retry_pause_ms));
         let search =
-            Search { choice, owner: args.owner.clone(), manager, nodes, store: LogStore::from_conf(conf)? };
+            Search { filter, owner: args.owner.clone(), manager, nodes, store: LogStore::from_conf(conf)? };
         let printer = Printer::new(is_json, args.out.clone());
-        Ok(Self { args, search, printer, troubles: Vec::new(), told: HashSet::new() })
+        Ok(Self { args, search, printer, warnings: Vec::new(), printed_warnings: HashSet::new() })
     }
 
     fn run(mut self) -> anyhow::Result<()> {
@@ -87,57 +77,60 @@ impl Session {
             Args { lists_nodes: true, .. } => self.list_nodes(),
             _ => self.print(),
         };
-        self.report_progress()?;
-        ensure!(found?, "found no such logs of {}", self.search.choice.application);
+        self.flush()?;
+        ensure!(found?, "found no such logs of {}", self.search.filter.application);
         Ok(())
     }
 
-    fn report_progress(&mut self) -> io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         self.printer.flush()?;
-        let texts = self.troubles.drain(..).map(|trouble| format!("{trouble:#}"));
-        texts.filter(|text| self.told.insert(text.clone())).for_each(|text| tell(printable(&text)));
+        let texts = self.warnings.drain(..).map(|warning| format!("{warning:#}"));
+        texts
+            .filter(|text| self.printed_warnings.insert(text.clone()))
+            .for_each(|text| tell(printable(&text)));
         Ok(())
     }
 
     fn list_nodes(&mut self) -> anyhow::Result<bool> {
-        let standing = self.search.standing(&mut self.troubles);
-        ensure!(standing.has_ended, "-list_nodes is for an application that has ended");
-        let files = self.search.files(&standing, &mut self.troubles);
+        let status = self.search.status(&mut self.warnings);
+        ensure!(status.has_ended, "-list_nodes is for an application that has ended");
+        let files = self.search.files(&status, &mut self.warnings);
         files.iter().try_for_each(|file| self.printer.node(&file.status.name))?;
         self.printer.say("")?;
         Ok(true)
     }
 
-    /// Returns whether any log was found.
+    /// Prints the logs or their list, and returns whether any log was found.
     fn print(&mut self) -> anyhow::Result<bool> {
-        let Self { args, search, printer, troubles, .. } = self;
-        let standing = search.standing(troubles);
+        let Self { args, search, printer, warnings, .. } = self;
+        let status = search.status(warnings);
         if args.lists_containers {
-            printer.say(if standing.has_ended {
+            printer.say(if status.has_ended {
                 "Application State: Completed."
             } else {
                 "Application State: Running."
             })?;
         }
         let limit_mb = args.size_limit_mb.and_then(|mb| u64::try_from(mb).ok());
-        let (mut found, mut room) = (false, limit_mb.map_or(u64::MAX, |mb| mb.saturating_mul(1 << 20)));
-        search.visit(&standing, &search.files(&standing, troubles), troubles, |log, contents| {
+        let mut found = false;
+        let mut bytes_left = limit_mb.map_or(u64::MAX, |mb| mb.saturating_mul(1 << 20));
+        search.visit(&status, &search.files(&status, warnings), warnings, |log, contents| {
             found = true;
             match args {
                 Args { lists_containers: true, .. } => return Ok(printer.container(log)?),
                 Args { lists_logs: true, .. } => return Ok(printer.entry(log)?),
                 _ => {}
             }
-            let part = window(log, args.size);
-            let too_much = || Interruption::Output(anyhow!("the logs are larger than -size_limit_mb allows"));
-            room = room.checked_sub(part.end - part.start).ok_or_else(too_much)?;
+            let range = window(log, args.size);
+            let too_much = || CopyError::Output(anyhow!("the logs are larger than -size_limit_mb allows"));
+            bytes_left = bytes_left.checked_sub(range.end - range.start).ok_or_else(too_much)?;
             Ok(match contents {
                 Contents::OnNode(host) if !printer.is_json => {
                     let framed = search.nodes.framed(host, log, args.size.unwrap_or(i64::MAX));
-                    printer.framed(log, framed.map_err(Interruption::Source)?)
+                    printer.framed(log, framed.map_err(CopyError::Source)?)
                 }
                 contents => {
-                    printer.bare(log, open(search, log, contents, part.start)?.take(part.end - part.start))
+                    printer.bare(log, open(search, log, contents, range.start)?.take(range.end - range.start))
                 }
             }?)
         })?;
@@ -147,44 +140,47 @@ impl Session {
         Ok(found)
     }
 
-    /// What a node deletes before it has been printed is read from the aggregated files in the end.
+    /// Prints the logs as they grow, until the application ends. Whatever a node deletes before it has been
+    /// printed is read from the aggregated files at the end.
     fn follow(&mut self) -> anyhow::Result<bool> {
-        let (mut printed, mut size) = (HashMap::new(), self.args.size);
+        let mut printed = HashMap::new();
+        let mut size = self.args.size;
         let mut is_first = true;
         loop {
-            let Self { search, printer, troubles, .. } = self;
-            let standing = search.standing(troubles);
+            let Self { search, printer, warnings, .. } = self;
+            let status = search.status(warnings);
             let files =
-                if is_first || standing.has_ended { search.files(&standing, troubles) } else { Vec::new() };
-            search.visit(&standing, &files, troubles, |log, contents| {
+                if is_first || status.has_ended { search.files(&status, warnings) } else { Vec::new() };
+            search.visit(&status, &files, warnings, |log, contents| {
                 let start =
                     printed.entry((log.container, log.name.clone())).or_insert(window(log, size).start);
                 if *start < log.bytes {
-                    *start += printer.lines(log, open(search, log, contents, *start)?, standing.has_ended)?;
+                    *start += printer.lines(log, open(search, log, contents, *start)?, status.has_ended)?;
                 }
                 Ok(())
             })?;
-            if standing.has_ended {
+            if status.has_ended {
                 return Ok(!printed.is_empty());
             }
-            self.report_progress()?;
+            self.flush()?;
             // A log that appears later is printed from its start.
-            (size, is_first) = (None, false);
+            size = None;
+            is_first = false;
             std::thread::sleep(FOLLOW_INTERVAL);
         }
     }
 }
 
-/// The log's own bytes, from `start` on.
+/// Opens the log's own bytes, from `start` on.
 fn open<'a>(
     search: &Search,
-    log: &Log,
+    log: &LogFile,
     contents: Contents<'a>,
     start: u64,
-) -> Result<Box<dyn Read + 'a>, Interruption> {
+) -> Result<Box<dyn Read + 'a>, CopyError> {
     match contents {
         Contents::OnNode(host) => {
-            Ok(Box::new(search.nodes.bare(host, log, start).map_err(Interruption::Source)?))
+            Ok(Box::new(search.nodes.bare(host, log, start).map_err(CopyError::Source)?))
         }
         Contents::Aggregated(bytes) => {
             io::copy(&mut bytes.take(start), &mut io::sink())?;

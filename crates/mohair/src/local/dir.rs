@@ -9,24 +9,23 @@ use tempfile::TempDir;
 
 use super::client_files;
 
+/// The directory of a local cluster. It is given to [`LocalCluster::start`](super::LocalCluster::start),
+/// which holds it until the cluster has stopped.
 #[derive(Debug)]
-pub enum Folder {
-    /// Removed when dropped.
+pub enum ClusterDir {
+    /// A directory that is removed when this is dropped.
     Temporary(TempDir),
-    /// Locked for as long as the cluster runs.
+    /// The user's `--dir`, which is locked for as long as the cluster runs.
     Kept { path: PathBuf, _lock: File },
 }
 
-impl Folder {
+impl ClusterDir {
     pub fn temporary() -> anyhow::Result<Self> {
-        // Containers that run as another user have to pass through it.
-        let made =
-            tempfile::Builder::new().prefix("mohair-").permissions(Permissions::from_mode(0o711)).tempdir();
-        let made = made.context("cannot make a temporary folder; set TMPDIR to one that is writable")?;
-        Self::Temporary(made).with_usable_name("TMPDIR")
+        Self::Temporary(temporary_dir()?).with_usable_name("TMPDIR")
     }
 
-    /// Also removes the files that an earlier cluster wrote for its clients, whose addresses are stale.
+    /// Creates and locks `path`. It also removes the files that an earlier cluster wrote for its clients,
+    /// whose addresses are stale.
     pub fn kept(path: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("cannot use --dir {}", path.display());
         fs::create_dir_all(path.join("conf")).with_context(unusable)?;
@@ -37,12 +36,13 @@ impl Folder {
             }
             other => other.with_context(unusable)?,
         }
-        let folder = Self::Kept { path: path.canonicalize().with_context(unusable)?, _lock: lock };
-        client_files::remove(&folder.conf_dir())?;
-        folder.with_usable_name("--dir")
+        let dir = Self::Kept { path: path.canonicalize().with_context(unusable)?, _lock: lock };
+        client_files::remove(&dir.conf_dir())?;
+        dir.with_usable_name("--dir")
     }
 
-    /// The name goes into settings, and into the comma-separated `LOCAL_DIRS` of containers.
+    /// Refuses a path that could not be written into a setting, or into the comma-separated `LOCAL_DIRS` of
+    /// containers.
     fn with_usable_name(self, source: &str) -> anyhow::Result<Self> {
         if self.path().to_str().is_none_or(|path| path.contains(',') || path.contains("${")) {
             bail!(
@@ -59,7 +59,7 @@ impl Folder {
 
     pub fn path(&self) -> &Path {
         match self {
-            Self::Temporary(folder) => folder.path(),
+            Self::Temporary(dir) => dir.path(),
             Self::Kept { path, .. } => path,
         }
     }
@@ -67,4 +67,10 @@ impl Folder {
     pub fn conf_dir(&self) -> PathBuf {
         self.path().join("conf")
     }
+}
+
+/// Makes a temporary directory that containers can pass through even if they run as another user.
+pub fn temporary_dir() -> anyhow::Result<TempDir> {
+    let dir = tempfile::Builder::new().prefix("mohair-").permissions(Permissions::from_mode(0o711)).tempdir();
+    dir.context("cannot make a temporary folder; set TMPDIR to one that is writable")
 }

@@ -89,6 +89,7 @@ impl Args {
         self.gpus > 0 || self.resources.iter().any(|text| text.contains(GPU))
     }
 
+    /// Builds the job. It may ask the cluster for its resource types, and a store for a file's size.
     pub async fn job(&self, client: &Client, conf: &Conf) -> anyhow::Result<Job> {
         if let Some(gang) = self.gang.filter(|&gang| gang > self.count) {
             anyhow::bail!(

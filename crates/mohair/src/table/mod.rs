@@ -1,20 +1,26 @@
 //! Tables for people: as plain text, or fitted to a terminal.
+//!
+//! Hadoop's commands must match Java's output byte for byte, so they use `yarn::output` instead.
 
 pub mod text;
 
 use std::cmp::Ordering;
 use std::fmt::Display;
 
+use mohair_model::{format_rounded, format_rounded_mb};
 use mohair_stats::{MEMORY_NAME, show};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 const GAP: usize = 2;
-/// What a column of text may shrink to before a column is dropped, and what it takes before the next may grow.
+/// The width to which a column of text may shrink before another column is dropped.
 const TEXT_WIDTH_MIN: usize = 12;
+/// The width that each column of text gets before any of them grows further.
 const TEXT_WIDTH_FAIR: usize = 32;
 
+/// Rows of cells under columns. [`Table::plain`] prints all of it. For a terminal, get a [`Layout`] from
+/// [`Table::fit`], and draw with [`Table::heading`] and [`Table::line`].
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub columns: Vec<Column>,
@@ -23,46 +29,48 @@ pub struct Table {
 
 #[derive(Clone, Debug)]
 pub struct Column {
-    /// A heading that it shares with its neighbours.
+    /// A heading that the column shares with its neighbours.
     pub group: String,
     pub title: &'static str,
-    pub kind: Kind,
-    /// On a narrow terminal the lowest goes first.
+    pub kind: ColumnKind,
+    /// On a narrow terminal, the column with the lowest importance is dropped first.
     pub importance: u8,
 }
 
+/// What a column holds, which decides how it is aligned and shortened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnKind {
     Number,
+    /// Text that is never cut short.
     Word,
-    /// It may be cut short.
+    /// Text that may be cut short.
     Text,
-    /// On a narrow terminal, only its last part is shown.
+    /// An id, of which a narrow terminal shows only the last part.
     Id,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub text: String,
-    /// What it sorts by, before its text.
+    /// The value that the cell sorts by. Its text only breaks ties.
     pub value: f64,
     pub style: Style,
 }
 
-/// The columns that are shown, each with its width.
+/// The indexes of the columns that are shown, each with its width.
 #[derive(Debug)]
 pub struct Layout(pub Vec<(usize, usize)>);
 
 impl Column {
-    pub fn new(title: &'static str, kind: Kind, importance: u8) -> Self {
+    pub fn new(title: &'static str, kind: ColumnKind, importance: u8) -> Self {
         Self { group: String::new(), title, kind, importance }
     }
 
     pub fn of_resource(resource: &str, title: &'static str, importance: u8) -> Self {
-        Self { group: text::inert(show::title(resource)), title, kind: Kind::Number, importance }
+        Self { group: text::escape(show::title(resource)), title, kind: ColumnKind::Number, importance }
     }
 
-    /// Such as `memory-used`.
+    /// The name by which `--sort` knows the column, such as `memory-used`.
     pub fn name(&self) -> String {
         format!("{} {}", self.group, self.title).trim().to_lowercase().replace(' ', "-")
     }
@@ -70,7 +78,7 @@ impl Column {
 
 impl Cell {
     pub fn text(text: impl Display) -> Self {
-        Self { text: text::inert(text), ..Self::default() }
+        Self { text: text::escape(text), ..Self::default() }
     }
 
     pub fn number(value: f64, text: impl Display) -> Self {
@@ -81,13 +89,16 @@ impl Cell {
         Self::number(count as f64, count)
     }
 
-    /// In one word, as `--memory` takes it. What is not known is a question mark, and sorts below zero.
+    /// An amount in one word, as `--memory` takes it. An unknown amount is a question mark, and sorts below
+    /// zero.
     pub fn amount(resource: &str, amount: Option<f64>) -> Self {
         match amount {
             None => Self::number(-1.0, "?").styled(Style::new().dim()),
             Some(0.0) => Self::number(0.0, "0").styled(Style::new().dim()),
-            Some(mb) if resource == MEMORY_NAME => Self::number(mb, show::memory(mb).replace([' ', 'B'], "")),
-            Some(amount) => Self::number(amount, show::plain(amount)),
+            Some(mb) if resource == MEMORY_NAME => {
+                Self::number(mb, format_rounded_mb(mb).replace([' ', 'B'], ""))
+            }
+            Some(amount) => Self::number(amount, format_rounded(amount)),
         }
     }
 
@@ -107,11 +118,13 @@ impl Cell {
 }
 
 impl Table {
-    /// Every column, and nothing cut. A very long text pushes the rest of its own row along.
+    /// Prints `rows` with every column, and nothing cut short. A very long text pushes the rest of its own
+    /// row along.
     pub fn plain(&self, rows: impl IntoIterator<Item = usize>) -> String {
         let widths = self.natural_widths().into_iter().zip(&self.columns);
-        let capped =
-            |(width, column): (usize, &Column)| if column.kind == Kind::Text { width.min(48) } else { width };
+        let capped = |(width, column): (usize, &Column)| {
+            if column.kind == ColumnKind::Text { width.min(48) } else { width }
+        };
         let layout = Layout(widths.map(capped).enumerate().collect());
         let rows = rows.into_iter().map(|row| self.line(row, &layout, false));
         let lines = self.heading(&layout, "-", None).into_iter().chain(rows);
@@ -126,12 +139,13 @@ impl Table {
         widths
     }
 
-    /// Ids are shortened, then the least important columns go, until the rest fit. The column `kept` stays.
+    /// Chooses the columns and their widths for a terminal. Ids are shortened, and then the least important
+    /// columns are dropped until the rest fit. The column `kept` is dropped last.
     pub fn fit(&self, natural: &[usize], width: usize, kept: Option<usize>) -> Layout {
         let least = |index: usize| match self.columns[index].kind {
-            Kind::Text => natural[index].min(TEXT_WIDTH_MIN),
-            Kind::Id => self.columns[index].title.len(),
-            Kind::Number | Kind::Word => natural[index],
+            ColumnKind::Text => natural[index].min(TEXT_WIDTH_MIN),
+            ColumnKind::Id => self.columns[index].title.len(),
+            ColumnKind::Number | ColumnKind::Word => natural[index],
         };
         let mut shown: Vec<_> = (0..self.columns.len()).map(|index| (index, least(index))).collect();
         let taken = |shown: &[(usize, usize)]| {
@@ -142,25 +156,29 @@ impl Table {
             shown.remove((0..shown.len()).rev().min_by_key(rank).unwrap_or(0));
         }
         let mut spare = width.saturating_sub(taken(&shown));
-        for (kind, most) in [(Kind::Text, TEXT_WIDTH_FAIR), (Kind::Id, usize::MAX), (Kind::Text, usize::MAX)]
-        {
+        for (kind, most) in [
+            (ColumnKind::Text, TEXT_WIDTH_FAIR),
+            (ColumnKind::Id, usize::MAX),
+            (ColumnKind::Text, usize::MAX),
+        ] {
             for (index, width) in shown.iter_mut().filter(|(index, _)| self.columns[*index].kind == kind) {
                 let wanted = natural[*index].min(most).saturating_sub(*width);
-                let given = if kind == Kind::Id && wanted > spare { 0 } else { wanted.min(spare) };
-                (*width, spare) = (*width + given, spare - given);
+                let given = if kind == ColumnKind::Id && wanted > spare { 0 } else { wanted.min(spare) };
+                *width += given;
+                spare -= given;
             }
         }
         Layout(shown)
     }
 
-    /// The groups, if any column has one, and the titles. `sorted` is a column, and the mark to put on it.
+    /// Draws the line of groups, if any column has one, and the line of titles. `sorted` is a column, and the
+    /// mark to put on it.
     pub fn heading(&self, layout: &Layout, rule: &str, sorted: Option<(usize, &str)>) -> Vec<Line<'static>> {
-        let (mut groups, mut titles) = (Line::default(), Line::default());
+        let mut groups = Line::default();
+        let mut titles = Line::default();
         for run in layout.0.chunk_by(|one, next| self.columns[one.0].group == self.columns[next.0].group) {
-            let (group, width) = (
-                &self.columns[run[0].0].group,
-                run.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP,
-            );
+            let group = &self.columns[run[0].0].group;
+            let width = run.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP;
             let group = text::cut(group, width);
             let rest = width - group.width();
             let ruled = if group.is_empty() || rest < 2 {
@@ -172,14 +190,12 @@ impl Table {
         }
         for &(index, width) in &layout.0 {
             let column = &self.columns[index];
-            let (mark, title) = (
-                sorted.filter(|&(sorted, _)| sorted == index).map(|it| it.1),
-                text::cut(column.title, width),
-            );
+            let mark = sorted.filter(|&(sorted, _)| sorted == index).map(|(_, mark)| mark);
+            let title = text::cut(column.title, width);
             let style = if mark.is_some() { Style::new().bold().cyan() } else { Style::new().bold() };
             let (title, gap) = match (mark, column.kind) {
                 (None, _) => (title, GAP),
-                (Some(mark), Kind::Number) => (format!("{title:>width$}{mark}"), GAP - 1),
+                (Some(mark), ColumnKind::Number) => (format!("{title:>width$}{mark}"), GAP - 1),
                 (Some(mark), _) => (padded(&(title + mark), width + 1, column.kind), GAP - 1),
             };
             titles.extend([Span::styled(padded(&title, width, column.kind), style), " ".repeat(gap).into()]);
@@ -188,12 +204,13 @@ impl Table {
         has_groups.then_some(groups).into_iter().chain([titles]).collect()
     }
 
-    pub fn line(&self, row: usize, layout: &Layout, cuts: bool) -> Line<'static> {
+    pub fn line(&self, row: usize, layout: &Layout, may_cut: bool) -> Line<'static> {
         let spans = layout.0.iter().flat_map(|&(index, width)| {
-            let (Cell { text, style, .. }, kind) = (&self.rows[row][index], self.columns[index].kind);
+            let Cell { text, style, .. } = &self.rows[row][index];
+            let kind = self.columns[index].kind;
             let text = match text.rsplit_once('_') {
-                _ if !cuts => text.clone(),
-                Some((_, last)) if kind == Kind::Id && text.width() > width => {
+                _ if !may_cut => text.clone(),
+                Some((_, last)) if kind == ColumnKind::Id && text.width() > width => {
                     text::cut(&format!("…_{last}"), width)
                 }
                 _ => text::cut(text, width),
@@ -204,17 +221,7 @@ impl Table {
     }
 }
 
-fn padded(text: &str, width: usize, kind: Kind) -> String {
+fn padded(text: &str, width: usize, kind: ColumnKind) -> String {
     let padding = " ".repeat(width.saturating_sub(text.width()));
-    if kind == Kind::Number { padding + text } else { format!("{text}{padding}") }
-}
-
-/// `45s`, `12m05s`, `3h12m`, `2d03h`
-pub fn span_of_time(ms: i64) -> String {
-    match ms.max(0) / 1000 {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
-    }
+    if kind == ColumnKind::Number { padding + text } else { format!("{text}{padding}") }
 }

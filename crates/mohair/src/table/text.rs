@@ -4,14 +4,15 @@ use std::fmt::Display;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Users' text on one line, unable to drive a terminal or to reorder what stands beside it.
-pub fn inert(text: impl Display) -> String {
+/// Escapes a user's text, so that it stays on one line and cannot drive a terminal or reorder the text beside
+/// it.
+pub fn escape(text: impl Display) -> String {
     let mut shown = String::new();
-    text.to_string().chars().for_each(|c| push_inert(&mut shown, c));
+    text.to_string().chars().for_each(|c| push_escaped(&mut shown, c));
     shown
 }
 
-pub fn push_inert(shown: &mut String, c: char) {
+pub fn push_escaped(shown: &mut String, c: char) {
     if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
         shown.extend(c.escape_default());
     } else {
@@ -34,7 +35,7 @@ fn start_of(text: &str, width: usize) -> &str {
     start
 }
 
-/// With `…` in place of its end, if it is too wide.
+/// Cuts `text` to `width` if it is too wide, with `…` in place of its end.
 pub fn cut(text: &str, width: usize) -> String {
     match width {
         _ if text.width() <= width => text.to_owned(),
@@ -45,7 +46,8 @@ pub fn cut(text: &str, width: usize) -> String {
 
 /// Breaks lines between words, and within those that are longer than a line.
 pub fn wrap(text: &str, width: usize) -> Vec<&str> {
-    let (mut rest, mut lines) = (text.trim(), Vec::new());
+    let mut rest = text.trim();
+    let mut lines = Vec::new();
     while !rest.is_empty() {
         let fitting = start_of(rest, width).len().max(rest.ceil_char_boundary(1));
         let is_between_words = fitting == rest.len() || rest[fitting..].starts_with(' ');
@@ -56,7 +58,7 @@ pub fn wrap(text: &str, width: usize) -> Vec<&str> {
     lines
 }
 
-/// A line for each row, with the cells padded to their column's width. A cell that is longer than
+/// Prints a line for each row, with the cells padded to their column's width. A cell that is longer than
 /// `width_max` pushes the rest of its own row along.
 pub fn aligned(rows: &[impl AsRef<[String]>], width_max: usize) -> String {
     let width = |column: usize| {
@@ -84,6 +86,6 @@ mod tests {
 
     #[test]
     fn escape_codes_line_breaks_and_overrides_are_spelled_out() {
-        assert_eq!(inert("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(escape("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
     }
 }

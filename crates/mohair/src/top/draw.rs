@@ -1,16 +1,17 @@
-//! The screen as lines, for a terminal of any size.
+//! Draws the screen as lines, for a terminal of any size.
 
+use mohair_model::{format_elapsed_ms_compact, format_rounded_mb};
 use mohair_stats::show;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::header;
+use super::page::{Overview, Page};
 use super::pager::Pager;
 use super::screen::Screen;
-use super::source::{Overview, Place};
 use super::view::View;
-use crate::table::span_of_time;
-use crate::table::text::{cut, inert, wrap};
+
+use crate::table::text::{cut, escape, wrap};
 use crate::yarn::java_text::local_time;
 
 /// The header and the pane give way until the table has this many lines.
@@ -37,10 +38,10 @@ g, G           The start; the end, which is then followed
 
 type Lines = Vec<Line<'static>>;
 
-/// Exactly `height` lines, which may be too wide.
+/// Draws exactly `height` lines. The terminal cuts off those that are too wide.
 pub fn lines(screen: &mut Screen, width: usize, height: usize) -> Lines {
-    let mut foot = screen.trouble.as_ref().map_or_else(Vec::new, |trouble| {
-        paragraph("✗ ", &format!("{trouble}. Trying again."), Style::new().red().bold(), width)
+    let mut foot = screen.error.as_ref().map_or_else(Vec::new, |error| {
+        paragraph("✗ ", &format!("{error}. Trying again."), Style::new().red().bold(), width)
     });
     foot.truncate(height / 2);
     foot.extend((height > 2).then(|| keys(screen)));
@@ -48,8 +49,8 @@ pub fn lines(screen: &mut Screen, width: usize, height: usize) -> Lines {
     let mut lines = match &mut screen.pager {
         _ if screen.shows_help => HELP.lines().map(Line::raw).collect(),
         Some(pager) => {
-            screen.page = room.saturating_sub(3);
-            log(pager, screen.trouble.is_some(), width, room)
+            screen.page_rows = room.saturating_sub(3);
+            log(pager, screen.error.is_some(), width, room)
         }
         None => tables(screen, width, room),
     };
@@ -67,9 +68,9 @@ fn tables(screen: &mut Screen, width: usize, height: usize) -> Lines {
         pane.clear();
     }
     let Overview { cluster, .. } = &screen.overview;
-    let remarks = match &screen.view().sheet {
-        Some(sheet) if !sheet.preface.is_empty() => {
-            let (about, warnings) = sheet.preface.split_at(1);
+    let remarks = match &screen.view().contents {
+        Some(contents) if !contents.preface.is_empty() => {
+            let (about, warnings) = contents.preface.split_at(1);
             paragraph("", &about[0], Style::new(), width).into_iter().chain(notes(warnings, width)).collect()
         }
         _ => notes(header::notes(&screen.overview), width),
@@ -88,7 +89,7 @@ fn tables(screen: &mut Screen, width: usize, height: usize) -> Lines {
 
     let room = height - lines.len() - pane.len();
     lines.extend(table(screen.view_mut(), width, room));
-    screen.page = screen.view().rows_on_screen;
+    screen.page_rows = screen.view().rows_on_screen;
     lines.resize(height - pane.len(), Line::default());
     lines.extend(pane);
     lines
@@ -105,17 +106,17 @@ fn title(screen: &Screen, width: usize) -> Line<'static> {
         }
     }
     for view in &screen.opened {
-        let name = match &view.place {
-            Place::Queue(path) => inert(path),
-            Place::Application(id) => id.to_string(),
-            Place::Node(id) => inert(id),
-            Place::Applications | Place::Queues | Place::Nodes => continue,
+        let name = match &view.page {
+            Page::Queue(path) => escape(path),
+            Page::Application(id) => id.to_string(),
+            Page::Node(id) => escape(id),
+            Page::Applications | Page::Queues | Page::Nodes => continue,
         };
         line.extend([" › ".dim(), name.bold()]);
     }
     let cluster = &screen.overview.cluster;
     let up = (cluster.started > 0)
-        .then(|| format!("up {}  ", span_of_time(cluster.now.saturating_sub(cluster.started))));
+        .then(|| format!("up {}  ", format_elapsed_ms_compact(cluster.now.saturating_sub(cluster.started))));
     with_right_end(line, (up.unwrap_or_default() + &local_time(cluster.now, "%H:%M:%S")).dim(), width)
 }
 
@@ -127,16 +128,17 @@ fn with_right_end(mut line: Line<'static>, end: Span<'static>, width: usize) -> 
 }
 
 fn resources(overview: &Overview, width: usize) -> Lines {
-    let (table, cluster) = (header::resources(overview), &overview.cluster);
+    let table = header::resources(overview);
+    let cluster = &overview.cluster;
     let layout = table.fit(&table.natural_widths(), width, None);
     let mut lines = table.heading(&layout, "", None);
     lines.extend((0..table.rows.len()).map(|row| table.line(row, &layout, true)));
     if let gauge_width @ 17.. = width.saturating_sub(lines[0].width()).min(50) {
         lines[0].extend(header::gauge_legend());
-        for (line, ((_, figure), (_, &total))) in
+        for (line, ((_, usage), (_, &total))) in
             lines[1..].iter_mut().zip(cluster.load.iter().zip(cluster.capacity.iter()))
         {
-            line.extend(header::gauge(figure, total, gauge_width));
+            line.extend(header::gauge(usage, total, gauge_width));
         }
     }
     lines
@@ -144,8 +146,10 @@ fn resources(overview: &Overview, width: usize) -> Lines {
 
 fn table(view: &mut View, width: usize, height: usize) -> Lines {
     let sorted = view.sorted();
-    let Some(table) = view.sheet.as_ref().map(|sheet| &sheet.table).filter(|_| !view.rows.is_empty()) else {
-        return vec![Line::raw(view.emptiness()).dim()];
+    let Some(table) =
+        view.contents.as_ref().map(|contents| &contents.table).filter(|_| !view.rows.is_empty())
+    else {
+        return vec![Line::raw(view.empty_message()).dim()];
     };
     let kept = sorted.map(|(column, _)| column).filter(|_| width >= 40);
     let layout = table.fit(&view.natural_widths, width, kept);
@@ -153,28 +157,28 @@ fn table(view: &mut View, width: usize, height: usize) -> Lines {
     let mut lines = table.heading(&layout, "─", marked);
     lines.drain(..lines.len().saturating_sub(height.saturating_sub(1)));
     view.scroll_within(height - lines.len());
-    let Some(sheet) = &view.sheet else { return lines };
+    let Some(contents) = &view.contents else { return lines };
     for (at, &row) in view.rows.iter().enumerate().skip(view.top).take(height) {
-        let line = sheet.table.line(row, &layout, true);
+        let line = contents.table.line(row, &layout, true);
         lines.push(if at == view.cursor {
             Line::raw(format!("{line}{:width$}", "")).reversed()
         } else {
             line
         });
-        let below = |wait| Line::raw(cut(&format!("  └ waits: {}", inert(wait)), width)).yellow();
-        lines.extend(sheet.entries[row].wait.as_ref().map(below));
+        let below = |wait| Line::raw(cut(&format!("  └ waits: {}", escape(wait)), width)).yellow();
+        lines.extend(contents.entries[row].wait.as_ref().map(below));
     }
     lines.truncate(height);
     lines
 }
 
-/// All about the selected row.
+/// Draws the pane below the table, with the details of the selected row.
 fn pane(view: &View, width: usize) -> Lines {
     let Some(entry) = view.selected() else { return Vec::new() };
     let position = format!(" {} of {} ", view.cursor + 1, view.rows.len());
     let rule =
         Line::raw(format!("{}{position}──", "─".repeat(width.saturating_sub(position.len() + 2)))).dim();
-    let mut lines = vec![rule, Line::raw(cut(&inert(&entry.summary), width))];
+    let mut lines = vec![rule, Line::raw(cut(&escape(&entry.summary), width))];
     lines.extend(notes(&entry.warnings, width));
     // The table would jump about if the pane changed its height with each row.
     lines.resize(PANE_HEIGHT_MAX, Line::default());
@@ -186,36 +190,38 @@ fn notes(notes: impl IntoIterator<Item = impl AsRef<str>>, width: usize) -> Line
 }
 
 fn paragraph(mark: &'static str, text: &str, style: Style, width: usize) -> Lines {
-    let (text, indent) = (inert(&text[..text.floor_char_boundary(2000)]), mark.chars().count());
+    let text = escape(&text[..text.floor_char_boundary(2000)]);
+    let indent = mark.chars().count();
     let lines = wrap(&text, width.saturating_sub(indent)).into_iter().enumerate();
     lines
         .map(|(at, line)| Line::styled(format!("{:indent$}{line}", if at == 0 { mark } else { "" }), style))
         .collect()
 }
 
-fn log(pager: &mut Pager, has_trouble: bool, width: usize, height: usize) -> Lines {
+fn log(pager: &mut Pager, has_error: bool, width: usize, height: usize) -> Lines {
     let heading = Line::from_iter([
         pager.container.id.to_string().bold(),
-        inert(format!(" on {}", pager.container.node)).dim(),
+        escape(format!(" on {}", pager.container.node)).dim(),
     ]);
     let Some(window) = &pager.window else {
-        return vec![heading, Line::raw(if has_trouble { "" } else { "Reading..." }).dim()];
+        return vec![heading, Line::raw(if has_error { "" } else { "Reading..." }).dim()];
     };
     let tab = |(index, (name, _)): (usize, &(String, u64))| {
-        let tab = Span::raw(format!(" {} ", inert(name)));
+        let tab = Span::raw(format!(" {} ", escape(name)));
         if index == window.file { tab.bold().cyan().reversed() } else { tab }
     };
-    let (mut files, length): (Line, _) =
-        (window.files.iter().enumerate().map(tab).collect(), window.length());
+    let mut files: Line = window.files.iter().enumerate().map(tab).collect();
+    let length = window.length();
     while files.width() > width && files.spans[0].style == Style::new() {
         files.spans.remove(0);
     }
-    let (is_following, heading_height) = (pager.is_following(), if height > 4 { 2 } else { 0 });
+    let is_following = pager.is_following();
+    let heading_height = if height > 4 { 2 } else { 0 };
     let (offset, rows) = pager.screen(width, height - heading_height);
     let size = if length < 1 << 20 {
         format!("{} bytes", show::number(length as f64))
     } else {
-        show::memory((length >> 20) as f64)
+        format_rounded_mb((length >> 20) as f64)
     };
     let position = match length {
         0 => "empty".to_owned(),
@@ -228,12 +234,13 @@ fn log(pager: &mut Pager, has_trouble: bool, width: usize, height: usize) -> Lin
 
 fn keys(screen: &Screen) -> Line<'static> {
     let view = screen.view();
-    let open = match view.place {
-        Place::Queues => "applications",
-        Place::Application(_) | Place::Node(_) => "logs",
+    let open = match view.page {
+        Page::Queues => "applications",
+        Page::Application(_) | Page::Node(_) => "logs",
         _ => "containers",
     };
-    let (mut line, mut keys) = (Line::default(), vec![("q", "quit"), ("?", "help")]);
+    let mut line = Line::default();
+    let mut keys = vec![("q", "quit"), ("?", "help")];
     if screen.shows_help {
         keys = vec![("any key", "back")];
     } else if screen.pager.is_some() {
@@ -248,7 +255,7 @@ fn keys(screen: &Screen) -> Line<'static> {
     } else {
         if screen.is_typing || !view.filter.is_empty() {
             let caret = if screen.is_typing { "▏" } else { "" };
-            line.push_span(format!("/{}{caret}  ", inert(&view.filter)).yellow().bold());
+            line.push_span(format!("/{}{caret}  ", escape(&view.filter)).yellow().bold());
         }
         if screen.is_typing {
             keys = vec![("Enter", "keep"), ("Esc", "clear")];
@@ -270,25 +277,25 @@ fn keys(screen: &Screen) -> Line<'static> {
 mod tests {
     use mohair_stats::{Cluster, Queue};
 
-    use super::super::sheet::Builder;
-    use super::super::source::Listing;
+    use super::super::contents::ContentsBuilder;
+    use super::super::page::Listing;
     use super::*;
 
     #[test]
     fn every_size_of_terminal_is_filled_and_shows_the_cursor() {
         let overview = Overview { cluster: Cluster::default(), is_hadoop: true };
         let queues = (0..9).map(|number| Queue { path: format!("日本{number}"), ..Queue::default() });
-        let mut sheet =
-            Builder { overview: &overview, is_plain: false }.sheet(&Listing::Queues(queues.collect()));
-        sheet.entries.iter_mut().step_by(2).for_each(|entry| entry.wait = Some("full".to_owned()));
-        let mut view = View::new(Place::Queues);
-        view.show(sheet);
+        let mut contents = ContentsBuilder { overview: &overview, is_plain: false }
+            .contents(&Listing::Queues(queues.collect()));
+        contents.entries.iter_mut().step_by(2).for_each(|entry| entry.wait = Some("full".to_owned()));
+        let mut view = View::new(Page::Queues);
+        view.show(contents);
         view.move_cursor(isize::MAX);
         let mut screen = Screen::new(overview, view);
         for (width, height) in
-            [0, 1, 2, 9, 40, 300].into_iter().flat_map(|it| (0..30).map(move |rows| (it, rows)))
+            [0, 1, 2, 9, 40, 300].into_iter().flat_map(|width| (0..30).map(move |height| (width, height)))
         {
-            screen.trouble = (height % 2 == 1).then(|| "it has gone ".repeat(20));
+            screen.error = (height % 2 == 1).then(|| "it has gone ".repeat(20));
             let drawn = lines(&mut screen, width, height);
             assert_eq!(drawn.len(), height);
             let has_cursor = drawn.iter().any(|line| line.to_string().starts_with("日本8 "));

@@ -1,4 +1,4 @@
-//! As much of the figures as Hadoop's ResourceManager can tell, from the calls that its own `top` makes.
+//! Builds as much of the stats as Hadoop's ResourceManager can tell, from the calls that its own `top` makes.
 
 use anyhow::{Context, bail};
 use mohair_client::Client;
@@ -14,26 +14,27 @@ use mohair_stats::{
 use mohair_wire::convert::WireId;
 use mohair_wire::methods;
 
-use super::source::{Listing, Place};
+use super::page::{Listing, Page};
 
 pub async fn cluster(client: &Client) -> anyhow::Result<Cluster> {
-    let (types, nodes, root) =
-        (client.resource_types().await?, client.nodes().await?, root(client, false).await?);
-    let (counted, stats) =
-        (|count: i64| count.max(0).cast_unsigned(), root.queue_statistics.unwrap_or_default());
+    let types = client.resource_types().await?;
+    let nodes = client.nodes().await?;
+    let root = root(client, false).await?;
+    let unsigned = |count: i64| count.max(0).cast_unsigned();
+    let stats = root.queue_statistics.unwrap_or_default();
     let capacity = total(&nodes, &types, |node| &node.capability);
-    let [_, pending, reserved] = books(&stats);
+    let [_, pending, reserved] = usage(&stats);
     let charged = total(&nodes, &types, |node| &node.used);
     Ok(Cluster {
         now: jiff::Timestamp::now().as_millisecond(),
         started: 0,
         nodes: NodeCounts::of(nodes.iter().map(node_state)),
         applications: ApplicationCounts {
-            running: counted(stats.num_apps_running()),
-            pending: counted(stats.num_apps_pending()),
-            finished: counted(stats.num_apps_completed()),
-            failed: counted(stats.num_apps_failed()),
-            killed: counted(stats.num_apps_killed()),
+            running: unsigned(stats.num_apps_running()),
+            pending: unsigned(stats.num_apps_pending()),
+            finished: unsigned(stats.num_apps_completed()),
+            failed: unsigned(stats.num_apps_failed()),
+            killed: unsigned(stats.num_apps_killed()),
         },
         containers: containers(&stats),
         available: Amounts::of(&(&(&capacity - &charged) - &reserved).at_least_zero(), &types),
@@ -43,31 +44,33 @@ pub async fn cluster(client: &Client) -> anyhow::Result<Cluster> {
     })
 }
 
-pub async fn listing(client: &Client, place: &Place) -> anyhow::Result<Listing> {
+pub async fn listing(client: &Client, page: &Page) -> anyhow::Result<Listing> {
     use YarnApplicationState::{Accepted, New, NewSaving, Running, Submitted};
     let types = client.resource_types().await?;
-    Ok(match place {
-        Place::Applications | Place::Queue(_) => {
+    Ok(match page {
+        Page::Applications | Page::Queue(_) => {
             let application_states = [New, NewSaving, Submitted, Accepted, Running].map(Into::into).into();
             let reports = client
                 .applications(proto::GetApplicationsRequest { application_states, ..Default::default() });
-            let mut all: Vec<_> = reports.await?.iter().filter_map(|it| application(it, &types)).collect();
+            let mut all: Vec<_> =
+                reports.await?.iter().filter_map(|report| application(report, &types)).collect();
             all.sort_by_key(|app| app.id);
             Listing::Applications(all)
         }
-        Place::Queues => {
-            let (whole, mut queues) =
-                (total(&client.nodes().await?, &types, |node| &node.capability), Vec::new());
+        Page::Queues => {
+            let whole = total(&client.nodes().await?, &types, |node| &node.capability);
+            let mut queues = Vec::new();
             add_queue(&root(client, true).await?, 0, [&whole, &whole], &mut queues);
             Listing::Queues(queues)
         }
-        Place::Nodes => {
-            let mut nodes: Vec<_> = client.nodes().await?.iter().filter_map(|it| node(it, &types)).collect();
+        Page::Nodes => {
+            let mut nodes: Vec<_> =
+                client.nodes().await?.iter().filter_map(|report| node(report, &types)).collect();
             nodes.sort_by(|one, other| one.id.cmp(&other.id));
             Listing::Nodes(nodes)
         }
-        Place::Application(id) => Listing::Application(detail(client, *id, &types).await?.into()),
-        Place::Node(_) => bail!("Hadoop's ResourceManager lists containers only by application"),
+        Page::Application(id) => Listing::Application(detail(client, *id, &types).await?.into()),
+        Page::Node(_) => bail!("Hadoop's ResourceManager lists containers only by application"),
     })
 }
 
@@ -86,7 +89,7 @@ async fn root(client: &Client, with_subtree: bool) -> anyhow::Result<QueueInfo> 
 }
 
 fn amounts(resource: &Option<Resource>, types: &ResourceTypes) -> Resources {
-    resource.as_ref().map(|it| it.known_amounts(types).at_least_zero()).unwrap_or_default()
+    resource.as_ref().map(|size| size.known_amounts(types).at_least_zero()).unwrap_or_default()
 }
 
 fn total(nodes: &[NodeReport], types: &ResourceTypes, of: fn(&NodeReport) -> &Option<Resource>) -> Resources {
@@ -96,8 +99,8 @@ fn total(nodes: &[NodeReport], types: &ResourceTypes, of: fn(&NodeReport) -> &Op
     usable.fold(Resources::ZERO, |sum, node| &sum + &amounts(of(node), types))
 }
 
-/// Charged, pending and reserved.
-fn books(stats: &QueueStatistics) -> [Resources; 3] {
+/// A queue's charged, pending and reserved resources.
+fn usage(stats: &QueueStatistics) -> [Resources; 3] {
     [
         (stats.allocated_memory_mb(), stats.allocated_v_cores()),
         (stats.pending_memory_mb(), stats.pending_v_cores()),
@@ -109,13 +112,13 @@ fn books(stats: &QueueStatistics) -> [Resources; 3] {
 fn containers(stats: &QueueStatistics) -> ContainerCounts {
     let [allocated, pending, reserved] =
         [stats.allocated_containers(), stats.pending_containers(), stats.reserved_containers()]
-            .map(|it| it.max(0).cast_unsigned());
+            .map(|count| count.max(0).cast_unsigned());
     ContainerCounts { allocated, pending, reserved }
 }
 
-fn load(books: &[Resources; 3], types: &ResourceTypes) -> Load {
+fn load(usage: &[Resources; 3], types: &ResourceTypes) -> Load {
     Load::from_fn(types, |index, scale| {
-        let [charged, pending, reserved] = books.each_ref().map(|amounts| amounts.get(index) as f64 / scale);
+        let [charged, pending, reserved] = usage.each_ref().map(|amounts| amounts.get(index) as f64 / scale);
         ResourceLoad { charged, pending, reserved, ..ResourceLoad::default() }
     })
 }
@@ -124,7 +127,8 @@ fn charged(resource: &Option<Resource>, types: &ResourceTypes) -> Load {
     load(&[amounts(resource, types), Resources::ZERO, Resources::ZERO], types)
 }
 
-/// Capacities are fractions of the parent's guarantee and maximum.
+/// Adds a queue and its subtree. Hadoop gives capacities as fractions of the parent's guarantee and maximum,
+/// which `of_parent` holds.
 fn add_queue(info: &QueueInfo, depth: usize, of_parent: [&Resources; 2], queues: &mut Vec<Queue>) {
     let part = |whole: &Resources, fraction: f32| {
         whole.map(|amount| (amount as f64 * f64::from(fraction)).round() as i64)
@@ -147,8 +151,8 @@ fn add_queue(info: &QueueInfo, depth: usize, of_parent: [&Resources; 2], queues:
         containers: containers(&stats),
         guarantee: Amounts::of(&guarantee, &ResourceTypes::default()),
         maximum: Amounts::of(&maximum, &ResourceTypes::default()),
-        // Its statistics have no other types.
-        load: load(&books(&stats), &ResourceTypes::default()),
+        // Hadoop's queue statistics cover only memory and vcores.
+        load: load(&usage(&stats), &ResourceTypes::default()),
         notes: Vec::new(),
     });
     info.child_queues.iter().for_each(|child| add_queue(child, depth + 1, [&guarantee, &maximum], queues));
@@ -190,13 +194,14 @@ fn application(report: &ApplicationReport, types: &ResourceTypes) -> Option<Appl
         YarnApplicationState::Killed => ApplicationState::Killed,
         _ => ApplicationState::Accepted,
     };
-    let (usage, if_set) =
-        (report.app_resource_usage.clone().unwrap_or_default(), |time| Some(time).filter(|&it| it > 0));
+    let usage = report.app_resource_usage.clone().unwrap_or_default();
+    let if_set = |time| Some(time).filter(|&time| time > 0);
     let [allocated, reserved] = [usage.num_used_containers(), usage.num_reserved_containers()]
-        .map(|it| it.max(0).unsigned_abs().into());
-    let said = report.diagnostics.as_deref().unwrap_or_default();
-    // It starts with a time, in brackets.
-    let text = format!("Hadoop says: {}", said.split_once("] ").map_or(said, |(_, rest)| rest).trim());
+        .map(|count| count.max(0).unsigned_abs().into());
+    let diagnostics = report.diagnostics.as_deref().unwrap_or_default();
+    // Hadoop's diagnostics start with a time in brackets, which is left out.
+    let text =
+        format!("Hadoop says: {}", diagnostics.split_once("] ").map_or(diagnostics, |(_, rest)| rest).trim());
     Some(Application {
         id: report.application_id?.read()?,
         name: report.name().to_owned(),
@@ -213,7 +218,7 @@ fn application(report: &ApplicationReport, types: &ResourceTypes) -> Option<Appl
         ended: if_set(report.finish_time()),
         containers: ContainerCounts { allocated, pending: 0, reserved },
         load: Some(charged(&usage.used_resources, types)),
-        waiting: (state == ApplicationState::Accepted && !said.is_empty())
+        waiting: (state == ApplicationState::Accepted && !diagnostics.is_empty())
             .then(|| WaitReason { kind: "accepted".to_owned(), text }),
         notes: Vec::new(),
     })
@@ -233,21 +238,21 @@ async fn detail(
     } else {
         Vec::new()
     };
-    let container = |it: &proto::ContainerReport| {
-        let id = it.container_id?.read()?;
+    let read_container = |container: &proto::ContainerReport| {
+        let id = container.container_id?.read()?;
         Some(Container {
             id,
-            node: it.node_id.as_ref()?.read()?.to_string(),
-            web_address: it.node_http_address().trim_start_matches("http://").to_owned(),
+            node: container.node_id.as_ref()?.read()?.to_string(),
+            web_address: container.node_http_address().trim_start_matches("http://").to_owned(),
             is_master: id.sequence() == 1 && !report.unmanaged_application(),
-            started: it.creation_time(),
+            started: container.creation_time(),
             ended: None,
             exit: None,
-            load: charged(&it.resource, types),
+            load: charged(&container.resource, types),
             peak_memory_mb: None,
         })
     };
-    let mut containers: Vec<_> = live.iter().filter_map(container).collect();
+    let mut containers: Vec<_> = live.iter().filter_map(read_container).collect();
     containers.sort_by_key(|container| container.id);
     let diagnostics = if application.waiting.is_some() { None } else { report.diagnostics.clone() };
     let now = jiff::Timestamp::now().as_millisecond();

@@ -1,20 +1,24 @@
-//! The figures of the whole cluster, above every view.
+//! The stats of the whole cluster, which are shown above every view.
 
 use mohair_stats::{Amounts, Cluster, ResourceLoad, show};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::source::Overview;
-use crate::table::{Cell, Column, Kind, Table};
+use super::page::Overview;
+use crate::table::{Cell, Column, ColumnKind, Table};
 
 pub const HADOOP_LACKS: &str = "This ResourceManager is Hadoop's. It knows what is charged, but not what was asked, \
                                 what is used, what nodes enforce, or why a running application waits";
 
-/// Nodes, applications and containers. With `is_narrow`, the rarer states show only when something is in them.
+/// Draws the counts of nodes, applications and containers. With `is_narrow`, a rarer state is shown only if
+/// something is in it.
 pub fn counts(cluster: &Cluster, is_narrow: bool) -> [Line<'static>; 3] {
-    let (nodes, apps, containers) = (cluster.nodes, cluster.applications, cluster.containers);
-    let (usual, warning, bad) =
-        (Style::new().bold(), Style::new().bold().yellow(), Style::new().bold().red());
+    let nodes = cluster.nodes;
+    let apps = cluster.applications;
+    let containers = cluster.containers;
+    let usual = Style::new().bold();
+    let warning = Style::new().bold().yellow();
+    let bad = Style::new().bold().red();
     let line = |title: &str, always: usize, counts: &[(u64, &str, Style)]| {
         let shown = counts
             .iter()
@@ -59,7 +63,7 @@ pub fn counts(cluster: &Cluster, is_narrow: bool) -> [Line<'static>; 3] {
     ]
 }
 
-/// A row for each resource.
+/// Builds the table that has a row for each resource.
 pub fn resources(Overview { cluster, is_hadoop }: &Overview) -> Table {
     let titles = [
         ("TOTAL", 5),
@@ -70,34 +74,35 @@ pub fn resources(Overview { cluster, is_hadoop }: &Overview) -> Table {
         ("PENDING", 3),
         ("RESERVED", 2),
     ];
-    let numbers = titles.map(|(title, importance)| Column::new(title, Kind::Number, importance));
-    let row = |(resource, figure): (&str, &ResourceLoad)| {
-        let (amount, of_cluster) =
-            (|amount| Cell::amount(resource, amount), |all: &Amounts| all.get(resource).copied());
+    let numbers = titles.map(|(title, importance)| Column::new(title, ColumnKind::Number, importance));
+    let row = |(resource, usage): (&str, &ResourceLoad)| {
+        let amount = |amount| Cell::amount(resource, amount);
+        let of_cluster = |all: &Amounts| all.get(resource).copied();
         vec![
             Cell::text(format!("{:12}", show::title(resource))).styled(Style::new().bold()),
             amount(of_cluster(&cluster.capacity)),
-            if *is_hadoop { amount(None) } else { super::sheet::asked(resource, figure) },
-            amount(Some(figure.charged)),
-            amount(figure.used).at_least(figure.is_partly_measured()),
+            if *is_hadoop { amount(None) } else { super::contents::asked(resource, usage) },
+            amount(Some(usage.charged)),
+            amount(usage.used).at_least(usage.is_partly_measured()),
             amount(of_cluster(&cluster.available)),
-            amount(Some(figure.pending)),
-            amount(Some(figure.reserved)),
+            amount(Some(usage.pending)),
+            amount(Some(usage.reserved)),
         ]
     };
     Table {
-        columns: [Column::new("", Kind::Word, 9)].into_iter().chain(numbers).collect(),
+        columns: [Column::new("", ColumnKind::Word, 9)].into_iter().chain(numbers).collect(),
         rows: cluster.load.iter().map(row).collect(),
     }
 }
 
-/// Used, then the rest of what is charged, then what is free. The three differ without colour too.
-pub fn gauge(figure: &ResourceLoad, total: f64, width: usize) -> [Span<'static>; 3] {
+/// Draws a bar of what is used, then the rest of what is charged, then what is free. The three can be told
+/// apart without colour too.
+pub fn gauge(usage: &ResourceLoad, total: f64, width: usize) -> [Span<'static>; 3] {
     let cells = |amount: f64| {
         if total > 0.0 { ((amount / total * width as f64).ceil() as usize).min(width) } else { 0 }
     };
-    let used = cells(figure.used.unwrap_or(0.0));
-    let charged = cells(figure.charged).saturating_sub(used);
+    let used = cells(usage.used.unwrap_or(0.0));
+    let charged = cells(usage.charged).saturating_sub(used);
     ["█".repeat(used).green(), "▒".repeat(charged).cyan(), "·".repeat(width - used - charged).dim()]
 }
 

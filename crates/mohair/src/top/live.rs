@@ -13,11 +13,12 @@ use rustix::process::{Signal, kill_current_process_group};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::contents::{Contents, ContentsBuilder};
 use super::draw;
-use super::pager::{Pager, Request, Window};
+use super::page::{Overview, Page};
+use super::pager::{Pager, Window, WindowRequest};
 use super::screen::{Reaction, Screen};
-use super::sheet::{Builder, Sheet};
-use super::source::{Overview, Place, Source};
+use super::source::Source;
 use crate::signals::StopSignals;
 
 /// A log is followed, and a failure tried again, at least this often.
@@ -30,28 +31,31 @@ pub struct Options {
     pub rows_max: u16,
 }
 
-enum Fresh {
-    Sheet(Box<Overview>, anyhow::Result<Sheet>),
+/// The result of one refresh.
+enum Fetched {
+    Contents(Box<Overview>, anyhow::Result<Contents>),
     Log(Window),
 }
 
-/// Gives the terminal back as it was, when dropped or on a panic.
+/// The terminal in full-screen mode. It is restored when this is dropped, or on a panic.
 struct Terminal {
-    /// Its own `drop` panics if the terminal has gone.
+    /// This is never dropped, since ratatui's `drop` panics if the terminal has gone.
     inner: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     has_colour: bool,
 }
 
 pub async fn run(source: Source, mut screen: Screen, options: Options) -> anyhow::Result<ExitCode> {
-    let (mut signals, mut quit) = (StopSignals::listen()?, signal(SignalKind::quit())?);
+    let mut signals = StopSignals::listen()?;
+    let mut quit = signal(SignalKind::quit())?;
     let mut terminal = Terminal::take()?;
     let mut events = read_events();
     let refresh_after = |delay, screen: &Screen| {
-        let (source, place, log) =
-            (&source, screen.view().place.clone(), screen.pager.as_ref().map(Pager::request));
+        let source = &source;
+        let page = screen.view().page.clone();
+        let log = screen.pager.as_ref().map(Pager::request);
         Box::pin(async move {
             tokio::time::sleep(delay).await;
-            fetch(source, place, log).await
+            fetch(source, page, log).await
         })
     };
     let mut refresh = refresh_after(options.delay, &screen);
@@ -73,32 +77,33 @@ pub async fn run(source: Source, mut screen: Screen, options: Options) -> anyhow
                 },
                 Some(_) => {}
             },
-            fresh = &mut refresh => {
-                screen.trouble = fresh.and_then(|fresh| show(fresh, &mut screen)).err().map(|it| format!("{it:#}"));
-                let is_urgent = screen.trouble.is_some() || screen.pager.is_some();
+            fetched = &mut refresh => {
+                screen.error = fetched.and_then(|fetched| show(fetched, &mut screen)).err().map(|error| format!("{error:#}"));
+                let is_urgent = screen.error.is_some() || screen.pager.is_some();
                 refresh = refresh_after(if is_urgent { QUICK_DELAY.min(options.delay) } else { options.delay }, &screen);
             }
         }
     }
 }
 
-async fn fetch(source: &Source, place: Place, log: Option<Request>) -> anyhow::Result<Fresh> {
+async fn fetch(source: &Source, page: Page, log: Option<WindowRequest>) -> anyhow::Result<Fetched> {
     if let Some(request) = log {
         let user = source.client.user().to_owned();
-        return Ok(Fresh::Log(tokio::task::spawn_blocking(move || request.fetch(&user)).await??));
+        return Ok(Fetched::Log(tokio::task::spawn_blocking(move || request.fetch(&user)).await??));
     }
     let overview = source.overview().await?;
-    let listing = source.listing(&place, &overview).await;
-    let sheet = listing.map(|listing| Builder { overview: &overview, is_plain: false }.sheet(&listing));
-    Ok(Fresh::Sheet(overview.into(), sheet))
+    let listing = source.listing(&page, &overview).await;
+    let contents =
+        listing.map(|listing| ContentsBuilder { overview: &overview, is_plain: false }.contents(&listing));
+    Ok(Fetched::Contents(overview.into(), contents))
 }
 
-fn show(fresh: Fresh, screen: &mut Screen) -> anyhow::Result<()> {
-    match fresh {
-        Fresh::Log(window) => screen.pager.as_mut().map_or((), |pager| pager.show(window)),
-        Fresh::Sheet(overview, sheet) => {
+fn show(fetched: Fetched, screen: &mut Screen) -> anyhow::Result<()> {
+    match fetched {
+        Fetched::Log(window) => screen.pager.as_mut().map_or((), |pager| pager.show(window)),
+        Fetched::Contents(overview, contents) => {
             screen.overview = *overview;
-            screen.view_mut().show(sheet?);
+            screen.view_mut().show(contents?);
         }
     }
     Ok(())
@@ -119,11 +124,11 @@ impl Terminal {
         }));
         let inner = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))?);
         let terminal =
-            Self { inner, has_colour: std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()) };
+            Self { inner, has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) };
         enter().map(|()| terminal)
     }
 
-    /// Returns once the shell has brought it back.
+    /// Stops this process as Ctrl-Z does, and returns once the shell has brought it back.
     fn suspend(&mut self) -> io::Result<()> {
         leave();
         kill_current_process_group(Signal::TSTP)?;
@@ -135,8 +140,8 @@ impl Terminal {
     fn draw(&mut self, screen: &mut Screen, options: Options) -> io::Result<()> {
         let has_colour = self.has_colour;
         self.inner.draw(|frame| {
-            let (width, height) =
-                (frame.area().width.min(options.columns_max), frame.area().height.min(options.rows_max));
+            let width = frame.area().width.min(options.columns_max);
+            let height = frame.area().height.min(options.rows_max);
             for (y, line) in (0..height).zip(draw::lines(screen, width.into(), height.into())) {
                 frame.buffer_mut().set_line(0, y, &line, width);
             }

@@ -1,12 +1,17 @@
 //! `mohair top`: what is asked, charged and used, live or printed once.
+//!
+//! `source` fetches the listing of a `page`, `contents` turns it into a table, and a `view` sorts and filters
+//! that. `screen` holds the open views and handles the keys, `draw` turns it into lines, and `live` runs the
+//! loop.
 
+pub mod contents;
 mod draw;
 mod hadoop;
 mod header;
 mod live;
+mod page;
 mod pager;
 mod screen;
-pub mod sheet;
 mod source;
 mod view;
 
@@ -18,13 +23,14 @@ use std::time::Duration;
 use anyhow::ensure;
 use mohair_model::ApplicationId;
 
+use self::contents::ContentsBuilder;
+use self::page::{Listing, Overview, Page};
 use self::screen::{Screen, TABS};
-use self::sheet::Builder;
-use self::source::{Listing, Overview, Place, Selection, Source};
+use self::source::{ApplicationFilter, Source};
 use self::view::View;
 use crate::context::{Overrides, print};
 use crate::table::Column;
-use crate::table::text::inert;
+use crate::table::text::escape;
 
 const EXAMPLES: &str = "\
 Press ? for the keys. Hadoop's -queues, -users, -types, -delay, -cols and -rows work with one dash too.
@@ -56,7 +62,7 @@ pub struct Args {
     #[arg(long, value_name = "WORDS", default_value = "", hide_default_value = true)]
     filter: String,
     #[command(flatten)]
-    selection: Selection,
+    selection: ApplicationFilter,
     /// Seconds between refreshes
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = delay)]
     delay: Duration,
@@ -78,7 +84,7 @@ enum Tab {
     Nodes,
 }
 
-/// A command line in which Hadoop's options for `top` have two dashes.
+/// Rewrites a command line so that Hadoop's options for `top` have two dashes.
 pub fn with_two_dashes(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
     words.scan(false, |is_top, word| {
         *is_top |= word == "top";
@@ -88,28 +94,30 @@ pub fn with_two_dashes(words: impl Iterator<Item = OsString>) -> impl Iterator<I
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = overrides.then(args.overrides.clone()).impatient_client()?;
+    let client = overrides.then(args.overrides.clone()).interactive_client()?;
     let source = Source { client, selection: args.selection.clone() };
-    let is_plain =
-        args.once || !io::stdout().is_terminal() || std::env::var_os("TERM").is_some_and(|it| it == "dumb");
+    let is_plain = args.once
+        || !io::stdout().is_terminal()
+        || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     let overview = source.overview().await?;
-    let builder = Builder { overview: &overview, is_plain };
-    let place = args
+    let builder = ContentsBuilder { overview: &overview, is_plain };
+    let page = args
         .application
-        .map_or_else(|| TABS[args.view.map_or(0, |tab| tab as usize)].clone(), Place::Application);
-    let listing = source.listing(&place, &overview).await?;
-    let first = args.first_view(place, builder, &listing)?;
+        .map_or_else(|| TABS[args.view.map_or(0, |tab| tab as usize)].clone(), Page::Application);
+    let listing = source.listing(&page, &overview).await?;
+    let first = args.first_view(page, builder, &listing)?;
     if !is_plain {
-        let (columns_max, rows_max) = (args.cols.unwrap_or(u16::MAX), args.rows.unwrap_or(u16::MAX));
+        let columns_max = args.cols.unwrap_or(u16::MAX);
+        let rows_max = args.rows.unwrap_or(u16::MAX);
         let options = live::Options { delay: args.delay, columns_max, rows_max };
         return live::run(source, Screen::new(overview, first), options).await;
     }
 
     let mut paragraphs =
         vec![plain_header(&overview), plain(&first), notes_of_applications(&listing, &overview)];
-    for place in TABS[1..].iter().filter(|_| args.view.is_none() && args.application.is_none()) {
-        let mut view = View::new(place.clone());
-        view.show(builder.sheet(&source.listing(place, &overview).await?));
+    for page in TABS[1..].iter().filter(|_| args.view.is_none() && args.application.is_none()) {
+        let mut view = View::new(page.clone());
+        view.show(builder.contents(&source.listing(page, &overview).await?));
         paragraphs.push(plain(&view));
     }
     paragraphs.retain(|paragraph| !paragraph.is_empty());
@@ -118,11 +126,11 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
 }
 
 impl Args {
-    fn first_view(&self, place: Place, builder: Builder, listing: &Listing) -> anyhow::Result<View> {
-        let (mut view, sheet) =
-            (View { filter: self.filter.clone(), ..View::new(place) }, builder.sheet(listing));
+    fn first_view(&self, page: Page, builder: ContentsBuilder, listing: &Listing) -> anyhow::Result<View> {
+        let mut view = View { filter: self.filter.clone(), ..View::new(page) };
+        let contents = builder.contents(listing);
         if let Some(sort) = self.sort.as_deref().map(str::to_lowercase) {
-            let names: Vec<_> = sheet.table.columns.iter().map(Column::name).collect();
+            let names: Vec<_> = contents.table.columns.iter().map(Column::name).collect();
             ensure!(
                 names.is_empty() || names.contains(&sort),
                 "--sort: there is no column {sort:?}; write one of {}",
@@ -130,37 +138,42 @@ impl Args {
             );
             view.sort = Some(sort);
         }
-        view.show(sheet);
+        view.show(contents);
         Ok(view)
     }
 }
 
 fn plain_header(overview: &Overview) -> String {
-    let (counts, resources) =
-        (header::counts(&overview.cluster, false).map(|line| line.to_string()), header::resources(overview));
-    let notes: String = header::notes(overview).map(|note| format!("\n! {}", inert(note))).collect();
+    let counts = header::counts(&overview.cluster, false).map(|line| line.to_string());
+    let resources = header::resources(overview);
+    let notes: String = header::notes(overview).map(|note| format!("\n! {}", escape(note))).collect();
     format!("{}\n{}{notes}", counts.join("\n"), resources.plain(0..resources.rows.len()))
 }
 
 fn plain(view: &View) -> String {
-    let Some(sheet) = &view.sheet else { return String::new() };
+    let Some(contents) = &view.contents else { return String::new() };
     let table = if view.rows.is_empty() {
-        view.emptiness().to_owned()
+        view.empty_message().to_owned()
     } else {
-        sheet.table.plain(view.rows.iter().copied())
+        contents.table.plain(view.rows.iter().copied())
     };
-    let line = |(at, text)| format!("{}{}\n", if at == 0 { "" } else { "! " }, inert(text));
-    sheet.preface.iter().enumerate().map(line).chain([table]).collect()
+    let line = |(at, text)| format!("{}{}\n", if at == 0 { "" } else { "! " }, escape(text));
+    contents.preface.iter().enumerate().map(line).chain([table]).collect()
 }
 
-/// Those of a kind that the header does not have, since the rest of the cluster outweighs them.
+/// Prints the applications' notes of kinds that the header lacks, which happens when the rest of the cluster
+/// outweighs them.
 fn notes_of_applications(listing: &Listing, overview: &Overview) -> String {
     let Listing::Applications(applications) = listing else { return String::new() };
     let notes = applications.iter().flat_map(|app| app.notes.iter().map(|note| (app.id, note)));
     let unsaid = notes.filter(|(_, note)| {
-        !overview.cluster.notes.iter().any(|it| (it.kind, &it.resource) == (note.kind, &note.resource))
+        !overview
+            .cluster
+            .notes
+            .iter()
+            .any(|shown| (shown.kind, &shown.resource) == (note.kind, &note.resource))
     });
-    unsaid.map(|(id, note)| format!("! {id}: {}", inert(&note.text))).collect::<Vec<_>>().join("\n")
+    unsaid.map(|(id, note)| format!("! {id}: {}", escape(&note.text))).collect::<Vec<_>>().join("\n")
 }
 
 fn delay(text: &str) -> Result<Duration, &'static str> {

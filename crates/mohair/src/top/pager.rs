@@ -1,4 +1,4 @@
-//! A container's logs, of which only a window around the screen is ever held.
+//! The pager for a container's logs. It holds only a window of the log around the screen.
 
 use std::io::Read;
 use std::time::Duration;
@@ -7,18 +7,20 @@ use anyhow::Context;
 use mohair_stats::Container;
 use unicode_width::UnicodeWidthChar;
 
-use crate::logs::{Host, Nodes};
-use crate::table::text::push_inert;
+use crate::table::text::push_escaped;
+use crate::yarn::logs::{LogHost, NodeLogs};
 
 const WINDOW_BYTES: u64 = 192 << 10;
 /// The window moves when the screen comes this close to one of its ends.
 const MARGIN_BYTES: u64 = 48 << 10;
 const TAB_WIDTH: usize = 8;
 
+/// The position in one container's logs. When [`Pager::needs_window`] says so, fetch its [`Pager::request`]
+/// and give the result to [`Pager::show`].
 #[derive(Debug)]
 pub struct Pager {
     pub container: Container,
-    /// `None` leaves the choice to [`Request::fetch`].
+    /// The name of the log to show. `None` leaves the choice to [`WindowRequest::fetch`].
     file: Option<String>,
     /// The offset of the first row on the screen. `None` follows the end.
     top: Option<u64>,
@@ -29,6 +31,7 @@ pub struct Pager {
     height: usize,
 }
 
+/// The part of one log that has been fetched.
 #[derive(Debug)]
 pub struct Window {
     /// All the container's logs, with their lengths.
@@ -39,18 +42,18 @@ pub struct Window {
 }
 
 #[derive(Debug)]
-pub struct Request {
+pub struct WindowRequest {
     container: Container,
     file: Option<String>,
     around: Option<u64>,
 }
 
-impl Request {
-    /// It blocks.
+impl WindowRequest {
+    /// Reads the window from the container's node. The call blocks.
     pub fn fetch(self, user: &str) -> anyhow::Result<Window> {
-        let (nodes, Container { id, node, web_address, .. }) =
-            (Nodes::new(user, 0, Duration::ZERO), self.container);
-        let host = Host::at(node.parse()?, &web_address);
+        let nodes = NodeLogs::new(user, 0, Duration::ZERO);
+        let Container { id, node, web_address, .. } = self.container;
+        let host = LogHost::at(node.parse()?, &web_address);
         let mut logs = nodes.logs(&host, id)?;
         logs.sort_by_key(|log| ["stdout", "stderr"].iter().position(|name| *name == log.name).unwrap_or(2));
         let named = logs.iter().position(|log| Some(&log.name) == self.file.as_ref());
@@ -77,16 +80,19 @@ impl Window {
     }
 
     fn wrapped(&self, width: usize) -> Vec<(u64, String)> {
-        let (mut rows, mut offset) = (Vec::new(), self.start);
+        let mut rows = Vec::new();
+        let mut offset = self.start;
         for line in self.bytes.split_inclusive(|&byte| byte == b'\n') {
             let text = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
-            let (mut row, mut taken, mut at) = ((offset, String::new()), 0, offset);
+            let mut row = (offset, String::new());
+            let mut taken = 0;
+            let mut at = offset;
             for (c, length) in characters(text) {
                 let mut shown = String::new();
                 if c == '\t' {
                     shown = " ".repeat(TAB_WIDTH - taken % TAB_WIDTH)
                 } else {
-                    push_inert(&mut shown, c)
+                    push_escaped(&mut shown, c)
                 }
                 let needed: usize = shown.chars().filter_map(UnicodeWidthChar::width).sum();
                 if taken + needed > width && taken > 0 {
@@ -94,7 +100,8 @@ impl Window {
                     taken = 0;
                 }
                 row.1 += &shown;
-                (taken, at) = (taken + needed, at + length as u64);
+                taken += needed;
+                at += length as u64;
             }
             rows.push(row);
             offset += line.len() as u64;
@@ -103,7 +110,7 @@ impl Window {
     }
 }
 
-/// Each with the number of bytes that it stands for.
+/// Decodes `bytes` as UTF-8, and gives each character with the number of bytes that it stands for.
 fn characters(bytes: &[u8]) -> impl Iterator<Item = (char, usize)> {
     bytes.utf8_chunks().flat_map(|chunk| {
         let broken =
@@ -117,8 +124,8 @@ impl Pager {
         Self { container, file: None, top: None, window: None, rows: Vec::new(), width: 0, height: 0 }
     }
 
-    pub fn request(&self) -> Request {
-        Request { container: self.container.clone(), file: self.file.clone(), around: self.top }
+    pub fn request(&self) -> WindowRequest {
+        WindowRequest { container: self.container.clone(), file: self.file.clone(), around: self.top }
     }
 
     pub fn show(&mut self, window: Window) {
@@ -126,7 +133,8 @@ impl Pager {
             self.file = Some(window.files[window.file].0.clone());
         }
         self.top = self.top.filter(|&top| top < window.length());
-        (self.rows, self.window) = (window.wrapped(self.width), Some(window));
+        self.rows = window.wrapped(self.width);
+        self.window = Some(window);
     }
 
     pub fn is_following(&self) -> bool {
@@ -147,7 +155,8 @@ impl Pager {
         if let Some(window) = self.window.as_ref().filter(|_| width != self.width) {
             self.rows = window.wrapped(width);
         }
-        (self.width, self.height) = (width, height);
+        self.width = width;
+        self.height = height;
         let rows = &self.rows[self.first_row()..];
         (rows.first().map_or(0, |row| row.0), rows.iter().take(height).map(|row| row.1.as_str()))
     }
@@ -161,7 +170,7 @@ impl Pager {
         self.top.map_or(usize::MAX, at).min(self.last_first_row())
     }
 
-    /// Scrolling to the end follows it.
+    /// Scrolls by `rows`. Reaching the end of the log starts following it.
     pub fn scroll(&mut self, rows: isize) {
         let Some(window) = &self.window else { return };
         let first = self.first_row().saturating_add_signed(rows).min(self.last_first_row());
@@ -169,7 +178,7 @@ impl Pager {
         self.top = self.rows.get(first).map(|row| row.0).filter(|_| !is_at_end);
     }
 
-    /// From 0, the start, to 10, which follows the end.
+    /// Jumps to a tenth of the log, from 0 for its start to 10, which follows its end.
     pub fn go_to_tenth(&mut self, tenths: u64) {
         let length = self.window.as_ref().map_or(0, Window::length);
         self.top = (tenths < 10).then(|| length / 10 * tenths);
@@ -179,7 +188,8 @@ impl Pager {
         let Some(Window { files, file, .. }) = &self.window else { return };
         let present = files.iter().position(|(name, _)| Some(name) == self.file.as_ref()).unwrap_or(*file);
         let next = (present.cast_signed() + step).rem_euclid(files.len().cast_signed());
-        (self.file, self.top) = (Some(files[next.cast_unsigned()].0.clone()), None);
+        self.file = Some(files[next.cast_unsigned()].0.clone());
+        self.top = None;
     }
 }
 

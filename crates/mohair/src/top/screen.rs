@@ -2,18 +2,20 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use super::contents::Target;
+use super::page::{Overview, Page};
 use super::pager::Pager;
-use super::sheet::Target;
-use super::source::{Overview, Place};
 use super::view::View;
 
-pub const TABS: [Place; 3] = [Place::Applications, Place::Queues, Place::Nodes];
+pub const TABS: [Page; 3] = [Page::Applications, Page::Queues, Page::Nodes];
 
+/// The state of the live display: the three tabs, the views opened from them, and the pager. Keys go to
+/// [`Screen::press`], and `draw` reads the fields.
 #[derive(Debug)]
 pub struct Screen {
     pub overview: Overview,
-    /// Why the last refresh failed. What it would have replaced stays on the screen.
-    pub trouble: Option<String>,
+    /// Why the last refresh failed. The older stats stay on the screen meanwhile.
+    pub error: Option<String>,
     tabs: [View; 3],
     pub tab: usize,
     /// The views that were opened from the tab, the present one last.
@@ -22,9 +24,10 @@ pub struct Screen {
     pub is_typing: bool,
     pub shows_help: bool,
     /// How many rows the last drawing had room for.
-    pub page: usize,
+    pub page_rows: usize,
 }
 
+/// What the loop must do after a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reaction {
     Redraw,
@@ -35,8 +38,9 @@ pub enum Reaction {
 
 impl Screen {
     pub fn new(overview: Overview, first: View) -> Self {
-        let (mut tabs, mut opened) = (TABS.map(View::new), Vec::new());
-        let tab = TABS.iter().position(|place| *place == first.place);
+        let mut tabs = TABS.map(View::new);
+        let mut opened = Vec::new();
+        let tab = TABS.iter().position(|page| *page == first.page);
         match tab {
             Some(tab) => tabs[tab] = first,
             None => opened.push(first),
@@ -44,14 +48,14 @@ impl Screen {
         let tab = tab.unwrap_or(0);
         Self {
             overview,
-            trouble: None,
+            error: None,
             tabs,
             tab,
             opened,
             pager: None,
             is_typing: false,
             shows_help: false,
-            page: 1,
+            page_rows: 1,
         }
     }
 
@@ -92,7 +96,7 @@ impl Screen {
 
     /// By how many rows a key moves.
     fn movement(&self, code: KeyCode) -> Option<isize> {
-        let page = self.page.max(1).cast_signed();
+        let page = self.page_rows.max(1).cast_signed();
         Some(match code {
             KeyCode::Up | KeyCode::Char('k') => -1,
             KeyCode::Down | KeyCode::Char('j') => 1,
@@ -103,7 +107,9 @@ impl Screen {
     }
 
     fn press_in_table(&mut self, code: KeyCode) -> Reaction {
-        let (movement, tab, view) = (self.movement(code), self.tab, self.view_mut());
+        let movement = self.movement(code);
+        let tab = self.tab;
+        let view = self.view_mut();
         match code {
             _ if let Some(rows) = movement => view.move_cursor(rows),
             KeyCode::Home | KeyCode::Char('g') => view.move_cursor(isize::MIN),
@@ -116,11 +122,15 @@ impl Screen {
             }
             KeyCode::Char('/') => self.is_typing = true,
             KeyCode::Esc if !view.filter.is_empty() => self.type_filter(code),
-            KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => return self.go(|it| drop(it.opened.pop())),
+            KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => {
+                return self.navigate(|screen| drop(screen.opened.pop()));
+            }
             KeyCode::Enter | KeyCode::Right => match view.selected().and_then(|entry| entry.target.clone()) {
-                Some(Target::Place(place)) => return self.go(|it| it.opened.push(View::new(place))),
+                Some(Target::Page(page)) => {
+                    return self.navigate(|screen| screen.opened.push(View::new(page)));
+                }
                 Some(Target::Logs(container)) => {
-                    return self.go(|it| it.pager = Some(Pager::new(*container)));
+                    return self.navigate(|screen| screen.pager = Some(Pager::new(*container)));
                 }
                 None => {}
             },
@@ -144,19 +154,24 @@ impl Screen {
                 pager.next_file(if code == KeyCode::Tab { 1 } else { -1 });
                 return Reaction::Refresh;
             }
-            KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => return self.go(|it| it.pager = None),
+            KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => {
+                return self.navigate(|screen| screen.pager = None);
+            }
             _ => {}
         }
         if pager.needs_window() { Reaction::Refresh } else { Reaction::Redraw }
     }
 
     fn open_tab(&mut self, tab: usize) -> Reaction {
-        self.go(|it| (it.tab, it.opened) = (tab % TABS.len(), Vec::new()))
+        self.navigate(|screen| {
+            screen.tab = tab % TABS.len();
+            screen.opened.clear();
+        })
     }
 
-    fn go(&mut self, change: impl FnOnce(&mut Self)) -> Reaction {
+    fn navigate(&mut self, change: impl FnOnce(&mut Self)) -> Reaction {
         change(self);
-        self.trouble = None;
+        self.error = None;
         Reaction::Refresh
     }
 }

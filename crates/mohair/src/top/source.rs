@@ -1,46 +1,15 @@
-//! What `top` shows, and fetching it.
+//! Fetches what `top` shows, from either kind of ResourceManager.
 
 use mohair_client::Client;
-use mohair_model::{ApplicationId, NodeId};
-use mohair_stats::{Application, ApplicationDetail, Cluster, Container, Node, Query, Queue};
+use mohair_stats::{Application, Query};
 
 use super::hadoop;
-use crate::figures::{is_from_hadoop, read};
-
-/// A table that can be looked at.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
-    Applications,
-    Queues,
-    Nodes,
-    /// The applications of a queue and its subtree.
-    Queue(String),
-    /// The containers of an application.
-    Application(ApplicationId),
-    /// The containers on a node.
-    Node(NodeId),
-}
-
-#[derive(Debug)]
-pub enum Listing {
-    Applications(Vec<Application>),
-    Queues(Vec<Queue>),
-    Nodes(Vec<Node>),
-    Application(Box<ApplicationDetail>),
-    Containers(Vec<Container>),
-}
-
-/// The header's figures.
-#[derive(Debug)]
-pub struct Overview {
-    pub cluster: Cluster,
-    /// Hadoop's ResourceManager knows only what is charged.
-    pub is_hadoop: bool,
-}
+use super::page::{Listing, Overview, Page};
+use crate::stats::{is_from_hadoop, read};
 
 /// Which applications to list. An empty list lets all pass.
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Selection {
+pub struct ApplicationFilter {
     /// Only applications in these queues, or below them
     #[arg(long, value_name = "Q,...", value_delimiter = ',')]
     queues: Vec<String>,
@@ -52,10 +21,11 @@ pub struct Selection {
     types: Vec<String>,
 }
 
+/// Fetches stats. Each refresh calls [`Source::overview`] and then [`Source::listing`].
 #[derive(Clone, Debug)]
 pub struct Source {
     pub client: Client,
-    pub selection: Selection,
+    pub selection: ApplicationFilter,
 }
 
 impl Source {
@@ -68,31 +38,31 @@ impl Source {
         }
     }
 
-    pub async fn listing(&self, place: &Place, overview: &Overview) -> anyhow::Result<Listing> {
+    pub async fn listing(&self, page: &Page, overview: &Overview) -> anyhow::Result<Listing> {
         let client = &self.client;
-        let mut listing = match place {
-            _ if overview.is_hadoop => hadoop::listing(client, place).await?,
-            Place::Applications | Place::Queue(_) => {
+        let mut listing = match page {
+            _ if overview.is_hadoop => hadoop::listing(client, page).await?,
+            Page::Applications | Page::Queue(_) => {
                 Listing::Applications(read(client, &Query::Applications).await?)
             }
-            Place::Queues => Listing::Queues(read(client, &Query::Queues).await?),
-            Place::Nodes => Listing::Nodes(read(client, &Query::Nodes).await?),
-            Place::Application(id) => Listing::Application(read(client, &Query::Application(*id)).await?),
-            Place::Node(id) => Listing::Containers(read(client, &Query::ContainersOn(id.clone())).await?),
+            Page::Queues => Listing::Queues(read(client, &Query::Queues).await?),
+            Page::Nodes => Listing::Nodes(read(client, &Query::Nodes).await?),
+            Page::Application(id) => Listing::Application(read(client, &Query::Application(*id)).await?),
+            Page::Node(id) => Listing::Containers(read(client, &Query::ContainersOn(id.clone())).await?),
         };
         if let Listing::Applications(applications) = &mut listing {
             let is_here =
-                |app: &Application| !matches!(place, Place::Queue(queue) if !is_within(&app.queue, queue));
+                |app: &Application| !matches!(page, Page::Queue(queue) if !is_within(&app.queue, queue));
             applications.retain(|app| is_here(app) && self.selection.passes(app));
         }
         Ok(listing)
     }
 }
 
-impl Selection {
+impl ApplicationFilter {
     fn passes(&self, app: &Application) -> bool {
         let any = |wanted: &[String], matches: &dyn Fn(&str) -> bool| {
-            wanted.is_empty() || wanted.iter().any(|it| matches(it.trim()))
+            wanted.is_empty() || wanted.iter().any(|item| matches(item.trim()))
         };
         any(&self.queues, &|queue| is_within(&app.queue, queue))
             && any(&self.users, &|user| user == app.user)
@@ -100,7 +70,8 @@ impl Selection {
     }
 }
 
-/// `queue` may leave out the start of its path, as a submitter may.
+/// Whether the queue at `path` is `queue` or below it. `queue` may leave out the start of its path, as a
+/// submitter may.
 fn is_within(path: &str, queue: &str) -> bool {
     format!(".{path}.").contains(&format!(".{queue}."))
 }

@@ -1,14 +1,16 @@
 //! One table on the screen: its order, its filter and its cursor.
 
-use super::sheet::{Entry, Sheet};
-use super::source::Place;
-use crate::table::Kind;
+use super::contents::{Contents, RowDetails};
+use super::page::Page;
+use crate::table::ColumnKind;
 
+/// One page as the user has arranged it. [`View::show`] gives it new contents, and [`View::arrange`] must
+/// follow any change of `filter`, `sort` or `is_reversed`.
 #[derive(Debug)]
 pub struct View {
-    pub place: Place,
-    /// `None` until the first answer.
-    pub sheet: Option<Sheet>,
+    pub page: Page,
+    /// The page's contents, or `None` until they have been fetched.
+    pub contents: Option<Contents>,
     pub natural_widths: Vec<usize>,
     /// The rows that pass the filter, in order.
     pub rows: Vec<usize>,
@@ -16,21 +18,20 @@ pub struct View {
     /// The first row on the screen.
     pub top: usize,
     pub rows_on_screen: usize,
-    /// Every word must be somewhere in a row.
+    /// The words that must all be somewhere in a row.
     pub filter: String,
-    /// A column's name. Without one, rows are as the ResourceManager lists them.
+    /// The name of the column to sort by. Without one, rows are as the ResourceManager lists them.
     pub sort: Option<String>,
-    /// Numbers usually go from the largest, and text from A.
+    /// Whether the usual order is reversed. Numbers usually start from the largest, and text from A.
     pub is_reversed: bool,
 }
 
 impl View {
-    pub fn new(place: Place) -> Self {
-        let sort =
-            matches!(place, Place::Applications | Place::Queue(_)).then(|| "memory-charged".to_owned());
+    pub fn new(page: Page) -> Self {
+        let sort = matches!(page, Page::Applications | Page::Queue(_)).then(|| "memory-charged".to_owned());
         Self {
-            place,
-            sheet: None,
+            page,
+            contents: None,
             natural_widths: Vec::new(),
             rows: Vec::new(),
             cursor: 0,
@@ -42,13 +43,14 @@ impl View {
         }
     }
 
-    /// A cursor that has been moved stays with its row.
-    pub fn show(&mut self, sheet: Sheet) {
+    /// Replaces the contents. A cursor that the user has moved stays with its row.
+    pub fn show(&mut self, contents: Contents) {
         let id_at = |view: &Self, at: usize| {
-            Some(view.sheet.as_ref()?.table.rows[*view.rows.get(at)?][0].text.clone())
+            Some(view.contents.as_ref()?.table.rows[*view.rows.get(at)?][0].text.clone())
         };
         let selected = id_at(self, self.cursor).filter(|_| self.cursor > 0);
-        (self.natural_widths, self.sheet) = (sheet.table.natural_widths(), Some(sheet));
+        self.natural_widths = contents.table.natural_widths();
+        self.contents = Some(contents);
         let cursor = self.cursor;
         self.arrange();
         let found =
@@ -56,9 +58,9 @@ impl View {
         self.cursor = found.unwrap_or(cursor).min(self.rows.len().saturating_sub(1));
     }
 
-    /// After a change of the filter or the order.
+    /// Filters and sorts the rows again, and moves the cursor to the first.
     pub fn arrange(&mut self) {
-        let Some(Sheet { table, entries, .. }) = &self.sheet else { return };
+        let Some(Contents { table, entries, .. }) = &self.contents else { return };
         let filter = self.filter.to_lowercase();
         let passes = |&row: &usize| {
             let texts = table.rows[row].iter().map(|cell| &cell.text).chain([&entries[row].summary]);
@@ -73,23 +75,24 @@ impl View {
             None if self.is_reversed => rows.reverse(),
             None => {}
         }
-        (self.rows, self.cursor) = (rows, 0);
+        self.rows = rows;
+        self.cursor = 0;
     }
 
-    /// The column, and whether it descends.
+    /// The column that the rows are sorted by, and whether it descends.
     pub fn sorted(&self) -> Option<(usize, bool)> {
-        let columns = &self.sheet.as_ref()?.table.columns;
+        let columns = &self.contents.as_ref()?.table.columns;
         let index = columns.iter().position(|column| Some(column.name()) == self.sort)?;
-        Some((index, (columns[index].kind == Kind::Number) != self.is_reversed))
+        Some((index, (columns[index].kind == ColumnKind::Number) != self.is_reversed))
     }
 
     /// Steps through the columns, with the ResourceManager's own order between the last and the first.
     pub fn sort_by_next(&mut self, step: isize) {
-        let Some(columns) = self.sheet.as_ref().map(|sheet| &sheet.table.columns) else { return };
+        let Some(columns) = self.contents.as_ref().map(|contents| &contents.table.columns) else { return };
         let present = self.sorted().map_or(columns.len(), |(index, _)| index);
         let next = (present.cast_signed() + step).rem_euclid(columns.len().cast_signed() + 1);
-        (self.sort, self.is_reversed) =
-            (columns.get(next.cast_unsigned()).map(|column| column.name()), false);
+        self.sort = columns.get(next.cast_unsigned()).map(|column| column.name());
+        self.is_reversed = false;
         self.arrange();
     }
 
@@ -99,7 +102,7 @@ impl View {
 
     /// Scrolls as little as keeps the cursor on a screen of so many lines.
     pub fn scroll_within(&mut self, height: usize) {
-        let Some(Sheet { entries, .. }) = &self.sheet else { return };
+        let Some(Contents { entries, .. }) = &self.contents else { return };
         let fitting = |rows: &mut dyn Iterator<Item = &usize>| {
             let mut lines = 0;
             let fits = |row: &&usize| {
@@ -114,19 +117,19 @@ impl View {
         self.rows_on_screen = fitting(&mut self.rows.iter().skip(self.top));
     }
 
-    pub fn selected(&self) -> Option<&Entry> {
-        self.sheet.as_ref()?.entries.get(*self.rows.get(self.cursor)?)
+    pub fn selected(&self) -> Option<&RowDetails> {
+        self.contents.as_ref()?.entries.get(*self.rows.get(self.cursor)?)
     }
 
     /// What to say in place of an empty table.
-    pub fn emptiness(&self) -> &'static str {
-        match (&self.sheet, &self.place) {
+    pub fn empty_message(&self) -> &'static str {
+        match (&self.contents, &self.page) {
             (None, _) => "Reading...",
-            (Some(sheet), _) if !sheet.entries.is_empty() => "Nothing matches the filter.",
-            (_, Place::Applications | Place::Queue(_)) => "No application is running or waiting.",
-            (_, Place::Nodes) => "No node has registered.",
-            (_, Place::Queues) => "There is no queue.",
-            (_, Place::Application(_) | Place::Node(_)) => "It has no containers.",
+            (Some(contents), _) if !contents.entries.is_empty() => "Nothing matches the filter.",
+            (_, Page::Applications | Page::Queue(_)) => "No application is running or waiting.",
+            (_, Page::Nodes) => "No node has registered.",
+            (_, Page::Queues) => "There is no queue.",
+            (_, Page::Application(_) | Page::Node(_)) => "It has no containers.",
         }
     }
 }

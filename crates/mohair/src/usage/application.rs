@@ -1,19 +1,21 @@
-//! One application: what it asked for against its peaks, and a size for the next run.
+//! The report on one application: what it asked for beside its peaks, and a size for the next run.
 
+use mohair_model::{format_elapsed_ms_compact, format_memory_mb};
 use mohair_stats::{ApplicationDetail, MEMORY_NAME, SizeGroup, VCORES_NAME, show};
 use serde_json::{Value, json};
 
-use super::field;
+use super::csv::field;
 use super::next_run::settings;
-use crate::table::text::inert;
-use crate::table::{Cell, Column, Kind, Table, span_of_time};
-use crate::top::sheet::summary;
+use crate::table::text::escape;
+use crate::table::{Cell, Column, ColumnKind, Table};
+use crate::top::contents::summary;
 
 pub fn text(detail: &ApplicationDetail) -> String {
     let app = &detail.application;
-    let lasted =
-        span_of_time(app.ended.unwrap_or(detail.now).saturating_sub(app.launched.unwrap_or(app.submitted)));
-    let mut paragraphs = vec![inert(summary(app))];
+    let lasted = format_elapsed_ms_compact(
+        app.ended.unwrap_or(detail.now).saturating_sub(app.launched.unwrap_or(app.submitted)),
+    );
+    let mut paragraphs = vec![escape(summary(app))];
     if detail.sizes.is_empty() {
         paragraphs.push(format!("No container of it has started. `mohair why {}` says why.", app.id));
         return paragraphs.join("\n\n");
@@ -28,7 +30,7 @@ pub fn text(detail: &ApplicationDetail) -> String {
         app.notes
             .iter()
             .filter(|note| !note.text.contains("mohair usage"))
-            .map(|note| format!("! {}", inert(&note.text))),
+            .map(|note| format!("! {}", escape(&note.text))),
     );
     paragraphs.join("\n\n")
 }
@@ -37,15 +39,16 @@ fn role(size: &SizeGroup) -> &'static str {
     if size.is_master { "master" } else { "worker" }
 }
 
-/// For each resource: asked and charged, and for memory and vcores also the peak and the next size.
+/// Lists a size's columns. Each resource has asked and charged, and memory and vcores also have the measured
+/// use and the next size.
 fn amounts(size: &SizeGroup) -> impl Iterator<Item = (&str, &'static str, Option<f64>)> {
     size.asked.iter().flat_map(|(resource, &asked)| {
         let advice = size.advice.as_ref();
         let measured = match resource {
             MEMORY_NAME => {
-                vec![("PEAK", size.peak_memory_mb), ("NEXT", advice.map(|it| it.memory_mb as f64))]
+                vec![("PEAK", size.peak_memory_mb), ("NEXT", advice.map(|advice| advice.memory_mb as f64))]
             }
-            VCORES_NAME => vec![("USED", size.mean_vcores), ("NEXT", advice.map(|it| it.vcores))],
+            VCORES_NAME => vec![("USED", size.mean_vcores), ("NEXT", advice.map(|advice| advice.vcores))],
             _ => Vec::new(),
         };
         let all = [("ASKED", Some(asked)), ("CHARGED", size.charged.get(resource).copied())]
@@ -56,7 +59,11 @@ fn amounts(size: &SizeGroup) -> impl Iterator<Item = (&str, &'static str, Option
 }
 
 fn table(ApplicationDetail { sizes, .. }: &ApplicationDetail) -> String {
-    let first = [("ROLE", Kind::Word), ("CONTAINERS", Kind::Number), ("MEMORY KILLS", Kind::Number)];
+    let first = [
+        ("ROLE", ColumnKind::Word),
+        ("CONTAINERS", ColumnKind::Number),
+        ("MEMORY KILLS", ColumnKind::Number),
+    ];
     let of_resources = sizes
         .iter()
         .take(1)
@@ -69,25 +76,31 @@ fn table(ApplicationDetail { sizes, .. }: &ApplicationDetail) -> String {
             .chain(amounts(size).map(|(resource, _, amount)| Cell::amount(resource, amount)))
             .collect()
     };
-    let columns =
-        first.into_iter().map(|(title, kind)| Column::new(title, kind, 0)).chain(of_resources).collect();
+    let columns = first
+        .into_iter()
+        .map(|(title, application_type)| Column::new(title, application_type, 0))
+        .chain(of_resources)
+        .collect();
     Table { columns, rows: sizes.iter().map(row).collect() }.plain(0..sizes.len())
 }
 
-fn advice(size: &SizeGroup, kind: &str) -> String {
-    let whom = format!(
+fn advice(size: &SizeGroup, application_type: &str) -> String {
+    let subject = format!(
         "For the {}{} of {}",
         role(size),
         if size.containers == 1 { "" } else { "s" },
-        inert(show::amounts(&size.asked))
+        escape(show::amounts(&size.asked))
     );
     let Some(advice) = &size.advice else {
-        return format!("{whom}, there is no advice: no use has been reported. Hadoop's nodes report none.");
+        return format!(
+            "{subject}, there is no advice: no use has been reported. Hadoop's nodes report none."
+        );
     };
-    let (memory, vcores) =
-        (mohair_model::format_memory_mb(advice.memory_mb), show::amount(VCORES_NAME, advice.vcores));
-    let settings: String = settings(kind, size, advice).iter().map(|line| format!("\n    {line}")).collect();
-    format!("{whom}, ask for {memory} and {vcores}.\nThat is {}.{settings}", inert(&advice.reason))
+    let memory = format_memory_mb(advice.memory_mb);
+    let vcores = show::amount(VCORES_NAME, advice.vcores);
+    let settings: String =
+        settings(application_type, size, advice).iter().map(|line| format!("\n    {line}")).collect();
+    format!("{subject}, ask for {memory} and {vcores}.\nThat is {}.{settings}", escape(&advice.reason))
 }
 
 pub fn json(ApplicationDetail { application, sizes, .. }: &ApplicationDetail) -> serde_json::Result<Value> {
@@ -103,10 +116,8 @@ pub fn json(ApplicationDetail { application, sizes, .. }: &ApplicationDetail) ->
 }
 
 pub fn records(ApplicationDetail { application: app, sizes, .. }: &ApplicationDetail) -> Vec<Vec<String>> {
-    let (first, none) = (
-        ["application", "name", "user", "queue", "role", "containers", "memory_kills"],
-        SizeGroup::default(),
-    );
+    let first = ["application", "name", "user", "queue", "role", "containers", "memory_kills"];
+    let none = SizeGroup::default();
     let of_resources = amounts(sizes.first().unwrap_or(&none)).map(|(resource, title, _)| {
         format!("{}_{}", resource.replace(MEMORY_NAME, "memory_mb"), title.to_lowercase())
     });
@@ -114,7 +125,7 @@ pub fn records(ApplicationDetail { application: app, sizes, .. }: &ApplicationDe
         let first: [&dyn ToString; 7] =
             [&app.id, &app.name, &app.user, &app.queue, &role(size), &size.containers, &size.memory_kills];
         first
-            .map(|it| it.to_string())
+            .map(|value| value.to_string())
             .into_iter()
             .chain(amounts(size).map(|(.., amount)| field(amount)))
             .collect()

@@ -1,6 +1,7 @@
 //! `mohair usage`: an application's next size, or what a period has cost.
 
 mod application;
+mod csv;
 mod next_run;
 mod period;
 mod time;
@@ -11,11 +12,11 @@ use anyhow::{anyhow, ensure};
 use mohair_model::ApplicationId;
 use mohair_stats::{ApplicationDetail, Query, UsageReport};
 
-use self::period::By;
+use self::period::GroupBy;
 use self::time::Moment;
 use crate::context::{Overrides, print, tell};
-use crate::figures;
-use crate::table::text::inert;
+use crate::stats;
+use crate::table::text::escape;
 use crate::yarn::output::Output;
 
 const EXAMPLES: &str = "\
@@ -41,7 +42,7 @@ pub struct Args {
     until: Option<Moment>,
     /// What a row stands for [default: users, then queues; in CSV, both]
     #[arg(long)]
-    by: Option<By>,
+    by: Option<GroupBy>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -53,8 +54,8 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
-    let client = overrides.then(args.overrides).impatient_client()?;
-    let explained = |error| match figures::is_from_hadoop(&error) {
+    let client = overrides.then(args.overrides).interactive_client()?;
+    let explained = |error| match stats::is_from_hadoop(&error) {
         true => anyhow!(
             "this ResourceManager is Hadoop's, which keeps no record of what containers ask for and use"
         ),
@@ -63,63 +64,29 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     let json = Output { is_json: true };
     if let Some(id) = args.application {
         let detail: ApplicationDetail =
-            figures::read(&client, &Query::Application(id)).await.map_err(explained)?;
+            stats::read(&client, &Query::Application(id)).await.map_err(explained)?;
         match (args.json, args.csv) {
-            (true, _) => json.conclude(application::json(&detail)?)?,
-            (_, true) => print(csv(application::records(&detail))?)?,
+            (true, _) => json.show_json(application::json(&detail)?)?,
+            (_, true) => print(csv::text(application::records(&detail))?)?,
             _ => print(application::text(&detail))?,
         }
         return Ok(ExitCode::SUCCESS);
     }
 
     let now = jiff::Timestamp::now().as_millisecond();
-    let [from, to] = [args.since, args.until].map(|moment| moment.map(|it| it.at(now)));
+    let [from, to] = [args.since, args.until].map(|moment| moment.map(|moment| moment.at(now)));
     ensure!(from.is_none_or(|from| from <= to.unwrap_or(now)), "--since is later than --until, or than now");
     // The first call finds out quickly whether anyone is there. A long history can take a while to add up.
     client.is_hadoop().await?;
     let client = client.answer_time_max(std::time::Duration::MAX);
-    let period: UsageReport = figures::read(&client, &Query::Usage { from, to }).await.map_err(explained)?;
+    let period: UsageReport = stats::read(&client, &Query::Usage { from, to }).await.map_err(explained)?;
     if period.hidden > 0 {
-        tell(format!("left out: {} applications that {} may not view", period.hidden, inert(client.user())));
+        tell(format!("left out: {} applications that {} may not view", period.hidden, escape(client.user())));
     }
     match (args.json, args.csv) {
-        (true, _) => json.conclude(serde_json::to_value(&period)?)?,
-        (_, true) => print(csv(period::records(&period, args.by.unwrap_or(By::Both)))?)?,
+        (true, _) => json.show_json(serde_json::to_value(&period)?)?,
+        (_, true) => print(csv::text(period::records(&period, args.by.unwrap_or(GroupBy::Both)))?)?,
         _ => print(period::text(&period, args.by))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// No field can be taken for a formula by a spreadsheet, or drive a terminal. None of our numbers is negative.
-fn csv(records: Vec<Vec<String>>) -> anyhow::Result<String> {
-    let harmless = |field: &String| {
-        let field = inert(field);
-        let is_formula = |part: &str| {
-            part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
-        };
-        // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
-        let parts =
-            field.split(';').map(|part| if is_formula(part) { format!("'{part}") } else { part.to_owned() });
-        parts.collect::<Vec<_>>().join(";")
-    };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    records.iter().try_for_each(|record| writer.write_record(record.iter().map(harmless)))?;
-    Ok(String::from_utf8(writer.into_inner()?)?.trim_end_matches('\n').to_owned())
-}
-
-/// Empty for what is not known.
-fn field(number: Option<f64>) -> String {
-    number.map(|number| ((number * 1e6).round() / 1e6).to_string()).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn csv_holds_no_formula_and_no_escape_code() {
-        let fields = ["=1+1", " @a", "-2", "\t=3", "a;=4", "x,\"y\"\n\x1b[2J", "a-b"].map(str::to_owned);
-        let text = csv(vec![fields.into()]).unwrap();
-        assert_eq!(text, r#"'=1+1,' @a,'-2,\t=3,a;'=4,"x,""y""\n\u{1b}[2J",a-b"#);
-    }
 }

@@ -1,15 +1,17 @@
-//! A container's size, in the words of the program that asks for it.
+//! Writes a container's size as the settings of the program that asks for it.
 
 use mohair_stats::{SizeAdvice, SizeGroup};
 
-/// Spark adds a tenth to the heap, and at least this much.
+/// The least overhead that Spark adds to a heap. Otherwise it adds a tenth.
 const SPARK_OVERHEAD_MB_MIN: i64 = 384;
-/// Spark refuses to start with much less.
+/// The least heap to advise, since Spark refuses to start with much less.
 const SPARK_HEAP_MB_MIN: i64 = 512;
 
-/// Lines to write on the command line. Where the cluster cannot tell which applies, each says when it does.
-pub fn settings(kind: &str, size: &SizeGroup, advice: &SizeAdvice) -> Vec<String> {
-    let (memory_mb, cores) = (advice.memory_mb, advice.vcores.ceil().max(1.0));
+/// Returns the options that ask for the advised size. Where the cluster cannot tell which line applies, each
+/// says when it does.
+pub fn settings(application_type: &str, size: &SizeGroup, advice: &SizeAdvice) -> Vec<String> {
+    let memory_mb = advice.memory_mb;
+    let cores = advice.vcores.ceil().max(1.0);
     let spark = |whose: &str| {
         let (heap, overhead) = heap_and_overhead(size, memory_mb);
         format!(
@@ -21,9 +23,9 @@ pub fn settings(kind: &str, size: &SizeGroup, advice: &SizeAdvice) -> Vec<String
             "-Dmapreduce.{task}.memory.mb={memory_mb} -Dmapreduce.{task}.cpu.vcores={cores}  # if these are the {task}s"
         )
     };
-    match (kind.to_uppercase().as_str(), size.is_master) {
+    match (application_type.to_uppercase().as_str(), size.is_master) {
         ("MOHAIR", false) => vec![format!("mohair run --memory {memory_mb}M --vcores {} ...", advice.vcores)],
-        // Its size is not the user's to choose.
+        // The user cannot choose the size of this master.
         ("MOHAIR", true) => Vec::new(),
         ("SPARK", false) => vec![spark("executor")],
         ("SPARK", true) => {
@@ -45,8 +47,8 @@ pub fn settings(kind: &str, size: &SizeGroup, advice: &SizeAdvice) -> Vec<String
     }
 }
 
-/// The JVM keeps to its heap by itself, so what passed a container's limit was outside it. A larger heap would
-/// not help: the increase goes to the overhead.
+/// Divides a size between Spark's heap and its overhead. The JVM keeps to its heap by itself, so memory that
+/// passed a container's limit was outside the heap, and an increase goes to the overhead.
 fn heap_and_overhead(size: &SizeGroup, memory_mb: i64) -> (i64, i64) {
     let heap_within = |total: i64| total.saturating_sub((total / 11).max(SPARK_OVERHEAD_MB_MIN));
     let heap = heap_within(memory_mb.min(size.asked.memory as i64)).max(SPARK_HEAP_MB_MIN);

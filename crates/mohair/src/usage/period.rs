@@ -1,21 +1,22 @@
-//! Resource-hours and waste, by user and queue.
+//! The report on a period: resource-hours and waste, by user and queue.
 
+use mohair_model::format_rounded;
 use mohair_stats::{MEMORY_NAME, ResourceHours, UsageReport, UsageRow, is_measurable, show};
 
-use super::field;
-use crate::table::text::inert;
-use crate::table::{Cell, Column, Kind, Table};
+use super::csv::field;
+use crate::table::text::escape;
+use crate::table::{Cell, Column, ColumnKind, Table};
 use crate::yarn::java_text::local_time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum By {
+pub enum GroupBy {
     User,
     Queue,
     /// Each user in each queue
     Both,
 }
 
-impl By {
+impl GroupBy {
     fn rows(self, period: &UsageReport) -> &[UsageRow] {
         match self {
             Self::User => &period.users,
@@ -33,12 +34,13 @@ impl By {
     }
 }
 
-pub fn text(period: &UsageReport, by: Option<By>) -> String {
+pub fn text(period: &UsageReport, by: Option<GroupBy>) -> String {
     let [from, to] = [period.from, period.to].map(|time| local_time(time, "%Y-%m-%d %H:%M:%S %Z"));
     if period.pairs.is_empty() {
         return format!("No application held a container from {from} to {to}.");
     }
-    let tables = by.map_or(vec![By::User, By::Queue], |by| vec![by]).into_iter().map(|by| table(period, by));
+    let tables =
+        by.map_or(vec![GroupBy::User, GroupBy::Queue], |by| vec![by]).into_iter().map(|by| table(period, by));
     let is_partial =
         [&period.total.hours.memory, &period.total.hours.vcores].into_iter().any(is_partly_measured);
     let legend = format!(
@@ -57,15 +59,17 @@ pub fn text(period: &UsageReport, by: Option<By>) -> String {
         .join("\n\n")
 }
 
-fn table(period: &UsageReport, by: By) -> String {
-    let mut columns: Vec<_> = by.titles().iter().map(|title| Column::new(title, Kind::Text, 0)).collect();
-    columns.push(Column::new("APPS", Kind::Number, 0));
+fn table(period: &UsageReport, by: GroupBy) -> String {
+    let mut columns: Vec<_> =
+        by.titles().iter().map(|title| Column::new(title, ColumnKind::Text, 0)).collect();
+    columns.push(Column::new("APPS", ColumnKind::Number, 0));
     for (resource, hours) in period.total.hours.iter() {
         let group = match resource {
             MEMORY_NAME => "Memory, GB-hours".to_owned(),
-            other => format!("{}, hours", inert(show::title(other))),
+            other => format!("{}, hours", escape(show::title(other))),
         };
-        let column = |(title, _)| Column { group: group.clone(), ..Column::new(title, Kind::Number, 0) };
+        let column =
+            |(title, _)| Column { group: group.clone(), ..Column::new(title, ColumnKind::Number, 0) };
         columns.extend(amounts(resource, hours).into_iter().map(column));
         columns.extend(is_measurable(resource).then(|| column(("WASTE", None))));
     }
@@ -89,7 +93,7 @@ fn table(period: &UsageReport, by: By) -> String {
     table.plain(0..table.rows.len())
 }
 
-pub fn records(period: &UsageReport, by: By) -> Vec<Vec<String>> {
+pub fn records(period: &UsageReport, by: GroupBy) -> Vec<Vec<String>> {
     let with_measured = |resource: &str, hours: &ResourceHours| {
         let measured = is_measurable(resource).then(|| ("MEASURED", Some(hours.measured / unit(resource))));
         amounts(resource, hours).into_iter().chain(measured)
@@ -126,15 +130,16 @@ fn unit(resource: &str) -> f64 {
     if resource == MEMORY_NAME { 1024.0 } else { 1.0 }
 }
 
-/// A container that ends before its first sample leaves a small gap on any node.
+/// Whether a real share of the hours was not measured. A container that ends before its first sample leaves a
+/// small gap on any node.
 fn is_partly_measured(hours: &ResourceHours) -> bool {
     hours.measured < 0.99 * hours.charged
 }
 
-/// A job of seconds is a small part of an hour, and still not nothing.
+/// Prints hours with enough decimals that a job of a few seconds does not show as zero.
 fn rounded(hours: f64) -> String {
     match hours {
-        0.1.. | ..=0.0 => show::plain(hours),
+        0.1.. | ..=0.0 => format_rounded(hours),
         0.0001.. => format!("{hours:.4}"),
         _ => "<0.0001".to_owned(),
     }

@@ -1,14 +1,13 @@
-//! Times as people type them.
+//! Parses the times that `--since` and `--until` take.
 
 use std::str::FromStr;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use mohair_model::parse_duration;
 
-const UNITS: [(char, f64); 5] = [('s', 1e3), ('m', 6e4), ('h', 3.6e6), ('d', 8.64e7), ('w', 6.048e8)];
-
-/// In milliseconds.
+/// A time, as milliseconds before now or since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     Ago(i64),
@@ -28,14 +27,10 @@ impl FromStr for Moment {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let ago = |&(unit, ms): &(char, f64)| {
-            let count: f64 = text.strip_suffix(unit)?.parse().ok()?;
-            (count >= 0.0 && count.is_finite()).then_some(Self::Ago((count * ms) as i64))
-        };
+        let ago = || Some(Self::Ago(parse_duration(text)?.as_millis().try_into().unwrap_or(i64::MAX)));
         let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
         let at = || Some(Self::At(text.parse::<Timestamp>().ok().or_else(local)?.as_millisecond()));
-        let found =
-            (text == "now").then_some(Self::Ago(0)).or_else(|| UNITS.iter().find_map(ago)).or_else(at);
+        let found = (text == "now").then_some(Self::Ago(0)).or_else(ago).or_else(at);
         found.ok_or("write a span such as 12h or 7d, or a time such as 2026-03-01 or 2026-03-01T08:00")
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use mohair_client::NodeWeb;
 use mohair_model::{ApplicationId, ContainerId};
+use mohair_web::node_logs::{ListedLog, containers_path, logs_path, read_containers, read_logs};
 use serde_json::Value;
 
 use super::file::LogFile;
@@ -28,26 +29,21 @@ impl NodeLogs {
         host: &LogHost,
         application: ApplicationId,
     ) -> anyhow::Result<Option<Vec<ContainerId>>> {
-        let reply = self.json(host, &format!("mohair/apps/{application}/containers"))?;
-        let id = |container: &Value| container["id"].as_str()?.parse().ok();
-        Ok(reply.map(|reply| items(&reply["containers"]["container"]).iter().filter_map(id).collect()))
+        let reply = self.json(host, &containers_path(application))?;
+        Ok(reply.map(|reply| read_containers(&reply).collect()))
     }
 
     pub fn logs(&self, host: &LogHost, container: ContainerId) -> anyhow::Result<Vec<LogFile>> {
-        let reply = self.json(host, &format!("node/containers/{container}/logs"))?.unwrap_or_default();
-        let groups = items(reply.get("containerLogsInfo").unwrap_or(&reply)).iter();
-        let local = groups.filter(|group| group["logAggregationType"] == "LOCAL");
-        let log = |file: &Value| {
-            Some(LogFile {
-                container,
-                node: host.id.to_string(),
-                name: file["fileName"].as_str()?.to_owned(),
-                bytes: file["fileSize"].as_str()?.parse().ok()?,
-                modified: file["lastModifiedTime"].as_str()?.to_owned(),
-                is_aggregated: false,
-            })
+        let reply = self.json(host, &logs_path(container))?.unwrap_or_default();
+        let file = |ListedLog { name, bytes, modified, .. }| LogFile {
+            container,
+            node: host.id.to_string(),
+            name,
+            bytes,
+            modified,
+            is_aggregated: false,
         };
-        Ok(local.flat_map(|group| items(&group["containerLogInfo"])).filter_map(log).collect())
+        Ok(read_logs(&reply).filter(|log| log.is_local).map(file).collect())
     }
 
     /// Reads a log together with the heading and the last lines that Hadoop puts around it.
@@ -66,9 +62,4 @@ impl NodeLogs {
         let parsed = reply.map(|reply| serde_json::from_reader(BufReader::new(reply.take(LIST_BYTES_MAX))));
         parsed.transpose().with_context(|| format!("cannot read the answer of node {}", host.id))
     }
-}
-
-/// Returns the items of a list. Hadoop writes a list of one as the item alone.
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice)
 }

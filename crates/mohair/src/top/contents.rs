@@ -1,46 +1,47 @@
-//! Applications, queues, nodes and containers, as tables.
+//! Turns listings of applications, queues, nodes and containers into tables.
 
-use mohair_model::{ApplicationState, FinalStatus, NodeState};
+use mohair_model::{ApplicationState, FinalStatus, NodeState, format_elapsed_ms_compact};
 use mohair_stats::{
     Amounts, Application, ApplicationDetail, Container, Load, MEMORY_NAME, Node, Note, Queue, ResourceLoad,
     is_measurable, show,
 };
 use ratatui::style::Style;
 
-use super::source::{Listing, Overview, Place};
-use crate::table::{Cell, Column, Kind, Table, span_of_time};
+use super::page::{Listing, Overview, Page};
+use crate::table::{Cell, Column, ColumnKind, Table};
 
-/// A table, and what stands behind each of its rows.
+/// What a page shows: a table, and the details of each of its rows.
 #[derive(Debug, Default)]
-pub struct Sheet {
+pub struct Contents {
     pub table: Table,
-    pub entries: Vec<Entry>,
-    /// What is said above it.
+    pub entries: Vec<RowDetails>,
+    /// The lines above the table.
     pub preface: Vec<String>,
 }
 
+/// The details of one row.
 #[derive(Debug)]
-pub struct Entry {
+pub struct RowDetails {
     pub target: Option<Target>,
     /// What the row has no room for.
     pub summary: String,
     pub warnings: Vec<String>,
-    /// Why it waits, for a line of its own below the row.
+    /// Why the row's application waits, which is shown on a line of its own below the row.
     pub wait: Option<String>,
 }
 
 /// Where a row leads.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
-    Place(Place),
+    Page(Page),
     Logs(Box<Container>),
 }
 
-/// How to build a sheet.
+/// Builds the [`Contents`] of a page, with the columns that suit this cluster and this kind of output.
 #[derive(Clone, Copy)]
-pub struct Builder<'a> {
+pub struct ContentsBuilder<'a> {
     pub overview: &'a Overview,
-    /// Whether a row must say everything, since there is no selecting it.
+    /// Whether the output is plain text. A row must then say everything, since it cannot be selected.
     pub is_plain: bool,
 }
 
@@ -49,80 +50,81 @@ pub struct Builder<'a> {
 struct Row(Vec<(Column, Cell)>);
 
 impl Row {
-    fn with(mut self, title: &'static str, kind: Kind, importance: u8, cell: Cell) -> Self {
+    fn with(mut self, title: &'static str, kind: ColumnKind, importance: u8, cell: Cell) -> Self {
         self.0.push((Column::new(title, kind, importance), cell));
         self
     }
 }
 
-impl Sheet {
-    fn of(rows: impl Iterator<Item = (Row, Entry)>) -> Self {
-        let mut sheet = Self::default();
+impl Contents {
+    fn of(rows: impl Iterator<Item = (Row, RowDetails)>) -> Self {
+        let mut contents = Self::default();
         for (Row(row), entry) in rows {
             let cells;
-            (sheet.table.columns, cells) = row.into_iter().unzip();
-            sheet.table.rows.push(cells);
-            sheet.entries.push(entry);
+            (contents.table.columns, cells) = row.into_iter().unzip();
+            contents.table.rows.push(cells);
+            contents.entries.push(entry);
         }
-        sheet
+        contents
     }
 }
 
-impl Builder<'_> {
-    pub fn sheet(self, listing: &Listing) -> Sheet {
+impl ContentsBuilder<'_> {
+    pub fn contents(self, listing: &Listing) -> Contents {
         match listing {
-            Listing::Applications(all) => Sheet::of(all.iter().map(|app| self.application(app))),
-            Listing::Queues(all) => Sheet::of(all.iter().map(|queue| self.queue(queue))),
-            Listing::Nodes(all) => Sheet::of(all.iter().map(|node| self.node(node))),
-            Listing::Containers(all) => Sheet::of(all.iter().map(|container| self.container(container))),
-            Listing::Application(detail) => Sheet {
+            Listing::Applications(all) => Contents::of(all.iter().map(|app| self.application(app))),
+            Listing::Queues(all) => Contents::of(all.iter().map(|queue| self.queue(queue))),
+            Listing::Nodes(all) => Contents::of(all.iter().map(|node| self.node(node))),
+            Listing::Containers(all) => Contents::of(all.iter().map(|container| self.container(container))),
+            Listing::Application(detail) => Contents {
                 preface: preface(detail),
-                ..Sheet::of(detail.containers.iter().map(|it| self.container(it)))
+                ..Contents::of(detail.containers.iter().map(|container| self.container(container)))
             },
         }
     }
 
-    fn application(self, app: &Application) -> (Row, Entry) {
+    fn application(self, app: &Application) -> (Row, RowDetails) {
         let age = app.ended.unwrap_or(self.overview.cluster.now).saturating_sub(app.submitted);
-        let (wait, percent) = (app.waiting.as_ref(), f64::from(app.progress) * 100.0);
+        let wait = app.waiting.as_ref();
+        let percent = f64::from(app.progress) * 100.0;
         let why = wait.map(|wait| if self.is_plain { wait.text.clone() } else { wait.label() });
         let why = Cell::text(why.unwrap_or_default()).styled(Style::new().yellow());
         let count = |count| if app.load.is_some() { Cell::count(count) } else { Cell::amount("", None) };
         let row = Row::default()
-            .with("APPLICATION", Kind::Id, 20, Cell::number(app.submitted as f64, app.id))
-            .with("USER", Kind::Text, 9, Cell::text(&app.user))
-            .with("QUEUE", Kind::Text, 7, Cell::text(&app.queue))
-            .with("TYPE", Kind::Text, 2, Cell::text(&app.kind))
-            .with("STATE", Kind::Word, 8, state_of(app))
-            .with("TIME", Kind::Number, 5, Cell::number(age as f64, span_of_time(age)))
-            .with("DONE", Kind::Number, 1, Cell::number(percent, format!("{percent:.0}%")))
-            .with("CONT", Kind::Number, 9, count(app.containers.allocated));
+            .with("APPLICATION", ColumnKind::Id, 20, Cell::number(app.submitted as f64, app.id))
+            .with("USER", ColumnKind::Text, 9, Cell::text(&app.user))
+            .with("QUEUE", ColumnKind::Text, 7, Cell::text(&app.queue))
+            .with("TYPE", ColumnKind::Text, 2, Cell::text(&app.kind))
+            .with("STATE", ColumnKind::Word, 8, state_of(app))
+            .with("TIME", ColumnKind::Number, 5, Cell::number(age as f64, format_elapsed_ms_compact(age)))
+            .with("DONE", ColumnKind::Number, 1, Cell::number(percent, format!("{percent:.0}%")))
+            .with("CONT", ColumnKind::Number, 9, count(app.containers.allocated));
         let row = if self.overview.is_hadoop {
             row
         } else {
-            row.with("PEND", Kind::Number, 3, count(app.containers.pending))
+            row.with("PEND", ColumnKind::Number, 3, count(app.containers.pending))
         };
         let row = self
             .loads(row, app.load.as_ref(), &[])
-            .with("NAME", Kind::Text, 18, Cell::text(&app.name))
-            .with("WAITS", Kind::Word, 4, why);
+            .with("NAME", ColumnKind::Text, 18, Cell::text(&app.name))
+            .with("WAITS", ColumnKind::Word, 4, why);
         let warnings = wait.map(|wait| wait.text.clone()).into_iter().chain(texts(&app.notes)).collect();
-        let target = Some(Target::Place(Place::Application(app.id)));
+        let target = Some(Target::Page(Page::Application(app.id)));
         let wait = wait.map(|wait| wait.problem().to_owned());
-        (row, Entry { target, summary: summary(app), warnings, wait })
+        (row, RowDetails { target, summary: summary(app), warnings, wait })
     }
 
-    fn queue(self, queue: &Queue) -> (Row, Entry) {
+    fn queue(self, queue: &Queue) -> (Row, RowDetails) {
         let style = if queue.is_leaf { Style::new() } else { Style::new().bold() };
         let row = Row::default()
-            .with("QUEUE", Kind::Word, 20, Cell::text(&queue.path).styled(style))
-            .with("RUNNING", Kind::Number, 9, Cell::count(queue.running_applications))
-            .with("PENDING", Kind::Number, 8, Cell::count(queue.pending_applications))
-            .with("CONT", Kind::Number, 3, Cell::count(queue.containers.allocated));
+            .with("QUEUE", ColumnKind::Word, 20, Cell::text(&queue.path).styled(style))
+            .with("RUNNING", ColumnKind::Number, 9, Cell::count(queue.running_applications))
+            .with("PENDING", ColumnKind::Number, 8, Cell::count(queue.pending_applications))
+            .with("CONT", ColumnKind::Number, 3, Cell::count(queue.containers.allocated));
         let pending = Amounts {
             memory: queue.load.memory.pending,
             vcores: queue.load.vcores.pending,
-            others: queue.load.others.iter().map(|(name, figure)| (name.clone(), figure.pending)).collect(),
+            others: queue.load.others.iter().map(|(name, usage)| (name.clone(), usage.pending)).collect(),
         };
         let limits = [("SHARE", 7, &queue.guarantee), ("MAX", 5, &queue.maximum), ("PEND", 4, &pending)];
         let summary = format!(
@@ -133,14 +135,14 @@ impl Builder<'_> {
             queue.containers.pending,
             show::amounts(&pending)
         );
-        let target = Some(Target::Place(Place::Queue(queue.path.clone())));
+        let target = Some(Target::Page(Page::Queue(queue.path.clone())));
         (
             self.loads(row, Some(&queue.load), &limits),
-            Entry { target, summary, warnings: texts(&queue.notes).collect(), wait: None },
+            RowDetails { target, summary, warnings: texts(&queue.notes).collect(), wait: None },
         )
     }
 
-    fn node(self, node: &Node) -> (Row, Entry) {
+    fn node(self, node: &Node) -> (Row, RowDetails) {
         let (state, style) = match node.state {
             NodeState::Running => ("running", Style::new().green()),
             NodeState::Unhealthy => ("unhealthy", Style::new().red()),
@@ -150,32 +152,38 @@ impl Builder<'_> {
             NodeState::Decommissioned => ("decommissioned", Style::new().dim()),
             NodeState::Shutdown => ("shutdown", Style::new().dim()),
         };
-        let enforces = node.enforces.as_deref().map(without_folders);
+        let enforces = node.enforces.as_deref().map(without_paths);
         let row = Row::default()
-            .with("NODE", Kind::Word, 20, Cell::text(&node.id))
-            .with("STATE", Kind::Word, 19, Cell::text(state).styled(style))
-            .with("RACK", Kind::Text, 1, Cell::text(&node.rack))
-            .with("LABEL", Kind::Text, 2, Cell::text(if node.label.is_empty() { "-" } else { &node.label }))
-            .with("CONT", Kind::Number, 8, Cell::count(node.containers));
+            .with("NODE", ColumnKind::Word, 20, Cell::text(&node.id))
+            .with("STATE", ColumnKind::Word, 19, Cell::text(state).styled(style))
+            .with("RACK", ColumnKind::Text, 1, Cell::text(&node.rack))
+            .with(
+                "LABEL",
+                ColumnKind::Text,
+                2,
+                Cell::text(if node.label.is_empty() { "-" } else { &node.label }),
+            )
+            .with("CONT", ColumnKind::Number, 8, Cell::count(node.containers));
         let row = self
             .loads(row, Some(&node.load), &[("TOTAL", 9, &node.capacity)])
             .with(
                 "HEALTH",
-                Kind::Text,
+                ColumnKind::Text,
                 4,
                 Cell::text(if node.health.is_empty() { "-" } else { &node.health }),
             )
-            .with("ENFORCES", Kind::Text, 3, Cell::text(enforces.as_deref().unwrap_or("?")));
-        let enforces = enforces
-            .map_or("It does not say what it enforces or uses".to_owned(), |it| format!("It enforces {it}"));
+            .with("ENFORCES", ColumnKind::Text, 3, Cell::text(enforces.as_deref().unwrap_or("?")));
+        let enforces = enforces.map_or("It does not say what it enforces or uses".to_owned(), |list| {
+            format!("It enforces {list}")
+        });
         let summary = format!("{} in {}: {}. {enforces}", node.id, node.rack, show::amounts(&node.capacity));
-        let troubles = [Some(&node.health).filter(|it| !it.is_empty()), node.shortfall.as_ref()];
-        let warnings = troubles.into_iter().flatten().cloned().chain(texts(&node.notes)).collect();
-        let target = node.id.parse().ok().map(|id| Target::Place(Place::Node(id)));
-        (row, Entry { target, summary, warnings, wait: None })
+        let problems = [Some(&node.health).filter(|health| !health.is_empty()), node.shortfall.as_ref()];
+        let warnings = problems.into_iter().flatten().cloned().chain(texts(&node.notes)).collect();
+        let target = node.id.parse().ok().map(|id| Target::Page(Page::Node(id)));
+        (row, RowDetails { target, summary, warnings, wait: None })
     }
 
-    fn container(self, container: &Container) -> (Row, Entry) {
+    fn container(self, container: &Container) -> (Row, RowDetails) {
         let age = container.ended.unwrap_or(self.overview.cluster.now).saturating_sub(container.started);
         let state = match &container.exit {
             None => Cell::text("running").styled(Style::new().green()),
@@ -184,25 +192,33 @@ impl Builder<'_> {
         };
         let role = if container.is_master { "master" } else { "worker" };
         let row = Row::default()
-            .with("CONTAINER", Kind::Id, 20, Cell::text(container.id))
-            .with("ROLE", Kind::Word, 3, Cell::text(role))
-            .with("NODE", Kind::Word, 8, Cell::text(&container.node))
-            .with("STATE", Kind::Word, 19, state)
-            .with("TIME", Kind::Number, 5, Cell::number(age as f64, span_of_time(age)));
+            .with("CONTAINER", ColumnKind::Id, 20, Cell::text(container.id))
+            .with("ROLE", ColumnKind::Word, 3, Cell::text(role))
+            .with("NODE", ColumnKind::Word, 8, Cell::text(&container.node))
+            .with("STATE", ColumnKind::Word, 19, state)
+            .with("TIME", ColumnKind::Number, 5, Cell::number(age as f64, format_elapsed_ms_compact(age)));
         let cause = container.exit.as_ref().filter(|exit| exit.status != 0).map(|exit| exit.cause.as_str());
         let row = self
             .loads(row, Some(&container.load), &[])
-            .with("PEAK MEM", Kind::Number, 7, Cell::amount(MEMORY_NAME, container.peak_memory_mb))
-            .with("CAUSE", Kind::Text, 6, Cell::text(cause.unwrap_or_default()));
+            .with("PEAK MEM", ColumnKind::Number, 7, Cell::amount(MEMORY_NAME, container.peak_memory_mb))
+            .with("CAUSE", ColumnKind::Text, 6, Cell::text(cause.unwrap_or_default()));
         let summary = format!("{}, a {role} on {}", container.id, container.node);
         let warnings = cause.map(|cause| format!("It {cause}")).into_iter().collect();
-        (row, Entry { target: Some(Target::Logs(container.clone().into())), summary, warnings, wait: None })
+        (
+            row,
+            RowDetails {
+                target: Some(Target::Logs(container.clone().into())),
+                summary,
+                warnings,
+                wait: None,
+            },
+        )
     }
 
-    /// For each resource: the `limits`, then asked, charged and used.
+    /// Adds columns for each resource: the `limits`, then asked, charged and used.
     fn loads(self, mut row: Row, load: Option<&Load>, limits: &[(&'static str, u8, &Amounts)]) -> Row {
         for (resource, _) in self.overview.cluster.load.iter() {
-            let figure = load.and_then(|load| load.get(resource));
+            let usage = load.and_then(|load| load.get(resource));
             let is_measurable = is_measurable(resource);
             let mut add = |title, importance, cell: Option<Cell>| {
                 let cell = cell.unwrap_or_else(|| Cell::amount(resource, None));
@@ -212,22 +228,19 @@ impl Builder<'_> {
                 add(title, importance, Some(Cell::amount(resource, amounts.get(resource).copied())));
             }
             if !self.overview.is_hadoop {
-                add(
-                    "ASKED",
-                    if is_measurable { 12 } else { 2 },
-                    figure.map(|figure| asked(resource, figure)),
-                );
+                add("ASKED", if is_measurable { 12 } else { 2 }, usage.map(|usage| asked(resource, usage)));
             }
             add(
                 "CHARGED",
                 if is_measurable { 15 } else { 10 },
-                figure.map(|it| Cell::amount(resource, Some(it.charged))),
+                usage.map(|usage| Cell::amount(resource, Some(usage.charged))),
             );
             if is_measurable && !self.overview.is_hadoop {
                 add(
                     "USED",
                     13,
-                    figure.map(|it| Cell::amount(resource, it.used).at_least(it.is_partly_measured())),
+                    usage
+                        .map(|usage| Cell::amount(resource, usage.used).at_least(usage.is_partly_measured())),
                 );
             }
         }
@@ -235,10 +248,10 @@ impl Builder<'_> {
     }
 }
 
-/// It stands out when it is far from what is charged.
-pub fn asked(resource: &str, figure: &ResourceLoad) -> Cell {
-    let cell = Cell::amount(resource, Some(figure.asked));
-    let is_far = figure.asked.max(figure.charged) > 1.25 * figure.asked.min(figure.charged);
+/// The cell of an amount that was asked for. It stands out when it is far from what is charged.
+pub fn asked(resource: &str, usage: &ResourceLoad) -> Cell {
+    let cell = Cell::amount(resource, Some(usage.asked));
+    let is_far = usage.asked.max(usage.charged) > 1.25 * usage.asked.min(usage.charged);
     if is_far { cell.styled(Style::new().yellow()) } else { cell }
 }
 
@@ -254,7 +267,7 @@ fn state_of(app: &Application) -> Cell {
     Cell::text(word).styled(style)
 }
 
-/// Says whose it is, and how it stands.
+/// Describes an application in one line, with its owner and its state.
 pub fn summary(app: &Application) -> String {
     let Application { id, name, kind, user, queue, priority, .. } = app;
     let tags = if app.tags.is_empty() { String::new() } else { format!(", tags {}", app.tags.join(", ")) };
@@ -276,8 +289,8 @@ fn preface(ApplicationDetail { application, diagnostics, .. }: &ApplicationDetai
         .collect()
 }
 
-/// A node also says where each of its cgroups is, which would fill the row.
-fn without_folders(enforces: &str) -> String {
+/// Removes the paths of a node's cgroups from its list of what it enforces, since they would fill the row.
+fn without_paths(enforces: &str) -> String {
     enforces.split(", ").filter(|part| !part.starts_with("in /")).collect::<Vec<_>>().join(", ")
 }
 

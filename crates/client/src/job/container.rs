@@ -44,6 +44,7 @@ pub enum ContainerEnd {
 }
 
 impl TaskContainer {
+    /// Starts a new container on its node, and follows it to its end.
     pub async fn start(
         self,
         node: Node,
@@ -99,6 +100,8 @@ impl TaskContainer {
         }
     }
 
+    /// Waits for the container's end, copying its output meanwhile, and decides what the end means for its
+    /// task.
     async fn await_end(
         &self,
         output: Option<OutputReader>,

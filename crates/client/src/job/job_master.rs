@@ -37,6 +37,7 @@ pub struct JobMaster {
     manager_exits: HashMap<ContainerId, watch::Sender<Option<Exit>>>,
     restarts: watch::Sender<u32>,
     blacklist: Blacklist,
+    /// Whether the next `allocate` must say again how many containers are wanted.
     must_ask: bool,
     releases: Vec<ContainerId>,
 }
@@ -99,6 +100,7 @@ impl JobMaster {
         Ok(assignments)
     }
 
+    /// Takes over the containers of an earlier attempt. `inherited` are those that the ResourceManager knows.
     fn adopt(&mut self, assignments: Vec<Assignment>, inherited: &[Container]) -> Result<(), Error> {
         let known_to_manager: HashSet<_> =
             inherited.iter().map(|container| required(&container.id)).collect::<Result<_, _>>()?;
@@ -124,6 +126,8 @@ impl JobMaster {
         Ok(())
     }
 
+    /// The main loop. It calls `allocate`, and then waits until the ResourceManager has something new or this
+    /// master has something to send.
     async fn run_tasks(&mut self) -> Result<(), Error> {
         while !self.tasks.is_done() {
             let request = self.next_request();
@@ -144,6 +148,7 @@ impl JobMaster {
         Ok(())
     }
 
+    /// Reports the job's result to the ResourceManager, which ends the application.
     async fn unregister(mut self, result: Result<(), Error>) -> Result<JobResult, Error> {
         while let Some(Ok(ended)) = self.containers.try_join_next() {
             self.on_container_end(ended);

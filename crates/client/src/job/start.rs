@@ -41,6 +41,8 @@ impl Starter<'_> {
     pub async fn start(&self, manager_exit: impl Future<Output = Exit>) -> StartResult {
         let mut may_have_arrived = false;
         let mut last_error = format!("no answer from {}: it is silent", self.status_query.node_id);
+        // A start is sent again only while the node is sure not to have it. This gives `None` once one may
+        // have arrived without a reply.
         let send = async {
             loop {
                 let mut result = self.node.reach().await;

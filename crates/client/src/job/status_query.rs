@@ -103,6 +103,7 @@ impl StatusQuery {
         }
     }
 
+    /// Asks the node, and also the ResourceManager if the node is slow or fails. The first answer wins.
     async fn query_once(&self) -> Result<ReportedState, Error> {
         let relayed = async || self.query_manager().await.map(ReportedState::from);
         let Some(node) = &self.node else { return relayed().await };

@@ -56,20 +56,20 @@ impl Tree {
             Mode::Capacity(_) => (&CAPACITY_COLUMNS, policy.types.count()),
             Mode::Fair(_) => (&FAIR_COLUMNS, policy.types.count()),
         };
+        // Previewing the policy on two sizes shows which limits grow with the cluster. For a given size both
+        // previews are the same, so every limit comes out as an amount.
         let vast = vast_cluster(&policy.types);
         let (size, doubled) = cluster.map_or((vast.clone(), vast.times(2)), |size| (size.clone(), size));
         let [queues, when_doubled] = [&size, &doubled].map(|size| Scheduler::preview(policy.clone(), size));
-        let rows = queues.into_iter().zip(when_doubled).map(|(queue, when_doubled)| {
-            let limits = columns.iter().map(|(_, _, limit_of)| {
-                let amounts = limit_of(queue.shares.first()?)?;
-                let grown = limit_of(when_doubled.shares.first()?)?;
-                Some(
-                    (0..resources)
-                        .map(|index| Limit::new(amounts.get(index), grown.get(index), size.get(index)))
-                        .collect(),
-                )
-            });
-            Row { limits: limits.collect(), queue }
+        let limits = |queue: &QueueView, when_doubled: &QueueView, (_, _, limit_of): &Column| {
+            let amounts = limit_of(queue.shares.first()?)?;
+            let grown = limit_of(when_doubled.shares.first()?)?;
+            let limit = |index| Limit::new(amounts.get(index), grown.get(index), size.get(index));
+            Some((0..resources).map(limit).collect())
+        };
+        let rows = queues.into_iter().zip(when_doubled).map(|(queue, when_doubled)| Row {
+            limits: columns.iter().map(|column| limits(&queue, &when_doubled, column)).collect(),
+            queue,
         });
         Self { types: policy.types.clone(), columns, rows: rows.collect() }
     }

@@ -55,13 +55,8 @@ async fn check_gpus(cluster: &LocalCluster, image: Option<&str>) -> anyhow::Resu
     let client = Client::new(cluster.conf())?;
     let bare = [(1, None), (0, None)].into_iter();
     for (granted, image) in bare.chain(image.map(|image| (1, Some(image)))) {
-        let output = list_gpus(
-            &client,
-            if image.is_some() { "nvidia-smi".into() } else { program.clone().into() },
-            granted,
-            image,
-        )
-        .await?;
+        let program = if image.is_some() { "nvidia-smi".into() } else { program.clone().into() };
+        let output = list_gpus(&client, program, granted, image).await?;
         let seen: Vec<&str> = output.lines().filter(|line| line.starts_with("GPU ")).collect();
         let subject =
             format!("a container {}with {granted} GPU", if image.is_some() { "in Docker " } else { "" });

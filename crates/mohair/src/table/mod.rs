@@ -155,6 +155,7 @@ impl Table {
             let rank = |&at: &usize| (Some(shown[at].0) == kept, self.columns[shown[at].0].importance);
             shown.remove((0..shown.len()).rev().min_by_key(rank).unwrap_or(0));
         }
+        // The spare width goes first to texts up to a fair width, then to ids that fit whole, then to texts.
         let mut spare = width.saturating_sub(taken(&shown));
         for (kind, most) in [
             (ColumnKind::Text, TEXT_WIDTH_FAIR),

@@ -59,6 +59,8 @@ pub fn lines(screen: &mut Screen, width: usize, height: usize) -> Lines {
     lines
 }
 
+/// Draws a page: its title, the header, the notes, the table and the pane. On a short terminal the parts
+/// around the table are left out or cut, so that the table keeps [`TABLE_HEIGHT_MIN`] lines.
 fn tables(screen: &mut Screen, width: usize, height: usize) -> Lines {
     let mut lines: Lines = (height > 2).then(|| title(screen, width)).into_iter().collect();
     let spare = |lines: &Lines| height.saturating_sub(lines.len() + TABLE_HEIGHT_MIN);
@@ -120,6 +122,7 @@ fn title(screen: &Screen, width: usize) -> Line<'static> {
     with_right_end(line, (up.unwrap_or_default() + &local_time(cluster.now, "%H:%M:%S")).dim(), width)
 }
 
+/// Adds `end` at the right edge of `line`, if there is room for it.
 fn with_right_end(mut line: Line<'static>, end: Span<'static>, width: usize) -> Line<'static> {
     if let Some(gap @ 2..) = width.checked_sub(line.width() + end.width()) {
         line.extend([" ".repeat(gap).into(), end]);
@@ -189,6 +192,7 @@ fn notes(notes: impl IntoIterator<Item = impl AsRef<str>>, width: usize) -> Line
     notes.into_iter().flat_map(|note| paragraph("! ", note.as_ref(), Style::new().yellow(), width)).collect()
 }
 
+/// Wraps `text` to `width`, with `mark` before its first line and the others indented to match.
 fn paragraph(mark: &'static str, text: &str, style: Style, width: usize) -> Lines {
     let text = escape(&text[..text.floor_char_boundary(2000)]);
     let indent = mark.chars().count();
@@ -198,6 +202,7 @@ fn paragraph(mark: &'static str, text: &str, style: Style, width: usize) -> Line
         .collect()
 }
 
+/// Draws the pager: the container, a tab for each of its logs, and the rows of the chosen one.
 fn log(pager: &mut Pager, has_error: bool, width: usize, height: usize) -> Lines {
     let heading = Line::from_iter([
         pager.container.id.to_string().bold(),
@@ -232,6 +237,7 @@ fn log(pager: &mut Pager, has_error: bool, width: usize, height: usize) -> Lines
     heading.into_iter().take(heading_height).chain(rows.map(|row| Line::raw(row.to_owned()))).collect()
 }
 
+/// Draws the bottom line, which lists the keys that work in the present state.
 fn keys(screen: &Screen) -> Line<'static> {
     let view = screen.view();
     let open = match view.page {

@@ -77,6 +77,7 @@ fn table(period: &UsageReport, by: GroupBy) -> String {
         let mut names: Vec<_> = spent.user.iter().chain(&spent.queue).map(Cell::text).collect();
         names.resize(by.titles().len(), Cell::text("(all)"));
         let resources = spent.hours.iter().flat_map(|(resource, hours)| {
+            // The first two columns are asked and charged, which are known for every container.
             let cell = |(at, (_, amount)): (usize, (_, Option<f64>))| match amount {
                 Some(amount) => Cell::text(rounded(amount)).at_least(at >= 2 && is_partly_measured(hours)),
                 None => Cell::text("?"),

@@ -77,16 +77,11 @@ impl ManagerClient {
         let mut hosts = BTreeMap::new();
         for attempt in self.attempts()? {
             let request = GetContainersRequest { application_attempt_id: attempt.application_attempt_id };
-            for report in
-                self.runtime.block_on(self.client.call(methods::GET_CONTAINERS, request))?.containers
-            {
+            let reply = self.runtime.block_on(self.client.call(methods::GET_CONTAINERS, request))?;
+            for report in reply.containers {
                 let Some(id) = report.node_id.as_ref().and_then(WireId::read) else { continue };
-                let host = LogHost::at(id.clone(), report.node_http_address());
-                hosts
-                    .entry(id)
-                    .or_insert(host)
-                    .containers
-                    .extend(report.container_id.and_then(|id| id.read()));
+                let host = hosts.entry(id.clone()).or_insert(LogHost::at(id, report.node_http_address()));
+                host.containers.extend(report.container_id.and_then(|id| id.read()));
             }
         }
         Ok(hosts.into_values().collect())

@@ -48,10 +48,8 @@ pub async fn execute(request: HaRequest, id: Option<String>, session: &Session) 
             for other in ids.iter().filter(|&other| !force_active && Some(other) != id.as_ref()) {
                 // A ResourceManager that does not answer is no danger, since the new active one waits for its
                 // leader lease to expire.
-                if state_of(&session.client.clone().administering(other)?)
-                    .await
-                    .is_ok_and(|state| state == "active")
-                {
+                let state = state_of(&session.client.clone().administering(other)?).await;
+                if state.is_ok_and(|state| state == "active") {
                     tell(printable(&format!(
                         "{other} is already active. To make it stand down, add --forceactive"
                     )));

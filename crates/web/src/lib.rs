@@ -7,15 +7,12 @@
 //! Hadoop's REST replies are [`Fields`], written as JSON or XML as the caller prefers. Every other reply is
 //! one of the [`pages`], the [`Metrics`], or a streamed [`Body`].
 
-mod acls;
 mod authentication;
 mod body;
 mod client;
 mod error;
 mod fields;
-mod groups;
 mod guard;
-mod limits;
 mod markup;
 mod metrics;
 pub mod node_logs;
@@ -25,21 +22,17 @@ mod router;
 mod rules;
 mod server;
 
-pub use acls::{AclSettings, daemon_user};
 pub use body::{Body, Opener, Part};
 pub use client::{SendError, send, send_from};
 pub use error::Error;
 pub use fields::{Fields, Format, Value};
-pub use groups::Groups;
 pub use guard::Guard;
 pub use hyper::{Method, StatusCode, Uri, header};
-pub use limits::Limits;
 pub use markup::{Escaped, segment};
 pub use metrics::{DROPPED_LOG_LINES, Labels, Metrics};
 pub use request::Request;
 pub use router::{Rejection, Router, public};
 pub use rules::Rules;
-pub use server::serve;
 
 /// A request to another server.
 pub type Outgoing<B = Body> = hyper::Request<B>;

@@ -77,10 +77,6 @@ impl Request {
         Ok(Caller::new(&self.identity.user, self.peer.ip(), self.identity.method)?)
     }
 
-    pub fn user(&self) -> Option<String> {
-        (self.identity.method != mohair_auth::AuthMethod::Anonymous).then(|| self.identity.user.clone())
-    }
-
     /// The decoded part of the path that `{name}` or `{*name}` matched. It is empty only if the route's pattern
     /// has no such name, which lets one handler serve patterns with and without it.
     pub fn path_param(&self, name: &str) -> &str {

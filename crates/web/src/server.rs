@@ -16,7 +16,7 @@ use mohair_wire::port::{ConnectionSlot, Listener, WriteTimeout, accept_all};
 use tokio::net::TcpStream;
 
 use crate::authentication::cookie_to_set;
-use crate::{Error, Guard, Request, Response, Router, pages, public};
+use crate::{Error, Guard, Request, Response, Router, pages};
 
 /// A connection has its own socket, and may relay a file or another server's socket.
 const DESCRIPTORS_PER_CONNECTION: usize = 2;
@@ -26,16 +26,6 @@ const BUFFER_BYTES_MIN: usize = 8192;
 struct Server<State> {
     guard: Guard,
     router: Router<State>,
-}
-
-pub async fn serve<Answer>(
-    listener: impl Into<Listener>,
-    guard: Guard,
-    handler: impl Fn(Request) -> Answer + Send + Sync + 'static,
-) where
-    Answer: Future<Output = Result<Response, Error>> + Send + 'static,
-{
-    Router::new(()).fallback(public, move |((), request)| handler(request)).serve(listener, guard).await;
 }
 
 impl<State: Clone + Send + Sync + 'static> Router<State> {

@@ -208,7 +208,6 @@ impl Cluster {
             if decisions.is_empty() {
                 break;
             }
-            self.look_ahead_to_grants(&decisions);
             decisions.drain(..).for_each(|decision| self.carry_out(decision));
         }
         self.decisions = decisions;

@@ -140,7 +140,6 @@ impl Cluster {
     }
 
     fn take_status(&mut self, node: &NodeId, status: Heartbeat) {
-        self.look_ahead_to_exits(&status.containers);
         for (id, news) in status.containers {
             match news {
                 ContainerNews::Running(usage) => {

@@ -23,7 +23,6 @@ mod heartbeat;
 mod inheritance;
 mod invariants;
 mod logs;
-mod look_ahead;
 mod master;
 mod node;
 mod recovery;

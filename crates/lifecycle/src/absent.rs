@@ -18,7 +18,7 @@ impl Cluster {
             let mut node = Node::new(NodeDetails::default(), Stay(0), self.now, self.uptime);
             (node.state, node.has_registered) = (NodeState::New, false);
             node.health.report = "It has not reported since the ResourceManager restarted.".to_owned();
-            self.nodes.insert(id.clone(), node);
+            self.nodes.insert_sorted(id.clone(), Box::new(node));
             self.timers.insert((self.absent_nodes_expire_at(), Timer::AbsentNodes));
         }
         self.absent.entry(id).or_default().extend(master);

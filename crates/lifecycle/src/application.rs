@@ -11,7 +11,7 @@ use mohair_model::{
 use mohair_scheduler::{Acl, Rejection, Submission};
 
 use crate::cluster::{Timer, spell};
-use crate::tables::{Containers, NodeSet};
+use crate::tables::Containers;
 use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
 
 const FAILURES_KEPT: usize = 10;
@@ -66,8 +66,6 @@ pub struct Application {
     pub(crate) containers: Containers,
     /// No later than the first of them must be started.
     pub(crate) unstarted_due: Option<Uptime>,
-    /// The nodes that list it among their applications. Every grant asks, and theirs are not in the cache.
-    pub(crate) present_on: NodeSet,
     /// Some of the nodes in `logs` have yet to be told to delete its files.
     pub(crate) has_files: bool,
     /// Nodes where a launch of its has failed.
@@ -119,7 +117,6 @@ impl Application {
             logs: BTreeMap::new(),
             containers: Containers::default(),
             unstarted_due: None,
-            present_on: NodeSet::default(),
             has_files: false,
             failed_on: BTreeSet::new(),
             saved: now,
@@ -175,16 +172,16 @@ impl Application {
 
 impl Cluster {
     pub fn application(&self, id: ApplicationId) -> Result<&Application, Refusal> {
-        self.applications.get(&id).ok_or(Refusal::UnknownApplication(id))
+        self.applications.get(&id).map(Box::as_ref).ok_or(Refusal::UnknownApplication(id))
     }
 
     pub fn applications(&self) -> impl Iterator<Item = &Application> {
-        self.applications.iter().map(|(_, app)| app)
+        self.applications.values().map(Box::as_ref)
     }
 
     /// In the order of their ids, for reading a few at a time.
     pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        self.applications.iter_from(first).map(|(_, app)| app)
+        self.applications[self.applications.partition_point(|id, _| *id < first)..].values().map(Box::as_ref)
     }
 
     /// Returns whether the application is new. As in Hadoop, a size that cannot be had or a queue's ACL
@@ -202,7 +199,8 @@ impl Cluster {
             self.scheduler.check_size(id, size).inspect_err(|_| self.scheduler.remove_application(id))?;
         }
 
-        let app = self.applications.insert(id, Application::new(spec, self.now));
+        let (index, _) = self.applications.insert_sorted(id, Box::new(Application::new(spec, self.now)));
+        let app = &mut self.applications[index];
         match admission {
             Ok(admission) => {
                 (app.queue, app.priority) = (admission.queue, admission.priority);
@@ -328,7 +326,7 @@ impl Cluster {
             self.stop_container(container, cause, diagnostics.to_owned());
         }
         let app = self.application_mut(id);
-        (app.has_files, app.present_on) = (false, NodeSet::default());
+        app.has_files = false;
         for node in Vec::from_iter(app.logs.keys().cloned()) {
             if self.nodes.get_mut(&node).is_some_and(|node| node.applications.remove(&id)) {
                 self.order(&node, |orders| orders.ended_applications.push(id));

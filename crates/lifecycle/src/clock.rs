@@ -22,7 +22,7 @@ impl Cluster {
         let pause = now.since(self.now);
         self.now = self.now + pause;
         let mut extended = Vec::new();
-        self.applications.change_each(|app| {
+        self.applications.values_mut().for_each(|app| {
             if let Some(deadline) = app.deadline.filter(|_| !app.state.is_final()) {
                 app.deadline = Some(deadline + pause);
                 app.lifetime_extension += pause;

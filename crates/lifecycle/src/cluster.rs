@@ -117,9 +117,9 @@ impl Cluster {
             started: now,
             epoch,
             last_sequence: 0,
-            applications: Table::new(),
+            applications: Table::default(),
             retired: BTreeSet::new(),
-            nodes: Table::new(),
+            nodes: Table::default(),
             registrations: 0,
             departed: VecDeque::new(),
             set_aside: BTreeSet::new(),
@@ -192,10 +192,10 @@ impl Cluster {
     /// Whether there is no reason to wait on `topic`. If there is, an [`Effect::News`] ends the wait.
     pub fn has_news(&self, topic: &Topic) -> bool {
         match topic {
-            Topic::Node(id) => self.nodes.get(id).is_none_or(Node::has_news),
+            Topic::Node(id) => self.nodes.get(id).is_none_or(|node| node.has_news()),
             Topic::Master(id) => self.attempt(*id).is_none_or(|attempt| attempt.has_news()),
             Topic::Launch(id) => {
-                self.applications.get(id).and_then(Application::attempt).is_none_or(|it| !it.awaits_launch())
+                self.applications.get(id).and_then(|app| app.attempt()).is_none_or(|it| !it.awaits_launch())
             }
         }
     }

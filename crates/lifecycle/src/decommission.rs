@@ -79,7 +79,8 @@ impl Node {
             1 => vec!["1 container".to_owned()],
             many => vec![format!("{many} containers")],
         };
-        parts.extend(self.applications.sorted().iter().take(NAMED_MAX).map(ToString::to_string));
+        let applications = std::collections::BTreeSet::from_iter(&self.applications);
+        parts.extend(applications.iter().take(NAMED_MAX).map(ToString::to_string));
         parts.extend(
             self.applications.len().checked_sub(NAMED_MAX + 1).map(|more| format!("{} more", more + 1)),
         );

@@ -29,7 +29,7 @@ impl Cluster {
         self.stop_watching(&id);
         self.registrations += 1;
         let fresh = Node::new(details, Stay(self.registrations), self.now, self.uptime);
-        let earlier = self.nodes.remove(&id);
+        let earlier = self.nodes.shift_remove(&id).map(|node| *node);
         let is_first_visit = earlier.as_ref().is_none_or(|node| !node.has_registered);
         let was_given_up = is_first_visit && earlier.is_some() && !self.absent.contains_key(&id);
         let node = if let Some(earlier) = earlier.filter(|node| node.state.is_active()) {
@@ -47,7 +47,7 @@ impl Cluster {
             self.scheduler.add_node(NodeSpec { id: id.clone(), rack, capacity, label });
             fresh
         };
-        self.nodes.insert(id.clone(), node);
+        self.nodes.insert_sorted(id.clone(), Box::new(node));
         self.check_node_silence(&id);
         self.effects.push(Effect::NodeChanged(id.clone()));
         self.update_usability(&id);

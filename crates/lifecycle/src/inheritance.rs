@@ -27,7 +27,7 @@ impl Cluster {
         let inherited: Vec<Allocation> = inherited.map(|container| container.allocation.clone()).collect();
         let stays = Vec::from_iter(inherited.iter().map(|allocation| self.nodes[&allocation.node].stay));
         let departed =
-            app.logs.keys().filter(|node| self.nodes.get(node).is_some_and(|it| it.state.has_left()));
+            app.logs.keys().filter(|node| self.nodes.get(*node).is_some_and(|it| it.state.has_left()));
         let departed = Vec::from_iter(departed.cloned());
 
         if let Ok(attempt) = self.live_attempt(id) {

@@ -181,7 +181,7 @@ impl Cluster {
 
     /// The key of node tokens has changed, so every master's next reply brings it new ones.
     pub fn renew_node_tokens(&mut self) {
-        self.applications.change_each(|app| {
+        self.applications.values_mut().for_each(|app| {
             if let Some(attempt) = app.attempts.last_mut() {
                 attempt.session.has_old_node_tokens = true;
             }

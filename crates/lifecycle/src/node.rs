@@ -153,16 +153,16 @@ impl Node {
 
 impl Cluster {
     pub fn nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.nodes.iter()
+        self.nodes.iter().map(|(id, node)| (id, &**node))
     }
 
     /// In the order of their ids, for reading a few at a time.
     pub fn nodes_from(&self, first: NodeId) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.nodes.iter_from(first)
+        self.nodes[self.nodes.partition_point(|id, _| *id < first)..].iter().map(|(id, node)| (id, &**node))
     }
 
     pub fn node(&self, id: &NodeId) -> Option<&Node> {
-        self.nodes.get(id)
+        self.nodes.get(id).map(Box::as_ref)
     }
 
     pub fn registered_node_count(&self) -> usize {
@@ -242,8 +242,7 @@ impl Cluster {
     pub(crate) fn note_presence(&mut self, application: ApplicationId, id: &NodeId) {
         let app = self.applications.get_mut(&application).expect("only a live one has files");
         let node = self.nodes.get_mut(id).expect("it is a registered node");
-        if app.present_on.insert(node.stay) {
-            node.applications.insert(&application);
+        if node.applications.insert(application) {
             app.has_files = true;
             app.logs.insert(id.clone(), NodeLogs::at(node.details.http_port));
             self.checkpoint_later(application);
@@ -284,13 +283,13 @@ impl Cluster {
         self.effects.push(Effect::News(Topic::Node(id.clone())));
         self.departed.push_back(id.clone());
         if self.departed.len() > DEPARTED_KEPT {
-            self.nodes.remove(&self.departed.pop_front().expect("it is not empty"));
+            self.nodes.shift_remove(&self.departed.pop_front().expect("it is not empty"));
         }
     }
 
     /// Tells every master that a node has become usable, or has ceased to be.
     fn announce_node(&mut self, id: &NodeId) {
-        self.applications.change_each(|app| {
+        self.applications.values_mut().for_each(|app| {
             if let Some(attempt) = app.attempts.last_mut().filter(|it| it.state == AttemptState::Running) {
                 attempt.session.changed_nodes.insert(id.clone());
             }

@@ -40,7 +40,7 @@ impl Cluster {
                 // The clock was set back while the ResourceManager was down.
                 app.shift_times(self.now.0 - app.saved.0);
             }
-            self.applications.insert(id, app);
+            self.applications.insert_sorted(id, Box::new(app));
             self.resume(id);
         }
         self.settle();

@@ -29,13 +29,13 @@ impl Cluster {
         let is_ready = move |&(index, app): &(usize, &Application)| {
             index < excess || !matches!(self.log_upload(app), LogUpload::Running | LogUpload::Failing)
         };
-        self.retired.iter().map(|id| &self.applications[id]).enumerate().filter(is_ready).map(|(_, app)| app)
+        self.retired.iter().map(|id| &*self.applications[id]).enumerate().filter(is_ready).map(|(_, app)| app)
     }
 
     /// Does nothing unless the application has retired.
     pub fn forget(&mut self, id: ApplicationId) {
         if self.retired.remove(&id) {
-            self.applications.remove(&id);
+            self.applications.shift_remove(&id);
         }
     }
 
@@ -45,7 +45,7 @@ impl Cluster {
         let id = app.id();
         let is_absent = !self.applications.contains_key(&id);
         if is_absent {
-            self.applications.insert(id, app);
+            self.applications.insert_sorted(id, Box::new(app));
             self.retired.insert(id);
         }
         is_absent

@@ -233,7 +233,7 @@ impl Cluster {
             return;
         };
         let granted = self.uptime_at(allocation.created);
-        let Some(Node { watch, .. }) = self.nodes.get_mut(&allocation.node) else { return };
+        let Some(Node { watch, .. }) = self.nodes.get_mut(&allocation.node).map(Box::as_mut) else { return };
         if watch.failures.values().any(|&failed| failed <= granted) {
             watch.failures.clear();
         }
@@ -297,7 +297,8 @@ impl Cluster {
     /// An application that fails on most nodes says nothing about any of them.
     fn is_own_fault(&mut self, application: ApplicationId, node: &NodeId) -> bool {
         let registered = self.registered_node_count();
-        let Some(Application { failed_on, .. }) = self.applications.get_mut(&application) else {
+        let Some(Application { failed_on, .. }) = self.applications.get_mut(&application).map(Box::as_mut)
+        else {
             return false;
         };
         let is_new = failed_on.insert(node.clone());

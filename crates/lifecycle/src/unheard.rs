@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use mohair_model::{ContainerId, NodeId};
 use rustc_hash::FxBuildHasher;
 
-use crate::{Application, Attempt, Cluster};
+use crate::{Attempt, Cluster};
 
 /// The next reply may not arrive. Only the call after it shows that it did.
 const REPLIES_TO_HEAR: u64 = 2;
@@ -41,7 +41,7 @@ impl Cluster {
                 Some(_) if app.is_some_and(|app| app.spec.keeps_containers) => Some(REPLIES_TO_HEAR),
                 _ => None,
             };
-            let heir = app.and_then(Application::live_attempt);
+            let heir = app.and_then(|app| app.live_attempt());
             match heir.and_then(|heir| Some(heir.session.replies >= replies_needed(heir)?)) {
                 Some(false) => return true,
                 Some(true) => {}

@@ -47,11 +47,15 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
             request.release.iter().filter_map(WireId::read).for_each(|id| drop(id.to_string()));
             done()
         })
-        .route_heartbeats(|(), (), heartbeat| {
-            let status = heartbeat.rest.node_status.unwrap_or_default();
+        .route(NODE_HEARTBEAT, |(), (), request| {
+            let status = request.node_status.unwrap_or_default();
             drop(required(&status.node_id).map(|id| id.to_string()));
-            heartbeat.containers.iter().for_each(|(id, _)| drop(id.to_string()));
-            std::future::ready(Ok(NODE_HEARTBEAT.begin_reply(&Default::default(), 0)))
+            status
+                .containers_statuses
+                .iter()
+                .filter_map(ContainerStatus::news)
+                .for_each(|(id, _)| drop(id.to_string()));
+            done()
         })
         .route(START_CONTAINERS, |(), (), request| {
             for token in request.start_container_request.into_iter().filter_map(|it| it.container_token) {

@@ -4,10 +4,8 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use mohair_model::{Allocation, AttemptId, NodeId, ResourceTypes, Timestamp};
 use mohair_wire::proto::{
-    AllocateResponse, AmrmTokenIdentifier, Container, ContainerTokenIdentifier, NmToken, NmTokenIdentifier,
-    Token,
+    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, NmToken, NmTokenIdentifier, Token,
 };
-use mohair_wire::{AlikeGrants, Parts, Place};
 
 use crate::core::UptimeOffset;
 use crate::keys::{KeyKind, KeyRing, KeyRings, StoredKeys};
@@ -68,52 +66,14 @@ impl Tokens {
 
     /// A container, with the token that starts it.
     pub fn container(&self, allocation: &Allocation) -> Container {
-        self.grants_like(allocation).container(place(allocation))
-    }
-
-    /// As [`container`](Self::container), for many.
-    pub fn add_containers(&self, allocations: &[Allocation], reply: &mut Parts<AllocateResponse>) {
-        for allocations in allocations.chunk_by(are_alike) {
-            let alike = self.grants_like(&allocations[0]);
-            allocations.iter().for_each(|allocation| reply.add_grant(&alike, place(allocation)));
-        }
-    }
-
-    fn grants_like(&self, allocation: &Allocation) -> AlikeGrants {
         let key = &self.rings()[KeyKind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {
-            container_id: None,
-            nm_host_addr: None,
             expiry_time_stamp: Some(self.uptime_offset.time_of_day_at(allocation.token_expires).0),
             master_key_id: Some(key.id()),
             rm_identifier: Some(self.manager_id),
             ..ContainerTokenIdentifier::of(allocation, &self.types)
         };
-        let container = Container {
-            id: None,
-            node_id: None,
-            node_http_address: None,
-            ..Container::of(allocation, &self.types)
-        };
-        AlikeGrants::new(&container, &identifier, key)
+        let token = key.sign(&identifier, identifier.nm_host_addr().to_owned());
+        Container { container_token: Some(token), ..Container::of(allocation, &self.types) }
     }
-}
-
-/// Whether two allocations differ only in their ids and their nodes.
-fn are_alike(one: &Allocation, other: &Allocation) -> bool {
-    let terms = |allocation: &Allocation| {
-        (
-            allocation.priority,
-            allocation.request_id,
-            allocation.is_master,
-            allocation.version,
-            allocation.created,
-            allocation.token_expires,
-        )
-    };
-    one.size == other.size && terms(one) == terms(other)
-}
-
-fn place(allocation: &Allocation) -> Place<'_> {
-    Place { id: allocation.id, node: &allocation.node, http_port: allocation.http_port }
 }

@@ -172,7 +172,7 @@ impl proto::ContainerStatus {
 }
 
 /// Hadoop's nodes give only the status.
-pub(crate) fn exit_cause(number: i32, status: i32) -> ExitCause {
+fn exit_cause(number: i32, status: i32) -> ExitCause {
     ExitCause::from_number(number).unwrap_or_else(|| ExitCause::from_status(status))
 }
 

@@ -14,14 +14,12 @@ pub mod token;
 mod codec;
 mod exception;
 mod grants;
-mod heartbeat;
 mod metered;
 mod rpc;
 
 pub use codec::Parts;
 pub use exception::{Exception, RemoteError};
-pub use grants::{AlikeGrants, Place, write_exit};
-pub use heartbeat::ReadHeartbeat;
+pub use grants::write_exit;
 pub use methods::Method;
 pub use port::{BindError, Listener, listen, loopback_peer_uid};
 pub use rpc::authentication::{Gate, Peer};

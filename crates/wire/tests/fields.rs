@@ -1,11 +1,10 @@
 //! What is written and read a field at a time must agree with the generated code.
 
 use bytes::Bytes;
-use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, NodeId, Usage};
+use mohair_model::{ApplicationId, ContainerId, Exit, ExitCause, Usage};
 use mohair_wire::fields::{self, Put};
-use mohair_wire::proto::{self, Container, ContainerStatus, ContainerTokenIdentifier};
-use mohair_wire::token::Key;
-use mohair_wire::{AlikeGrants, Place, write_exit};
+use mohair_wire::proto::{self, ContainerStatus};
+use mohair_wire::write_exit;
 use proptest::prelude::*;
 use prost::Message;
 
@@ -19,32 +18,6 @@ fn container_ids() -> impl Strategy<Value = ContainerId> {
 }
 
 proptest! {
-    #[test]
-    fn a_grant_has_the_token_that_hadoop_would_sign(
-        id in container_ids(), host in "[a-z.:]{1,255}", ports: (u16, u16), user in ".{0,100}", version: i32,
-    ) {
-        let (key, node, http_port) = (Key::generate(), NodeId::new(&host, ports.0), ports.1);
-        let container = Container { version: Some(version), ..Default::default() };
-        let identifier = ContainerTokenIdentifier {
-            app_submitter: Some(user),
-            master_key_id: Some(key.id()),
-            ycus: Some(7),
-            ..Default::default()
-        };
-        let written = AlikeGrants::new(&container, &identifier, &key).container(Place { id, node: &node, http_port });
-
-        let identifier =
-            ContainerTokenIdentifier { container_id: Some(id.into()), nm_host_addr: Some(node.to_string()), ..identifier };
-        let expected = Container {
-            id: Some(id.into()),
-            node_id: Some((&node).into()),
-            node_http_address: Some(format!("{host}:{http_port}")),
-            container_token: Some(key.sign(&identifier, node.to_string())),
-            ..container
-        };
-        prop_assert_eq!(written, expected);
-    }
-
     #[test]
     fn an_exit_has_the_usual_bytes(id in container_ids(), status: i32, story in ".{0,300}", cpu_ms: Option<u64>) {
         let usage = cpu_ms.map(|cpu_ms| Usage { cpu_ms, ..Usage::default() });

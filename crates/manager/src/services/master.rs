@@ -13,7 +13,7 @@ use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
-use mohair_wire::{Gate, Parts, Server, methods};
+use mohair_wire::{Gate, Server, methods};
 
 use super::{check_start, lengths, tasks};
 use crate::applications::Applications;
@@ -23,10 +23,6 @@ use crate::keys::KeyKind;
 use crate::reports;
 use crate::settings::Settings;
 use crate::tokens::Tokens;
-
-/// About what each takes on the wire.
-const GRANT_BYTES: usize = 320;
-const EXIT_BYTES: usize = 48;
 
 #[derive(Clone, Debug)]
 pub struct Master {
@@ -59,7 +55,7 @@ pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master
         .with_error()
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
-        .route_in_parts(methods::ALLOCATE, allocate)
+        .route(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, await_news)
         .route(methods::FINISH_MASTER, finish)
         .route(methods::READ_TASKS, async |service, master, request| {
@@ -123,7 +119,7 @@ async fn allocate(
     service: Arc<MasterService>,
     Master { attempt, key_id, connection }: Master,
     request: AllocateRequest,
-) -> Result<Parts<AllocateResponse>> {
+) -> Result<AllocateResponse> {
     let updates = request.update_requests.clone();
     let call = read_call(request, connection, service.settings.types())?;
     let allocated = service
@@ -133,13 +129,7 @@ async fn allocate(
     let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
     let am_rm_token =
         (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| service.tokens.for_master(attempt));
-    let rest = AllocateResponse { am_rm_token, ..write_allocation(&service, attempt, &allocated, &updates) };
-    let AllocateReply { granted, exits, .. } = &*allocated;
-    let mut reply =
-        methods::ALLOCATE.begin_reply(&rest, GRANT_BYTES * granted.len() + EXIT_BYTES * exits.len());
-    service.tokens.add_containers(granted, &mut reply);
-    exits.iter().for_each(|(id, exit)| reply.add_exit(*id, exit));
-    Ok(reply)
+    Ok(AllocateResponse { am_rm_token, ..write_allocation(&service, attempt, &allocated, &updates) })
 }
 
 async fn await_news(
@@ -224,7 +214,6 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result
     })
 }
 
-/// All but the grants and the exits.
 fn write_allocation(
     service: &MasterService,
     attempt: AttemptId,
@@ -255,11 +244,19 @@ fn write_allocation(
     };
     AllocateResponse {
         response_id: Some(allocated.response_id),
-        allocated_containers: Vec::new(),
+        allocated_containers: allocated
+            .granted
+            .iter()
+            .map(|allocation| tokens.container(allocation))
+            .collect(),
         nm_tokens: first_allocations
             .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user))
             .collect(),
-        completed_container_statuses: Vec::new(),
+        completed_container_statuses: allocated
+            .exits
+            .iter()
+            .map(|(id, exit)| ContainerStatus::complete(*id, exit))
+            .collect(),
         limit: Some(Resource::new(&allocated.headroom, types)),
         updated_nodes: allocated.changed_nodes.iter().map(changed_node).collect(),
         num_cluster_nodes: Some(reports::count(allocated.node_count)),

@@ -12,7 +12,7 @@ use mohair_lifecycle::{
 use mohair_model::{Allocation, NodeState, ResourceTypes, Timestamp};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
-use mohair_wire::{Gate, Parts, ReadHeartbeat, Server, hold_time, methods};
+use mohair_wire::{Gate, Server, hold_time, methods};
 
 use super::{lengths, log_uploads, probe};
 use crate::applications::Applications;
@@ -22,9 +22,6 @@ use crate::keys::KeyKind;
 use crate::membership::{Membership, exclusions};
 use crate::settings::Settings;
 use crate::tokens::Tokens;
-
-/// About what a container's takes on the wire.
-const ID_BYTES: usize = 32;
 
 /// The state of the nodes' port during one term.
 #[derive(Debug)]
@@ -41,7 +38,7 @@ pub fn server(service: &Arc<TrackerService>) -> Server<Arc<TrackerService>, Call
         .with_error()
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
-        .route_heartbeats(heartbeat)
+        .route(methods::NODE_HEARTBEAT, heartbeat)
         .route(methods::AWAIT_NODE_NEWS, await_news)
         .route(methods::PROBE_NODE, async |service, _, request| {
             probe::probe_node(&service.core, request).await
@@ -133,9 +130,10 @@ fn turn_away(refusal: String) -> RegisterNodeManagerResponse {
 async fn heartbeat(
     service: Arc<TrackerService>,
     _: Caller,
-    ReadHeartbeat { containers, rest: request }: ReadHeartbeat,
-) -> Result<Parts<NodeHeartbeatResponse>> {
+    request: NodeHeartbeatRequest,
+) -> Result<NodeHeartbeatResponse> {
     let status = request.node_status.unwrap_or_default();
+    let containers = status.containers_statuses.iter().filter_map(ContainerStatus::news).collect();
     let (id, heartbeat) = (required(&status.node_id)?, read_status(status, containers));
     let has_outcome = log_uploads::record(
         &service.core,
@@ -160,14 +158,14 @@ async fn heartbeat(
             };
             let (node_action, diagnostics_message) = (Some(action.into()), Some(refusal.to_string()));
             let reply = NodeHeartbeatResponse { node_action, diagnostics_message, ..Default::default() };
-            return Ok(methods::NODE_HEARTBEAT.begin_reply(&reply, 0));
+            return Ok(reply);
         }
     };
     let unless_known = |kind, known: Option<MasterKey>| {
         let is_known = |id| known.is_some_and(|it| it.key_id() == id);
         service.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
-    let rest = NodeHeartbeatResponse {
+    Ok(NodeHeartbeatResponse {
         container_token_master_key: unless_known(
             KeyKind::Container,
             request.last_known_container_token_master_key,
@@ -175,10 +173,7 @@ async fn heartbeat(
         nm_token_master_key: unless_known(KeyKind::Node, request.last_known_nm_token_master_key),
         uptime_ms: Some(uptime.0),
         ..write_orders(&service, &orders)
-    };
-    let mut reply = methods::NODE_HEARTBEAT.begin_reply(&rest, ID_BYTES * orders.acknowledged.len());
-    reply.add_acknowledged(&orders.acknowledged);
-    Ok(reply)
+    })
 }
 
 async fn await_news(
@@ -265,7 +260,6 @@ fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, C
     }
 }
 
-/// All but the exits that it may forget.
 fn write_orders(service: &TrackerService, orders: &Orders) -> NodeHeartbeatResponse {
     let reason = |(id, exit): &(mohair_model::ContainerId, mohair_model::Exit)| MohairStopReason {
         container_id: Some((*id).into()),
@@ -279,6 +273,7 @@ fn write_orders(service: &TrackerService, orders: &Orders) -> NodeHeartbeatRespo
         node_action: Some(NodeAction::Normal.into()),
         next_heart_beat_interval: service.settings.heartbeat_interval.as_millis().try_into().ok(),
         containers_to_cleanup: orders.stops.iter().map(|&(id, _)| id.into()).collect(),
+        containers_to_be_removed_from_nm: orders.acknowledged.iter().map(|&id| id.into()).collect(),
         stop_reasons: orders.stops.iter().map(reason).collect(),
         applications_to_cleanup: orders.ended_applications.iter().map(|&id| id.into()).collect(),
         containers_to_signal: signals

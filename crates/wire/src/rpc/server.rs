@@ -13,13 +13,12 @@ use mohair_model::PortLimits;
 use super::authentication::Gate;
 use super::frame::{Frame, malformed};
 use crate::Listener;
-use crate::codec::Read;
 use crate::metered::FIELDS_MAX;
-use crate::methods::{Method, NODE_HEARTBEAT};
+use crate::methods::Method;
 use crate::port::accept_all;
 use crate::proto::rpc_response_header::{RpcErrorCode, RpcStatus};
-use crate::proto::{NodeHeartbeatResponse, RequestHeader, RpcResponseHeader};
-use crate::{Exception, Parts, ReadHeartbeat, RemoteError};
+use crate::proto::{RequestHeader, RpcResponseHeader};
+use crate::{Exception, Parts, RemoteError};
 
 const LONG_POLL_TIME_MAX: Duration = Duration::from_secs(30);
 
@@ -81,9 +80,7 @@ where
         Answer: Future<Output = Result<Response, Error>> + Send + 'static,
     {
         let codec = method.response;
-        self.add_route(method, method.request.read, handler, move |frame, response| {
-            frame.and_by(codec, &response)
-        })
+        self.add_route(method, handler, move |frame, response| frame.and_by(codec, &response))
     }
 
     /// As [`route`](Self::route), for a handler whose reply can be long.
@@ -96,31 +93,19 @@ where
     where
         Answer: Future<Output = Result<Parts<Response>, Error>> + Send + 'static,
     {
-        self.add_route(method, method.request.read, handler, Frame::and_parts)
+        self.add_route(method, handler, Frame::and_parts)
     }
 
-    /// As [`route_in_parts`](Self::route_in_parts) for [`NODE_HEARTBEAT`], whose request can be long too.
-    #[must_use]
-    pub fn route_heartbeats<Answer>(
-        self,
-        handler: impl Fn(State, Identity, ReadHeartbeat) -> Answer + Send + Sync + 'static,
-    ) -> Self
-    where
-        Answer: Future<Output = Result<Parts<NodeHeartbeatResponse>, Error>> + Send + 'static,
-    {
-        self.add_route(NODE_HEARTBEAT, ReadHeartbeat::take, handler, Frame::and_parts)
-    }
-
-    fn add_route<Sent, Request: 'static, Response, Written, Answer>(
+    fn add_route<Request: 'static, Response, Written, Answer>(
         mut self,
-        method: &Method<Sent, Response>,
-        read: Read<Request>,
+        method: &Method<Request, Response>,
         handler: impl Fn(State, Identity, Request) -> Answer + Send + Sync + 'static,
         write: impl Fn(Frame, Written) -> Frame + Copy + Send + Sync + 'static,
     ) -> Self
     where
         Answer: Future<Output = Result<Written, Error>> + Send + 'static,
     {
+        let read = method.request.read;
         let route = move |state, identity, header: RpcResponseHeader, mut body| -> io::Result<Reply> {
             let (request, fields) = read(&mut body, FIELDS_MAX).map_err(malformed)?;
             let answer = handler(state, identity, request);

@@ -38,15 +38,6 @@ impl<M: Message + Default> Codec<M> {
     }
 }
 
-impl Codec<Bytes> {
-    /// For a message that is already written, or that is left unread.
-    pub const RAW: Self = Self {
-        length: Bytes::len,
-        write: |message, bytes| bytes.extend_from_slice(message),
-        read: metered::take_raw,
-    };
-}
-
 impl<M> Codec<M> {
     pub fn begin(self, first: &M, bytes_to_follow: usize) -> Parts<M> {
         let mut bytes = Vec::with_capacity((self.length)(first) + bytes_to_follow);

@@ -6,20 +6,17 @@
 
 pub mod convert;
 pub mod credentials;
-pub mod fields;
 pub mod methods;
 pub mod port;
 pub mod token;
 
 mod codec;
 mod exception;
-mod grants;
 mod metered;
 mod rpc;
 
 pub use codec::Parts;
 pub use exception::{Exception, RemoteError};
-pub use grants::write_exit;
 pub use methods::Method;
 pub use port::{BindError, Listener, listen, loopback_peer_uid};
 pub use rpc::authentication::{Gate, Peer};

@@ -17,8 +17,6 @@ const NO_KEY: [u8; 16] = [0xff; 16];
 pub enum Undecodable {
     #[error(transparent)]
     Malformed(DecodeError),
-    #[error("a message is cut short, or is not protobuf")]
-    Garbled,
     #[error("a message has more fields than the limit of {0}; send it in several calls")]
     TooManyFields(usize),
 }
@@ -31,15 +29,6 @@ pub fn take<M: Message + Default>(bytes: &mut Bytes, fields_max: usize) -> Resul
         return Err(Undecodable::TooManyFields(fields_max));
     }
     Ok((decoded.map_err(Undecodable::Malformed)?, metered.steps / STEPS_PER_FIELD))
-}
-
-/// As [`take`], but leaves it as it is.
-pub fn take_raw(bytes: &mut Bytes, _: usize) -> Result<(Bytes, usize), Undecodable> {
-    let length = prost::decode_length_delimiter(&mut *bytes).map_err(Undecodable::Malformed)?;
-    if length > bytes.len() {
-        return Err(Undecodable::Garbled);
-    }
-    Ok((bytes.split_to(length), 1))
 }
 
 struct Metered<'a> {

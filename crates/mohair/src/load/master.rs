@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use mohair_client::Client;
 use mohair_model::{ApplicationId, ResourceTypes, Resources};
+use mohair_wire::convert::required;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, methods};
-use prost::Message;
 use rustc_hash::FxHashSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::messages::{ALLOCATE, Allocation, Grant};
 use super::node::Node;
 use super::tally::Tally;
 
@@ -37,7 +36,7 @@ pub struct Master {
     /// False under the memory-only calculator.
     counts_cpu: bool,
     /// The size of its latest grant, as it was sent and as it counts.
-    latest_size: Option<(Vec<u8>, Rc<Resources>)>,
+    latest_size: Option<(Resource, Rc<Resources>)>,
     /// By their numbers.
     live: FxHashSet<i64>,
     /// What the ResourceManager has yet to grant, as far as its replies show.
@@ -86,15 +85,16 @@ impl Master {
             let ask = self.next_ask(script, start.elapsed()).into_iter().collect();
             let request = AllocateRequest { response_id: Some(response_id), ask, ..Default::default() };
             let sent = Instant::now();
-            let reply = self.channel.call(&ALLOCATE, &request.encode_to_vec().into()).await?;
-            let reply = Allocation::read(&reply).context("the reply to allocate cannot be read")?;
-            tally.note_call(sent, reply.grants.len());
-            (response_id, due) = (reply.response_id, sent + script.interval);
+            let reply = self.channel.call(methods::ALLOCATE, &request).await?;
+            tally.note_call(sent, reply.allocated_containers.len());
+            (response_id, due) = (reply.response_id(), sent + script.interval);
             let end = Instant::now() + script.life;
-            for grant in &reply.grants {
+            for grant in &reply.allocated_containers {
                 self.start(grant, end, &script.types, nodes)?;
             }
-            reply.exits.iter().for_each(|id| _ = self.live.remove(&id.number));
+            for exit in &reply.completed_container_statuses {
+                self.live.remove(&required(&exit.container_id)?.number);
+            }
         }
         tally.held = self.live.len() as u64;
         Ok(())
@@ -119,28 +119,33 @@ impl Master {
 
     fn start(
         &mut self,
-        grant: &Grant<'_>,
+        grant: &Container,
         end: Instant,
         types: &ResourceTypes,
         nodes: &[Node],
     ) -> anyhow::Result<()> {
-        let id = grant.id;
+        let id = required(&grant.id)?;
         (self.open, self.granted) = (self.open.saturating_sub(1), self.granted + 1);
         ensure!(id.application() == self.id && self.granted <= self.asked, "{id} was not asked for");
         ensure!(self.live.insert(id.number), "{id} was granted twice");
-        let node = Node::number_of(grant.host).and_then(|number| nodes.get(number));
+        let node = grant
+            .node_id
+            .as_ref()
+            .and_then(|node| Node::number_of(node.host()))
+            .and_then(|number| nodes.get(number));
         let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
-        node.start(id, self.checked_size(grant, types)?, end)
+        let size = grant.resource.as_ref().and_then(|size| self.checked_size(size, types));
+        node.start(id, size.with_context(|| format!("{id} is smaller than what was asked for"))?, end)
     }
 
-    fn checked_size(&mut self, grant: &Grant<'_>, types: &ResourceTypes) -> anyhow::Result<Rc<Resources>> {
-        if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == grant.size) {
-            return Ok(size.clone());
+    fn checked_size(&mut self, granted: &Resource, types: &ResourceTypes) -> Option<Rc<Resources>> {
+        if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == granted) {
+            return Some(size.clone());
         }
         let counted =
             |size: Resources| if self.counts_cpu { size } else { Resources::new(size.memory_mb(), 0) };
-        let size = counted(Resource::decode(grant.size)?.known_amounts(types));
-        ensure!(counted(self.size.clone()).fits_in(&size), "{} is smaller than what was asked for", grant.id);
-        Ok(self.latest_size.insert((grant.size.to_vec(), size.into())).1.clone())
+        let size = counted(granted.known_amounts(types));
+        let is_enough = counted(self.size.clone()).fits_in(&size);
+        is_enough.then(|| self.latest_size.insert((granted.clone(), size.into())).1.clone())
     }
 }

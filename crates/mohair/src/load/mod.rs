@@ -2,7 +2,6 @@
 
 mod args;
 mod master;
-mod messages;
 mod node;
 mod tally;
 

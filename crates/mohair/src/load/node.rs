@@ -7,15 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use mohair_model::{ContainerId, NodeId, ResourceTypes, Resources};
+use mohair_model::{ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Resources};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, HADOOP_VERSION, methods};
-use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::messages::{HEARTBEAT, Heartbeat, Orders};
 use super::tally::Tally;
 
 /// On loopback, so that the ResourceManager looks up no name and could reach no stranger.
@@ -50,7 +48,7 @@ struct Running {
 #[derive(Debug)]
 pub struct Tracker {
     channel: Channel,
-    next: Heartbeat,
+    next: NodeHeartbeatRequest,
 }
 
 impl Node {
@@ -60,15 +58,8 @@ impl Node {
     }
 
     /// The inverse of [`new`](Self::new).
-    pub fn number_of(host: &[u8]) -> Option<usize> {
-        str::from_utf8(host)
-            .ok()?
-            .parse::<Ipv4Addr>()
-            .ok()?
-            .to_bits()
-            .checked_sub(FIRST_ADDRESS.to_bits())?
-            .try_into()
-            .ok()
+    pub fn number_of(host: &str) -> Option<usize> {
+        host.parse::<Ipv4Addr>().ok()?.to_bits().checked_sub(FIRST_ADDRESS.to_bits())?.try_into().ok()
     }
 
     pub fn start(&self, container: ContainerId, size: Rc<Resources>, end: Instant) -> anyhow::Result<()> {
@@ -105,12 +96,13 @@ impl Node {
             self.id,
             reply.diagnostics_message()
         );
-        let rest = NodeHeartbeatRequest {
+        let next = NodeHeartbeatRequest {
+            node_status: Some(status),
             last_known_container_token_master_key: reply.container_token_master_key,
             last_known_nm_token_master_key: reply.nm_token_master_key,
             ..Default::default()
         };
-        Ok(Tracker { channel, next: Heartbeat { status, rest } })
+        Ok(Tracker { channel, next })
     }
 
     /// Its first heartbeat is at `due`. Never ends but on a fault.
@@ -123,18 +115,25 @@ impl Node {
         loop {
             self.wait_for_exit_or(due).await;
             let ended = self.take_ended();
-            let heartbeat =
-                tracker.next.write(&ended, self.contents.borrow().containers.iter().map(|it| it.id));
+            let statuses = &mut tracker.next.node_status.get_or_insert_default().containers_statuses;
+            statuses.clear();
+            let exit = Exit::new(0, ExitCause::Exited, "");
+            statuses.extend(ended.iter().map(|&id| ContainerStatus::complete(id, &exit)));
+            statuses.extend(self.contents.borrow().containers.iter().map(|running| ContainerStatus {
+                container_id: Some(running.id.into()),
+                state: Some(ContainerState::CRunning.into()),
+                ..Default::default()
+            }));
             let sent = Instant::now();
-            let orders = Orders::decode(&tracker.channel.call(&HEARTBEAT, &heartbeat).await?[..])?;
+            let orders = tracker.channel.call(methods::NODE_HEARTBEAT, &tracker.next).await?;
             tally.note_call(sent, ended.len());
-            if orders.action() != NodeAction::Normal {
-                bail!("node {} was lost: {}", self.id, orders.diagnostics);
+            if orders.node_action() != NodeAction::Normal {
+                bail!("node {} was lost: {}", self.id, orders.diagnostics_message());
             }
-            tracker.next.status.response_id = Some(orders.response_id);
-            let interval = Duration::from_millis(orders.interval_ms.try_into().unwrap_or(0));
+            tracker.next.node_status.get_or_insert_default().response_id = orders.response_id;
+            let interval = Duration::from_millis(orders.next_heart_beat_interval().try_into().unwrap_or(0));
             due = Instant::now() + interval.max(INTERVAL_MIN);
-            self.stop(orders.stops.iter().filter_map(WireId::read));
+            self.stop(orders.containers_to_cleanup.iter().filter_map(WireId::read));
         }
     }
 

@@ -53,7 +53,7 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
             status
                 .containers_statuses
                 .iter()
-                .filter_map(ContainerStatus::news)
+                .filter_map(ContainerStatus::reported_state)
                 .for_each(|(id, _)| drop(id.to_string()));
             done()
         })

@@ -1,82 +1,90 @@
-//! An application, from its submission to its end.
+//! An application, from its submission until it leaves for the history.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_model::{
-    ApplicationId, ApplicationState, AttemptState, ContainerId, Exit, ExitCause, FinalStatus, NodeId,
-    Resources, Timestamp, Uptime,
+    Allocation, ApplicationId, ApplicationState, AttemptId, ContainerId, Exit, ExitCause, FinalStatus,
+    NodeId, Resources, Timestamp, Uptime,
 };
-use mohair_scheduler::{Acl, Rejection, Submission};
+use mohair_scheduler::{Acl, AttemptSpec, Submission};
 
-use crate::cluster::{Timer, spell};
-use crate::tables::Containers;
-use crate::{Attempt, Cluster, Effect, Load, NodeLogs, Refusal, Spending};
+use crate::attempt::Attempt;
+use crate::clock::Clock;
+use crate::container::{Container, Phase};
+use crate::containers::Containers;
+use crate::logs::{LogUpload, NodeLogs};
+use crate::nodes::Nodes;
+use crate::usage::{Load, Run, Spending};
 
 const FAILURES_KEPT: usize = 10;
+/// Attempts that the cluster is to blame for are not counted, so without this bound their list could grow for ever.
+const ATTEMPTS_KEPT: usize = 100;
 
+/// What a client submits, apart from the master's launch context, which the core does not need.
 #[derive(Clone, Debug)]
 pub struct ApplicationSpec {
-    /// What its queue needs to know.
+    /// The part that the scheduler needs.
     pub submission: Submission,
-    /// Such as `SPARK`.
+    /// The application's type, such as `SPARK`.
     pub kind: String,
+    /// How many attempts may fail. `None` takes the cluster's default.
     pub attempts: Option<u32>,
-    /// Failed attempts older than this are forgiven.
+    /// Failed attempts older than this do not count.
     pub failure_window: Option<Duration>,
-    /// Whether its containers outlive a failed attempt, for the next one to take over.
+    /// Whether containers outlive a failed attempt, for the next attempt to take over.
     pub keeps_containers: bool,
-    /// In effect only if shorter than the cluster's.
+    /// How long the master may stay silent. This applies only if it is shorter than the cluster's limit.
     pub master_expiry: Option<Duration>,
-    /// A size that it will ask for, to be checked now.
+    /// A size that the master will ask for. If no container could have it, the submission is refused.
     pub container_size: Option<Resources>,
-    /// Who besides its owner and the administrators may change it.
+    /// Who may change the application, besides its owner and the administrators.
     pub modifiers: Acl,
-    /// And who may see its details and logs.
+    /// Who may see its details and logs, besides its owner and the administrators.
     pub viewers: Acl,
 }
 
-/// The public fields are what is stored, but for `load`.
+/// An application with its attempts and its containers. Hadoop's `RMApp`.
+///
+/// The public fields are stored, except for `load`. To read one back, call [`new`](Self::new), fill them in, and
+/// pass the result to `Cluster::recover`.
 #[derive(Debug)]
 pub struct Application {
     pub spec: ApplicationSpec,
+    /// The full path of the queue that the application is in.
     pub queue: Arc<str>,
     pub priority: i32,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
     pub diagnostics: String,
     pub submitted: Timestamp,
-    /// When its first master was launched.
+    /// When the first master was launched.
     pub launched: Option<Timestamp>,
     pub ended: Option<Timestamp>,
-    /// The end of its lifetime.
+    /// When the application is killed for reaching the end of its lifetime.
     pub deadline: Option<Timestamp>,
-    /// The last is the current one. A rejected application has none.
+    /// The last attempt is the current one. A rejected application has none.
     pub attempts: Vec<Attempt>,
     pub load: Load,
     pub spending: Spending,
     /// The latest containers that ended badly, oldest first.
     pub failures: VecDeque<(ContainerId, Exit)>,
     pub failure_count: u64,
-    /// Every node on which it was granted a container.
+    /// The state of the logs on every node on which the application was granted a container.
     pub logs: BTreeMap<NodeId, NodeLogs>,
-    /// Shared by all its allocations.
-    pub(crate) owner: Arc<str>,
-    pub(crate) containers: Containers,
-    /// No later than the first of them must be started.
-    pub(crate) unstarted_due: Option<Uptime>,
-    /// Some of the nodes in `logs` have yet to be told to delete its files.
+    /// Some of the nodes in `logs` have yet to be told to delete the application's files.
     pub(crate) has_files: bool,
-    /// Nodes where a launch of its has failed.
+    /// The nodes on which one of its containers failed to launch.
     pub(crate) failed_on: BTreeSet<NodeId>,
-    /// Up to when its accounts were stored before a restart.
-    pub(crate) saved: Timestamp,
-    pub(crate) checkpoint_due: Option<Uptime>,
-    pub(crate) lifetime_due: Option<Uptime>,
-    /// How far pauses of the ResourceManager have moved its deadline.
-    pub(crate) lifetime_extension: Duration,
-    pub(crate) ended_at_uptime: Option<Uptime>,
+    /// The user's name again, in a form that allocations can share.
+    shared_user: Arc<str>,
+    containers: Containers,
+    /// Up to when `spending` had been stored before a restart.
+    saved: Timestamp,
+    /// How far pauses of the ResourceManager have moved the deadline.
+    lifetime_extension: Duration,
+    ended_at_uptime: Option<Uptime>,
 }
 
 impl ApplicationSpec {
@@ -100,7 +108,7 @@ impl Application {
         Self {
             queue: spec.submission.queue.as_str().into(),
             priority: spec.submission.priority.unwrap_or(0),
-            owner: spec.submission.user.as_str().into(),
+            shared_user: spec.submission.user.as_str().into(),
             spec,
             state: ApplicationState::Accepted,
             final_status: FinalStatus::Undefined,
@@ -115,13 +123,10 @@ impl Application {
             failures: VecDeque::new(),
             failure_count: 0,
             logs: BTreeMap::new(),
-            containers: Containers::default(),
-            unstarted_due: None,
             has_files: false,
             failed_on: BTreeSet::new(),
+            containers: Containers::default(),
             saved: now,
-            checkpoint_due: None,
-            lifetime_due: None,
             lifetime_extension: Duration::ZERO,
             ended_at_uptime: None,
         }
@@ -135,11 +140,45 @@ impl Application {
         &self.spec.submission.user
     }
 
+    pub(crate) fn shared_user(&self) -> Arc<str> {
+        self.shared_user.clone()
+    }
+
     pub fn is_unmanaged(&self) -> bool {
         self.spec.submission.master.is_none()
     }
 
-    /// The current attempt.
+    pub(crate) fn set_result(&mut self, state: ApplicationState, status: FinalStatus, clock: &Clock) {
+        self.state = state;
+        self.final_status = status;
+        self.ended = Some(clock.now());
+        self.ended_at_uptime = Some(clock.uptime());
+    }
+
+    /// The time since the end leaves out pauses, unless the application ended before the ResourceManager started.
+    pub(crate) fn time_since_end(&self, clock: &Clock) -> Option<Duration> {
+        let by_uptime = self.ended_at_uptime.map(|ended| clock.uptime().since(ended));
+        by_uptime.or_else(|| self.ended.map(|ended| clock.now().since(ended)))
+    }
+
+    /// Records a node's report on the upload of the logs, and returns whether that changed anything.
+    pub(crate) fn record_log_upload(&mut self, node: &NodeId, upload: LogUpload, complaint: &str) -> bool {
+        // A node that was restarted on another port uploads what it left under the old port.
+        let has_new_port = !self.logs.contains_key(node);
+        let mut has_changed = false;
+        for (other, logs) in &mut self.logs {
+            if !logs.upload.is_final() && (other == node || has_new_port && other.host == node.host) {
+                logs.record(upload, complaint);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+}
+
+/// Attempts.
+impl Application {
+    /// The current attempt, even if it has ended.
     pub fn attempt(&self) -> Option<&Attempt> {
         self.attempts.last()
     }
@@ -148,13 +187,139 @@ impl Application {
         self.attempt().filter(|attempt| !attempt.has_ended())
     }
 
+    pub(crate) fn live_attempt_mut(&mut self) -> Option<&mut Attempt> {
+        self.attempts.last_mut().filter(|attempt| !attempt.has_ended())
+    }
+
+    /// The live attempt that answers for a container: the container's own, or a later one that took it over.
+    pub(crate) fn attempt_for(&mut self, container: ContainerId) -> Option<&mut Attempt> {
+        let keeps_containers = self.spec.keeps_containers;
+        self.live_attempt_mut().filter(|attempt| keeps_containers || attempt.id == container.attempt)
+    }
+
+    pub(crate) fn add_attempt(&mut self, clock: &Clock) -> AttemptId {
+        let id = self.id().attempt(self.attempt().map_or(1, |last| last.id.number.saturating_add(1)));
+        if self.attempts.len() >= ATTEMPTS_KEPT
+            && let Some(oldest_uncounted) = self.attempts.iter().position(|attempt| !attempt.is_at_fault)
+        {
+            self.attempts.remove(oldest_uncounted);
+        }
+        self.state = ApplicationState::Accepted;
+        self.attempts.push(Attempt { last_heard: clock.uptime(), ..Attempt::new(id, clock.now()) });
+        id
+    }
+
+    /// Describes an attempt to the scheduler. Its master avoids nodes where earlier masters failed to come up.
+    pub(crate) fn attempt_spec(&self, id: AttemptId, resumed: bool) -> AttemptSpec {
+        let failed =
+            self.attempts.iter().filter(|attempt| attempt.is_at_fault && attempt.registration.is_none());
+        let avoid = failed.filter_map(|attempt| attempt.master.clone()).map(|(_, node)| node).collect();
+        AttemptSpec { id, keeps_containers: self.spec.keeps_containers, avoid, resumed }
+    }
+
+    /// The number of failed attempts that count toward the limit.
+    pub(crate) fn counted_failures(&self, now: Timestamp) -> usize {
+        let is_recent =
+            |ended: Timestamp| self.spec.failure_window.is_none_or(|window| now.since(ended) <= window);
+        self.attempts
+            .iter()
+            .filter(|attempt| attempt.is_at_fault && attempt.ended.is_some_and(is_recent))
+            .count()
+    }
+
+    /// An unmanaged master is running while its application waits in the queue, and may vanish meanwhile. If it
+    /// set its own limit on silence, that limit applies during the wait.
+    pub(crate) fn master_can_expire_in_queue(&self) -> bool {
+        self.is_unmanaged() && self.spec.master_expiry.is_some()
+    }
+}
+
+/// Containers. These methods keep the application's totals right, and those of each container's node.
+impl Application {
+    pub(crate) fn containers(&self) -> &Containers {
+        &self.containers
+    }
+
+    /// Use [`change_container`](Self::change_container) for a change of size or usage, which the totals follow.
+    pub(crate) fn container_mut(&mut self, id: ContainerId) -> Option<&mut Container> {
+        self.containers.get_mut(id)
+    }
+
     /// In every attempt and epoch, the first container is the master's.
     pub(crate) fn is_master(&self, container: ContainerId) -> bool {
         container.sequence() == 1 && !self.is_unmanaged()
     }
 
-    /// Keeps an exit for `why`, unless it is one that somebody asked for.
-    pub(crate) fn note_exit(&mut self, container: ContainerId, exit: &Exit) {
+    pub(crate) fn add_container(&mut self, container: Container, node_load: &mut Load, now: Timestamp) {
+        self.count_until(now);
+        self.load.add(&container);
+        node_load.add(&container);
+        self.containers.insert(container);
+    }
+
+    pub(crate) fn change_container(
+        &mut self,
+        id: ContainerId,
+        nodes: &mut Nodes,
+        now: Timestamp,
+        change: impl FnOnce(&mut Container),
+    ) {
+        self.count_until(now);
+        let Some(container) = self.containers.get_mut(id) else { return };
+        let node_load = &mut nodes[&container.allocation.node].load;
+        self.load.remove(container);
+        node_load.remove(container);
+        change(container);
+        self.load.add(container);
+        node_load.add(container);
+    }
+
+    pub(crate) fn remove_container(
+        &mut self,
+        id: ContainerId,
+        nodes: &mut Nodes,
+        now: Timestamp,
+    ) -> Option<Container> {
+        let container = self.containers.remove(id)?;
+        self.count_until(now);
+        self.load.remove(&container);
+        nodes[&container.allocation.node].load.remove(&container);
+        if container.phase() == Phase::Stopping(ExitCause::Preempted) {
+            self.spending.record_preemption(&container.allocation, now);
+        }
+        Some(container)
+    }
+
+    /// The resources charged, multiplied by the milliseconds that they were held.
+    pub fn spent_ms(&self, now: Timestamp) -> Resources {
+        let uncounted_ms = now.0.saturating_sub(self.spending.counted_until.0).max(0);
+        &self.spending.charged_ms + &self.load.charged.times(uncounted_ms)
+    }
+
+    /// Brings the time-weighted total up to date, which must be done before every change of `load`.
+    fn count_until(&mut self, now: Timestamp) {
+        if self.spending.counted_until != now {
+            self.spending.charged_ms = self.spent_ms(now);
+            self.spending.counted_until = now;
+        }
+    }
+
+    /// Charges a container from before a restart for the time that the stored total does not cover.
+    pub(crate) fn charge_since_saved(&mut self, allocation: &Allocation, now: Timestamp) {
+        let since = allocation.created.max(self.saved);
+        self.spending.charged_ms += &allocation.size.charged.times((now.0 - since.0).max(0));
+    }
+
+    /// Records a container that has ended. `is_recovered` says that it was granted before a restart.
+    pub(crate) fn record_run(&mut self, run: Run, is_recovered: bool) {
+        // After a restart a node reports an exit again, unless it had been told that the master knew of it.
+        if !(is_recovered && self.spending.runs.iter().any(|earlier| earlier.id == run.id)) {
+            self.spending.record_run(run);
+        }
+    }
+
+    /// Keeps an exit for `mohair why`, unless it was a success or somebody asked for it.
+    pub(crate) fn record_failure(&mut self, container: ContainerId, exit: &Exit) {
         use ExitCause::{ApplicationEnded, Released, StoppedByMaster, StoppedByOperator};
         if exit.status == 0
             || matches!(exit.cause, Released | StoppedByMaster | StoppedByOperator | ApplicationEnded)
@@ -170,168 +335,52 @@ impl Application {
     }
 }
 
-impl Cluster {
-    pub fn application(&self, id: ApplicationId) -> Result<&Application, Refusal> {
-        self.applications.get(&id).map(Box::as_ref).ok_or(Refusal::UnknownApplication(id))
+/// Times.
+impl Application {
+    pub(crate) fn set_deadline(&mut self, deadline: Timestamp) {
+        self.spec.submission.lifetime = Some(deadline.since(self.submitted));
+        self.deadline = Some(deadline);
+        self.lifetime_extension = Duration::ZERO;
     }
 
-    pub fn applications(&self) -> impl Iterator<Item = &Application> {
-        self.applications.values().map(Box::as_ref)
+    /// Moves the deadline past a pause of the ResourceManager. Returns whether there was a deadline to move.
+    pub(crate) fn extend_deadline(&mut self, pause: Duration) -> bool {
+        let Some(deadline) = self.deadline.filter(|_| !self.state.is_final()) else { return false };
+        self.deadline = Some(deadline + pause);
+        self.lifetime_extension += pause;
+        true
     }
 
-    /// In the order of their ids, for reading a few at a time.
-    pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        self.applications[self.applications.partition_point(|id, _| *id < first)..].values().map(Box::as_ref)
+    /// The lifetime that the application was given, without the pauses that extended it.
+    pub(crate) fn lifetime(&self) -> Duration {
+        let until_deadline = self.deadline.unwrap_or(self.submitted).since(self.submitted);
+        until_deadline.saturating_sub(self.lifetime_extension)
     }
 
-    /// Returns whether the application is new. As in Hadoop, a size that cannot be had or a queue's ACL
-    /// refuses the call, while a queue's other objections leave a failed application that states them.
-    pub fn submit(&mut self, spec: ApplicationSpec) -> Result<bool, Refusal> {
-        let id = spec.submission.id;
-        if let Some(known) = self.applications.get(&id) {
-            return if known.user() == spec.submission.user { Ok(false) } else { Err(Refusal::IdTaken(id)) };
+    /// Prepares an application that was read from the store to carry on at `now`.
+    pub(crate) fn resume_times(&mut self, now: Timestamp) {
+        self.saved = self.spending.counted_until;
+        if self.saved > now && self.live_attempt().is_some() {
+            // The wall clock was set back while the ResourceManager was down.
+            self.shift_times(now.0 - self.saved.0);
         }
-        let admission = self.scheduler.admit(&spec.submission);
-        if let Err(refusal @ (Rejection::Ask(_) | Rejection::Forbidden { .. })) = admission {
-            return Err(refusal.into());
+    }
+
+    /// Moves every time of day along with a step of the wall clock, so that durations stay true.
+    pub(crate) fn shift_times(&mut self, step_ms: i64) {
+        let shift = |time: &mut Timestamp| time.0 = time.0.saturating_add(step_ms);
+        shift(&mut self.submitted);
+        shift(&mut self.saved);
+        shift(&mut self.spending.counted_until);
+        [&mut self.launched, &mut self.ended, &mut self.deadline].into_iter().flatten().for_each(shift);
+        for attempt in &mut self.attempts {
+            shift(&mut attempt.started);
+            attempt.ended.iter_mut().for_each(shift);
         }
-        if let (Ok(_), Some(size)) = (&admission, &spec.container_size) {
-            self.scheduler.check_size(id, size).inspect_err(|_| self.scheduler.remove_application(id))?;
+        for run in &mut self.spending.runs {
+            shift(&mut run.created);
+            shift(&mut run.ended);
         }
-
-        let (index, _) = self.applications.insert_sorted(id, Box::new(Application::new(spec, self.now)));
-        let app = &mut self.applications[index];
-        match admission {
-            Ok(admission) => {
-                (app.queue, app.priority) = (admission.queue, admission.priority);
-                app.deadline = admission.lifetime.map(|lifetime| self.now + lifetime);
-                self.update_lifetime_timer(id);
-                self.count_admission(id);
-                self.start_attempt(id);
-            }
-            Err(rejection) => {
-                let diagnostics = format!("Application {id} was rejected: {rejection}.");
-                self.conclude(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
-                self.clear_away(id, ExitCause::ApplicationEnded, "");
-            }
-        }
-        self.settle();
-        Ok(true)
-    }
-
-    /// Does nothing to an application that has ended.
-    pub fn kill(&mut self, id: ApplicationId, diagnostics: String) -> Result<(), Refusal> {
-        if !self.application(id)?.state.is_final() {
-            self.end_killed(id, ExitCause::StoppedByOperator, diagnostics);
-            self.settle();
-        }
-        Ok(())
-    }
-
-    pub fn move_application(&mut self, id: ApplicationId, queue: &str) -> Result<(), Refusal> {
-        self.require_live(id)?;
-        self.application_mut(id).queue = self.scheduler.move_application(id, queue)?;
-        self.effects.push(Effect::Save(id));
-        self.settle();
-        Ok(())
-    }
-
-    /// Returns the priority in force.
-    pub fn set_priority(&mut self, id: ApplicationId, priority: i32) -> Result<i32, Refusal> {
-        if !self.application(id)?.state.is_final() {
-            self.application_mut(id).priority = self.scheduler.set_priority(id, priority)?;
-            self.effects.push(Effect::Save(id));
-            self.settle();
-        }
-        Ok(self.application(id)?.priority)
-    }
-
-    /// Returns the end of its lifetime, which its queue may have capped. Does nothing to one that has ended.
-    pub fn set_deadline(&mut self, id: ApplicationId, wanted: Timestamp) -> Result<Timestamp, Refusal> {
-        let app = self.application(id)?;
-        if app.state.is_final() {
-            return Ok(wanted);
-        }
-        if wanted < self.now {
-            return Err(Refusal::DeadlinePassed(id));
-        }
-        let longest =
-            self.scheduler.queue(&app.queue).and_then(|queue| queue.settings.lifetime_max.flatten());
-        let deadline = longest.map_or(wanted, |longest| wanted.min(app.submitted + longest));
-        let app = self.application_mut(id);
-        app.spec.submission.lifetime = Some(deadline.since(app.submitted));
-        (app.deadline, app.lifetime_extension) = (Some(deadline), Duration::ZERO);
-        self.update_lifetime_timer(id);
-        self.effects.push(Effect::Save(id));
-        Ok(deadline)
-    }
-
-    fn require_live(&self, id: ApplicationId) -> Result<(), Refusal> {
-        if self.application(id)?.state.is_final() { Err(Refusal::ApplicationEnded(id)) } else { Ok(()) }
-    }
-
-    pub(crate) fn application_mut(&mut self, id: ApplicationId) -> &mut Application {
-        self.applications.get_mut(&id).expect("an application outlives its containers and timers")
-    }
-
-    /// Call it when the application's deadline has been set, or it has ended.
-    pub(crate) fn update_lifetime_timer(&mut self, id: ApplicationId) {
-        let app = &self.applications[&id];
-        let due = app.deadline.filter(|_| !app.state.is_final()).map(|deadline| self.uptime_at(deadline));
-        if let Some(earlier) = std::mem::replace(&mut self.application_mut(id).lifetime_due, due) {
-            self.timers.remove(&(earlier, Timer::Lifetime(id)));
-        }
-        self.timers.extend(due.map(|due| (due, Timer::Lifetime(id))));
-    }
-
-    pub(crate) fn end_lifetime(&mut self, id: ApplicationId) {
-        let app = &self.applications[&id];
-        let allowed = app.deadline.unwrap_or(app.submitted).since(app.submitted);
-        let lifetime = spell(allowed.saturating_sub(app.lifetime_extension));
-        let diagnostics = format!(
-            "Application {id} was killed at the end of its lifetime of {lifetime}, which it asked for or has from \
-             its queue's default-application-lifetime or maximum-application-lifetime."
-        );
-        self.end_killed(id, ExitCause::StoppedByManager, diagnostics);
-    }
-
-    fn end_killed(&mut self, id: ApplicationId, cause: ExitCause, diagnostics: String) {
-        self.close_attempt(id, AttemptState::Killed, &diagnostics);
-        self.conclude(id, ApplicationState::Killed, FinalStatus::Killed, diagnostics.clone());
-        self.clear_away(id, cause, &diagnostics);
-    }
-
-    /// Fixes the result, and takes the application out of its queue. Its containers may live a little longer.
-    pub(crate) fn conclude(
-        &mut self,
-        id: ApplicationId,
-        state: ApplicationState,
-        status: FinalStatus,
-        mut diagnostics: String,
-    ) {
-        let (now, uptime) = (self.now, self.uptime);
-        mohair_model::truncate_start(&mut diagnostics, self.limits.diagnostics_bytes_max);
-        let app = self.application_mut(id);
-        (app.state, app.final_status, app.diagnostics, app.ended) = (state, status, diagnostics, Some(now));
-        app.ended_at_uptime = Some(uptime);
-        self.update_lifetime_timer(id);
-        self.count_end(id);
-        self.scheduler.remove_application(id);
-        self.effects.extend([Effect::Save(id), Effect::ApplicationEnded(id)]);
-    }
-
-    /// Stops a concluded application's containers, and has its nodes delete its files.
-    pub(crate) fn clear_away(&mut self, id: ApplicationId, cause: ExitCause, diagnostics: &str) {
-        for container in self.container_ids_of(id) {
-            self.stop_container(container, cause, diagnostics.to_owned());
-        }
-        let app = self.application_mut(id);
-        app.has_files = false;
-        for node in Vec::from_iter(app.logs.keys().cloned()) {
-            if self.nodes.get_mut(&node).is_some_and(|node| node.applications.remove(&id)) {
-                self.order(&node, |orders| orders.ended_applications.push(id));
-            }
-        }
-        self.retire_if_done(id);
+        self.containers.unordered_mut().flat_map(Container::times_mut).for_each(shift);
     }
 }

@@ -1,13 +1,28 @@
-//! The core's two clocks. Records and accounts go by the time of day, and timers by [`Uptime`].
+//! The core's two clocks, both of which the caller moves.
 
 use std::time::Duration;
 
 use mohair_model::{Timestamp, Uptime};
 
-use crate::{Application, Cluster};
+/// Records and usage go by the time of day. Timers go by [`Uptime`], so that neither a pause of the
+/// ResourceManager nor a step of the wall clock makes anything expire.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    started: Timestamp,
+    now: Timestamp,
+    uptime: Uptime,
+}
 
-impl Cluster {
-    /// The time of day.
+impl Clock {
+    pub fn new(now: Timestamp) -> Self {
+        Self { started: now, now, uptime: Uptime(0) }
+    }
+
+    /// The time of day at which this run of the ResourceManager started.
+    pub fn started(&self) -> Timestamp {
+        self.started
+    }
+
     pub fn now(&self) -> Timestamp {
         self.now
     }
@@ -16,66 +31,32 @@ impl Cluster {
         self.uptime
     }
 
-    /// Moves the time of day to `now`, over a pause in which the ResourceManager did not run. Containers are
-    /// charged for that time, but no expiry counts it.
-    pub fn resume_at(&mut self, now: Timestamp) {
-        let pause = now.since(self.now);
-        self.now = self.now + pause;
-        let mut extended = Vec::new();
-        self.applications.values_mut().for_each(|app| {
-            if let Some(deadline) = app.deadline.filter(|_| !app.state.is_final()) {
-                app.deadline = Some(deadline + pause);
-                app.lifetime_extension += pause;
-                extended.push(app.id());
-            }
-        });
-        extended.into_iter().for_each(|id| self.checkpoint(id));
+    /// Moves both clocks forward until the time of day is `now`.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.uptime = self.uptime + now.since(self.now);
+        self.now = self.now.max(now);
     }
 
-    /// The machine's clock has been set to `now`. The times of applications that are not over yet move with
-    /// it, so that the difference between any two of them is still a true duration.
-    pub fn set_time_of_day(&mut self, now: Timestamp) {
-        let step_ms = now.0.saturating_sub(self.now.0);
-        self.now = now;
-        let ids = self.applications().map(Application::id).filter(|id| !self.retired.contains(id));
-        for id in ids.collect::<Vec<_>>() {
-            self.application_mut(id).shift_times(step_ms);
-            self.checkpoint(id);
-        }
+    /// Moves only the time of day forward to `now`, and returns the length of that pause.
+    pub fn skip_pause(&mut self, now: Timestamp) -> Duration {
+        let pause = now.since(self.now);
+        self.now = self.now + pause;
+        pause
+    }
+
+    /// Sets the time of day, forward or back, and returns the step in milliseconds.
+    pub fn set_time_of_day(&mut self, now: Timestamp) -> i64 {
+        let before = std::mem::replace(&mut self.now, now);
+        now.0.saturating_sub(before.0)
     }
 
     /// The uptime at a time of day, if there is no pause between then and now.
-    pub(crate) fn uptime_at(&self, time: Timestamp) -> Uptime {
+    pub fn uptime_at(&self, time: Timestamp) -> Uptime {
         Uptime(time.0.saturating_sub(self.now.0 - self.uptime.0))
     }
 
-    /// The scheduler has one clock, which must neither jump nor count pauses.
-    pub(crate) fn scheduler_time(&self, uptime: Uptime) -> Timestamp {
-        self.started + uptime.since(Uptime(0))
-    }
-
-    /// Leaves out pauses, unless the application ended before the ResourceManager started.
-    pub fn time_since_end(&self, app: &Application) -> Option<Duration> {
-        let by_uptime = app.ended_at_uptime.map(|ended| self.uptime.since(ended));
-        by_uptime.or_else(|| app.ended.map(|ended| self.now.since(ended)))
-    }
-}
-
-impl Application {
-    pub(crate) fn shift_times(&mut self, step_ms: i64) {
-        let shift = |time: &mut Timestamp| time.0 = time.0.saturating_add(step_ms);
-        shift(&mut self.submitted);
-        shift(&mut self.saved);
-        shift(&mut self.spending.counted_until);
-        [&mut self.launched, &mut self.ended, &mut self.deadline].into_iter().flatten().for_each(shift);
-        for attempt in &mut self.attempts {
-            shift(&mut attempt.started);
-            attempt.ended.iter_mut().for_each(shift);
-        }
-        for run in &mut self.spending.runs {
-            shift(&mut run.created);
-            shift(&mut run.ended);
-        }
-        self.containers.change_each(|container| container.times_mut().for_each(shift));
+    /// The present on the scheduler's single clock, which must neither jump nor count pauses.
+    pub fn scheduler_time(&self) -> Timestamp {
+        self.started + self.uptime.since(Uptime(0))
     }
 }

@@ -1,7 +1,9 @@
+//! Why the core refuses a call.
+
 use mohair_model::{ApplicationId, AttemptId, ContainerId, NodeId};
 use mohair_scheduler::{AskError, Rejection};
 
-/// Why a call was turned down. It has changed nothing.
+/// Why a call was refused. A refused call has changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("Application with id '{0}' doesn't exist in RM.")]

@@ -10,10 +10,12 @@ use mohair_wire::proto::{
 use crate::core::UptimeOffset;
 use crate::keys::{KeyKind, KeyRing, KeyRings, StoredKeys};
 
+/// Signs the three kinds of token with the keys of one term. Services call it after the core has answered, so that
+/// signing never holds up the core's thread.
 #[derive(Debug)]
 pub struct Tokens {
     rings: RwLock<KeyRings>,
-    /// Nodes refuse containers granted by an earlier run.
+    /// The id of this run of the ResourceManager. Nodes refuse a container token from an earlier run.
     pub manager_id: i64,
     pub uptime_offset: UptimeOffset,
     types: ResourceTypes,
@@ -33,7 +35,7 @@ impl Tokens {
         self.rings.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `rings` must be in the store already.
+    /// Puts new keys into use. They must be stored first, or a restart would make their tokens invalid.
     pub fn replace(&self, rings: KeyRings) {
         *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
     }
@@ -42,9 +44,9 @@ impl Tokens {
         read(&self.rings()[kind as usize])
     }
 
-    /// Lets a master call the ResourceManager. The master fills in the service.
+    /// Signs the AMRM token, which lets a master call the ResourceManager. The master fills in the token's service.
     pub fn for_master(&self, attempt: AttemptId) -> Token {
-        // Nobody else verifies these, so a new key need not wait.
+        // Only the ResourceManager verifies this token, so a new key can be used before any node has it.
         let key = self.with_ring(KeyKind::Master, |ring| ring.newest().clone());
         key.sign(
             &AmrmTokenIdentifier { app_attempt_id: Some(attempt.into()), key_id: Some(key.id()) },
@@ -52,7 +54,7 @@ impl Tokens {
         )
     }
 
-    /// Lets a master call one node.
+    /// Signs a node token, which lets a master call one node.
     pub fn for_node(&self, attempt: AttemptId, node: &NodeId, user: &str) -> NmToken {
         let key = &self.rings()[KeyKind::Node as usize].current;
         let identifier = NmTokenIdentifier {
@@ -64,7 +66,7 @@ impl Tokens {
         NmToken { node_id: Some(node.into()), token: Some(key.sign(&identifier, node.to_string())) }
     }
 
-    /// A container, with the token that starts it.
+    /// Describes an allocation to its master, with the signed token that starts its container.
     pub fn container(&self, allocation: &Allocation) -> Container {
         let key = &self.rings()[KeyKind::Container as usize].current;
         let identifier = ContainerTokenIdentifier {

@@ -152,7 +152,7 @@ pub struct Exit {
 
 /// What a node says of one of its containers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ContainerNews {
+pub enum ReportedState {
     Running(Option<Usage>),
     Ended(Exit),
 }

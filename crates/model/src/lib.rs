@@ -17,7 +17,7 @@ mod time;
 mod units;
 
 pub use allocation::{Allocation, ContainerSize};
-pub use exit::{ContainerNews, Exit, ExitCause, Usage, exit_status};
+pub use exit::{Exit, ExitCause, ReportedState, Usage, exit_status};
 pub use exit_counts::ExitCounts;
 pub use histogram::Histogram;
 pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId, NodeId};

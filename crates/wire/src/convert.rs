@@ -5,7 +5,7 @@
 mod allocation;
 
 use mohair_model::{
-    ApplicationId, AttemptId, ContainerId, ContainerNews, Exit, ExitCause, FinalStatus, MEMORY, NodeId,
+    ApplicationId, AttemptId, ContainerId, Exit, ExitCause, FinalStatus, MEMORY, NodeId, ReportedState,
     ResourceTypes, Resources, Unit, Usage, VCORES,
 };
 
@@ -165,9 +165,9 @@ impl proto::ContainerStatus {
     }
 
     /// `None` without a valid id.
-    pub fn news(&self) -> Option<(ContainerId, ContainerNews)> {
-        let running = || ContainerNews::Running(self.usage.map(Usage::from));
-        Some((self.container_id?.read()?, self.exit().map_or_else(running, ContainerNews::Ended)))
+    pub fn reported_state(&self) -> Option<(ContainerId, ReportedState)> {
+        let running = || ReportedState::Running(self.usage.map(Usage::from));
+        Some((self.container_id?.read()?, self.exit().map_or_else(running, ReportedState::Ended)))
     }
 }
 

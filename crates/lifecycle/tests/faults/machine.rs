@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Holdings, NodeDetails, Orders};
+use mohair_lifecycle::{Health, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory};
 use mohair_model::{
-    Allocation, ApplicationId, ContainerId, Exit, ExitCause, NodeId, Resources, Uptime, exit_status,
+    Allocation, ApplicationId, ContainerId, Exit, ExitCause, NodeId, ReportedState, Resources, Uptime,
+    exit_status,
 };
 
 use crate::network::{Envelope, Event, Link, Network, Party, Reply, Request, Token};
@@ -131,13 +132,13 @@ impl Machine {
             (std::mem::take(&mut daemon.unsent), &mut self.journal);
         let is_told = |id| self.is_hadoop || daemon.manager.is_none() || unsent.contains(id);
         let ended = unsettled.iter().filter(|(id, _)| is_told(*id));
-        let ended = ended.map(|(&id, (_, exit))| (id, ContainerNews::Ended(exit.clone())));
+        let ended = ended.map(|(&id, (_, exit))| (id, ReportedState::Ended(exit.clone())));
         let status = Heartbeat {
             response_id: daemon.response_id,
             containers: self
                 .processes
                 .keys()
-                .map(|&id| (id, ContainerNews::Running(None)))
+                .map(|&id| (id, ReportedState::Running(None)))
                 .chain(ended)
                 .collect(),
             health: Some(Health { is_unhealthy: net.now < self.unhealthy_until, ..Health::default() }),
@@ -148,8 +149,8 @@ impl Machine {
             return Request::Heartbeat(self.id.clone(), status);
         }
         let running = self.processes.values().map(|process| as_reported(&process.token.allocation));
-        let holdings = Holdings {
-            containers: running.chain(unsettled.values().map(|(held, _)| held.clone())).collect(),
+        let inventory = NodeInventory {
+            allocations: running.chain(unsettled.values().map(|(held, _)| held.clone())).collect(),
             applications: applications.iter().copied().collect(),
         };
         let details = NodeDetails {
@@ -158,7 +159,7 @@ impl Machine {
             enforces: (!self.is_hadoop).then(String::new),
             ..NodeDetails::default()
         };
-        Request::RegisterNode(self.id.clone(), details, status, holdings)
+        Request::RegisterNode(self.id.clone(), details, status, inventory)
     }
 
     pub fn take_reply(&mut self, envelope: Envelope, reply: Reply, net: &mut Network) {
@@ -169,7 +170,7 @@ impl Machine {
                 daemon.manager_uptime = uptime;
                 (daemon.manager, daemon.response_id, daemon.next_beat) = (Some(daemon.link.run()), 0, 0);
             }
-            Some(Reply::Orders(orders, uptime)) => {
+            Some(Reply::Heartbeat(orders, uptime)) => {
                 daemon.manager_uptime = uptime;
                 daemon.response_id = orders.response_id;
                 self.obey(&orders, net);
@@ -178,7 +179,7 @@ impl Machine {
         }
     }
 
-    fn obey(&mut self, orders: &Orders, net: &mut Network) {
+    fn obey(&mut self, orders: &HeartbeatReply, net: &mut Network) {
         for (id, exit) in &orders.stops {
             if self.processes.contains_key(id) {
                 self.stop(*id, exit, net);

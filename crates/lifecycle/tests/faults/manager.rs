@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use mohair_lifecycle::{
-    AllocateCall, Application, Cluster, ContainerNews, Effect, Heartbeat, Limits, Refusal, Registration,
+    AllocateCall, Application, Cluster, Effect, Heartbeat, Limits, Refusal, Registration,
 };
-use mohair_model::{Allocation, ApplicationId, AttemptState, NodeId, Timestamp};
+use mohair_model::{Allocation, ApplicationId, AttemptState, NodeId, ReportedState, Timestamp};
 use mohair_scheduler::Policy;
 
 use crate::common::stored;
@@ -134,7 +134,7 @@ impl Manager {
         self.carry_out_effects(!is_routine, store, net);
 
         let waits = match &reply {
-            Reply::Orders(orders, _) => orders.awaits_store,
+            Reply::Heartbeat(orders, _) => orders.awaits_store,
             Reply::Refused(_) if is_masters => true,
             _ => always_waits,
         };
@@ -157,19 +157,19 @@ impl Manager {
                 let attempt = cluster.application(id)?.attempt().map_or(id.attempt(1), |attempt| attempt.id);
                 cluster.fail_attempt(attempt, String::new()).map(|()| Reply::Done)?
             }
-            Request::RegisterMaster(id) => {
-                Reply::Inherited(cluster.register_master(id, Registration::default(), connection)?.inherited)
-            }
-            Request::Allocate(id, call) => Reply::AllocateReply(
-                cluster.allocate(id, AllocateCall { connection: Some(connection), ..call })?,
+            Request::RegisterMaster(id) => Reply::Inherited(
+                cluster.register_master(id, Registration::default(), connection)?.from_previous_attempts,
             ),
+            Request::Allocate(id, call) => {
+                Reply::Allocate(cluster.allocate(id, AllocateCall { connection: Some(connection), ..call })?)
+            }
             Request::Finish(id, status) => {
                 cluster.finish_master(id, status, String::new(), None)?;
                 Reply::Ended(id.application, (mohair_model::ApplicationState::Finished, status))
             }
-            Request::RegisterNode(id, details, status, holdings) => {
+            Request::RegisterNode(id, details, status, inventory) => {
                 self.note_reported(&id, &status, true, net);
-                self.cluster.register_node(id, details, String::new(), status, &holdings);
+                self.cluster.register_node(id, details, String::new(), status, &inventory);
                 Reply::Registered(self.cluster.uptime())
             }
             Request::Heartbeat(id, beat) => {
@@ -177,7 +177,7 @@ impl Manager {
                 let unknown = orders.stops.iter().filter(|(id, _)| cluster.container(*id).is_none());
                 unknown.for_each(|&(id, _)| net.truth.disown(id));
                 self.note_reported(&id, &beat, false, net);
-                Reply::Orders(orders, self.cluster.uptime())
+                Reply::Heartbeat(orders, self.cluster.uptime())
             }
             Request::UnregisterNode(id) => {
                 cluster.unregister_node(&id);
@@ -189,7 +189,7 @@ impl Manager {
 
     fn note_reported(&self, node: &NodeId, status: &Heartbeat, is_registering: bool, net: &mut Network) {
         let is_new = is_registering && self.cluster.node_view(node).is_none_or(|it| !it.state.is_active());
-        for &(id, _) in status.containers.iter().filter(|(_, news)| is_running(news)) {
+        for &(id, _) in status.containers.iter().filter(|(_, reported)| is_running(reported)) {
             if is_new || self.cluster.container(id).is_some_and(|container| container.has_started()) {
                 net.truth.reported.insert(id);
             }
@@ -215,7 +215,7 @@ impl Manager {
         let effects = self.cluster.take_effects();
         if is_eventful || !effects.is_empty() {
             let checked = self.cluster.check_invariants();
-            net.truth.require(checked.is_ok(), || checked.unwrap_err());
+            net.truth.require(checked.is_ok(), || checked.unwrap_err().to_string());
         }
         let mut launches = Vec::new();
         for effect in effects {
@@ -278,8 +278,8 @@ impl Manager {
     }
 }
 
-fn is_running(news: &ContainerNews) -> bool {
-    matches!(news, ContainerNews::Running(_))
+fn is_running(reported: &ReportedState) -> bool {
+    matches!(reported, ReportedState::Running(_))
 }
 
 /// The application that a call has fetched from the history, if it is there.

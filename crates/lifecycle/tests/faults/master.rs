@@ -10,7 +10,7 @@ use crate::machine::machine_of;
 use crate::network::{Call, Envelope, Event, Link, Network, Party, Reply, Request, START_PATIENCE, Token};
 use crate::plan::Job;
 
-/// How long it waits for news of a container whose machine is lost. A restarted ResourceManager has none.
+/// How long it waits for reported of a container whose machine is lost. A restarted ResourceManager has none.
 const TASK_TIMEOUT: i64 = 30_000;
 
 pub struct Master {
@@ -184,7 +184,7 @@ impl Master {
                     self.running.extend(allocations.iter().map(|allocation| (allocation.id, net.now)));
                 }
             }
-            Reply::AllocateReply(allocation) => self.take_allocation(&allocation, net),
+            Reply::Allocate(allocation) => self.take_allocation(&allocation, net),
             Reply::Ended(..) => self.exit(0, net),
             Reply::Refused(Refusal::NotRegistered(_)) => self.is_registered = false,
             Reply::Refused(Refusal::UnknownAttempt(_)) => self.exit(1, net),
@@ -204,7 +204,8 @@ impl Master {
             let node = Party::Machine(machine_of(&allocation.node));
             self.starting.insert(allocation.id, Call::new(self.address, node, start, net));
         }
-        let inherited = allocation.inherited.iter().filter(|it| !self.pending_releases.contains(&it.id));
+        let inherited =
+            allocation.from_previous_attempts.iter().filter(|it| !self.pending_releases.contains(&it.id));
         self.running.extend(inherited.map(|allocation| (allocation.id, net.now)));
         for (id, exit) in &allocation.exits {
             net.truth.hear(*id, exit);

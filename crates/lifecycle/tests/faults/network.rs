@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use mohair_lifecycle::{
-    AllocateCall, AllocateReply, ApplicationSpec, Heartbeat, Holdings, NodeDetails, Orders, Refusal,
+    AllocateCall, AllocateReply, ApplicationSpec, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory,
+    Refusal,
 };
 use mohair_model::{
     Allocation, ApplicationId, AttemptId, ContainerId, FinalStatus, NodeId, Timestamp, Uptime,
@@ -49,7 +50,7 @@ pub enum Request {
     RegisterMaster(AttemptId),
     Allocate(AttemptId, AllocateCall),
     Finish(AttemptId, FinalStatus),
-    RegisterNode(NodeId, NodeDetails, Heartbeat, Holdings),
+    RegisterNode(NodeId, NodeDetails, Heartbeat, NodeInventory),
     Heartbeat(NodeId, Heartbeat),
     UnregisterNode(NodeId),
     Start(Token),
@@ -64,10 +65,10 @@ pub enum Reply {
     /// With whether its master may register.
     Live(bool),
     Inherited(Vec<Allocation>),
-    AllocateReply(Arc<AllocateReply>),
-    /// This and `Orders` tell a node the ResourceManager's uptime.
+    Allocate(Arc<AllocateReply>),
+    /// This and `HeartbeatReply` tell a node the ResourceManager's uptime.
     Registered(Uptime),
-    Orders(Arc<Orders>, Uptime),
+    Heartbeat(Arc<HeartbeatReply>, Uptime),
     Refused(Refusal),
     NotStarted(&'static str),
 }

@@ -1,7 +1,7 @@
 //! Events as lines. Idle chatter is left out, since it would push a failure's cause out of sight.
 
-use mohair_lifecycle::{ContainerNews, Heartbeat};
-use mohair_model::{ContainerId, Exit};
+use mohair_lifecycle::Heartbeat;
+use mohair_model::{ContainerId, Exit, ReportedState};
 
 use crate::network::{Envelope, Event, Reply, Request};
 
@@ -30,9 +30,9 @@ fn describe_request(request: &Request) -> Option<String> {
             format!("register{}", list("with", status.containers.iter().map(|it| it.0.to_string())))
         }
         Request::Heartbeat(_, Heartbeat { response_id, containers, .. }) => {
-            let ended = containers.iter().filter_map(|(id, news)| match news {
-                ContainerNews::Ended(exit) => Some(ending(&(*id, exit.clone()))),
-                ContainerNews::Running(_) => None,
+            let ended = containers.iter().filter_map(|(id, reported)| match reported {
+                ReportedState::Ended(exit) => Some(ending(&(*id, exit.clone()))),
+                ReportedState::Running(_) => None,
             });
             unless_empty("heartbeat", *response_id, [list("ended", ended)])?
         }
@@ -50,14 +50,15 @@ fn describe_reply(reply: &Reply) -> Option<String> {
         Reply::Inherited(allocations) => {
             Some(format!("welcome{}", list("inherits", allocations.iter().map(|it| it.id))))
         }
-        Reply::AllocateReply(it) => {
+        Reply::Allocate(it) => {
             let granted =
                 it.granted.iter().map(|allocation| format!("{} on {}", allocation.id, allocation.node));
-            let inherited = list("inherits", it.inherited.iter().map(|allocation| allocation.id));
+            let inherited =
+                list("inherits", it.from_previous_attempts.iter().map(|allocation| allocation.id));
             let parts = [list("grants", granted), inherited, list("ended", it.exits.iter().map(ending))];
             unless_empty("allocation", it.response_id, parts)
         }
-        Reply::Orders(it, _) => {
+        Reply::Heartbeat(it, _) => {
             let stops = list("stop", it.stops.iter().map(ending));
             let parts = [stops, list("clear", &it.ended_applications), list("forget", &it.acknowledged)];
             unless_empty("orders", it.response_id, parts)

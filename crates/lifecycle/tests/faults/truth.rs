@@ -69,9 +69,7 @@ impl Truth {
                 let first = *self.promised.entry(id).or_default().get_or_insert(now);
                 self.require(first == now, || format!("{id} was acknowledged as {first:?}, and is {now:?}"));
             }
-            Reply::AllocateReply(ref allocation) => {
-                allocation.granted.iter().for_each(|it| self.grant(run, it))
-            }
+            Reply::Allocate(ref allocation) => allocation.granted.iter().for_each(|it| self.grant(run, it)),
             _ => {}
         }
     }

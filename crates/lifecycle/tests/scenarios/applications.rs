@@ -1,5 +1,5 @@
-use mohair_lifecycle::{ContainerNews, Refusal, Registration};
-use mohair_model::{ApplicationState, ExitCause, FinalStatus};
+use mohair_lifecycle::{Refusal, Registration};
+use mohair_model::{ApplicationState, ExitCause, FinalStatus, ReportedState};
 
 use crate::world::*;
 
@@ -55,10 +55,10 @@ fn the_next_attempt_inherits_containers_only_if_asked() {
         let worker = world.ask(master.id.attempt, 1).remove(0);
         assert_eq!(world.report(&master, exited(1)).stops.is_empty(), keeps);
 
-        let heir = world.launch().id.attempt;
-        assert_eq!(world.greet(heir).unwrap().inherited.len(), usize::from(keeps));
+        let next = world.launch().id.attempt;
+        assert_eq!(world.greet(next).unwrap().from_previous_attempts.len(), usize::from(keeps));
         world.report(&worker, exited(5));
-        assert_eq!(world.poll(heir).exits.len(), usize::from(keeps));
+        assert_eq!(world.poll(next).exits.len(), usize::from(keeps));
         assert_eq!(
             world.allocate(master.id.attempt, asking(1)),
             Err(Refusal::UnknownAttempt(master.id.attempt))
@@ -78,7 +78,7 @@ fn a_master_that_has_unregistered_may_exit_in_its_own_time() {
     };
     world.step(finish).unwrap();
     world.step(|cluster| cluster.kill(id, "too late".into())).unwrap();
-    assert!(world.report(&worker, ContainerNews::Running(None)).stops.is_empty());
+    assert!(world.report(&worker, ReportedState::Running(None)).stops.is_empty());
 
     let orders = world.report(&master, exited(0));
     assert_eq!(

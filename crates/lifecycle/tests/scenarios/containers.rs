@@ -1,5 +1,5 @@
-use mohair_lifecycle::{AllocateCall, ContainerNews, Effect, Refusal, Topic};
-use mohair_model::ExitCause;
+use mohair_lifecycle::{AllocateCall, Effect, Refusal, Topic};
+use mohair_model::{ExitCause, ReportedState};
 
 use crate::world::*;
 
@@ -51,7 +51,7 @@ fn a_container_that_is_never_started_is_taken_back() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
     let allocations = world.ask(master, 2);
-    world.report(&allocations[0], ContainerNews::Running(None));
+    world.report(&allocations[0], ReportedState::Running(None));
     world.wait(10 * MINUTE);
     let reply = world.poll(master);
     assert_eq!(

@@ -37,7 +37,7 @@ fn it_hears_every_exit_that_was_not_acknowledged_and_the_node_keeps_them_until_t
     assert!(world.report(&allocations[3], exited(3)).acknowledged.is_empty());
 
     world.launch();
-    assert!(world.greet(id.attempt(2)).unwrap().inherited.is_empty());
+    assert!(world.greet(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
     let statuses: Vec<_> = world.poll(id.attempt(2)).exits.iter().map(|(_, exit)| exit.status).collect();
     assert_eq!(statuses, [1, 2, 3]);
     assert!(world.beat("a").acknowledged.is_empty());
@@ -52,16 +52,19 @@ fn it_hears_of_containers_whose_node_returns_after_it_has_registered() {
     world.come_back("m", &[]);
     world.wait(MINUTE);
     world.launch();
-    assert!(world.greet(id.attempt(2)).unwrap().inherited.is_empty());
+    assert!(world.greet(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
 
     world.come_back(
         "a",
         &[(&allocations[0], RUNNING), (&allocations[1], RUNNING), (&allocations[2], exited(5))],
     );
     let reply = world.poll(id.attempt(2));
-    assert_eq!((ids(&reply.inherited), reply.exits[0].0), (ids(&allocations[..2]), allocations[2].id));
+    assert_eq!(
+        (ids(&reply.from_previous_attempts), reply.exits[0].0),
+        (ids(&allocations[..2]), allocations[2].id)
+    );
     assert_eq!(ids(&reply.on_renewed_nodes), [allocations[0].id]);
-    assert!(world.poll(id.attempt(2)).inherited.is_empty());
+    assert!(world.poll(id.attempt(2)).from_previous_attempts.is_empty());
 }
 
 #[test]
@@ -71,8 +74,8 @@ fn it_hears_once_of_containers_whose_node_returned_before_its_launch() {
     world.come_back("m", &[]);
     world.come_back("a", &[(&allocations[0], RUNNING)]);
     world.launch();
-    assert_eq!(ids(&world.greet(id.attempt(2)).unwrap().inherited), [allocations[0].id]);
-    assert!(world.poll(id.attempt(2)).inherited.is_empty());
+    assert_eq!(ids(&world.greet(id.attempt(2)).unwrap().from_previous_attempts), [allocations[0].id]);
+    assert!(world.poll(id.attempt(2)).from_previous_attempts.is_empty());
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod common;
 
 mod absent;
 mod applications;
+mod audit;
 mod clock;
 mod containers;
 mod inheritance;

@@ -1,5 +1,5 @@
-use mohair_lifecycle::{ContainerNews, Health, Heartbeat, Refusal};
-use mohair_model::{ExitCause, NodeState};
+use mohair_lifecycle::{Health, Heartbeat, Refusal};
+use mohair_model::{ExitCause, NodeState, ReportedState};
 
 use crate::world::*;
 
@@ -26,7 +26,7 @@ fn a_node_that_registers_again_keeps_what_it_still_runs() {
     let master = world.master();
     let allocations = world.ask(master, 3);
     for allocation in &allocations[..2] {
-        world.report(allocation, ContainerNews::Running(None));
+        world.report(allocation, ReportedState::Running(None));
     }
     world.register("a", &[allocations[0].id]);
     (0..3).for_each(|_| drop(world.beat("a")));

@@ -1,7 +1,7 @@
 //! Any events in any order: the books balance after each, and nothing is left once all have ended.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Health, Heartbeat, Resize};
-use mohair_model::{Allocation, FinalStatus};
+use mohair_lifecycle::{AllocateCall, Health, Heartbeat, Resize};
+use mohair_model::{Allocation, FinalStatus, ReportedState};
 use proptest::prelude::*;
 
 use crate::world::*;
@@ -25,8 +25,9 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
             .flat_map(|app| cluster.containers_of(app.id()))
             .map(|it| it.allocation.clone()),
     );
-    let about =
-        |news| Some(Heartbeat { containers: vec![(allocation.as_ref()?.id, news)], ..Default::default() });
+    let about = |reported| {
+        Some(Heartbeat { containers: vec![(allocation.as_ref()?.id, reported)], ..Default::default() })
+    };
     granted.extend(allocation.clone());
     let is_even = choice.is_multiple_of(2);
     match kind {
@@ -49,7 +50,7 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
             }];
             drop(world.allocate(container.attempt, AllocateCall { resizes, ..Default::default() }));
         }
-        8 => drop(world.try_beat(&allocation.as_ref()?.node, about(ContainerNews::Running(None))?)),
+        8 => drop(world.try_beat(&allocation.as_ref()?.node, about(ReportedState::Running(None))?)),
         9 | 10 => drop(world.try_beat(&allocation.as_ref()?.node, about(exited(choice as i32 % 2))?)),
         11 => drop(
             attempt
@@ -63,9 +64,9 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
         15 => world.step(|cluster| cluster.drain(&node(name), "old", Some(5 * MINUTE))),
         16 if is_even => world.restart(),
         17 => {
-            let news = if is_even { exited(1) } else { ContainerNews::Running(None) };
+            let reported = if is_even { exited(1) } else { ReportedState::Running(None) };
             let earlier = pick(choice, granted.iter().filter(|allocation| allocation.node == node(name)));
-            world.come_back(name, &Vec::from_iter(earlier.map(|allocation| (allocation, news))));
+            world.come_back(name, &Vec::from_iter(earlier.map(|allocation| (allocation, reported))));
         }
         _ => {
             let health = Some(Health { is_unhealthy: choice.is_multiple_of(5), ..Default::default() });

@@ -1,12 +1,12 @@
 //! The ResourceManager crashes, and carries on from what it had been told to save.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Effect, Refusal};
-use mohair_model::{Allocation, ApplicationState, AttemptId, ExitCause, FinalStatus};
+use mohair_lifecycle::{AllocateCall, Effect, Refusal};
+use mohair_model::{Allocation, ApplicationState, AttemptId, ExitCause, FinalStatus, ReportedState};
 use mohair_scheduler::Cause;
 
 use crate::world::*;
 
-pub const RUNNING: ContainerNews = ContainerNews::Running(None);
+pub const RUNNING: ReportedState = ReportedState::Running(None);
 
 /// An unmanaged master with `count` containers running on node `a`.
 pub fn busy(count: u32) -> (World, AttemptId, Vec<Allocation>) {
@@ -22,7 +22,7 @@ fn running_containers_are_adopted_and_new_ones_get_new_ids() {
     let (mut world, master, allocations) = busy(3);
     world.restart();
     assert_eq!(world.allocate(master, asking(1)), Err(Refusal::NotRegistered(master)));
-    assert!(world.greet(master).unwrap().inherited.is_empty());
+    assert!(world.greet(master).unwrap().from_previous_attempts.is_empty());
     assert!(world.ask(master, 2).is_empty());
 
     world.come_back("a", &allocations.iter().map(|allocation| (allocation, RUNNING)).collect::<Vec<_>>());

@@ -1,7 +1,7 @@
 //! Nodes that fall silent, or cannot launch.
 
-use mohair_lifecycle::{AllocateCall, ContainerNews, Effect};
-use mohair_model::{Allocation, AttemptId, Exit, ExitCause, NodeState};
+use mohair_lifecycle::{AllocateCall, Effect};
+use mohair_model::{Allocation, AttemptId, Exit, ExitCause, NodeState, ReportedState};
 use mohair_scheduler::{ANY, AskRow};
 
 use crate::world::*;
@@ -44,7 +44,7 @@ fn fail_launch(world: &mut World, master: AttemptId, name: &str) {
     let allocation = ask_only_at(world, master, &[name]).remove(0);
     world.report(
         &allocation,
-        ContainerNews::Ended(Exit::new(-1000, ExitCause::LaunchFailed, "No such user.")),
+        ReportedState::Ended(Exit::new(-1000, ExitCause::LaunchFailed, "No such user.")),
     );
 }
 

@@ -29,8 +29,8 @@ pub fn node(name: &str) -> NodeId {
     NodeId::new(name, 1)
 }
 
-pub fn exited(status: i32) -> ContainerNews {
-    ContainerNews::Ended(Exit::new(status, ExitCause::Exited, ""))
+pub fn exited(status: i32) -> ReportedState {
+    ReportedState::Ended(Exit::new(status, ExitCause::Exited, ""))
 }
 
 impl World {
@@ -130,28 +130,28 @@ impl World {
     }
 
     pub fn register(&mut self, name: &str, running: &[ContainerId]) {
-        let containers = running.iter().map(|&id| (id, ContainerNews::Running(None))).collect();
-        self.register_with(name, containers, &Holdings::default());
+        let containers = running.iter().map(|&id| (id, ReportedState::Running(None))).collect();
+        self.register_with(name, containers, &NodeInventory::default());
     }
 
     /// Registers with containers that the core may not know.
-    pub fn come_back(&mut self, name: &str, containers: &[(&Allocation, ContainerNews)]) {
-        let holdings = Holdings {
-            containers: containers.iter().map(|&(allocation, _)| allocation.clone()).collect(),
-            ..Holdings::default()
+    pub fn come_back(&mut self, name: &str, containers: &[(&Allocation, ReportedState)]) {
+        let inventory = NodeInventory {
+            allocations: containers.iter().map(|&(allocation, _)| allocation.clone()).collect(),
+            ..NodeInventory::default()
         };
         self.register_with(
             name,
-            containers.iter().map(|(allocation, news)| (allocation.id, news.clone())).collect(),
-            &holdings,
+            containers.iter().map(|(allocation, reported)| (allocation.id, reported.clone())).collect(),
+            &inventory,
         );
     }
 
     fn register_with(
         &mut self,
         name: &str,
-        containers: Vec<(ContainerId, ContainerNews)>,
-        holdings: &Holdings,
+        containers: Vec<(ContainerId, ReportedState)>,
+        inventory: &NodeInventory,
     ) {
         let details = NodeDetails {
             capacity: GIGABYTE.times(4),
@@ -165,27 +165,27 @@ impl World {
                 details,
                 String::new(),
                 Heartbeat { containers, ..Default::default() },
-                holdings,
+                inventory,
             )
         });
         self.node_ids.insert(node(name), 0);
     }
 
-    pub fn try_beat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<Orders>, Refusal> {
+    pub fn try_beat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<HeartbeatReply>, Refusal> {
         let response_id = self.node_ids[id];
         let orders = self.step(|cluster| cluster.heartbeat(id, Heartbeat { response_id, ..heartbeat }))?;
         self.node_ids.insert(id.clone(), orders.response_id);
         Ok(orders)
     }
 
-    pub fn beat(&mut self, name: &str) -> Arc<Orders> {
+    pub fn beat(&mut self, name: &str) -> Arc<HeartbeatReply> {
         self.try_beat(&node(name), Heartbeat::default()).unwrap()
     }
 
-    pub fn report(&mut self, allocation: &Allocation, news: ContainerNews) -> Arc<Orders> {
+    pub fn report(&mut self, allocation: &Allocation, reported: ReportedState) -> Arc<HeartbeatReply> {
         self.try_beat(
             &allocation.node,
-            Heartbeat { containers: vec![(allocation.id, news)], ..Default::default() },
+            Heartbeat { containers: vec![(allocation.id, reported)], ..Default::default() },
         )
         .unwrap()
     }
@@ -212,7 +212,7 @@ impl World {
         attempt
     }
 
-    pub fn greet(&mut self, attempt: AttemptId) -> Result<Welcome, Refusal> {
+    pub fn greet(&mut self, attempt: AttemptId) -> Result<RegisterReply, Refusal> {
         self.step(|cluster| cluster.register_master(attempt, Registration::default(), 1))
     }
 

@@ -1,13 +1,13 @@
-//! `ApplicationMasterProtocol`. The token says which attempt is calling.
+//! The masters' port: Hadoop's `ApplicationMasterProtocol`. The caller's token says which attempt it speaks for.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
 use mohair_lifecycle::{
-    AllocateCall, AllocateReply, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
+    AllocateCall, AllocateReply, NodeView, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
 };
-use mohair_model::{Allocation, AttemptId, ResourceTypes};
+use mohair_model::{Allocation, AttemptId, NodeState, ResourceTypes};
 use mohair_scheduler::policy::{Calculator, Mode};
 use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
@@ -24,10 +24,11 @@ use crate::reports;
 use crate::settings::Settings;
 use crate::tokens::Tokens;
 
+/// The master at the other end of one connection.
 #[derive(Clone, Debug)]
 pub struct Master {
     attempt: AttemptId,
-    /// Tells a call that is repeated after a broken connection from one that is made twice.
+    /// The number of the connection, which tells a retry after a broken connection from a call that is made twice.
     connection: u64,
     /// The key of the latest token that was shown, or sent, on this connection.
     key_id: Arc<AtomicI32>,
@@ -43,7 +44,8 @@ pub struct MasterService {
 }
 
 pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master, Error> {
-    let (for_gate, connections) = (service.clone(), AtomicU64::new(0));
+    let for_gate = service.clone();
+    let connections = AtomicU64::new(0);
     let gate = Gate::Token(Box::new(move |identifier| {
         let ring = for_gate.tokens.with_ring(KeyKind::Master, Clone::clone);
         let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, ring.iter())?;
@@ -56,7 +58,7 @@ pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
         .route(methods::ALLOCATE, allocate)
-        .route(methods::AWAIT_MASTER_NEWS, await_news)
+        .route(methods::AWAIT_MASTER_NEWS, long_poll)
         .route(methods::FINISH_MASTER, finish)
         .route(methods::READ_TASKS, async |service, master, request| {
             tasks::read(&service.core, master.attempt, request).await
@@ -85,34 +87,36 @@ async fn register(
         tracking_url: request.tracking_url().trim().to_owned(),
     };
     let register = move |state: &mut State| {
-        let welcome = state.cluster.register_master(attempt, registration, connection)?;
+        let reply = state.cluster.register_master(attempt, registration, connection)?;
         if request.gang_has_run() {
             state.cluster.change_scheduler(|scheduler| scheduler.waive_gang(attempt));
         }
-        Ok((welcome, state.submitted_acls(attempt.application)))
+        Ok((reply, state.submitted_acls(attempt.application)))
     };
-    let (welcome, application_ac_ls) = service.core.run(WaitFor::CommitIfRefused, register).await?;
+    let (reply, application_ac_ls) = service.core.run(WaitFor::CommitIfRefused, register).await?;
 
-    let nodes: BTreeSet<_> = welcome.inherited.iter().map(|allocation| &allocation.node).collect();
-    let counts_cpu = !matches!(&service.settings.policy.mode, Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly);
-    let counted =
-        [SchedulerResourceTypes::Memory].into_iter().chain(counts_cpu.then_some(SchedulerResourceTypes::Cpu));
+    let tokens = &service.tokens;
+    let previous = &reply.from_previous_attempts;
+    let nodes = BTreeSet::from_iter(previous.iter().map(|allocation| &allocation.node));
+    let node_tokens = nodes.into_iter().map(|node| tokens.for_node(attempt, node, &reply.user));
     Ok(RegisterApplicationMasterResponse {
-        maximum_capability: Some(Resource::new(&welcome.size_max, service.settings.types())),
+        maximum_capability: Some(Resource::new(&reply.size_max, service.settings.types())),
         application_ac_ls,
-        containers_from_previous_attempts: welcome
-            .inherited
-            .iter()
-            .map(|it| service.tokens.container(it))
-            .collect(),
-        queue: Some(welcome.queue.to_string()),
-        nm_tokens_from_previous_attempts: nodes
-            .iter()
-            .map(|it| service.tokens.for_node(attempt, it, &welcome.user))
-            .collect(),
-        scheduler_resource_types: counted.map(i32::from).collect(),
+        containers_from_previous_attempts: write_containers(previous, tokens),
+        queue: Some(reply.queue.to_string()),
+        nm_tokens_from_previous_attempts: node_tokens.collect(),
+        scheduler_resource_types: counted_resources(&service.settings.policy.mode),
         resource_types: write_resource_types(service.settings.types()),
     })
+}
+
+/// The resources that the scheduler counts, which tells a master how to read its headroom.
+fn counted_resources(mode: &Mode) -> Vec<i32> {
+    use SchedulerResourceTypes::{Cpu, Memory};
+    match mode {
+        Mode::Capacity(rules) if rules.calculator == Calculator::MemoryOnly => vec![Memory.into()],
+        _ => vec![Memory.into(), Cpu.into()],
+    }
 }
 
 async fn allocate(
@@ -121,24 +125,23 @@ async fn allocate(
     request: AllocateRequest,
 ) -> Result<AllocateResponse> {
     let updates = request.update_requests.clone();
-    let call = read_call(request, connection, service.settings.types())?;
-    let allocated = service
-        .core
-        .run(WaitFor::CommitIfRefused, move |state| Ok(state.cluster.allocate(attempt, call)?))
-        .await?;
+    let call = read_allocate_call(request, connection, service.settings.types())?;
+    let allocate = move |state: &mut State| Ok(state.cluster.allocate(attempt, call)?);
+    let reply = service.core.run(WaitFor::CommitIfRefused, allocate).await?;
+    // A master whose token is signed with an old key gets a new token, once on each connection.
     let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
-    let am_rm_token =
-        (key_id.swap(newest, Ordering::Relaxed) != newest).then(|| service.tokens.for_master(attempt));
-    Ok(AllocateResponse { am_rm_token, ..write_allocation(&service, attempt, &allocated, &updates) })
+    let has_old_token = key_id.swap(newest, Ordering::Relaxed) != newest;
+    let am_rm_token = has_old_token.then(|| service.tokens.for_master(attempt));
+    Ok(AllocateResponse { am_rm_token, ..write_allocate_reply(&service, attempt, &reply, &updates) })
 }
 
-async fn await_news(
+async fn long_poll(
     service: Arc<MasterService>,
     master: Master,
     request: MohairAwaitMasterNewsRequest,
 ) -> Result<MohairNews> {
-    let wait = service.settings.master_poll_timeout(request.wait_ms());
-    Ok(service.core.long_poll(Topic::Master(master.attempt), wait).await)
+    let timeout = service.settings.master_poll_timeout(request.wait_ms());
+    Ok(service.core.long_poll(Topic::Master(master.attempt), timeout).await)
 }
 
 async fn finish(
@@ -148,8 +151,8 @@ async fn finish(
 ) -> Result<FinishApplicationMasterResponse> {
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
     let finish = move |state: &mut State| {
-        let (status, diagnostics) =
-            (request.final_application_status().into(), request.diagnostics().to_owned());
+        let status = request.final_application_status().into();
+        let diagnostics = request.diagnostics().to_owned();
         Ok(state.cluster.finish_master(attempt, status, diagnostics, request.tracking_url.as_deref())?)
     };
     service
@@ -159,12 +162,17 @@ async fn finish(
         .map(|()| FinishApplicationMasterResponse { is_unregistered: Some(true) })
 }
 
-fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -> Result<AllocateCall> {
+fn read_allocate_call(
+    request: AllocateRequest,
+    connection: u64,
+    types: &ResourceTypes,
+) -> Result<AllocateCall> {
     if !request.scheduling_requests.is_empty() {
         return Err(Error::NoPlacementConstraints);
     }
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
-    let (response_id, progress) = (request.response_id(), request.progress());
+    let response_id = request.response_id();
+    let progress = request.progress();
     let blacklist = request.blacklist_request.unwrap_or_default();
     for place in &blacklist.blacklist_additions {
         lengths::check("A name on the blacklist", place, lengths::NAME)?;
@@ -180,7 +188,7 @@ fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -
         resizes: request
             .update_requests
             .iter()
-            .map(|update| read_update(update, types))
+            .map(|update| read_resize(update, types))
             .collect::<Result<_>>()?,
         tracking_url: request.tracking_url,
     })
@@ -189,11 +197,11 @@ fn read_call(request: AllocateRequest, connection: u64, types: &ResourceTypes) -
 fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Result<AskRow> {
     lengths::check("The host or rack of a request", ask.resource_name(), lengths::NAME)?;
     lengths::check("The label of a request", ask.node_label_expression(), lengths::NAME)?;
-    let size = ask.capability.as_ref().ok_or(Error::AskWithoutSize);
+    let size = ask.capability.as_ref().ok_or(Error::AskWithoutSize)?;
     Ok(AskRow {
         priority: ask.priority.unwrap_or_default().priority(),
         request_id: ask.allocation_request_id(),
-        size: size?.amounts(types)?,
+        size: size.amounts(types)?,
         count: ask.num_containers().try_into().unwrap_or(0),
         relax_locality: ask.relax_locality(),
         place: ask.resource_name.unwrap_or_else(|| ANY.to_owned()),
@@ -201,7 +209,7 @@ fn read_ask(ask: ResourceRequest, types: &ResourceTypes) -> Result<AskRow> {
     })
 }
 
-fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result<Resize> {
+fn read_resize(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result<Resize> {
     use ContainerUpdateType::{DecreaseResource, IncreaseResource};
     let size = update
         .capability
@@ -214,70 +222,57 @@ fn read_update(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result
     })
 }
 
-fn write_allocation(
+/// `updates` are the call's own, since Hadoop quotes a refused update back to its sender.
+fn write_allocate_reply(
     service: &MasterService,
     attempt: AttemptId,
-    allocated: &AllocateReply,
+    reply: &AllocateReply,
     updates: &[UpdateContainerRequest],
 ) -> AllocateResponse {
-    let (tokens, types) = (&service.tokens, service.settings.types());
-    let first_allocations = allocated
-        .first_on_node
-        .iter()
-        .map(|&index| &allocated.granted[index])
-        .chain(&allocated.on_renewed_nodes);
-    let updated = |(allocation, has_grown): &(Allocation, bool)| {
-        let kind = if *has_grown {
-            ContainerUpdateType::IncreaseResource
-        } else {
-            ContainerUpdateType::DecreaseResource
-        };
-        UpdatedContainer { update_type: kind.into(), container: tokens.container(allocation) }
-    };
-    let changed_node = |node: &mohair_lifecycle::NodeView| {
-        let change = match node.state {
-            mohair_model::NodeState::Running => NodeUpdateType::NodeUsable,
-            mohair_model::NodeState::Decommissioning => NodeUpdateType::NodeDecommissioning,
-            _ => NodeUpdateType::NodeUnusable,
-        };
-        NodeReport { node_update_type: Some(change.into()), ..reports::node(node, types) }
-    };
+    let tokens = &service.tokens;
+    let types = service.settings.types();
+    let on_new_nodes = reply.first_on_node.iter().map(|&index| &reply.granted[index]);
+    let node_tokens = on_new_nodes
+        .chain(&reply.on_renewed_nodes)
+        .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user));
+    let exits = reply.exits.iter().map(|(id, exit)| ContainerStatus::complete(*id, exit));
+    let refused_resizes = reply.refused_resizes.iter().map(|refusal| write_resize_refusal(refusal, updates));
+    let resized = reply.resized.iter().map(|(allocation, has_grown)| {
+        use ContainerUpdateType::{DecreaseResource, IncreaseResource};
+        let update_type = if *has_grown { IncreaseResource } else { DecreaseResource };
+        UpdatedContainer { update_type: update_type.into(), container: tokens.container(allocation) }
+    });
     AllocateResponse {
-        response_id: Some(allocated.response_id),
-        allocated_containers: allocated
-            .granted
-            .iter()
-            .map(|allocation| tokens.container(allocation))
-            .collect(),
-        nm_tokens: first_allocations
-            .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user))
-            .collect(),
-        completed_container_statuses: allocated
-            .exits
-            .iter()
-            .map(|(id, exit)| ContainerStatus::complete(*id, exit))
-            .collect(),
-        limit: Some(Resource::new(&allocated.headroom, types)),
-        updated_nodes: allocated.changed_nodes.iter().map(changed_node).collect(),
-        num_cluster_nodes: Some(reports::count(allocated.node_count)),
-        preempt: write_preemption(&allocated.to_be_preempted, types),
+        response_id: Some(reply.response_id),
+        allocated_containers: write_containers(&reply.granted, tokens),
+        nm_tokens: node_tokens.collect(),
+        completed_container_statuses: exits.collect(),
+        limit: Some(Resource::new(&reply.headroom, types)),
+        updated_nodes: reply.changed_nodes.iter().map(|node| write_changed_node(node, types)).collect(),
+        num_cluster_nodes: Some(reports::count(reply.node_count)),
+        preempt: write_preemption(&reply.to_be_preempted, types),
         am_rm_token: None,
-        application_priority: Some(allocated.priority.into()),
-        update_errors: allocated
-            .refused_resizes
-            .iter()
-            .map(|refusal| write_update_error(refusal, updates))
-            .collect(),
-        updated_containers: allocated.resized.iter().map(updated).collect(),
-        containers_from_previous_attempts: allocated
-            .inherited
-            .iter()
-            .map(|it| tokens.container(it))
-            .collect(),
+        application_priority: Some(reply.priority.into()),
+        update_errors: refused_resizes.collect(),
+        updated_containers: resized.collect(),
+        containers_from_previous_attempts: write_containers(&reply.from_previous_attempts, tokens),
     }
 }
 
-/// The containers that will be taken, and the same as amounts, which the master may give up instead.
+fn write_containers(allocations: &[Allocation], tokens: &Tokens) -> Vec<Container> {
+    allocations.iter().map(|allocation| tokens.container(allocation)).collect()
+}
+
+fn write_changed_node(node: &NodeView, types: &ResourceTypes) -> NodeReport {
+    let change = match node.state {
+        NodeState::Running => NodeUpdateType::NodeUsable,
+        NodeState::Decommissioning => NodeUpdateType::NodeDecommissioning,
+        _ => NodeUpdateType::NodeUnusable,
+    };
+    NodeReport { node_update_type: Some(change.into()), ..reports::node(node, types) }
+}
+
+/// Lists the containers that will be preempted, and also their sizes, so that the master may give up others instead.
 fn write_preemption(allocations: &[Allocation], types: &ResourceTypes) -> Option<PreemptionMessage> {
     let as_amount = |allocation: &Allocation| ResourceRequest {
         priority: Some(allocation.priority.into()),
@@ -299,7 +294,7 @@ fn write_preemption(allocations: &[Allocation], types: &ResourceTypes) -> Option
     (!allocations.is_empty()).then_some(PreemptionMessage { contract: Some(contract) })
 }
 
-fn write_update_error(refusal: &ResizeRefusal, updates: &[UpdateContainerRequest]) -> UpdateContainerError {
+fn write_resize_refusal(refusal: &ResizeRefusal, updates: &[UpdateContainerRequest]) -> UpdateContainerError {
     let reason = match refusal.fault {
         ResizeFault::UnknownContainer => "INVALID_CONTAINER_ID",
         ResizeFault::WrongVersion => "INCORRECT_CONTAINER_VERSION_ERROR",

@@ -1,4 +1,4 @@
-//! `ResourceTracker`: nodes register, report, and collect their orders.
+//! The nodes' port: Hadoop's `ResourceTracker`. Nodes register, report their status, and are told what to do.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,9 +7,11 @@ use std::time::Duration;
 use mohair_auth::Caller;
 use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
-    ContainerNews, Health, Heartbeat, Holdings, NodeDetails, Orders, Refusal, Topic, Utilization,
+    Health, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory, Refusal, Topic, Utilization,
 };
-use mohair_model::{Allocation, NodeState, ResourceTypes, Timestamp};
+use mohair_model::{
+    Allocation, ContainerId, Exit, NodeId, NodeState, ReportedState, ResourceTypes, Timestamp,
+};
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::proto::*;
 use mohair_wire::{Gate, Server, hold_time, methods};
@@ -39,7 +41,7 @@ pub fn server(service: &Arc<TrackerService>) -> Server<Arc<TrackerService>, Call
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
         .route(methods::NODE_HEARTBEAT, heartbeat)
-        .route(methods::AWAIT_NODE_NEWS, await_news)
+        .route(methods::AWAIT_NODE_NEWS, long_poll)
         .route(methods::PROBE_NODE, async |service, _, request| {
             probe::probe_node(&service.core, request).await
         })
@@ -51,7 +53,8 @@ async fn register(
     _: Caller,
     request: RegisterNodeManagerRequest,
 ) -> Result<RegisterNodeManagerResponse> {
-    let (id, types) = (required(&request.node_id)?, service.settings.types());
+    let id = required(&request.node_id)?;
+    let types = service.settings.types();
     let enforcement = request.enforcement.clone().unwrap_or_default();
     lengths::check("The node's host", &id.host, lengths::NAME)?;
     for text in [request.nm_version(), enforcement.summary(), enforcement.shortfall()] {
@@ -60,27 +63,34 @@ async fn register(
     let capacity = request.resource.clone().unwrap_or_default().known_amounts(types).at_least_zero();
     let minimum = &service.settings.policy.sizing.minimum;
     if capacity.memory_mb() < minimum.memory_mb() || capacity.vcores_milli() < minimum.vcores_milli() {
-        let (has, least) = (types.describe(&capacity), types.describe(minimum));
+        let offered = types.describe(&capacity);
+        let smallest = types.describe(minimum);
         let refusal = format!(
-            "Node {id} offers {has}, which is less than the smallest container, {least}; \
+            "Node {id} offers {offered}, which is less than the smallest container, {smallest}; \
              see yarn.scheduler.minimum-allocation-mb and -vcores"
         );
-        return Ok(turn_away(refusal));
+        return Ok(refuse_registration(refusal));
     }
     let hosts = service.membership.lock_for_registration().await;
     let exclusion = exclusions(&hosts, vec![id.clone()]).await?.pop().and_then(|(_, exclusion)| exclusion);
     let mut drain = None;
     if let Some(exclusion) = exclusion {
-        // One that is draining may come back to finish. So may one that was, for all we know after a restart.
-        let known = id.clone();
-        let look = move |state: &mut State| Ok(state.cluster.node(&known).map(|node| node.state));
-        match service.core.run(WaitFor::CommitOrOutage, look).await? {
+        // A draining node may register again to finish its work. After a restart, any absent node may have been draining.
+        let id_to_find = id.clone();
+        let state_of_node =
+            move |state: &mut State| Ok(state.cluster.node(&id_to_find).map(|node| node.state));
+        match service.core.run(WaitFor::CommitOrOutage, state_of_node).await? {
             Some(NodeState::Decommissioning) => {}
             Some(NodeState::New) => {
-                let usual = service.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
-                drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(usual)));
+                let default_timeout = service.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
+                drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(default_timeout)));
             }
-            _ => return Ok(turn_away(format!("Node {id} may not join: it is {}", exclusion.reason))),
+            _ => {
+                return Ok(refuse_registration(format!(
+                    "Node {id} may not join: it is {}",
+                    exclusion.reason
+                )));
+            }
         }
     }
 
@@ -89,25 +99,29 @@ async fn register(
         rack: rack_of(&service, id.host.to_string()).await,
         capacity,
         version: request.nm_version().to_owned(),
-        enforces: request.enforcement.as_ref().map(|it| it.summary().to_owned()),
-        shortfall: request.enforcement.and_then(|it| it.shortfall),
+        enforces: request.enforcement.as_ref().map(|enforcement| enforcement.summary().to_owned()),
+        shortfall: request.enforcement.and_then(|enforcement| enforcement.shortfall),
     };
-    let holdings = Holdings {
-        containers: read_allocations(&request.container_statuses, &id, types),
+    let inventory = NodeInventory {
+        allocations: read_allocations(&request.container_statuses, &id, types),
         applications: request.running_applications.iter().filter_map(WireId::read).collect(),
     };
-    let containers = request.container_statuses.into_iter().filter_map(|it| as_container_status(it).news());
+    let containers = request
+        .container_statuses
+        .into_iter()
+        .filter_map(|status| as_container_status(status).reported_state());
     let status = read_status(request.node_status.unwrap_or_default(), containers.collect());
     let register = move |state: &mut State| {
         let label = state.label_of(&id);
-        state.cluster.register_node(id.clone(), details, label, status, &holdings);
+        state.cluster.register_node(id.clone(), details, label, status, &inventory);
         if let Some((reason, timeout)) = drain {
             state.cluster.drain(&id, &reason, timeout);
         }
         Ok(state.cluster.uptime())
     };
     let uptime = service.core.run(WaitFor::CommitOrOutage, register).await?;
-    // A node keeps the last two keys that it was given, and its first heartbeat fetches any next one.
+    // A node keeps the last two keys that it was given. It gets the current key now, and any next key with its
+    // first heartbeat.
     let current = |kind| Some(service.tokens.with_ring(kind, |ring| (&ring.current).into()));
     Ok(RegisterNodeManagerResponse {
         container_token_master_key: current(KeyKind::Container),
@@ -121,7 +135,7 @@ async fn register(
     })
 }
 
-fn turn_away(refusal: String) -> RegisterNodeManagerResponse {
+fn refuse_registration(refusal: String) -> RegisterNodeManagerResponse {
     tracing::warn!("{refusal}");
     let node_action = Some(NodeAction::Shutdown.into());
     RegisterNodeManagerResponse { node_action, diagnostics_message: Some(refusal), ..Default::default() }
@@ -133,8 +147,9 @@ async fn heartbeat(
     request: NodeHeartbeatRequest,
 ) -> Result<NodeHeartbeatResponse> {
     let status = request.node_status.unwrap_or_default();
-    let containers = status.containers_statuses.iter().filter_map(ContainerStatus::news).collect();
-    let (id, heartbeat) = (required(&status.node_id)?, read_status(status, containers));
+    let containers = status.containers_statuses.iter().filter_map(ContainerStatus::reported_state).collect();
+    let id = required(&status.node_id)?;
+    let heartbeat = read_status(status, containers);
     let has_outcome = log_uploads::record(
         &service.core,
         &service.applications,
@@ -142,27 +157,19 @@ async fn heartbeat(
         request.log_aggregation_reports_for_apps,
     )
     .await?;
-    let beat = move |state: &mut State| Ok((state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime()));
-    let (orders, uptime) = service.core.run(WaitFor::Nothing, beat).await?;
+    let heartbeat =
+        move |state: &mut State| Ok((state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime()));
+    let (reply, uptime) = service.core.run(WaitFor::Nothing, heartbeat).await?;
     // A node forgets the outcome of an upload at any reply, even one that dismisses it.
-    if has_outcome || orders.as_ref().is_ok_and(|orders| orders.awaits_store) {
+    if has_outcome || reply.as_ref().is_ok_and(|reply| reply.awaits_store) {
         service.core.run(WaitFor::CommitOrOutage, |_| Ok(())).await?;
     }
-    let orders = match orders {
-        Ok(orders) => orders,
-        Err(refusal) => {
-            let action = if matches!(refusal, Refusal::NodeDismissed(_)) {
-                NodeAction::Shutdown
-            } else {
-                NodeAction::Resync
-            };
-            let (node_action, diagnostics_message) = (Some(action.into()), Some(refusal.to_string()));
-            let reply = NodeHeartbeatResponse { node_action, diagnostics_message, ..Default::default() };
-            return Ok(reply);
-        }
+    let reply = match reply {
+        Ok(reply) => reply,
+        Err(refusal) => return Ok(refuse_heartbeat(&refusal)),
     };
     let unless_known = |kind, known: Option<MasterKey>| {
-        let is_known = |id| known.is_some_and(|it| it.key_id() == id);
+        let is_known = |id| known.is_some_and(|key| key.key_id() == id);
         service.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
     Ok(NodeHeartbeatResponse {
@@ -172,11 +179,22 @@ async fn heartbeat(
         ),
         nm_token_master_key: unless_known(KeyKind::Node, request.last_known_nm_token_master_key),
         uptime_ms: Some(uptime.0),
-        ..write_orders(&service, &orders)
+        ..write_heartbeat_reply(&service, &reply)
     })
 }
 
-async fn await_news(
+/// A decommissioned node is told to shut down, and any other to register again.
+fn refuse_heartbeat(refusal: &Refusal) -> NodeHeartbeatResponse {
+    let action =
+        if matches!(refusal, Refusal::NodeDismissed(_)) { NodeAction::Shutdown } else { NodeAction::Resync };
+    NodeHeartbeatResponse {
+        node_action: Some(action.into()),
+        diagnostics_message: Some(refusal.to_string()),
+        ..Default::default()
+    }
+}
+
+async fn long_poll(
     service: Arc<TrackerService>,
     _: Caller,
     request: MohairAwaitNodeNewsRequest,
@@ -197,6 +215,7 @@ async fn unregister(
     service.core.run(WaitFor::CommitOrOutage, unregister).await
 }
 
+/// Finding a rack may run the site's topology script, which blocks. A host that it cannot place gets the default.
 async fn rack_of(service: &Arc<TrackerService>, host: String) -> String {
     if service.settings.racks.is_one_rack() {
         return DEFAULT_RACK.to_owned();
@@ -208,14 +227,10 @@ async fn rack_of(service: &Arc<TrackerService>, host: String) -> String {
     tokio::task::spawn_blocking(resolve).await.ok().flatten().unwrap_or_else(|| DEFAULT_RACK.to_owned())
 }
 
-fn read_allocations(
-    statuses: &[NmContainerStatus],
-    node: &mohair_model::NodeId,
-    types: &ResourceTypes,
-) -> Vec<Allocation> {
+fn read_allocations(statuses: &[NmContainerStatus], node: &NodeId, types: &ResourceTypes) -> Vec<Allocation> {
     let mut allocations =
         Vec::from_iter(statuses.iter().filter_map(|status| status.allocation(node.clone(), types)));
-    // Equal sizes are shared, as they were before the restart, so that recovery takes no more memory.
+    // Equal sizes are shared, as the scheduler shares them, so that a recovered cluster takes no more memory.
     let mut sizes = HashSet::new();
     for allocation in &mut allocations {
         match sizes.get(&allocation.size) {
@@ -226,6 +241,7 @@ fn read_allocations(
     allocations
 }
 
+/// A registration describes containers in another message than a heartbeat does, with the same fields for their state.
 fn as_container_status(status: NmContainerStatus) -> ContainerStatus {
     ContainerStatus {
         container_id: status.container_id,
@@ -238,17 +254,17 @@ fn as_container_status(status: NmContainerStatus) -> ContainerStatus {
     }
 }
 
-fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, ContainerNews)>) -> Heartbeat {
+fn read_status(status: NodeStatus, containers: Vec<(ContainerId, ReportedState)>) -> Heartbeat {
     let health = |health: &NodeHealthStatus| Health {
         is_unhealthy: !health.is_node_healthy(),
         keeps_containers: health.keeps_containers(),
         report: health.health_report().to_owned(),
         checked: Timestamp(health.last_health_report_time()),
     };
-    let utilization = |it: ResourceUtilization| Utilization {
-        memory_mb: it.pmem(),
-        virtual_memory_mb: it.vmem(),
-        cores: it.cpu(),
+    let utilization = |used: ResourceUtilization| Utilization {
+        memory_mb: used.pmem(),
+        virtual_memory_mb: used.vmem(),
+        cores: used.cpu(),
     };
     let measured =
         status.node_utilization.map(|node| [node, status.containers_utilization.unwrap_or_default()]);
@@ -260,27 +276,27 @@ fn read_status(status: NodeStatus, containers: Vec<(mohair_model::ContainerId, C
     }
 }
 
-fn write_orders(service: &TrackerService, orders: &Orders) -> NodeHeartbeatResponse {
-    let reason = |(id, exit): &(mohair_model::ContainerId, mohair_model::Exit)| MohairStopReason {
+fn write_heartbeat_reply(service: &TrackerService, reply: &HeartbeatReply) -> NodeHeartbeatResponse {
+    let reason = |(id, exit): &(ContainerId, Exit)| MohairStopReason {
         container_id: Some((*id).into()),
         exit_status: Some(exit.status),
         exit_cause: Some(exit.cause as i32),
         diagnostics: Some(exit.diagnostics.clone()),
     };
-    let signals = orders.signals.iter();
+    let signals = reply.signals.iter();
     NodeHeartbeatResponse {
-        response_id: Some(orders.response_id),
+        response_id: Some(reply.response_id),
         node_action: Some(NodeAction::Normal.into()),
         next_heart_beat_interval: service.settings.heartbeat_interval.as_millis().try_into().ok(),
-        containers_to_cleanup: orders.stops.iter().map(|&(id, _)| id.into()).collect(),
-        containers_to_be_removed_from_nm: orders.acknowledged.iter().map(|&id| id.into()).collect(),
-        stop_reasons: orders.stops.iter().map(reason).collect(),
-        applications_to_cleanup: orders.ended_applications.iter().map(|&id| id.into()).collect(),
+        containers_to_cleanup: reply.stops.iter().map(|&(id, _)| id.into()).collect(),
+        containers_to_be_removed_from_nm: reply.acknowledged.iter().map(|&id| id.into()).collect(),
+        stop_reasons: reply.stops.iter().map(reason).collect(),
+        applications_to_cleanup: reply.ended_applications.iter().map(|&id| id.into()).collect(),
         containers_to_signal: signals
-            .map(|&(id, it)| SignalContainerRequest { container_id: id.into(), command: it.0 })
+            .map(|&(id, signal)| SignalContainerRequest { container_id: id.into(), command: signal.0 })
             .collect(),
-        resource: orders.capacity.as_ref().map(|capacity| Resource::new(capacity, service.settings.types())),
-        containers_to_update: orders
+        resource: reply.capacity.as_ref().map(|capacity| Resource::new(capacity, service.settings.types())),
+        containers_to_update: reply
             .resized
             .iter()
             .map(|allocation| service.tokens.container(allocation))

@@ -1,8 +1,5 @@
 //! Judging the ask whose turn it is, and granting it.
 
-use std::hint::black_box;
-use std::sync::Arc;
-
 use mohair_model::{Allocation, Resources, Timestamp};
 
 use super::Nearness;
@@ -158,8 +155,6 @@ impl Scheduler {
     /// Counts one container off an ask, charges it to a node, and adds the decision.
     #[inline]
     pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> Left {
-        // Its name is the last thing needed, and the least likely to be in the cache.
-        black_box(Arc::strong_count(&self.nodes[at].id.host));
         let app = &mut self.apps[app_key];
         app.containers_issued += 1;
         let (app, is_master) = (&self.apps[app_key], key == AskKey::MASTER);

@@ -16,7 +16,6 @@ impl Scheduler {
         let Some(app) = self.current_attempt(attempt) else {
             return Err(AskError::NoAttempt(attempt.application));
         };
-        self.fetch_books(app);
         if self.apps[app].asks.len() + rows.iter().filter(|row| row.count > 0).count() > ASKS_MAX {
             return Err(AskError::TooMany(ASKS_MAX));
         }

@@ -1,11 +1,10 @@
 //! Running totals. Every amount is posted once, and reaches the application, its user and all its queues.
 
-use std::hint::black_box;
 use std::ops::Index;
 
 use mohair_model::Resources;
 
-use super::{AppKey, Part, Phase, QueueKey, Scheduler, UNLABELLED, UserKey};
+use super::{AppKey, Part, Phase, QueueKey, Scheduler, UserKey};
 
 /// Rounding errors pile up in a running sum of floats, so it is added up afresh this often.
 const SHARE_CHANGES_MAX: u32 = 4096;
@@ -87,17 +86,6 @@ impl Index<Column> for Books {
 }
 
 impl Scheduler {
-    /// Starts to fetch what a posting will need, so that those cache misses overlap with the caller's.
-    #[inline]
-    pub(super) fn fetch_books(&self, key: AppKey) {
-        let app = &self.apps[key];
-        let (user, queue) = (&self.users[app.user], &self.queues[app.leaf]);
-        let (seat, lane) = (&user.seats[UNLABELLED], &queue.lanes[UNLABELLED]);
-        black_box((app.phase, app.seats[UNLABELLED].pending_mb, app.places_max, app.arrival));
-        black_box((user.is_active, seat.share, queue.active_users, lane.is_stale, lane.user_shares));
-        black_box((lane.parked_users.len(), lane.waiting.is_empty()));
-    }
-
     /// Adds `amount`, which may be negative.
     pub(crate) fn post(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
         self.post_inline(key, part, column, amount);

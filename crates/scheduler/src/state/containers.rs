@@ -11,7 +11,7 @@ use crate::{AskError, Decision};
 impl Scheduler {
     /// Frees a container's space. Call it once its node has reported it empty. Repeats do nothing.
     pub fn release(&mut self, id: ContainerId) {
-        let app = self.app_keys.get(&id.application()).copied().inspect(|&app| self.fetch_books(app));
+        let app = self.app_keys.get(&id.application()).copied();
         let Some((app, container)) = app.and_then(|app| Some((app, self.remove_container(app, id)?))) else {
             return self.release_stray(id);
         };

@@ -2,8 +2,6 @@
 //!
 //! Each is 16 bytes in its application's table and 8 in its node's list. All else about it is its [`Kind`].
 
-use std::hint::black_box;
-
 use mohair_model::{ContainerId, Resources, Timestamp};
 
 use super::{App, AppKey, NodeKey, Scheduler};
@@ -185,15 +183,6 @@ impl Tenants {
 }
 
 impl Scheduler {
-    /// Changes nothing. Releasing them is quicker afterwards, since the processor fetches them all at once.
-    pub fn look_ahead_to_releases(&self, ids: impl Iterator<Item = ContainerId>) {
-        let home = |id: ContainerId| {
-            let holdings = &self.apps[*self.app_keys.get(&id.application())?].containers;
-            holdings.slots.get(holdings.home(split(id).1))
-        };
-        ids.filter_map(home).for_each(|holding| _ = black_box(holding.kind));
-    }
-
     pub(crate) fn find_container(&self, app: &App, id: ContainerId) -> Option<Container> {
         Some(self.copy_of(&app.containers.slots[self.slot_of(app, id)?]))
     }

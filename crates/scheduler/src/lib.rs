@@ -9,8 +9,8 @@
 //! Every size that is asked for gets one bit. Each node publishes the sizes it has room for, and each
 //! application the sizes it wants; a queue publishes what its members want and its maximum admits. All of
 //! them sit in tournaments, which find the best-ranked member that has a given bit. So one descent from the
-//! root reaches the ask whose turn it is, and an idle call is one comparison of two words. A leaf that nobody
-//! competes with is served where it is, without a descent. What bits cannot express (a user limit, a
+//! root reaches the ask whose turn it is, and an idle call is one comparison of two words.
+//! What bits cannot express (a user limit, a
 //! blacklist, a locality wait) parks the ask until that obstacle moves.
 //!
 //! Only a change to the tree or to the cluster's size visits every queue. From 100 nodes or 1,000 waiting asks

@@ -116,7 +116,6 @@ impl Scheduler {
 
     /// Wakes what no index can: masters behind their limit, gangs, and asks that share the last class.
     /// Says whether there is anything to try at once.
-    #[inline]
     pub(super) fn retry_unindexed(&mut self) -> bool {
         self.recheck_masters_soon();
         if self.agenda.retry_on_release.is_empty() {

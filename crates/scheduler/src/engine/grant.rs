@@ -153,7 +153,6 @@ impl Scheduler {
     }
 
     /// Counts one container off an ask, charges it to a node, and adds the decision.
-    #[inline]
     pub(super) fn place(&mut self, app_key: AppKey, key: AskKey, at: NodeKey) -> Left {
         let app = &mut self.apps[app_key];
         app.containers_issued += 1;
@@ -174,7 +173,6 @@ impl Scheduler {
         left
     }
 
-    #[inline(never)]
     fn count_off_places(&mut self, app: AppKey, key: AskKey, at: NodeKey) {
         let nearness = self.nearness(&self.apps[app], key, at, Nearness::Anywhere);
         if let Ok(nearness @ (Nearness::Host | Nearness::Rack)) = nearness

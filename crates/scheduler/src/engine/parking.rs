@@ -34,7 +34,6 @@ fn filter_of<'a>(places: impl IntoIterator<Item = &'a Arc<str>>) -> u128 {
 
 impl Lane {
     /// Has a parked user looked at again, or with `None` all of them.
-    #[inline]
     pub(crate) fn doubt_parked(&mut self, user: Option<UserKey>) {
         let doubted =
             self.parked_users.iter_mut().filter(|parked| user.is_none_or(|user| parked.key == user));
@@ -101,7 +100,6 @@ impl Scheduler {
     }
 
     /// Lets all of an application's asks try again.
-    #[inline]
     pub(crate) fn unpark(&mut self, app: AppKey) {
         while !self.picky.is_empty()
             && let Some((&(first, key), _)) = self.picky.range((app, AskKey::FIRST)..).next()
@@ -112,7 +110,6 @@ impl Scheduler {
         self.wake_gang(app);
     }
 
-    #[inline]
     pub(super) fn unpark_ask(&mut self, app: AppKey, key: AskKey) {
         if !self.picky.is_empty() && self.picky.remove(&(app, key)).is_some() {
             self.edit_ask(app, key, |ask| (ask.parked, ask.parked_borrowing) = (false, false));
@@ -134,7 +131,6 @@ impl Scheduler {
 
     /// Wakes the users who are no longer over their limit, in every leaf that has changed. It leaves only
     /// live applications among the stale seats.
-    #[inline]
     pub(super) fn wake_stale_users(&mut self) {
         for index in (0..self.agenda.seats.len()).rev() {
             let (key, part) = self.agenda.seats[index];
@@ -152,7 +148,6 @@ impl Scheduler {
     }
 
     /// The same in one leaf.
-    #[inline(always)]
     pub(crate) fn wake_users(&mut self, leaf: QueueKey, part: Part) {
         let lane = self.lane(leaf, part);
         if !lane.parked_users.is_empty() || lane.all_users_parked {
@@ -160,7 +155,6 @@ impl Scheduler {
         }
     }
 
-    #[inline(never)]
     fn review_parked_users(&mut self, leaf: QueueKey, part: Part) {
         let (mut index, mut active, mut bounds) = (0, 0, self.user_bounds(leaf, part));
         loop {

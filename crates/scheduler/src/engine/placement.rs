@@ -60,7 +60,6 @@ impl Goal {
 
 impl Scheduler {
     /// The nearest node that has room or can be reserved, and the best-ranked among equally near ones.
-    #[inline(always)]
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         if self.takes_any_node(search) {
             self.offers.best(search.part, goal.sizes(search.ask)).map(|node| self.nodes.key_at(node))
@@ -69,7 +68,6 @@ impl Scheduler {
         }
     }
 
-    #[inline(never)]
     fn find_acceptable_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         let Search { app, key, ask, reach, .. } = search;
         let suits = |node| self.suits(node, search, goal);
@@ -175,7 +173,6 @@ impl Scheduler {
     }
 
     /// How far an ask will go by now, and when it will next go farther.
-    #[inline]
     pub(crate) fn reach(&self, ask: &Ask) -> (Nearness, Option<Timestamp>) {
         if ask.names_places() { self.reach_from_places(ask) } else { (Nearness::Anywhere, None) }
     }

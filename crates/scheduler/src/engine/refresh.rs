@@ -6,7 +6,6 @@ use crate::state::{
 };
 
 impl Scheduler {
-    #[inline]
     pub(crate) fn mark_seat_stale(&mut self, app: AppKey, part: Part) {
         if !std::mem::replace(&mut self.apps[app].seats[part].is_stale, true) {
             self.agenda.seats.push((app, part));
@@ -17,7 +16,6 @@ impl Scheduler {
         (0..self.partitions.len()).for_each(|part| self.mark_seat_stale(app, part));
     }
 
-    #[inline]
     pub(crate) fn mark_lane_stale(&mut self, leaf: QueueKey, part: Part) {
         let lane = &mut self.queues[leaf].lanes[part];
         if !std::mem::replace(&mut lane.is_stale, true) {
@@ -46,7 +44,6 @@ impl Scheduler {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn offer(&self, node: &Node, attainable: ClassSet) -> Sizes {
         let open = node.open();
         let is_reservable = !node.is_reserved() && self.math.smallest.fits_in(&open);
@@ -58,7 +55,6 @@ impl Scheduler {
     }
 
     /// Brings every queue's tournament up to date.
-    #[inline]
     pub(crate) fn publish_all(&mut self) {
         if !self.agenda.seats.is_empty() || !self.agenda.lanes.is_empty() {
             self.wake_stale_users();
@@ -68,7 +64,6 @@ impl Scheduler {
     }
 
     /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
-    #[inline]
     pub(super) fn publish_seats(&mut self) {
         while let Some((key, part)) = self.agenda.seats.pop() {
             self.publish_seat(key, part, self.wants(&self.apps[key], part));
@@ -90,7 +85,6 @@ impl Scheduler {
         self.mark_lane_stale(leaf, part);
     }
 
-    #[inline(always)]
     pub(crate) fn wants(&self, app: &App, part: Part) -> Sizes {
         let seat = &app.seats[part];
         let gang_waits = app.forming_gang().is_some_and(|gang| gang.parked || !app.reservations.is_empty());
@@ -104,7 +98,6 @@ impl Scheduler {
         Sizes { run, reserve: if self.is_fair() { self.worth_reserving(app, part) } else { run } }
     }
 
-    #[inline(never)]
     fn worth_reserving(&self, app: &App, part: Part) -> ClassSet {
         let is_worth_it = |&class: &Class| {
             self.classes.size(class).is_none_or(|need| self.is_worth_reserving(app, part, need))
@@ -112,7 +105,6 @@ impl Scheduler {
         app.seats[part].wanted.classes().filter(is_worth_it).collect()
     }
 
-    #[inline(never)]
     fn refresh_borrower(&mut self, key: AppKey) {
         let app = &self.apps[key];
         let (rank, may_borrow) = (self.borrower_rank(app), app.phase == Phase::Active && app.gang.is_none());
@@ -132,7 +124,6 @@ impl Scheduler {
         Rank::new(0, [borrowed.sum(), 0.0], app.arrival)
     }
 
-    #[inline]
     pub(super) fn publish_lanes(&mut self) {
         while let Some((leaf, part)) = self.agenda.lanes.pop() {
             self.publish_lineage(leaf, part);
@@ -140,7 +131,6 @@ impl Scheduler {
     }
 
     /// Publishes a queue's rank and wants to its parent, and so on up to the root.
-    #[inline]
     pub(crate) fn publish_lineage(&mut self, queue: QueueKey, part: Part) {
         let Some(first) = self.queues.get_mut(queue) else { return };
         first.lanes[part].is_stale = false;
@@ -153,7 +143,6 @@ impl Scheduler {
     }
 
     /// Whether neither a leaf nor any queue above it has a rank, or should. Mostly nobody waits anywhere.
-    #[inline]
     fn is_out_of_play(&self, leaf: QueueKey, part: Part) -> bool {
         let lane = self.lane(leaf, part);
         !lane.is_restricted
@@ -162,7 +151,6 @@ impl Scheduler {
             && self.lane(self.root, part).waiting.is_empty()
     }
 
-    #[inline(never)]
     fn publish_upward(&mut self, queue: QueueKey, part: Part) {
         let mut next = Some(queue);
         while let Some(key) = next {
@@ -192,7 +180,6 @@ impl Scheduler {
         self.queues[key].lanes[part].slot = slot;
     }
 
-    #[inline(never)]
     fn refresh_demand(&mut self, queue: QueueKey, part: Part) {
         let mut growth_mb = 0;
         self.update_lineage(queue, |queue| {
@@ -206,7 +193,6 @@ impl Scheduler {
     }
 
     /// The sizes that fit below a queue's maximum, and those for which it would keep its room.
-    #[inline]
     pub(crate) fn admits(&self, lane: &Lane) -> ClassSet {
         if lane.all_users_parked {
             return ClassSet::NONE;
@@ -214,7 +200,6 @@ impl Scheduler {
         if lane.is_restricted { self.admits_under_restriction(lane) } else { ClassSet::ALL }
     }
 
-    #[inline(never)]
     fn admits_under_restriction(&self, lane: &Lane) -> ClassSet {
         if !lane.accessible {
             return ClassSet::NONE;

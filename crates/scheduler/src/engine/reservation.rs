@@ -25,12 +25,10 @@ pub(crate) struct Reservation {
 
 impl Scheduler {
     /// A full node needs no reservation: nothing else could take its room.
-    #[inline]
     pub(crate) fn is_reservable(&self, node: &Node) -> bool {
         !node.is_reserved() && self.math.smallest.fits_in(&node.free())
     }
 
-    #[inline(always)]
     pub(crate) fn may_reserve(&self, app: &App, part: Part) -> bool {
         let fraction = self.fair_rules().map_or(RESERVABLE_NODES, |rules| rules.reservable_nodes);
         app.forming_gang().is_none()
@@ -38,7 +36,6 @@ impl Scheduler {
             && (!self.is_fair() || self.is_below_own_share(app, part))
     }
 
-    #[inline(never)]
     fn is_below_own_share(&self, app: &App, part: Part) -> bool {
         self.is_below(app.leaf, part, &app.seats[part].books[Column::Used], &self.app_share(app, part))
     }

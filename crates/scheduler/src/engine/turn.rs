@@ -38,7 +38,6 @@ impl Scheduler {
     }
 
     /// An application's first ask for something on offer.
-    #[inline(always)]
     fn ask_of(&self, app: AppKey, part: Part, offer: Sizes) -> Option<AskKey> {
         let app = &self.apps[app];
         let classes =

@@ -139,7 +139,6 @@ impl ClassTable {
     }
 
     /// The classes that fit in `room`, where a shortfall counts as zero.
-    #[inline]
     pub fn fitting(&self, room: &Resources) -> ClassSet {
         let mut fitting = self.defined;
         for (resource, ladder) in self.ladders.iter().enumerate() {
@@ -154,7 +153,6 @@ impl ClassTable {
     }
 
     /// Gives a size a new bit, or else the one that has been unused for longest.
-    #[cold]
     fn define(&mut self, size: &Resources) -> Option<Class> {
         let entry = Entry { size: size.clone(), asks: 0, last_acquired: 0 };
         let mut index = self.entries.len();

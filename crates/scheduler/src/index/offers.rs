@@ -52,7 +52,6 @@ impl Offers {
     }
 
     /// Enters a node, or updates it. Returns what it offered before.
-    #[inline]
     pub fn enter(&mut self, node: u32, part: usize, rank: NodeRank, sizes: Sizes) -> Sizes {
         let before = self.shelf_of(node).filter(|shelf| shelf.part == part).map(|shelf| shelf.sizes);
         if before != Some(sizes) {
@@ -70,7 +69,6 @@ impl Offers {
         before.unwrap_or_default()
     }
 
-    #[inline]
     pub fn leave(&mut self, node: u32) {
         let Some(place) = self.places.get_mut(node as usize).map(|it| std::mem::replace(it, NOWHERE)) else {
             return;
@@ -88,7 +86,6 @@ impl Offers {
     }
 
     /// The best-ranked node with room for one of `sizes`.
-    #[inline(always)]
     pub fn best(&self, part: usize, sizes: Sizes) -> Option<u32> {
         Some(self.shelves[self.tournaments[part].best(sizes)? as usize].heap[0].slot() as u32)
     }

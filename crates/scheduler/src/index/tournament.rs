@@ -13,7 +13,6 @@ pub(crate) struct Slot(u32);
 /// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
 /// come last. The two are apart because a change mostly climbs far in one, and hardly at all in the other.
 #[derive(Clone, Debug)]
-#[repr(C)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
     all_sizes: Sizes,
@@ -65,7 +64,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         self.replay(slot.0, rank.in_slot(slot.0), sizes);
     }
 
-    #[inline]
     pub fn leave(&mut self, slot: &mut Slot) {
         if !slot.is_empty() {
             let Slot(slot) = std::mem::take(slot);
@@ -76,7 +74,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     }
 
     /// The best-ranked member whose sizes meet `sizes`.
-    #[inline]
     pub fn best(&self, sizes: Sizes) -> Option<M> {
         if !self.all_sizes.meets(sizes) {
             return None;
@@ -91,7 +88,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     }
 
     /// Replaces `leader` with the best such member below a match, if that is better.
-    #[inline]
     fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
         let winner = self.winners[at];
         if !winner.precedes(*leader) || !self.sizes[at].meets(sizes) {
@@ -112,7 +108,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         }
     }
 
-    #[inline]
     fn replay(&mut self, slot: u32, rank: Rank<WORDS>, sizes: Sizes) {
         let at = self.members.len() + slot as usize;
         climb(&mut self.winners, at, rank, Rank::winner);
@@ -130,7 +125,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
     }
 
     /// Doubles the slots, and returns the first new one.
-    #[cold]
     fn grow(&mut self, filler: M) -> u32 {
         let (old, new) = (self.members.len(), (self.members.len() * 2).max(1));
         self.winners = rebuild(&self.winners[old..], new, Rank::VACANT, Rank::winner);
@@ -142,7 +136,6 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
 }
 
 /// Sets a member's value, and plays the matches above it until one ends as it did before.
-#[inline]
 fn climb<T: Copy + PartialEq>(tree: &mut [T], mut at: usize, mut value: T, play: impl Fn(T, T) -> T) {
     while tree[at] != value {
         tree[at] = value;

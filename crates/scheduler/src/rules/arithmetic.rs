@@ -65,7 +65,6 @@ impl Arithmetic {
         [first, (0..self.width).filter(|&resource| resource != first).reduce(larger).unwrap_or(first)]
     }
 
-    #[inline(always)]
     pub fn dominant_share(&self, amounts: &Resources, total: &Resources) -> f64 {
         let first = share(amounts, total, MEMORY);
         if self.memory_only() {
@@ -80,7 +79,6 @@ impl Arithmetic {
     }
 
     /// The largest among the types that a site has added.
-    #[inline(never)]
     fn added_share(&self, amounts: &Resources, total: &Resources) -> f64 {
         (VCORES + 1..self.width)
             .map(|resource| share(amounts, total, resource))

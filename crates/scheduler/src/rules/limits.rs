@@ -26,12 +26,10 @@ pub(crate) struct RunningExcess<'a> {
 
 impl Lane {
     /// What is left below the maximum. `None` where it has no maximum of its own.
-    #[inline]
     pub(crate) fn room(&self) -> Option<Resources> {
         self.limit.as_ref().map(|limit| self.room_below(limit))
     }
 
-    #[inline(never)]
     fn room_below(&self, limit: &Resources) -> Resources {
         let mut room = limit - self.books.taken();
         if let Some((_, held)) = self.held_for.as_deref() {
@@ -100,7 +98,6 @@ impl Scheduler {
     }
 
     /// The first queue from `leaf` upward that has no room for `need`.
-    #[inline]
     pub(crate) fn full_queue(&self, leaf: QueueKey, part: Part, need: &Resources) -> Option<QueueKey> {
         if !self.lane(leaf, part).is_restricted {
             return None;

@@ -94,7 +94,6 @@ impl Scheduler {
     }
 
     /// Nodes with GPUs come last, which costs nothing to asks that fit only there.
-    #[inline(always)]
     pub(crate) fn node_rank(&self, node: &Node) -> NodeRank {
         let has_gpus = self.math.gpu.is_some_and(|gpu| node.capacity.get(gpu) > 0);
         let load = self.math.dominant_share(&node.used, &node.capacity);

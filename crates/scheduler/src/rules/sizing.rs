@@ -123,13 +123,11 @@ impl Scheduler {
         self.now >= self.started_up
     }
 
-    #[inline]
     pub(crate) fn check_bounds(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
         let is_within = Resources::ZERO.fits_in(asked) && asked.fits_in(&self.queues[leaf].container_max);
         if is_within && !self.is_fair() { Ok(()) } else { self.check_each_bound(leaf, asked) }
     }
 
-    #[inline(never)]
     fn check_each_bound(&self, leaf: QueueKey, asked: &Resources) -> Result<(), AskError> {
         if (self.math.width..asked.width()).any(|resource| asked.get(resource) != 0) {
             return Err(AskError::UnknownResource);

@@ -109,7 +109,6 @@ impl Scheduler {
         math.round_up(&allowed.amounts)
     }
 
-    #[inline]
     fn weigh(&self, limit: Resources, user: UserKey) -> Resources {
         match self.users[user].weight {
             1.0 => limit,
@@ -130,7 +129,6 @@ impl Scheduler {
     }
 
     /// A user is served for as long as what they hold is not above their limit, whatever the next size.
-    #[inline(never)]
     pub(crate) fn passes_user_limit(
         &self,
         leaf: QueueKey,
@@ -142,19 +140,16 @@ impl Scheduler {
         !held.is_zero() && self.user_limit(leaf, part, user).is_some_and(is_above)
     }
 
-    #[inline]
     pub(crate) fn is_over_user_limit(&self, leaf: QueueKey, part: Part, user: UserKey) -> bool {
         self.judge_user(leaf, part, user, &mut self.user_bounds(leaf, part))
     }
 
     /// The widest bounds, which cost nothing.
-    #[inline]
     pub(crate) fn user_bounds(&self, leaf: QueueKey, part: Part) -> Bounds {
         self.lane(leaf, part).user_rule.as_ref().map_or(Bounds::UNLIMITED, |rule| rule.bounds)
     }
 
     /// Whether a user is over their limit. It narrows `bounds` as far as that takes, which serves the next user.
-    #[inline]
     pub(crate) fn judge_user(&self, leaf: QueueKey, part: Part, key: UserKey, bounds: &mut Bounds) -> bool {
         let (user, seat) = (&self.users[key], &self.users[key].seats[part]);
         let exactly = || self.passes_user_limit(leaf, part, key, seat.books.taken());
@@ -166,7 +161,6 @@ impl Scheduler {
         settled.unwrap_or_else(exactly)
     }
 
-    #[inline(never)]
     fn narrow(&self, bounds: &mut Bounds, leaf: QueueKey, part: Part, share: f32) -> Option<bool> {
         let rule = self.lane(leaf, part).user_rule.as_ref()?;
         let wanted = self.wanted_share(rule, leaf, part);
@@ -184,7 +178,6 @@ impl Scheduler {
     }
 
     /// Follows `work_out_limit` in shares, up to where it applies the cap.
-    #[inline(always)]
     fn wanted_share(&self, rule: &UserRule, leaf: QueueKey, part: Part) -> Bounds {
         let lane = self.lane(leaf, part);
         let even = self.active_weight(leaf).map_or(0.0, |weights| {

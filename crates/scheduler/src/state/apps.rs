@@ -15,9 +15,7 @@ use crate::policy::JobOptions;
 use crate::tables::{PerPart, SmallMap};
 use crate::{AttemptSpec, Cause, Submission};
 
-/// Laid out as written: first what a release reads, then what a grant reads too, and then the rest.
 #[derive(Clone, Debug)]
-#[repr(C, align(64))]
 pub(crate) struct App {
     pub containers: Holdings,
     pub user: UserKey,
@@ -102,7 +100,6 @@ pub(crate) struct Seat {
 
 /// One user in one leaf.
 #[derive(Clone, Debug)]
-#[repr(C, align(64))]
 pub(crate) struct User {
     pub weight: f32,
     pub residents: u32,

@@ -148,7 +148,6 @@ impl Ask {
     }
 
     /// What it has pending now, less what it would have with a count of `other`.
-    #[inline(always)]
     pub fn pending_beyond(&self, other: u32) -> Resources {
         let (count, other) = (i64::from(self.count), i64::from(other));
         if count.max(other) <= self.shape.count_max {
@@ -174,7 +173,6 @@ impl Ask {
         }
     }
 
-    #[inline]
     pub fn apply(&mut self, row: &AskRow) {
         if row.place == ANY {
             (self.count, self.relaxed) = (row.count, row.relax_locality);

@@ -39,7 +39,6 @@ impl Column {
 }
 
 impl Books {
-    #[inline]
     pub fn add(&mut self, column: Column, amount: &Resources) {
         if column == Column::Used && !self.has_reserved {
             self.taken.wrapping_add_assign(amount);
@@ -48,7 +47,6 @@ impl Books {
         }
     }
 
-    #[cold]
     fn add_to_column(&mut self, column: Column, amount: &Resources) {
         let columns = self.columns.get_or_insert_default();
         if !self.has_reserved {
@@ -88,12 +86,6 @@ impl Index<Column> for Books {
 impl Scheduler {
     /// Adds `amount`, which may be negative.
     pub(crate) fn post(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
-        self.post_inline(key, part, column, amount);
-    }
-
-    /// For every allocation, where the compiler can drop all that concerns other columns.
-    #[inline(always)]
-    pub(super) fn post_inline(&mut self, key: AppKey, part: Part, column: Column, amount: &Resources) {
         let app = &mut self.apps[key];
         app.seats[part].books.add(column, amount);
         let (leaf, user, is_asking) = (app.leaf, app.user, app.open_asks > 0);
@@ -101,7 +93,6 @@ impl Scheduler {
         if is_asking { self.mark_seat_stale(key, part) } else { self.mark_lane_stale(leaf, part) }
     }
 
-    #[inline(always)]
     pub(super) fn post_above(
         &mut self,
         leaf: QueueKey,
@@ -137,7 +128,6 @@ impl Scheduler {
     }
 
     /// What is pending changes twice for every container, so it goes no further than the leaf.
-    #[inline(always)]
     pub(super) fn post_pending(&mut self, key: AppKey, part: Part, amount: &Resources) {
         let app = &mut self.apps[key];
         app.seats[part].pending_mb += amount.memory_mb();
@@ -146,7 +136,6 @@ impl Scheduler {
         self.mark_seat_stale(key, part);
     }
 
-    #[inline]
     pub(super) fn post_pending_above(&mut self, leaf: QueueKey, part: Part, amount: &Resources) {
         self.queues[leaf].lanes[part].pending.wrapping_add_assign(amount);
         if self.rooms_held > 0 && !amount.is_zero() {
@@ -155,7 +144,6 @@ impl Scheduler {
     }
 
     /// Room that a queue keeps for a large ask is kept only until something changes beneath it.
-    #[cold]
     pub(super) fn stop_holding_room(&mut self, leaf: QueueKey, part: Part) {
         let mut ended = 0;
         self.update_lineage(leaf, |queue| ended += u32::from(queue.lanes[part].held_for.take().is_some()));
@@ -169,7 +157,6 @@ impl Scheduler {
         self.queues[queue].children.iter().fold(own, |sum, &child| &sum + &self.pending_in(child, part))
     }
 
-    #[cold]
     pub(crate) fn add_up_user_shares(&mut self, leaf: QueueKey, part: Part) {
         let queue = &mut self.queues[leaf];
         let lane = &mut queue.lanes[part];

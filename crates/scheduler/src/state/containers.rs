@@ -87,7 +87,6 @@ impl Scheduler {
         Some((app, self.find_container(&self.apps[app], id)?))
     }
 
-    #[inline]
     pub(super) fn cancel_growth(&mut self, app: AppKey, id: ContainerId) {
         if self.apps[app].growths > 0 {
             self.close_ask(app, AskKey::of_growth(id));
@@ -103,7 +102,6 @@ impl Scheduler {
         self.decisions.push(Decision::Resized { container: id, size });
     }
 
-    #[inline]
     pub(crate) fn add_container(
         &mut self,
         app: AppKey,
@@ -117,7 +115,6 @@ impl Scheduler {
         self.post_container(app, &container, 1);
     }
 
-    #[inline(always)]
     pub(crate) fn remove_container(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         self.cancel_growth(app, id);
         let container = self.unstore(app, id)?;
@@ -134,11 +131,10 @@ impl Scheduler {
             self.post_particulars(app, container, sign);
         }
         self.occupy(container.node, amount);
-        self.post_inline(app, part, Column::Used, amount);
+        self.post(app, part, Column::Used, amount);
     }
 
     /// The totals that count only some containers.
-    #[cold]
     fn post_particulars(&mut self, app_key: AppKey, container: &Container, sign: i32) {
         let &Container { node: node_key, ref size, is_master, fate } = container;
         let (app, node) = (&mut self.apps[app_key], &mut self.nodes[node_key]);

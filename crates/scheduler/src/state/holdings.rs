@@ -103,7 +103,6 @@ impl Holdings {
         index & (self.slots.len() - 1)
     }
 
-    #[inline]
     fn find(&self, serial: u32, is_it: impl Fn(&Holding) -> bool) -> Option<usize> {
         let mut index = self.home(serial);
         loop {
@@ -115,7 +114,6 @@ impl Holdings {
         }
     }
 
-    #[inline]
     fn insert(&mut self, holding: Holding) {
         if 3 * (self.len + 1) > 2 * self.slots.len() {
             self.resize(SLOTS_MIN.max(2 * self.slots.len()));
@@ -129,7 +127,6 @@ impl Holdings {
     }
 
     /// Those that had to pass the slot move back, so that no search ends early.
-    #[inline]
     fn remove(&mut self, mut gap: usize) {
         let mut index = self.wrap(gap + 1);
         while !self.slots[index].is_vacant() {
@@ -147,7 +144,6 @@ impl Holdings {
         }
     }
 
-    #[cold]
     fn resize(&mut self, slots: usize) {
         let old = std::mem::replace(self, Self { slots: vec![Holding::NONE; slots].into(), len: 0 });
         old.iter().for_each(|&holding| self.insert(holding));
@@ -214,7 +210,6 @@ impl Scheduler {
     }
 
     /// Lists a container with its application and its node. It is not yet in any total.
-    #[inline]
     pub(crate) fn store(&mut self, app: AppKey, id: ContainerId, container: &Container) {
         let (&Container { node, ref size, is_master, fate }, (series, serial)) = (container, split(id));
         let kind = self.kinds.acquire(&Kind { series, size: size.clone(), is_master, fate });
@@ -222,7 +217,6 @@ impl Scheduler {
         self.apps[app].containers.insert(Holding { serial, kind, node: node.index(), tenancy });
     }
 
-    #[inline(always)]
     pub(crate) fn unstore(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         let slot = self.slot_of(&self.apps[app], id)?;
         let holding = self.apps[app].containers.slots[slot];
@@ -233,7 +227,6 @@ impl Scheduler {
         Some(container)
     }
 
-    #[inline]
     fn slot_of(&self, app: &App, id: ContainerId) -> Option<usize> {
         let (series, serial) = split(id);
         app.containers.find(serial, |holding| self.kinds[holding.kind].series == series)
@@ -247,7 +240,6 @@ impl Scheduler {
         }
     }
 
-    #[inline]
     fn copy_of(&self, holding: &Holding) -> Container {
         let &Kind { ref size, is_master, fate, .. } = &self.kinds[holding.kind];
         Container { node: self.nodes.key_at(holding.node), size: size.clone(), is_master, fate }

@@ -8,9 +8,7 @@ use super::{NodeKey, Part, ReservationKey, Scheduler, Tenants, UNLABELLED, count
 use crate::index::ClassSet;
 use crate::{LabelError, NodeSpec};
 
-/// What every allocation reads, in three cache lines.
 #[derive(Clone, Debug)]
-#[repr(align(64))]
 pub(crate) struct Node {
     pub id: NodeId,
     pub arrival: u64,
@@ -100,14 +98,12 @@ impl Node {
         self.condition.is_any(Condition::LEAVING)
     }
 
-    #[inline]
     pub fn free(&self) -> Resources {
         // Neither is ever negative, so this cannot overflow.
         self.capacity.zip(&self.used, |capacity, used| capacity.wrapping_sub(used).max(0))
     }
 
     /// The room that is not kept for anybody.
-    #[inline(always)]
     pub fn open(&self) -> Resources {
         if self.is_reserved() { (&self.free() - &self.details.reserved).at_least_zero() } else { self.free() }
     }
@@ -247,7 +243,6 @@ impl Scheduler {
     }
 
     /// Adds to what a node's containers hold.
-    #[inline(always)]
     pub(crate) fn occupy(&mut self, key: NodeKey, amount: &Resources) {
         let node = &mut self.nodes[key];
         node.used.wrapping_add_assign(amount);

@@ -17,9 +17,7 @@ use crate::tables::PerPart;
 /// How long an undeclared Fair queue may stay empty.
 const FAIR_IDLE_MAX: Duration = Duration::from_secs(300);
 
-/// Laid out as written, with what an allocation reads first.
 #[derive(Clone, Debug)]
-#[repr(C, align(64))]
 pub(crate) struct Queue {
     pub parent: Option<QueueKey>,
     /// A leaf's users who are asking for more: the sum of their weights, and their number.
@@ -56,9 +54,8 @@ pub(crate) struct Queue {
     pub users: BTreeMap<Arc<str>, UserKey>,
 }
 
-/// One queue in one partition. Laid out as written, with what an allocation reads first.
+/// One queue in one partition.
 #[derive(Clone, Debug, Default)]
-#[repr(C)]
 pub(crate) struct Lane {
     pub books: Books,
     pub slot: Slot,
@@ -122,7 +119,6 @@ impl Scheduler {
     }
 
     /// Changes a queue and each of its ancestors.
-    #[inline(always)]
     pub(crate) fn update_lineage(&mut self, queue: QueueKey, mut change: impl FnMut(&mut Queue)) {
         let mut next = Some(queue);
         while let Some(key) = next {

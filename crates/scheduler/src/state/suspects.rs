@@ -57,7 +57,6 @@ impl Scheduler {
     }
 
     /// Of an ask that is about to be granted on `at`.
-    #[inline]
     pub(crate) fn terms(&self, app: &App, ask: &Ask, at: NodeKey) -> Terms {
         let mut only_at = Vec::new();
         if !ask.relaxed {

@@ -19,14 +19,12 @@ impl<T: Clone + Eq + Hash> Interned<T> {
     }
 
     /// The number of `value`, until as many calls of `release`.
-    #[inline]
     pub fn acquire(&mut self, value: &T) -> u32 {
         let number = self.numbers.get(value).copied().unwrap_or_else(|| self.define(value));
         self.values[number as usize].1 += 1;
         number
     }
 
-    #[inline]
     pub fn release(&mut self, number: u32) {
         let (value, users) = &mut self.values[number as usize];
         *users -= 1;
@@ -41,7 +39,6 @@ impl<T: Clone + Eq + Hash> Interned<T> {
         self.values.iter().map(|&(_, users)| users as usize).sum()
     }
 
-    #[cold]
     fn define(&mut self, value: &T) -> u32 {
         let number = self.vacant.pop().unwrap_or(self.values.len() as u32);
         match self.values.get_mut(number as usize) {

@@ -5,7 +5,6 @@ use std::ops::{Index, IndexMut};
 
 /// Most clusters have only the first partition, whose value lies within its owner.
 #[derive(Clone, Debug)]
-#[repr(C)]
 pub(crate) struct PerPart<T> {
     first: T,
     others: Vec<T>,

@@ -30,7 +30,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         self.get(key).is_some()
     }
 
-    #[inline]
     pub fn get(&self, key: &K) -> Option<&V> {
         match self.first.iter().find(|(known, _)| known == key) {
             Some((_, value)) => Some(value),
@@ -38,7 +37,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         }
     }
 
-    #[inline]
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         match self.first.iter_mut().find(|(known, _)| known == key) {
             Some((_, value)) => Some(value),
@@ -47,7 +45,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
     }
 
     /// `key` must be new.
-    #[inline]
     pub fn insert(&mut self, key: K, value: V) {
         let index = self.first.iter().take_while(|(known, _)| *known < key).count();
         self.first.insert(index, (key, value));
@@ -56,7 +53,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         }
     }
 
-    #[inline]
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let Some(index) = self.first.iter().position(|(known, _)| known == key) else {
             return self.rest.remove(key);
@@ -69,7 +65,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
     }
 
     /// The lowest key whose entry `matches`.
-    #[inline]
     pub fn find(&self, matches: impl Fn(K, &V) -> bool) -> Option<K> {
         let found = self.first.iter().find(|(key, value)| matches(*key, value)).map(|&(key, _)| key);
         found.or_else(|| self.rest.iter().find(|&(key, value)| matches(*key, value)).map(|(&key, _)| key))
@@ -87,7 +82,6 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
 impl<K: Copy + Ord, V> Index<&K> for SmallMap<K, V> {
     type Output = V;
 
-    #[inline]
     fn index(&self, key: &K) -> &V {
         self.get(key).expect("only known keys are indexed")
     }

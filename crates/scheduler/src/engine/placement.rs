@@ -62,7 +62,7 @@ impl Scheduler {
     /// The nearest node that has room or can be reserved, and the best-ranked among equally near ones.
     pub(crate) fn find_node(&self, search: Search<'_>, goal: Goal) -> Option<NodeKey> {
         if self.takes_any_node(search) {
-            self.offers.best(search.part, goal.sizes(search.ask)).map(|node| self.nodes.key_at(node))
+            self.offers.best(search.part, goal.sizes(search.ask))
         } else {
             self.find_acceptable_node(search, goal)
         }
@@ -117,8 +117,7 @@ impl Scheduler {
         goal: Goal,
         accepts: impl Fn(NodeKey) -> bool,
     ) -> Option<NodeKey> {
-        let key = |node| self.nodes.key_at(node);
-        self.offers.best_among(search.part, goal.sizes(search.ask), |node| accepts(key(node))).map(key)
+        self.offers.best_among(search.part, goal.sizes(search.ask), accepts)
     }
 
     fn suits(&self, node: NodeKey, search: Search<'_>, goal: Goal) -> bool {

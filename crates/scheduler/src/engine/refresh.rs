@@ -37,7 +37,7 @@ impl Scheduler {
             let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
             let node = &mut self.nodes[key];
             node.attainable_sizes = attainable;
-            let before = self.offers.enter(key.index(), node.partition, rank, offer);
+            let before = self.offers.enter(&mut node.slot, key, node.partition, rank, offer);
             if !self.picky.is_empty() {
                 self.wake_picky(key, offer.beyond(before));
             }

@@ -42,7 +42,8 @@ impl Scheduler {
         let app = &self.apps[app];
         let classes =
             Some(self.wants(app, part).shared(offer)).filter(|&classes| classes != ClassSet::NONE)?;
-        app.asks.find(|_, ask| ask.partition == part && ask.is_wanted() && classes.contains(ask.class))
+        let mut wanted = app.asks.iter().filter(|(_, ask)| ask.partition == part && ask.is_wanted());
+        wanted.find(|(_, ask)| classes.contains(ask.class)).map(|(&key, _)| key)
     }
 
     fn next_borrower(&self) -> Option<(AppKey, AskKey)> {

@@ -7,16 +7,17 @@ use rustc_hash::FxHashMap;
 
 use super::{NodeRank, Sizes, Slot, Tournament};
 
-/// Nodes go by their index.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Offers {
+pub(crate) struct Offers<N> {
     /// By partition.
     tournaments: Vec<Tournament<u32, 2>>,
     shelves: Vec<Shelf>,
     by_sizes: FxHashMap<(usize, Sizes), u32>,
     vacant_shelves: Vec<u32>,
-    /// By node.
+    /// These two are indexed by slot.
     places: Vec<Place>,
+    nodes: Vec<N>,
+    vacant_slots: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,7 +39,7 @@ const NOWHERE: Place = Place { shelf: u32::MAX, at: 0 };
 /// A heap keeps this much room however few nodes it has.
 const SPARE_ROOM: usize = 64;
 
-impl Offers {
+impl<N: Copy> Offers<N> {
     pub fn add_partition(&mut self) {
         self.tournaments.push(Tournament::default());
     }
@@ -47,34 +48,36 @@ impl Offers {
         self.tournaments[part].sizes()
     }
 
-    pub fn sizes_of(&self, node: u32) -> Sizes {
-        self.shelf_of(node).map_or(Sizes::NONE, |shelf| shelf.sizes)
+    pub fn sizes_at(&self, slot: Slot) -> Sizes {
+        self.shelf_of(slot).map_or(Sizes::NONE, |shelf| shelf.sizes)
     }
 
     /// Enters a node, or updates it. Returns what it offered before.
-    pub fn enter(&mut self, node: u32, part: usize, rank: NodeRank, sizes: Sizes) -> Sizes {
-        let before = self.shelf_of(node).filter(|shelf| shelf.part == part).map(|shelf| shelf.sizes);
+    pub fn enter(&mut self, slot: &mut Slot, node: N, part: usize, rank: NodeRank, sizes: Sizes) -> Sizes {
+        let before = self.shelf_of(*slot).filter(|shelf| shelf.part == part).map(|shelf| shelf.sizes);
         if before != Some(sizes) {
-            self.leave(node);
+            self.leave(slot);
             let shelf =
                 self.by_sizes.get(&(part, sizes)).copied().unwrap_or_else(|| self.add_shelf(part, sizes));
-            if self.places.len() <= node as usize {
-                self.places.resize(node as usize + 1, NOWHERE);
-            }
+            slot.0 = self.vacant_slots.pop().unwrap_or_else(|| {
+                self.places.push(NOWHERE);
+                self.nodes.push(node);
+                self.nodes.len() as u32 - 1
+            });
             let heap = &mut self.shelves[shelf as usize].heap;
-            self.places[node as usize] = Place { shelf, at: heap.len() as u32 };
+            self.places[slot.0 as usize] = Place { shelf, at: heap.len() as u32 };
+            self.nodes[slot.0 as usize] = node;
             heap.push(NodeRank::VACANT);
         }
-        self.put(self.places[node as usize], rank.in_slot(node));
+        self.put(self.places[slot.0 as usize], rank.in_slot(slot.0));
         before.unwrap_or_default()
     }
 
-    pub fn leave(&mut self, node: u32) {
-        let Some(place) = self.places.get_mut(node as usize).map(|it| std::mem::replace(it, NOWHERE)) else {
-            return;
-        };
-        let Some(Shelf { heap, .. }) = self.shelves.get_mut(place.shelf as usize) else { return };
-        let Some(last) = heap.pop() else { return };
+    pub fn leave(&mut self, slot: &mut Slot) {
+        let Some(&place) = self.places.get(slot.0 as usize) else { return };
+        self.vacant_slots.push(std::mem::take(slot).0);
+        let heap = &mut self.shelves[place.shelf as usize].heap;
+        let last = heap.pop().expect("the node is in this heap");
         if heap.capacity() > 4 * heap.len() + SPARE_ROOM {
             heap.shrink_to(2 * heap.len());
         }
@@ -86,25 +89,25 @@ impl Offers {
     }
 
     /// The best-ranked node with room for one of `sizes`.
-    pub fn best(&self, part: usize, sizes: Sizes) -> Option<u32> {
-        Some(self.shelves[self.tournaments[part].best(sizes)? as usize].heap[0].slot() as u32)
+    pub fn best(&self, part: usize, sizes: Sizes) -> Option<N> {
+        Some(self.nodes[self.shelves[self.tournaments[part].best(sizes)? as usize].heap[0].slot()])
     }
 
     /// The same among those that `accepts`.
-    pub fn best_among(&self, part: usize, sizes: Sizes, accepts: impl Fn(u32) -> bool) -> Option<u32> {
+    pub fn best_among(&self, part: usize, sizes: Sizes, accepts: impl Fn(N) -> bool) -> Option<N> {
         let first = self.best(part, sizes)?;
         if accepts(first) {
             return Some(first);
         }
         let mut leader = NodeRank::VACANT;
         for shelf in self.shelves.iter().filter(|shelf| shelf.part == part && shelf.sizes.meets(sizes)) {
-            challenge(&shelf.heap, 0, &mut leader, &accepts);
+            challenge(&shelf.heap, 0, &mut leader, &|slot| accepts(self.nodes[slot as usize]));
         }
-        (leader != NodeRank::VACANT).then_some(leader.slot() as u32)
+        (leader != NodeRank::VACANT).then(|| self.nodes[leader.slot()])
     }
 
-    fn shelf_of(&self, node: u32) -> Option<&Shelf> {
-        self.shelves.get(self.places.get(node as usize)?.shelf as usize)
+    fn shelf_of(&self, slot: Slot) -> Option<&Shelf> {
+        self.shelves.get(self.places.get(slot.0 as usize)?.shelf as usize)
     }
 
     /// Overwrites a place with `rank`, which then rises or sinks to where it belongs.
@@ -177,15 +180,16 @@ mod tests {
         let classes = Vec::from_iter((0..3).map(|size| table.acquire(&Resources::new(size, 0)).0));
         (0..2).for_each(|_| offers.add_partition());
         let mut nodes = [None; 200];
+        let mut slots = [Slot::default(); 200];
         for step in 0..10_000 {
             let (node, part) = (rng.u32(..if step < 500 { 8 } else { 200 }), rng.usize(..2));
             let sizes = Sizes::to_run(classes.iter().copied().filter(|_| rng.bool()).collect());
             let rank = NodeRank::of_node(false, rng.u8(..50).into(), node.into());
             nodes[node as usize] = (rng.u8(..4) > 0).then_some((rank, node, part, sizes));
             if nodes[node as usize].is_some() {
-                offers.enter(node, part, rank, sizes);
+                offers.enter(&mut slots[node as usize], node, part, rank, sizes);
             } else {
-                offers.leave(node);
+                offers.leave(&mut slots[node as usize]);
             }
 
             let (wanted, accepts) = (Sizes::to_run(ClassSet::of(classes[step % 3])), |node| node % 3 == 0);

@@ -6,7 +6,7 @@ use super::{Rank, Sizes};
 
 /// A member's place in one tournament. Empty while it has no sizes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Slot(u32);
+pub(crate) struct Slot(pub(super) u32);
 
 /// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
 ///

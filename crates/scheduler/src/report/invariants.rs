@@ -37,7 +37,7 @@ impl Scheduler {
         }
         same(
             "containers of all kinds",
-            self.kinds.users(),
+            self.kinds.references(),
             self.apps.values().map(|app| app.containers.len()).sum(),
         )?;
         let asks = self.apps.values().flat_map(|app| app.asks.values());
@@ -83,7 +83,7 @@ impl Scheduler {
         )?;
         same(
             (&node.id, "offer"),
-            self.offers.sizes_of(key.index()),
+            self.offers.sizes_at(node.slot),
             if node.takes_containers() {
                 self.offer(node, self.classes.fitting(&node.attainable()))
             } else {

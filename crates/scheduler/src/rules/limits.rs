@@ -43,7 +43,7 @@ impl Scheduler {
     /// What an application could still be granted, as told to its master.
     pub fn headroom(&self, id: ApplicationId) -> Resources {
         let Some(app) = self.live_app(id).map(|key| &self.apps[key]) else { return Resources::ZERO };
-        let part = app.asks.first().map_or(app.home, |(_, ask)| ask.partition);
+        let part = app.asks.first_key_value().map_or(app.home, |(_, ask)| ask.partition);
         let lane = self.lane(app.leaf, part);
         let (limit, taken) = self.limit_and_use(app.leaf, part);
         let mut room = self.free_for(app, part).each_min(&(&limit - taken));

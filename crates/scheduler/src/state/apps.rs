@@ -12,7 +12,7 @@ use super::{
 };
 use crate::index::{Slot, Tally};
 use crate::policy::JobOptions;
-use crate::tables::{PerPart, SmallMap};
+use crate::tables::{PerPart, per_part};
 use crate::{AttemptSpec, Cause, Submission};
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub(crate) struct App {
     /// Whether it is among its leaf's `askers`.
     pub is_asker: bool,
     pub priority: i32,
-    pub asks: SmallMap<AskKey, Ask>,
+    pub asks: BTreeMap<AskKey, Ask>,
     /// No fewer than the hosts and racks that they name.
     pub places_max: usize,
     pub attempt: AttemptId,
@@ -126,8 +126,8 @@ impl App {
             arrival,
             user_name: submission.user.as_str().into(),
             groups: submission.groups.clone(),
-            user: UserKey::NONE,
-            leaf: QueueKey::NONE,
+            user: UserKey::default(),
+            leaf: QueueKey::default(),
             priority: submission.priority.unwrap_or(0),
             label: submission.label.clone(),
             options: tagged.clone(),
@@ -137,7 +137,7 @@ impl App {
             phase: Phase::Idle,
             attempt: submission.id.attempt(0),
             containers_issued: 0,
-            asks: SmallMap::new(),
+            asks: BTreeMap::new(),
             open_asks: 0,
             places_max: 0,
             growths: 0,
@@ -147,7 +147,7 @@ impl App {
             containers: Holdings::default(),
             per_node: BTreeMap::new(),
             reservations: Vec::new(),
-            seats: PerPart::new(partitions),
+            seats: per_part(partitions),
             borrowing: Tally::default(),
             borrowing_slot: Slot::default(),
             below_share_since: None,
@@ -250,7 +250,7 @@ impl Scheduler {
 
     fn stop_attempt(&mut self, key: AppKey, phase: Phase) {
         self.cancel_reservations_of(key);
-        while let Some((ask, _)) = self.apps[key].asks.first() {
+        while let Some((&ask, _)) = self.apps[key].asks.first_key_value() {
             self.close_ask(key, ask);
         }
         self.set_phase(key, phase);
@@ -338,7 +338,7 @@ impl Scheduler {
                 active_apps: 0,
                 open_asks: 0,
                 is_active: false,
-                seats: PerPart::new(self.partitions.len()),
+                seats: per_part(self.partitions.len()),
             })
         });
         queue.apps.insert(app.arrival, key);

@@ -69,9 +69,9 @@ impl Scheduler {
             None => {
                 self.partitions.push(partition);
                 self.offers.add_partition();
-                self.queues.values_mut().for_each(|queue| queue.lanes.add_partition());
-                self.users.values_mut().for_each(|user| user.seats.add_partition());
-                self.apps.values_mut().for_each(|app| app.seats.add_partition());
+                self.queues.values_mut().for_each(|queue| queue.lanes.push(Default::default()));
+                self.users.values_mut().for_each(|user| user.seats.push(Default::default()));
+                self.apps.values_mut().for_each(|app| app.seats.push(Default::default()));
                 self.apps.values_mut().for_each(App::count_borrowing);
             }
         }

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use mohair_model::{ApplicationId, ContainerId, NodeId, Resources, Timestamp};
 use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
 
 pub(crate) use apps::{App, Phase, User};
 pub(crate) use ask::{Ask, AskKey, Purpose, Shape};
@@ -36,14 +37,16 @@ use crate::engine::{Agenda, Reservation, Watch};
 use crate::index::{ClassTable, Offers, Tournament};
 use crate::policy::{CapacityRules, DEFAULT_PARTITION, FairRules, JobOptions, Mode, Policy};
 use crate::rules::{Arithmetic, ShapeKey};
-use crate::tables::{Arena, Interned, Key};
+use crate::tables::Interned;
 use crate::{Decision, Hold};
 
-pub(crate) type NodeKey = Key<Node>;
-pub(crate) type QueueKey = Key<Queue>;
-pub(crate) type AppKey = Key<App>;
-pub(crate) type UserKey = Key<User>;
-pub(crate) type ReservationKey = Key<Reservation>;
+slotmap::new_key_type! {
+    pub(crate) struct NodeKey;
+    pub(crate) struct QueueKey;
+    pub(crate) struct AppKey;
+    pub(crate) struct UserKey;
+    pub(crate) struct ReservationKey;
+}
 
 /// An index into [`Scheduler::partitions`], and into everything that is kept per partition.
 pub(crate) type Part = usize;
@@ -63,7 +66,7 @@ pub struct Scheduler {
     pub(crate) arrivals: u64,
 
     pub(crate) partitions: Vec<Partition>,
-    pub(crate) nodes: Arena<Node>,
+    pub(crate) nodes: SlotMap<NodeKey, Node>,
     pub(crate) node_keys: FxHashMap<NodeId, NodeKey>,
     /// The nodes behind each host, `host:port` and rack.
     pub(crate) places: FxHashMap<Arc<str>, Vec<NodeKey>>,
@@ -71,20 +74,20 @@ pub struct Scheduler {
     pub(crate) node_sizes: NodeSizes,
 
     pub(crate) root: QueueKey,
-    pub(crate) queues: Arena<Queue>,
+    pub(crate) queues: SlotMap<QueueKey, Queue>,
     pub(crate) queue_keys: BTreeMap<Arc<str>, QueueKey>,
     /// How many lanes keep room for a large ask.
     pub(crate) rooms_held: u32,
-    pub(crate) users: Arena<User>,
+    pub(crate) users: SlotMap<UserKey, User>,
     pub(crate) running_by_user: BTreeMap<Arc<str>, u32>,
 
-    pub(crate) apps: Arena<App>,
+    pub(crate) apps: SlotMap<AppKey, App>,
     pub(crate) app_keys: FxHashMap<ApplicationId, AppKey>,
     /// How many asks want at least one container.
     pub(crate) open_asks: u64,
     /// Restored containers of unknown applications, which take room on their node and in no queue.
     pub(crate) strays: BTreeMap<ContainerId, (NodeKey, Resources)>,
-    pub(crate) reservations: Arena<Reservation>,
+    pub(crate) reservations: SlotMap<ReservationKey, Reservation>,
     pub(crate) kinds: Interned<Kind>,
     /// What sizes were rounded to, under each maximum, since the nodes or the policy last changed.
     pub(crate) shapes: FxHashMap<ShapeKey, Arc<Shape>>,
@@ -92,7 +95,7 @@ pub struct Scheduler {
     pub(crate) no_options: Arc<JobOptions>,
 
     pub(crate) classes: ClassTable,
-    pub(crate) offers: Offers,
+    pub(crate) offers: Offers<NodeKey>,
     /// Applications that would use idle nodes of a non-exclusive partition.
     pub(crate) borrowers: Tournament<AppKey>,
     /// Asks that found room only on nodes they cannot use.
@@ -114,22 +117,22 @@ impl Scheduler {
             hold: None,
             arrivals: 0,
             partitions: vec![Partition::new(DEFAULT_PARTITION, true)],
-            nodes: Arena::new(),
+            nodes: SlotMap::default(),
             node_keys: FxHashMap::default(),
             places: FxHashMap::default(),
             node_sizes: NodeSizes::default(),
-            root: QueueKey::NONE,
-            queues: Arena::new(),
+            root: QueueKey::default(),
+            queues: SlotMap::default(),
             queue_keys: BTreeMap::new(),
             rooms_held: 0,
-            users: Arena::new(),
+            users: SlotMap::default(),
             running_by_user: BTreeMap::new(),
-            apps: Arena::new(),
+            apps: SlotMap::default(),
             app_keys: FxHashMap::default(),
             open_asks: 0,
             strays: BTreeMap::new(),
-            reservations: Arena::new(),
-            kinds: Interned::new(),
+            reservations: SlotMap::default(),
+            kinds: Interned::default(),
             shapes: FxHashMap::default(),
             no_options: Arc::default(),
             classes: ClassTable::default(),

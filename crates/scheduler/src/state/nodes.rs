@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mohair_model::{ContainerId, NodeId, Resources};
 
 use super::{NodeKey, Part, ReservationKey, Scheduler, Tenants, UNLABELLED, count};
-use crate::index::ClassSet;
+use crate::index::{ClassSet, Slot};
 use crate::{LabelError, NodeSpec};
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,7 @@ pub(crate) struct Node {
     /// The sizes that fit beside its masters. Empty until that has been worked out.
     pub attainable_sizes: ClassSet,
     pub tenants: Tenants,
+    pub slot: Slot,
     /// Containers that ended here since reservations were last reviewed.
     pub recent_releases: u32,
     /// Whether the queues' limits were worked out with it as it is now. Until then it takes no containers.
@@ -133,6 +134,7 @@ impl Scheduler {
             used: Resources::ZERO,
             attainable_sizes: ClassSet::NONE,
             tenants: Tenants::default(),
+            slot: Slot::default(),
             recent_releases: 0,
             is_counted: false,
             condition: Condition::default(),
@@ -237,7 +239,7 @@ impl Scheduler {
             count(&mut partition.node_sizes, &node.capacity, sign);
             partition.used.wrapping_add_assign(&node.used.times(sign.into()));
         }
-        self.offers.leave(key.index());
+        self.offers.leave(&mut node.slot);
         (node.is_counted, node.attainable_sizes) = (false, ClassSet::NONE);
         self.agenda.uncounted_nodes.push(key);
     }

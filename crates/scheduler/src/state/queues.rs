@@ -12,7 +12,7 @@ use crate::engine::{ParkedUser, Timer};
 use crate::index::{ClassSet, Slot, Tournament};
 use crate::policy::{Order, QueuePolicy, Share};
 use crate::rules::UserRule;
-use crate::tables::PerPart;
+use crate::tables::{PerPart, per_part};
 
 /// How long an undeclared Fair queue may stay empty.
 const FAIR_IDLE_MAX: Duration = Duration::from_secs(300);
@@ -194,7 +194,7 @@ impl Scheduler {
             settings: Box::new(settings),
             made_on_demand: false,
             container_max: Resources::ZERO,
-            lanes: PerPart::new(self.partitions.len()),
+            lanes: per_part(self.partitions.len()),
             residents: 0,
             admitted: 0,
             running: 0,

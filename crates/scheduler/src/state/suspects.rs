@@ -18,7 +18,7 @@ impl Scheduler {
             self.cancel_reservations_on(key);
         }
         self.nodes[key].edit(|node| node.suspicion = reason);
-        self.offers.leave(key.index());
+        self.offers.leave(&mut self.nodes[key].slot);
         self.agenda.nodes.push(key);
         self.agenda.has_freed = true;
     }

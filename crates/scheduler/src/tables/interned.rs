@@ -1,59 +1,53 @@
-//! One copy of each value that many share, behind a small number.
+//! One copy of each value that many share, behind a small key.
 
 use std::hash::Hash;
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
 
+slotmap::new_key_type! { pub(crate) struct InternedKey; }
+
+/// Holds a value from its first `acquire` until as many calls of `release`.
 #[derive(Clone, Debug)]
 pub(crate) struct Interned<T> {
-    /// Each with the number of its users. One without any stays until another takes its place.
-    values: Vec<(T, u32)>,
-    numbers: FxHashMap<T, u32>,
-    vacant: Vec<u32>,
+    /// Each value, with the number of references to it.
+    values: SlotMap<InternedKey, (T, u32)>,
+    keys: FxHashMap<T, InternedKey>,
+}
+
+impl<T> Default for Interned<T> {
+    fn default() -> Self {
+        Self { values: SlotMap::default(), keys: FxHashMap::default() }
+    }
 }
 
 impl<T: Clone + Eq + Hash> Interned<T> {
-    pub fn new() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default(), vacant: Vec::new() }
+    pub fn acquire(&mut self, value: T) -> InternedKey {
+        let key = *self.keys.entry(value).or_insert_with_key(|value| self.values.insert((value.clone(), 0)));
+        self.values[key].1 += 1;
+        key
     }
 
-    /// The number of `value`, until as many calls of `release`.
-    pub fn acquire(&mut self, value: &T) -> u32 {
-        let number = self.numbers.get(value).copied().unwrap_or_else(|| self.define(value));
-        self.values[number as usize].1 += 1;
-        number
-    }
-
-    pub fn release(&mut self, number: u32) {
-        let (value, users) = &mut self.values[number as usize];
-        *users -= 1;
-        if *users == 0 {
-            self.numbers.remove(value);
-            self.vacant.push(number);
+    pub fn release(&mut self, key: InternedKey) {
+        let (value, references) = &mut self.values[key];
+        *references -= 1;
+        if *references == 0 {
+            self.keys.remove(value);
+            self.values.remove(key);
         }
     }
 
-    /// The users of all values together.
-    pub fn users(&self) -> usize {
-        self.values.iter().map(|&(_, users)| users as usize).sum()
-    }
-
-    fn define(&mut self, value: &T) -> u32 {
-        let number = self.vacant.pop().unwrap_or(self.values.len() as u32);
-        match self.values.get_mut(number as usize) {
-            Some((old, _)) => old.clone_from(value),
-            None => self.values.push((value.clone(), 0)),
-        }
-        self.numbers.insert(value.clone(), number);
-        number
+    /// The number of references to all values together.
+    pub fn references(&self) -> usize {
+        self.values.values().map(|&(_, references)| references as usize).sum()
     }
 }
 
-impl<T> Index<u32> for Interned<T> {
+impl<T> Index<InternedKey> for Interned<T> {
     type Output = T;
 
-    fn index(&self, number: u32) -> &T {
-        &self.values[number as usize].0
+    fn index(&self, key: InternedKey) -> &T {
+        &self.values[key].0
     }
 }

@@ -1,11 +1,12 @@
-//! Compact collections. An allocation's time goes mostly to fetching what is not in the processor's cache.
+//! Compact collections.
 
-mod arena;
 mod interned;
-mod per_part;
-mod small_map;
 
-pub(crate) use arena::{Arena, Key};
-pub(crate) use interned::Interned;
-pub(crate) use per_part::PerPart;
-pub(crate) use small_map::SmallMap;
+pub(crate) use interned::{Interned, InternedKey};
+
+/// One value for each partition. Most clusters have only one, whose value needs no allocation.
+pub(crate) type PerPart<T> = smallvec::SmallVec<[T; 1]>;
+
+pub(crate) fn per_part<T: Default>(partitions: usize) -> PerPart<T> {
+    (0..partitions).map(|_| T::default()).collect()
+}

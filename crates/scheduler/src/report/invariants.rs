@@ -21,6 +21,21 @@ fn sum<'a>(amounts: impl IntoIterator<Item = &'a Resources>) -> Resources {
 }
 
 impl Scheduler {
+    /// Recounts what about `budget` containers hold, going on from where the last call stopped.
+    pub fn audit(&mut self, budget: usize) -> Result<(), String> {
+        self.audits += 1;
+        let round = self.audits;
+        let slices = (self.nodes.len() + self.kinds.references()) / budget.max(1) + 1;
+        for (key, node) in self.nodes.iter().skip((round % slices as u64) as usize).step_by(slices) {
+            let sizes = Vec::from_iter(
+                self.containers_on(key).into_iter().map(|(app, id)| self.container(app, id).size),
+            );
+            let strays = self.strays.values().filter(|(at, _)| *at == key).map(|(_, size)| size);
+            same((&node.id, "used"), &node.used, &sum(sizes.iter().chain(strays)))?;
+        }
+        Ok(())
+    }
+
     /// Checks the books and the indexes, after a call of [`schedule`](Self::schedule). It is slow, and meant for tests.
     pub fn check_invariants(&self) -> Result<(), String> {
         self.nodes.keys().try_for_each(|node| self.check_node(node))?;

@@ -64,6 +64,7 @@ pub struct Scheduler {
     pub(crate) hold: Option<Hold>,
     /// Numbers nodes, applications and reservations in their order of arrival.
     pub(crate) arrivals: u64,
+    pub(crate) audits: u64,
 
     pub(crate) partitions: Vec<Partition>,
     pub(crate) nodes: SlotMap<NodeKey, Node>,
@@ -116,6 +117,7 @@ impl Scheduler {
             now,
             hold: None,
             arrivals: 0,
+            audits: 0,
             partitions: vec![Partition::new(DEFAULT_PARTITION, true)],
             nodes: SlotMap::default(),
             node_keys: FxHashMap::default(),

@@ -1,131 +1,113 @@
-//! Letting applications start, as the limits on running applications and on masters allow.
+//! Letting attempts start, as the limits on running applications and on masters allow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Timer;
-use crate::Decision;
-use crate::state::{AppKey, Line, Phase, QueueKey, Scheduler};
+use crate::apps::{PendingApps, Phase, WaitList};
+use crate::keys::{AppKey, QueueKey};
+use crate::state::State;
+use crate::timers::Timer;
+use crate::{Decision, limits};
 
-/// What one queue holds can move the limit on masters in every other. They are checked this long after.
+/// What one queue holds can move the limit on masters in every other. Those are checked this long afterwards.
 const MASTER_RECHECK: Duration = Duration::from_millis(20);
-/// A longer line of masters is not gone through for each change that could not let one of them start.
-const SHORT_LINE: usize = 32;
+/// A list of waiting masters that is longer than this is tried only after a change that could let one start.
+const SHORT_LIST: usize = 32;
 
-/// What came of trying to start an application.
-enum Answer {
+/// What came of trying to start an attempt.
+enum Outcome {
     Started,
-    NoneOfItsKind,
-    /// None of its kind that has the same user.
-    NoneOfItsUser,
+    /// A queue's limit refused the attempt, and would refuse the rest of its group.
+    GroupRefused,
+    /// A user's limit refused the attempt, and would refuse the rest of that user's in its group.
+    UserRefused,
 }
 
-impl Scheduler {
-    /// Notes a change to a leaf's masters or running applications. Gaining either `eases` no limit.
-    pub(crate) fn mark_leaf_changed(&mut self, leaf: QueueKey, eases: bool) {
-        *self.agenda.leaves.entry(leaf).or_default() |= eases;
-    }
-
-    /// Takes one step, and says whether there was one to take.
-    pub(super) fn activate(&mut self) -> bool {
-        if self.agenda.queued_may_run || !self.agenda.newly_queued.is_empty() {
-            self.start_queued();
-        } else if let Some((leaf, has_eased)) = self.agenda.leaves.pop_first() {
-            self.review_leaf(leaf, has_eased);
-        } else {
-            return false;
-        }
-        true
-    }
-
-    fn start_queued(&mut self) {
-        let newcomers = std::mem::take(&mut self.agenda.newly_queued);
-        if std::mem::take(&mut self.agenda.queued_may_run) {
-            return self.go_through(|scheduler| &scheduler.agenda.queued, Self::line_up);
-        }
-        for key in newcomers {
-            if self.apps.get(key).is_some_and(|app| app.phase == Phase::Queued) {
-                self.line_up(key);
+/// Looks at one batch of changes, and returns whether there was any.
+pub(super) fn step(state: &mut State) -> bool {
+    let pending = state.apps.pending_mut();
+    if pending.has_queued_changes() {
+        match pending.take_queued_changes() {
+            None => try_in_order(state, PendingApps::queued, try_running_limit),
+            Some(newly_queued) => {
+                for key in newly_queued {
+                    if state.apps.get(key).is_some_and(|app| app.phase == Phase::Queued) {
+                        try_running_limit(state, key);
+                    }
+                }
             }
         }
+    } else if let Some((leaf, may_have_eased)) = pending.pop_changed_leaf() {
+        review_leaf(state, leaf, may_have_eased);
+    } else {
+        return false;
     }
+    true
+}
 
-    fn line_up(&mut self, key: AppKey) -> Answer {
-        if let Some(excess) = self.running_excess(&self.apps[key]) {
-            return if excess.queue.is_some() { Answer::NoneOfItsKind } else { Answer::NoneOfItsUser };
-        }
-        self.set_phase(key, Phase::AwaitingMaster);
-        let leaf = self.apps[key].leaf;
-        // If its master fits, then those before it come first.
-        let fits = self.master_excess(&self.apps[key]).is_none();
-        self.mark_leaf_changed(leaf, fits);
-        Answer::Started
+/// Has the leaves with a waiting master looked at again shortly, after a change in some other queue.
+pub(super) fn recheck_masters_soon(state: &mut State) {
+    if state.apps.pending().has_blocked_leaves() {
+        state.timers.set_unless_running(Timer::Masters, state.now + MASTER_RECHECK);
     }
+}
 
-    fn review_leaf(&mut self, leaf: QueueKey, has_eased: bool) {
-        let Some(queue) = self.queues.get(leaf) else { return };
-        if has_eased || queue.awaiting_master.len() <= SHORT_LINE {
-            self.go_through(|scheduler| &scheduler.queues[leaf].awaiting_master, Self::start_master);
-        } else {
-            self.agenda.leaves_awaiting_master.insert(leaf);
-        }
-        if self.is_fair() {
-            // Their shares have moved, and with them the right to reserve.
-            self.wake_askers(leaf);
-        }
+fn try_running_limit(state: &mut State, key: AppKey) -> Outcome {
+    if let Some(excess) = limits::running_excess(state, &state.apps[key]) {
+        return if excess.queue.is_some() { Outcome::GroupRefused } else { Outcome::UserRefused };
     }
+    state.apps.set_phase(&mut state.queues, key, Phase::AwaitingMaster);
+    // If this master fits, the whole list is tried, so that those before it come first.
+    let fits = limits::master_excess(state, &state.apps[key]).is_none();
+    let leaf = state.apps[key].leaf;
+    state.apps.pending_mut().note_leaf_changed(leaf, fits);
+    Outcome::Started
+}
 
-    fn start_master(&mut self, key: AppKey) -> Answer {
-        let app = &self.apps[key];
-        if let Some(excess) = self.master_excess(app) {
-            self.agenda.leaves_awaiting_master.insert(app.leaf);
-            return if excess.is_users { Answer::NoneOfItsUser } else { Answer::NoneOfItsKind };
-        }
-        if app.master_size.is_none() {
-            self.decisions.push(Decision::Activated(app.attempt));
-        }
-        self.set_phase(key, Phase::Active);
-        Answer::Started
+fn review_leaf(state: &mut State, leaf: QueueKey, may_have_eased: bool) {
+    if may_have_eased || state.apps.pending().awaiting_master(leaf).len() <= SHORT_LIST {
+        try_in_order(state, |pending| pending.awaiting_master(leaf), try_master_limit);
+    } else {
+        state.apps.pending_mut().note_leaf_blocked(leaf);
     }
-
-    /// Tries a line's applications in their turn. To start one eases no limit, so every refusal stands.
-    fn go_through<K: Clone + Ord>(
-        &mut self,
-        line: impl Fn(&Self) -> &Line<K>,
-        start: fn(&mut Self, AppKey) -> Answer,
-    ) {
-        let (mut heads, mut refused) = (line(self).heads(), BTreeMap::<K, BTreeSet<_>>::new());
-        while let Some((turn, kind)) = heads.pop_first() {
-            match start(self, turn.app) {
-                Answer::Started => {}
-                Answer::NoneOfItsUser => _ = refused.entry(kind.clone()).or_default().insert(turn.user),
-                Answer::NoneOfItsKind => continue,
-            }
-            let users = refused.get(&kind);
-            let next =
-                line(self).behind(&kind, turn).find(|next| users.is_none_or(|it| !it.contains(&next.user)));
-            heads.extend(next.map(|next| (next, kind)));
-        }
+    if state.config.conventions.has_fair_shares {
+        // The shares of the leaf's applications have moved, and with them the right to reserve.
+        state.apps.unpark_leaf(&mut state.queues, leaf);
     }
+}
 
-    pub(super) fn recheck_masters_soon(&mut self) {
-        if !self.agenda.leaves_awaiting_master.is_empty() {
-            self.agenda.keep_timer(Timer::Masters, self.now + MASTER_RECHECK);
-        }
+fn try_master_limit(state: &mut State, key: AppKey) -> Outcome {
+    let app = &state.apps[key];
+    let leaf = app.leaf;
+    if let Some(excess) = limits::master_excess(state, app) {
+        state.apps.pending_mut().note_leaf_blocked(leaf);
+        return if excess.is_users { Outcome::UserRefused } else { Outcome::GroupRefused };
     }
+    if app.master_size.is_none() {
+        state.decisions.push(Decision::Activated(app.attempt));
+    }
+    state.apps.set_phase(&mut state.queues, key, Phase::Active);
+    Outcome::Started
+}
 
-    /// Wakes what no index can: masters behind their limit, gangs, and asks that share the last class.
-    /// Says whether there is anything to try at once.
-    pub(super) fn retry_unindexed(&mut self) -> bool {
-        self.recheck_masters_soon();
-        if self.agenda.retry_on_release.is_empty() {
-            return false;
+/// Tries the attempts of a list in their order. Starting one eases no limit, so every refusal stands.
+fn try_in_order<G: Clone + Ord>(
+    state: &mut State,
+    list: impl Fn(&PendingApps) -> &WaitList<G>,
+    try_start: fn(&mut State, AppKey) -> Outcome,
+) {
+    let mut heads = list(state.apps.pending()).heads();
+    let mut refused_users = BTreeMap::<G, BTreeSet<_>>::new();
+    while let Some((waiter, group)) = heads.pop_first() {
+        match try_start(state, waiter.app) {
+            Outcome::Started => {}
+            Outcome::UserRefused => _ = refused_users.entry(group.clone()).or_default().insert(waiter.user),
+            Outcome::GroupRefused => continue,
         }
-        for app in std::mem::take(&mut self.agenda.retry_on_release) {
-            if self.apps.contains_key(app) {
-                self.unpark(app);
-            }
-        }
-        true
+        let refused = refused_users.get(&group);
+        let next = list(state.apps.pending())
+            .behind(&group, waiter)
+            .find(|next| refused.is_none_or(|users| !users.contains(&next.user)));
+        heads.extend(next.map(|next| (next, group)));
     }
 }

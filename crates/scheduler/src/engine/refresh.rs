@@ -1,211 +1,121 @@
-//! Bringing the indexes up to date.
+//! Bringing limits, ranks and indexes up to date. Events only mark what they change, and a pass calls these.
 
-use crate::index::{Class, ClassSet, Rank, Sizes};
-use crate::state::{
-    App, AppKey, Column, Lane, Member, Node, Part, Phase, Queue, QueueKey, Scheduler, UNLABELLED,
-};
+use std::time::Duration;
 
-impl Scheduler {
-    pub(crate) fn mark_seat_stale(&mut self, app: AppKey, part: Part) {
-        if !std::mem::replace(&mut self.apps[app].seats[part].is_stale, true) {
-            self.agenda.seats.push((app, part));
-        }
-    }
+use crate::apps::{App, Phase};
+use crate::index::{Class, ClassSet, Sizes};
+use crate::keys::{NodeKey, PartitionIndex};
+use crate::placement::{self, Request};
+use crate::state::State;
+use crate::timers::Timer;
+use crate::view::View;
+use crate::{limits, mode, ordering};
 
-    pub(crate) fn mark_seats_stale(&mut self, app: AppKey) {
-        (0..self.partitions.len()).for_each(|part| self.mark_seat_stale(app, part));
-    }
+/// Sizing visits every queue and all that waits. So from this many nodes or open asks on, the nodes that change
+/// within [`COUNT_PAUSE`] are counted together.
+const MANY_NODES: u32 = 100;
+const MANY_ASKS: u32 = 1000;
+const COUNT_PAUSE: Duration = Duration::from_millis(50);
 
-    pub(crate) fn mark_lane_stale(&mut self, leaf: QueueKey, part: Part) {
-        let lane = &mut self.queues[leaf].lanes[part];
-        if !std::mem::replace(&mut lane.is_stale, true) {
-            self.agenda.lanes.push((leaf, part));
-        }
-    }
-
-    pub(super) fn refresh_nodes(&mut self) {
-        if std::mem::take(&mut self.agenda.all_nodes) {
-            self.agenda.nodes = self.nodes.keys().collect();
-            self.nodes.values_mut().for_each(|node| node.attainable_sizes = ClassSet::NONE);
-        }
-        while let Some(key) = self.agenda.nodes.pop() {
-            let Some(node) = self.nodes.get(key).filter(|node| node.takes_containers()) else { continue };
-            let attainable = match node.attainable_sizes {
-                ClassSet::NONE => self.classes.fitting(&node.attainable()),
-                known => known,
-            };
-            let (rank, offer) = (self.node_rank(node), self.offer(node, attainable));
-            let node = &mut self.nodes[key];
-            node.attainable_sizes = attainable;
-            let before = self.offers.enter(&mut node.slot, key, node.partition, rank, offer);
-            if !self.picky.is_empty() {
-                self.wake_picky(key, offer.beyond(before));
+/// Works out every queue's amounts again, if the tree or the cluster's size has changed.
+pub(crate) fn limits(state: &mut State) {
+    let needs_sizing = state.queues.needs_sizing() || is_count_due(state);
+    let State { config, nodes, queues, apps, now, .. } = state;
+    let mode = mode::of(&config.policy);
+    let partitions = 0..nodes.partitions().len();
+    if needs_sizing {
+        nodes.count(*now);
+        queues
+            .size(nodes.partitions(), |queues, top_down, partition| mode.divide(queues, top_down, partition));
+        for key in queues.top_down() {
+            if !queues[key].apps.is_empty() {
+                apps.unpark_leaf(queues, key);
+                partitions.clone().for_each(|partition| queues.mark_stale(key, partition));
             }
         }
+        apps.pending_mut().recheck_blocked_leaves();
     }
-
-    pub(crate) fn offer(&self, node: &Node, attainable: ClassSet) -> Sizes {
-        let open = node.open();
-        let is_reservable = !node.is_reserved() && self.math.smallest.fits_in(&open);
-        debug_assert_eq!(is_reservable, self.is_reservable(node));
-        Sizes {
-            run: self.classes.fitting(&open),
-            reserve: if is_reservable { attainable } else { ClassSet::NONE },
+    if queues.take_needs_fair_shares() {
+        for changed in partitions.flat_map(|partition| mode.update_fair_shares(queues, partition)) {
+            apps.pending_mut().note_leaf_changed(changed, true);
         }
     }
+}
 
-    /// Brings every queue's tournament up to date.
-    pub(crate) fn publish_all(&mut self) {
-        if !self.agenda.seats.is_empty() || !self.agenda.lanes.is_empty() {
-            self.wake_stale_users();
-            self.publish_seats();
-            self.publish_lanes();
+/// Whether the nodes that have changed should be counted now. If they have to wait, it sets a timer.
+fn is_count_due(state: &mut State) -> bool {
+    let Some(counted_at) = state.nodes.uncounted_since() else { return false };
+    let counted: u32 = state.nodes.partitions().iter().map(|partition| partition.node_count).sum();
+    let is_small = counted < MANY_NODES && state.apps.open_asks() < MANY_ASKS;
+    let is_due = is_small || state.now >= counted_at + COUNT_PAUSE;
+    if !is_due {
+        state.timers.set_unless_running(Timer::NodeCount, counted_at + COUNT_PAUSE);
+    }
+    is_due
+}
+
+/// Brings the index of nodes up to date, and wakes the parked asks that could use the room that they gained.
+pub(crate) fn node_index(state: &mut State) {
+    while let Some((node, gained)) =
+        state.nodes.publish_next(&state.config, state.apps.classes(), placement::node_rank)
+    {
+        // A parked ask has already refused the room that the node had before.
+        if gained != ClassSet::NONE && state.apps.has_parked_asks() {
+            unpark_asks_for(state, node, gained);
         }
     }
+}
 
-    /// Brings the leaves' tournaments up to date. Their ancestors hear of it in `publish_lanes`.
-    pub(super) fn publish_seats(&mut self) {
-        while let Some((key, part)) = self.agenda.seats.pop() {
-            self.publish_seat(key, part, self.wants(&self.apps[key], part));
+fn unpark_asks_for(state: &mut State, node: NodeKey, gained: ClassSet) {
+    let node = &state.nodes[node];
+    let lends = !state.nodes.partition(node.partition).exclusive;
+    let could_use = state.apps.parked_asks_for(node.places(), gained).filter(|&(app, key, level)| {
+        let request = Request { level, ..Request::new(&state.apps[app], key) };
+        (lends || request.partition == node.partition)
+            && placement::check_node(View::of(state), request, node).is_ok()
+    });
+    for (app, key, _) in Vec::from_iter(could_use) {
+        state.apps.unpark_ask(&mut state.queues, app, key);
+    }
+}
+
+/// Publishes every application and queue that has changed, so that the tournaments say whose turn it is.
+pub(crate) fn ranks(state: &mut State) {
+    if !state.apps.has_stale() && !state.queues.has_stale() {
+        return;
+    }
+    state.apps.unpark_users(&mut state.queues);
+    let has_lenders = state.nodes.lenders().next().is_some();
+    while let Some((key, partition)) = state.apps.pop_stale() {
+        let app = &state.apps[key];
+        let wants = wants(state, app, partition);
+        let entry =
+            (wants != Sizes::NONE).then(|| (ordering::app_rank(&state.queues, app, partition), wants));
+        if has_lenders {
+            let may_borrow = app.phase == Phase::Active && app.gang.is_none();
+            state.apps.publish_borrower(key, may_borrow.then(|| ordering::borrower_rank(app)));
         }
+        state.apps.publish(&mut state.queues, key, partition, entry);
     }
+    state.queues.publish_stale(state.apps.classes(), ordering::queue_rank);
+}
 
-    pub(super) fn publish_seat(&mut self, key: AppKey, part: Part, wants: Sizes) {
-        let (app, leaf) = (&self.apps[key], self.apps[key].leaf);
-        let rank = (wants != Sizes::NONE).then(|| self.app_rank(app, part));
-        let (seat, waiting) = (&mut self.apps[key].seats[part], &mut self.queues[leaf].lanes[part].waiting);
-        seat.is_stale = false;
-        match rank {
-            Some(rank) => waiting.enter(&mut seat.slot, Member::App(key), rank, wants),
-            None => waiting.leave(&mut seat.slot),
-        }
-        if self.lenders().next().is_some() {
-            self.refresh_borrower(key);
-        }
-        self.mark_lane_stale(leaf, part);
+/// The classes that an application would start now, and those for which it would reserve a node.
+pub(crate) fn wants(state: &State, app: &App, partition: PartitionIndex) -> Sizes {
+    let own = &app.partitions[partition];
+    let gang_waits =
+        app.forming_gang().is_some_and(|gang| gang.parked || state.reservations.of(app.key).len() > 0);
+    if app.phase != Phase::Active || own.is_over_user_limit || gang_waits {
+        return Sizes::NONE;
     }
-
-    pub(crate) fn wants(&self, app: &App, part: Part) -> Sizes {
-        let seat = &app.seats[part];
-        let gang_waits = app.forming_gang().is_some_and(|gang| gang.parked || !app.reservations.is_empty());
-        if app.phase != Phase::Active || seat.over_user_limit || gang_waits {
-            return Sizes::NONE;
-        }
-        let run = seat.wanted.set();
-        if run == ClassSet::NONE || !self.may_reserve(app, part) {
-            return Sizes::to_run(run);
-        }
-        Sizes { run, reserve: if self.is_fair() { self.worth_reserving(app, part) } else { run } }
+    let run = own.wanted.set();
+    if run == ClassSet::NONE || !limits::may_reserve(state, app, partition) {
+        return Sizes::to_run(run);
     }
-
-    fn worth_reserving(&self, app: &App, part: Part) -> ClassSet {
-        let is_worth_it = |&class: &Class| {
-            self.classes.size(class).is_none_or(|need| self.is_worth_reserving(app, part, need))
-        };
-        app.seats[part].wanted.classes().filter(is_worth_it).collect()
-    }
-
-    fn refresh_borrower(&mut self, key: AppKey) {
-        let app = &self.apps[key];
-        let (rank, may_borrow) = (self.borrower_rank(app), app.phase == Phase::Active && app.gang.is_none());
-        let wants = Sizes::to_run(app.borrowing.classes().filter(|_| may_borrow).collect());
-        let slot = &mut self.apps[key].borrowing_slot;
-        if wants == Sizes::NONE {
-            self.borrowers.leave(slot)
-        } else {
-            self.borrowers.enter(slot, key, rank, wants)
-        }
-    }
-
-    /// Idle nodes are lent to whoever has least of them.
-    pub(crate) fn borrower_rank(&self, app: &App) -> Rank {
-        let borrowed =
-            app.seats.iter().skip(UNLABELLED + 1).map(|seat| seat.books[Column::Used].memory_mb() as f64);
-        Rank::new(0, [borrowed.sum(), 0.0], app.arrival)
-    }
-
-    pub(super) fn publish_lanes(&mut self) {
-        while let Some((leaf, part)) = self.agenda.lanes.pop() {
-            self.publish_lineage(leaf, part);
-        }
-    }
-
-    /// Publishes a queue's rank and wants to its parent, and so on up to the root.
-    pub(crate) fn publish_lineage(&mut self, queue: QueueKey, part: Part) {
-        let Some(first) = self.queues.get_mut(queue) else { return };
-        first.lanes[part].is_stale = false;
-        if self.is_fair() {
-            self.refresh_demand(queue, part);
-        }
-        if !self.is_out_of_play(queue, part) {
-            self.publish_upward(queue, part);
-        }
-    }
-
-    /// Whether neither a leaf nor any queue above it has a rank, or should. Mostly nobody waits anywhere.
-    fn is_out_of_play(&self, leaf: QueueKey, part: Part) -> bool {
-        let lane = self.lane(leaf, part);
-        !lane.is_restricted
-            && lane.slot.is_empty()
-            && (lane.all_users_parked || lane.waiting.is_empty())
-            && self.lane(self.root, part).waiting.is_empty()
-    }
-
-    fn publish_upward(&mut self, queue: QueueKey, part: Part) {
-        let mut next = Some(queue);
-        while let Some(key) = next {
-            let (queue, lane) = (&self.queues[key], self.lane(key, part));
-            next = queue.parent;
-            if !lane.waiting.is_empty() || !lane.slot.is_empty() {
-                self.publish(key, part);
-            }
-        }
-    }
-
-    fn publish(&mut self, key: QueueKey, part: Part) {
-        let admits = self.admits(self.lane(key, part));
-        let Queue { parent, lanes, .. } = &mut self.queues[key];
-        let lane = &mut lanes[part];
-        lane.admits = admits;
-        let (Some(parent), mut slot, wants) = (*parent, lane.slot, lane.waiting.sizes().within(admits))
-        else {
-            return;
-        };
-        let rank = (wants != Sizes::NONE).then(|| self.queue_rank(key, parent, part));
-        let siblings = &mut self.queues[parent].lanes[part].waiting;
-        match rank {
-            Some(rank) => siblings.enter(&mut slot, Member::Queue(key), rank, wants),
-            None => siblings.leave(&mut slot),
-        }
-        self.queues[key].lanes[part].slot = slot;
-    }
-
-    fn refresh_demand(&mut self, queue: QueueKey, part: Part) {
-        let mut growth_mb = 0;
-        self.update_lineage(queue, |queue| {
-            let (is_leaf, lane) = (queue.is_leaf(), &mut queue.lanes[part]);
-            lane.children_demand_mb = lane.children_demand_mb.saturating_add(growth_mb);
-            let own_mb = lane.books[Column::Used].memory_mb().saturating_add(lane.pending.memory_mb());
-            let demand_mb =
-                lane.maximum.memory_mb().min(if is_leaf { own_mb } else { lane.children_demand_mb });
-            growth_mb = demand_mb - std::mem::replace(&mut lane.demand_mb, demand_mb);
-        });
-    }
-
-    /// The sizes that fit below a queue's maximum, and those for which it would keep its room.
-    pub(crate) fn admits(&self, lane: &Lane) -> ClassSet {
-        if lane.all_users_parked {
-            return ClassSet::NONE;
-        }
-        if lane.is_restricted { self.admits_under_restriction(lane) } else { ClassSet::ALL }
-    }
-
-    fn admits_under_restriction(&self, lane: &Lane) -> ClassSet {
-        if !lane.accessible {
-            return ClassSet::NONE;
-        }
-        let Some(room) = lane.room() else { return ClassSet::ALL };
-        let holdable = self.holdable(lane, &room).map_or(ClassSet::NONE, |most| self.classes.fitting(&most));
-        self.classes.fitting(&room) | holdable
-    }
+    let mode = mode::of(&state.config.policy);
+    let is_worth_reserving = |&class: &Class| {
+        let need = state.apps.classes().size(class);
+        need.is_none_or(|need| mode.is_worth_reserving(&state.queues, app, partition, need))
+    };
+    Sizes { run, reserve: own.wanted.classes().filter(is_worth_reserving).collect() }
 }

@@ -1,4 +1,4 @@
-//! One bit for each size of container that is being asked for.
+//! Size classes: one bit for each size of container that is being asked for.
 
 use std::ops::{BitAnd, BitOr};
 
@@ -6,30 +6,36 @@ use mohair_model::Resources;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::counters::adjust;
+
+/// Stands for one size of container, for as long as some ask has that size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Class(u8);
 
+/// A set of classes, with one bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ClassSet(u128);
 
 /// What a node offers, or what an application wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Sizes {
-    /// To start now.
+    /// The classes of containers to start now.
     pub run: ClassSet,
-    /// To wait for, on a node that is kept for it.
+    /// The classes of containers to reserve a node for.
     pub reserve: ClassSet,
 }
 
+/// Gives sizes their classes, and finds the classes that fit in some room.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ClassTable {
-    /// By class. Unused classes stay until their bit is needed, since every node has to hear of a new one.
+    /// The entry of each class. An unused class stays until its bit is needed, since every node has to hear of a new one.
     entries: Vec<Entry>,
     by_size: FxHashMap<Resources, Class>,
     defined: ClassSet,
+    version: u64,
     acquisitions: u64,
-    /// By resource: ascending amounts, each with the classes that need no more.
-    ladders: Vec<Vec<(i64, ClassSet)>>,
+    /// For each resource, the amounts that classes need in ascending order, each with the classes that need no more.
+    thresholds: Vec<Vec<(i64, ClassSet)>>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,13 +47,14 @@ struct Entry {
 
 /// How many asks there are of each class.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct ClassCounts {
     set: ClassSet,
     counts: SmallVec<[(Class, u32); 3]>,
 }
 
 impl Class {
-    /// Shared by all sizes once the bits run out. It seems to fit everywhere, so its asks are tried one by one.
+    /// The class that all further sizes share once the bits run out. Every node offers it, so its asks are tried
+    /// node by node.
     pub const OTHER: Self = Self(127);
 }
 
@@ -106,7 +113,7 @@ impl Sizes {
         (self.run & other.run) | (self.reserve & other.reserve)
     }
 
-    /// The classes that it has, for either purpose, where `other` does not.
+    /// The classes that are here and not in `other`, for either purpose.
     pub fn beyond(self, other: Self) -> ClassSet {
         ClassSet(self.run.0 & !other.run.0 | self.reserve.0 & !other.reserve.0)
     }
@@ -117,23 +124,30 @@ impl Sizes {
 }
 
 impl ClassTable {
-    /// The class for one more ask of this size, and whether the class is new.
-    pub fn acquire(&mut self, size: &Resources) -> (Class, bool) {
+    /// The class for one more ask of this size. Each call needs a [`release`](Self::release).
+    pub fn acquire(&mut self, size: &Resources) -> Class {
         self.acquisitions += 1;
-        let known = self.by_size.get(size).copied();
-        let Some(class) = known.or_else(|| self.define(size)) else { return (Class::OTHER, false) };
+        let Some(class) = self.by_size.get(size).copied().or_else(|| self.define(size)) else {
+            return Class::OTHER;
+        };
         let entry = &mut self.entries[usize::from(class.0)];
-        (entry.asks, entry.last_acquired) = (entry.asks + 1, self.acquisitions);
-        (class, known.is_none())
+        adjust(&mut entry.asks, 1);
+        entry.last_acquired = self.acquisitions;
+        class
+    }
+
+    /// A number that grows whenever a class is defined. Every node then has to publish its offer again.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn release(&mut self, class: Class) {
         if let Some(entry) = self.entries.get_mut(usize::from(class.0)) {
-            entry.asks -= 1;
+            adjust(&mut entry.asks, -1);
         }
     }
 
-    /// `None` for [`Class::OTHER`].
+    /// The size of a class. [`Class::OTHER`] has none.
     pub fn size(&self, class: Class) -> Option<&Resources> {
         self.entries.get(usize::from(class.0)).map(|entry| &entry.size)
     }
@@ -141,13 +155,13 @@ impl ClassTable {
     /// The classes that fit in `room`, where a shortfall counts as zero.
     pub fn fitting(&self, room: &Resources) -> ClassSet {
         let mut fitting = self.defined;
-        for (resource, ladder) in self.ladders.iter().enumerate() {
+        for (resource, steps) in self.thresholds.iter().enumerate() {
             let amount = room.get(resource).max(0);
-            if ladder.last().is_some_and(|&(most, _)| most <= amount) {
+            if steps.last().is_some_and(|&(most, _)| most <= amount) {
                 continue;
             }
-            let rungs = ladder.partition_point(|&(needed, _)| needed <= amount);
-            fitting = fitting & rungs.checked_sub(1).map_or(ClassSet::NONE, |rung| ladder[rung].1);
+            let reached = steps.partition_point(|&(needed, _)| needed <= amount);
+            fitting = fitting & reached.checked_sub(1).map_or(ClassSet::NONE, |step| steps[step].1);
         }
         fitting | ClassSet::of(Class::OTHER)
     }
@@ -164,33 +178,38 @@ impl ClassTable {
             index = unused.min_by_key(|&index| self.entries[index].last_acquired)?;
             self.by_size.remove(&std::mem::replace(&mut self.entries[index], entry).size);
         }
+        self.version += 1;
         self.by_size.insert(size.clone(), Class(index as u8));
         let needed = |size: &Resources| (0..size.width()).rfind(|&resource| size.get(resource) > 0);
         let last = self.entries.iter().filter_map(|entry| needed(&entry.size)).max().unwrap_or(0);
-        self.ladders = (0..=last).map(|resource| self.ladder(resource)).collect();
+        self.thresholds = (0..=last).map(|resource| self.steps(resource)).collect();
         Some(Class(index as u8))
     }
 
-    fn ladder(&self, resource: usize) -> Vec<(i64, ClassSet)> {
+    fn steps(&self, resource: usize) -> Vec<(i64, ClassSet)> {
         let classes = (0..).map(Class).zip(&self.entries).take(self.entries.len());
-        let mut ladder: Vec<_> =
+        let mut steps: Vec<_> =
             classes.map(|(class, entry)| (entry.size.get(resource), ClassSet::of(class))).collect();
-        ladder.sort_by_key(|&(amount, _)| amount);
-        for rung in 1..ladder.len() {
-            ladder[rung].1 = ladder[rung].1 | ladder[rung - 1].1;
+        steps.sort_by_key(|&(amount, _)| amount);
+        for step in 1..steps.len() {
+            steps[step].1 = steps[step].1 | steps[step - 1].1;
         }
-        ladder.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last).copied().collect()
+        steps.chunk_by(|lower, higher| lower.0 == higher.0).filter_map(<[_]>::last).copied().collect()
     }
 }
 
-impl Tally {
-    pub fn change(&mut self, class: Class, by: i32) {
-        let Some(index) = self.counts.iter().position(|&(known, _)| known == class) else {
+impl ClassCounts {
+    pub fn adjust(&mut self, class: Class, by: i32) {
+        if by == 0 {
+            return;
+        }
+        let index = self.counts.iter().position(|&(known, _)| known == class).unwrap_or_else(|| {
             self.set = self.set | ClassSet::of(class);
-            return self.counts.push((class, by.unsigned_abs()));
-        };
+            self.counts.push((class, 0));
+            self.counts.len() - 1
+        });
         let count = &mut self.counts[index].1;
-        *count = count.saturating_add_signed(by);
+        adjust(count, by);
         if *count == 0 {
             self.counts.swap_remove(index);
             self.set.0 ^= ClassSet::of(class).0;
@@ -214,7 +233,7 @@ mod tests {
     fn a_class_fits_exactly_where_its_size_does() {
         let mut table = ClassTable::default();
         let sizes: Vec<_> = (0..60).map(|n| Resources::new(n % 5, n % 4).with(6, n % 3)).collect();
-        let classes: Vec<_> = sizes.iter().map(|size| table.acquire(size).0).collect();
+        let classes: Vec<_> = sizes.iter().map(|size| table.acquire(size)).collect();
         for room in &sizes {
             for (size, &class) in sizes.iter().zip(&classes) {
                 assert_eq!(table.fitting(room).contains(class), size.fits_in(room));
@@ -225,10 +244,12 @@ mod tests {
     #[test]
     fn bits_are_reused_and_then_shared() {
         let mut table = ClassTable::default();
-        let classes: Vec<_> = (0..128).map(|n| table.acquire(&Resources::new(n, 0)).0).collect();
+        let classes: Vec<_> = (0..128).map(|n| table.acquire(&Resources::new(n, 0))).collect();
         assert_eq!(classes[127], Class::OTHER);
         table.release(classes[5]);
-        assert_eq!(table.acquire(&Resources::new(500, 0)), (classes[5], true));
+        let version = table.version();
+        assert_eq!(table.acquire(&Resources::new(500, 0)), classes[5]);
+        assert!(table.version() > version);
         assert!(!table.fitting(&Resources::new(499, 0)).contains(classes[5]));
     }
 }

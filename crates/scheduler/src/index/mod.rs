@@ -1,11 +1,11 @@
-//! The structures that spare the engine from scanning.
+//! The data structures that spare a pass from scanning nodes, queues and applications.
 
 mod classes;
-mod offers;
+mod node_index;
 mod rank;
 mod tournament;
 
-pub(crate) use classes::{Class, ClassSet, ClassTable, Sizes, Tally};
-pub(crate) use offers::Offers;
+pub(crate) use classes::{Class, ClassCounts, ClassSet, ClassTable, Sizes};
+pub(crate) use node_index::NodeIndex;
 pub(crate) use rank::{NodeRank, Rank};
 pub(crate) use tournament::{Slot, Tournament};

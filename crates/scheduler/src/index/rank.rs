@@ -2,18 +2,18 @@
 
 use std::hint::select_unpredictable;
 
-/// The low bits of the last word are left for an index, which keeps the member's slot there.
+/// An index stores a member's slot in this many low bits of the last word of its rank.
 const SLOT_BITS: u32 = 24;
 
-/// Lower comes first, word by word.
+/// Ranks compare word by word, and the lower comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank<const WORDS: usize = 4>([u64; WORDS]);
 
-/// Half the size, since there are many nodes and their order changes with every container.
+/// The rank of a node has half the size, because there are many nodes and their order changes with every container.
 pub(crate) type NodeRank = Rank<2>;
 
 impl Rank {
-    /// `tie` must be unique.
+    /// Sorts by `tier`, then by each of the two measures, and then by `tie`, which must be unique.
     pub fn new(tier: u64, [first, second]: [f64; 2], tie: u64) -> Self {
         Self([tier, bits(first), bits(second), tie << SLOT_BITS])
     }
@@ -26,7 +26,7 @@ impl NodeRank {
 }
 
 impl<const WORDS: usize> Rank<WORDS> {
-    /// Behind every member.
+    /// The rank of an empty slot, which comes after that of every member.
     pub(super) const VACANT: Self = Self([u64::MAX; WORDS]);
 
     pub(super) fn in_slot(mut self, slot: u32) -> Self {
@@ -42,14 +42,14 @@ impl<const WORDS: usize> Rank<WORDS> {
         (0..WORDS).rev().fold(false, |borrow, word| self.0[word].borrowing_sub(other.0[word], borrow).1)
     }
 
-    /// A processor cannot guess who wins a match, and a wrong guess costs more than the match.
+    /// The lower of two ranks. It has no branch, because a processor cannot predict which one that is.
     pub(super) fn winner(self, other: Self) -> Self {
         let wins = self.precedes(other);
         Self(std::array::from_fn(|word| select_unpredictable(wins, self.0[word], other.0[word])))
     }
 }
 
-/// The bits of a non-negative float sort as it does. Below zero counts as zero, and undefined as infinite.
+/// The bits of a non-negative float sort as it does. Below zero counts as zero, and NaN as infinite.
 fn bits(measure: f64) -> u64 {
     if measure.is_nan() { f64::INFINITY } else { measure.max(0.0).abs() }.to_bits()
 }

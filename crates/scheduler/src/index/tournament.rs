@@ -4,14 +4,14 @@ use smallvec::SmallVec;
 
 use super::{Rank, Sizes};
 
-/// A member's place in one tournament. Empty while it has no sizes.
+/// A member's place in one index. It is empty while the member is not entered.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slot(pub(super) u32);
 
 /// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
 ///
 /// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
-/// come last. The two are apart because a change mostly climbs far in one, and hardly at all in the other.
+/// come last. The two are separate arrays, because a change mostly climbs far in only one of them.
 #[derive(Clone, Debug)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     /// The sizes of all members together.
@@ -19,7 +19,7 @@ pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     len: usize,
     winners: Vec<Rank<WORDS>>,
     sizes: Vec<Sizes>,
-    /// By slot. A vacant slot still names its last member.
+    /// The member in each slot. A vacant slot still names its last member.
     members: Vec<M>,
     vacant: SmallVec<[u32; 4]>,
 }
@@ -38,8 +38,14 @@ impl Slot {
 
 impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
     fn default() -> Self {
-        let (winners, sizes, members, vacant) = Default::default();
-        Self { all_sizes: Sizes::NONE, len: 0, winners, sizes, members, vacant }
+        Self {
+            all_sizes: Sizes::NONE,
+            len: 0,
+            winners: Vec::new(),
+            sizes: Vec::new(),
+            members: Vec::new(),
+            vacant: SmallVec::new(),
+        }
     }
 }
 
@@ -62,6 +68,14 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
             slot.0 = self.take_vacancy(member);
         }
         self.replay(slot.0, rank.in_slot(slot.0), sizes);
+    }
+
+    /// Enters or updates a member with a rank and its sizes, or with `None` takes it out.
+    pub fn set(&mut self, slot: &mut Slot, member: M, entry: Option<(Rank<WORDS>, Sizes)>) {
+        match entry {
+            Some((rank, sizes)) => self.enter(slot, member, rank, sizes),
+            None => self.leave(slot),
+        }
     }
 
     pub fn leave(&mut self, slot: &mut Slot) {
@@ -87,7 +101,7 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         Some(self.members[leader.slot()])
     }
 
-    /// Replaces `leader` with the best such member below a match, if that is better.
+    /// Replaces `leader` with the best member below a match whose sizes meet `sizes`, if that is better.
     fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
         let winner = self.winners[at];
         if !winner.precedes(*leader) || !self.sizes[at].meets(sizes) {
@@ -126,7 +140,8 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
 
     /// Doubles the slots, and returns the first new one.
     fn grow(&mut self, filler: M) -> u32 {
-        let (old, new) = (self.members.len(), (self.members.len() * 2).max(1));
+        let old = self.members.len();
+        let new = (old * 2).max(1);
         self.winners = rebuild(&self.winners[old..], new, Rank::VACANT, Rank::winner);
         self.sizes = rebuild(&self.sizes[old..], new, Sizes::NONE, Sizes::union);
         self.members.resize(new, filler);
@@ -165,12 +180,14 @@ mod tests {
 
     #[test]
     fn the_best_member_is_the_one_that_a_scan_finds() {
-        let (mut rng, mut table) = (fastrand::Rng::with_seed(1), ClassTable::default());
-        let classes = Vec::from_iter((0..5).map(|size| table.acquire(&Resources::new(size, 0)).0));
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut table = ClassTable::default();
+        let classes = Vec::from_iter((0..5).map(|size| table.acquire(&Resources::new(size, 0))));
         let mut tournament = Tournament::default();
         let mut members = [(Slot::default(), None); 100];
         for _ in 0..5000 {
-            let (member, class) = (rng.usize(..members.len()), classes[rng.usize(..classes.len())]);
+            let member = rng.usize(..members.len());
+            let class = classes[rng.usize(..classes.len())];
             let (slot, entry) = &mut members[member];
             let rank = Rank::new(rng.u64(..2), [rng.u8(..3).into(), rng.u8(..3).into()], member as u64);
             *entry = (rng.u8(..4) > 0).then_some((rank, class));

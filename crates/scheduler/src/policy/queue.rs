@@ -217,6 +217,10 @@ impl QueuePolicy {
         self.job_options.inherit(&parent.job_options);
     }
 
+    pub(crate) fn user_weight(&self, user: &str) -> f32 {
+        self.users.as_ref().and_then(|users| users.weights.get(user)).copied().unwrap_or(1.0)
+    }
+
     pub(crate) fn may_use(&self, label: &str) -> bool {
         let lists =
             |labels: &Sourced<BTreeSet<String>>| labels.value.contains("*") || labels.value.contains(label);

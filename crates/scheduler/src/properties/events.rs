@@ -50,12 +50,12 @@ pub struct World {
 }
 
 impl Event {
-    /// Whether it was accepted.
+    /// Returns whether the scheduler accepted the event.
     pub fn apply(&self, scheduler: &mut Scheduler) -> bool {
         match self {
             Self::Pass => {}
             Self::AddNode(spec) => {
-                // Refused with labels off.
+                // With labels off this is refused, and the node gets none.
                 _ = scheduler.add_label(&spec.label, spec.label == "own");
                 scheduler.add_node(spec.clone());
             }
@@ -116,17 +116,16 @@ impl World {
 
     pub fn next_event(&mut self, rng: &mut Rng, scheduler: &Scheduler) -> Event {
         self.serial += 1;
-        let live = scheduler.apps.values().filter(|app| !app.is_removed());
+        let state = scheduler.state();
+        let live = state.apps.iter().filter(|app| !app.is_removed());
         let attempts: Vec<_> = live.map(|app| app.attempt).collect();
-        let containers: Vec<_> = scheduler
-            .apps
-            .values()
-            .flat_map(|app| scheduler.containers_of(app).into_iter().map(|(id, _)| id))
-            .chain(scheduler.strays.keys().copied())
-            .collect();
-        let (attempt, container) = (rng.choice(&attempts).copied(), rng.choice(&containers).copied());
+        let of_apps =
+            state.apps.iter().flat_map(|app| state.containers.of(app.key)).map(|container| container.id);
+        let containers: Vec<_> = of_apps.chain(state.containers.orphans().keys().copied()).collect();
+        let attempt = rng.choice(&attempts).copied();
+        let container = rng.choice(&containers).copied();
         match (rng.u8(..100), attempt, container) {
-            (0..30, ..) if scheduler.nodes.len() < 3 => Event::AddNode(self.node_spec(rng)),
+            (0..30, ..) if state.nodes.iter().len() < 3 => Event::AddNode(self.node_spec(rng)),
             (0..5, ..) => self.node_event(rng),
             (5..15, ..) if attempts.len() < 8 => Event::Submit(self.submission(rng)),
             (15..25, Some(attempt), _) => self.app_event(rng, attempt),

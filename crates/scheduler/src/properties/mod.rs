@@ -14,10 +14,13 @@ use mohair_model::{Resources, Timestamp};
 
 use self::events::World;
 use self::promises::Witness;
+use crate::engine::pass;
+use crate::state::State;
 use crate::{Decision, Scheduler};
 
 const STEPS: usize = 150;
 
+/// Prints what led to a failure.
 struct Run {
     seed: u64,
     history: Vec<String>,
@@ -31,30 +34,39 @@ impl Drop for Run {
     }
 }
 
-/// Adds the kinds of decision and reason that came up to `seen`.
+fn schedule(scheduler: &mut Scheduler, now: Timestamp, serve_next: fn(&mut State) -> bool) -> Vec<Decision> {
+    pass::run(scheduler.state_mut(), now, serve_next);
+    std::mem::take(&mut scheduler.state_mut().decisions)
+}
+
+/// Plays one seed, and adds the kinds of decision and cause that came up to `seen`.
 fn run(seed: u64, seen: &mut BTreeSet<String>) {
-    let (mut rng, mut run) = (Rng::with_seed(seed), Run { seed, history: Vec::new() });
+    let mut rng = Rng::with_seed(seed);
+    let mut run = Run { seed, history: Vec::new() };
     let mut world = World::new(&mut rng);
     let mut fast = Scheduler::new(world.policy(&mut rng), 0, Timestamp(0));
     if seed % 8 == 7 {
-        // Leaves two bits for sizes, so that most asks share the last one.
-        (0..125).for_each(|size| _ = fast.classes.acquire(&Resources::new(1 << 40, size)));
+        // This leaves two free classes, so that most asks share `Class::OTHER`.
+        (0..125)
+            .for_each(|size| _ = fast.state_mut().apps.classes_mut().acquire(&Resources::new(1 << 40, size)));
     }
-    let (mut plain, mut witness) = (fast.clone(), Witness::default());
+    let mut plain = fast.clone();
+    let mut witness = Witness::default();
     for _ in 0..STEPS {
         for _ in 0..rng.usize(1..=3) {
             let event = world.next_event(&mut rng, &fast);
             run.history.push(format!("{:.400}", format!("{event:?}")));
             assert_eq!(event.apply(&mut fast), event.apply(&mut plain));
+            // The audit has to hold between passes too.
+            fast.audit(20).unwrap();
         }
-        let (mut decisions, mut expected) = (Vec::new(), Vec::new());
-        fast.schedule_by(promises::serve_next_watched, world.now, &mut decisions);
-        plain.schedule_by(reference::serve_next, world.now, &mut expected);
+        let decisions = schedule(&mut fast, world.now, promises::serve_next_watched);
+        let expected = schedule(&mut plain, world.now, reference::serve_next);
         run.history.push(format!("at {:?}: {decisions:?}", world.now));
         assert_eq!(decisions, expected, "the indexes and the plain scan disagree");
         fast.check_invariants().unwrap();
-        witness.check_decisions(&fast, &decisions);
-        promises::check_nothing_could_run(&fast);
+        witness.check_decisions(fast.state(), &decisions);
+        promises::check_nothing_could_run(fast.state());
         let causes = promises::check_reasons(&fast);
         let kinds = decisions
             .iter()

@@ -4,8 +4,16 @@ use std::collections::BTreeMap;
 
 use mohair_model::{ContainerId, Resources, Timestamp};
 
-use crate::state::{App, Ask, AskKey, Column, Fate, Node, NodeKey, Part, Phase, Purpose, QueueKey};
-use crate::{Cause, Decision, Scheduler};
+use crate::apps::{App, Ask, AskKey, Phase};
+use crate::engine::{gang, pass};
+use crate::keys::{NodeKey, PartitionIndex};
+use crate::nodes::{Node, Room};
+use crate::queues::{Queue, routing};
+use crate::reservations::Reservation;
+use crate::state::State;
+use crate::usage::UsageKind;
+use crate::view::View;
+use crate::{Cause, Decision, Scheduler, limits};
 
 /// Remembers warnings from one step to the next.
 #[derive(Default)]
@@ -13,40 +21,39 @@ pub struct Witness {
     warnings: BTreeMap<ContainerId, Timestamp>,
 }
 
-fn app_of(scheduler: &Scheduler, container: ContainerId) -> &App {
-    &scheduler.apps[scheduler.app_keys[&container.application()]]
-}
-
 /// Whether `used` is within `limit` in every resource that `need` has.
 fn is_within(used: &Resources, limit: &Resources, need: &Resources) -> bool {
     (0..need.width()).all(|resource| need.get(resource) == 0 || used.get(resource) <= limit.get(resource))
 }
 
-/// The real step, checked for serving a user who was over their limit just before.
-pub fn serve_next_watched(scheduler: &mut Scheduler) -> bool {
-    let seats =
-        scheduler.apps.values().flat_map(|app| (0..scheduler.partitions.len()).map(move |part| (app, part)));
-    let over: Vec<_> = seats
-        .filter(|&(app, part)| scheduler.is_over_user_limit(app.leaf, part, app.user))
-        .map(|(app, part)| (app.id, part))
+/// Takes the real step, and checks that it does not serve a user who was over their limit just before.
+pub fn serve_next_watched(state: &mut State) -> bool {
+    let pairs =
+        state.apps.iter().flat_map(|app| (0..app.partitions.len()).map(move |partition| (app, partition)));
+    let over: Vec<_> = pairs
+        .filter(|&(app, partition)| limits::is_over_user_limit(View::of(state), app, partition))
+        .map(|(app, partition)| (app.id, partition))
         .collect();
-    let before = scheduler.decisions.len();
-    let has_served = scheduler.serve_next();
-    for decision in &scheduler.decisions[before..] {
-        if let Decision::Granted(grant, _) = decision {
-            let part = scheduler.nodes[scheduler.node_keys[&grant.node]].partition;
-            let may_be_borrowed = !scheduler.partitions[part].exclusive;
-            assert!(may_be_borrowed || !over.contains(&(grant.id.application(), part)), "{grant:?}");
+    let before = state.decisions.len();
+    let has_served = pass::serve_next(state);
+    for decision in &state.decisions[before..] {
+        if let Decision::Granted(allocation, _) = decision {
+            let partition = state.nodes[state.nodes.find(&allocation.node).unwrap()].partition;
+            let may_be_borrowed = !state.nodes.partition(partition).exclusive;
+            assert!(
+                may_be_borrowed || !over.contains(&(allocation.id.application(), partition)),
+                "{allocation:?}"
+            );
         }
     }
     has_served
 }
 
 impl Witness {
-    pub fn check_decisions(&mut self, scheduler: &Scheduler, decisions: &[Decision]) {
+    pub fn check_decisions(&mut self, state: &State, decisions: &[Decision]) {
         for decision in decisions {
             match decision {
-                Decision::Granted(grant, _) => check_grant(scheduler, grant.id),
+                Decision::Granted(allocation, _) => check_grant(state, allocation.id),
                 Decision::PreemptionWarned { container, kill_at } => {
                     assert_eq!(self.warnings.insert(*container, *kill_at), None, "warned twice");
                 }
@@ -54,9 +61,9 @@ impl Witness {
                     assert!(self.warnings.remove(container).is_some())
                 }
                 Decision::Preempted { container, diagnostics } => {
-                    assert!(self.warnings.remove(container).is_some_and(|kill_at| kill_at <= scheduler.now));
+                    assert!(self.warnings.remove(container).is_some_and(|kill_at| kill_at <= state.now));
                     assert!(diagnostics.contains("application_"), "{diagnostics}");
-                    check_kill(scheduler, *container, decisions);
+                    check_kill(state, *container, decisions);
                 }
                 Decision::Activated(_) | Decision::Resized { .. } => {}
             }
@@ -64,103 +71,98 @@ impl Witness {
     }
 }
 
-fn check_grant(scheduler: &Scheduler, id: ContainerId) {
-    let app = app_of(scheduler, id);
-    let container = scheduler.find_container(app, id).unwrap();
-    let (node, need) = (&scheduler.nodes[container.node], scheduler.math.counted(&container.size));
+fn check_grant(state: &State, id: ContainerId) {
+    let container = state.find_container(id).unwrap();
+    let app = &state.apps[container.app];
+    let node = &state.nodes[container.node];
+    let need = state.config.calculator.counted(&container.size);
     assert!(
         node.takes_containers() && is_within(&node.used, &node.capacity, &need),
         "{id} overfills its node"
     );
-    for queue in scheduler.lineage(app.leaf).filter(|_| scheduler.partitions[node.partition].exclusive) {
-        let lane = scheduler.lane(queue, node.partition);
+    for queue in state.queues.lineage(app.leaf).filter(|_| state.nodes.partition(node.partition).exclusive) {
+        let own = &queue.partitions[node.partition];
         // Containers on unusable or shrunken nodes still count, so only a maximum of its own binds a queue.
-        let binds =
-            lane.limit.as_ref().is_none_or(|limit| is_within(&lane.books[Column::Used], limit, &need));
-        assert!(binds, "{id} passes the maximum of {}", scheduler.queues[queue].path);
+        let is_kept =
+            own.limit.as_ref().is_none_or(|limit| is_within(&own.load.usage[UsageKind::Used], limit, &need));
+        assert!(is_kept, "{id} passes the maximum of {}", queue.path);
     }
     if !container.is_master {
         assert!(!app.blacklist.contains(&node.id.host), "{id} is on a blacklisted node");
-        assert!(keeps_node_limit(scheduler, app, container.node, None), "{id} passes its node limit");
+        assert!(keeps_node_limit(state, app, container.node, None), "{id} passes its node limit");
     }
 }
 
-fn keeps_node_limit(scheduler: &Scheduler, app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
-    let containers = scheduler.containers_of(app);
-    let workers = containers.iter().map(|(_, held)| held).filter(|held| held.node == node && !held.is_master);
-    let sizes: Vec<_> = workers.map(|held| &held.size).chain(extra).collect();
+fn keeps_node_limit(state: &State, app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
+    let containers = state.containers.of(app.key);
+    let workers = containers.iter().filter(|container| container.node == node && !container.is_master);
+    let sizes: Vec<_> = workers.map(|worker| &worker.size).chain(extra).collect();
     let total = |resource| sizes.iter().map(|size| size.get(resource)).sum::<i64>();
     sizes.len() == 1
         || (app.options.node_containers_max.as_ref().is_none_or(|max| sizes.len() <= max.value as usize)
             && app.options.node_limit.iter().all(|(&resource, limit)| total(resource) <= limit.value))
 }
 
-/// The node is reserved for an ask that fits once the containers that are leaving have left.
-fn check_kill(scheduler: &Scheduler, id: ContainerId, decisions: &[Decision]) {
-    let at = scheduler.find_container(app_of(scheduler, id), id).unwrap().node;
-    let node = &scheduler.nodes[at];
-    let containers = scheduler.containers_on(at).into_iter().map(|(app, id)| scheduler.container(app, id));
-    let staying = containers
-        .filter(|held| held.fate == Fate::Running)
-        .fold(Resources::ZERO, |sum, held| &sum + &held.size);
-    let fits = |(app, key)| {
-        scheduler.apps[app].asks[&key].shape.need.fits_in(&(&node.capacity - &staying).at_least_zero())
-    };
-    // The claim may have been met since, in the same call, by another kill's leftovers.
-    let was_met = decisions
-        .iter()
-        .any(|decision| matches!(decision, Decision::Granted(_, _) | Decision::Resized { .. }));
-    assert!(was_met || scheduler.takers_on(at).any(fits), "{id} was killed for nobody");
+/// Checks that the node is claimed for an ask that fits once the preempted containers have left.
+fn check_kill(state: &State, id: ContainerId, decisions: &[Decision]) {
+    let node = &state.nodes[state.find_container(id).unwrap().node];
+    let staying = state.containers.on(node.key).into_iter().filter(|container| !container.is_preempting());
+    let room = staying.fold(node.capacity.clone(), |room, container| &room - &container.size).at_least_zero();
+    let fits = |claim: &Reservation| state.apps[claim.app].asks[&claim.ask].size.need.fits_in(&room);
+    // The claim may have been met since, in the same pass, by what another kill left over.
+    let was_met =
+        decisions.iter().any(|decision| matches!(decision, Decision::Granted(..) | Decision::Resized { .. }));
+    assert!(was_met || state.reservations.claims_on(node.key).any(fits), "{id} was killed for nobody");
 }
 
-fn usable(scheduler: &Scheduler, part: Part) -> impl Iterator<Item = (NodeKey, &Node)> {
-    scheduler.nodes.iter().filter(move |(_, node)| node.partition == part && node.takes_containers())
+fn usable(state: &State, partition: PartitionIndex) -> impl Iterator<Item = &Node> {
+    state.nodes.iter().filter(move |node| node.partition == partition && node.takes_containers())
 }
 
-fn nodes_with_room<'a>(scheduler: &'a Scheduler, ask: &'a Ask) -> impl Iterator<Item = (NodeKey, &'a Node)> {
-    usable(scheduler, ask.partition)
-        .filter(|(_, node)| is_within(&(&node.used + &ask.shape.need), &node.capacity, &ask.shape.need))
+fn nodes_with_room<'a>(state: &'a State, ask: &'a Ask) -> impl Iterator<Item = &'a Node> {
+    let need = &ask.size.need;
+    usable(state, ask.partition).filter(move |node| is_within(&(&node.used + need), &node.capacity, need))
 }
 
 fn is_blacklisted(app: &App, node: &Node) -> bool {
-    app.blacklist.contains(&node.id.host) || app.blacklist.contains(&node.details().address)
+    app.blacklist.contains(&node.id.host) || app.blacklist.contains(&node.address)
 }
 
-/// Locality, reservations and gangs aside.
-pub fn check_nothing_could_run(scheduler: &Scheduler) {
-    for app in scheduler.apps.values().filter(|app| app.phase == Phase::Active && app.gang.is_none()) {
+/// Checks that no ask is left that could run. It leaves out locality, reservations and gangs.
+pub fn check_nothing_could_run(state: &State) {
+    for app in state.apps.iter().filter(|app| app.phase == Phase::Active && app.gang.is_none()) {
         let is_plain = |ask: &Ask| ask.relaxed && !ask.names_places() && ask.count > ask.reserved;
-        for (key, ask) in app.asks.iter().filter(|(key, ask)| key.purpose != Purpose::Growth && is_plain(ask))
-        {
-            let queue_allows = |queue: QueueKey| {
-                let lane = scheduler.lane(queue, ask.partition);
-                let maximum = scheduler.math.round_down(&lane.maximum);
-                lane.accessible
-                    && lane.held_for.is_none()
-                    && is_within(&(lane.books.taken() + &ask.shape.need), &maximum, &ask.shape.need)
+        for (&key, ask) in app.asks.iter().filter(|(key, ask)| !key.is_increase() && is_plain(ask)) {
+            let need = &ask.size.need;
+            let queue_allows = |queue: &Queue| {
+                let own = &queue.partitions[ask.partition];
+                let maximum = state.config.calculator.round_down(&own.entitlement.maximum);
+                own.accessible
+                    && own.load.blocked_headroom.is_none()
+                    && is_within(&(own.load.usage.taken() + need), &maximum, need)
             };
-            let node_allows = |(at, node): (NodeKey, &Node)| {
+            let node_allows = |node: &Node| {
                 !node.is_reserved()
                     && !is_blacklisted(app, node)
-                    && (*key == AskKey::MASTER
-                        || keeps_node_limit(scheduler, app, at, Some(&ask.shape.charge)))
+                    && (key == AskKey::Master
+                        || keeps_node_limit(state, app, node.key, Some(&ask.size.charge)))
             };
-            let could_run = scheduler.lineage(app.leaf).all(queue_allows)
-                && !scheduler.is_over_user_limit(app.leaf, ask.partition, app.user)
-                && nodes_with_room(scheduler, ask).any(node_allows);
+            let could_run = state.queues.lineage(app.leaf).all(queue_allows)
+                && !limits::is_over_user_limit(View::of(state), app, ask.partition)
+                && nodes_with_room(state, ask).any(node_allows);
             assert!(!could_run, "{} could be granted {key:?}", app.id);
         }
     }
 }
 
-/// Every waiting application has a reason, and the reason is true. Returns them.
+/// Checks that every waiting application has a cause, and that the cause is true. Returns the causes.
 pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
+    let state = scheduler.state();
     let mut causes = Vec::new();
-    for app in scheduler.apps.values().filter(|app| app.has_attempt()) {
+    for app in state.apps.iter().filter(|app| app.has_attempt()) {
         let Some(why) = scheduler.why(app.id) else {
-            let is_due = scheduler
-                .next_deadline()
-                .is_some_and(|deadline| deadline.since(scheduler.now).as_millis() <= 20);
+            let is_due =
+                scheduler.next_deadline().is_some_and(|deadline| deadline.since(state.now).as_millis() <= 20);
             let is_content = app.phase == Phase::Active && app.open_asks == 0;
             assert!(
                 is_content || (app.phase == Phase::AwaitingMaster && is_due),
@@ -169,10 +171,10 @@ pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
             );
             continue;
         };
-        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && ask.shape.charge == why.size);
+        let mut asks = app.asks.iter().filter(|(_, ask)| ask.count > 0 && ask.size.charge == why.size);
         let holds = match app.phase {
-            Phase::Active => asks.any(|(&key, ask)| is_true_of_ask(scheduler, app, key, ask, &why.cause)),
-            _ => is_true_of_app(scheduler, app, app.home, &why.cause),
+            Phase::Active => asks.any(|(&key, ask)| is_true_of_ask(state, app, key, ask, &why.cause)),
+            _ => is_true_of_app(state, app, app.master_partition, &why.cause),
         };
         assert!(holds && why.to_string().contains("To let it run, "), "{}: {why}", app.id);
         causes.push(why.cause);
@@ -180,96 +182,88 @@ pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
     causes
 }
 
-fn is_true_of_app(scheduler: &Scheduler, app: &App, part: Part, cause: &Cause) -> bool {
-    let under = |path: &str, other: &App| {
-        scheduler.lineage(other.leaf).any(|queue| *scheduler.queues[queue].path == *path)
-    };
+fn is_true_of_app(state: &State, app: &App, partition: PartitionIndex, cause: &Cause) -> bool {
+    let is_under =
+        |path: &str, other: &App| state.queues.lineage(other.leaf).any(|queue| *queue.path == *path);
     match cause {
-        Cause::NoUsableNode { .. } => usable(scheduler, part).count() == 0,
+        Cause::NoUsableNode { .. } => usable(state, partition).count() == 0,
         Cause::RunningLimit { queue, user, running, limit } => {
-            let counts =
-                |other: &&App| queue.as_ref().map_or(other.user_name == *user, |queue| under(queue, other));
+            let counts = |other: &&App| {
+                queue.as_ref().map_or(other.user_name == *user, |queue| is_under(queue, other))
+            };
             *running >= limit.value
-                && scheduler.apps.values().filter(counts).filter(|other| other.is_running()).count()
+                && state.apps.iter().filter(counts).filter(|other| other.is_running()).count()
                     == *running as usize
         }
         Cause::MasterLimit { user, resource, used, limit, .. } => {
-            let peers = scheduler
+            let peers = state
                 .apps
-                .values()
+                .iter()
                 .filter(|other| other.leaf == app.leaf && (user.is_none() || other.user == app.user));
-            let held: i64 = peers.map(|other| other.seats[part].books[Column::Masters].get(*resource)).sum();
-            held == *used && used + scheduler.master_charge(app).get(*resource) > *limit
+            let held: i64 =
+                peers.map(|other| other.usage(partition)[UsageKind::Masters].get(*resource)).sum();
+            held == *used && used + app.master_charge(&state.config).get(*resource) > *limit
         }
         _ => false,
     }
 }
 
-fn is_true_of_ask(scheduler: &Scheduler, app: &App, key: AskKey, ask: &Ask, cause: &Cause) -> bool {
-    let (part, with_room) = (ask.partition, || nodes_with_room(scheduler, ask));
-    let node = |id| &scheduler.nodes[scheduler.node_keys[id]];
-    let lane = |path| scheduler.lane(scheduler.queue_keys[path], part);
-    let free = |resource| usable(scheduler, part).map(|(_, node)| node.free().get(resource)).sum::<i64>();
-    let reserves = |node: &Node, app| {
-        node.details()
-            .reservations
-            .iter()
-            .any(|&found| scheduler.apps[scheduler.reservations[found].app].id == app)
-    };
+fn is_true_of_ask(state: &State, app: &App, key: AskKey, ask: &Ask, cause: &Cause) -> bool {
+    let partition = ask.partition;
+    let need = &ask.size.need;
+    let with_room = || nodes_with_room(state, ask);
+    let node = |id| &state.nodes[state.nodes.find(id).unwrap()];
+    let queue_at = |path| &state.queues[routing::find_queue(&state.queues, path).unwrap()];
+    let free =
+        |resource| usable(state, partition).map(|node| node.room(Room::Free).get(resource)).sum::<i64>();
+    let reserves =
+        |node: &Node, app| state.reservations.on(node.key).any(|found| state.apps[found.app].id == app);
     match cause {
-        Cause::LabelForbidden { queue, label, .. } => {
-            !scheduler.queues[scheduler.queue_keys[queue]].settings.may_use(label)
-        }
+        Cause::LabelForbidden { queue, label, .. } => !queue_at(queue).settings.may_use(label),
         Cause::UserLimit { resource, used, limit, .. } => {
-            used > limit && scheduler.users[app.user].seats[part].books.taken().get(*resource) == *used
+            used > limit && state.queues[app.user].partitions[partition].usage.taken().get(*resource) == *used
         }
         Cause::QueueMaximum { queue, resource, used, limit, .. } => {
-            lane(queue).books.taken().get(*resource) == *used
-                && *limit <= lane(queue).maximum.get(*resource)
-                && used + ask.shape.need.get(*resource) > *limit
+            let own = &queue_at(queue).partitions[partition];
+            own.load.usage.taken().get(*resource) == *used
+                && *limit <= own.entitlement.maximum.get(*resource)
+                && used + need.get(*resource) > *limit
         }
         Cause::QueueRoomHeld { queue, holder, .. } => {
-            lane(queue).held_for.as_deref().is_some_and(|(app, _)| scheduler.apps[*app].id == *holder)
+            let blocked = queue_at(queue).partitions[partition].load.blocked_headroom.as_deref();
+            blocked.is_some_and(|(app, _)| state.apps[*app].id == *holder)
         }
-        Cause::TooLarge { .. } => {
-            usable(scheduler, part).all(|(_, node)| !ask.shape.need.fits_in(&node.capacity))
-        }
-        Cause::Full { resource, free: told, .. } => {
-            free(*resource) == *told && *told < ask.shape.need.get(*resource)
-        }
+        Cause::TooLarge { .. } => usable(state, partition).all(|node| !need.fits_in(&node.capacity)),
+        Cause::Full { resource, free: told, .. } => free(*resource) == *told && *told < need.get(*resource),
         Cause::Fragmented { closest, short, .. } => {
             with_room().count() == 0
-                && ask.shape.need.fits_in(&Resources::from_fn(3, free))
-                && ask.shape.need.fits_in(&(&node(closest).free() + short))
+                && need.fits_in(&Resources::from_fn(3, free))
+                && need.fits_in(&(&node(closest).room(Room::Free) + short))
         }
         Cause::Reserved { node: id, short } => reserves(node(id), app.id) && !short.is_zero(),
         Cause::Preempting { node: id, .. } => reserves(node(id), app.id),
         Cause::ReservedForOther { node: id, holder } => reserves(node(id), *holder),
         Cause::LocalityWait { nodes, remaining, .. } => with_room().count() >= *nodes && !remaining.is_zero(),
         Cause::StrictLocality { .. } => {
-            (key.purpose == Purpose::Growth)
-                || !ask.relaxed
-                || ask.places().racks.values().any(|row| !row.relaxed)
+            key.is_increase() || !ask.relaxed || ask.places().racks.values().any(|row| !row.relaxed)
         }
         Cause::Blacklisted { nodes } => {
-            with_room().filter(|(_, node)| is_blacklisted(app, node)).count() == *nodes
+            with_room().filter(|node| is_blacklisted(app, node)).count() == *nodes
         }
         Cause::NodeLimit { nodes, .. } => {
-            with_room()
-                .filter(|&(at, _)| !keeps_node_limit(scheduler, app, at, Some(&ask.shape.charge)))
-                .count()
+            with_room().filter(|node| !keeps_node_limit(state, app, node.key, Some(&ask.size.charge))).count()
                 >= *nodes
         }
         Cause::GangIncomplete { size, asked, .. } => {
             *asked == app.workers_wanted() && *asked < u64::from(*size)
         }
-        Cause::GangDoesNotFit { placeable: 0, then, .. } => is_true_of_ask(scheduler, app, key, ask, then),
+        Cause::GangDoesNotFit { placeable: 0, then, .. } => is_true_of_ask(state, app, key, ask, then),
         Cause::GangDoesNotFit { size, placeable, .. } => {
-            // Tried afresh, it still does not start.
-            let mut again = scheduler.clone();
-            again.serve_gang(scheduler.app_keys[&app.id]);
+            // The gang must not start when it is tried afresh.
+            let mut again = state.clone();
+            gang::serve(&mut again, app.key);
             placeable < size && again.decisions.is_empty()
         }
-        other => is_true_of_app(scheduler, app, part, other),
+        other => is_true_of_app(state, app, partition, other),
     }
 }

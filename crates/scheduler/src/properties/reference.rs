@@ -1,139 +1,135 @@
 //! The plain scheduler: at every step it sorts every queue and application, and tries every ask on every node.
-//! It shares the rules with the real one, and none of the bits, tournaments or parking.
+//! It shares the rules with the real one, and none of the classes, tournaments or parking.
 
-use crate::Scheduler;
-use crate::engine::{Goal, Nearness, Obstacle, Search, Verdict};
+use crate::apps::{AskKey, Phase};
+use crate::engine::{gang, pass, refresh};
 use crate::index::Class;
-use crate::state::{AppKey, AskKey, NodeKey, Part, Phase, Purpose, QueueKey};
+use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey};
+use crate::placement::{self, Goal, Request, locality};
+use crate::queues::Queue;
+use crate::state::State;
+use crate::verdict::{self, Obstacle, Verdict};
+use crate::view::View;
+use crate::{limits, mode, ordering};
 
-pub fn serve_next(scheduler: &mut Scheduler) -> bool {
-    // Fair ranks queues by their demand, which is added up here.
-    scheduler.publish_all();
-    for part in 0..scheduler.partitions.len() {
-        for app in apps_in_turn(scheduler, scheduler.root, part) {
-            let asks = scheduler.apps[app]
+pub fn serve_next(state: &mut State) -> bool {
+    // The fair orders rank queues by their demand, which is added up here.
+    refresh::ranks(state);
+    for partition in 0..state.nodes.partitions().len() {
+        for app in apps_in_turn(state, state.queues.root(), partition) {
+            let asks = state.apps[app]
                 .asks
                 .iter()
-                .filter(|(_, ask)| ask.partition == part && ask.count > ask.reserved);
+                .filter(|(_, ask)| ask.partition == partition && ask.count > ask.reserved);
             for key in asks.map(|(&key, _)| key).collect::<Vec<_>>() {
-                if is_offered_anything(scheduler, app, key) && serve(scheduler, app, key) {
+                if is_offered_anything(state, Request::new(&state.apps[app], key)) && serve(state, app, key) {
                     return true;
                 }
             }
         }
     }
-    lend(scheduler)
+    lend(state)
 }
 
-fn apps_in_turn(scheduler: &Scheduler, key: QueueKey, part: Part) -> Vec<AppKey> {
-    let queue = &scheduler.queues[key];
-    if !queue.lanes[part].accessible {
+fn apps_in_turn(state: &State, key: QueueKey, partition: PartitionIndex) -> Vec<AppKey> {
+    let queue = &state.queues[key];
+    if !queue.partitions[partition].accessible {
         return Vec::new();
     }
     let mut apps: Vec<_> =
-        queue.apps.values().copied().filter(|&app| scheduler.apps[app].phase == Phase::Active).collect();
-    apps.sort_by_key(|&app| scheduler.app_rank(&scheduler.apps[app], part));
+        queue.apps.values().copied().filter(|&app| state.apps[app].phase == Phase::Active).collect();
+    apps.sort_by_key(|&app| ordering::app_rank(&state.queues, &state.apps[app], partition));
     let mut children = queue.children.clone();
-    children.sort_by_key(|&child| scheduler.queue_rank(child, key, part));
-    apps.into_iter()
-        .chain(children.into_iter().flat_map(|child| apps_in_turn(scheduler, child, part)))
-        .collect()
+    children.sort_by_key(|&child| ordering::queue_rank(&state.queues, child, partition));
+    apps.extend(children.into_iter().flat_map(|child| apps_in_turn(state, child, partition)));
+    apps
 }
 
-fn search(scheduler: &Scheduler, app: AppKey, key: AskKey, part: Part) -> Search<'_> {
-    Search {
-        app: &scheduler.apps[app],
-        key,
-        ask: &scheduler.apps[app].asks[&key],
-        part,
-        reach: Nearness::Anywhere,
+fn any_node_has_room(state: &State, request: Request<'_>, goal: Goal) -> bool {
+    match request.ask.class {
+        Class::OTHER => state.nodes.partition(request.partition).node_count > 0,
+        _ => state.nodes.iter().any(|node| placement::has_room(&state.config, request, node, goal)),
     }
 }
 
 /// Waits for locality are counted from the first offer, as in Hadoop, so it matters what an offer is.
-fn is_offered_anything(scheduler: &Scheduler, app: AppKey, key: AskKey) -> bool {
-    let search @ Search { app, ask, part, .. } =
-        search(scheduler, app, key, scheduler.apps[app].asks[&key].partition);
-    if ask.class == Class::OTHER {
-        return scheduler.partitions[part].node_count > 0;
-    }
-    let some_node = |goal| scheduler.nodes.values().any(|node| scheduler.has_room(node, search, goal));
-    let may_reserve =
-        scheduler.may_reserve(app, part) && scheduler.is_worth_reserving(app, part, &ask.shape.need);
-    let admits = |queue| {
-        let lane = scheduler.lane(queue, part);
-        lane.room().is_none_or(|room| {
-            ask.shape.need.fits_in(&room)
-                || scheduler.holdable(lane, &room).is_some_and(|most| ask.shape.need.fits_in(&most))
-        })
+fn is_offered_anything(state: &State, request: Request<'_>) -> bool {
+    let Request { app, ask, partition, .. } = request;
+    let may_reserve = limits::may_reserve(state, app, partition)
+        && mode::of(&state.config.policy).is_worth_reserving(&state.queues, app, partition, request.need());
+    let admits = |queue: &Queue| {
+        let own = &queue.partitions[partition];
+        ask.class == Class::OTHER || own.admits(&state.config, &own.load, request.need())
     };
-    (some_node(Goal::Run) || (may_reserve && some_node(Goal::Reserve)))
-        && scheduler.lineage(app.leaf).all(admits)
+    (any_node_has_room(state, request, Goal::Run)
+        || (may_reserve && any_node_has_room(state, request, Goal::Reserve)))
+        && state.queues.lineage(app.leaf).all(admits)
 }
 
-fn serve(scheduler: &mut Scheduler, app: AppKey, key: AskKey) -> bool {
-    let asking = &scheduler.apps[app];
-    if let Some(gang) = asking.forming_gang() {
-        if gang.parked || !asking.reservations.is_empty() {
+fn serve(state: &mut State, app: AppKey, key: AskKey) -> bool {
+    let request = Request::new(&state.apps[app], key);
+    if let Some(forming) = request.app.forming_gang() {
+        if forming.parked || state.reservations.of(app).len() > 0 {
             return false;
-        } else if key.purpose == Purpose::Worker {
-            let is_served =
-                !scheduler.is_over_user_limit(asking.leaf, asking.asks[&key].partition, asking.user);
-            return is_served.then(|| scheduler.serve_gang(app)).is_some();
+        } else if key.is_worker() {
+            let is_served = !limits::is_over_user_limit(View::of(state), request.app, request.partition);
+            return is_served.then(|| gang::serve(state, app)).is_some();
         }
     }
-    let verdict = match scheduler.assess(asking, key) {
-        Verdict::Grant(node) => Verdict::Grant(best_node(scheduler, app, key, Goal::Run).unwrap_or(node)),
+    let verdict = verdict::judge(View::of(state), request);
+    match verdict {
+        Verdict::Grant(node) => assert_eq!(best_node(state, request, Goal::Run), Some(node)),
         Verdict::Reserve(node) => {
-            Verdict::Reserve(best_node(scheduler, app, key, Goal::Reserve).unwrap_or(node))
+            assert_eq!(best_node(state, request, Goal::Run), None);
+            assert_eq!(best_node(state, request, Goal::Reserve), Some(node));
         }
         Verdict::Wait(Obstacle::NoNode { widens_at }) => {
-            return pass_up(scheduler, app, key, widens_at.is_some());
+            assert_eq!(best_node(state, request, Goal::Run), None);
+            if widens_at.is_some() {
+                state.apps.start_locality_wait(&mut state.queues, app, key, state.now);
+            }
+            return false;
         }
-        Verdict::Wait(Obstacle::UserLimit | Obstacle::QueueMaximum(_)) => return false,
-        other => other,
-    };
-    scheduler.carry_out(app, key, verdict);
+        Verdict::Wait(Obstacle::UserLimit | Obstacle::QueueMaximum) => return false,
+        Verdict::Wait(Obstacle::MasterLimit) | Verdict::BlockHeadroom(_) => {}
+    }
+    pass::carry_out(state, app, key, verdict);
     true
 }
 
-/// The nearest node that suits, and the best-ranked of those.
-fn best_node(scheduler: &Scheduler, app: AppKey, key: AskKey, goal: Goal) -> Option<NodeKey> {
-    let search = search(scheduler, app, key, scheduler.apps[app].asks[&key].partition);
-    let with_room = scheduler.nodes.iter().filter(|(_, node)| scheduler.has_room(node, search, goal));
-    let ranked = with_room.filter_map(|(at, node)| {
-        Some((scheduler.nearness(search.app, key, at, search.reach).ok()?, scheduler.node_rank(node), at))
+/// The nearest node that suits, and the best-ranked of those, by a scan of all nodes.
+fn best_node(state: &State, request: Request<'_>, goal: Goal) -> Option<NodeKey> {
+    let request = Request { level: locality::allowance(state, request.app, request.ask).level, ..request };
+    let with_room = state.nodes.iter().filter(|node| placement::has_room(&state.config, request, node, goal));
+    let ranked = with_room.filter_map(|node| {
+        let level = placement::check_node(View::of(state), request, node).ok()?;
+        Some((level, placement::node_rank(&state.config, node), node.key))
     });
     ranked.min().map(|(.., node)| node)
 }
 
-fn pass_up(scheduler: &mut Scheduler, app: AppKey, key: AskKey, is_waiting: bool) -> bool {
-    let now = scheduler.now;
-    if is_waiting {
-        scheduler.edit_ask(app, key, |ask| _ = ask.places_mut().passing_since.get_or_insert(now));
-    }
-    false
-}
-
-fn lend(scheduler: &mut Scheduler) -> bool {
+fn lend(state: &mut State) -> bool {
     let mut apps: Vec<_> =
-        scheduler.apps.iter().filter(|(_, app)| app.phase == Phase::Active && app.gang.is_none()).collect();
-    apps.sort_by_key(|(_, app)| scheduler.borrower_rank(app));
-    let asks = apps.iter().flat_map(|&(app_key, app)| {
-        app.asks.iter().filter(|&(&key, ask)| ask.would_borrow(key)).map(move |(&key, _)| (app_key, key))
+        state.apps.iter().filter(|app| app.phase == Phase::Active && app.gang.is_none()).collect();
+    apps.sort_by_key(|app| ordering::borrower_rank(app));
+    let asks = apps.iter().flat_map(|app| {
+        app.asks.iter().filter(|&(&key, ask)| ask.would_borrow(key)).map(|(&key, _)| (app.key, key))
     });
     for (app, key) in asks.collect::<Vec<_>>() {
-        let ask = &scheduler.apps[app].asks[&key];
-        let has_room = |part: Part| match ask.class {
-            Class::OTHER => scheduler.partitions[part].node_count > 0,
-            _ => scheduler
-                .nodes
-                .values()
-                .any(|node| scheduler.has_room(node, search(scheduler, app, key, part), Goal::Run)),
-        };
-        let (is_offered, is_waiting) = (scheduler.lenders().any(has_room), scheduler.reach(ask).1.is_some());
-        if is_offered && (scheduler.borrow(app, key) || pass_up(scheduler, app, key, is_waiting)) {
+        let request = Request::new(&state.apps[app], key);
+        let is_waiting = locality::allowance(state, request.app, request.ask).widens_at.is_some();
+        if !state
+            .nodes
+            .lenders()
+            .any(|partition| any_node_has_room(state, Request { partition, ..request }, Goal::Run))
+        {
+            continue;
+        }
+        if pass::borrow(state, app, key) {
             return true;
+        }
+        if is_waiting {
+            state.apps.start_locality_wait(&mut state.queues, app, key, state.now);
         }
     }
     false

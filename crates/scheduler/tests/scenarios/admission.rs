@@ -88,16 +88,16 @@ fn a_leafs_acl_counts_only_once_the_root_is_closed() {
         capacity(vec![QueuePolicy { submit_acl: Some(set("acl", Acl::parse(" ml"))), ..leaf("a", 100.0) }]);
     policy.acls_enabled = true;
     let mut rig = Rig::new(policy.clone(), &[size(8, 8)]);
-    let app = rig.app("bo", "a");
+    rig.app("bo", "a");
     policy.root.submit_acl = Some(set("root acl", Acl::default()));
     policy.root.administer_acl = Some(set("root acl", Acl::parse("boss")));
     rig.scheduler.reconfigure(policy).unwrap();
     assert!(place(&mut rig, "bo", &[], "a").contains("does not have permission"));
     assert_eq!([place(&mut rig, "cy", &["ml"], "a"), place(&mut rig, "boss", &[], "a")], ["root.a"; 2]);
-    assert_eq!(
-        ["bo", "boss", "cy"].map(|user| rig.scheduler.may_administer(user, &[], app)),
-        [true, true, false]
-    );
+    let rights = |user, groups: &[String]| rig.scheduler.queue_rights(user, groups, "a").unwrap();
+    assert_eq!(rights("bo", &[]), (false, false));
+    assert_eq!(rights("boss", &[]), (false, true));
+    assert_eq!(rights("cy", &["ml".to_owned()]), (true, false));
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod placement;
 mod preemption;
 mod rig;
 mod scale;
+mod what_if;

@@ -1,18 +1,21 @@
 //! The workloads that have names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::{Mix, Pace, Scale, TraceError, Workload};
 
-/// Nobody wants this many times what the average user does.
+/// A cap that no user reaches, as a multiple of what the average user holds.
 const DISTANT_USER_CAP: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Case {
+    /// Nodes and masters each report once a second.
     Heartbeats,
-    /// No user reaches their cap, so no ask waits for long. Hadoop searches those that do at every heartbeat.
+    /// No user reaches their cap, so no ask waits for long. Hadoop goes through all waiting asks at every heartbeat.
     WithinLimits,
+    /// Each end of a container is reported alone.
     Singly,
+    /// The sizes come from a trace of a GPU cluster: see [`Mix::from_trace`].
     Trace,
     TenTimesNodes,
     TenTimesQueues,
@@ -48,10 +51,16 @@ impl Case {
         Self::ALL.into_iter().find(|case| case.name() == name).ok_or_else(unknown)
     }
 
-    /// Why it cannot be played on this machine.
+    /// Why the case cannot be played on this machine, if it cannot.
     pub fn obstacle(self) -> Option<String> {
-        let is_absent = self == Self::Trace && !traces().exists();
-        is_absent.then(|| format!("{} is absent; MOHAIR_TRACES names another folder", traces().display()))
+        if self != Self::Trace {
+            return None;
+        }
+        match trace_dir() {
+            Ok(dir) if dir.exists() => None,
+            Ok(dir) => Some(format!("{} is absent; MOHAIR_TRACES names another folder", dir.display())),
+            Err(error) => Some(error.to_string()),
+        }
     }
 
     pub fn workload(self, mut scale: Scale) -> Result<Workload, TraceError> {
@@ -62,7 +71,7 @@ impl Case {
             Self::TenTimesApplications => scale.applications *= 10,
             Self::Heartbeats | Self::WithinLimits | Self::Singly | Self::Trace => {}
         }
-        let mix = if self == Self::Trace { Mix::from_trace(&traces())? } else { Mix::batch() };
+        let mix = if self == Self::Trace { Mix::from_trace(&trace_dir()?)? } else { Mix::batch() };
         let pace = if self == Self::Singly { Pace::Singly } else { Pace::Heartbeats };
         Ok(match self {
             Self::WithinLimits => Workload::with_user_cap(scale, &mix, pace, 1, DISTANT_USER_CAP),
@@ -71,7 +80,7 @@ impl Case {
     }
 }
 
-fn traces() -> PathBuf {
-    let beside_the_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/traces");
-    std::env::var_os("MOHAIR_TRACES").map_or_else(beside_the_checkout, Into::into)
+/// The trace is not in the repository, so whoever runs its case has to say where it is.
+fn trace_dir() -> Result<PathBuf, TraceError> {
+    std::env::var_os("MOHAIR_TRACES").map(PathBuf::from).ok_or(TraceError::NoDirectory)
 }

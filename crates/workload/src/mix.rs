@@ -15,14 +15,15 @@ pub struct Mix {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot take sizes from {}: {problem}", path.display())]
-pub struct TraceError {
-    path: PathBuf,
-    problem: String,
+pub enum TraceError {
+    #[error("the trace is not in the repository; set MOHAIR_TRACES to the folder that holds its CSV files")]
+    NoDirectory,
+    #[error("cannot take sizes from {}: {problem}", path.display())]
+    Unreadable { path: PathBuf, problem: String },
 }
 
 impl Mix {
-    /// Like nodes, and containers from 1 GB and 1 vcore to 16 GB and 4 vcores.
+    /// Nodes that are all alike, and containers from 1 GB and 1 vcore to 16 GB and 4 vcores.
     pub fn batch() -> Self {
         let size = |(gb, vcores): (i64, i64)| Resources::new(gb * 1024, vcores * MILLI);
         let containers = [(1, 1), (2, 1), (4, 1), (4, 2), (8, 4), (16, 4)].map(size).into();
@@ -31,10 +32,11 @@ impl Mix {
 
     /// The nodes and tasks in Alibaba's 2023 trace of a GPU cluster. Hadoop has no fractions, so each size is
     /// rounded up to whole gigabytes, vcores and GPUs.
-    pub fn from_trace(folder: &Path) -> Result<Self, TraceError> {
+    pub fn from_trace(dir: &Path) -> Result<Self, TraceError> {
         let read = |file: &str, gpus: &str| {
-            let path = folder.join(file);
-            read_sizes(&path, gpus).map_err(|problem| TraceError { path, problem: problem.to_string() })
+            let path = dir.join(file);
+            read_sizes(&path, gpus)
+                .map_err(|problem| TraceError::Unreadable { path, problem: problem.to_string() })
         };
         Ok(Self {
             nodes: read("openb_node_list_gpu_node.csv", "gpu")?,

@@ -10,14 +10,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let name = std::env::args().skip(1).find(|word| word != "--bench");
     let workload = name.map_or(Ok(Case::Heartbeats), |name| Case::named(&name))?.workload(Scale::LARGE)?;
     let recording = Recording::new(&workload, 15, 20_000)?;
-    let figures = recording.measure()?;
+    let stats = recording.measure()?;
     println!(
         "{} containers running and {} waiting, {:.0}% full, in {} MiB",
         recording.running,
         recording.waiting,
         recording.fill * 100.0,
-        figures.memory_bytes >> 20
+        stats.memory_bytes >> 20
     );
-    println!("allocations a second: {:.0?}", figures.rates);
+    println!("allocations a second: {:.0?}", stats.rates);
     Ok(())
 }

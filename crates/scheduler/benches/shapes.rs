@@ -13,7 +13,7 @@ use mohair_scheduler::{AskRow, AttemptSpec, Decision, MasterAsk, Scheduler, Subm
 use mohair_workload::{Mix, Pace, Scale, Workload, thread_time};
 
 const SCALE: Scale = Scale { nodes: 2000, fan_out: [1, 1, 1], applications: 1 };
-/// Of [`SMALL`] containers.
+/// How many [`SMALL`] containers the cluster holds.
 const ROOM: u32 = 2000 * 256;
 const SMALL: Resources = Resources::new(1024, MILLI);
 const TIMED_FOR: Duration = Duration::from_millis(500);
@@ -32,24 +32,24 @@ const CASES: [Case; 11] = [
     ),
     (
         "The same, with 2,000 asks for absent hosts",
-        || Run::new(|_| {}).start(200, 1, 0.9).be_picky(),
+        || Run::new(|_| {}).start(200, 1, 0.9).ask_for_absent_hosts(),
         Run::replace,
     ),
-    ("The same, and full", || Run::new(|_| {}).start(200, 1, 1.5).be_picky(), Run::replace),
+    ("The same, and full", || Run::new(|_| {}).start(200, 1, 1.5).ask_for_absent_hosts(), Run::replace),
     (
         "A submit and a kill, behind 10,000 masters",
-        || Run::new(few_masters).line_up(100),
+        || Run::new(few_masters).queue_masters(100),
         Run::submit_and_kill,
     ),
     (
         "A submit and an end, behind 10,000 masters",
-        || Run::new(few_masters).line_up(10_000),
+        || Run::new(few_masters).queue_masters(10_000),
         Run::submit_and_finish,
     ),
-    ("The same, all of one user", || Run::new(few_masters_each).line_up(1), Run::submit_and_finish),
+    ("The same, all of one user", || Run::new(few_masters_each).queue_masters(1), Run::submit_and_finish),
     (
         "The same, behind a limit on running ones",
-        || Run::new(few_running).line_up(100),
+        || Run::new(few_running).queue_masters(100),
         Run::submit_and_finish,
     ),
 ];
@@ -59,7 +59,7 @@ struct Run {
     rng: Rng,
     decisions: Vec<Decision>,
     running: Vec<ContainerId>,
-    /// By application.
+    /// How many containers each application waits for.
     waiting: Vec<u32>,
     calls: i64,
 }
@@ -104,11 +104,17 @@ impl Run {
         change(&mut policy);
         let mut scheduler = Scheduler::new(policy, 0, Timestamp(0));
         (0..SCALE.nodes).for_each(|node| scheduler.add_node(workload.node_spec(node)));
-        let (decisions, running, waiting) = Default::default();
-        Self { scheduler, rng: Rng::with_seed(1), decisions, running, waiting, calls: 0 }
+        Self {
+            scheduler,
+            rng: Rng::with_seed(1),
+            decisions: Vec::new(),
+            running: Vec::new(),
+            waiting: Vec::new(),
+            calls: 0,
+        }
     }
 
-    /// Together they want `demand` times the cluster.
+    /// Starts applications that together want `demand` times the cluster.
     fn start(mut self, applications: usize, users: usize, demand: f64) -> Self {
         for number in 0..applications {
             let application = self.submit(number % users, None);
@@ -117,7 +123,7 @@ impl Run {
         self
     }
 
-    fn be_picky(mut self) -> Self {
+    fn ask_for_absent_hosts(mut self) -> Self {
         for number in 0..2000 {
             let any = AskRow { relax_locality: false, ..AskRow::anywhere(1, SMALL, 1) };
             let host = AskRow { place: format!("absent{number}"), ..AskRow::anywhere(1, SMALL, 1) };
@@ -128,7 +134,7 @@ impl Run {
         self
     }
 
-    fn line_up(mut self, users: usize) -> Self {
+    fn queue_masters(mut self, users: usize) -> Self {
         for number in 0..10_000 {
             self.submit(number % users, Some(SMALL));
             self.schedule();
@@ -193,9 +199,10 @@ fn main() -> io::Result<()> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     println!("| Event | Running | CPU time |\n|---|---|---|");
     for (name, prepare, event) in
-        CASES.into_iter().filter(|(name, ..)| words.iter().all(|it| name.contains(it)))
+        CASES.into_iter().filter(|(name, ..)| words.iter().all(|word| name.contains(word)))
     {
-        let (mut run, mut events) = (prepare(), 0);
+        let mut run = prepare();
+        let mut events = 0;
         let started = thread_time()?;
         while thread_time()? - started < TIMED_FOR {
             (0..=events).for_each(|_| event(&mut run));

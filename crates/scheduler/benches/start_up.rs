@@ -68,8 +68,8 @@ fn main() -> io::Result<()> {
         let row = AskRow::anywhere(1, Resources::new(64 * 1024, MILLI), 10);
         scheduler.ask(submission.id.attempt(1), &[row]).expect("a node can hold it");
     };
-    let (capacity, fair) =
-        (|| Run::new(workload.policy()), || Run::new(Policy::fair(QueuePolicy::fair("root"))));
+    let capacity = || Run::new(workload.policy());
+    let fair = || Run::new(Policy::fair(QueuePolicy::fair("root")));
     let one_leaf = |_| Some(Scale::LARGE.path(0));
     let made_leaves = |number| Some(format!("root.user{}", number % 1000));
 

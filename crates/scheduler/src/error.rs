@@ -1,4 +1,4 @@
-//! The ways in which the scheduler says no. A refused call changes nothing.
+//! The errors of the scheduler. A refused call changes nothing.
 
 use std::sync::Arc;
 

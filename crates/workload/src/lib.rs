@@ -14,4 +14,4 @@ pub use cases::Case;
 pub use mix::{GPUS, Mix, TraceError};
 pub use plan::{Application, Demand, Pace, Scale, Workload};
 pub use player::{Beat, Held, Player, Violation};
-pub use recording::{Figures, Recording, WARM_UP_MS, thread_time};
+pub use recording::{Measurement, Recording, WARM_UP_MS, thread_time};

@@ -18,7 +18,7 @@ const USER_CAP: f64 = 2.5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scale {
     pub nodes: usize,
-    /// The children of each queue, level by level. Siblings have equal guarantees.
+    /// The number of children of each queue, level by level. Siblings have equal guarantees.
     pub fan_out: [usize; 3],
     pub applications: usize,
 }
@@ -48,7 +48,7 @@ pub struct Workload {
 pub struct Application {
     pub leaf: usize,
     pub user: usize,
-    /// The index of each is the priority of its asks.
+    /// The index of each demand is the priority of its asks.
     pub demands: Vec<Demand>,
 }
 
@@ -115,17 +115,18 @@ impl Workload {
         f64::from(self.user_limit_factor) / self.scale.leaves() as f64
     }
 
-    /// Appetites differ widely. What users want beyond their cap comes on top of the fill, and has to wait.
+    /// Applications differ widely in how much they want. What users want beyond their cap comes on top of the fill, and has to wait.
     fn add_demand(&mut self, rng: &mut Rng) {
         let mut sum = 0.0;
-        let appetites = self.applications.iter().map(|_| {
+        let weights = self.applications.iter().map(|_| {
             sum -= (1.0 - rng.f64()).ln();
             sum
         });
-        let cumulative: Vec<f64> = appetites.collect();
+        let cumulative: Vec<f64> = weights.collect();
         // An ended container is missing until its master's next heartbeat, unless another was already waiting.
         let fill = if self.pace == Pace::Heartbeats { FILL * (1.0 + TURNOVER / 5.0) } else { FILL };
-        let (mut allowed, mut by_user) = (Resources::ZERO, BTreeMap::<_, Resources>::new());
+        let mut allowed = Resources::ZERO;
+        let mut by_user = BTreeMap::<_, Resources>::new();
         while self.share(&allowed) < fill {
             let drawn = rng.f64() * sum;
             let app = &mut self.applications[cumulative.partition_point(|&below| below < drawn)];

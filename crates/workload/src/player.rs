@@ -8,13 +8,13 @@ use mohair_model::{MILLI, Resources};
 use crate::plan::TURNOVER;
 use crate::{Pace, Workload};
 
-/// A container. Applications, demands and nodes go by their index in the workload.
+/// A running container. Applications, demands and nodes go by their index in the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Held {
     pub application: usize,
     pub demand: usize,
     pub node: usize,
-    /// The scheduler's number for it, within its application.
+    /// The scheduler's number for the container, within its application.
     pub number: i64,
 }
 
@@ -53,30 +53,31 @@ pub struct Player<'a> {
     turns: usize,
     due: VecDeque<Beat>,
     running: Vec<Vec<Held>>,
-    /// By application and demand.
-    wishes: Vec<Vec<Wish>>,
+    /// The counts of each application and demand.
+    asks: Vec<Vec<AskCounts>>,
     used: Resources,
     used_on_node: Vec<Resources>,
     used_by_user: BTreeMap<(usize, usize), Resources>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Wish {
-    /// The scheduler has been asked for these.
+struct AskCounts {
+    /// How many containers the scheduler has been asked for.
     waiting: u32,
-    unsaid: u32,
+    /// How many more the master will ask for in its next heartbeat.
+    unsent: u32,
 }
 
 impl<'a> Player<'a> {
     /// The cluster starts empty, and fills in the first second.
     pub fn new(workload: &'a Workload, seed: u64) -> Self {
-        let (nodes, mut rng) = (workload.nodes.len(), Rng::with_seed(seed));
+        let nodes = workload.nodes.len();
+        let mut rng = Rng::with_seed(seed);
         let mut order = Vec::from_iter(0..nodes + workload.applications.len());
         rng.shuffle(&mut order);
-        let wishes = workload
-            .applications
-            .iter()
-            .map(|app| app.demands.iter().map(|demand| Wish { waiting: 0, unsaid: demand.count }).collect());
+        let asks = workload.applications.iter().map(|app| {
+            app.demands.iter().map(|demand| AskCounts { waiting: 0, unsent: demand.count }).collect()
+        });
         Self {
             workload,
             rng,
@@ -84,7 +85,7 @@ impl<'a> Player<'a> {
             turns: 0,
             due: VecDeque::new(),
             running: vec![Vec::new(); nodes],
-            wishes: wishes.collect(),
+            asks: asks.collect(),
             used: Resources::ZERO,
             used_on_node: vec![Resources::ZERO; nodes],
             used_by_user: BTreeMap::new(),
@@ -106,10 +107,10 @@ impl<'a> Player<'a> {
     }
 
     pub fn containers_waiting(&self) -> usize {
-        self.wishes.iter().flatten().map(|wish| wish.waiting as usize).sum()
+        self.asks.iter().flatten().map(|ask| ask.waiting as usize).sum()
     }
 
-    /// Report the grants that one beat brings before taking the next.
+    /// Returns the next heartbeat. Report the grants that it brings before taking another.
     pub fn next_beat(&mut self) -> Beat {
         loop {
             match self.due.pop_front() {
@@ -118,7 +119,7 @@ impl<'a> Player<'a> {
                     return Beat::Node { node, ended };
                 }
                 Some(Beat::Master { application, .. }) => {
-                    return Beat::Master { application, waiting: self.say_wishes(application) };
+                    return Beat::Master { application, waiting: self.send_asks(application) };
                 }
                 None => self.take_turn(),
             }
@@ -127,19 +128,21 @@ impl<'a> Player<'a> {
 
     /// The next beat with an end or an ask in it. Hadoop's scheduler needs the others too, since it grants
     /// only when a node calls.
-    pub fn next_news(&mut self) -> Beat {
+    pub fn next_nonempty_beat(&mut self) -> Beat {
         loop {
             match self.next_beat() {
                 Beat::Node { ended, .. } if ended.is_empty() => {}
                 Beat::Master { waiting, .. } if waiting.is_empty() => {}
-                news => return news,
+                beat => return beat,
             }
         }
     }
 
+    /// Checks a grant, and records it.
     pub fn granted(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
         let app = &self.workload.applications[held.application];
-        let of_user = self.used_by_user.get(&(app.leaf, app.user)).map_or(0.0, |it| self.workload.share(it));
+        let of_user =
+            self.used_by_user.get(&(app.leaf, app.user)).map_or(0.0, |used| self.workload.share(used));
         // Hadoop rounds a limit up to a whole minimum allocation, and lets the last container pass it.
         let rounding = self.workload.share(&Resources::new(1024, MILLI));
         if of_user > self.workload.user_cap() + rounding {
@@ -148,11 +151,13 @@ impl<'a> Player<'a> {
         self.granted_as_reserved(held, size)
     }
 
+    /// Checks and records a grant without a look at the user limit.
+    ///
     /// Hadoop consults a user's limit when it reserves a node, and not again when the room is there.
     pub fn granted_as_reserved(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
         let app = &self.workload.applications[held.application];
-        let wish = self.wishes[held.application].get_mut(held.demand).filter(|wish| wish.waiting > 0);
-        wish.ok_or(Violation::NotAsked(held))?.waiting -= 1;
+        let ask = self.asks[held.application].get_mut(held.demand).filter(|ask| ask.waiting > 0);
+        ask.ok_or(Violation::NotAsked(held))?.waiting -= 1;
         if *size != app.demands[held.demand].size {
             return Err(Violation::WrongSize(held, size.clone()));
         }
@@ -183,17 +188,17 @@ impl<'a> Player<'a> {
     }
 
     fn end(&mut self, held: &Held) {
-        self.wishes[held.application][held.demand].unsaid += 1;
+        self.asks[held.application][held.demand].unsent += 1;
         self.charge(held, &self.workload.applications[held.application].demands[held.demand].size.times(-1));
     }
 
-    fn say_wishes(&mut self, application: usize) -> Vec<(usize, u32)> {
-        let grown = self.wishes[application].iter_mut().enumerate().filter(|(_, wish)| wish.unsaid > 0);
-        let say = |(demand, wish): (usize, &mut Wish)| {
-            wish.waiting += std::mem::take(&mut wish.unsaid);
-            (demand, wish.waiting)
+    fn send_asks(&mut self, application: usize) -> Vec<(usize, u32)> {
+        let grown = self.asks[application].iter_mut().enumerate().filter(|(_, ask)| ask.unsent > 0);
+        let send = |(demand, ask): (usize, &mut AskCounts)| {
+            ask.waiting += std::mem::take(&mut ask.unsent);
+            (demand, ask.waiting)
         };
-        grown.map(say).collect()
+        grown.map(send).collect()
     }
 
     fn charge(&mut self, held: &Held, amount: &Resources) {

@@ -15,22 +15,23 @@ use crate::{Beat, GPUS, Held, Player, Violation, Workload};
 pub const WARM_UP_MS: i64 = 5000;
 const NODES_PER_RACK: usize = 40;
 
+/// The calls of one play of a workload. Make it with [`new`](Self::new), and time it with [`measure`](Self::measure).
 #[derive(Debug)]
 pub struct Recording<'a> {
     workload: &'a Workload,
     warm_up: Stretch,
     timed: Vec<Stretch>,
-    /// The first play's scheduler. Were it freed, the second would reuse its memory unseen.
+    /// The scheduler of the first play. It is kept, or the second would reuse its memory and seem to need none.
     _first: Scheduler,
-    /// The average over the timed beats.
+    /// How full the cluster was, on average over the timed beats.
     pub fill: f64,
-    /// Containers, at the end.
+    /// How many containers were running at the end, and how many waiting.
     pub running: usize,
     pub waiting: usize,
 }
 
 #[derive(Clone, Debug)]
-pub struct Figures {
+pub struct Measurement {
     /// Allocations for each second of CPU time, in each stretch, from the slowest to the fastest.
     pub rates: Vec<f64>,
     /// What the scheduler added to the resident size of the process.
@@ -59,7 +60,8 @@ impl Workload {
         policy.sizing.maximum.clear();
         policy.sizing.shrink_to_nodes_after = Duration::ZERO;
         if let Mode::Capacity(rules) = &mut policy.mode {
-            (rules.calculator, rules.applications_max.value) = (Calculator::Dominant, u32::MAX);
+            rules.calculator = Calculator::Dominant;
+            rules.applications_max.value = u32::MAX;
         }
         policy
     }
@@ -70,7 +72,8 @@ impl Workload {
             Some(Sourced::default_of("capacity", Amounts::Uniform(Amount::Percent(percent))));
         queue.master_fraction = queue.master_fraction.map(|fraction| fraction.map(|_| 1.0));
         if let Some(users) = &mut queue.users {
-            (users.factor.value, users.percent_min.value) = (self.user_limit_factor, self.user_percent_min);
+            users.factor.value = self.user_limit_factor;
+            users.percent_min.value = self.user_percent_min;
         }
         if let Some((&count, below)) = fan_out.split_first() {
             let letter = ["c", "b", "a"][below.len()];
@@ -89,7 +92,7 @@ impl Workload {
         }
     }
 
-    /// With an unmanaged master.
+    /// The submission of one application, with an unmanaged master.
     pub fn submission(&self, application: usize) -> Submission {
         let app = &self.applications[application];
         Submission::new(
@@ -99,7 +102,7 @@ impl Workload {
         )
     }
 
-    /// With every node and application, and nothing asked for yet.
+    /// A scheduler with every node and application, in which nothing has been asked for yet.
     pub fn scheduler(&self) -> Scheduler {
         let mut scheduler = Scheduler::new(self.policy(), 0, Timestamp(0));
         (0..self.nodes.len()).for_each(|node| scheduler.add_node(self.node_spec(node)));
@@ -149,11 +152,13 @@ impl Call {
 impl<'a> Recording<'a> {
     /// Plays the warm-up, and then `stretches` of `grants` allocations each.
     pub fn new(workload: &'a Workload, stretches: usize, grants: usize) -> Result<Self, Violation> {
-        let (mut scheduler, mut player) = (workload.scheduler(), Player::new(workload, 1));
+        let mut scheduler = workload.scheduler();
+        let mut player = Player::new(workload, 1);
         let nodes: BTreeMap<_, _> =
             (0..workload.nodes.len()).map(|node| (workload.node_spec(node).id, node)).collect();
         let mut play = |player: &mut Player<'_>, stretch: &mut Stretch| {
-            let (call, mut decisions) = (workload.call(player.next_news()), Vec::new());
+            let call = workload.call(player.next_nonempty_beat());
+            let mut decisions = Vec::new();
             let now = Timestamp(player.elapsed_ms());
             call.make(&mut scheduler, now, &mut decisions);
             stretch.calls.push((now, call));
@@ -169,7 +174,8 @@ impl<'a> Recording<'a> {
                 player.granted(held, &grant.size.charged)
             })
         };
-        let (mut warm_up, mut fills) = (Stretch::default(), 0.0);
+        let mut warm_up = Stretch::default();
+        let mut fills = 0.0;
         while player.elapsed_ms() < WARM_UP_MS {
             play(&mut player, &mut warm_up)?;
         }
@@ -181,12 +187,13 @@ impl<'a> Recording<'a> {
             }
         }
         let fill = fills / timed.iter().map(|stretch| stretch.calls.len()).sum::<usize>() as f64;
-        let (running, waiting) = (player.containers_running(), player.containers_waiting());
+        let running = player.containers_running();
+        let waiting = player.containers_waiting();
         Ok(Self { workload, warm_up, timed, _first: scheduler, fill, running, waiting })
     }
 
     /// Makes the same calls on a new scheduler. It decides as the first did, since it is a value.
-    pub fn measure(&self) -> io::Result<Figures> {
+    pub fn measure(&self) -> io::Result<Measurement> {
         let resident_before = resident_bytes()?;
         let mut scheduler = self.workload.scheduler();
         self.warm_up.replay(&mut scheduler);
@@ -195,12 +202,12 @@ impl<'a> Recording<'a> {
             rates.push(stretch.grants as f64 / stretch.time(&mut scheduler)?.as_secs_f64());
         }
         rates.sort_by(f64::total_cmp);
-        Ok(Figures { rates, memory_bytes: resident_bytes()?.saturating_sub(resident_before) })
+        Ok(Measurement { rates, memory_bytes: resident_bytes()?.saturating_sub(resident_before) })
     }
 }
 
 impl Stretch {
-    /// Never inlined, so that a profiler can tell the timed calls from the rest.
+    /// This is never inlined, so that a profiler can tell the timed calls from the rest.
     #[inline(never)]
     fn time(&self, scheduler: &mut Scheduler) -> io::Result<Duration> {
         let started = thread_time()?;
@@ -209,7 +216,8 @@ impl Stretch {
     }
 
     fn replay(&self, scheduler: &mut Scheduler) {
-        let (mut decisions, mut grants) = (Vec::new(), 0);
+        let mut decisions = Vec::new();
+        let mut grants = 0;
         for (now, call) in &self.calls {
             call.make(scheduler, *now, &mut decisions);
             grants +=

@@ -1,7 +1,7 @@
 //! A site's rules for sharing its cluster. Capacity and Fair files both compile into one [`Policy`].
 //!
 //! Fractions are `f32` because Hadoop's are, and its rounding decides who gets the last container.
-//! The scheduler accepts any policy: judging whether the files make sense is their reader's job.
+//! The scheduler accepts any policy. The `conf` crate, which reads the files, judges whether they make sense.
 
 mod options;
 mod queue;
@@ -25,34 +25,37 @@ pub const DEFAULT_PARTITION: &str = "";
 /// Upper bounds by resource index, each with its own key. A resource that is left out is unbounded.
 pub type Bounds = BTreeMap<usize, Sourced<i64>>;
 
+/// Everything that a site configures about scheduling.
+///
+/// Start from [`Policy::capacity`] or [`Policy::fair`], which have Hadoop's defaults, and change the fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub types: ResourceTypes,
     pub mode: Mode,
     pub sizing: Sizing,
-    /// Named `root`.
+    /// The queue tree. Its top is always named `root`.
     pub root: QueuePolicy,
-    /// Tried in order. When none decides, Capacity takes the queue that was asked for, and Fair rejects.
+    /// The placement rules, which are tried in order. When none decides, Capacity takes the queue that was asked for, and Fair rejects.
     pub rules: Vec<Rule>,
     /// `yarn.acl.enable`.
     pub acls_enabled: bool,
     /// `yarn.cluster.max-application-priority`.
     pub priority_max: i32,
-    /// Applications that one named user may run at once, in all queues together.
+    /// How many applications each named user may run at once, in all queues together.
     pub running_max_by_user: BTreeMap<String, Sourced<u32>>,
-    /// The same for every other user.
+    /// How many applications any other user may run at once.
     pub running_max_per_user: Option<Sourced<u32>>,
     /// `yarn.node-labels.enabled`.
     pub labels_enabled: bool,
     pub placement: Placement,
     pub locality: Locality,
-    /// `None` when preemption is off.
+    /// The settings of preemption, or `None` when it is off.
     pub preemption: Option<Preemption>,
     /// `yarn.nodemanager.resource.cpu-ycus-per-core`.
     pub ycus_per_core: u32,
 }
 
-/// Whose arithmetic applies.
+/// Which of Hadoop's two schedulers the policy follows, with the settings that only that one has.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mode {
     Capacity(CapacityRules),
@@ -62,6 +65,7 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CapacityRules {
     pub calculator: Calculator,
+    /// Where the calculator was chosen.
     pub calculator_origin: Origin,
     /// `legacy-queue-mode.enabled`. When off, siblings and resources may mix the forms of [`Amount`].
     pub legacy_queue_mode: bool,
@@ -85,11 +89,11 @@ pub enum Calculator {
 pub struct FairRules {
     /// The file-wide defaults: the settings of a queue made under a parent without [`OnDemand`].
     pub undeclared_queue: QueuePolicy,
-    /// `sizebasedweight`.
+    /// `sizebasedweight`: an application's weight grows with its demand.
     pub size_based_weight: bool,
-    /// `yarn.scheduler.reservation-threshold.increment-multiple`.
+    /// `yarn.scheduler.reservation-threshold.increment-multiple`: a smaller ask than this reserves no node.
     pub reservation_increments_min: f32,
-    /// `reservable-nodes`, a fraction of the cluster.
+    /// `reservable-nodes`: the fraction of the nodes that one application may reserve.
     pub reservable_nodes: f32,
 }
 
@@ -97,7 +101,7 @@ pub struct FairRules {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sizing {
     pub minimum: Resources,
-    /// Capacity: the minimum. Fair: the increment. Zero means no rounding.
+    /// Sizes are rounded up to a multiple of this: Capacity's minimum, or Fair's increment. Zero means no rounding.
     pub step: Resources,
     /// What set the minimum and the step, by resource.
     pub origins: BTreeMap<usize, [Origin; 2]>,
@@ -109,14 +113,14 @@ pub struct Sizing {
 /// `mohair.scheduler.placement`: which node a container goes to, among those with room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
-    /// The emptiest.
+    /// A container goes to the emptiest node.
     #[default]
     Spread,
-    /// The fullest.
+    /// A container goes to the fullest node.
     Pack,
 }
 
-/// How long an ask holds out for the hosts and racks it names.
+/// How long an ask waits for the hosts and racks that it names.
 ///
 /// Hadoop counts missed offers. Every node makes one offer in each `heartbeat`, which turns a count into a time.
 #[derive(Clone, Debug, PartialEq)]
@@ -129,6 +133,7 @@ pub struct Locality {
     pub rack_wait: Sourced<Wait>,
 }
 
+/// The ways in which a wait for locality can be configured.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     /// Capacity's `node-locality-delay` and `rack-locality-additional-delay`. Zero is no wait.
@@ -137,15 +142,16 @@ pub enum Wait {
     FractionOfNodes(f32),
     /// Fair's `locality-delay-node-ms` and `locality-delay-rack-ms`.
     Time(Duration),
-    /// Capacity's `rack-locality-additional-delay` at -1: the more containers and places, the longer.
+    /// Capacity's `rack-locality-additional-delay` at -1: the wait grows with the containers and places asked for.
     ByAskSize,
 }
 
+/// The pace and the thresholds of preemption.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preemption {
     /// The pause between rounds: Capacity's `monitoring_interval`, Fair's `update-interval-ms`.
     pub interval: Duration,
-    /// From the warning to the kill.
+    /// The time from a container's warning to its kill.
     pub wait_before_kill: Duration,
     /// The fraction of a partition that one round may take.
     pub round_max: f32,
@@ -155,12 +161,13 @@ pub struct Preemption {
     pub excess_per_round: f32,
     /// Nothing is taken while the cluster's use is at or below this fraction.
     pub utilization_min: f32,
-    /// Warn nobody and kill nothing.
+    /// When set, no container is warned or killed.
     pub observe_only: bool,
     /// Capacity's `intra-queue-preemption`.
     pub within_queue: Option<WithinQueue>,
 }
 
+/// The settings of preemption among the applications of one leaf.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WithinQueue {
     /// `minimum-threshold`: the fraction of its guarantee that a queue must use first.

@@ -1,4 +1,4 @@
-//! Our additions to Hadoop, which arrive as application tags or as a queue's defaults.
+//! Mohair's additions to Hadoop, which arrive as application tags or as a queue's defaults.
 
 use mohair_model::{MILLI, Origin, ResourceTypes, Source, Sourced, parse_thousandths};
 
@@ -66,13 +66,15 @@ impl JobOptions {
             "mohair.gang" => self.gang = Some(Sourced { value: count("6")?, origin }),
             "mohair.vcores" => {
                 let value = parse_thousandths(value).filter(|&milli| milli > 0).ok_or(invalid("0.5"))?;
-                (self.vcores_milli, self.ycus) = (Some(Sourced { value, origin }), None);
+                self.vcores_milli = Some(Sourced { value, origin });
+                self.ycus = None;
             }
             "mohair.ycus" => {
-                // Rounded down, so that three thirds fit in one core.
+                // The amount is rounded down, so that three thirds fit in one core.
                 let ycus = count("360")?;
                 let milli = i64::from(ycus) * MILLI / i64::from(ycus_per_core.max(1));
-                (self.vcores_milli, self.ycus) = (Some(Sourced { value: milli.max(1), origin }), Some(ycus));
+                self.vcores_milli = Some(Sourced { value: milli.max(1), origin });
+                self.ycus = Some(ycus);
             }
             "mohair.node-limit.containers" => {
                 self.node_containers_max = Some(Sourced { value: count("3")?, origin });
@@ -98,7 +100,8 @@ impl JobOptions {
         inherit_entries(&mut self.node_limit, &defaults.node_limit);
         self.node_containers_max = self.node_containers_max.take().or(defaults.node_containers_max.clone());
         if self.vcores_milli.is_none() {
-            (self.vcores_milli, self.ycus) = (defaults.vcores_milli.clone(), defaults.ycus);
+            self.vcores_milli = defaults.vcores_milli.clone();
+            self.ycus = defaults.ycus;
         }
         self.gang = self.gang.take().or(defaults.gang.clone());
     }

@@ -11,27 +11,29 @@ use super::{Acl, Bounds, DEFAULT_PARTITION, JobOptions};
 /// every other field holds the value in force, with file-wide defaults already applied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueuePolicy {
-    /// The last part of the path.
+    /// The last segment of the queue's path.
     pub name: String,
-    /// Where it is declared.
+    /// Where the queue is declared.
     pub origin: Origin,
     pub children: Vec<QueuePolicy>,
-    /// Takes no applications even while it has no children, like Fair's `type="parent"`.
+    /// The queue takes no applications even while it has no children, as with Fair's `type="parent"`.
     pub declared_parent: bool,
-    /// Makes this a parent that gains children as applications ask for them.
+    /// When set, the queue is a parent that gains children as applications ask for them.
     pub on_demand: Option<Box<OnDemand>>,
-    /// By partition. Without an entry a queue has no guarantee there, and no maximum of its own.
+    /// The queue's share of each partition, by label. Without an entry a queue has no guarantee there, and no maximum of its own.
     pub shares: BTreeMap<String, Share>,
     /// Fair's `weight`. Capacity's weights are guarantees: see [`Amount::Weight`].
     pub weight: f32,
-    /// The order among its children, or among its applications.
+    /// The order among the queue's children, or among its applications.
     pub order: Order,
-    /// Its rank under a parent ordered by [`Order::PriorityUtilization`].
+    /// The queue's rank under a parent ordered by [`Order::PriorityUtilization`].
     pub priority: i32,
-    /// What stopped it. A stopped queue and its subtree take no new applications.
+    /// The setting that stopped the queue. A stopped queue and its subtree take no new applications.
     pub stopped: Option<Origin>,
-    /// Permission on any ancestor is enough. Unset, root allows everyone and other queues nobody.
+    /// Who may submit. Permission on any ancestor is enough. Without an ACL, the root allows everyone and
+    /// other queues allow nobody.
     pub submit_acl: Option<Sourced<Acl>>,
+    /// Who administers the queue and its applications. The rules of `submit_acl` apply.
     pub administer_acl: Option<Sourced<Acl>>,
     /// *Inherited*, resource by resource: the largest container.
     pub container_max: Bounds,
@@ -43,20 +45,20 @@ pub struct QueuePolicy {
     pub applications_max: Option<Sourced<u32>>,
     /// `max-parallel-apps` or `maxRunningApps`: further applications in the subtree wait.
     pub running_max: Option<Sourced<u32>>,
-    /// *Inherited*. `Some(None)` is an explicit "no limit".
+    /// *Inherited*: the longest that an application may live. `Some(None)` is an explicit "no limit".
     pub lifetime_max: Option<Option<Duration>>,
-    /// *Inherited*, and never above the maximum.
+    /// *Inherited*: the lifetime of an application that asks for none. The maximum caps it.
     pub lifetime_default: Option<Option<Duration>>,
     /// `default-application-priority`.
     pub priority_default: i32,
     pub priority_acls: Vec<PriorityAcl>,
-    /// *Inherited*: the labels it may use, where `*` is all of them. Root may use all.
+    /// *Inherited*: the labels that the queue may use, where `*` is all of them. The root may use all.
     pub labels: Option<Sourced<BTreeSet<String>>>,
     /// *Inherited*: the label of asks that name none.
     pub label_default: Option<Sourced<String>>,
-    /// *Inherited*: whether its containers may be taken. Under Fair, `false` binds the whole subtree.
+    /// *Inherited*: whether the queue's containers may be preempted. Under Fair, `false` binds the whole subtree.
     pub preemptable: Option<bool>,
-    /// *Inherited*: whether its applications may take from each other.
+    /// *Inherited*: whether the queue's applications may preempt one another.
     pub preemptable_within: Option<bool>,
     pub fair_preemption: FairPreemption,
     /// *Inherited*, option by option: defaults for applications without the tag.
@@ -74,37 +76,41 @@ pub struct Share {
     pub master_fraction: Option<Sourced<f32>>,
 }
 
+/// A guarantee or a maximum, as a file writes it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Amounts {
-    /// The same for every resource, as in `12.5` or `2w`.
+    /// One amount serves for every resource, as in `12.5` or `2w`.
     Uniform(Amount),
-    /// By resource index. A resource that is left out is zero in a guarantee and unbounded in a maximum.
+    /// Each resource has an amount, by its index. A resource that is left out is zero in a guarantee and unbounded in a maximum.
     Each(BTreeMap<usize, Amount>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amount {
-    /// In the units of [`mohair_model::Resources`].
+    /// An amount in the units of [`mohair_model::Resources`].
     Absolute(i64),
-    /// From 0 to 100. Capacity: of the parent's guarantee or maximum. Fair: of the cluster.
+    /// A percentage from 0 to 100: of the parent's guarantee or maximum under Capacity, and of the cluster under Fair.
     Percent(f32),
+    /// A weight, by which siblings divide what absolute amounts and percentages leave.
     Weight(f32),
 }
 
+/// An ordering policy, which says who is served first. The crate's `ordering` module implements each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Capacity parents: the child using least of its guarantee.
+    /// In a Capacity parent, the child that uses the least of its guarantee comes first.
     Utilization,
-    /// Capacity parents: the same, except that [`QueuePolicy::priority`] ranks first on each side of 100%.
+    /// As `Utilization`, except that a higher [`QueuePolicy::priority`] comes first on each side of 100%.
     PriorityUtilization,
-    /// Leaves: the higher priority, then the earlier submission.
+    /// In a leaf, the higher priority comes first, and then the earlier submission.
     Fifo,
-    /// The least memory in use for its weight, after those below their minimum.
+    /// Those below their minimum come first, and then whoever uses the least memory for their weight.
     Fair,
-    /// The same on the dominant share.
+    /// As `Fair`, but by the dominant share in place of memory.
     Drf,
 }
 
+/// The settings from which a Capacity leaf's limit on each user follows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserLimits {
     /// `minimum-user-limit-percent`.
@@ -123,7 +129,8 @@ pub struct PriorityAcl {
     pub priority_default: Option<i32>,
 }
 
-/// When a Fair queue may take from others. Each is *inherited*; at root, unset means never, and a half.
+/// When a Fair queue may preempt. Each field is *inherited*. If no queue sets it, a timeout is never reached,
+/// and the threshold is one half.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FairPreemption {
     pub below_minimum_for: Option<Duration>,
@@ -135,7 +142,7 @@ pub struct FairPreemption {
 #[derive(Clone, Debug, PartialEq)]
 pub struct OnDemand {
     pub leaf: QueuePolicy,
-    /// For a missing queue between this one and a new leaf. Its own `on_demand` governs the next level.
+    /// The template for a missing queue between this one and a new leaf. Its own `on_demand` governs the next level.
     pub parent: Option<QueuePolicy>,
     pub children_max: Option<Sourced<u32>>,
     /// How long a new queue may stay empty before it is removed.
@@ -210,7 +217,8 @@ impl QueuePolicy {
         self.label_default = self.label_default.take().or_else(|| parent.label_default.clone());
         self.preemptable = self.preemptable.or(parent.preemptable);
         self.preemptable_within = self.preemptable_within.or(parent.preemptable_within);
-        let (own, above) = (&mut self.fair_preemption, parent.fair_preemption);
+        let own = &mut self.fair_preemption;
+        let above = parent.fair_preemption;
         own.below_minimum_for = own.below_minimum_for.or(above.below_minimum_for);
         own.below_share_for = own.below_share_for.or(above.below_share_for);
         own.share_threshold = own.share_threshold.or(above.share_threshold);
@@ -227,7 +235,7 @@ impl QueuePolicy {
         label == DEFAULT_PARTITION || self.labels.as_ref().is_none_or(lists)
     }
 
-    /// Its share of the nodes without a label.
+    /// The queue's share of the nodes without a label.
     pub fn default_share(&mut self) -> &mut Share {
         self.shares.entry(DEFAULT_PARTITION.to_owned()).or_default()
     }

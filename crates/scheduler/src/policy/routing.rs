@@ -2,13 +2,14 @@
 
 use mohair_model::Origin;
 
+/// One placement rule: the applications that it applies to, and the queue that they go to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub matcher: Matcher,
     pub target: Target,
     /// Whether a missing leaf may be made on demand.
     pub create: bool,
-    /// Whether its missing ancestors may be made too.
+    /// Whether the leaf's missing ancestors may be made too.
     pub create_parents: bool,
     /// What happens when the rule matches, and its queue is missing or is not a leaf.
     pub fallback: Fallback,
@@ -19,14 +20,14 @@ pub struct Rule {
 pub enum Matcher {
     Everyone,
     User(String),
-    /// Any of the user's groups.
+    /// The rule applies if the user is in this group.
     Group(String),
     ApplicationName(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// A path, a path without `root.`, or under Capacity a leaf's unique name. A part may be a variable:
+    /// A path, a path without `root.`, or under Capacity a leaf's unique name. A segment may be a variable:
     ///
     /// - `%user`, `%primary_group` or `%application`, with any dot spelled `_dot_`;
     /// - `%secondary_group`, the first later group that names a queue;

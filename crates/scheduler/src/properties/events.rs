@@ -133,7 +133,8 @@ impl World {
             (50..75, _, Some(container)) => Event::Release(self.killed.pop().unwrap_or(container)),
             (75..78, _, Some(container)) => Event::Resize(container, self.size(rng)),
             (78, Some(attempt), _) => {
-                let (container, charged) = (attempt.container(1, self.serial.into()), self.size(rng));
+                let container = attempt.container(1, self.serial.into());
+                let charged = self.size(rng);
                 let size = ContainerSize::exactly(charged).into();
                 Event::Restore(Allocation::new(container, node(rng), "".into(), size))
             }

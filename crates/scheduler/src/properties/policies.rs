@@ -15,7 +15,7 @@ pub const LABELS: [&str; 3] = ["", "own", "lent"];
 /// What a reload cannot change.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
-    /// `None` is Fair.
+    /// The CapacityScheduler's calculator, or `None` for the FairScheduler.
     pub calculator: Option<Calculator>,
     pub has_labels: bool,
 }
@@ -24,7 +24,7 @@ pub fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
     options[rng.usize(..options.len())].clone()
 }
 
-/// One time in `times`.
+/// Makes a value one time in `times`.
 pub fn rarely<T>(rng: &mut Rng, times: u32, make: impl FnOnce(&mut Rng) -> T) -> Option<T> {
     (rng.u32(..times) == 0).then(|| make(rng))
 }
@@ -38,13 +38,15 @@ pub fn policy(rng: &mut Rng, kind: Kind) -> Policy {
     let root = QueuePolicy { children, ..queue(rng, kind, "root") };
     let mut policy = if kind.calculator.is_some() { Policy::capacity(root) } else { Policy::fair(root) };
     if let (Mode::Capacity(rules), Some(calculator)) = (&mut policy.mode, kind.calculator) {
-        (rules.calculator, rules.legacy_queue_mode, rules.trade_reservations) =
-            (calculator, rng.bool(), rng.u8(..4) > 0);
+        rules.calculator = calculator;
+        rules.legacy_queue_mode = rng.bool();
+        rules.trade_reservations = rng.u8(..4) > 0;
     }
     if kind.calculator != Some(Calculator::MemoryOnly) {
         policy.types.add(GPU, Unit::NONE).unwrap();
     }
-    (policy.labels_enabled, policy.priority_max) = (kind.has_labels, 2);
+    policy.labels_enabled = kind.has_labels;
+    policy.priority_max = 2;
     policy.placement = pick(rng, &[Placement::Spread, Placement::Pack]);
     policy.running_max_per_user = rarely(rng, 5, |rng| set(rng.u32(1..4)));
     policy.locality.rack_wait.value =
@@ -71,7 +73,8 @@ fn queue(rng: &mut Rng, kind: Kind, path: &str) -> QueuePolicy {
                 ["x", "y"].iter().map(|name| queue(rng, kind, &format!("{path}.{name}"))).collect()
         }
         "root.b" => {
-            let (leaf, idle_max) = (queue(rng, kind, "root.b.new"), Some(Duration::from_secs(5)));
+            let leaf = queue(rng, kind, "root.b.new");
+            let idle_max = Some(Duration::from_secs(5));
             made.on_demand = Some(Box::new(OnDemand { leaf, parent: None, children_max: None, idle_max }));
         }
         _ => {}
@@ -82,8 +85,9 @@ fn queue(rng: &mut Rng, kind: Kind, path: &str) -> QueuePolicy {
         (false, true) => &[Order::Fifo, Order::Fair],
         (false, false) => &[Order::Utilization, Order::PriorityUtilization],
     };
-    (made.order, made.weight, made.priority) =
-        (pick(rng, orders), pick(rng, &[0.0, 0.5, 1.0, 1.0, 3.0]), rng.i32(0..2));
+    made.order = pick(rng, orders);
+    made.weight = pick(rng, &[0.0, 0.5, 1.0, 1.0, 3.0]);
+    made.priority = rng.i32(0..2);
     if path == "root" {
         let timeout = Some(Duration::from_secs(1));
         made.fair_preemption = FairPreemption {

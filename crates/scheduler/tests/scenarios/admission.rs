@@ -12,7 +12,7 @@ fn parent(name: &str, capacity: f32, children: Vec<QueuePolicy>) -> QueuePolicy 
     QueuePolicy { children, ..leaf(name, capacity) }
 }
 
-/// The queue that it lands in, or the rejection.
+/// Submits an application, and returns the path of its queue or the text of its rejection.
 fn place(rig: &mut Rig, user: &str, groups: &[&str], queue: &str) -> String {
     let groups = groups.iter().map(|&group| group.to_owned()).collect();
     let submission = Submission { groups, ..rig.submission(user, queue) };
@@ -57,7 +57,8 @@ fn mappings_yield_to_the_submitter_unless_they_override() {
 
 #[test]
 fn a_queue_made_on_demand_is_limited_in_number_and_removed_when_idle() {
-    let (children_max, idle_max) = (Some(set("max-queues", 1)), Some(Duration::from_secs(300)));
+    let children_max = Some(set("max-queues", 1));
+    let idle_max = Some(Duration::from_secs(300));
     let on_demand = Some(Box::new(OnDemand { leaf: leaf("", 50.0), parent: None, children_max, idle_max }));
     let mut policy = capacity(vec![QueuePolicy { on_demand, ..leaf("users", 100.0) }]);
     policy.rules = vec![Rule::to_queue("root.users.%user", true)];
@@ -121,7 +122,8 @@ fn a_stopped_subtree_a_full_queue_and_a_misspelt_tag_reject() {
 fn lifetimes_and_priorities_are_defaulted_and_capped() {
     let seconds = |seconds| Some(Duration::from_secs(seconds));
     let mut policy = capacity(vec![QueuePolicy { priority_default: 1, ..leaf("default", 100.0) }]);
-    (policy.root.lifetime_default, policy.root.lifetime_max) = (Some(seconds(10)), Some(seconds(60)));
+    policy.root.lifetime_default = Some(seconds(10));
+    policy.root.lifetime_max = Some(seconds(60));
     policy.priority_max = 5;
     let mut rig = Rig::new(policy, &[]);
     let admitted = [(None, None), (Some(9), seconds(99))].map(|(priority, lifetime)| {

@@ -114,8 +114,8 @@ fn an_unusable_node_takes_nothing_and_says_why() {
 #[test]
 fn restored_containers_take_room_even_without_their_application() {
     let mut rig = Rig::new(one_queue(), &[size(4, 4)]);
-    let (known, unknown) =
-        (Submission { recovered: true, ..rig.submission("ann", "root.default") }, rig.submission("", "").id);
+    let known = Submission { recovered: true, ..rig.submission("ann", "root.default") };
+    let unknown = rig.submission("", "").id;
     rig.scheduler.admit(&known).unwrap();
     rig.scheduler.start_attempt(&AttemptSpec { resumed: true, ..AttemptSpec::new(known.id.attempt(1)) });
     let [own, stray] = [known.id, unknown].map(|app| app.attempt(1).container(0, 7));

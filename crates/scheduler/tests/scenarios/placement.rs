@@ -56,7 +56,8 @@ fn locality_widens_from_host_to_rack_to_anywhere_in_bounded_time() {
 fn containers_spread_over_a_large_rack() {
     let mut rig = Rig::new(one_queue(), &[size(64, 64)]);
     for number in 1..=130 {
-        let (id, rack) = (node(number), "/large".to_owned());
+        let id = node(number);
+        let rack = "/large".to_owned();
         rig.scheduler.add_node(mohair_scheduler::NodeSpec {
             id,
             rack,
@@ -83,16 +84,16 @@ fn nothing_waits_for_a_place_that_is_not_in_the_cluster() {
 #[test]
 fn strict_locality_and_blacklists_hold_for_ever() {
     let mut rig = Rig::new(one_queue(), &[size(2, 2), size(1, 1)]);
-    let [strict, shy] = ["ann", "bo"].map(|user| rig.app(user, ""));
+    let [strict, blacklisting] = ["ann", "bo"].map(|user| rig.app(user, ""));
     rig.rows(strict, &near("n1", "/rack", 2, false));
-    rig.scheduler.blacklist(shy.attempt(1), &["n0".into()], &[]);
-    rig.ask(shy, 1, size(1, 1));
+    rig.scheduler.blacklist(blacklisting.attempt(1), &["n0".into()], &[]);
+    rig.ask(blacklisting, 1, size(1, 1));
     rig.wait(100_000);
     rig.assert_why(strict, &["strict", "no room on n1"]);
-    rig.assert_why(shy, &["its blacklist rules out the 1 node with room"]);
-    rig.scheduler.blacklist(shy.attempt(1), &[], &["n0".into()]);
+    rig.assert_why(blacklisting, &["its blacklist rules out the 1 node with room"]);
+    rig.scheduler.blacklist(blacklisting.attempt(1), &[], &["n0".into()]);
     rig.step();
-    assert_eq!([rig.per_node(strict), rig.per_node(shy)], [[0, 1], [1, 0]]);
+    assert_eq!([rig.per_node(strict), rig.per_node(blacklisting)], [[0, 1], [1, 0]]);
 }
 
 #[test]

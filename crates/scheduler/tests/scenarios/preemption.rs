@@ -103,7 +103,8 @@ fn a_warning_is_withdrawn_when_room_turns_up_or_the_ask_goes() {
 
 #[test]
 fn a_queue_can_opt_out_and_a_site_can_only_observe() {
-    let (mut exempt, mut observing) = (halves(), halves());
+    let mut exempt = halves();
+    let mut observing = halves();
     exempt.root.children[0].preemptable = Some(false);
     observing.preemption.as_mut().unwrap().observe_only = true;
     for policy in [exempt, observing] {

@@ -1,4 +1,4 @@
-//! A small cluster that checks the scheduler's books after every step.
+//! A small cluster that checks the scheduler's invariants after every step.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Rig {
     apps: i32,
 }
 
-/// Memory in GB, and whole vcores.
+/// A size with its memory in GB, and whole vcores.
 pub fn size(gb: i64, vcores: i64) -> Resources {
     Resources::new(gb * 1024, vcores * MILLI)
 }

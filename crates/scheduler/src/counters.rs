@@ -2,6 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use mohair_model::Resources;
+
+/// `amounts` times a `sign` of 1 or -1, to add to a running total of resources.
+///
+/// Those totals wrap and do not panic, because their amounts come from masters and nodes. This wraps likewise,
+/// so that whatever was added can be taken back exactly.
+pub(crate) fn signed(amounts: &Resources, sign: i32) -> Resources {
+    amounts.map(|amount| amount.wrapping_mul(sign.into()))
+}
+
 #[track_caller]
 pub(crate) fn adjust(counter: &mut u32, by: i32) {
     *counter = counter.checked_add_signed(by).expect("a counter of the scheduler left its range");

@@ -136,8 +136,7 @@ pub(crate) fn application(state: &State, app: &App) -> AppView {
         is_active: app.phase == Phase::Active,
         used: sum(UsageKind::Used),
         reserved: sum(UsageKind::Reserved),
-        pending: (0..app.partitions.len())
-            .fold(Resources::ZERO, |sum, partition| &sum + &app.pending(partition)),
+        pending: app.asks.values().fold(Resources::ZERO, |sum, ask| &sum + &ask.pending_beyond(0)),
         containers: state.containers.count_of(app.key),
         reserved_containers: state.reservations.of(app.key).len(),
         pending_containers: app.asks.values().map(|ask| u64::from(ask.count)).sum(),

@@ -165,10 +165,13 @@ impl App {
         self.asks.values().map(|ask| ask.partition).chain(of_master)
     }
 
-    /// What the asks want of a partition.
+    /// What the asks want of a partition. The sum wraps, as the leaf's running total does.
     pub fn pending(&self, partition: PartitionIndex) -> Resources {
-        let asks = self.asks.values().filter(|ask| ask.partition == partition);
-        asks.fold(Resources::ZERO, |sum, ask| &sum + &ask.pending_beyond(0))
+        let mut sum = Resources::ZERO;
+        for ask in self.asks.values().filter(|ask| ask.partition == partition) {
+            sum.wrapping_add_assign(&ask.pending_beyond(0));
+        }
+        sum
     }
 
     /// Whether the application may be served, and wants something of a partition.

@@ -11,7 +11,7 @@ use slotmap::SlotMap;
 use super::app::{App, Gang, NodeUsage, Phase};
 use super::ask::{AskKey, LocalityLevel};
 use super::pending::PendingApps;
-use crate::counters::adjust_entry;
+use crate::counters::{adjust_entry, signed};
 use crate::index::{Class, ClassCounts, ClassTable, Slot, Tournament};
 use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey, per_partition};
 use crate::policy::JobOptions;
@@ -217,9 +217,9 @@ impl Applications {
         queues.count_open_asks(app.user, app.open_asks as i32 * sign);
         for (partition, own) in app.partitions.iter().enumerate() {
             for kind in UsageKind::ALL {
-                queues.charge(app.user, partition, kind, &own.usage[kind].times(sign.into()));
+                queues.charge(app.user, partition, kind, &signed(&own.usage[kind], sign));
             }
-            queues.add_pending(app.leaf, partition, &app.pending(partition).times(sign.into()));
+            queues.add_pending(app.leaf, partition, &signed(&app.pending(partition), sign));
         }
         if app.is_running() {
             self.note_running_changed(queues, app.leaf, sign < 0);

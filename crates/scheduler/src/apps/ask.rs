@@ -11,7 +11,7 @@ use crate::index::Class;
 use crate::keys::{PartitionIndex, UNLABELLED};
 use crate::{ANY, AskRow};
 
-/// The most that one ask adds to the totals of pending resources, so that those cannot overflow.
+/// The most that one ask adds to the totals of pending resources, so that a few huge asks cannot overflow them.
 const PENDING_MAX: i64 = 1 << 44;
 
 /// Names one of an application's asks, and sorts in the order in which they are served.

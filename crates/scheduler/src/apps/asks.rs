@@ -72,7 +72,7 @@ impl Applications {
         let partition = ask.partition;
         let own = &mut app.partitions[partition];
         let pending = ask.pending_beyond(count_before);
-        own.pending_mb += pending.memory_mb();
+        own.pending_mb = own.pending_mb.wrapping_add(pending.memory_mb());
         queues.add_pending(app.leaf, partition, &pending);
         own.wanted.adjust(ask.class, i32::from(ask.is_wanted()) - i32::from(was_wanted));
         if self.partition_count > 1 {

@@ -7,6 +7,7 @@ use mohair_model::{ContainerId, ContainerSize};
 use super::{asks, reserve};
 use crate::Decision;
 use crate::containers::{Container, ContainerState};
+use crate::counters::signed;
 use crate::keys::{AppKey, NodeKey, PartitionIndex};
 use crate::state::State;
 use crate::usage::UsageKind;
@@ -67,7 +68,7 @@ fn count(state: &mut State, container: &Container, sign: i32) {
     if container.is_preempting() {
         count_preempting(state, container, sign);
     }
-    let amount = if sign > 0 { size } else { &size.map(i64::wrapping_neg) };
+    let amount = &signed(size, sign);
     state.apps.charge(&mut state.queues, app, state.nodes[node].partition, UsageKind::Used, amount);
 }
 

@@ -17,7 +17,7 @@ pub(crate) use node::{Node, Room};
 pub(crate) use partitions::Partition;
 
 use crate::config::Config;
-use crate::counters::{adjust, adjust_entry};
+use crate::counters::{adjust, adjust_entry, signed};
 use crate::index::{ClassSet, ClassTable, NodeIndex, NodeRank, Sizes};
 use crate::keys::{NodeKey, PartitionIndex, UNLABELLED};
 use crate::policy::DEFAULT_PARTITION;
@@ -215,7 +215,7 @@ impl Nodes {
         if node.is_usable() {
             let partition = &mut self.partitions[node.partition];
             adjust_entry(&mut partition.capacities, &node.capacity, sign);
-            partition.used.wrapping_add_assign(&node.used.times(sign.into()));
+            partition.used.wrapping_add_assign(&signed(&node.used, sign));
         }
         self.index.leave(&mut node.slot);
         node.is_counted = false;
@@ -253,7 +253,7 @@ impl Nodes {
 
     pub fn release(&mut self, key: NodeKey, size: &Resources, is_master: bool) {
         self.nodes[key].release(size, is_master);
-        self.add_used(key, &size.map(i64::wrapping_neg));
+        self.add_used(key, &signed(size, -1));
     }
 
     fn add_used(&mut self, key: NodeKey, amount: &Resources) {

@@ -6,6 +6,7 @@ use mohair_model::{NodeId, Resources};
 
 use crate::NodeSpec;
 use crate::calculator::ResourceCalculator;
+use crate::counters::signed;
 use crate::index::{ClassSet, ClassTable, NodeIndex, NodeRank, Sizes, Slot};
 use crate::keys::{NodeKey, PartitionIndex};
 
@@ -99,7 +100,7 @@ impl Node {
 
     /// Takes back what [`take`](Self::take) charged.
     pub fn release(&mut self, size: &Resources, is_master: bool) {
-        self.take(&size.map(i64::wrapping_neg), is_master);
+        self.take(&signed(size, -1), is_master);
     }
 
     pub fn room(&self, room: Room) -> Resources {

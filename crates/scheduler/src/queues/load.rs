@@ -4,7 +4,7 @@ use mohair_model::Resources;
 use smallvec::SmallVec;
 
 use crate::calculator::ResourceCalculator;
-use crate::counters::adjust;
+use crate::counters::{adjust, signed};
 use crate::keys::{AppKey, PartitionIndex, PerPartition, QueueKey};
 use crate::usage::{Usage, UsageKind};
 
@@ -74,7 +74,7 @@ impl QueueLoad {
         adjust(&mut self.active_users, sign);
         self.active_weight += f64::from(user.weight) * f64::from(sign);
         let taken = user.partitions[partition].usage.taken();
-        self.active_usage.wrapping_add_assign(&taken.map(|amount| amount.wrapping_mul(sign.into())));
+        self.active_usage.wrapping_add_assign(&signed(taken, sign));
     }
 }
 

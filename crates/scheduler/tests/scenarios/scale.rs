@@ -1,8 +1,11 @@
-//! What is done differently where there are many nodes, or many applications in one line.
+//! What is done differently where there are many nodes, many waiting applications, or huge amounts.
 
-use mohair_model::Timestamp;
+use std::sync::Arc;
 
-use crate::rig::{Rig, capacity, leaf, one_queue, percent, set, size};
+use mohair_model::{Allocation, ContainerSize, Resources, Timestamp};
+use mohair_scheduler::AskRow;
+
+use crate::rig::{Rig, capacity, leaf, node, one_queue, percent, set, size};
 
 #[test]
 fn nodes_that_join_a_large_cluster_together_are_counted_and_used_50_ms_later() {
@@ -46,4 +49,30 @@ fn a_long_line_of_masters_moves_in_order_and_lets_by_one_that_fits() {
     assert_eq!(rig.counts([line[0], line[1], small]), [1, 0, 1]);
     rig.finish(line[0]);
     assert_eq!(rig.counts([line[1], line[2]]), [1, 0]);
+}
+
+#[test]
+fn totals_that_overflow_raise_no_alarm_and_come_back_to_zero() {
+    let mut rig = Rig::new(capacity(vec![leaf("a", 50.0), leaf("b", 50.0)]), &[size(8, 8)]);
+    let app = rig.app("ann", "a");
+    // The containers add up to exactly 2^63 MB, and so do the asks.
+    let huge = Arc::new(ContainerSize::exactly(Resources::new(1 << 62, 1 << 62)));
+    let restored = [7, 8].map(|number| app.attempt(1).container(0, number));
+    for id in restored {
+        rig.scheduler.restore(&Allocation {
+            is_master: true,
+            ..Allocation::new(id, node(0), "ann".into(), huge.clone())
+        });
+    }
+    let rows = Vec::from_iter((0..1 << 19).map(|priority| AskRow::anywhere(priority, size(8, 1), 1 << 31)));
+    rig.scheduler.ask(app.attempt(1), &rows).unwrap();
+    rig.scheduler.move_application(app, "b").unwrap();
+    rig.scheduler.set_node_unusable(&node(0), Some("unhealthy".into()));
+    rig.scheduler.audit(usize::MAX).unwrap();
+
+    rig.scheduler.remove_application(app);
+    restored.into_iter().for_each(|id| rig.scheduler.release(id));
+    rig.step();
+    let root = &rig.scheduler.queue("root").unwrap().shares[0];
+    assert!(root.used.is_zero() && root.pending.is_zero(), "{root:?}");
 }

@@ -29,7 +29,7 @@ pub use states::{ApplicationState, AttemptState, FinalStatus, NodeState};
 pub use text::{plural, plural_as, printable, truncate_start};
 pub use time::{Timestamp, Uptime};
 pub use units::{
-    Unit, format_bytes, format_duration, format_elapsed_ms, format_elapsed_ms_compact, format_hadoop_time,
-    format_memory_mb, format_rounded, format_rounded_mb, format_thousandths, parse_duration, parse_memory_mb,
-    parse_thousandths,
+    Count, Unit, format_bytes, format_duration, format_elapsed_ms, format_elapsed_ms_compact,
+    format_hadoop_time, format_memory_mb, format_rounded, format_rounded_mb, format_thousandths,
+    parse_duration, parse_memory_mb, parse_thousandths,
 };

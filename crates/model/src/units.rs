@@ -89,6 +89,23 @@ pub fn format_thousandths(amount: i64) -> String {
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
+/// Displays a number with its digits grouped: `1,234,567`.
+#[derive(Clone, Copy, Debug)]
+pub struct Count<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Count<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        let first_digit = usize::from(text.starts_with('-'));
+        let mut position = text.find('.').unwrap_or(text.len());
+        while position > first_digit + 3 {
+            position -= 3;
+            text.insert(position, ',');
+        }
+        f.write_str(&text)
+    }
+}
+
 /// Prints a sum or a measurement to about three digits: `2304`, `12.5`, `0.25`.
 pub fn format_rounded(value: f64) -> String {
     let decimals = match value.abs() {
@@ -230,6 +247,12 @@ mod tests {
         let parsed = ["512", "512M", "1.5g", "2 GiB", "1T", "1k"].map(parse_memory_mb);
         assert_eq!(parsed, [512, 512, 1536, 2048, 1 << 20, 1].map(Some));
         assert_eq!(["M", "12X", "-1G"].map(parse_memory_mb), [None; 3]);
+    }
+
+    #[test]
+    fn digits_are_grouped() {
+        let counts = [0.0, 999.0, -100.0, 2304.5, 1e6].map(|number| Count(number).to_string());
+        assert_eq!(counts, ["0", "999", "-100", "2,304.5", "1,000,000"]);
     }
 
     #[test]

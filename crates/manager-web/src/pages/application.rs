@@ -2,8 +2,8 @@
 
 use askama::Template;
 use mohair_lifecycle::{Application, Attempt, Cluster};
-use mohair_model::{ApplicationId, AttemptState, ContainerId, Exit, NodeId};
-use mohair_web::pages::{Count, LogView};
+use mohair_model::{ApplicationId, AttemptState, ContainerId, Count, Exit, NodeId};
+use mohair_web::pages::LogView;
 use mohair_web::{Error, segment};
 
 use super::badge::Badge;

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use mohair_model::{ApplicationState, FinalStatus, Timestamp};
-use mohair_web::pages::Count;
+use mohair_model::{ApplicationState, Count, FinalStatus, Timestamp};
 use mohair_web::{Error, segment};
 
 use super::badge::Badge;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use mohair_web::pages::Count;
+use mohair_model::Count;
 use mohair_web::{Error, Request, segment};
 
 /// What the address of a list asks for.

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use askama::Template;
-use mohair_model::{ContainerId, GPU, NodeId};
-use mohair_web::pages::Count;
+use mohair_model::{ContainerId, Count, GPU, NodeId};
 use mohair_web::{Error, segment};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use mohair_web::pages::Count;
+use mohair_model::Count;
 use mohair_web::{Error, segment};
 
 use super::badge::Badge;

@@ -1,7 +1,6 @@
 //! `/cluster`: the whole cluster at a glance.
 
 use askama::Template;
-use mohair_web::pages::Count;
 
 use super::applications::{Table, latest_applications};
 use super::badge::Badge;
@@ -10,6 +9,7 @@ use super::layout::{Layout, render};
 use super::widgets::{Gauge, gauges};
 use crate::access::{Answer, Call};
 use crate::samples::Samples;
+use mohair_model::Count;
 use mohair_stats::{Cluster, Node};
 
 const APPLICATIONS_SHOWN: usize = 8;

@@ -2,10 +2,9 @@
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use mohair_model::{ResourceTypes, Resources};
+use mohair_model::{Count, ResourceTypes, Resources};
 use mohair_scheduler::QueueView;
 use mohair_scheduler::policy::{Mode, Order};
-use mohair_web::pages::Count;
 use mohair_web::{Error, segment};
 
 use super::layout::{Layout, render};

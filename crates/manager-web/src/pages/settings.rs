@@ -3,8 +3,7 @@
 use askama::Template;
 use mohair_conf::keys::Status;
 use mohair_conf::{Finding, Overview, Setting, Severity};
-use mohair_model::Source;
-use mohair_web::pages::Count;
+use mohair_model::{Count, Source};
 
 use super::badge::Badge;
 use super::layout::{Layout, render};

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
+use mohair_model::Count;
 
-use super::Count;
 use crate::{Error, Request, segment};
 
 /// The most of a log that one page shows.

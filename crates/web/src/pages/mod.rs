@@ -1,7 +1,6 @@
 //! What the pages of both daemons share: their frame, their style and script, and the view of a log.
 
 mod log;
-mod numbers;
 
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,7 +11,6 @@ use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRE
 use hyper::{Method, StatusCode};
 
 pub use self::log::{LogFile, LogView, Window};
-pub use self::numbers::Count;
 use crate::{Body, Error, Part, Request, Response, respond};
 
 /// This policy forbids inline scripts, inline styles and outside requests, in case any text is left unescaped.

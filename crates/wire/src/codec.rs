@@ -10,12 +10,15 @@ use crate::metered::{self, Undecodable};
 
 pub(crate) type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
 
-/// Pointers, not a trait bound: the code behind them is then compiled once, in this crate, which is built for speed.
+/// The functions that write and read one type of message.
+///
+/// They are pointers in place of a trait bound so that their code is compiled once, in this crate, which is
+/// optimized for speed.
 pub(crate) struct Codec<M> {
     pub length: fn(&M) -> usize,
-    /// Without its length.
+    /// Appends the message, without its length.
     pub write: fn(&M, &mut Vec<u8>),
-    /// As [`metered::take`].
+    /// Decodes the next message, as [`metered::take`] does.
     pub read: Read<M>,
 }
 

@@ -6,11 +6,11 @@
 use bytes::{Buf, Bytes};
 use prost::{DecodeError, Message};
 
-/// An ask has about twenty.
+/// The most fields that a request may have. One ask has about twenty.
 pub const FIELDS_MAX: usize = 1_000_000;
 /// Reading a field moves the cursor twice: past its key, and past its number or its length.
 const STEPS_PER_FIELD: usize = 2;
-/// No key starts like this, so the decoder stops.
+/// These bytes are not a valid key, so the decoder stops when it is given them.
 const NO_KEY: [u8; 16] = [0xff; 16];
 
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +21,7 @@ pub enum Undecodable {
     TooManyFields(usize),
 }
 
-/// The next message, which follows its length, and about how many fields it has.
+/// Decodes the next length-delimited message, and says about how many fields it has.
 pub fn take<M: Message + Default>(bytes: &mut Bytes, fields_max: usize) -> Result<(M, usize), Undecodable> {
     let mut metered = Metered { bytes, steps: 0, steps_max: fields_max.saturating_mul(STEPS_PER_FIELD) };
     let decoded = M::decode_length_delimited(&mut metered);
@@ -31,6 +31,7 @@ pub fn take<M: Message + Default>(bytes: &mut Bytes, fields_max: usize) -> Resul
     Ok((decoded.map_err(Undecodable::Malformed)?, metered.steps / STEPS_PER_FIELD))
 }
 
+/// A buffer that counts the decoder's steps, and makes it fail once they pass the limit.
 struct Metered<'a> {
     bytes: &'a mut Bytes,
     steps: usize,

@@ -5,7 +5,10 @@ use prost::Message;
 use crate::codec::{Codec, Parts};
 use crate::proto::*;
 
-/// A call: where it lives, what it takes and what it returns.
+/// An RPC method: its protocol, its name, and the types of its request and response.
+///
+/// The statics in this module are the only instances. Clients pass one to `Channel::call`, and servers to
+/// `Server::route`.
 #[derive(Debug)]
 pub struct Method<Request, Response> {
     pub protocol: &'static str,
@@ -28,8 +31,8 @@ impl<Request: Message + Default, Response: Message + Default> Method<Request, Re
 /// The protocol of our own calls, on every port. Hadoop answers it with an error that is not retried.
 pub const MOHAIR_PROTOCOL: &str = "mohair.Extensions";
 
-/// Whether a call is one of ours that mostly waits, and so costs little and is safe to abandon.
-pub(crate) fn is_held(target: &RequestHeader) -> bool {
+/// Whether a call is one of our long polls. These cost little while they wait, and are safe to abandon.
+pub(crate) fn is_long_poll(target: &RequestHeader) -> bool {
     let name = target.method_name.as_str();
     target.declaring_class_protocol_name == MOHAIR_PROTOCOL
         && (name.starts_with("await") || [READ_OUTPUT.name, CHECK_START.name].contains(&name))

@@ -15,7 +15,7 @@ use super::frame::{self, Frame, FrameReader, malformed};
 use super::handshake::{Fatal, Handshake};
 use super::server::Server;
 use crate::RemoteError;
-use crate::methods::is_held;
+use crate::methods::is_long_poll;
 use crate::port::{BufferCharge, ConnectionSlot, LogLimiter, WriteTimeout};
 use crate::proto::{RequestHeader, RpcRequestHeader, RpcResponseHeader};
 
@@ -108,7 +108,7 @@ where
                 _ => slot.touch(),
             }
             let target: RequestHeader = frame::take(&mut frame)?;
-            let is_long_poll = is_held(&target);
+            let is_long_poll = is_long_poll(&target);
             let call_permit = call_permits.clone().acquire_owned().await;
             let permit = if is_long_poll { None } else { Some(slot.permit().await) };
             let (reply, fields) =

@@ -55,7 +55,8 @@ pub struct Limits {
     /// The limit on address space, summed over the processes. Only polling enforces it.
     pub virtual_memory_bytes: Option<u64>,
     /// The container's share of contended CPUs, in thousandths of a vcore.
-    pub vcores_milli: u64,
+    #[serde(rename = "vcores_milli")]
+    pub cpu_weight_milli: u64,
     /// A hard cap on CPU time: 500 is half a core.
     pub cpu_cap_millicores: Option<u64>,
     /// The limit on processes and threads together.
@@ -68,7 +69,7 @@ impl Default for Limits {
         Self {
             memory_bytes: None,
             virtual_memory_bytes: None,
-            vcores_milli: 1000,
+            cpu_weight_milli: 1000,
             cpu_cap_millicores: None,
             processes: None,
         }
@@ -95,7 +96,8 @@ pub enum Event {
     Exited {
         #[serde(with = "id_text")]
         id: ContainerId,
-        outcome: Outcome,
+        #[serde(rename = "outcome")]
+        termination: Termination,
     },
     /// A message for the operator's log.
     Warning(String),
@@ -108,8 +110,9 @@ pub enum Event {
 /// How a container ended, and what it used. The supervisor stores it in the container's record and sends it
 /// in [`Event::Exited`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    pub ending: Ending,
+pub struct Termination {
+    #[serde(rename = "ending")]
+    pub reason: TerminationReason,
     #[serde(with = "UsageFields")]
     pub usage: Usage,
     /// How often a limit on processes refused a new process or thread.
@@ -121,19 +124,19 @@ pub struct Outcome {
     pub is_silent: bool,
 }
 
-impl From<Ending> for Outcome {
-    fn from(ending: Ending) -> Self {
-        Self { ending, usage: Usage::default(), forks_refused: 0, lost_output: None, is_silent: false }
+impl From<TerminationReason> for Termination {
+    fn from(reason: TerminationReason) -> Self {
+        Self { reason, usage: Usage::default(), forks_refused: 0, lost_output: None, is_silent: false }
     }
 }
 
 /// Why a container ended. The node turns this into YARN's exit status and diagnostics.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum TerminationReason {
     /// The container ended without a stop request, so any signal came from itself or from outside Mohair.
-    Exited(Status),
+    Exited(WaitStatus),
     /// The container ended after [`Launcher::stop`](crate::Launcher::stop), or because the daemon had gone.
-    Stopped(Status),
+    Stopped(WaitStatus),
     MemoryLimit(MemoryKill),
     VirtualMemoryLimit(MemoryKill),
     /// The container was within its limit when the machine, or the node as a whole, ran out of memory.
@@ -156,12 +159,12 @@ pub enum Ending {
 
 /// How a container's first process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum WaitStatus {
     Code(i32),
     Signal(i32),
 }
 
-impl Status {
+impl WaitStatus {
     /// The number that a shell would report.
     pub fn shell_code(self) -> i32 {
         match self {
@@ -177,7 +180,8 @@ pub fn signal_name(signal: i32) -> String {
         .map_or_else(|_| format!("signal {signal}"), |signal| signal.as_str().to_owned())
 }
 
-/// The details of a kill for memory. For [`Ending::VirtualMemoryLimit`] the amounts are address space.
+/// The details of a kill for memory. For [`TerminationReason::VirtualMemoryLimit`] the amounts are address
+/// space.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryKill {
     pub limit_bytes: Option<u64>,

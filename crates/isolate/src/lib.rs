@@ -38,7 +38,8 @@ mod users;
 pub use cgroup::{GPU_MINOR_MAX, own_limits};
 pub use client::{Files, Launcher};
 pub use container::{
-    Ending, Event, Launch, Limits, MemoryKill, Outcome, ProcessMemory, Program, Status, signal_name,
+    Event, Launch, Limits, MemoryKill, ProcessMemory, Program, Termination, TerminationReason, WaitStatus,
+    signal_name,
 };
 pub use countdown::Countdown;
 pub use docker::{Docker, DockerSettings, Mount, MountSource, Pattern, Port};

@@ -18,7 +18,7 @@ pub struct Settings {
     pub node_state_dir: Option<PathBuf>,
     /// The local and log directories, as absolute paths. Requests may name paths only inside them,
     /// and no link is followed there.
-    pub folders: Vec<PathBuf>,
+    pub dirs: Vec<PathBuf>,
     /// The name of [`User::Daemon`](crate::User::Daemon). `None` is whoever started the node.
     pub daemon_user: Option<String>,
     /// The other users that containers may run as. `None` allows no others.
@@ -53,7 +53,7 @@ impl Settings {
         Self {
             state_dir,
             node_state_dir: None,
-            folders: dirs,
+            dirs,
             daemon_user: None,
             users: None,
             cgroups: Some(CgroupSettings::default()),

@@ -13,7 +13,7 @@ use crate::error::{FetchError, Problem};
 use crate::local::LocalSource;
 use crate::location::Location;
 use crate::remote::RemoteSource;
-use crate::store::{FileStatus, Place, Stores};
+use crate::store::{FileStatus, StorePath, Stores};
 use crate::tree::DestinationTree;
 
 /// What to do with the source, as `LocalResourceType` says in Hadoop.
@@ -64,7 +64,7 @@ impl Fetch {
         Ok(tree.bytes())
     }
 
-    fn fill_from_store(&self, place: Place, dir: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
+    fn fill_from_store(&self, place: StorePath, dir: &Path, cancelled: &AtomicBool) -> Result<u64, Problem> {
         let source = RemoteSource::open(place, self.public)?;
         self.check_status(&source.place, &source.status)?;
         let (mut tree, format) = self.create_tree(dir, source.status.is_dir, cancelled)?;
@@ -100,7 +100,7 @@ impl Fetch {
         Ok((tree, format))
     }
 
-    fn check_status(&self, place: &Place, status: &FileStatus) -> Result<(), Problem> {
+    fn check_status(&self, place: &StorePath, status: &FileStatus) -> Result<(), Problem> {
         match status.modified_ms {
             // S3 gives whole seconds for one object, but may give milliseconds in a listing.
             Some(found) if !place.is_file_system() && found / 1000 == self.modified_ms / 1000 => Ok(()),

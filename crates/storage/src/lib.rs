@@ -18,4 +18,4 @@ pub use error::{FetchError, Problem};
 pub use fetch::{Fetch, Treatment};
 pub use location::Location;
 pub use logs::{LogEntry, LogError, LogStore, NodeFile, Upload, is_of_node, node_name};
-pub use store::{FileStatus, Place, Relay, Stores, check, with_jitter};
+pub use store::{FileStatus, Relay, StorePath, Stores, check, with_jitter};

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use crate::error::Problem;
 use crate::local::{DEPTH_MAX, OTHERS_READ, OTHERS_SEARCH};
-use crate::store::{FileStatus, Place};
+use crate::store::{FileStatus, StorePath};
 use crate::tree::DestinationTree;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A file or a directory in HDFS or S3 that is being fetched.
 pub(crate) struct RemoteSource {
-    pub place: Place,
+    pub place: StorePath,
     pub status: FileStatus,
     public: bool,
 }
@@ -24,17 +24,17 @@ struct ErrorKeeper {
 }
 
 impl RemoteSource {
-    pub(crate) fn open(place: Place, public: bool) -> Result<Self, Problem> {
+    pub(crate) fn open(place: StorePath, public: bool) -> Result<Self, Problem> {
         let status = place.status().map_err(Problem::Store)?;
         if public && place.is_file_system() {
-            for dir in std::iter::successors(place.parent(), Place::parent) {
+            for dir in std::iter::successors(place.parent(), StorePath::parent) {
                 require_mode(&dir, &dir.status().map_err(Problem::Store)?, OTHERS_SEARCH)?;
             }
         }
         Self::checked(place, status, public)
     }
 
-    fn checked(place: Place, status: FileStatus, public: bool) -> Result<Self, Problem> {
+    fn checked(place: StorePath, status: FileStatus, public: bool) -> Result<Self, Problem> {
         if public {
             require_mode(
                 &place,
@@ -82,7 +82,7 @@ impl Read for ErrorKeeper {
     }
 }
 
-fn require_mode(place: &Place, status: &FileStatus, bits: u32) -> Result<(), Problem> {
+fn require_mode(place: &StorePath, status: &FileStatus, bits: u32) -> Result<(), Problem> {
     if status.mode & bits == bits {
         Ok(())
     } else {

@@ -45,7 +45,7 @@ impl Site {
 
     fn upload(&self) {
         let dirs = ["a", "b", "absent"].map(|disk| self.path(disk)).into();
-        let upload = Upload { owner: "alice".into(), acls: Vec::new(), node: "host_1".into(), folders: dirs };
+        let upload = Upload { owner: "alice".into(), acls: Vec::new(), node: "host_1".into(), dirs };
         self.store.upload(APPLICATION, &upload, 99).unwrap();
     }
 

@@ -18,7 +18,7 @@ pub struct DefaultPlace {
     /// A directory that survives a reboot. It may not exist yet.
     pub path: PathBuf,
     /// The default of `hadoop.tmp.dir`, beneath which Mohair 0.1.0 kept the state.
-    pub former: PathBuf,
+    pub legacy_path: PathBuf,
 }
 
 impl DefaultPlace {
@@ -33,8 +33,8 @@ impl DefaultPlace {
         if Mounts::read().is_on_network(&path) {
             path.push(machine_name());
         }
-        let former = conf.get(TMP_DIR).ok()?.value;
-        can_write(&path).then_some(Self { path, former })
+        let legacy_path = conf.get(TMP_DIR).ok()?.value;
+        can_write(&path).then_some(Self { path, legacy_path })
     }
 }
 

@@ -19,8 +19,8 @@ const PROCESSES_MAX: u64 = 1 << 22;
 impl Cgroup {
     /// Writes the limits that differ from `old`. A limit whose controller is missing is skipped.
     pub fn apply(&self, old: &Limits, new: &Limits) -> Result<(), FileError> {
-        if new.vcores_milli != old.vcores_milli {
-            self.set_cpu_weight(new.vcores_milli)?;
+        if new.cpu_weight_milli != old.cpu_weight_milli {
+            self.set_cpu_weight(new.cpu_weight_milli)?;
         }
         if new.cpu_cap_millicores != old.cpu_cap_millicores {
             self.cap_cpu(new.cpu_cap_millicores)?;
@@ -34,9 +34,9 @@ impl Cgroup {
         Ok(())
     }
 
-    fn set_cpu_weight(&self, vcores_milli: u64) -> Result<(), FileError> {
+    fn set_cpu_weight(&self, cpu_weight_milli: u64) -> Result<(), FileError> {
         let Some(dir) = self.dir(Controller::Cpu) else { return Ok(()) };
-        dir.write(dir.pick("cpu.shares", "cpu.weight"), weight(dir.version, vcores_milli))
+        dir.write(dir.pick("cpu.shares", "cpu.weight"), weight(dir.version, cpu_weight_milli))
     }
 
     pub(super) fn cap_cpu(&self, millicores: Option<u64>) -> Result<(), FileError> {
@@ -116,16 +116,16 @@ impl Dir {
 
 /// Converts vcores to a weight within the kernel's range. As in Hadoop, a vcore is 1024 shares on v1 and 100
 /// on v2.
-fn weight(version: Version, vcores_milli: u64) -> u64 {
-    let scaled = |per_vcore: u64| vcores_milli.saturating_mul(per_vcore).saturating_add(500) / 1000;
+fn weight(version: Version, cpu_weight_milli: u64) -> u64 {
+    let scaled = |per_vcore: u64| cpu_weight_milli.saturating_mul(per_vcore).saturating_add(500) / 1000;
     match version {
         Version::V1 => scaled(1024).clamp(2, 262_144),
         Version::V2 => scaled(100).clamp(1, 10_000),
     }
 }
 
-pub(crate) fn cpu_shares(vcores_milli: u64) -> u64 {
-    weight(Version::V1, vcores_milli)
+pub(crate) fn cpu_shares(cpu_weight_milli: u64) -> u64 {
+    weight(Version::V1, cpu_weight_milli)
 }
 
 pub(crate) fn quota_us(millicores: u64) -> u64 {

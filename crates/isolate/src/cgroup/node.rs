@@ -180,8 +180,8 @@ impl NodeCgroup {
         }
         // The memory cap is also always written, but a failure matters only if there is a cap.
         let memory_failure = self.cap_memory().err().filter(|_| caps.memory_bytes.is_some());
-        // A quarter of the processes is kept back, so that the rest of the machine can fork however many fork bombs
-        // run.
+        // A quarter of the processes is kept back, so that the rest of the machine can fork however many fork
+        // bombs run.
         let processes = processes_allowed(mounts).map(|count| count / 4 * 3);
         let processes_failure = processes.and_then(|count| self.cgroup.limit_processes(Some(count)).err());
         let failures = memory_failure.into_iter().chain(processes_failure);

@@ -73,7 +73,7 @@ impl Launcher {
         let (channel, process) = connection::spawn(&settings, Role::First).map_err(StartError::spawn)?;
         let (connection, info) = Connection::open(channel, Some(process), on_event.clone())?;
         let standby = (!users.daemon.is_current()).then(|| connection::spawn(&settings, Role::Standby));
-        let dirs = NodeDirs::new(settings.folders.clone());
+        let dirs = NodeDirs::new(settings.dirs.clone());
         Ok(Self {
             standby: Mutex::new(standby.transpose().map_err(StartError::spawn)?),
             shared: Arc::new(Shared::new(dirs, connection)),

@@ -155,7 +155,7 @@ pub(crate) fn resources(limits: &Limits) -> [(&'static str, Value); 6] {
     [
         ("Memory", memory),
         ("MemorySwap", memory_and_swap),
-        ("CpuShares", signed(cpu_shares(limits.vcores_milli))),
+        ("CpuShares", signed(cpu_shares(limits.cpu_weight_milli))),
         ("CpuPeriod", signed(CPU_PERIOD_US)),
         ("CpuQuota", limits.cpu_cap_millicores.map(quota_us).map_or(-1, signed)),
         ("PidsLimit", limits.processes.map_or(-1, signed)),

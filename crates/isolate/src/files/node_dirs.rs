@@ -156,7 +156,7 @@ impl NodeDirs {
     /// Measures each tree. A tree that cannot be reached counts as empty.
     pub fn measure(&self, trees: &[Tree]) -> Vec<TreeSize> {
         let measure = |wanted: &Tree| {
-            tree::measure(&self.dir(wanted.folder(), IfMissing::Fail)?, |name| wanted.includes(name))
+            tree::measure(&self.dir(wanted.dir(), IfMissing::Fail)?, |name| wanted.includes(name))
         };
         trees.iter().map(|wanted| measure(wanted).unwrap_or_default()).collect()
     }

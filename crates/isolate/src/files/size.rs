@@ -30,7 +30,7 @@ pub struct TreeSize {
 }
 
 impl Tree {
-    pub fn folder(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         let (Self::Whole(dir) | Self::Shared(dir)) = self;
         dir
     }

@@ -76,7 +76,7 @@ impl Context {
             Resource::Nofile,
             Rlimit { current: open_files.maximum, ..open_files },
         );
-        let dirs = NodeDirs::new(settings.folders.clone());
+        let dirs = NodeDirs::new(settings.dirs.clone());
         let is_oom_shielded = std::fs::read(OsStr::from_bytes(OOM_SCORE_ADJ.to_bytes()))
             .is_ok_and(|adjustment| adjustment.starts_with(b"-"));
         let context = Self {

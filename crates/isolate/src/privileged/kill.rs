@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::container::Ending;
+use crate::container::TerminationReason;
 use crate::countdown::Countdown;
 
 /// The time between rounds of SIGKILL. A second round catches processes that forked during the first.
@@ -16,7 +16,7 @@ const GRACE_MAX: Duration = Duration::from_secs(24 * 3600);
 #[derive(Debug, Default)]
 pub(super) struct KillTimer {
     next_kill: Option<Countdown>,
-    memory_violation: Option<Ending>,
+    memory_violation: Option<TerminationReason>,
 }
 
 impl KillTimer {
@@ -41,7 +41,7 @@ impl KillTimer {
     }
 
     /// Schedules an immediate kill. Only the first violation is kept, since later ones follow from it.
-    pub fn schedule_for_memory(&mut self, violation: Ending) {
+    pub fn schedule_for_memory(&mut self, violation: TerminationReason) {
         if self.memory_violation.is_none() {
             self.memory_violation = Some(violation);
             self.next_kill = Some(Countdown::new(Duration::ZERO));
@@ -52,7 +52,7 @@ impl KillTimer {
         self.next_kill = Some(Countdown::new(KILL_INTERVAL));
     }
 
-    pub fn memory_violation(&self) -> Option<&Ending> {
+    pub fn memory_violation(&self) -> Option<&TerminationReason> {
         self.memory_violation.as_ref()
     }
 }

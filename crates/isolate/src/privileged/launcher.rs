@@ -13,7 +13,7 @@ use super::supervisors::{SupervisorHandle, Supervisors};
 use super::{supervisor, worker};
 use crate::cgroup::remove_idle_cgroups;
 use crate::channel::{Channel, Frame};
-use crate::container::{Ending, Event, Outcome};
+use crate::container::{Event, Termination, TerminationReason};
 use crate::countdown::Countdown;
 use crate::error::{FileError, LaunchError};
 use crate::processes::{Stat, descendants};
@@ -148,7 +148,7 @@ impl Server<'_> {
     }
 
     fn fail(&self, id: ContainerId, error: LaunchError) {
-        self.report(&Event::Exited { id, outcome: Ending::LaunchFailed(error).into() });
+        self.report(&Event::Exited { id, termination: TerminationReason::LaunchFailed(error).into() });
     }
 
     /// Sends a launch to an idle supervisor, or to a new one.
@@ -279,20 +279,22 @@ impl Server<'_> {
         let Context { records, node_cgroup, .. } = self.context;
         let was_child = self.supervisors.remove(id).is_some_and(|supervisor| !supervisor.is_adopted);
         let own_cgroup = Some(node_cgroup.cgroup.child(&id.to_string()));
-        let (ending, cgroup) = match records.read(id) {
-            Ok(Record { outcome: Some(outcome), .. }) => return self.report(&Event::Exited { id, outcome }),
-            Ok(Record { header, .. }) if !records.is_of_this_boot(&header) => {
-                (Ending::MachineRestarted, None)
+        let (reason, cgroup) = match records.read(id) {
+            Ok(Record { termination: Some(termination), .. }) => {
+                return self.report(&Event::Exited { id, termination });
             }
-            Ok(Record { header, .. }) => (Ending::SupervisorLost, Some(header.cgroup)),
-            Err(RecordError::Missing) => (Ending::Unrecorded, own_cgroup),
+            Ok(Record { header, .. }) if !records.is_of_this_boot(&header) => {
+                (TerminationReason::MachineRestarted, None)
+            }
+            Ok(Record { header, .. }) => (TerminationReason::SupervisorLost, Some(header.cgroup)),
+            Err(RecordError::Missing) => (TerminationReason::Unrecorded, own_cgroup),
             Err(RecordError::Damaged | RecordError::Newer(_)) => {
                 let path = records.set_aside(id);
                 self.report(&Event::Warning(format!(
                     "the record of {id} is damaged, and is now {}",
                     path.display()
                 )));
-                (Ending::RecordDamaged(path), own_cgroup)
+                (TerminationReason::RecordDamaged(path), own_cgroup)
             }
         };
         if let Some(cgroup) = cgroup
@@ -310,7 +312,7 @@ impl Server<'_> {
                 supervisors.map(|supervisor| supervisor.pid).chain(self.workers.iter().copied()).collect();
             kill_descendants(|pid| own.contains(&pid));
         }
-        self.report(&Event::Exited { id, outcome: Outcome::from(ending) });
+        self.report(&Event::Exited { id, termination: Termination::from(reason) });
     }
 
     /// Removes Docker containers that a supervisor could not remove, because it died or the Docker daemon was

@@ -8,7 +8,7 @@ use mohair_model::Usage;
 use rustix::event::PollFd;
 
 use crate::cgroup::{Cgroup, ControlFiles, OomCause, OomEvents};
-use crate::container::{Ending, Limits, MemoryKill, ProcessMemory, Status};
+use crate::container::{Limits, MemoryKill, ProcessMemory, TerminationReason, WaitStatus};
 use crate::error::FileError;
 use crate::processes::{self, Footprint, Stat};
 use crate::settings::Settings;
@@ -29,7 +29,7 @@ pub(super) struct Check {
     /// The usage to report, once in each sample interval.
     pub usage: Option<Usage>,
     /// The reason to kill the container, if it has broken a memory limit.
-    pub violation: Option<Ending>,
+    pub violation: Option<TerminationReason>,
 }
 
 /// The cgroup files that a monitor keeps open.
@@ -195,7 +195,7 @@ impl<'a> Monitor<'a> {
         Some(counters.current_bytes.saturating_sub(counters.cache_bytes))
     }
 
-    fn polled_violation(&self, footprints: &[Footprint], is_sample: bool) -> Option<Ending> {
+    fn polled_violation(&self, footprints: &[Footprint], is_sample: bool) -> Option<TerminationReason> {
         let check_limit = |limit: Option<u64>, amount: fn(&Footprint) -> u64| {
             let limit = limit?;
             let sum_over = |seen: &HashSet<u32>| {
@@ -218,27 +218,28 @@ impl<'a> Monitor<'a> {
         };
         let virtual_limit = self.limits.virtual_memory_bytes.filter(|_| is_sample);
         let limit = self.limits.memory_bytes.filter(|_| self.polls);
-        (check_limit(virtual_limit, |footprint| footprint.virtual_bytes).map(Ending::VirtualMemoryLimit))
-            .or_else(|| check_limit(limit, |footprint| footprint.bytes).map(Ending::MemoryLimit))
+        (check_limit(virtual_limit, |footprint| footprint.virtual_bytes)
+            .map(TerminationReason::VirtualMemoryLimit))
+        .or_else(|| check_limit(limit, |footprint| footprint.bytes).map(TerminationReason::MemoryLimit))
     }
 
     /// The reason for termination, if the kernel has killed any process of the container for lack of memory.
-    pub fn kernel_violation(&mut self) -> Option<Ending> {
+    pub fn kernel_violation(&mut self) -> Option<TerminationReason> {
         Some(match self.monitor_files.oom.as_mut()?.kill_cause()? {
             OomCause::OwnLimit => self.own_limit_violation(),
-            OomCause::Host => Ending::HostOutOfMemory(self.memory_kill()),
+            OomCause::Host => TerminationReason::HostOutOfMemory(self.memory_kill()),
         })
     }
 
-    fn own_limit_violation(&mut self) -> Ending {
+    fn own_limit_violation(&mut self) -> TerminationReason {
         self.peak_bytes = self.peak_bytes.max(self.limits.memory_bytes.unwrap_or(0));
-        Ending::MemoryLimit(self.memory_kill())
+        TerminationReason::MemoryLimit(self.memory_kill())
     }
 
     /// The reason for termination when a limit was lowered beneath what the container holds.
-    pub fn over_new_limit(&mut self) -> Ending {
+    pub fn over_new_limit(&mut self) -> TerminationReason {
         self.largest = largest(&self.scan_processes(), |footprint| footprint.bytes);
-        Ending::MemoryLimit(self.memory_kill())
+        TerminationReason::MemoryLimit(self.memory_kill())
     }
 
     fn memory_kill(&mut self) -> MemoryKill {
@@ -248,8 +249,8 @@ impl<'a> Monitor<'a> {
     }
 
     /// Reaps a dead child. For a killed child the kernel reports the peak, which the checks may have missed.
-    pub fn reap(&mut self, pid: u32, status: Status) {
-        let stat = (status == Status::Signal(libc::SIGKILL)).then(|| Stat::read(pid)).flatten();
+    pub fn reap(&mut self, pid: u32, status: WaitStatus) {
+        let stat = (status == WaitStatus::Signal(libc::SIGKILL)).then(|| Stat::read(pid)).flatten();
         let used = sys::reap(pid);
         self.reaped_cpu += used.cpu;
         if !self.cgroup.has_memory_controller() {

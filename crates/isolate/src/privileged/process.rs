@@ -16,7 +16,7 @@ use super::kill::KillTimer;
 use super::monitor::{self, Monitor, MonitorFiles};
 use super::output::Output;
 use crate::cgroup::{Cgroup, JoinFiles, OomEvents, deny_other_gpus};
-use crate::container::{Ending, Event, Launch, Limits, Outcome, Status};
+use crate::container::{Event, Launch, Limits, Termination, TerminationReason, WaitStatus};
 use crate::error::LaunchError;
 use crate::poll::{readable, wait_for};
 use crate::processes::descendants;
@@ -44,7 +44,7 @@ pub(super) struct ProcessContainer<'a> {
     monitor: Monitor<'a>,
     output: Output,
     first_pid: u32,
-    first_status: Option<Status>,
+    first_status: Option<WaitStatus>,
     /// Whether a stop was requested while the first process ran.
     is_stopped: bool,
     kill_timer: KillTimer,
@@ -108,7 +108,7 @@ impl<'a> ProcessContainer<'a> {
 
     /// Supervises the container until no process is left. Also returns the cgroup's handles if the cgroup can
     /// be reused, which needs its limits and event counts to be unchanged.
-    pub fn run_until_empty(mut self) -> (Outcome, Option<CgroupHandles>) {
+    pub fn run_until_empty(mut self) -> (Termination, Option<CgroupHandles>) {
         while self.reap() || !self.output.drain() {
             if self.first_status.is_some() && !self.kill_timer.is_scheduled() {
                 self.terminate(self.context.settings.stop_grace);
@@ -128,28 +128,28 @@ impl<'a> ProcessContainer<'a> {
                 self.kill();
             }
         }
-        let status = self.first_status.unwrap_or(Status::Signal(libc::SIGKILL));
+        let status = self.first_status.unwrap_or(WaitStatus::Signal(libc::SIGKILL));
         // The kernel's kill is described again, because reaping has since revealed the peak sizes of the dead
         // processes.
         let violation =
             self.monitor.kernel_violation().or_else(|| self.kill_timer.memory_violation().cloned());
-        let ending = if self.is_stopped {
-            Ending::Stopped(status)
+        let reason = if self.is_stopped {
+            TerminationReason::Stopped(status)
         } else {
-            violation.unwrap_or(Ending::Exited(status))
+            violation.unwrap_or(TerminationReason::Exited(status))
         };
         let (lost_output, is_silent) = self.output.finish();
         let usage = self.monitor.final_usage();
         let forks_refused = self.forks_refused.unwrap_or_else(|| self.monitor.forks_refused());
         let monitor_files = self.monitor.into_files();
-        let is_reusable = matches!(ending, Ending::Exited(_))
+        let is_reusable = matches!(reason, TerminationReason::Exited(_))
             && forks_refused + usage.throttled_ms == 0
             && monitor_files.oom.as_ref().is_some_and(OomEvents::is_untouched);
         let handles = self
             .join_files
             .filter(|_| is_reusable)
             .map(|join_files| CgroupHandles { join_files, monitor_files });
-        (Outcome { ending, usage, forks_refused, lost_output, is_silent }, handles)
+        (Termination { reason, usage, forks_refused, lost_output, is_silent }, handles)
     }
 
     /// Reaps the dead children. Returns whether any process is left.

@@ -27,12 +27,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
-use crate::container::Outcome;
+use crate::container::Termination;
 use crate::error::{FileError, StartError};
 use crate::files::{lock_within, open_private_folder};
 use crate::settings::Settings;
 
-/// The format version. It covers [`RecordHeader`] and [`Outcome`], and the commands and events on the socket.
+/// The format version. It covers [`RecordHeader`] and [`Termination`], and the commands and events on the
+/// socket.
 const VERSION: u32 = 3;
 const SOCKET_SUFFIX: &str = ".socket";
 /// The name of the files that test whether a record can be written.
@@ -68,7 +69,7 @@ impl RecordHeader {
 pub(super) struct Record {
     pub header: RecordHeader,
     /// The second line. It is `None` while the container runs, or if its supervisor was killed.
-    pub outcome: Option<Outcome>,
+    pub termination: Option<Termination>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -93,7 +94,7 @@ impl Record {
             version if version > VERSION => Err(RecordError::Newer(version)),
             _ => Ok(Self {
                 header: decode(first).ok_or(RecordError::Damaged)?,
-                outcome: lines.next().map(|line| decode(line).ok_or(RecordError::Damaged)).transpose()?,
+                termination: lines.next().map(|line| decode(line).ok_or(RecordError::Damaged)).transpose()?,
             }),
         }
     }
@@ -253,7 +254,7 @@ impl RecordStore {
     }
 
     fn may_be_running(&self, record: &Record) -> bool {
-        record.outcome.is_none() && self.is_of_this_boot(&record.header)
+        record.termination.is_none() && self.is_of_this_boot(&record.header)
     }
 
     /// The cgroups in which the processes of an earlier launcher may still be.
@@ -348,8 +349,8 @@ pub(super) struct OpenRecord {
 
 impl OpenRecord {
     /// Writes the second line. A failed write can be retried, since it goes to a fixed offset.
-    pub fn finish(&self, outcome: &Outcome) -> io::Result<()> {
-        self.file.write_all_at(encode(outcome)?.as_bytes(), self.length)
+    pub fn finish(&self, termination: &Termination) -> io::Result<()> {
+        self.file.write_all_at(encode(termination)?.as_bytes(), self.length)
     }
 }
 
@@ -357,7 +358,7 @@ impl OpenRecord {
 mod tests {
     use super::*;
     use crate::protocol::SupervisorCommand;
-    use crate::{Ending, Event, Status};
+    use crate::{Event, TerminationReason, WaitStatus};
 
     const OLDEST_VERSION: u32 = 2;
     const SAMPLES: [&str; 2] =
@@ -369,7 +370,7 @@ mod tests {
         for sample in SAMPLES {
             let record = Record::parse(sample.as_bytes()).unwrap();
             assert!(record.header.cgroup.has_memory_controller());
-            assert_eq!(record.outcome.unwrap().ending, Ending::Exited(Status::Code(3)));
+            assert_eq!(record.termination.unwrap().reason, TerminationReason::Exited(WaitStatus::Code(3)));
         }
     }
 
@@ -377,7 +378,7 @@ mod tests {
     fn a_torn_line_a_changed_one_and_a_newer_version_are_not_believed() {
         let sample = SAMPLES[0];
         let fault = |text: String| Record::parse(text.as_bytes()).unwrap_err();
-        assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().outcome.is_none());
+        assert!(Record::parse(&sample.as_bytes()[..sample.len() - 5]).unwrap().termination.is_none());
         assert_eq!(fault(sample.replace(r#""Code":3"#, r#""Code":0"#)), RecordError::Damaged);
         assert_eq!(fault(sample.replace("/cg/c", "/cg/d")), RecordError::Damaged);
         assert_eq!(fault(sample.replace(r#""version":2"#, r#""version":4"#)), RecordError::Newer(4));

@@ -17,7 +17,7 @@ use super::process::{CgroupHandles, ProcessContainer};
 use super::records::OpenRecord;
 use crate::cgroup::IdleCgroup;
 use crate::channel::Channel;
-use crate::container::{Ending, Event, Launch, Limits, Outcome};
+use crate::container::{Event, Launch, Limits, Termination, TerminationReason};
 use crate::error::LaunchError;
 use crate::poll::{readable, wait_for};
 use crate::protocol::SupervisorCommand;
@@ -82,8 +82,8 @@ fn supervise(
     let cgroup = context.node_cgroup.cgroup.child(&id.to_string());
     let begin_record = || context.records.begin(id, std::process::id(), &cgroup, launch.docker.is_some());
     let record = begin_record();
-    let failed = |error| (Ending::LaunchFailed(error).into(), None);
-    let (outcome, handles) = match (&record, &launch.docker) {
+    let failed = |error| (TerminationReason::LaunchFailed(error).into(), None);
+    let (termination, handles) = match (&record, &launch.docker) {
         // Without a record the exit could be lost in a restart. Where containers end with the daemon, a full
         // disk need not stop them.
         (Err(error), _) if context.settings.containers_outlive_daemon => {
@@ -109,7 +109,7 @@ fn supervise(
     }
     connection.release_cgroups();
     let record = if connection.is_reattached { begin_record() } else { record };
-    report_exit(context, id, &outcome, record.ok(), connection);
+    report_exit(context, id, &termination, record.ok(), connection);
     cached
 }
 
@@ -117,13 +117,13 @@ fn supervise(
 fn report_exit(
     context: &Context,
     id: ContainerId,
-    outcome: &Outcome,
+    termination: &Termination,
     record: Option<OpenRecord>,
     connection: &mut LauncherConnection,
 ) {
     loop {
-        let is_recorded = record.as_ref().is_some_and(|record| record.finish(outcome).is_ok());
-        if connection.send(&Event::Exited { id, outcome: outcome.clone() }) || is_recorded {
+        let is_recorded = record.as_ref().is_some_and(|record| record.finish(termination).is_ok());
+        if connection.send(&Event::Exited { id, termination: termination.clone() }) || is_recorded {
             return;
         }
         let [is_ready] = wait_for([connection.fd().map(readable)], [], Some(RECORD_RETRY_INTERVAL));

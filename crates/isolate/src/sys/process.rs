@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::container::Status;
+use crate::container::WaitStatus;
 
 pub(super) fn check(result: libc::c_long) -> io::Result<u32> {
     u32::try_from(result).map_err(|_| io::Error::last_os_error())
@@ -68,7 +68,7 @@ pub enum Children {
     None,
     AllRunning,
     /// This child has ended. It stays in `/proc` until it is given to [`reap`].
-    Dead(u32, Status),
+    Dead(u32, WaitStatus),
 }
 
 pub fn peek_at_children() -> Children {
@@ -85,8 +85,8 @@ pub fn peek_at_children() -> Children {
     };
     match (pid, how) {
         (0, _) => Children::AllRunning,
-        (_, libc::CLD_EXITED) => Children::Dead(pid, Status::Code(number)),
-        _ => Children::Dead(pid, Status::Signal(number)),
+        (_, libc::CLD_EXITED) => Children::Dead(pid, WaitStatus::Code(number)),
+        _ => Children::Dead(pid, WaitStatus::Signal(number)),
     }
 }
 

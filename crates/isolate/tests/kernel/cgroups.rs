@@ -7,7 +7,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use mohair_isolate::{
-    CgroupSettings, Ending, Launcher, Limits, Outcome, Protection, Settings, StartError, Status,
+    CgroupSettings, Launcher, Limits, Protection, Settings, StartError, Termination, TerminationReason,
+    WaitStatus,
 };
 
 use crate::rig::{self, MB, Mode, Rig, TestResult, hog, memory, need_root, wait_until};
@@ -28,7 +29,7 @@ fn setting(cgroup: &Path, v1: &str, v2: &str) -> String {
 pub fn limits_reach_the_kernel_and_follow_updates() -> TestResult {
     let rig = Rig::with(Mode::Cgroups, |settings| settings.node_caps.cpu_millicores = Some(800))?;
     let limits =
-        Limits { vcores_milli: 2500, cpu_cap_millicores: Some(500), processes: Some(50), ..memory(64) };
+        Limits { cpu_weight_milli: 2500, cpu_cap_millicores: Some(500), processes: Some(50), ..memory(64) };
     let id = rig.shell("sleep 300", limits);
     rig.started(id);
     let [memory_dir, cpu_dir, pids_dir] = [Protection::Memory, Protection::CpuCap, Protection::Processes]
@@ -46,7 +47,7 @@ pub fn limits_reach_the_kernel_and_follow_updates() -> TestResult {
     assert_eq!(read(), [&(64 * MB).to_string(), weight, "50000", "50"]);
     assert_eq!(setting(cpu_dir.parent().unwrap(), "cpu.cfs_quota_us", "cpu.max"), "80000");
 
-    rig.launcher.set_limits(id, Limits { vcores_milli: 500, ..memory(96) });
+    rig.launcher.set_limits(id, Limits { cpu_weight_milli: 500, ..memory(96) });
     wait_until("the new limits", || read() == [&(96 * MB).to_string(), new_weight, unlimited, "max"]);
 
     // A cap above the node's is no error.
@@ -58,7 +59,7 @@ pub fn a_capped_container_reports_its_throttling() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let start = Instant::now();
     let limits = Limits { cpu_cap_millicores: Some(50), ..Limits::default() };
-    let usage = rig.outcome(rig.shell("perl -e '1 until (times)[0] + (times)[1] >= 0.06'", limits)).usage;
+    let usage = rig.termination(rig.shell("perl -e '1 until (times)[0] + (times)[1] >= 0.06'", limits)).usage;
     assert!(usage.throttled_ms > 0 && start.elapsed() > Duration::from_millis(700), "{usage:?}");
     Ok(())
 }
@@ -68,7 +69,7 @@ pub fn the_process_limit_refuses_forks() -> TestResult {
     let script =
         "exec perl -e 'for (1..20) { $pid = fork // last; $pid or exec qw(sleep 300); print qq($pid\\n) }'";
     let id = rig.shell(script, Limits { processes: Some(5), ..Limits::default() });
-    assert_eq!(rig.outcome(id).forks_refused, 1);
+    assert_eq!(rig.termination(id).forks_refused, 1);
     assert_eq!(rig.pids(id, 4).len(), 4);
     rig.assert_gone(id, &rig.pids(id, 4));
     Ok(())
@@ -79,23 +80,23 @@ pub fn a_container_inherits_neither_counts_nor_limits_from_the_one_before() -> T
     let limits = Limits { processes: Some(5), ..memory(256) };
     let run = |script: &str, limits| {
         let id = rig.shell(script, limits);
-        let outcome = rig.outcome(id);
+        let termination = rig.termination(id);
         rig.assert_gone(id, &[]);
-        (id, outcome)
+        (id, termination)
     };
     let busy = "perl -e 'vec($x, 40 << 20, 8) = 1; 1 until (times)[0] + (times)[1] >= 0.5'";
     let forks = "exec perl -e 'for (1..20) { $pid = fork // last; $pid or exec qw(sleep 300) }'";
     for before in [busy, forks, &hog(300)] {
         let earlier = run(before, limits).1.usage;
-        let (id, Outcome { ending, usage, forks_refused, .. }) = run("cat /proc/self/cgroup", limits);
-        assert_eq!((ending, forks_refused), (Ending::Exited(Status::Code(0)), 0));
+        let (id, Termination { reason, usage, forks_refused, .. }) = run("cat /proc/self/cgroup", limits);
+        assert_eq!((reason, forks_refused), (TerminationReason::Exited(WaitStatus::Code(0)), 0));
         assert!(usage.peak_memory_bytes < 20 * MB, "{usage:?}");
         assert!(before != busy || usage.cpu_ms < earlier.cpu_ms, "{usage:?} after {earlier:?}");
         assert!(rig.stdout(id).contains(&format!("/{id}\n")));
     }
-    assert!(matches!(run(&hog(300), limits).1.ending, Ending::MemoryLimit(_)));
+    assert!(matches!(run(&hog(300), limits).1.reason, TerminationReason::MemoryLimit(_)));
     run("true", limits);
-    assert!(matches!(run(&hog(100), memory(64)).1.ending, Ending::MemoryLimit(_)));
+    assert!(matches!(run(&hog(100), memory(64)).1.reason, TerminationReason::MemoryLimit(_)));
 
     run("true", limits);
     let cgroups = rig.cgroups();
@@ -178,12 +179,12 @@ pub fn an_ordinary_user_enforces_in_a_delegated_cgroup() -> TestResult {
         Daemon::start("enforce", &nobodys_settings(dir.path()), Some("nobody"), &delegated.paths());
     let summary = daemon.line();
     let parent = daemon.line();
-    let ending = daemon.finish();
+    let reason = daemon.finish();
     let after = membership();
     bystander.kill().unwrap();
     bystander.wait().unwrap();
 
-    assert_eq!((summary.as_str(), ending.as_str()), ("None", "polled: false"), "{parent}");
+    assert_eq!((summary.as_str(), reason.as_str()), ("None", "polled: false"), "{parent}");
     assert_eq!(Path::new(&parent).parent(), Some(delegated.dirs[0].as_path()));
     assert_eq!((after, delegated.children()), (before, Vec::new()));
     Ok(())

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::thread;
 
 use mohair_isolate::{
-    Ending, FileOp, Launch, LaunchError, Limits, Settings, Status, User, UserError, UserPolicy,
+    FileOp, Launch, LaunchError, Limits, Settings, TerminationReason, User, UserError, UserPolicy, WaitStatus,
 };
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
@@ -62,7 +62,10 @@ pub fn links_lead_nowhere() -> TestResult {
     assert!(files.open_read(&dir.join("pipe")).unwrap_err().to_string().contains("not a regular file"));
     assert!(files.remove(&rig.local.join("../state")).unwrap_err().to_string().contains("outside"));
     assert!(rig.launcher.remove_leftover(&precious).unwrap_err().to_string().contains("outside"));
-    assert!(matches!(rig.outcome(rig.launch(launch)).ending, Ending::LaunchFailed(LaunchError::File(_))));
+    assert!(matches!(
+        rig.termination(rig.launch(launch)).reason,
+        TerminationReason::LaunchFailed(LaunchError::File(_))
+    ));
 
     files.write_private(&dir.join("tokens"), b"secret").unwrap();
     let listed: Vec<_> =
@@ -93,7 +96,7 @@ pub fn piped_output_survives_being_opened_again() -> TestResult {
     let (rig, user) = rig_with_ordinary_user()?;
     let script = "echo one; echo two >/dev/stdout; seq 100000 | tee /dev/stderr; printf end";
     let id = rig.launch(Launch { piped: true, ..rig.command(user, &["sh", "-ec", script]) });
-    assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(0)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Exited(WaitStatus::Code(0)));
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
     assert!(rig.stdout(id) == format!("one\ntwo\n{numbers}end"));
     assert!(fs::read_to_string(rig.dir(id).join("stderr")).unwrap() == numbers);
@@ -108,9 +111,9 @@ pub fn output_that_cannot_be_stored_is_reported() -> TestResult {
     let supervisor = Pid::from_raw(rig::parent_of(rig.started(id)).cast_signed());
     prlimit(supervisor, Resource::Fsize, Rlimit { current: Some(4096), maximum: Some(4096) }).unwrap();
     fs::write(rig.dir(id).join("go"), "").unwrap();
-    let outcome = rig.outcome(id);
-    assert_eq!(outcome.ending, Ending::Exited(Status::Signal(libc::SIGPIPE)));
-    assert_eq!(outcome.lost_output.unwrap().kind(), io::ErrorKind::FileTooLarge);
+    let termination = rig.termination(id);
+    assert_eq!(termination.reason, TerminationReason::Exited(WaitStatus::Signal(libc::SIGPIPE)));
+    assert_eq!(termination.lost_output.unwrap().kind(), io::ErrorKind::FileTooLarge);
     Ok(())
 }
 
@@ -119,7 +122,7 @@ pub fn any_tree_can_be_removed() -> TestResult {
     let script = "mkdir -p a/b ro; touch a/b/c ro/d; chmod 0 a/b a; chmod 500 ro; \
                   perl -e 'mkdir q(deep) and chdir q(deep) or die for 1..1500'; chmod 0 .";
     let id = rig.launch(rig.command(user.clone(), &["sh", "-ec", script]));
-    assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(0)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Exited(WaitStatus::Code(0)));
     let files = rig.launcher.files(&user).unwrap();
     files.remove(&rig.dir(id)).unwrap();
     assert!(!rig.dir(id).exists());
@@ -144,7 +147,7 @@ pub fn users_are_kept_apart() -> TestResult {
     assert_eq!(io::read_to_string(files.open_read(&secret).unwrap()).unwrap(), "secret\n");
 
     let second = rig.launch(rig.command(nobody.clone(), &["cat", secret.to_str().unwrap()]));
-    assert_eq!(rig.outcome(second).ending, Ending::Exited(Status::Code(1)));
+    assert_eq!(rig.termination(second).reason, TerminationReason::Exited(WaitStatus::Code(1)));
     let others = rig.launcher.files(&nobody).unwrap();
     assert_eq!(others.open_read(&secret).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
     assert_eq!(others.remove(&secret).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
@@ -187,9 +190,9 @@ pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> TestResult {
         wait_until("the worker to stop or end", || is_stopped() || status(worker).is_empty());
         if is_stopped() {
             fs::write(rig.dir(id).join("pid"), worker.to_string()).unwrap();
-            let ending = rig.outcome(id).ending;
+            let reason = rig.termination(id).reason;
             signal(Signal::CONT).unwrap();
-            assert_eq!(ending, Ending::Exited(Status::Code(1)));
+            assert_eq!(reason, TerminationReason::Exited(WaitStatus::Code(1)));
             job.join().unwrap().unwrap();
             return Ok(());
         }
@@ -197,11 +200,11 @@ pub fn a_user_cannot_stop_the_process_that_handles_their_files() -> TestResult {
 }
 
 pub fn the_policy_refuses_users_by_name() -> TestResult {
-    let refusal = |rig: &Rig, name| match rig.outcome(rig.launch(rig.command(named(name), &["true"]))).ending
-    {
-        Ending::LaunchFailed(LaunchError::User(error)) => error,
-        other => panic!("{other:?}"),
-    };
+    let refusal =
+        |rig: &Rig, name| match rig.termination(rig.launch(rig.command(named(name), &["true"]))).reason {
+            TerminationReason::LaunchFailed(LaunchError::User(error)) => error,
+            other => panic!("{other:?}"),
+        };
     let rig = rig_with_users()?;
     assert_eq!(refusal(&rig, "no-such"), UserError::Unknown("no-such".into()));
     assert_eq!(refusal(&rig, "bin"), UserError::Banned("bin".into()));
@@ -247,7 +250,7 @@ pub fn a_task_runs_as_its_user_until_its_socket_closes() -> TestResult {
     assert_eq!([rest, &lines[1]], [&format!("{} [(\"A\", \"b\")]", files.account().uid), "hello"]);
 
     // The launcher serves others meanwhile.
-    rig.outcome(rig.shell("true", Limits::default()));
+    rig.termination(rig.shell("true", Limits::default()));
     let pid = pid.parse().unwrap();
     assert!(is_running(pid));
     drop(socket);

@@ -7,7 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mohair_isolate::{Ending, Event, Launch, Launcher, Limits, Settings, StartError, Status, User, boot_id};
+use mohair_isolate::{
+    Event, Launch, Launcher, Limits, Settings, StartError, TerminationReason, User, WaitStatus, boot_id,
+};
 use mohair_model::ContainerId;
 use rustix::process::Signal;
 
@@ -25,7 +27,7 @@ pub fn a_container_gets_what_it_was_given_and_nothing_else() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
     let output_of = |launch: Launch| {
         let id = rig.launch(launch);
-        assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(0)));
+        assert_eq!(rig.termination(id).reason, TerminationReason::Exited(WaitStatus::Code(0)));
         fs::read(rig.dir(id).join("stdout")).unwrap()
     };
     let text_of = |argv: &[&str]| String::from_utf8(output_of(rig.command(User::Daemon, argv))).unwrap();
@@ -46,8 +48,8 @@ pub fn a_container_gets_what_it_was_given_and_nothing_else() -> TestResult {
 
 pub fn a_failed_launch_names_what_failed() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
-    let failure = |launch: Launch| match rig.outcome(rig.launch(launch)).ending {
-        Ending::LaunchFailed(error) => (error.exit_code(), error.to_string()),
+    let failure = |launch: Launch| match rig.termination(rig.launch(launch)).reason {
+        TerminationReason::LaunchFailed(error) => (error.exit_code(), error.to_string()),
         other => panic!("{other:?}"),
     };
     let command = |program| rig.command(User::Daemon, &[program]);
@@ -64,21 +66,21 @@ pub fn a_failed_launch_names_what_failed() -> TestResult {
 
 pub fn programs_are_found_as_a_shell_finds_them() -> TestResult {
     let rig = Rig::new(Mode::Bare)?;
-    let ending = |mode, path: &str| {
+    let reason = |mode, path: &str| {
         let launch =
             Launch { env: vec![("PATH".into(), path.into())], ..rig.command(User::Daemon, &["tool"]) };
         let tool = launch.work_dir.join("tool");
         fs::write(&tool, "exit 7").unwrap();
         fs::set_permissions(tool, fs::Permissions::from_mode(mode)).unwrap();
-        match rig.outcome(rig.launch(launch)).ending {
-            Ending::Exited(status) => Some(status.shell_code()),
-            Ending::LaunchFailed(error) => error.exit_code(),
+        match rig.termination(rig.launch(launch)).reason {
+            TerminationReason::Exited(status) => Some(status.shell_code()),
+            TerminationReason::LaunchFailed(error) => error.exit_code(),
             other => panic!("{other:?}"),
         }
     };
-    assert_eq!(ending(0o700, "/no-such:/etc/passwd::/bin"), Some(7));
-    assert_eq!(ending(0o600, ".:/bin"), Some(126));
-    assert_eq!(ending(0o700, "/bin"), Some(127));
+    assert_eq!(reason(0o700, "/no-such:/etc/passwd::/bin"), Some(7));
+    assert_eq!(reason(0o600, ".:/bin"), Some(126));
+    assert_eq!(reason(0o700, "/bin"), Some(127));
     Ok(())
 }
 
@@ -91,9 +93,15 @@ pub fn signals_are_told_apart_from_stops() -> TestResult {
     send(Signal::KILL, rig.started(killed));
     rig.launcher.signal(signalled, libc::SIGUSR1);
     rig.launcher.stop(stopped, TIMEOUT * 2);
-    assert_eq!(rig.outcome(killed).ending, Ending::Exited(Status::Signal(libc::SIGKILL)));
-    assert_eq!(rig.outcome(signalled).ending, Ending::Exited(Status::Signal(libc::SIGUSR1)));
-    assert_eq!(rig.outcome(stopped).ending, Ending::Stopped(Status::Signal(libc::SIGTERM)));
+    assert_eq!(rig.termination(killed).reason, TerminationReason::Exited(WaitStatus::Signal(libc::SIGKILL)));
+    assert_eq!(
+        rig.termination(signalled).reason,
+        TerminationReason::Exited(WaitStatus::Signal(libc::SIGUSR1))
+    );
+    assert_eq!(
+        rig.termination(stopped).reason,
+        TerminationReason::Stopped(WaitStatus::Signal(libc::SIGTERM))
+    );
     Ok(())
 }
 
@@ -105,7 +113,7 @@ pub fn stopping_ends_every_process(mode: Mode) -> TestResult {
     wait_until("SIGTERM to act", || !is_running(pids[0]) && !is_running(pids[1]));
     assert!(is_running(pids[2]), "it has its grace");
     rig.launcher.stop(id, Duration::from_millis(10));
-    assert_eq!(rig.outcome(id).ending, Ending::Stopped(Status::Code(5)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Stopped(WaitStatus::Code(5)));
     rig.assert_gone(id, &pids);
     Ok(())
 }
@@ -114,7 +122,7 @@ pub fn what_the_first_process_leaves_is_killed(mode: Mode) -> TestResult {
     let rig = Rig::new(mode)?;
     let script = format!("{FAMILY} until [ $(wc -l <stdout) = 3 ]; do sleep 0.01; done; exit 3");
     let id = rig.shell(&script, Limits::default());
-    assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(3)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Exited(WaitStatus::Code(3)));
     rig.assert_gone(id, &rig.pids(id, 3));
     Ok(())
 }
@@ -125,7 +133,7 @@ pub fn a_killed_supervisor_takes_its_container_along(mode: Mode) -> TestResult {
     let pids = rig.pids(victim, 3);
     let neighbours = rig.pids(neighbour, 3);
     send(Signal::KILL, parent_of(pids[0]));
-    assert_eq!(rig.outcome(victim).ending, Ending::SupervisorLost);
+    assert_eq!(rig.termination(victim).reason, TerminationReason::SupervisorLost);
     rig.assert_gone(victim, &pids);
     assert!(neighbours.into_iter().all(is_running));
     Ok(())
@@ -179,7 +187,7 @@ pub fn an_exit_between_launchers_is_recorded(mode: Mode) -> TestResult {
     assert_eq!(cgroups.iter().find(|path| path.exists()), None);
 
     let (rig, id) = adopt(&settings);
-    assert_eq!(rig.outcome(id).ending, Ending::Exited(Status::Code(7)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Exited(WaitStatus::Code(7)));
     rig.launcher.forget(id);
     wait_until("the record to go", || fs::read_dir(&settings.state_dir).unwrap().count() == 0);
     Ok(())
@@ -195,7 +203,7 @@ pub fn later_launchers_adopt_a_running_container(mode: Mode) -> TestResult {
     assert_eq!(rig.cgroups(), cgroups);
     rig.event(|event| matches!(event, Event::Usage { .. }).then_some(()));
     rig.launcher.stop(id, rig::TIMEOUT);
-    assert_eq!(rig.outcome(id).ending, Ending::Stopped(Status::Signal(15)));
+    assert_eq!(rig.termination(id).reason, TerminationReason::Stopped(WaitStatus::Signal(15)));
     rig.assert_gone(id, &pids);
 
     wait_until("the supervisor to end", || !is_running(supervisor));
@@ -230,13 +238,13 @@ pub fn what_a_dead_supervisor_left_is_killed_unless_the_machine_has_restarted() 
     let earlier = record.rsplit_once(' ').unwrap().0.replace(&boot_id(), "earlier");
     fs::write(&path, format!("{earlier} {:08x}\n", crc32fast::hash(earlier.as_bytes()))).unwrap();
     let (rig, id) = adopt(&settings);
-    assert_eq!(rig.outcome(id).ending, Ending::MachineRestarted);
+    assert_eq!(rig.termination(id).reason, TerminationReason::MachineRestarted);
     assert!(is_running(pids[1]));
     drop(rig);
 
     fs::write(&path, record).unwrap();
     let (rig, id) = adopt(&settings);
-    assert_eq!(rig.outcome(id).ending, Ending::SupervisorLost);
+    assert_eq!(rig.termination(id).reason, TerminationReason::SupervisorLost);
     rig.assert_gone(id, &pids);
     Ok(())
 }
@@ -280,7 +288,7 @@ pub fn usage_is_reported_while_running_and_at_the_end(mode: Mode) -> TestResult 
         _ => None,
     });
     rig.launcher.stop(id, Duration::ZERO);
-    let usage = rig.outcome(id).usage;
+    let usage = rig.termination(id).usage;
     assert!(usage.cpu_ms >= 190 && (40 * MB..60 * MB).contains(&usage.peak_memory_bytes), "{usage:?}");
     Ok(())
 }

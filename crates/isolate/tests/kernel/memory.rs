@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use mohair_isolate::{Ending, Limits, MemoryKill};
+use mohair_isolate::{Limits, MemoryKill, TerminationReason};
 
 use crate::rig::{MB, Mode, Rig, TestResult, hog, is_running, memory};
 
@@ -14,7 +14,9 @@ fn assert_blames_perl(kill: &MemoryKill) {
 pub fn the_kill_of_any_process_ends_the_container() -> TestResult {
     let rig = Rig::new(Mode::Cgroups)?;
     let id = rig.shell(&format!("echo $$; {}; sleep 300", hog(200)), memory(64));
-    let Ending::MemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
+    let TerminationReason::MemoryLimit(kill) = rig.termination(id).reason else {
+        panic!("{:?}", rig.termination(id))
+    };
     assert_eq!((kill.limit_bytes, kill.polled), (Some(64 * MB), false));
     assert!((64 * MB..70 * MB).contains(&kill.peak_bytes), "{kill:?}");
     assert_blames_perl(&kill);
@@ -27,12 +29,12 @@ pub fn the_nodes_shortage_is_not_the_containers_fault() -> TestResult {
     let neighbour = rig.shell("echo $$; exec sleep 300", memory(32));
     let pid = rig.pids(neighbour, 1)[0];
     for limits in [memory(512), Limits::default()] {
-        let outcome = rig.outcome(rig.shell(&hog(300), limits));
-        assert!(matches!(outcome.ending, Ending::HostOutOfMemory(_)), "{outcome:?}");
+        let termination = rig.termination(rig.shell(&hog(300), limits));
+        assert!(matches!(termination.reason, TerminationReason::HostOutOfMemory(_)), "{termination:?}");
     }
     assert!(is_running(pid));
-    let whole_node = rig.outcome(rig.shell(&hog(300), memory(64)));
-    assert!(matches!(whole_node.ending, Ending::MemoryLimit(_)), "{whole_node:?}");
+    let whole_node = rig.termination(rig.shell(&hog(300), memory(64)));
+    assert!(matches!(whole_node.reason, TerminationReason::MemoryLimit(_)), "{whole_node:?}");
     Ok(())
 }
 
@@ -48,7 +50,9 @@ pub fn a_grown_container_lives_and_a_shrunk_one_dies() -> TestResult {
     assert_eq!(rig.lines(id, 2)[1], "full");
 
     rig.launcher.set_limits(id, memory(48));
-    let Ending::MemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
+    let TerminationReason::MemoryLimit(kill) = rig.termination(id).reason else {
+        panic!("{:?}", rig.termination(id))
+    };
     assert_eq!(kill.limit_bytes, Some(48 * MB));
     assert_blames_perl(&kill);
     Ok(())
@@ -57,7 +61,9 @@ pub fn a_grown_container_lives_and_a_shrunk_one_dies() -> TestResult {
 pub fn polling_kills_a_steady_excess() -> TestResult {
     let rig = Rig::with(Mode::Bare, |settings| settings.sample_interval = Duration::from_millis(50))?;
     let id = rig.shell(&format!("setsid {} & wait", hog(80)), memory(64));
-    let Ending::MemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
+    let TerminationReason::MemoryLimit(kill) = rig.termination(id).reason else {
+        panic!("{:?}", rig.termination(id))
+    };
     assert!(kill.polled && (64 * MB..90 * MB).contains(&kill.peak_bytes), "{kill:?}");
     assert_blames_perl(&kill);
     rig.assert_gone(id, &[kill.largest[0].pid]);
@@ -69,7 +75,9 @@ pub fn address_space_is_limited_when_asked() -> TestResult {
     let limits = Limits { virtual_memory_bytes: Some(128 * MB), ..memory(64) };
     // Reading from /dev/null makes room for the data and never touches it.
     let id = rig.shell("perl -e 'sysread STDIN, $x, 400 << 20; sleep 300'", limits);
-    let Ending::VirtualMemoryLimit(kill) = rig.outcome(id).ending else { panic!("{:?}", rig.outcome(id)) };
+    let TerminationReason::VirtualMemoryLimit(kill) = rig.termination(id).reason else {
+        panic!("{:?}", rig.termination(id))
+    };
     assert!(kill.limit_bytes == Some(128 * MB) && kill.peak_bytes > 400 * MB, "{kill:?}");
     assert_blames_perl(&kill);
     Ok(())

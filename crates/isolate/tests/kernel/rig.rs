@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use mohair_isolate::{Event, Launch, Launcher, Limits, Outcome, Program, Protection, Settings, User};
+use mohair_isolate::{Event, Launch, Launcher, Limits, Program, Protection, Settings, Termination, User};
 use mohair_model::{ApplicationId, ContainerId};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
@@ -72,7 +72,7 @@ impl Rig {
     }
 
     pub fn start(settings: Settings) -> Self {
-        let local = settings.folders[0].clone();
+        let local = settings.dirs[0].clone();
         let (sender, events) = mpsc::channel();
         let launcher = Launcher::start(settings, move |event| drop(sender.send(event))).unwrap();
         launcher.files(&User::Daemon).unwrap().claim_dir(&local, 0o755).unwrap();
@@ -150,14 +150,14 @@ impl Rig {
     pub fn started(&self, wanted: ContainerId) -> u32 {
         self.event(|event| match event {
             Event::Started { id, pid } if *id == wanted => Some(*pid),
-            Event::Exited { id, outcome } if *id == wanted => panic!("it never started: {outcome:?}"),
+            Event::Exited { id, termination } if *id == wanted => panic!("it never started: {termination:?}"),
             _ => None,
         })
     }
 
-    pub fn outcome(&self, wanted: ContainerId) -> Outcome {
+    pub fn termination(&self, wanted: ContainerId) -> Termination {
         self.event(|event| match event {
-            Event::Exited { id, outcome } if *id == wanted => Some(outcome.clone()),
+            Event::Exited { id, termination } if *id == wanted => Some(termination.clone()),
             _ => None,
         })
     }

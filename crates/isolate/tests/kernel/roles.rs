@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{self, Child, ChildStdout, Command, Stdio};
 use std::{env, fs};
 
-use mohair_isolate::{Ending, Limits, Protection, Settings, User, drop_privileges};
+use mohair_isolate::{Limits, Protection, Settings, TerminationReason, User, drop_privileges};
 
 use crate::rig::{Rig, hog, memory};
 
@@ -106,8 +106,8 @@ fn enforce(rig: &Rig) {
         Some(gap) => println!("{gap}"),
         None => println!("{}", rig.cgroup(Protection::Memory).unwrap().display()),
     }
-    match rig.outcome(rig.shell(&hog(100), memory(32))).ending {
-        Ending::MemoryLimit(kill) => println!("polled: {}", kill.polled),
+    match rig.termination(rig.shell(&hog(100), memory(32))).reason {
+        TerminationReason::MemoryLimit(kill) => println!("polled: {}", kill.polled),
         other => panic!("{other:?}"),
     }
 }
@@ -118,7 +118,7 @@ fn serve_without_privilege(rig: &Rig) {
     for user in [User::Daemon, User::Named("nobody".into())] {
         let files = rig.launcher.files(&user).unwrap();
         let id = rig.launch(rig.command(user, &["id", "-un"]));
-        rig.outcome(id);
+        rig.termination(id);
         io::copy(&mut files.open_read(&rig.dir(id).join("stdout")).unwrap(), &mut io::stdout()).unwrap();
         files.remove(&rig.dir(id)).unwrap();
     }

@@ -30,7 +30,7 @@ impl StateDir {
     pub fn migrate_from_tmp(dir: &Sourced<PathBuf>, conf: &Conf) -> Result<(), Error> {
         let Sourced { value: path, origin } = dir;
         let place = DefaultPlace::find(conf).filter(|_| origin.source == Source::Default);
-        let former = place.zip(path.file_name()).map(|(place, name)| place.former.join(name));
+        let former = place.zip(path.file_name()).map(|(place, name)| place.legacy_path.join(name));
         let Some(state) = former.as_deref().and_then(FormerState::open) else { return Ok(()) };
         state.move_to(path).map_err(|cause| Error::StateDir {
             path: path.clone(),

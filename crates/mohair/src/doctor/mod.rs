@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, bail};
 use mohair_isolate::{
-    Ending, Enforcement, Event, Launch, Launcher, Limits, Program, Protection, Status, User,
+    Enforcement, Event, Launch, Launcher, Limits, Program, Protection, TerminationReason, User, WaitStatus,
 };
 use mohair_model::{ApplicationId, Origin, printable};
 
@@ -48,7 +48,7 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
     let scratch = temporary_dir()?;
     let mut settings = node.trial_launcher(scratch.path())?;
     settings.scratch = Some(scratch.path().to_owned());
-    let work_dir = settings.folders[0].clone();
+    let work_dir = settings.dirs[0].clone();
     let (sender, events) = mpsc::channel();
     let launcher = Launcher::start(settings, move |event| drop(sender.send(event)))?;
 
@@ -121,7 +121,7 @@ fn run_trial(launcher: &Launcher, work_dir: PathBuf, events: &Receiver<Event>) -
         limits: Limits {
             memory_bytes: Some(256 << 20),
             virtual_memory_bytes: None,
-            vcores_milli: 500,
+            cpu_weight_milli: 500,
             cpu_cap_millicores: Some(500),
             processes: Some(100),
         },
@@ -129,10 +129,10 @@ fn run_trial(launcher: &Launcher, work_dir: PathBuf, events: &Receiver<Event>) -
     for event in events {
         match event {
             Event::Warning(warning) => tell(printable(&warning)),
-            Event::Exited { outcome, .. } => match outcome.ending {
-                Ending::Exited(Status::Code(0)) => return Ok(()),
-                Ending::Exited(status) => bail!("it exited with code {}", status.shell_code()),
-                Ending::LaunchFailed(error) => return Err(error.into()),
+            Event::Exited { termination, .. } => match termination.reason {
+                TerminationReason::Exited(WaitStatus::Code(0)) => return Ok(()),
+                TerminationReason::Exited(status) => bail!("it exited with code {}", status.shell_code()),
+                TerminationReason::LaunchFailed(error) => return Err(error.into()),
                 _ => bail!("it was killed"),
             },
             _ => {}

@@ -95,7 +95,7 @@ impl PendingUpload {
             owner: ownership.owner.clone(),
             acls: ownership.acls.clone(),
             node: aggregator.node.clone(),
-            folders: self.dirs_in(roots),
+            dirs: self.dirs_in(roots),
         };
         let started = Instant::now();
         let mut pause = FIRST_PAUSE;

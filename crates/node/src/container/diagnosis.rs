@@ -3,7 +3,9 @@
 use std::fmt::{Display, Write};
 use std::path::Path;
 
-use mohair_isolate::{Ending, FileError, LaunchError, MemoryKill, Outcome, Status, signal_name};
+use mohair_isolate::{
+    FileError, LaunchError, MemoryKill, Termination, TerminationReason, WaitStatus, signal_name,
+};
 use mohair_model::{ContainerId, Exit, ExitCause, exit_status, format_memory_mb, printable};
 use rustix::process::Signal;
 
@@ -11,7 +13,7 @@ use crate::logs::{LogTail, SCRIPT_STDERR, STDERR};
 
 const SUGGESTION_STEP_MB: u64 = 64;
 
-/// What the node knows of a container, which together with the launcher's `Outcome` explains its end.
+/// What the node knows of a container, which together with the launcher's `Termination` explains its end.
 #[derive(Debug)]
 pub(super) struct ExitContext {
     pub id: ContainerId,
@@ -27,42 +29,44 @@ pub(super) struct ExitContext {
 }
 
 impl ExitContext {
-    pub(super) fn explain(self, outcome: &Outcome) -> Exit {
+    pub(super) fn explain(self, termination: &Termination) -> Exit {
         let id = self.id;
-        let mut exit = match &outcome.ending {
-            Ending::Exited(Status::Code(0)) => Exit::new(exit_status::SUCCESS, ExitCause::Exited, ""),
-            Ending::Exited(status) => self.ended_by_itself(*status),
-            Ending::Stopped(_) => self.stop.clone().unwrap_or_else(|| launcher_lost(id)),
-            Ending::MemoryLimit(kill) => self.passed_memory_limit(kill),
-            Ending::VirtualMemoryLimit(kill) => self.passed_virtual_memory_limit(kill),
-            Ending::HostOutOfMemory(kill) => self.host_ran_out(kill),
+        let mut exit = match &termination.reason {
+            TerminationReason::Exited(WaitStatus::Code(0)) => {
+                Exit::new(exit_status::SUCCESS, ExitCause::Exited, "")
+            }
+            TerminationReason::Exited(status) => self.ended_by_itself(*status),
+            TerminationReason::Stopped(_) => self.stop.clone().unwrap_or_else(|| launcher_lost(id)),
+            TerminationReason::MemoryLimit(kill) => self.passed_memory_limit(kill),
+            TerminationReason::VirtualMemoryLimit(kill) => self.passed_virtual_memory_limit(kill),
+            TerminationReason::HostOutOfMemory(kill) => self.host_ran_out(kill),
             // The status still counts against a master, which would otherwise be retried for ever where no
             // Docker runs.
-            Ending::LaunchFailed(error @ LaunchError::DockerStopped(_)) => {
+            TerminationReason::LaunchFailed(error @ LaunchError::DockerStopped(_)) => {
                 Exit { status: exit_status::UNKNOWN, ..never_started(id, error) }
             }
-            Ending::LaunchFailed(error) => {
+            TerminationReason::LaunchFailed(error) => {
                 launch_failure(id, error.exit_code().unwrap_or(exit_status::UNKNOWN), error)
             }
-            Ending::DockerLost(error) => {
+            TerminationReason::DockerLost(error) => {
                 let message = format!("Container {id} was lost with the Docker daemon: {error}.");
                 Exit::new(exit_status::ABORTED, ExitCause::Signal, message)
             }
-            Ending::MachineRestarted => {
+            TerminationReason::MachineRestarted => {
                 let message = format!("Container {id} was lost: its node's machine was restarted.");
                 Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
-            Ending::RecordDamaged(path) => {
+            TerminationReason::RecordDamaged(path) => {
                 let message =
                     format!("Container {id} has ended, but its record, {}, is damaged.", path.display());
                 Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
-            Ending::Unrecorded => {
+            TerminationReason::Unrecorded => {
                 let message =
                     format!("Container {id} was lost: its supervisor has ended, and its record is gone.");
                 Exit::new(exit_status::ABORTED, ExitCause::NodeLost, message)
             }
-            Ending::SupervisorLost => Exit::new(
+            TerminationReason::SupervisorLost => Exit::new(
                 exit_status::ABORTED,
                 ExitCause::Signal,
                 format!(
@@ -70,34 +74,35 @@ impl ExitContext {
                 ),
             ),
         };
-        if let Some(limit) = self.processes_max.filter(|_| outcome.forks_refused > 0 && exit.status != 0) {
+        if let Some(limit) = self.processes_max.filter(|_| termination.forks_refused > 0 && exit.status != 0)
+        {
             let _ = write!(
                 exit.diagnostics,
                 "\nIt was refused a new process or thread {} times. A container may have {limit}; \
                  mohair.node.container-process-limit changes that.",
-                outcome.forks_refused
+                termination.forks_refused
             );
         }
-        if let Some(error) = &outcome.lost_output {
-            mention_lost_output(id, &mut exit, &outcome.ending, error);
+        if let Some(error) = &termination.lost_output {
+            mention_lost_output(id, &mut exit, &termination.reason, error);
         }
-        Exit { usage: Some(outcome.usage), ..exit }
+        Exit { usage: Some(termination.usage), ..exit }
     }
 
-    fn ended_by_itself(&self, status: Status) -> Exit {
+    fn ended_by_itself(&self, status: WaitStatus) -> Exit {
         let code = status.shell_code();
         let (cause, message) = match status {
-            Status::Signal(signal) => self.signalled(signal, "was killed by"),
+            WaitStatus::Signal(signal) => self.signalled(signal, "was killed by"),
             // The first process is bash or a JVM, and both report a signal in this way.
-            Status::Code(129..=159) if self.is_shell => {
+            WaitStatus::Code(129..=159) if self.is_shell => {
                 self.signalled(code - 128, &format!("exited with code {code}, which stands for"))
             }
-            Status::Code(126 | 127) if self.is_shell => {
+            WaitStatus::Code(126 | 127) if self.is_shell => {
                 let fault = if code == 127 { "was not found" } else { "could not be run" };
                 let message = format!("exited with code {code}: a program {fault}");
                 (ExitCause::Exited, format!("{message}. Its command starts with {:?}", self.program))
             }
-            Status::Code(_) => (ExitCause::Exited, format!("exited with code {code}")),
+            WaitStatus::Code(_) => (ExitCause::Exited, format!("exited with code {code}")),
         };
         Exit::new(code, cause, format!("Container {} {message}.", self.id))
     }
@@ -163,7 +168,7 @@ impl ExitContext {
             self.id,
             largest_processes(kill),
         );
-        Exit::new(Status::Signal(9).shell_code(), ExitCause::HostOutOfMemory, diagnostics)
+        Exit::new(WaitStatus::Signal(9).shell_code(), ExitCause::HostOutOfMemory, diagnostics)
     }
 
     /// The peak and the limit, in MB.
@@ -206,15 +211,17 @@ fn largest_processes(kill: &MemoryKill) -> String {
 
 /// Adds a loss of output to `exit`. A container that ended by itself fails for it, and one that was stopped
 /// keeps its cause.
-fn mention_lost_output(id: ContainerId, exit: &mut Exit, ending: &Ending, error: &FileError) {
+fn mention_lost_output(id: ContainerId, exit: &mut Exit, reason: &TerminationReason, error: &FileError) {
     let error = printable(&error.to_string()).into_owned();
-    let Ending::Exited(status) = ending else {
+    let TerminationReason::Exited(status) = reason else {
         let _ = write!(exit.diagnostics, "\nThe rest of its output was lost: {error}.");
         return;
     };
     let end = match *status {
-        Status::Signal(signal) if signal == Signal::PIPE.as_raw() => "Its next write ended it with SIGPIPE.",
-        Status::Code(0) => "Its program exited with code 0.",
+        WaitStatus::Signal(signal) if signal == Signal::PIPE.as_raw() => {
+            "Its next write ended it with SIGPIPE."
+        }
+        WaitStatus::Code(0) => "Its program exited with code 0.",
         _ => &exit.diagnostics,
     };
     exit.diagnostics = format!("Container {id} lost some of its output: {error}.\n{end}");
@@ -294,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_memory_kill_gives_the_limit_the_peak_the_processes_and_a_size() {
-        let exit = context().explain(&Ending::MemoryLimit(kill(256)).into());
+        let exit = context().explain(&TerminationReason::MemoryLimit(kill(256)).into());
         assert_eq!((exit.status, exit.cause), (-104, ExitCause::MemoryLimit));
         assert_eq!(
             exit.diagnostics,
@@ -307,7 +314,7 @@ mod tests {
     #[test]
     fn the_size_to_try_covers_the_peak_and_fits_the_node() {
         let told = |context: ExitContext, peak_mb| {
-            context.explain(&Ending::MemoryLimit(kill(peak_mb)).into()).diagnostics
+            context.explain(&TerminationReason::MemoryLimit(kill(peak_mb)).into()).diagnostics
         };
         assert!(told(context(), 600).contains("Try 768 MB"));
         assert!(told(context(), 900).contains("Try 1 GB"));
@@ -316,8 +323,11 @@ mod tests {
 
     #[test]
     fn a_shells_code_for_a_signal_counts_as_that_signal() {
-        let outcome = Ending::Exited(Status::Code(137)).into();
-        assert_eq!(context().explain(&outcome).cause, ExitCause::Exited);
-        assert_eq!(ExitContext { is_shell: true, ..context() }.explain(&outcome).cause, ExitCause::Signal);
+        let termination = TerminationReason::Exited(WaitStatus::Code(137)).into();
+        assert_eq!(context().explain(&termination).cause, ExitCause::Exited);
+        assert_eq!(
+            ExitContext { is_shell: true, ..context() }.explain(&termination).cause,
+            ExitCause::Signal
+        );
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn of(size: &ContainerSize, settings: &IsolationSettings, node: &Capa
     Limits {
         memory_bytes: settings.limit_memory.then_some(memory_bytes),
         virtual_memory_bytes: settings.virtual_memory_ratio.map(|ratio| (memory_bytes as f64 * ratio) as u64),
-        vcores_milli: weight,
+        cpu_weight_milli: weight,
         cpu_cap_millicores: strict_cap.into_iter().chain(ycu_cap).min().map(|cap| cap.max(1)),
         processes: settings.processes_max,
     }
@@ -57,7 +57,7 @@ mod tests {
         assert_eq!(cap(&[STRICT], 1000, 4000, None), Some(375));
         assert_eq!(cap(&[], 500, 500, Some(360)), Some(500));
         assert_eq!(cap(&[STRICT], 2000, 2000, Some(360)), Some(500));
-        assert_eq!(limits(&[], 1000, 4000, None).vcores_milli, 4000);
+        assert_eq!(limits(&[], 1000, 4000, None).cpu_weight_milli, 4000);
     }
 
     #[test]

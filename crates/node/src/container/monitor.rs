@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_isolate::{Ending, LaunchError, Outcome};
+use mohair_isolate::{LaunchError, Termination, TerminationReason};
 use mohair_model::{Allocation, ContainerId, Exit, ExitCause};
 
 use super::diagnosis::{self, ExitContext};
@@ -100,18 +100,18 @@ impl Runner {
             self.disk_guard.register(id, launched.record, logs.files(), launched.is_recovered)
         };
         let guarded = launched.logs.as_ref().map(guard);
-        let outcome = self.wait_for_outcome(&mut launched, events, table).await;
+        let termination = self.wait_for_termination(&mut launched, events, table).await;
         let Launched { allocation, record, logs, gpus, .. } = launched;
 
-        let mut exit = match outcome {
-            Some(outcome) => {
-                if let Some(exit) = self.exit_if_never_started(id, &outcome.ending, logs.as_ref()).await {
+        let mut exit = match termination {
+            Some(termination) => {
+                if let Some(exit) = self.exit_if_never_started(id, &termination.reason, logs.as_ref()).await {
                     return exit;
                 }
-                if let Some(logs) = logs.as_ref().filter(|_| outcome.is_silent) {
+                if let Some(logs) = logs.as_ref().filter(|_| termination.is_silent) {
                     logs.mark_silent();
                 }
-                self.exit_context(&allocation, record, table.interventions(id)).explain(&outcome)
+                self.exit_context(&allocation, record, table.interventions(id)).explain(&termination)
             }
             None => diagnosis::launcher_lost(id),
         };
@@ -134,12 +134,12 @@ impl Runner {
 
     /// Passes commands on to the launcher, and enforces the limit on logs, until the container has ended. The
     /// result is `None` if the launcher was lost first.
-    async fn wait_for_outcome(
+    async fn wait_for_termination(
         &self,
         launched: &mut Launched<'_>,
         mut events: ContainerEvents,
         table: &ContainerTable,
-    ) -> Option<Box<Outcome>> {
+    ) -> Option<Box<Termination>> {
         let Launched { allocation, record, logs, .. } = launched;
         let id = allocation.id;
         let isolation = &self.settings.isolation;
@@ -158,7 +158,7 @@ impl Runner {
                 never = &mut enforce_log_limit => never,
             };
             match event {
-                ContainerEvent::Exited(outcome) => return Some(outcome),
+                ContainerEvent::Exited(termination) => return Some(termination),
                 ContainerEvent::LauncherLost => return None,
                 ContainerEvent::Stop(_) => self.launcher.stop(id, stop_grace),
                 ContainerEvent::Signal(signal) => self.launcher.signal(id, signal),
@@ -193,18 +193,18 @@ impl Runner {
     async fn exit_if_never_started(
         &self,
         id: ContainerId,
-        ending: &Ending,
+        reason: &TerminationReason,
         logs: Option<&Arc<ContainerLogs>>,
     ) -> Option<Exit> {
-        match ending {
-            Ending::LaunchFailed(error) if error.is_nodes_fault() => {
+        match reason {
+            TerminationReason::LaunchFailed(error) if error.is_nodes_fault() => {
                 let file = if let LaunchError::File(file) = error { Some(file) } else { None };
                 self.blame_node(error, file).await;
                 Some(diagnosis::never_started(id, error))
             }
             // A missing record proves nothing, because a record can be deleted. But the log files are also
             // made before the program runs, so an empty log directory does.
-            Ending::Unrecorded => {
+            TerminationReason::Unrecorded => {
                 let logs = logs?.clone();
                 let listing = blocking(move || logs.files().list(&logs.dir())).await;
                 let why = "the process that was to launch it was killed first";

@@ -77,7 +77,7 @@ impl Consumer {
                  for {} more.\n{deleted} were deleted, but for the first {} KB of its logs. \
                  Make it write less, or use a larger disk.",
                 resource.describe(*size),
-                tree.folder().display(),
+                tree.dir().display(),
                 resource.describe(disk.occupancy(resource).free),
                 KEPT_LOG_BYTES >> 10,
             );

@@ -73,7 +73,7 @@ pub(super) fn route_events(
         match event {
             Event::Started { id, pid } => tracing::debug!("{id} has started as process {pid}"),
             Event::Usage { id, usage } => table.record_usage(id, usage),
-            Event::Exited { id, outcome } => table.deliver_outcome(id, outcome),
+            Event::Exited { id, termination } => table.deliver_termination(id, termination),
             Event::Warning(text) => tracing::warn!("{text}"),
             Event::Checked(_) | Event::LauncherLost => {}
         }

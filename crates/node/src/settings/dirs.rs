@@ -45,7 +45,7 @@ impl DirSettings {
             && !conf.is_set(LOG_DIRS)
             && !conf.is_set("yarn.log.dir")
             && let Some(place) = DefaultPlace::find(conf)
-            && logs.value[0].starts_with(&place.former)
+            && logs.value[0].starts_with(&place.legacy_path)
         {
             legacy_logs = Some(std::mem::replace(&mut logs.value[0], place.path.join("userlogs")));
         }

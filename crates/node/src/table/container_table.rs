@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use mohair_isolate::Outcome;
+use mohair_isolate::Termination;
 use mohair_model::{ApplicationId, ContainerId, Exit, Timestamp, Usage};
 use mohair_wire::proto::ContainerLaunchContext;
 use tokio::sync::{Notify, RwLock};
@@ -148,9 +148,9 @@ impl ContainerTable {
 
     /// Passes what the launcher saw of a container's end to the container's task, which explains it and then
     /// calls [`Self::finish`]. Once the journal is sealed, that is left to the next run.
-    pub(crate) fn deliver_outcome(&self, id: ContainerId, outcome: Outcome) {
+    pub(crate) fn deliver_termination(&self, id: ContainerId, termination: Termination) {
         if let Some(container) = lock(&self.entries).live.get(&id).filter(|_| !self.journal.is_sealed()) {
-            container.send(ContainerEvent::Exited(Box::new(outcome)));
+            container.send(ContainerEvent::Exited(Box::new(termination)));
         }
     }
 

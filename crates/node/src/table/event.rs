@@ -1,6 +1,6 @@
 //! What the table tells the task of a live container.
 
-use mohair_isolate::Outcome;
+use mohair_isolate::Termination;
 use mohair_model::{Allocation, ContainerId, Exit, ExitCause};
 use tokio::sync::mpsc;
 
@@ -15,8 +15,8 @@ pub(crate) enum ContainerEvent {
     /// Send this signal to the container.
     Signal(i32),
     /// The container has ended, and no process of it is left.
-    Exited(Box<Outcome>),
-    /// The launcher has died and cannot be replaced, so no outcome will come.
+    Exited(Box<Termination>),
+    /// The launcher has died and cannot be replaced, so no termination will come.
     LauncherLost,
 }
 
@@ -30,7 +30,7 @@ impl ContainerEvents {
         (sender, Self(receiver))
     }
 
-    /// Waits for the next event. If the table has gone, no outcome can come any more.
+    /// Waits for the next event. If the table has gone, no termination can come any more.
     pub(crate) async fn next(&mut self) -> ContainerEvent {
         self.0.recv().await.unwrap_or(ContainerEvent::LauncherLost)
     }

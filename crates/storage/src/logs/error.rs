@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::location::Location;
-use crate::store::Place;
+use crate::store::StorePath;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {location}: {cause}")]
@@ -19,7 +19,7 @@ impl LogError {
     }
 
     /// A function for `map_err` that reports a failure to do `action` to `place`.
-    pub(super) fn of(action: &'static str, place: &Place) -> impl FnOnce(io::Error) -> Self {
+    pub(super) fn of(action: &'static str, place: &StorePath) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::new(action, place.location().clone(), cause)
     }
 }

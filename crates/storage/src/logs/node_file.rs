@@ -12,7 +12,7 @@ use super::encoding::{damaged, read_text, write_text};
 use super::error::LogError;
 use super::tfile::{self, Writer};
 use super::upload::Upload;
-use crate::store::{FileStatus, Place};
+use crate::store::{FileStatus, StorePath};
 
 const FORMAT_VERSION: i32 = 1;
 const FILE_MODE: u32 = 0o640;
@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// The logs that one node uploaded for one application.
 #[derive(Clone, Debug)]
 pub struct NodeFile {
-    pub(super) place: Place,
+    pub(super) place: StorePath,
     /// The file's status. Its name starts with [`node_name`](super::node_name).
     pub status: FileStatus,
 }
@@ -88,7 +88,12 @@ pub(super) fn find(dirs: &[PathBuf]) -> io::Result<LocalLogs> {
     Ok(logs)
 }
 
-pub(super) fn write(place: &Place, upload: &Upload, logs: &LocalLogs, compresses: bool) -> io::Result<()> {
+pub(super) fn write(
+    place: &StorePath,
+    upload: &Upload,
+    logs: &LocalLogs,
+    compresses: bool,
+) -> io::Result<()> {
     place.write(FILE_MODE, &|out| write_records(out, upload, logs, compresses))
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::LogError;
 use super::node_file::NodeFile;
 use crate::location::Location;
-use crate::store::{FileStatus, Place, Stores, TEMP_SUFFIX};
+use crate::store::{FileStatus, StorePath, Stores, TEMP_SUFFIX};
 
 const ROOT_MODE: u32 = 0o1777;
 const ABOVE_ROOT_MODE: u32 = 0o755;
@@ -81,12 +81,12 @@ impl LogStore {
     pub fn make_root(&self) -> Result<(), LogError> {
         let root = self.root()?;
         let is_missing =
-            |place: &Place| place.status().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+            |place: &StorePath| place.status().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         if !root.is_file_system() || !is_missing(&root) {
             return Ok(());
         }
         let above: Vec<_> =
-            std::iter::successors(root.parent(), Place::parent).take_while(is_missing).collect();
+            std::iter::successors(root.parent(), StorePath::parent).take_while(is_missing).collect();
         for (dir, mode) in
             above.iter().rev().map(|ancestor| (ancestor, ABOVE_ROOT_MODE)).chain([(&root, ROOT_MODE)])
         {
@@ -118,7 +118,7 @@ impl LogStore {
         self.files_in(&root.join(owner), application)
     }
 
-    fn files_in(&self, user: &Place, application: ApplicationId) -> Result<Vec<NodeFile>, LogError> {
+    fn files_in(&self, user: &StorePath, application: ApplicationId) -> Result<Vec<NodeFile>, LogError> {
         let mut files = Vec::new();
         for parent in [&format!("{}/{}", self.buckets, bucket_of(application))].into_iter().chain(&self.older)
         {
@@ -156,7 +156,7 @@ impl LogStore {
         (expiry.deleted, expiry.failure)
     }
 
-    pub(super) fn root(&self) -> Result<Place, LogError> {
+    pub(super) fn root(&self) -> Result<StorePath, LogError> {
         self.stores.place(&self.root).map_err(|cause| LogError::new("use", self.root.clone(), cause))
     }
 }
@@ -169,12 +169,12 @@ struct Expiry {
 }
 
 impl Expiry {
-    fn dirs_in(&mut self, place: &Place) -> Vec<(Place, FileStatus)> {
+    fn dirs_in(&mut self, place: &StorePath) -> Vec<(StorePath, FileStatus)> {
         let dirs = self.keep(list(place)).into_iter().filter(|entry| entry.is_dir);
         dirs.map(|status| (place.join(&status.name), status)).collect()
     }
 
-    fn delete_if_old(&self, dir: &Place, status: &FileStatus) -> Result<bool, LogError> {
+    fn delete_if_old(&self, dir: &StorePath, status: &FileStatus) -> Result<bool, LogError> {
         let is_old = |status: &FileStatus| status.modified_ms.is_none_or(|modified| modified < self.time_ms);
         if !is_old(status) || !list(dir)?.iter().all(is_old) {
             return Ok(false);
@@ -210,7 +210,7 @@ pub(crate) fn configured_root(conf: &Conf) -> Result<Sourced<String>, Finding> {
 }
 
 /// The nodes' files in an application's directory.
-pub(super) fn finished_files(dir: &Place) -> Result<Vec<NodeFile>, LogError> {
+pub(super) fn finished_files(dir: &StorePath) -> Result<Vec<NodeFile>, LogError> {
     // Hadoop's local file system keeps checksums in hidden files.
     let is_finished = |entry: &FileStatus| {
         !entry.is_dir && !entry.name.ends_with(TEMP_SUFFIX) && !entry.name.starts_with('.')
@@ -220,7 +220,7 @@ pub(super) fn finished_files(dir: &Place) -> Result<Vec<NodeFile>, LogError> {
 }
 
 /// Lists a directory. One that does not exist counts as empty.
-fn list(dir: &Place) -> Result<Vec<FileStatus>, LogError> {
+fn list(dir: &StorePath) -> Result<Vec<FileStatus>, LogError> {
     match dir.list() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries.map_err(LogError::of("list", dir)),

@@ -11,7 +11,7 @@ use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
 use super::encoding::*;
-use crate::store::Place;
+use crate::store::StorePath;
 
 const MAGIC: [u8; 16] = 0xd111_d368_91b5_d7b6_39df_4140_92ba_e150_u128.to_be_bytes();
 /// Version 1.0, of both the block layout and the record layout.
@@ -143,7 +143,7 @@ fn write_key_index(out: &mut dyn Write, records: &[(Vec<u8>, Region)]) -> io::Re
 
 /// Calls `each` with the key and the value of every record, reading the blocks from one stream.
 pub(super) fn read(
-    file: &Place,
+    file: &StorePath,
     file_bytes: u64,
     mut each: impl FnMut(&[u8], &mut dyn BufRead) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -171,7 +171,7 @@ pub(super) fn read(
     Ok(())
 }
 
-fn read_block_index(file: &Place, file_bytes: u64) -> io::Result<(Vec<u8>, Vec<Region>)> {
+fn read_block_index(file: &StorePath, file_bytes: u64) -> io::Result<(Vec<u8>, Vec<Region>)> {
     let foreign =
         || io::Error::new(io::ErrorKind::InvalidData, "it is cut short, or is not in the TFile format");
     let mut trailer = file.read_from(file_bytes.checked_sub(TRAILER_BYTES).ok_or_else(foreign)?)?;

@@ -23,7 +23,8 @@ pub struct Upload {
     /// The node's name, from [`node_name`](super::node_name).
     pub node: String,
     /// The application's local log directories, each with a subdirectory for each container.
-    pub folders: Vec<PathBuf>,
+    #[serde(rename = "folders")]
+    pub dirs: Vec<PathBuf>,
 }
 
 impl LogStore {
@@ -37,7 +38,7 @@ impl LogStore {
     /// file, so it is safe to repeat after a crash at any point.
     pub fn upload(&self, application: ApplicationId, upload: &Upload, now_ms: i64) -> Result<(), LogError> {
         let mut dir = self.root()?;
-        let mut logs = node_file::find(&upload.folders).map_err(LogError::of("list the logs for", &dir))?;
+        let mut logs = node_file::find(&upload.dirs).map_err(LogError::of("list the logs for", &dir))?;
         if logs.is_empty() {
             return Ok(());
         }

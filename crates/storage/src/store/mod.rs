@@ -1,6 +1,7 @@
 //! Files in the stores that Hadoop's URLs name. Every call blocks, and must be made outside an async runtime.
 //!
-//! [`Stores`] turns a URL into a [`Place`], which passes each operation to `disk`, `hdfs`, `s3` or `relay`.
+//! [`Stores`] turns a URL into a [`StorePath`], which passes each operation to `disk`, `hdfs`, `s3` or
+//! `relay`.
 
 mod check;
 mod disk;
@@ -17,7 +18,7 @@ mod viewfs;
 pub use self::check::check;
 pub use self::file::FileStatus;
 pub(crate) use self::file::TEMP_SUFFIX;
-pub use self::path::Place;
+pub use self::path::StorePath;
 pub use self::relay::Relay;
 pub use self::retry::with_jitter;
 pub use self::stores::Stores;

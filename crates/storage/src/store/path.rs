@@ -15,7 +15,7 @@ use crate::location::Location;
 /// A path in a store, whether or not anything is there, like Hadoop's `Path` together with its `FileSystem`.
 /// It comes from [`Stores::place`](super::Stores::place).
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct StorePath {
     store: Store,
     /// The location after any mount table has been applied.
     location: Location,
@@ -29,7 +29,7 @@ pub(super) enum Store {
     RelayedS3(Arc<RelayClient>),
 }
 
-impl Place {
+impl StorePath {
     pub(super) fn new(store: Store, location: Location) -> Self {
         Self { store, location }
     }

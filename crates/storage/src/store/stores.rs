@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::invalid;
 use super::hdfs::{self, Hdfs};
-use super::path::{Place, Store};
+use super::path::{Store, StorePath};
 use super::relay::{Relay, RelayClient};
 use super::s3::{self, Bucket};
 use super::settings::{DEFAULT_STORE, StoreSettings};
@@ -79,7 +79,7 @@ impl Stores {
     }
 
     /// The path that `location` names, with a client of its store. No connection is made yet.
-    pub fn place(&self, location: &Location) -> io::Result<Place> {
+    pub fn place(&self, location: &Location) -> io::Result<StorePath> {
         let location = self.resolve(location)?;
         if !location.path.starts_with('/') {
             return Err(invalid("the path is not absolute"));
@@ -96,7 +96,7 @@ impl Stores {
                 return Err(io::Error::new(io::ErrorKind::Unsupported, why));
             }
         };
-        Ok(Place::new(store, location))
+        Ok(StorePath::new(store, location))
     }
 
     /// Applies the ViewFs mount table, and returns the location in the store that really holds the file.

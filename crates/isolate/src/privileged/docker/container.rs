@@ -12,7 +12,7 @@ use super::daemon::DaemonMonitor;
 use super::init::Init;
 use super::launch::{DockerLaunch, PreparedContainer};
 use crate::cgroup::{Cgroup, ControlFiles, OomEvents};
-use crate::container::{Ending, Event, Launch, Limits, Outcome, Status};
+use crate::container::{Event, Launch, Limits, Termination, TerminationReason, WaitStatus};
 use crate::countdown::Countdown;
 use crate::docker::{self, Docker};
 use crate::error::{DockerError, LaunchError};
@@ -51,9 +51,9 @@ pub(in crate::privileged) fn supervise(
     launch: &Launch,
     request: &Docker,
     connection: &mut LauncherConnection,
-) -> Outcome {
+) -> Termination {
     let Some((settings, engine)) = context.settings.docker.as_ref().zip(context.settings.engine()) else {
-        return Ending::LaunchFailed(DockerError::Disabled.into()).into();
+        return TerminationReason::LaunchFailed(DockerError::Disabled.into()).into();
     };
     let mut docker_launch = DockerLaunch {
         context,
@@ -64,27 +64,29 @@ pub(in crate::privileged) fn supervise(
         is_stopped: false,
         is_created: false,
     };
-    let outcome = match docker_launch.start_through_restart(settings, request) {
+    let termination = match docker_launch.start_through_restart(settings, request) {
         Ok(started) => run(&mut docker_launch, started),
-        Err(_) if docker_launch.is_stopped => Ending::Stopped(Status::Signal(libc::SIGKILL)).into(),
-        Err(error) => Ending::LaunchFailed(error).into(),
+        Err(_) if docker_launch.is_stopped => {
+            TerminationReason::Stopped(WaitStatus::Signal(libc::SIGKILL)).into()
+        }
+        Err(error) => TerminationReason::LaunchFailed(error).into(),
     };
     if docker_launch.is_created
         && let Err(error) = engine.remove(Some(launch.id))
     {
         docker_launch.connection.warn(format!("Docker may still list {}: {error}", launch.id));
     }
-    outcome
+    termination
 }
 
 /// Lets the program start, and returns when the container is empty.
-fn run(docker_launch: &mut DockerLaunch, started: PreparedContainer) -> Outcome {
+fn run(docker_launch: &mut DockerLaunch, started: PreparedContainer) -> Termination {
     let PreparedContainer { id, init, daemon_monitor, program, cgroup, has_own_cgroup, output, descriptors } =
         started;
     let settings = &docker_launch.context.settings;
     let oom = OomEvents::open(&cgroup).ok().flatten();
     if let Err(error) = init.start_program(descriptors) {
-        return Ending::LaunchFailed(LaunchError::spawn(error)).into();
+        return TerminationReason::LaunchFailed(LaunchError::spawn(error)).into();
     }
     if settings.reports_starts {
         docker_launch.connection.send(&Event::Started { id: docker_launch.launch.id, pid: init.pid });
@@ -107,14 +109,14 @@ fn run(docker_launch: &mut DockerLaunch, started: PreparedContainer) -> Outcome 
     while !(container.is_over() && container.output.drain()) {
         container.step();
     }
-    let ending = container.ending(program);
+    let reason = container.reason(program);
     let (lost_output, is_silent) = container.output.finish();
-    Outcome {
+    Termination {
         usage: container.usage,
         forks_refused: container.forks_refused,
         lost_output,
         is_silent,
-        ..ending.into()
+        ..reason.into()
     }
 }
 
@@ -255,20 +257,20 @@ impl DockerContainer<'_, '_> {
         Some((memory.is_some_and(|(held, limit)| held.current_bytes > limit), error.to_string()))
     }
 
-    fn ending(&mut self, program: String) -> Ending {
-        let status = self.init.status.unwrap_or(Status::Signal(libc::SIGKILL));
+    fn reason(&mut self, program: String) -> TerminationReason {
+        let status = self.init.status.unwrap_or(WaitStatus::Signal(libc::SIGKILL));
         if let Some(cause) = self.init.exec_failure.take() {
-            return Ending::LaunchFailed(LaunchError::Exec { program, cause });
+            return TerminationReason::LaunchFailed(LaunchError::Exec { program, cause });
         }
         if self.docker_launch.is_stopped {
-            return Ending::Stopped(status);
+            return TerminationReason::Stopped(status);
         }
         if let Some(violation) = self.kill_timer.memory_violation() {
             return violation.clone();
         }
         match self.init.was_signalled.then(|| self.daemon_monitor.check(self.docker_launch.engine)) {
-            Some(Err(error)) => Ending::DockerLost(error),
-            _ => Ending::Exited(status),
+            Some(Err(error)) => TerminationReason::DockerLost(error),
+            _ => TerminationReason::Exited(status),
         }
     }
 }

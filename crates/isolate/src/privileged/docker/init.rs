@@ -14,7 +14,7 @@ use std::path::Path;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
-use crate::container::Status;
+use crate::container::WaitStatus;
 use crate::docker::INIT_PATH;
 use crate::error::{DockerError, FileError, IoError};
 use crate::sys;
@@ -53,7 +53,7 @@ pub(super) struct Init {
     socket: Option<UnixStream>,
     /// The process that runs the program, or zero if it is outside the supervisor's PID namespace.
     pub pid: u32,
-    pub status: Option<Status>,
+    pub status: Option<WaitStatus>,
     /// Why the program could not be started.
     pub exec_failure: Option<IoError>,
     /// Whether somebody else, such as a Docker daemon that is stopping, has signalled or killed the init.
@@ -110,8 +110,8 @@ impl Init {
         let Some(socket) = &mut self.socket else { return };
         let mut message = [0; 2];
         match socket.read_exact(&mut message).map(|()| message) {
-            Ok([protocol::EXITED, code]) => self.status = Some(Status::Code(code.into())),
-            Ok([protocol::KILLED, signal]) => self.status = Some(Status::Signal(signal.into())),
+            Ok([protocol::EXITED, code]) => self.status = Some(WaitStatus::Code(code.into())),
+            Ok([protocol::KILLED, signal]) => self.status = Some(WaitStatus::Signal(signal.into())),
             Ok([protocol::NOT_STARTED, errno]) => self.exec_failure = Some(IoError::Errno(errno.into())),
             Ok([protocol::FORWARDED, _]) => self.was_signalled = true,
             Ok(_) => {}

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use mohair_conf::{Conf, to_xml};
-use mohair_storage::{Place, Stores};
+use mohair_storage::{StorePath, Stores};
 use tempfile::TempDir;
 
 pub use self::busy::BusyNameNode;
@@ -78,7 +78,7 @@ impl Hdfs {
     }
 
     /// Opens a file or a directory as the superuser.
-    pub fn place(&self, path: &str) -> Place {
+    pub fn place(&self, path: &str) -> StorePath {
         let stores = Stores::from_conf(&Conf::from_pairs(self.settings.iter().cloned())).unwrap();
         stores.place(&stores.locate(&format!("{}{path}", self.url))).unwrap()
     }

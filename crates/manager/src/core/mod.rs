@@ -179,3 +179,63 @@ fn serve(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use mohair_conf::Conf;
+
+    use super::*;
+    use crate::settings::Settings;
+    use crate::store::{self, Backend, Changes, RecordName, Store, StoredState};
+
+    /// Starts a core for an empty cluster. The receiver closes when the core's thread ends.
+    pub fn start_core(backend: impl Backend) -> (Core, tokio::sync::mpsc::UnboundedReceiver<MasterLaunch>) {
+        let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
+        let store = Store::start(Box::new(backend)).unwrap();
+        let (launcher, launches) = tokio::sync::mpsc::unbounded_channel();
+        let state = State::recover(&settings, StoredState::default(), store, launcher);
+        (Core::start(state, LeaderLease::endless(), UptimeOffset::default()).unwrap(), launches)
+    }
+
+    /// Fails each commit, once the test has dropped the other end of the channel.
+    struct StalledBackend(mpsc::Receiver<()>);
+
+    impl Backend for StalledBackend {
+        fn load(&mut self) -> Result<Vec<(String, Bytes)>, store::Error> {
+            Ok(Vec::new())
+        }
+
+        fn commit(&mut self, _: &Changes) -> Result<(), store::Error> {
+            let _ = self.0.recv();
+            Err(store::Error::Damaged { what: "the disk".to_owned(), fault: "it is a test".to_owned() })
+        }
+    }
+
+    #[tokio::test]
+    async fn a_result_waits_for_the_store_only_as_its_caller_asks() {
+        let (release, stall) = mpsc::channel();
+        let (core, _) = start_core(StalledBackend(stall));
+        let change = |state: &mut State| {
+            state.store.put(RecordName::Labels, Some(Bytes::new()));
+            state.store.commit();
+            Ok(())
+        };
+        core.run(WaitFor::Nothing, change).await.unwrap();
+        core.run(WaitFor::CommitIfRefused, |_| Ok(())).await.unwrap();
+
+        let refusal = core.run(WaitFor::CommitIfRefused, |_| Err::<(), _>(Error::AskWithoutSize));
+        let report = core.run(WaitFor::CommitOrOutage, |_| Ok(()));
+        let promise = core.run(WaitFor::Commit, |_| Ok(()));
+        tokio::pin!(refusal, report, promise);
+        tokio::select! {
+            result = &mut refusal => panic!("a refusal did not wait: {result:?}"),
+            result = &mut report => panic!("a report did not wait: {result:?}"),
+            result = &mut promise => panic!("a promise did not wait: {result:?}"),
+            () = tokio::time::sleep(Duration::from_millis(100)) => drop(release),
+        }
+        assert!(matches!(refusal.await, Err(Error::AskWithoutSize)));
+        assert!(matches!(report.await, Ok(())));
+        assert!(matches!(promise.await, Err(Error::StoreOutage(_))));
+    }
+}

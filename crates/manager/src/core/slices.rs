@@ -187,21 +187,13 @@ fn is_slice_over(items: usize, time: Duration, is_contended: bool) -> bool {
 mod tests {
     use std::sync::atomic::AtomicUsize;
 
-    use mohair_conf::Conf;
-
     use super::*;
-    use crate::Settings;
-    use crate::core::UptimeOffset;
-    use crate::lease::LeaderLease;
-    use crate::store::{NullBackend, Store, StoredState};
+    use crate::core::tests::start_core;
+    use crate::store::NullBackend;
 
     #[tokio::test]
     async fn a_task_that_is_queued_during_a_long_read_waits_for_only_a_few_items() {
-        let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
-        let store = Store::start(Box::new(NullBackend)).unwrap();
-        let launches = tokio::sync::mpsc::unbounded_channel().0;
-        let state = State::recover(&settings, StoredState::default(), store, launches);
-        let core = Arc::new(Core::start(state, LeaderLease::endless(), UptimeOffset::default()).unwrap());
+        let core = Arc::new(start_core(NullBackend).0);
 
         let items_read = Arc::new(AtomicUsize::new(0));
         let (report, waits) = std::sync::mpsc::channel();

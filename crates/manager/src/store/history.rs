@@ -9,7 +9,7 @@ use mohair_lifecycle::Application;
 use mohair_model::{ApplicationId, ResourceTypes, Timestamp};
 use redb::{ReadableTable, TableDefinition};
 
-use super::application::decode;
+use super::application::{Detail, decode};
 use super::database::Database;
 use super::{Error, StateDir};
 
@@ -21,14 +21,6 @@ const KEYS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("keys");
 const TIME_BYTES: usize = 8;
 /// This limit keeps each transaction of an expiry small.
 const EXPIRED_AT_ONCE: usize = 2000;
-
-/// How much of an application to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    Whole,
-    /// Leaves out the application's `failures` and `runs`, which a list does not need.
-    Summary,
-}
 
 #[derive(Debug)]
 pub struct History {

@@ -9,6 +9,7 @@ mod database;
 mod error;
 mod history;
 mod local;
+mod name;
 mod records;
 mod seal;
 mod state_dir;
@@ -20,11 +21,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-pub use self::application::{StoredApplication, encode as encode_application};
+pub use self::application::{Detail, StoredApplication, encode as encode_application};
 pub use self::error::Error;
-pub use self::history::{Detail, History};
+pub use self::history::History;
 pub use self::local::{LocalBackend, NullBackend};
-pub use self::records::{RecordName, StoredLabels, StoredState, load};
+pub use self::name::RecordName;
+pub use self::records::{StoredLabels, StoredState, load};
 pub use self::seal::seal;
 pub use self::state_dir::StateDir;
 pub use self::tasks::{SaveTasksError, TaskPage, TaskRecords};

@@ -1,18 +1,17 @@
-//! The names of the records, the formats of the small ones, and the reading of them all at start-up.
+//! Reads all the records at the start of a term, and defines the formats of the small ones.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use bytes::Bytes;
-use mohair_model::{ApplicationId, NodeId, ResourceTypes, Timestamp};
-use mohair_web::segment;
+use mohair_model::{NodeId, ResourceTypes, Timestamp};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto;
 use prost::Message;
 
 use super::application::{self, StoredApplication};
+use super::name::{RecordName, TASKS_PREFIX};
 use super::seal::{damaged, seal, unseal};
-use super::tasks::{self, TaskRecords};
+use super::tasks::TaskRecords;
 use super::{Backend, Changes, Detail, Error};
 use crate::keys::StoredKeys;
 
@@ -20,18 +19,6 @@ use crate::keys::StoredKeys;
 const SET_ASIDE: &str = "damaged-";
 /// The [`LastStart`] is stored twice, because ids could repeat if it were lost.
 const LAST_START_COPIES: [&str; 2] = ["run", "run-copy"];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RecordName {
-    Application(ApplicationId),
-    /// A node that is registered, and is therefore worth waiting for after a restart.
-    Node(NodeId),
-    /// Says that an application's masters keep a record of its tasks.
-    Tasks(ApplicationId),
-    TaskPage(ApplicationId, u32),
-    Labels,
-    Keys,
-}
 
 /// The latest start of a term, which the next term's ids must differ from.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
@@ -63,19 +50,6 @@ pub struct StoredState {
     pub nodes: BTreeSet<NodeId>,
     pub applications: Vec<StoredApplication>,
     pub tasks: TaskRecords,
-}
-
-impl fmt::Display for RecordName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Application(id) => id.fmt(f),
-            Self::Node(id) => write!(f, "node_{}_{}", segment(&id.host), id.port),
-            Self::Tasks(id) => write!(f, "{}{id}", tasks::PREFIX),
-            Self::TaskPage(id, number) => write!(f, "{}{id}-{number}", tasks::PREFIX),
-            Self::Labels => f.write_str("labels"),
-            Self::Keys => f.write_str("keys"),
-        }
-    }
 }
 
 /// Reads the store, sets aside the damaged records, and stores the start of a new term.
@@ -128,7 +102,7 @@ impl StoredState {
                 }
                 self.applications.push(stored);
             }
-            _ if name.starts_with(tasks::PREFIX) => self.tasks.load(name, contents)?,
+            _ if name.starts_with(TASKS_PREFIX) => self.tasks.load(name, contents)?,
             _ if name.starts_with(SET_ASIDE) => {}
             _ => return Err(damaged(name, "no record has such a name")),
         }

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use mohair_model::ApplicationId;
 use mohair_wire::proto::MohairTaskPage;
 
+use super::name::{RecordName, TASKS_PREFIX};
 use super::seal::{damaged, seal, unseal};
-use super::{Error, RecordName, Store};
+use super::{Error, Store};
 
-pub const PREFIX: &str = "tasks_";
 /// The limit on one application's record. A million tasks take about a third of it.
 const RECORD_BYTES_MAX: usize = 256 << 20;
 /// What a page is taken to cost besides its contents.
@@ -52,7 +52,7 @@ impl TaskPage {
     }
 
     pub fn contents(&self) -> MohairTaskPage {
-        unseal(PREFIX, &self.sealed).expect("a page is checked when it is loaded")
+        unseal(TASKS_PREFIX, &self.sealed).expect("a page is checked when it is loaded")
     }
 
     fn cost(&self) -> usize {
@@ -105,9 +105,9 @@ impl TaskRecords {
         }
     }
 
-    /// Adds one stored record whose name starts with [`PREFIX`].
+    /// Adds one stored record whose name starts with [`TASKS_PREFIX`].
     pub(super) fn load(&mut self, name: &str, sealed: &Bytes) -> Result<(), Error> {
-        let application = name[PREFIX.len()..].split('-').next().unwrap_or_default();
+        let application = name[TASKS_PREFIX.len()..].split('-').next().unwrap_or_default();
         let id = application.parse().map_err(|error| damaged(name, error))?;
         let record = self.0.entry(id).or_default();
         if name == RecordName::Tasks(id).to_string() {

@@ -130,7 +130,7 @@ pub async fn log_page(call: Call) -> Answer {
 }
 
 async fn show_log(call: &Call, node: NodeId, id: ContainerId, name: Option<&str>) -> Answer {
-    let location = locate(&call, id.application(), node).await?;
+    let location = locate(call, id.application(), node).await?;
     if let Some(name) = name.filter(|_| call.request.param("plain").is_some()) {
         return location.client.relay(id, name).await;
     }
@@ -140,7 +140,7 @@ async fn show_log(call: &Call, node: NodeId, id: ContainerId, name: Option<&str>
     let window = Window::of(&call.request)?;
     let wanted =
         LogRequest { container: id, name, has_failed: container.as_ref().is_some_and(has_failed), window };
-    let view = match log_view(&call, &location, &wanted).await {
+    let view = match log_view(call, &location, &wanted).await {
         Err(error) if error.status == StatusCode::NOT_FOUND && container.is_none() => return Err(error),
         view => view,
     };
@@ -155,17 +155,17 @@ async fn show_log(call: &Call, node: NodeId, id: ContainerId, name: Option<&str>
         let page = ContainerPage { id, node, container, application_name, now, view, on_its_node };
         layout.show(&id.to_string(), is_live, page)
     };
-    render(&call, draw).await
+    render(call, draw).await
 }
 
 pub async fn preview(call: &Call, container: &Container) -> Result<Option<LogView>, Error> {
-    let location = locate(&call, container.id.application(), container.node.parse()?).await?;
+    let location = locate(call, container.id.application(), container.node.parse()?).await?;
     let has_failed = has_failed(container);
     let window = Window::GLIMPSE;
     let wanted = LogRequest { container: container.id, name: None, has_failed, window };
     let slow =
         |_| Error::new(StatusCode::GATEWAY_TIMEOUT, "This log takes longer to fetch; open its container");
-    timeout(PREVIEW_TIMEOUT, log_view(&call, &location, &wanted)).await.map_err(slow)?
+    timeout(PREVIEW_TIMEOUT, log_view(call, &location, &wanted)).await.map_err(slow)?
 }
 
 /// Lists an application's nodes, or with `?node=` its containers on one node. That also finds the containers
@@ -219,7 +219,7 @@ async fn locate(call: &Call, id: ApplicationId, node: NodeId) -> Result<LogLocat
         let upload = cluster.log_upload_from(app, logs);
         Ok(LogLocation { node: node.clone(), client, owner, upload, has_ended: app.state.is_final() })
     };
-    view(&call, id, look).await?
+    view(call, id, look).await?
 }
 
 async fn logged_containers(
@@ -227,7 +227,7 @@ async fn logged_containers(
     id: ApplicationId,
     node: NodeId,
 ) -> Result<BTreeSet<ContainerId>, Error> {
-    let location = locate(&call, id, node).await?;
+    let location = locate(call, id, node).await?;
     let on_node = match location.upload {
         LogUpload::Succeeded => Ok(BTreeSet::new()),
         _ => location.client.containers(id).await,

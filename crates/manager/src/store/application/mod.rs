@@ -7,7 +7,7 @@ mod write;
 use bytes::Bytes;
 use mohair_lifecycle::Application;
 
-pub use self::read::decode;
+pub use self::read::{Detail, decode};
 pub use self::write::encode;
 
 #[derive(Debug)]

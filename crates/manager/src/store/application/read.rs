@@ -12,8 +12,16 @@ use mohair_wire::proto::FinalApplicationStatus;
 use prost::Message;
 
 use super::{StoredApplication, format};
+use crate::store::Error;
 use crate::store::seal::{damaged, unseal};
-use crate::store::{Detail, Error};
+
+/// How much of an application to decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Whole,
+    /// Leaves out the application's `failures` and `runs`, which a list does not need.
+    Summary,
+}
 
 pub fn decode(
     name: &str,

@@ -153,7 +153,8 @@ impl Core {
     }
 }
 
-/// The loop of the core's thread.
+/// The loop of the core's thread. If it returns or panics during a term, the ResourceManager stops, unless
+/// the cause is that its lease has ended.
 fn serve(
     mut state: State,
     tasks: &mpsc::Receiver<Task>,
@@ -177,6 +178,14 @@ fn serve(
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
+        // The audit follows the task, so that the task's reply does not wait for it.
+        if let Err(drift) = state.cluster.audit() {
+            tracing::error!(
+                "the audit of resource usage has failed: {drift}. This is a bug. The ResourceManager stops, so that \
+                 a restart or a failover counts the usage again from the nodes' reports"
+            );
+            return;
+        }
     }
 }
 
@@ -184,10 +193,13 @@ fn serve(
 mod tests {
     use bytes::Bytes;
     use mohair_conf::Conf;
+    use mohair_lifecycle::{ApplicationSpec, NodeDetails};
+    use mohair_model::{NodeId, Resources};
+    use mohair_scheduler::{MasterAsk, Submission};
 
     use super::*;
     use crate::settings::Settings;
-    use crate::store::{self, Backend, Changes, RecordName, Store, StoredState};
+    use crate::store::{self, Backend, Changes, NullBackend, RecordName, Store, StoredState};
 
     /// Starts a core for an empty cluster. The receiver closes when the core's thread ends.
     pub fn start_core(backend: impl Backend) -> (Core, tokio::sync::mpsc::UnboundedReceiver<MasterLaunch>) {
@@ -196,6 +208,40 @@ mod tests {
         let (launcher, launches) = tokio::sync::mpsc::unbounded_channel();
         let state = State::recover(&settings, StoredState::default(), store, launcher);
         (Core::start(state, LeaderLease::endless(), UptimeOffset::default()).unwrap(), launches)
+    }
+
+    #[tokio::test]
+    async fn the_core_stops_when_its_audit_finds_a_drift() {
+        let (core, mut launches) = start_core(NullBackend);
+        let submit = |state: &mut State| {
+            let details = NodeDetails {
+                capacity: Resources::new(8192, 8000),
+                rack: "/rack".into(),
+                ..Default::default()
+            };
+            state.cluster.register_node(
+                NodeId::new("node", 1),
+                details,
+                String::new(),
+                Default::default(),
+                &Default::default(),
+            );
+            let submission = Submission {
+                master: Some(MasterAsk { size: Resources::new(1024, 1000), label: None }),
+                ..Submission::new(state.cluster.new_application_id(), "ann", "default")
+            };
+            Ok(state.submit(ApplicationSpec::new(submission), MasterSpec::new(Default::default()))?)
+        };
+        core.run(WaitFor::Commit, submit).await.unwrap();
+        let master = launches.recv().await.unwrap().allocation.id;
+
+        let release_in_scheduler_alone = move |state: &mut State| {
+            state.cluster.change_scheduler(|scheduler| scheduler.release(master));
+            Ok(())
+        };
+        core.run(WaitFor::Nothing, release_in_scheduler_alone).await.unwrap();
+        assert!(tokio::time::timeout(Duration::from_secs(60), launches.recv()).await.unwrap().is_none());
+        assert!(matches!(core.run(WaitFor::Nothing, |_| Ok(())).await, Err(Error::Stopping)));
     }
 
     /// Fails each commit, once the test has dropped the other end of the channel.

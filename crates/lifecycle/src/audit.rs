@@ -35,7 +35,7 @@ pub(crate) struct Audit {
 
 impl Audit {
     /// Checks the next slice, if one is due.
-    pub fn run_slice(&mut self, state: &mut State) -> Result<(), Drift> {
+    pub fn run_slice(&mut self, state: &State) -> Result<(), Drift> {
         if state.clock.uptime() < self.due {
             return Ok(());
         }

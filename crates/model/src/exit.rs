@@ -22,7 +22,7 @@ pub mod exit_status {
 pub enum ExitCause {
     /// The program ended by itself, with any code.
     Exited = 1,
-    /// A signal that Mohair did not send.
+    /// The program was killed by a signal that Mohair did not send.
     Signal = 2,
     MemoryLimit = 3,
     VirtualMemoryLimit = 4,
@@ -30,16 +30,16 @@ pub enum ExitCause {
     HostOutOfMemory = 5,
     Preempted = 6,
     StoppedByMaster = 7,
-    /// Its master gave it back through the ResourceManager.
+    /// The container's master gave it back through the ResourceManager.
     Released = 8,
-    /// Somebody killed its application.
+    /// Somebody killed the container's application.
     StoppedByOperator = 9,
-    /// The ResourceManager has written it off.
+    /// The ResourceManager stopped the container, for example because its attempt had failed or it was unknown.
     StoppedByManager = 10,
     ApplicationEnded = 11,
-    /// Its files, its user or its program could not be set up.
+    /// The container's files, user or program could not be set up.
     LaunchFailed = 12,
-    /// None of its code has run, and none will.
+    /// None of the container's code has run, and none will.
     NeverStarted = 13,
     NodeLost = 14,
     NodeShutdown = 15,
@@ -48,9 +48,10 @@ pub enum ExitCause {
     LogLimit = 18,
     /// The program ended by itself, but its node could not store all of its output.
     OutputLost = 19,
-    /// Its logs or its working folder were using up one of its node's disks.
+    /// The container's logs or its working directory were using up one of its node's disks.
     FilledDisk = 20,
-    /// The ResourceManager took it back, having heard of no start in time. Only its node knows whether it ran.
+    /// The ResourceManager took the container back, because it heard of no start in time. Only the node knows
+    /// whether the container ran.
     StartExpired = 21,
 }
 
@@ -83,7 +84,7 @@ impl ExitCause {
         Self::ALL.into_iter().find(|&cause| cause as i32 == number)
     }
 
-    /// The best guess from a status alone, for Hadoop's nodes, which send no cause.
+    /// Guesses the cause from the status alone, because Hadoop's nodes send no cause.
     pub fn from_status(status: i32) -> Self {
         match status {
             exit_status::UNKNOWN => Self::LaunchFailed,
@@ -100,7 +101,7 @@ impl ExitCause {
     }
 }
 
-/// A few words that complete "the container ...".
+/// Prints a few words that complete "the container ...".
 impl fmt::Display for ExitCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -133,7 +134,7 @@ impl fmt::Display for ExitCause {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub cpu_ms: u64,
-    /// Time spent held back by a CPU cap.
+    /// The time for which a CPU cap held the container back.
     pub throttled_ms: u64,
     pub memory_bytes: u64,
     pub peak_memory_bytes: u64,
@@ -145,12 +146,12 @@ pub struct Exit {
     /// One of [`exit_status`], or the process's own code.
     pub status: i32,
     pub cause: ExitCause,
-    /// The story in full, written by whoever knew the details. Empty after a clean exit.
+    /// The full explanation, written by whichever daemon knew the details. It is empty after a clean exit.
     pub diagnostics: String,
     pub usage: Option<Usage>,
 }
 
-/// What a node says of one of its containers.
+/// The state of one container, as its node reports it in a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReportedState {
     Running(Option<Usage>),
@@ -162,7 +163,7 @@ impl Exit {
         Self { status, cause, diagnostics: diagnostics.into(), usage: None }
     }
 
-    /// Whether the cluster is to blame. A master that ends so does not use up an attempt.
+    /// Whether the cluster is to blame. A master that ends in this way does not use up an attempt.
     pub fn is_clusters_fault(&self) -> bool {
         use ExitCause::{NodeLost, NodeShutdown, NodeUnhealthy, Preempted};
         use exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_MANAGER, PREEMPTED};

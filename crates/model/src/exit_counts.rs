@@ -28,6 +28,7 @@ const NAMES: [&str; ExitCause::ALL.len() + 1] = [
     "start_expired",
 ];
 
+/// How many containers have ended with each cause.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExitCounts([u64; NAMES.len()]);
 
@@ -41,7 +42,7 @@ impl ExitCounts {
         self.0.iter_mut().zip(more.0).for_each(|(count, more)| *count += more);
     }
 
-    /// Every cause, those at zero too. The names are labels of metrics, and never change.
+    /// Lists every cause, including those at zero. The names are labels of metrics, so they never change.
     pub fn by_name(&self) -> impl Iterator<Item = (&'static str, u64)> {
         NAMES.into_iter().zip(self.0)
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// All histograms share these bounds, so any two can be added. They span a call to the core and a wait in a queue.
+/// All histograms share these bounds, so any two can be added. They range from the length of a call to the core
+/// to that of a long wait in a queue.
 const BOUNDS_US: [u64; 15] = [
     100,
     500,
@@ -21,9 +22,10 @@ const BOUNDS_US: [u64; 15] = [
     3_600_000_000,
 ];
 
+/// Durations counted into fixed buckets, with their sum.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// The last is for what passes every bound.
+    /// There is a count for each bound, and a last one for durations above every bound.
     counts: [u64; BOUNDS_US.len() + 1],
     sum: Duration,
 }
@@ -48,7 +50,7 @@ impl Histogram {
         self.sum
     }
 
-    /// Each bound, with the number of durations that do not pass it.
+    /// Lists each bound with the number of durations at or below it, as Prometheus's cumulative buckets do.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
         BOUNDS_US.iter().zip(self.counts).scan(0, |total, (&bound, count)| {
             *total += count;

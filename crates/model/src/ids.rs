@@ -4,24 +4,26 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-/// `application_<cluster timestamp>_<sequence>`. Sorts in the order the ids were issued.
+/// Names an application, as `application_<cluster timestamp>_<sequence>`. Ids sort in the order of their issue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApplicationId {
     pub cluster_timestamp: i64,
     pub sequence: i32,
 }
 
-/// One run of an application's master. Numbers start at 1.
+/// Names one run of an application's master. Numbers start at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
     pub application: ApplicationId,
     pub number: i32,
 }
 
+/// Names a container within the attempt to which it was granted. A container keeps its id if a later attempt
+/// takes it over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContainerId {
     pub attempt: AttemptId,
-    /// `epoch << 40 | sequence`, as on the wire.
+    /// The number is `epoch << 40 | sequence`, as on the wire.
     pub number: i64,
 }
 
@@ -32,6 +34,7 @@ pub struct NodeId {
     pub port: u16,
 }
 
+/// The error for text that does not spell an id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {kind} id; one looks like {example}")]
 pub struct InvalidId {
@@ -105,9 +108,9 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// Exactly `N` unsigned numbers joined by `_`.
+/// Parses exactly `N` unsigned numbers joined by `_`.
 fn numbers<const N: usize>(text: &str) -> Option<[i64; N]> {
-    let number = |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse().ok())?;
+    let number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
     text.split('_').map(number).collect::<Option<Vec<i64>>>()?.try_into().ok()
 }
 

@@ -1,4 +1,4 @@
-//! The vocabulary of a cluster: ids, resource amounts, states and exit causes.
+//! The vocabulary of a cluster: ids, resource amounts, allocations, states and exit causes.
 //!
 //! Everything here is a plain value. Nothing reads a clock, a file or a socket.
 

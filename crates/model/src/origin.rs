@@ -3,17 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// What gave a setting its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// Nobody set it.
+    /// Nobody set the key.
     Default,
     File {
         path: Arc<str>,
         line: u32,
     },
-    /// `-D key=value`.
+    /// The key was set with `-D key=value`.
     CommandLine,
-    /// An application tag.
+    /// The key was set by an application's tag.
     Tag,
 }
 
@@ -58,7 +59,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// `yarn.resourcemanager.address (/etc/hadoop/yarn-site.xml:12)`
+/// Prints, for example, `yarn.resourcemanager.address (/etc/hadoop/yarn-site.xml:12)`
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.key, self.source)

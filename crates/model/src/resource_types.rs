@@ -8,6 +8,7 @@ use crate::{MEMORY, MILLI, Resources, VCORES};
 /// Hadoop's name for GPUs.
 pub const GPU: &str = "yarn.io/gpu";
 
+/// One countable resource, such as memory or GPUs, with the unit in which it is counted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResourceType {
     name: String,
@@ -15,10 +16,11 @@ pub struct ResourceType {
     scale: i64,
 }
 
-/// `memory-mb`, `vcores`, then a site's own types. Cheap to clone.
+/// The cluster's resource types: `memory-mb`, `vcores`, and then a site's own. The list is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResourceTypes(Arc<Vec<ResourceType>>);
 
+/// Why a resource type cannot be declared, or an amount cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ResourceError {
     #[error(
@@ -55,13 +57,13 @@ impl ResourceType {
         self.scale
     }
 
-    /// Our amount for one of Hadoop's whole numbers, given in `unit`. Saturates.
+    /// Converts one of Hadoop's whole numbers, given in `unit`, to an amount in [`Resources`]. The result saturates.
     pub fn amount(&self, whole: i64, unit: Unit) -> i64 {
         let converted = unit.convert(whole, self.unit);
         converted.unwrap_or(if whole < 0 { i64::MIN } else { i64::MAX }).saturating_mul(self.scale)
     }
 
-    /// Hadoop's whole number for one of our amounts. A fraction rounds up, so that it is never nothing.
+    /// Converts an amount in [`Resources`] to Hadoop's whole number. A fraction rounds up, so that it is never zero.
     pub fn whole(&self, amount: i64) -> i64 {
         amount / self.scale + i64::from(amount % self.scale > 0)
     }
@@ -88,7 +90,7 @@ impl ResourceType {
         unit.convert(number.parse().ok()?, self.unit)?.checked_mul(self.scale)
     }
 
-    /// An amount with its name, for a sentence: `3 GB`, `0.5 vcores`, `2 yarn.io/gpu`.
+    /// Prints an amount with its name, for a sentence: `3 GB`, `0.5 vcores`, `2 yarn.io/gpu`.
     pub fn describe(&self, amount: i64) -> String {
         match self.name.as_str() {
             "memory-mb" => format_memory_mb(amount),
@@ -145,7 +147,7 @@ impl ResourceTypes {
         self.index_of(GPU)
     }
 
-    /// No limit on any type.
+    /// The largest amount of every type, which stands for no limit.
     pub fn unlimited(&self) -> Resources {
         Resources::from_fn(self.count(), |_| i64::MAX)
     }
@@ -161,7 +163,7 @@ impl ResourceTypes {
         Ok(())
     }
 
-    /// `3 GB, 1 vcore, 2 yarn.io/gpu`. Custom types at zero are left out.
+    /// Prints amounts as `3 GB, 1 vcore, 2 yarn.io/gpu`. Custom types at zero are left out.
     pub fn describe(&self, amounts: &Resources) -> String {
         let shown = self.iter().filter(|&(index, _)| index <= VCORES || amounts.get(index) != 0);
         shown.map(|(index, kind)| kind.describe(amounts.get(index))).collect::<Vec<_>>().join(", ")

@@ -12,17 +12,18 @@ pub const VCORES: usize = 1;
 /// Thousandths in one vcore or one GPU.
 pub const MILLI: i64 = 1000;
 
+/// How many amounts are stored without an allocation on the heap.
 const INLINE: usize = 4;
 
 /// A vector of amounts, indexed as the cluster's [`ResourceTypes`](crate::ResourceTypes).
 ///
 /// An index that was never set holds zero. Arithmetic saturates, since amounts come from peers.
-/// The first four types need no allocation. `Ord` is only for sorting: compare sizes with
+/// The first four types need no heap memory. `Ord` is only for sorting: compare sizes with
 /// [`fits_in`](Self::fits_in).
 #[derive(Clone, Default, Eq, PartialOrd, Ord)]
 pub struct Resources {
     inline: [i64; INLINE],
-    /// Never ends in zero, so that equal amounts compare and hash equal. One word, and cheap to clone or drop.
+    /// The amounts past the inline ones. The list never ends in zero, so that equal amounts compare and hash equal.
     rest: Option<Arc<Vec<i64>>>,
 }
 
@@ -42,7 +43,8 @@ impl Resources {
         Self { inline: [at(0), at(1), at(2), at(3)], rest: None }
     }
 
-    /// Kept out of line, so that the usual case compiles to a few instructions.
+    /// Builds a vector with more than the inline amounts. This is kept out of line, so that the usual case compiles
+    /// to a few instructions.
     #[cold]
     fn wide(width: usize, amount: &mut dyn FnMut(usize) -> i64) -> Self {
         let inline = std::array::from_fn(&mut *amount);
@@ -108,7 +110,7 @@ impl Resources {
         self.first_excess(room).is_none()
     }
 
-    /// The first resource of which there is more here than in `room`.
+    /// The index of the first resource of which there is more here than in `room`.
     #[inline(never)]
     pub fn first_excess(&self, room: &Self) -> Option<usize> {
         (0..self.width().max(room.width())).find(|&index| self.get(index) > room.get(index))
@@ -125,7 +127,8 @@ impl Resources {
         self.zip_wide(other, &combine)
     }
 
-    /// `None` on overflow or past the first four types. Both are rare, and to saturate costs twice as much.
+    /// The fast path of the arithmetic. It gives `None` on overflow and for more than the inline types. Both are
+    /// rare, and saturating every time costs twice as much.
     #[inline]
     fn zip_exactly(&self, other: &Self, combine: impl Fn(i64, i64) -> Option<i64>) -> Option<[i64; INLINE]> {
         if self.rest.is_some() || other.rest.is_some() {
@@ -145,7 +148,7 @@ impl Resources {
         *self = self.zip_wide(other, &combine);
     }
 
-    /// For running totals. Unlike `+=` it can always be undone, and it takes a third of the instructions.
+    /// Adds to a running total. Unlike the saturating `+=`, this can always be undone by adding the negation.
     #[inline]
     pub fn wrapping_add_assign(&mut self, other: &Self) {
         if other.rest.is_some() {
@@ -189,7 +192,7 @@ impl Resources {
     }
 }
 
-/// Word by word, since the derived forms call out to routines for bytes.
+/// This and `Hash` go word by word, because the derived forms call slower routines for bytes.
 impl PartialEq for Resources {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -280,7 +283,8 @@ mod tests {
 
     #[test]
     fn a_running_total_survives_overflow() {
-        let (huge, start) = (Resources::new(i64::MAX, 0).with(9, i64::MAX), Resources::new(1, 1).with(7, 1));
+        let huge = Resources::new(i64::MAX, 0).with(9, i64::MAX);
+        let start = Resources::new(1, 1).with(7, 1);
         let mut total = start.clone();
         [1, 1, -1, -1].into_iter().for_each(|sign| total.wrapping_add_assign(&huge.times(sign)));
         assert_eq!(total, start);

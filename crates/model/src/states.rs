@@ -1,8 +1,9 @@
 //! The states that clients see.
 
+/// The states of Hadoop's `YarnApplicationState` that an application can have here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApplicationState {
-    /// In a queue; its master has not registered yet.
+    /// The application is in a queue, and its master has not registered yet.
     Accepted,
     Running,
     Finished,
@@ -16,9 +17,10 @@ impl ApplicationState {
     }
 }
 
+/// The states of Hadoop's `YarnApplicationAttemptState` that an attempt can have here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttemptState {
-    /// Waiting for its master's container.
+    /// The attempt is waiting for its master's container.
     Scheduled,
     /// The master has a container, which is being started.
     Allocated,
@@ -42,24 +44,25 @@ pub enum FinalStatus {
     Ended,
 }
 
+/// The states of Hadoop's `NodeState` that a node can have here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeState {
-    /// It was registered before the ResourceManager restarted, and has not registered since.
+    /// The node was registered before the ResourceManager restarted, and has not registered since.
     New,
     Running,
     Unhealthy,
-    /// It takes no new containers, and leaves when its work is done.
+    /// The node takes no new containers, and leaves when its work is done.
     Decommissioning,
-    /// An operator took it out.
+    /// An operator took the node out of the cluster.
     Decommissioned,
-    /// It fell silent.
+    /// The node was silent for longer than its expiry.
     Lost,
-    /// It said goodbye.
+    /// The node unregistered itself.
     Shutdown,
 }
 
 impl NodeState {
-    /// Whether it was given up or has gone. A `New` node is neither active nor gone.
+    /// Whether the node has left the cluster or was given up. A `New` node has neither left nor is it active.
     pub fn has_left(self) -> bool {
         matches!(self, Self::Decommissioned | Self::Lost | Self::Shutdown)
     }

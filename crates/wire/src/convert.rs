@@ -1,4 +1,4 @@
-//! Between protobuf messages and the types of `mohair-model`.
+//! Conversions between protobuf messages and the types of `mohair-model`.
 //!
 //! `Some(id.into())` fills a field, and `required(&message.field)?` reads one.
 
@@ -16,11 +16,11 @@ pub trait WireId {
     type Id;
     const NAME: &str;
 
-    /// `None` when a part is missing or out of range.
+    /// Reads the id, or gives `None` if a part is missing or out of range.
     fn read(&self) -> Option<Self::Id>;
 }
 
-/// The id in a field that the sender had to fill.
+/// Reads the id in a field that the sender had to fill.
 pub fn required<W: WireId>(field: &Option<W>) -> Result<W::Id, RemoteError> {
     let id = field.as_ref().and_then(W::read);
     id.ok_or_else(|| Exception::Yarn.with(format!("The message has no valid {} id", W::NAME)))
@@ -60,7 +60,7 @@ impl WireId for proto::NodeId {
 
     fn read(&self) -> Option<NodeId> {
         let host = self.host();
-        let is_host = (1..=255).contains(&host.len()) && host.bytes().all(|b| b.is_ascii_graphic());
+        let is_host = (1..=255).contains(&host.len()) && host.bytes().all(|byte| byte.is_ascii_graphic());
         is_host.then_some(NodeId::new(host, self.port().try_into().ok()?))
     }
 }
@@ -142,6 +142,7 @@ impl From<proto::FinalApplicationStatus> for FinalStatus {
 }
 
 impl proto::ContainerStatus {
+    /// The status of a container that has ended.
     pub fn complete(id: ContainerId, exit: &Exit) -> Self {
         Self {
             container_id: Some(id.into()),
@@ -154,7 +155,7 @@ impl proto::ContainerStatus {
         }
     }
 
-    /// `None` while the container lives.
+    /// Reads the container's exit, or gives `None` while the container runs.
     pub fn exit(&self) -> Option<Exit> {
         (self.state() == proto::ContainerState::CComplete).then(|| Exit {
             status: self.exit_status(),
@@ -164,23 +165,24 @@ impl proto::ContainerStatus {
         })
     }
 
-    /// `None` without a valid id.
+    /// Reads the container's id and state, or gives `None` if the status has no valid id.
     pub fn reported_state(&self) -> Option<(ContainerId, ReportedState)> {
         let running = || ReportedState::Running(self.usage.map(Usage::from));
         Some((self.container_id?.read()?, self.exit().map_or_else(running, ReportedState::Ended)))
     }
 }
 
-/// Hadoop's nodes give only the status.
+/// Hadoop's nodes send no cause, so it is then guessed from the status.
 fn exit_cause(number: i32, status: i32) -> ExitCause {
     ExitCause::from_number(number).unwrap_or_else(|| ExitCause::from_status(status))
 }
 
 impl proto::Resource {
-    /// Custom types at zero are left out: a Java client warns of every type that it does not know.
+    /// Custom types at zero are left out, because a Java client warns of every type that it does not know.
     pub fn new(amounts: &Resources, types: &ResourceTypes) -> Self {
         let custom = types.iter().filter(|&(index, _)| index > VCORES && amounts.get(index) != 0);
-        let (vcores, milli) = (&types[VCORES], amounts.vcores_milli());
+        let vcores = &types[VCORES];
+        let milli = amounts.vcores_milli();
         Self {
             memory: Some(amounts.memory_mb()),
             virtual_cores: Some(vcores.whole(milli).try_into().unwrap_or(i32::MAX)),
@@ -196,7 +198,7 @@ impl proto::Resource {
         }
     }
 
-    /// The amounts of a request. Any amount of an unknown type is an error, since no node has it.
+    /// Reads the amounts of a request. Any amount of an unknown type is an error, since no node has it.
     pub fn amounts(&self, types: &ResourceTypes) -> Result<Resources, RemoteError> {
         let invalid = |message: String| Exception::InvalidResourceRequest.with(message);
         for entry in self.resource_value_map.iter().filter(|entry| entry.value() != 0) {
@@ -204,7 +206,8 @@ impl proto::Resource {
                 .require(&entry.key)
                 .map_err(|error| invalid(format!("Invalid resource request: {error}")))?;
             if Unit::parse(entry.units()).is_none() {
-                let (units, key) = (entry.units(), &entry.key);
+                let units = entry.units();
+                let key = &entry.key;
                 return Err(invalid(format!(
                     "Unknown unit {units:?} for {key}; use one of {}",
                     Unit::SYMBOLS
@@ -214,9 +217,10 @@ impl proto::Resource {
         Ok(self.known_amounts(types))
     }
 
-    /// The amounts of the types that this side knows.
+    /// Reads the amounts of the types that this side knows, and ignores the rest.
     pub fn known_amounts(&self, types: &ResourceTypes) -> Resources {
-        let (vcores, whole) = (&types[VCORES], i64::from(self.virtual_cores()));
+        let vcores = &types[VCORES];
+        let whole = i64::from(self.virtual_cores());
         // Java keeps fields that it does not know, so a fraction can outlive the number it refined.
         let milli = self.vcores_milli.filter(|&milli| vcores.whole(milli) == whole);
         let mut amounts = Resources::new(self.memory(), milli.unwrap_or(whole * vcores.scale()));
@@ -241,7 +245,7 @@ pub fn write_resource_types(types: &ResourceTypes) -> Vec<proto::ResourceTypeInf
     types.iter().map(describe).collect()
 }
 
-/// The types that a ResourceManager lists, less any that we could not name or count.
+/// Reads the types that a ResourceManager lists, except those with an invalid name or an unknown unit.
 pub fn read_resource_types(listed: &[proto::ResourceTypeInfo]) -> ResourceTypes {
     let mut types = ResourceTypes::default();
     for kind in listed {

@@ -100,7 +100,9 @@ impl Cluster {
         if let Err(refusal @ (Rejection::Ask(_) | Rejection::Forbidden { .. })) = admission {
             return Err(refusal.into());
         }
-        if let (Ok(_), Some(size)) = (&admission, &spec.container_size) {
+        if admission.is_ok()
+            && let Some(size) = &spec.container_size
+        {
             state.scheduler.check_size(id, size).inspect_err(|_| state.scheduler.remove_application(id))?;
         }
 

@@ -86,7 +86,7 @@ impl Cluster {
     /// Checks a small part of the running totals against a recount. Call it often: it limits its own rate, and in
     /// time goes through everything. After a drift no decision can be trusted, so the caller should stop.
     pub fn audit(&mut self) -> Result<(), Drift> {
-        self.audit.run_slice(&mut self.state)
+        self.audit.run_slice(&self.state)
     }
 
     /// Checks every invariant at once. This is slow, and meant for tests.

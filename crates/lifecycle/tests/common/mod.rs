@@ -7,14 +7,21 @@ use mohair_model::Timestamp;
 pub fn stored(app: &Application, now: Timestamp) -> Application {
     let attempt = |from: &Attempt| {
         let mut to = Attempt::new(from.id, from.started);
-        (to.state, to.ended, to.is_at_fault) = (from.state, from.ended, from.is_at_fault);
-        (to.master, to.registration) = (from.master.clone(), from.registration.clone());
+        to.state = from.state;
+        to.ended = from.ended;
+        to.is_at_fault = from.is_at_fault;
+        to.master = from.master.clone();
+        to.registration = from.registration.clone();
         to
     };
     let mut to = Application::new(app.spec.clone(), app.submitted);
-    (to.queue, to.priority, to.deadline) = (app.queue.clone(), app.priority, app.deadline);
-    (to.state, to.final_status, to.launched, to.ended) =
-        (app.state, app.final_status, app.launched, app.ended);
+    to.queue = app.queue.clone();
+    to.priority = app.priority;
+    to.deadline = app.deadline;
+    to.state = app.state;
+    to.final_status = app.final_status;
+    to.launched = app.launched;
+    to.ended = app.ended;
     to.attempts = app.attempts.iter().map(attempt).collect();
     to.spending = Spending { charged_ms: app.spent_ms(now), counted_until: now, ..app.spending.clone() };
     to

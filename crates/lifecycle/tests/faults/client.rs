@@ -71,9 +71,9 @@ impl Client {
         }
     }
 
-    /// Whether what befell the job explains its result. `silence` is its unmanaged master's longest.
+    /// Whether what happened to the job explains its result. `silence` is the longest silence of its master.
     pub fn accepts(&self, (state, status): Outcome, silence: Option<i64>) -> bool {
-        // Either end may see a call late.
+        // Either end may see a call late, so half of the expiry is enough to explain it.
         let may_have_expired = silence.is_none_or(|silence| silence > MASTER_EXPIRY / 2);
         match state {
             ApplicationState::Killed => self.job.kill_at.is_some(),

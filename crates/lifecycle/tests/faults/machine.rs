@@ -14,7 +14,7 @@ use crate::plan::{Flaw, gigabytes};
 pub struct Machine {
     pub id: NodeId,
     pub capacity: Resources,
-    /// Hadoop's repeats an exit until it is acknowledged, and ignores an order for a container that it lacks.
+    /// Hadoop's node repeats an exit until it is acknowledged, and ignores a stop for a container that it lacks.
     pub is_hadoop: bool,
     pub processes: BTreeMap<ContainerId, Process>,
     journal: Journal,
@@ -33,21 +33,21 @@ pub struct Process {
 /// What a restart of the daemon keeps.
 #[derive(Default)]
 struct Journal {
-    /// Each with whether it had been started.
+    /// The containers that have ended, each with whether it had been started.
     ended: BTreeMap<ContainerId, bool>,
     /// Exits that the ResourceManager has not acknowledged.
-    unsettled: BTreeMap<ContainerId, (Allocation, Exit)>,
+    unacknowledged: BTreeMap<ContainerId, (Allocation, Exit)>,
     applications: BTreeSet<ApplicationId>,
     ended_applications: BTreeSet<ApplicationId>,
 }
 
 struct Daemon {
     link: Link,
-    /// The run whose tokens it takes. It starts nothing while it registers.
+    /// The run of the ResourceManager whose tokens the daemon takes. It is `None` while the daemon registers.
     manager: Option<usize>,
     response_id: i32,
-    next_beat: i64,
-    /// That run's uptime, as last heard.
+    next_heartbeat: i64,
+    /// The ResourceManager's uptime, as last heard.
     manager_uptime: Uptime,
     unsent: Vec<ContainerId>,
 }
@@ -72,7 +72,8 @@ impl Machine {
     }
 
     pub fn stop_daemon(&mut self, until: i64) {
-        (self.daemon, self.down_until) = (None, self.down_until.max(until));
+        self.daemon = None;
+        self.down_until = self.down_until.max(until);
     }
 
     pub fn reboot(&mut self, until: i64, net: &mut Network) {
@@ -82,7 +83,7 @@ impl Machine {
         }
     }
 
-    /// It comes back empty.
+    /// Loses the machine with its disks, so that it comes back with no journal.
     pub fn lose(&mut self, until: i64, net: &mut Network) {
         self.reboot(until, net);
         net.truth.exits.retain(|id, _| !self.journal.ended.contains_key(id));
@@ -93,18 +94,22 @@ impl Machine {
         self.down_until == i64::MAX
     }
 
-    /// What should not be here once all work is done. Hadoop's takes on an application that has ended.
+    /// Names something that should not be here once all work is done. Hadoop's node may keep files, because it
+    /// starts containers of an application that has ended.
     pub fn leftover(&self) -> Option<String> {
-        let Journal { unsettled, applications, .. } = &self.journal;
+        let Journal { unacknowledged, applications, .. } = &self.journal;
         let process = self.processes.keys().next().map(|id| format!("{id} still runs"));
         let files = applications.first().filter(|_| !self.is_hadoop);
         process
-            .or_else(|| unsettled.keys().next().map(|id| format!("the exit of {id} is never acknowledged")))
+            .or_else(|| {
+                unacknowledged.keys().next().map(|id| format!("the exit of {id} is never acknowledged"))
+            })
             .or_else(|| files.map(|id| format!("{} keeps the files of {id}", self.id)))
     }
 
     pub fn tick(&mut self, net: &mut Network) {
-        while let Some((&id, process)) = self.processes.iter().find(|(_, it)| it.ends_at <= net.now) {
+        while let Some((&id, process)) = self.processes.iter().find(|(_, process)| process.ends_at <= net.now)
+        {
             self.end(id, process.exit.clone(), net);
         }
         if net.now < self.down_until {
@@ -114,24 +119,25 @@ impl Machine {
             link: Link::new(Party::Machine(machine_of(&self.id)), net),
             manager: None,
             response_id: 0,
-            next_beat: 0,
+            next_heartbeat: 0,
             manager_uptime: Uptime(0),
             unsent: Vec::new(),
         });
-        let has_reason = daemon.manager.is_none() || net.now >= daemon.next_beat || !daemon.unsent.is_empty();
+        let has_reason =
+            daemon.manager.is_none() || net.now >= daemon.next_heartbeat || !daemon.unsent.is_empty();
         if !daemon.link.is_busy(net) && has_reason {
             let request = self.next_request(&mut daemon, net);
             daemon.link.call(request, net);
-            daemon.next_beat = net.now + 1000;
+            daemon.next_heartbeat = net.now + 1000;
         }
         self.daemon = Some(daemon);
     }
 
     fn next_request(&mut self, daemon: &mut Daemon, net: &Network) -> Request {
-        let (unsent, Journal { unsettled, applications, .. }) =
-            (std::mem::take(&mut daemon.unsent), &mut self.journal);
+        let unsent = std::mem::take(&mut daemon.unsent);
+        let Journal { unacknowledged, applications, .. } = &mut self.journal;
         let is_told = |id| self.is_hadoop || daemon.manager.is_none() || unsent.contains(id);
-        let ended = unsettled.iter().filter(|(id, _)| is_told(*id));
+        let ended = unacknowledged.iter().filter(|(id, _)| is_told(*id));
         let ended = ended.map(|(&id, (_, exit))| (id, ReportedState::Ended(exit.clone())));
         let status = Heartbeat {
             response_id: daemon.response_id,
@@ -145,12 +151,14 @@ impl Machine {
             utilization: None,
         };
         if daemon.manager.is_some() {
-            unsettled.retain(|id, _| !(net.flaw == Some(Flaw::ForgetsExits) && unsent.contains(id)));
+            unacknowledged.retain(|id, _| !(net.flaw == Some(Flaw::ForgetsExits) && unsent.contains(id)));
             return Request::Heartbeat(self.id.clone(), status);
         }
         let running = self.processes.values().map(|process| as_reported(&process.token.allocation));
         let inventory = NodeInventory {
-            allocations: running.chain(unsettled.values().map(|(held, _)| held.clone())).collect(),
+            allocations: running
+                .chain(unacknowledged.values().map(|(allocation, _)| allocation.clone()))
+                .collect(),
             applications: applications.iter().copied().collect(),
         };
         let details = NodeDetails {
@@ -168,7 +176,9 @@ impl Machine {
             None => {}
             Some(Reply::Registered(uptime)) => {
                 daemon.manager_uptime = uptime;
-                (daemon.manager, daemon.response_id, daemon.next_beat) = (Some(daemon.link.run()), 0, 0);
+                daemon.manager = Some(daemon.link.run());
+                daemon.response_id = 0;
+                daemon.next_heartbeat = 0;
             }
             Some(Reply::Heartbeat(orders, uptime)) => {
                 daemon.manager_uptime = uptime;
@@ -194,15 +204,17 @@ impl Machine {
             let own = self.processes.keys().copied().filter(|id| id.application() == application);
             own.collect::<Vec<_>>().into_iter().for_each(|id| self.stop(id, &exit, net));
         }
-        orders.acknowledged.iter().for_each(|id| drop(self.journal.unsettled.remove(id)));
+        orders.acknowledged.iter().for_each(|id| drop(self.journal.unacknowledged.remove(id)));
     }
 
-    /// A process takes its time to go.
+    /// Makes a process end, which takes up to two seconds.
     fn stop(&mut self, id: ContainerId, exit: &Exit, net: &mut Network) {
-        let (process, by) = (self.processes.get_mut(&id).expect("it runs"), net.now + net.rng.i64(0..2000));
+        let process = self.processes.get_mut(&id).expect("it runs");
+        let by = net.now + net.rng.i64(0..2000);
         if by < process.ends_at {
             let unexplained = Exit::new(exit_status::KILLED_BY_MANAGER, ExitCause::StoppedByManager, "");
-            (process.ends_at, process.exit) = (by, if self.is_hadoop { unexplained } else { exit.clone() });
+            process.ends_at = by;
+            process.exit = if self.is_hadoop { unexplained } else { exit.clone() };
         }
     }
 
@@ -214,7 +226,7 @@ impl Machine {
         }
     }
 
-    /// `None` while its daemon is away or registering.
+    /// Answers a start, or gives `None` while the daemon is down or registering.
     pub fn start(&mut self, token: Token, net: &mut Network) -> Option<Reply> {
         let manager = self.daemon.as_ref()?.manager?;
         let Allocation { id, is_master, .. } = token.allocation;
@@ -256,10 +268,10 @@ impl Machine {
         self.record_end(as_reported(&process.token.allocation), exit, true);
     }
 
-    fn record_end(&mut self, held: Allocation, exit: Exit, was_started: bool) {
-        self.daemon.iter_mut().for_each(|daemon| daemon.unsent.push(held.id));
-        self.journal.ended.insert(held.id, was_started);
-        self.journal.unsettled.insert(held.id, (held, exit));
+    fn record_end(&mut self, allocation: Allocation, exit: Exit, was_started: bool) {
+        self.daemon.iter_mut().for_each(|daemon| daemon.unsent.push(allocation.id));
+        self.journal.ended.insert(allocation.id, was_started);
+        self.journal.unacknowledged.insert(allocation.id, (allocation, exit));
     }
 }
 

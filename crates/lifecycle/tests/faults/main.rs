@@ -25,7 +25,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{env, thread};
 
 use plan::Flaw;
-use truth::Tally;
+use truth::EventCounts;
 use world::World;
 
 const QUICK_BATCH: Range<u64> = 0..60;
@@ -37,7 +37,7 @@ fn run(world: &mut World) -> Result<(), String> {
 }
 
 /// Runs are repeatable, so only one that failed is traced.
-fn story(seed: u64) -> String {
+fn failure_report(seed: u64) -> String {
     let lines = env::var("MOHAIR_TRACE_LINES").map_or(60, |lines| lines.parse().expect("a number of lines"));
     let mut world = World::new(seed, None, lines);
     let fault = run(&mut world).expect_err("a seed that fails does so every time");
@@ -57,7 +57,7 @@ fn nothing_is_lost_or_doubled_and_all_work_finishes() {
     let share = |first| {
         let outcome = |seed| {
             let mut world = World::new(seed, None, 0);
-            (seed, run(&mut world).err(), world.tally())
+            (seed, run(&mut world).err(), world.event_counts())
         };
         seeds().skip(first).step_by(threads).map(outcome).collect::<Vec<_>>()
     };
@@ -66,13 +66,14 @@ fn nothing_is_lost_or_doubled_and_all_work_finishes() {
         shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
 
-    let (mut total, mut failures) = (Tally::new(), BTreeMap::new());
-    for (seed, fault, tally) in outcomes {
+    let mut total = EventCounts::new();
+    let mut failures = BTreeMap::new();
+    for (seed, fault, event_counts) in outcomes {
         failures.extend(fault.map(|fault| (seed, fault)));
-        tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+        event_counts.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
     }
     println!("seeds {:?}: {total:#?}", seeds());
-    failures.keys().take(FAILURES_SHOWN).for_each(|&seed| println!("{}", story(seed)));
+    failures.keys().take(FAILURES_SHOWN).for_each(|&seed| println!("{}", failure_report(seed)));
     assert!(failures.is_empty(), "{} seeds fail: {failures:#?}", failures.len());
     if seeds() == QUICK_BATCH {
         for what in [
@@ -101,7 +102,8 @@ fn a_seed_always_plays_out_alike() {
 
 #[track_caller]
 fn assert_caught(flaw: Flaw, complaint: &str) {
-    let is_caught = |seed| run(&mut World::new(seed, Some(flaw), 0)).is_err_and(|it| it.contains(complaint));
+    let is_caught =
+        |seed| run(&mut World::new(seed, Some(flaw), 0)).is_err_and(|fault| fault.contains(complaint));
     assert!((0..300).any(is_caught), "{flaw:?} went unnoticed");
 }
 

@@ -10,25 +10,25 @@ use mohair_scheduler::Policy;
 
 use crate::common::stored;
 use crate::machine::machine_of;
-use crate::network::{Call, Envelope, Network, Party, Reply, Request, START_PATIENCE, Token};
+use crate::network::{Call, Envelope, Network, Party, Reply, Request, START_TIMEOUT, Token};
 use crate::plan::Flaw;
 use crate::store::{Change, Store, Writer};
 use crate::truth::outcome;
 
-/// A longer time between two of its steps is a pause.
+/// A longer time between two steps of the ResourceManager is a pause.
 const GAP_MAX: i64 = 1000;
 
 pub struct Manager {
     run: usize,
     pub cluster: Cluster,
-    /// When its process ends.
+    /// When the process of this run ends.
     pub ends_at: i64,
     pub stalled_until: i64,
-    /// When it last read its clock.
+    /// When this run last read its clock.
     last_step: i64,
     writer: Writer,
     stored_nodes: BTreeSet<NodeId>,
-    /// Each with the mark that it waits for.
+    /// The answers and launches that are held back, each with the store's mark that it waits for.
     answers: Vec<(u64, Envelope, Reply)>,
     launches: Vec<(u64, Allocation)>,
     starts: Vec<Call>,
@@ -40,7 +40,8 @@ fn copy(app: &Application) -> Application {
 
 impl Manager {
     pub fn start(run: usize, policy: Policy, limits: Limits, store: &mut Store, net: &mut Network) -> Self {
-        (store.owner, net.latest_run) = (run, run);
+        store.owner = run;
+        net.latest_run = run;
         let epoch = if net.flaw == Some(Flaw::ReusesEpoch) { run.min(1) } else { run };
         let mut manager = Self {
             run,
@@ -72,7 +73,7 @@ impl Manager {
         self.advance(store, net);
         self.starts.iter_mut().for_each(|start| start.repeat_if_due(net));
         let now = net.now;
-        while let Some(index) = self.starts.iter().position(|start| now - start.began > START_PATIENCE) {
+        while let Some(index) = self.starts.iter().position(|start| now - start.began > START_TIMEOUT) {
             self.end_launch(index, &Reply::NotStarted("no answer"), store, net);
         }
         if self.writer.written == self.writer.mark && store.owner == self.run && net.rng.u8(..4) == 0 {
@@ -118,7 +119,9 @@ impl Manager {
     pub fn serve(&mut self, envelope: Envelope, request: Request, store: &Store, net: &mut Network) {
         self.advance(store, net);
         let is_routine = match &request {
-            Request::Heartbeat(_, beat) => beat.containers.iter().all(|it| is_running(&it.1)),
+            Request::Heartbeat(_, heartbeat) => {
+                heartbeat.containers.iter().all(|(_, reported)| is_running(reported))
+            }
             Request::Allocate(_, call) => call.asks.is_empty() && call.releases.is_empty(),
             other => matches!(other, Request::Report(_)),
         };
@@ -157,7 +160,7 @@ impl Manager {
                 let attempt = cluster.application(id)?.attempt().map_or(id.attempt(1), |attempt| attempt.id);
                 cluster.fail_attempt(attempt, String::new()).map(|()| Reply::Done)?
             }
-            Request::RegisterMaster(id) => Reply::Inherited(
+            Request::RegisterMaster(id) => Reply::MasterRegistered(
                 cluster.register_master(id, Registration::default(), connection)?.from_previous_attempts,
             ),
             Request::Allocate(id, call) => {
@@ -172,11 +175,11 @@ impl Manager {
                 self.cluster.register_node(id, details, String::new(), status, &inventory);
                 Reply::Registered(self.cluster.uptime())
             }
-            Request::Heartbeat(id, beat) => {
-                let orders = cluster.heartbeat(&id, beat.clone())?;
+            Request::Heartbeat(id, heartbeat) => {
+                let orders = cluster.heartbeat(&id, heartbeat.clone())?;
                 let unknown = orders.stops.iter().filter(|(id, _)| cluster.container(*id).is_none());
                 unknown.for_each(|&(id, _)| net.truth.disown(id));
-                self.note_reported(&id, &beat, false, net);
+                self.note_reported(&id, &heartbeat, false, net);
                 Reply::Heartbeat(orders, self.cluster.uptime())
             }
             Request::UnregisterNode(id) => {
@@ -188,7 +191,8 @@ impl Manager {
     }
 
     fn note_reported(&self, node: &NodeId, status: &Heartbeat, is_registering: bool, net: &mut Network) {
-        let is_new = is_registering && self.cluster.node_view(node).is_none_or(|it| !it.state.is_active());
+        let is_new =
+            is_registering && self.cluster.node_view(node).is_none_or(|view| !view.state.is_active());
         for &(id, _) in status.containers.iter().filter(|(_, reported)| is_running(reported)) {
             if is_new || self.cluster.container(id).is_some_and(|container| container.has_started()) {
                 net.truth.reported.insert(id);
@@ -244,7 +248,9 @@ impl Manager {
         if let Some(attempt) = app.attempt().filter(|attempt| attempt.state == AttemptState::Launched) {
             net.truth.expected.entry(attempt.id).or_insert(net.now);
         }
-        net.truth.ended_attempts.extend(app.attempts.iter().filter(|it| it.has_ended()).map(|it| it.id));
+        net.truth
+            .ended_attempts
+            .extend(app.attempts.iter().filter(|attempt| attempt.has_ended()).map(|attempt| attempt.id));
         self.writer.put(Change::Application(id, Some(Box::new(stored(app, self.cluster.now())))));
     }
 
@@ -264,14 +270,15 @@ impl Manager {
     }
 
     fn send_what_is_stored(&mut self, store: &Store, net: &mut Network) {
-        let (run, written) = (self.run, self.writer.written);
+        let run = self.run;
+        let written = self.writer.written;
         for (_, envelope, reply) in self.answers.extract_if(.., |(mark, ..)| *mark <= written) {
             net.truth.tell(run, &reply);
             net.reply(envelope, reply);
         }
         for (_, allocation) in self.launches.extract_if(.., |(mark, _)| *mark <= written) {
-            let (node, start) =
-                (machine_of(&allocation.node), Request::Start(Token::new(allocation, run, net)));
+            let node = machine_of(&allocation.node);
+            let start = Request::Start(Token::new(allocation, run, net));
             self.starts.push(Call::new(Party::Manager(run), Party::Machine(node), start, net));
         }
         self.writer.write(run, false, store, net);
@@ -282,7 +289,7 @@ fn is_running(reported: &ReportedState) -> bool {
     matches!(reported, ReportedState::Running(_))
 }
 
-/// The application that a call has fetched from the history, if it is there.
+/// The application that a call fetches from the history, if it has gone there.
 fn subject(request: &Request) -> Option<ApplicationId> {
     match request {
         Request::Submit(spec) => Some(spec.submission.id),

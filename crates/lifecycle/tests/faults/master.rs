@@ -7,10 +7,10 @@ use mohair_model::{Allocation, AttemptId, ContainerId, ExitCause};
 use mohair_scheduler::AskRow;
 
 use crate::machine::machine_of;
-use crate::network::{Call, Envelope, Event, Link, Network, Party, Reply, Request, START_PATIENCE, Token};
+use crate::network::{Call, Envelope, Event, Link, Network, Party, Reply, Request, START_TIMEOUT, Token};
 use crate::plan::Job;
 
-/// How long it waits for reported of a container whose machine is lost. A restarted ResourceManager has none.
+/// How long a master waits to hear of a container whose machine is lost. A restarted ResourceManager never tells.
 const TASK_TIMEOUT: i64 = 30_000;
 
 pub struct Master {
@@ -21,22 +21,22 @@ pub struct Master {
     has_exited: bool,
     link: Link,
     is_registered: bool,
-    was_welcomed: bool,
+    has_registered_before: bool,
     response_id: i32,
     next_call: i64,
-    /// When the latest run last answered it, and the longest that it has gone without.
+    /// When the latest run of the ResourceManager last answered this master.
     last_contact: i64,
     pub longest_silence: i64,
-    /// Containers wanted. The number is sent only when it has changed, or after registering.
+    /// The number of containers wanted. It is sent only when it has changed, or after registering.
     asked: u32,
     is_ask_unsent: bool,
     releases: Vec<ContainerId>,
-    /// Sent again after registering, until it has seen them end.
+    /// Releases that are sent again after each registration, until the master has seen the containers end.
     pending_releases: BTreeSet<ContainerId>,
     starting: BTreeMap<ContainerId, Call>,
-    /// Each with when it began.
+    /// The running containers, each with when it began.
     running: BTreeMap<ContainerId, i64>,
-    /// Containers of whose end it has heard since its last `allocate`.
+    /// Containers of whose end the master has heard since its last `allocate`.
     unacknowledged: Vec<ContainerId>,
 }
 
@@ -56,7 +56,7 @@ impl Master {
             has_exited: false,
             link: Link::new(Party::Master(index), net),
             is_registered: false,
-            was_welcomed: false,
+            has_registered_before: false,
             response_id: 0,
             next_call: 0,
             last_contact: net.truth.expected.get(&attempt).copied().unwrap_or(net.now),
@@ -71,7 +71,7 @@ impl Master {
         }
     }
 
-    /// As a master with a stored record of its tasks does, it waits for every end that was not acknowledged.
+    /// Waits for every end that `previous` had not acknowledged, as a master with a stored record of its tasks does.
     pub fn carry_on_from(&mut self, previous: &Self, net: &mut Network) {
         if self.job.keeps_containers {
             let open = previous.running.keys().chain(&previous.unacknowledged);
@@ -100,7 +100,7 @@ impl Master {
         self.exit(1, net);
     }
 
-    /// What keeps it from finishing.
+    /// Says what keeps the master from finishing.
     pub fn complaint(&self, net: &Network) -> String {
         match self.running.keys().find(|id| net.truth.exits.contains_key(id)) {
             Some(id) => format!("{} never heard of the end of {id}", self.attempt),
@@ -110,7 +110,7 @@ impl Master {
 
     pub fn tick(&mut self, net: &mut Network) {
         self.longest_silence = self.longest_silence.max(net.now - self.last_contact);
-        // Its predecessor may still be answered by a deposed ResourceManager, and add to their shared record.
+        // The previous master may still be answered by a deposed ResourceManager, and add to the shared record.
         self.running.retain(|id, _| !net.truth.acknowledged.contains(id));
         self.give_up_on_containers(net);
         self.starting.values_mut().for_each(|start| start.repeat_if_due(net));
@@ -130,12 +130,13 @@ impl Master {
     }
 
     fn give_up_on_containers(&mut self, net: &mut Network) {
-        let (now, truth) = (net.now, &net.truth);
+        let now = net.now;
+        let truth = &net.truth;
         let is_traceless = |id: &ContainerId| !truth.alive.contains(id) && !truth.exits.contains_key(id);
         let lost = self.running.iter().filter(|&(id, since)| now - since > TASK_TIMEOUT && is_traceless(id));
-        let unstarted = self.starting.iter().filter(|(_, start)| now - start.began > START_PATIENCE);
-        let mut unwanted: Vec<_> = lost.map(|it| *it.0).chain(unstarted.map(|it| *it.0)).collect();
-        // Now and then it changes its mind, but never so as to cover up a lost exit.
+        let unstarted = self.starting.iter().filter(|(_, start)| now - start.began > START_TIMEOUT);
+        let mut unwanted: Vec<_> = lost.map(|(&id, _)| id).chain(unstarted.map(|(&id, _)| id)).collect();
+        // Now and then the master changes its mind, but never so as to cover up a lost exit.
         let alive = self.running.keys().find(|id| truth.alive.contains(id));
         unwanted.extend(alive.filter(|_| net.rng.u8(..150) == 0));
         unwanted.into_iter().for_each(|id| self.release(id));
@@ -176,15 +177,17 @@ impl Master {
             self.last_contact = net.now;
         }
         match reply {
-            Reply::Inherited(allocations) => {
-                (self.is_registered, self.response_id, self.is_ask_unsent) = (true, 0, true);
+            Reply::MasterRegistered(allocations) => {
+                self.is_registered = true;
+                self.response_id = 0;
+                self.is_ask_unsent = true;
                 self.releases = self.pending_releases.iter().copied().collect();
-                // Only the first registration's list is read.
-                if !std::mem::replace(&mut self.was_welcomed, true) {
+                // As in Hadoop's library, only the list in the first registration's reply is read.
+                if !std::mem::replace(&mut self.has_registered_before, true) {
                     self.running.extend(allocations.iter().map(|allocation| (allocation.id, net.now)));
                 }
             }
-            Reply::Allocate(allocation) => self.take_allocation(&allocation, net),
+            Reply::Allocate(reply) => self.take_allocate_reply(&reply, net),
             Reply::Ended(..) => self.exit(0, net),
             Reply::Refused(Refusal::NotRegistered(_)) => self.is_registered = false,
             Reply::Refused(Refusal::UnknownAttempt(_)) => self.exit(1, net),
@@ -192,22 +195,23 @@ impl Master {
         }
     }
 
-    fn take_allocation(&mut self, allocation: &AllocateReply, net: &mut Network) {
-        self.response_id = allocation.response_id;
-        for allocation in &allocation.granted {
+    fn take_allocate_reply(&mut self, reply: &AllocateReply, net: &mut Network) {
+        self.response_id = reply.response_id;
+        for allocation in &reply.granted {
             if self.asked == 0 {
                 self.release(allocation.id);
                 continue;
             }
-            (self.asked, self.is_ask_unsent) = (self.asked - 1, true);
+            self.asked -= 1;
+            self.is_ask_unsent = true;
             let start = Request::Start(Token::new(allocation.clone(), self.link.run(), net));
             let node = Party::Machine(machine_of(&allocation.node));
             self.starting.insert(allocation.id, Call::new(self.address, node, start, net));
         }
         let inherited =
-            allocation.from_previous_attempts.iter().filter(|it| !self.pending_releases.contains(&it.id));
+            reply.from_previous_attempts.iter().filter(|kept| !self.pending_releases.contains(&kept.id));
         self.running.extend(inherited.map(|allocation| (allocation.id, net.now)));
-        for (id, exit) in &allocation.exits {
+        for (id, exit) in &reply.exits {
             net.truth.hear(*id, exit);
             self.pending_releases.remove(id);
             let was_held = self.starting.remove(id).is_some() | self.running.remove(id).is_some();

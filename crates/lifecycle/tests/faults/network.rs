@@ -17,14 +17,14 @@ use crate::plan::{Fault, Flaw, START_EXPIRY};
 use crate::truth::{Outcome, Truth};
 
 const CALL_TIMEOUT: i64 = 1500;
-/// Longer than that, so a call can arrive after its own repeat, and after the next.
+/// The longest delay exceeds the timeout, so a call can arrive after its own repeat, and after the next.
 const DELAY_MAX: i64 = 4000;
 /// How long a container's start is tried.
-pub const START_PATIENCE: i64 = 10_000;
+pub const START_TIMEOUT: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Party {
-    /// By its run.
+    /// A ResourceManager, by the number of its run.
     Manager(usize),
     Machine(usize),
     Master(usize),
@@ -36,7 +36,7 @@ pub struct Token {
     pub allocation: Allocation,
     /// The run of the ResourceManager that signed it.
     pub issuer: usize,
-    /// For Hadoop's nodes, which go by the time of day.
+    /// The expiry as a time of day, which is what Hadoop's nodes go by.
     pub expires_at: i64,
 }
 
@@ -62,9 +62,9 @@ pub enum Reply {
     Id(ApplicationId),
     Accepted(ApplicationId),
     Ended(ApplicationId, Outcome),
-    /// With whether its master may register.
+    /// The application has not ended. The flag says whether its master may register.
     Live(bool),
-    Inherited(Vec<Allocation>),
+    MasterRegistered(Vec<Allocation>),
     Allocate(Arc<AllocateReply>),
     /// This and `HeartbeatReply` tell a node the ResourceManager's uptime.
     Registered(Uptime),
@@ -88,9 +88,9 @@ pub enum Event {
     Tick,
     Fault(Fault),
     StartManager,
-    /// The commit of this run is through.
+    /// The store has finished a commit of this run.
     Written(usize),
-    /// With its container, if it is managed.
+    /// A master starts, in its container if it is managed.
     StartMaster(AttemptId, Option<Allocation>),
     MasterExits(NodeId, ContainerId, i32),
 }
@@ -119,7 +119,7 @@ pub struct Call {
     sent: i64,
 }
 
-/// One caller's way to the ResourceManager.
+/// One caller's connection to whichever ResourceManager is active.
 pub struct Link {
     from: Party,
     run: usize,
@@ -217,7 +217,8 @@ impl Call {
         let Envelope { from, to, .. } = self.envelope;
         if net.now - self.sent >= CALL_TIMEOUT {
             let to = if matches!(to, Party::Manager(_)) { Party::Manager(net.latest_run) } else { to };
-            (self.envelope, self.sent) = (net.request(from, to, &self.request), net.now);
+            self.envelope = net.request(from, to, &self.request);
+            self.sent = net.now;
         }
     }
 
@@ -245,7 +246,7 @@ impl Link {
         self.call.as_mut().map(|call| call.repeat_if_due(net)).is_some()
     }
 
-    /// What was asked, if this is the awaited reply.
+    /// Ends the call and returns its request, if this is the awaited reply.
     pub fn answered(&mut self, reply: Envelope) -> Option<Request> {
         let call = self.call.take_if(|call| call.is_answered_by(reply))?;
         if let Party::Manager(run) = reply.from {

@@ -13,7 +13,7 @@ pub const CALM: i64 = 60_000;
 pub const MASTER_EXPIRY: i64 = 25_000;
 pub const START_EXPIRY: i64 = 15_000;
 const QUEUES: [&str; 3] = ["a", "b", "c"];
-/// More than a run's faults can use up.
+/// More attempts than a run's faults can use up.
 pub const MANY_ATTEMPTS: u32 = 90;
 
 /// A bug planted around the core, to show that the checks can fail.
@@ -38,7 +38,7 @@ pub enum Fault {
     CrashWithMachine,
     SlowStore,
     DaemonRestart,
-    /// Its containers die, and its journal survives.
+    /// A machine's containers die, and its journal survives.
     Reboot,
     MachineLoss,
     NodeShutdown,
@@ -76,7 +76,7 @@ const FAULTS: [Fault; 16] = {
 pub struct Job {
     pub submit_at: i64,
     pub kill_at: Option<i64>,
-    /// When an operator fails its current attempt.
+    /// When an operator fails the job's current attempt.
     pub fail_at: Option<i64>,
     queue: &'static str,
     user: &'static str,
@@ -84,7 +84,7 @@ pub struct Job {
     pub attempts: u32,
     pub keeps_containers: bool,
     pub tasks: u32,
-    /// How many of them it runs at a time.
+    /// How many tasks run at a time.
     pub width: u32,
     pub size: Resources,
     pub result: FinalStatus,
@@ -132,7 +132,7 @@ impl Job {
     }
 }
 
-/// Each run has only some kinds, since many bugs need one fault not to be hidden by another.
+/// Draws the faults and their times. Each run has only some kinds, since many bugs need one fault not to be hidden by another.
 pub fn faults(rng: &mut Rng) -> Vec<(i64, Fault)> {
     let mut kinds: Vec<Fault> = FAULTS.into_iter().filter(|_| rng.u8(..3) == 0).collect();
     kinds.extend([pick(rng, &[Fault::ManagerCrash, Fault::Failover]); 2]);

@@ -20,11 +20,11 @@ pub struct Store {
 
 pub enum Change {
     Application(ApplicationId, Option<Box<Application>>),
-    /// With whether it is registered.
+    /// A node, with whether it is registered.
     Node(NodeId, bool),
 }
 
-/// Group commit. A mark is a point in the order of changes, which an answer can wait for.
+/// Writes changes in group commits. A mark is a point in the order of changes, which an answer can wait for.
 #[derive(Default)]
 pub struct Writer {
     pub mark: u64,

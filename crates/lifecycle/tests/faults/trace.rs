@@ -27,7 +27,7 @@ fn describe_request(request: &Request) -> Option<String> {
         Request::Finish(id, status) => format!("finish {id} as {status:?}"),
         Request::Start(token) => format!("start {}", token.allocation.id),
         Request::RegisterNode(_, _, status, _) => {
-            format!("register{}", list("with", status.containers.iter().map(|it| it.0.to_string())))
+            format!("register{}", list("with", status.containers.iter().map(|(id, _)| id.to_string())))
         }
         Request::Heartbeat(_, Heartbeat { response_id, containers, .. }) => {
             let ended = containers.iter().filter_map(|(id, reported)| match reported {
@@ -47,21 +47,23 @@ fn describe_request(request: &Request) -> Option<String> {
 fn describe_reply(reply: &Reply) -> Option<String> {
     match reply {
         Reply::Live(_) => None,
-        Reply::Inherited(allocations) => {
-            Some(format!("welcome{}", list("inherits", allocations.iter().map(|it| it.id))))
-        }
-        Reply::Allocate(it) => {
+        Reply::MasterRegistered(allocations) => Some(format!(
+            "registered{}",
+            list("inherits", allocations.iter().map(|allocation| allocation.id))
+        )),
+        Reply::Allocate(reply) => {
             let granted =
-                it.granted.iter().map(|allocation| format!("{} on {}", allocation.id, allocation.node));
+                reply.granted.iter().map(|allocation| format!("{} on {}", allocation.id, allocation.node));
             let inherited =
-                list("inherits", it.from_previous_attempts.iter().map(|allocation| allocation.id));
-            let parts = [list("grants", granted), inherited, list("ended", it.exits.iter().map(ending))];
-            unless_empty("allocation", it.response_id, parts)
+                list("inherits", reply.from_previous_attempts.iter().map(|allocation| allocation.id));
+            let parts = [list("grants", granted), inherited, list("ended", reply.exits.iter().map(ending))];
+            unless_empty("allocated", reply.response_id, parts)
         }
-        Reply::Heartbeat(it, _) => {
-            let stops = list("stop", it.stops.iter().map(ending));
-            let parts = [stops, list("clear", &it.ended_applications), list("forget", &it.acknowledged)];
-            unless_empty("orders", it.response_id, parts)
+        Reply::Heartbeat(reply, _) => {
+            let stops = list("stop", reply.stops.iter().map(ending));
+            let parts =
+                [stops, list("clear", &reply.ended_applications), list("forget", &reply.acknowledged)];
+            unless_empty("orders", reply.response_id, parts)
         }
         Reply::Refused(refusal) => Some(format!("refused: {refusal}")),
         other => Some(format!("{other:?}")),

@@ -1,4 +1,4 @@
-//! What really happened, and what was promised. The checks rest on this, and not on the core's books.
+//! What really happened, and what was promised. The checks rest on this, and not on the core's own records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,17 +11,17 @@ use crate::network::Reply;
 
 pub type Outcome = (ApplicationState, FinalStatus);
 /// How often each thing happened, to show that a batch was not idle.
-pub type Tally = BTreeMap<&'static str, u64>;
+pub type EventCounts = BTreeMap<&'static str, u64>;
 
 #[derive(Default)]
 pub struct Truth {
     /// The first broken promise.
     pub violation: Option<String>,
-    pub tally: Tally,
+    pub event_counts: EventCounts,
     /// Every application that a ResourceManager has acknowledged, with its result once that was told.
     pub promised: BTreeMap<ApplicationId, Option<Outcome>>,
     issued: BTreeSet<ApplicationId>,
-    /// Each with the run that granted it, and the true time of that.
+    /// Every allocation, with the run that granted it and the true time of the grant.
     granted: BTreeMap<ContainerId, (usize, Allocation, i64)>,
     /// How far the clock of each run is ahead.
     pub clock_errors: BTreeMap<usize, i64>,
@@ -54,7 +54,7 @@ impl Truth {
     }
 
     pub fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.event_counts.entry(what).or_default() += 1;
     }
 
     /// An answer leaves the ResourceManager of `run`.
@@ -69,7 +69,7 @@ impl Truth {
                 let first = *self.promised.entry(id).or_default().get_or_insert(now);
                 self.require(first == now, || format!("{id} was acknowledged as {first:?}, and is {now:?}"));
             }
-            Reply::Allocate(ref allocation) => allocation.granted.iter().for_each(|it| self.grant(run, it)),
+            Reply::Allocate(ref reply) => reply.granted.iter().for_each(|granted| self.grant(run, granted)),
             _ => {}
         }
     }
@@ -109,7 +109,8 @@ impl Truth {
 
     /// A master hears of an exit.
     pub fn hear(&mut self, id: ContainerId, exit: &Exit) {
-        let (heard, real) = (exit.status, self.codes.get(&id).copied());
+        let heard = exit.status;
+        let real = self.codes.get(&id).copied();
         self.require(exit.cause != ExitCause::Exited || real == Some(heard), || {
             format!("{id} is said to have exited with {heard}, and not with {real:?}")
         });

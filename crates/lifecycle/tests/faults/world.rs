@@ -11,10 +11,10 @@ use crate::master::Master;
 use crate::network::{Envelope, Event, Network, Party, Reply, Request};
 use crate::plan::{self, CALM, Fault, Flaw, pick};
 use crate::store::Store;
-use crate::truth::Tally;
+use crate::truth::EventCounts;
 
 const TICK: i64 = 250;
-/// Many times what the work needs.
+/// The deadline is many times what the work needs.
 const DEADLINE: i64 = CALM + 900_000;
 /// A machine that comes back empty cannot tell a spent token, so it stays away until nobody offers one.
 const REPLACEMENT_TIME: i64 = 16_000;
@@ -24,7 +24,7 @@ pub struct World {
     store: Store,
     policy: Policy,
     limits: Limits,
-    /// Every run so far.
+    /// Every run of the ResourceManager so far.
     managers: Vec<Manager>,
     machines: Vec<Machine>,
     masters: Vec<Master>,
@@ -56,8 +56,8 @@ impl World {
         self.net.trace.make_contiguous().join("\n")
     }
 
-    pub fn tally(&self) -> Tally {
-        self.net.truth.tally.clone()
+    pub fn event_counts(&self) -> EventCounts {
+        self.net.truth.event_counts.clone()
     }
 
     pub fn run(&mut self) -> Result<(), String> {
@@ -66,7 +66,8 @@ impl World {
             let may_be_over = matches!(event, Event::Tick) && self.net.now > CALM + TICK;
             self.handle(event);
             self.net.truth.violation.take().map_or(Ok(()), Err)?;
-            if may_be_over && (self.clients.iter().all(|it| it.outcome.is_some()) || self.net.now > DEADLINE)
+            if may_be_over
+                && (self.clients.iter().all(|client| client.outcome.is_some()) || self.net.now > DEADLINE)
             {
                 match self.unfinished() {
                     None => return self.check_results(),
@@ -113,8 +114,10 @@ impl World {
                 let client = self.clients.iter().find(|client| client.id == Some(attempt.application));
                 let job = client.expect("only submitted applications run").job.clone();
                 let mut master = Master::new(self.masters.len(), attempt, container, job, net);
-                let earlier = self.masters.iter().filter(|it| it.attempt.application == attempt.application);
-                let previous = earlier.max_by_key(|it| it.attempt).filter(|it| it.attempt < attempt);
+                let earlier =
+                    self.masters.iter().filter(|master| master.attempt.application == attempt.application);
+                let previous =
+                    earlier.max_by_key(|master| master.attempt).filter(|master| master.attempt < attempt);
                 previous.into_iter().for_each(|previous| master.carry_on_from(previous, net));
                 self.masters.push(master);
             }
@@ -153,9 +156,12 @@ impl World {
     }
 
     fn tick(&mut self) {
-        let (now, net) = (self.net.now, &mut self.net);
+        let now = self.net.now;
+        let net = &mut self.net;
         net.after(TICK, Event::Tick);
-        for manager in self.managers.iter_mut().filter(|it| (it.stalled_until..it.ends_at).contains(&now)) {
+        for manager in
+            self.managers.iter_mut().filter(|manager| (manager.stalled_until..manager.ends_at).contains(&now))
+        {
             manager.tick(&mut self.store, net);
         }
         self.machines.iter_mut().for_each(|machine| machine.tick(net));
@@ -170,15 +176,20 @@ impl World {
     /// Hadoop's protocol leaves two gaps, in which a token that was taken back still starts its container until
     /// the next heartbeat: on Hadoop's nodes, and on a node that has returned after being given up.
     fn check_room(&mut self, index: usize) {
-        let (machine, truth) = (&self.machines[index], &mut self.net.truth);
+        let machine = &self.machines[index];
+        let truth = &mut self.net.truth;
         let is_in_gap = |Process { token, .. }: &Process| {
             let id = token.allocation.id;
             (machine.is_hadoop || truth.was_given_up(id))
                 && !truth.reported.contains(&id)
                 && self.managers[token.issuer].cluster.container(id).is_none()
         };
-        let counted: Vec<_> =
-            machine.processes.values().filter(|it| !is_in_gap(it)).map(|it| &it.token.allocation).collect();
+        let counted: Vec<_> = machine
+            .processes
+            .values()
+            .filter(|process| !is_in_gap(process))
+            .map(|process| &process.token.allocation)
+            .collect();
         let used = counted.iter().fold(Resources::ZERO, |sum, allocation| &sum + &allocation.size.charged);
         truth.require(used.memory_mb() <= machine.capacity.memory_mb(), || {
             let ids: Vec<_> = counted.iter().map(|allocation| allocation.id.to_string()).collect();
@@ -189,10 +200,13 @@ impl World {
     fn inflict(&mut self, fault: Fault) {
         let Self { net, machines, masters, .. } = self;
         let longest = pick(&mut net.rng, &[1000, 8000, 40_000]);
-        let (time, index) = (net.rng.i64(1..longest), net.rng.usize(..machines.len()));
-        let (until, machine) = (net.now + time, &mut machines[index]);
+        let time = net.rng.i64(1..longest);
+        let index = net.rng.usize(..machines.len());
+        let until = net.now + time;
+        let machine = &mut machines[index];
         let living: Vec<usize> = (0..masters.len()).filter(|&index| masters[index].is_alive(net)).collect();
-        let (master, manager) = (net.rng.choice(&living).copied(), &mut self.managers[net.latest_run]);
+        let master = net.rng.choice(&living).copied();
+        let manager = &mut self.managers[net.latest_run];
         net.note(format_args!("until {until}, at Machine({index}) or Master {master:?}"));
         let what = match (fault, master) {
             (Fault::ManagerCrash | Fault::CrashWithMachine | Fault::Failover, _)
@@ -208,7 +222,7 @@ impl World {
             (Fault::CrashWithMachine, _) => {
                 manager.ends_at = net.now;
                 net.after(time / 4 + 1, Event::StartManager);
-                // Always the same one, so that the others can finish the work.
+                // It is always the same machine, so that the others can finish the work.
                 machines[0].lose(i64::MAX, net);
                 "machines lost for good"
             }
@@ -238,15 +252,19 @@ impl World {
             (Fault::MachineLoss | Fault::NodeShutdown, _) => {
                 machine.lose(until + REPLACEMENT_TIME, net);
                 if fault == Fault::NodeShutdown {
-                    let goodbye = Request::UnregisterNode(machine.id.clone());
-                    net.request(Party::Machine(index), Party::Manager(net.latest_run), &goodbye);
+                    let unregister = Request::UnregisterNode(machine.id.clone());
+                    net.request(Party::Machine(index), Party::Manager(net.latest_run), &unregister);
                 }
                 "machines lost or shut down"
             }
             (Fault::NodeCutOff, _) => {
-                let tenants = living.into_iter().filter(|&master| masters[master].is_on(index));
-                net.cut_until
-                    .extend(tenants.map(Party::Master).chain([Party::Machine(index)]).map(|it| (it, until)));
+                let masters_there = living.into_iter().filter(|&master| masters[master].is_on(index));
+                net.cut_until.extend(
+                    masters_there
+                        .map(Party::Master)
+                        .chain([Party::Machine(index)])
+                        .map(|party| (party, until)),
+                );
                 "partitions"
             }
             (Fault::MasterCutOff, Some(master)) => {
@@ -265,21 +283,29 @@ impl World {
         let manager = &self.managers[self.net.latest_run];
         let why = |id| manager.cluster.scheduler().why(id).map(|why| format!(": {why}")).unwrap_or_default();
         let living = self.masters.iter().filter(|master| master.is_alive(&self.net));
-        let complaints = living.map(|it| it.complaint(&self.net) + &why(it.attempt.application));
+        let complaints = living.map(|master| master.complaint(&self.net) + &why(master.attempt.application));
         let kept = || manager.cluster.applications().next().map(|app| app.id());
         Some(complaints.collect::<Vec<_>>().join("; "))
             .filter(|complaints| !complaints.is_empty())
             .or_else(|| self.machines.iter().find_map(Machine::leftover))
             .or_else(|| {
-                let is_awaited = |it: &&Machine| it.is_gone_for_good() && self.store.nodes.contains(&it.id);
-                self.machines.iter().find(is_awaited).map(|it| format!("{} is dead, and not lost", it.id))
+                let is_awaited =
+                    |machine: &&Machine| machine.is_gone_for_good() && self.store.nodes.contains(&machine.id);
+                self.machines
+                    .iter()
+                    .find(is_awaited)
+                    .map(|machine| format!("{} is dead, and not lost", machine.id))
             })
             .or_else(|| kept().map(|id| format!("{id} has not gone to the history{}", why(id))))
             .or_else(|| {
-                self.clients.iter().any(|it| it.outcome.is_none()).then(|| "a client waits".to_owned())
+                self.clients
+                    .iter()
+                    .any(|client| client.outcome.is_none())
+                    .then(|| "a client waits".to_owned())
             })
             .or_else(|| {
-                let mut views = self.machines.iter().filter_map(|it| manager.cluster.node_view(&it.id));
+                let mut views =
+                    self.machines.iter().filter_map(|machine| manager.cluster.node_view(&machine.id));
                 views.find(|node| !node.used.is_zero()).map(|node| format!("{} is still charged", node.id))
             })
     }

@@ -1,3 +1,5 @@
+//! Applications and their attempts, from submission to the history.
+
 use mohair_lifecycle::{Refusal, Registration};
 use mohair_model::{ApplicationState, ExitCause, FinalStatus, ReportedState};
 
@@ -51,12 +53,12 @@ fn the_next_attempt_inherits_containers_only_if_asked() {
         let mut world = World::with_nodes(&["a"]);
         world.submit_managed(|spec| spec.keeps_containers = keeps);
         let master = world.launch();
-        world.greet(master.id.attempt).unwrap();
+        world.register_master(master.id.attempt).unwrap();
         let worker = world.ask(master.id.attempt, 1).remove(0);
         assert_eq!(world.report(&master, exited(1)).stops.is_empty(), keeps);
 
         let next = world.launch().id.attempt;
-        assert_eq!(world.greet(next).unwrap().from_previous_attempts.len(), usize::from(keeps));
+        assert_eq!(world.register_master(next).unwrap().from_previous_attempts.len(), usize::from(keeps));
         world.report(&worker, exited(5));
         assert_eq!(world.poll(next).exits.len(), usize::from(keeps));
         assert_eq!(
@@ -71,10 +73,10 @@ fn a_master_that_has_unregistered_may_exit_in_its_own_time() {
     let mut world = World::with_nodes(&["a"]);
     let id = world.submit_managed(|_| {});
     let master = world.launch();
-    world.greet(master.id.attempt).unwrap();
+    world.register_master(master.id.attempt).unwrap();
     let worker = world.ask(master.id.attempt, 1).remove(0);
-    let finish = |it: &mut mohair_lifecycle::Cluster| {
-        it.finish_master(id.attempt(1), FinalStatus::Succeeded, "ok".into(), None)
+    let finish = |cluster: &mut mohair_lifecycle::Cluster| {
+        cluster.finish_master(id.attempt(1), FinalStatus::Succeeded, "ok".into(), None)
     };
     world.step(finish).unwrap();
     world.step(|cluster| cluster.kill(id, "too late".into())).unwrap();
@@ -92,7 +94,8 @@ fn a_master_that_has_unregistered_may_exit_in_its_own_time() {
 #[test]
 fn a_silent_master_expires_at_the_sooner_of_its_own_limit_and_the_clusters() {
     let mut world = World::with_nodes(&["a"]);
-    let (usual, hasty) = (world.master(), world.submit(|spec| spec.master_expiry = Some(MINUTE)).unwrap());
+    let usual = world.master();
+    let hasty = world.submit(|spec| spec.master_expiry = Some(MINUTE)).unwrap();
     world.wait(14 * MINUTE);
     assert_eq!(world.app(hasty).state, ApplicationState::Failed);
     world.poll(usual);

@@ -59,7 +59,7 @@ fn a_container_that_two_nodes_report_is_no_drift() {
     let on_wrong_node = Allocation { node: node("b"), ..master.clone() };
     world.come_back("b", &[(&on_wrong_node, RUNNING)]);
     world.come_back("a", &[(&master, RUNNING)]);
-    assert_eq!(causes(&world.beat("b").stops), [(-106, ExitCause::StoppedByManager)]);
+    assert_eq!(causes(&world.heartbeat("b").stops), [(-106, ExitCause::StoppedByManager)]);
     world.report(&on_wrong_node, exited(143));
     assert_eq!(world.cluster.node_view(&node("a")).unwrap().used, GIGABYTE);
     assert_eq!(audit(&mut world, 3), Ok(()));

@@ -17,29 +17,29 @@ fn step_clock(world: &mut World, step_ms: i64) {
 }
 
 /// A pause, a step forward and a step back.
-const UPSETS: [fn(&mut World); 3] =
+const DISTURBANCES: [fn(&mut World); 3] =
     [|world| world.pause(DAY), |world| step_clock(world, DAY_MS), |world| step_clock(world, -DAY_MS)];
 
 #[test]
 fn containers_masters_and_nodes_expire_by_running_time_alone() {
-    for upset in UPSETS {
+    for disturb in DISTURBANCES {
         let mut world = World::with_nodes(&["a"]);
         let master = world.master();
         world.ask(master, 1);
         world.wait(9 * MINUTE);
-        upset(&mut world);
+        disturb(&mut world);
         assert!(world.poll(master).exits.is_empty());
         world.wait(MINUTE);
         assert_eq!(causes(&world.poll(master).exits), [(-100, ExitCause::StartExpired)]);
 
         world.wait(14 * MINUTE);
-        upset(&mut world);
+        disturb(&mut world);
         assert_eq!(world.app(master.application).state, ApplicationState::Running);
         world.wait(MINUTE);
         assert_eq!(world.allocate(master, asking(1)), Err(Refusal::UnknownAttempt(master)));
 
         world.wait(34 * MINUTE);
-        upset(&mut world);
+        disturb(&mut world);
         assert_eq!(world.state_of("a"), NodeState::Running);
         world.wait(MINUTE);
         assert_eq!(world.state_of("a"), NodeState::Lost);
@@ -48,16 +48,16 @@ fn containers_masters_and_nodes_expire_by_running_time_alone() {
 
 #[test]
 fn lifetimes_and_drains_end_by_running_time_alone() {
-    for upset in UPSETS {
+    for disturb in DISTURBANCES {
         let mut world = World::with_nodes(&["a"]);
         let id = world.submit_managed(|spec| spec.submission.lifetime = Some(3 * MINUTE));
         world.step(|cluster| cluster.drain(&node("a"), "excluded", Some(2 * MINUTE)));
         world.wait(MINUTE);
-        upset(&mut world);
-        world.beat("a");
+        disturb(&mut world);
+        world.heartbeat("a");
         assert_eq!(world.app(id).deadline, Some(world.cluster.now() + 2 * MINUTE));
         world.wait(MINUTE);
-        world.try_beat(&node("a"), Default::default()).unwrap_err();
+        world.try_heartbeat(&node("a"), Default::default()).unwrap_err();
         assert!(!world.app(id).state.is_final());
         world.wait(MINUTE);
         assert!(world.app(id).diagnostics.contains("lifetime of 3 min"), "{}", world.app(id).diagnostics);
@@ -75,7 +75,8 @@ fn times_follow_a_step_and_durations_do_not() {
         world.report(&allocations[0], exited(0));
         world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
 
-        let (app, end) = (world.app(master.application), Timestamp(start.0 + step_ms) + 2 * MINUTE);
+        let app = world.app(master.application);
+        let end = Timestamp(start.0 + step_ms) + 2 * MINUTE;
         assert_eq!((app.ended, end.since(app.submitted)), (Some(end), 2 * MINUTE));
         assert_eq!((app.spent_ms(end), app.spending.sizes[0].held_ms), (GIGABYTE.times(120_000), 120_000));
 

@@ -1,3 +1,5 @@
+//! Asks, grants, releases and exits.
+
 use mohair_lifecycle::{AllocateCall, Effect, Refusal, Topic};
 use mohair_model::{ExitCause, ReportedState};
 
@@ -40,7 +42,7 @@ fn a_released_container_holds_its_space_until_its_node_says_it_is_empty() {
     let reply =
         world.allocate(master, AllocateCall { releases: vec![allocation.id], ..Default::default() }).unwrap();
     assert_eq!((causes(&reply.exits), reply.granted.len()), (vec![(-100, ExitCause::Released)], 0));
-    assert_eq!(world.beat("a").stops.len(), 1);
+    assert_eq!(world.heartbeat("a").stops.len(), 1);
     world.report(&allocation, exited(143));
     let reply = world.poll(master);
     assert_eq!((reply.exits.len(), reply.granted.len()), (0, 1));
@@ -63,7 +65,8 @@ fn a_container_that_is_never_started_is_taken_back() {
 #[test]
 fn a_bad_part_fails_the_whole_call() {
     let mut world = World::with_nodes(&["a"]);
-    let (master, other) = (world.master(), world.master());
+    let master = world.master();
+    let other = world.master();
     let theirs = world.ask(other, 1).remove(0).id;
     assert!(world.allocate(master, AllocateCall { releases: vec![theirs], ..asking(1) }).is_err());
     assert!(world.allocate(master, AllocateCall { blacklisted: vec!["*".into()], ..asking(1) }).is_err());

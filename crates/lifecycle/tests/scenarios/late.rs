@@ -10,26 +10,26 @@ use crate::world::*;
 fn an_old_allocate_does_not_bar_a_master_from_repeating_its_registration() {
     let (mut world, master, _) = busy(1);
     world.restart();
-    world.greet(master).unwrap();
+    world.register_master(master).unwrap();
     world.poll(master);
-    world.step(|it| it.register_master(master, Registration::default(), 2)).unwrap();
+    world.step(|cluster| cluster.register_master(master, Registration::default(), 2)).unwrap();
     world.poll(master);
-    world.step(|it| it.register_master(master, Registration::default(), 3)).unwrap_err();
+    world.step(|cluster| cluster.register_master(master, Registration::default(), 3)).unwrap_err();
 }
 
 #[test]
 fn an_old_registration_writes_off_nothing_that_has_started_since() {
     let (mut world, master, allocations) = busy(1);
     world.register("a", &[]);
-    world.beat("a");
+    world.heartbeat("a");
     world.register("a", &[allocations[0].id]);
-    assert!(world.beat("a").stops.is_empty() && world.poll(master).exits.is_empty());
+    assert!(world.heartbeat("a").stops.is_empty() && world.poll(master).exits.is_empty());
 }
 
 #[test]
 fn an_exit_is_read_even_if_an_old_heartbeat_took_its_number() {
     let (mut world, master, allocations) = busy(1);
-    let response_id = world.beat("a").response_id - 1;
+    let response_id = world.heartbeat("a").response_id - 1;
     let real =
         Heartbeat { response_id, containers: vec![(allocations[0].id, exited(3))], ..Default::default() };
     world.step(|cluster| cluster.heartbeat(&node("a"), real)).unwrap();
@@ -45,7 +45,7 @@ fn a_stop_that_a_restarting_node_missed_is_repeated_before_the_room_is_given_awa
     world.register("a", &[]);
     let next = world.master();
     assert!(world.ask(next, 1).is_empty());
-    assert_eq!(world.beat("a").stops.len(), 4);
+    assert_eq!(world.heartbeat("a").stops.len(), 4);
     world.report(&unstarted, exited(-106));
     assert_eq!(world.poll(next).granted.len(), 1);
 }
@@ -55,10 +55,10 @@ fn a_node_that_was_given_up_keeps_an_exit_until_the_master_has_heard_so() {
     let (mut world, master, allocations) = busy(1);
     world.step(|cluster| cluster.unregister_node(&node("a")));
     world.come_back("a", &[(&allocations[0], exited(0))]);
-    assert!(world.beat("a").acknowledged.is_empty());
+    assert!(world.heartbeat("a").acknowledged.is_empty());
     assert_eq!(world.poll(master).exits.len(), 1);
     world.poll(master);
-    assert_eq!(world.beat("a").acknowledged, [allocations[0].id]);
+    assert_eq!(world.heartbeat("a").acknowledged, [allocations[0].id]);
 }
 
 #[test]
@@ -66,16 +66,16 @@ fn a_node_neither_stops_nor_forgets_anything_for_a_failure_that_is_not_stored() 
     let mut world = World::with_nodes(&["a"]);
     let master = world.submit_managed(|_| {}).attempt(1);
     world.launch();
-    world.greet(master).unwrap();
+    world.register_master(master).unwrap();
     let allocation = world.ask(master, 1).remove(0);
     assert!(!world.report(&allocation, exited(0)).awaits_store);
     world.step(|cluster| cluster.fail_attempt(master, String::new())).unwrap();
-    let orders = world.beat("a");
+    let orders = world.heartbeat("a");
     assert_eq!(
         (&orders.acknowledged[..], orders.stops.len(), orders.awaits_store),
         (&[allocation.id][..], 1, true)
     );
-    assert!(!world.beat("a").awaits_store);
+    assert!(!world.heartbeat("a").awaits_store);
 }
 
 #[test]
@@ -103,9 +103,9 @@ fn a_node_that_starts_a_container_after_its_application_ended_is_told_to_clear_u
 fn an_order_to_clear_up_outlives_a_lost_reply_and_an_old_registration() {
     let (mut world, master, _) = busy(1);
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
-    world.beat("a");
+    world.heartbeat("a");
     world.register("a", &[]);
-    assert_eq!(world.beat("a").ended_applications, [master.application]);
+    assert_eq!(world.heartbeat("a").ended_applications, [master.application]);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_node_that_left_and_came_back_is_new_to_the_application() {
     world.register("a", &[]);
     assert_eq!(world.allocate(master, asking(2)).unwrap().first_on_node, [0]);
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
-    assert_eq!(world.beat("a").ended_applications, [master.application]);
+    assert_eq!(world.heartbeat("a").ended_applications, [master.application]);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn an_allocate_from_before_a_registration_does_not_displace_the_repeated_asks() 
     let (mut world, master, _) = busy(0);
     world.restart();
     world.come_back("a", &[]);
-    world.greet(master).unwrap();
+    world.register_master(master).unwrap();
     world.allocate(master, AllocateCall { connection: Some(0), ..asking(0) }).unwrap_err();
     let reply = world.allocate(master, AllocateCall { connection: Some(1), ..asking(1) }).unwrap();
     assert_eq!(reply.granted.len(), 1);

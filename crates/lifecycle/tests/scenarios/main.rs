@@ -8,7 +8,7 @@ mod applications;
 mod audit;
 mod clock;
 mod containers;
-mod inheritance;
+mod kept_containers;
 mod late;
 mod logs;
 mod nodes;

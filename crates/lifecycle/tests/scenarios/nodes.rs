@@ -1,3 +1,5 @@
+//! Nodes that join, fall silent, turn unhealthy, drain and change size.
+
 use mohair_lifecycle::{Health, Heartbeat, Refusal};
 use mohair_model::{ExitCause, NodeState, ReportedState};
 
@@ -15,9 +17,9 @@ fn a_silent_node_is_lost_with_its_containers_and_must_register_again() {
         (causes(&reply.exits), reply.changed_nodes[0].state),
         (vec![(-100, ExitCause::NodeLost)], NodeState::Lost)
     );
-    assert_eq!(world.try_beat(&node("a"), Heartbeat::default()), Err(Refusal::NodeOutOfStep(node("a"))));
+    assert_eq!(world.try_heartbeat(&node("a"), Heartbeat::default()), Err(Refusal::NodeOutOfStep(node("a"))));
     world.register("a", &[allocation.id]);
-    assert_eq!(causes(&world.beat("a").stops), [(-106, ExitCause::StoppedByManager)]);
+    assert_eq!(causes(&world.heartbeat("a").stops), [(-106, ExitCause::StoppedByManager)]);
 }
 
 #[test]
@@ -29,7 +31,7 @@ fn a_node_that_registers_again_keeps_what_it_still_runs() {
         world.report(allocation, ReportedState::Running(None));
     }
     world.register("a", &[allocations[0].id]);
-    (0..3).for_each(|_| drop(world.beat("a")));
+    (0..3).for_each(|_| drop(world.heartbeat("a")));
     assert_eq!(world.poll(master).exits.iter().map(|exit| exit.0).collect::<Vec<_>>(), [allocations[1].id]);
 }
 
@@ -39,7 +41,7 @@ fn a_lost_reply_to_a_heartbeat_loses_no_order() {
     let master = world.master();
     world.ask(master, 1);
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
-    let orders = world.beat("a");
+    let orders = world.heartbeat("a");
     assert_eq!(orders.stops.len(), 1);
     assert_eq!(world.cluster.heartbeat(&node("a"), Heartbeat::default()), Ok(orders));
 }
@@ -54,13 +56,13 @@ fn an_unhealthy_node_loses_its_containers_and_gets_none_until_it_recovers() {
         ..Default::default()
     };
     assert_eq!(
-        causes(&world.try_beat(&node("a"), health(true)).unwrap().stops),
+        causes(&world.try_heartbeat(&node("a"), health(true)).unwrap().stops),
         [(-100, ExitCause::NodeUnhealthy)]
     );
     world.report(&allocation, exited(143));
     assert!(world.ask(master, 1).is_empty());
     assert!(world.cluster.scheduler().why(master.application).unwrap().to_string().contains("disk"));
-    world.try_beat(&node("a"), health(false)).unwrap();
+    world.try_heartbeat(&node("a"), health(false)).unwrap();
     assert_eq!(world.poll(master).granted.len(), 1);
 }
 
@@ -73,13 +75,13 @@ fn a_drain_waits_for_the_applications_that_ran_there_or_for_its_timeout() {
     }
     world.step(|cluster| cluster.drain(&node("a"), "old", None));
     world.step(|cluster| cluster.drain(&node("b"), "old", Some(MINUTE)));
-    world.beat("b");
+    world.heartbeat("b");
     world.wait(MINUTE);
-    assert!(matches!(world.try_beat(&node("b"), Heartbeat::default()), Err(Refusal::NodeDismissed(_))));
-    world.beat("a");
+    assert!(matches!(world.try_heartbeat(&node("b"), Heartbeat::default()), Err(Refusal::NodeDismissed(_))));
+    world.heartbeat("a");
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
-    assert_eq!(world.beat("a").ended_applications, [master.application]);
-    assert!(matches!(world.try_beat(&node("a"), Heartbeat::default()), Err(Refusal::NodeDismissed(_))));
+    assert_eq!(world.heartbeat("a").ended_applications, [master.application]);
+    assert!(matches!(world.try_heartbeat(&node("a"), Heartbeat::default()), Err(Refusal::NodeDismissed(_))));
 }
 
 #[test]
@@ -88,5 +90,8 @@ fn a_resized_node_is_used_at_its_new_size() {
     let master = world.master();
     world.ask(master, 9);
     world.step(|cluster| cluster.resize_node(&node("a"), GIGABYTE.times(6))).unwrap();
-    assert_eq!((world.poll(master).granted.len(), &world.beat("a").capacity), (2, &Some(GIGABYTE.times(6))));
+    assert_eq!(
+        (world.poll(master).granted.len(), &world.heartbeat("a").capacity),
+        (2, &Some(GIGABYTE.times(6)))
+    );
 }

@@ -1,4 +1,4 @@
-//! Any events in any order: the books balance after each, and nothing is left once all have ended.
+//! Any events in any order: the invariants hold after each, and nothing is left once all have ended.
 
 use mohair_lifecycle::{AllocateCall, Health, Heartbeat, Resize};
 use mohair_model::{Allocation, FinalStatus, ReportedState};
@@ -14,16 +14,17 @@ fn pick<T: Clone>(choice: usize, from: impl Iterator<Item = T>) -> Option<T> {
     all.get(choice % all.len().max(1)).cloned()
 }
 
-/// Refusals are part of the game, so results are dropped. `None` when there is nothing to act on.
+/// Applies one event. Refusals are expected, so results are dropped. Gives `None` if there is nothing to act on.
 fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize) -> Option<()> {
-    let (cluster, name) = (&world.cluster, NODES[choice % NODES.len()]);
+    let cluster = &world.cluster;
+    let name = NODES[choice % NODES.len()];
     let attempt = pick(choice, cluster.applications().filter_map(|app| Some(app.attempt()?.id)));
     let allocation = pick(
         choice,
         cluster
             .applications()
             .flat_map(|app| cluster.containers_of(app.id()))
-            .map(|it| it.allocation.clone()),
+            .map(|container| container.allocation.clone()),
     );
     let about = |reported| {
         Some(Heartbeat { containers: vec![(allocation.as_ref()?.id, reported)], ..Default::default() })
@@ -36,7 +37,7 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
             spec.submission.master = Some(mohair_scheduler::MasterAsk { size: GIGABYTE, label: None });
             spec.keeps_containers = is_even;
         })),
-        2 | 3 => drop(world.greet(attempt?)),
+        2 | 3 => drop(world.register_master(attempt?)),
         4 | 5 => drop(world.allocate(attempt?, asking(choice as u32 % 6))),
         6 => drop(
             world.allocate(attempt?, AllocateCall { releases: vec![allocation?.id], ..Default::default() }),
@@ -50,14 +51,15 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
             }];
             drop(world.allocate(container.attempt, AllocateCall { resizes, ..Default::default() }));
         }
-        8 => drop(world.try_beat(&allocation.as_ref()?.node, about(ReportedState::Running(None))?)),
-        9 | 10 => drop(world.try_beat(&allocation.as_ref()?.node, about(exited(choice as i32 % 2))?)),
-        11 => drop(
-            attempt
-                .map(|id| world.step(|it| it.finish_master(id, FinalStatus::Succeeded, String::new(), None))),
-        ),
-        12 if is_even => drop(attempt.map(|id| world.step(|it| it.kill(id.application, String::new())))),
-        12 => attempt.map(|id| world.step(|it| it.master_launch_failed(id, "no")))?,
+        8 => drop(world.try_heartbeat(&allocation.as_ref()?.node, about(ReportedState::Running(None))?)),
+        9 | 10 => drop(world.try_heartbeat(&allocation.as_ref()?.node, about(exited(choice as i32 % 2))?)),
+        11 => drop(attempt.map(|id| {
+            world.step(|cluster| cluster.finish_master(id, FinalStatus::Succeeded, String::new(), None))
+        })),
+        12 if is_even => {
+            drop(attempt.map(|id| world.step(|cluster| cluster.kill(id.application, String::new()))))
+        }
+        12 => attempt.map(|id| world.step(|cluster| cluster.master_launch_failed(id, "no")))?,
         13 => world.wait(MINUTE * (choice as u32 % 12)),
         14 => world.register(name, &Vec::from_iter(allocation.map(|allocation| allocation.id))),
         15 if is_even => world.step(|cluster| cluster.unregister_node(&node(name))),
@@ -70,7 +72,7 @@ fn act(world: &mut World, granted: &mut Vec<Allocation>, kind: u8, choice: usize
         }
         _ => {
             let health = Some(Health { is_unhealthy: choice.is_multiple_of(5), ..Default::default() });
-            drop(world.try_beat(&node(name), Heartbeat { health, ..Default::default() }));
+            drop(world.try_heartbeat(&node(name), Heartbeat { health, ..Default::default() }));
         }
     }
     Some(())
@@ -84,8 +86,9 @@ proptest! {
     })]
 
     #[test]
-    fn the_books_balance_and_silence_clears_everything(events in prop::collection::vec((0..KINDS, 0..1000_usize), 0..200)) {
-        let (mut world, mut granted) = (World::with_nodes(&NODES), Vec::new());
+    fn the_invariants_hold_and_silence_clears_everything(events in prop::collection::vec((0..KINDS, 0..1000_usize), 0..200)) {
+        let mut world = World::with_nodes(&NODES);
+        let mut granted = Vec::new();
         for (kind, choice) in events {
             act(&mut world, &mut granted, kind, choice);
         }

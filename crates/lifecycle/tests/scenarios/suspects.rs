@@ -6,15 +6,15 @@ use mohair_scheduler::{ANY, AskRow};
 
 use crate::world::*;
 
-fn wary(names: &[&str]) -> World {
+fn suspecting(names: &[&str]) -> World {
     World::suspecting_after(5 * SECOND, names)
 }
 
-/// Only `heard` report meanwhile.
+/// Lets time pass, in which only the nodes in `heard` send heartbeats.
 fn pass(world: &mut World, seconds: u32, heard: &[&str]) {
     for _ in 0..seconds {
         world.wait(SECOND);
-        heard.iter().for_each(|name| drop(world.beat(name)));
+        heard.iter().for_each(|name| drop(world.heartbeat(name)));
     }
 }
 
@@ -57,7 +57,7 @@ fn fail_new_applications(world: &mut World, count: usize, name: &str) {
 
 #[test]
 fn a_silent_node_keeps_its_containers_and_gets_no_more_until_it_is_heard() {
-    let mut world = wary(&["a", "b"]);
+    let mut world = suspecting(&["a", "b"]);
     let master = world.master();
     world.ask(master, 2);
     let headroom = world.poll(master).headroom.clone();
@@ -65,7 +65,7 @@ fn a_silent_node_keeps_its_containers_and_gets_no_more_until_it_is_heard() {
     assert!(!is_suspect(&world, "a"));
     pass(&mut world, 1, &["b"]);
     assert!(report_of(&world, "a").contains("silent for more than 5 s"));
-    assert!(world.take_effects().iter().any(|it| matches!(it, Effect::NodeSuspected(_, Some(_)))));
+    assert!(world.take_effects().iter().any(|effect| matches!(effect, Effect::NodeSuspected(_, Some(_)))));
 
     let reply = world.poll(master);
     assert_eq!((reply.exits.len(), reply.changed_nodes.len(), &reply.headroom), (0, 0, &headroom));
@@ -73,7 +73,7 @@ fn a_silent_node_keeps_its_containers_and_gets_no_more_until_it_is_heard() {
     let why = world.cluster.scheduler().why(master.application).unwrap().to_string();
     assert!(why.contains("a:1: silent"), "{why}");
 
-    assert!(world.beat("a").stops.is_empty());
+    assert!(world.heartbeat("a").stops.is_empty());
     assert_eq!((hosts(&world.poll(master).granted), report_of(&world, "a")), (vec!["a"; 3], String::new()));
     pass(&mut world, 5, &["b"]);
     assert!(is_suspect(&world, "a"));
@@ -84,16 +84,16 @@ fn a_silent_node_keeps_its_containers_and_gets_no_more_until_it_is_heard() {
 #[test]
 fn a_stalled_manager_neither_suspects_nor_expires_its_nodes() {
     for stalls in [&[5 * SECOND][..], &[4 * SECOND, 30 * SECOND], &[90 * MINUTE]] {
-        let mut world = wary(&["a"]);
+        let mut world = suspecting(&["a"]);
         stalls.iter().for_each(|&stall| world.wait(stall));
         assert_eq!(report_of(&world, "a"), "");
-        world.beat("a");
+        world.heartbeat("a");
     }
 }
 
 #[test]
 fn a_grant_that_its_master_has_not_heard_of_goes_to_another_place_that_it_named() {
-    let mut world = wary(&[]);
+    let mut world = suspecting(&[]);
     let master = world.master();
     ask_only_at(&mut world, master, &["a", "c"]);
     ["a", "b"].iter().for_each(|name| world.register(name, &[]));
@@ -104,7 +104,7 @@ fn a_grant_that_its_master_has_not_heard_of_goes_to_another_place_that_it_named(
 }
 
 #[test]
-fn so_does_one_whose_node_shuts_down() {
+fn an_unheard_grant_also_moves_when_its_node_shuts_down() {
     let mut world = World::with_nodes(&[]);
     let master = world.master();
     world.ask(master, 1);
@@ -116,7 +116,7 @@ fn so_does_one_whose_node_shuts_down() {
 #[test]
 fn a_master_that_waits_for_a_silent_node_moves_if_there_is_another() {
     for others in [&[][..], &["b"]] {
-        let mut world = wary(&["a"]);
+        let mut world = suspecting(&["a"]);
         let id = world.submit_managed(|spec| spec.attempts = Some(1));
         others.iter().for_each(|name| world.register(name, &[]));
         pass(&mut world, 5, others);

@@ -34,12 +34,12 @@ pub fn exited(status: i32) -> ReportedState {
 }
 
 impl World {
-    /// Nodes of 4 GB. Masters expire after 15 minutes, nodes after 60, and unstarted containers after 10.
+    /// Each node has 4 GB. Masters expire after 15 minutes, nodes after 60, and unstarted containers after 10.
     pub fn with_nodes(names: &[&str]) -> Self {
         Self::suspecting_after(Duration::ZERO, names)
     }
 
-    /// Heartbeats are due every second.
+    /// As `with_nodes`, but a node is suspect after this `silence`. Heartbeats are due every second.
     pub fn suspecting_after(silence: Duration, names: &[&str]) -> Self {
         let mut leaf = QueuePolicy::capacity("root.default");
         let whole =
@@ -80,6 +80,7 @@ impl World {
         world
     }
 
+    /// Applies an event, checks the invariants, and saves what the core asks to have saved.
     #[track_caller]
     pub fn step<T>(&mut self, event: impl FnOnce(&mut Cluster) -> T) -> T {
         let result = event(&mut self.cluster);
@@ -97,10 +98,10 @@ impl World {
         std::mem::take(&mut self.effects)
     }
 
-    /// A crash, and a new start a second later.
+    /// Crashes the ResourceManager, and starts a new one a second later.
     pub fn restart(&mut self) {
-        let (policy, now) =
-            (self.cluster.scheduler().policy().clone(), self.cluster.now() + Duration::from_secs(1));
+        let policy = self.cluster.scheduler().policy().clone();
+        let now = self.cluster.now() + Duration::from_secs(1);
         let applications = self.saved.values().map(|app| stored(app, app.spending.counted_until)).collect();
         let nodes = self
             .cluster
@@ -119,7 +120,7 @@ impl World {
         self.step(|cluster| cluster.advance(cluster.now() + time));
     }
 
-    /// The ResourceManager does not run for that long.
+    /// Pauses the ResourceManager for `time`.
     pub fn pause(&mut self, time: Duration) {
         self.step(|cluster| cluster.resume_at(cluster.now() + time));
         self.wait(Duration::ZERO);
@@ -159,8 +160,8 @@ impl World {
             enforces: Some(String::new()),
             ..Default::default()
         };
-        self.step(|it| {
-            it.register_node(
+        self.step(|cluster| {
+            cluster.register_node(
                 node(name),
                 details,
                 String::new(),
@@ -171,19 +172,23 @@ impl World {
         self.node_ids.insert(node(name), 0);
     }
 
-    pub fn try_beat(&mut self, id: &NodeId, heartbeat: Heartbeat) -> Result<Arc<HeartbeatReply>, Refusal> {
+    pub fn try_heartbeat(
+        &mut self,
+        id: &NodeId,
+        heartbeat: Heartbeat,
+    ) -> Result<Arc<HeartbeatReply>, Refusal> {
         let response_id = self.node_ids[id];
         let orders = self.step(|cluster| cluster.heartbeat(id, Heartbeat { response_id, ..heartbeat }))?;
         self.node_ids.insert(id.clone(), orders.response_id);
         Ok(orders)
     }
 
-    pub fn beat(&mut self, name: &str) -> Arc<HeartbeatReply> {
-        self.try_beat(&node(name), Heartbeat::default()).unwrap()
+    pub fn heartbeat(&mut self, name: &str) -> Arc<HeartbeatReply> {
+        self.try_heartbeat(&node(name), Heartbeat::default()).unwrap()
     }
 
     pub fn report(&mut self, allocation: &Allocation, reported: ReportedState) -> Arc<HeartbeatReply> {
-        self.try_beat(
+        self.try_heartbeat(
             &allocation.node,
             Heartbeat { containers: vec![(allocation.id, reported)], ..Default::default() },
         )
@@ -205,18 +210,18 @@ impl World {
         self.submit(managed).unwrap()
     }
 
-    /// An unmanaged master that has registered.
+    /// Submits an application with an unmanaged master, and registers that master.
     pub fn master(&mut self) -> AttemptId {
         let attempt = self.submit(|_| {}).unwrap().attempt(1);
-        self.greet(attempt).unwrap();
+        self.register_master(attempt).unwrap();
         attempt
     }
 
-    pub fn greet(&mut self, attempt: AttemptId) -> Result<RegisterReply, Refusal> {
+    pub fn register_master(&mut self, attempt: AttemptId) -> Result<RegisterReply, Refusal> {
         self.step(|cluster| cluster.register_master(attempt, Registration::default(), 1))
     }
 
-    /// The master that the core last asked to launch.
+    /// Launches the master that the core last asked for.
     #[track_caller]
     pub fn launch(&mut self) -> Allocation {
         let launches = self.take_effects().into_iter().filter_map(|effect| match effect {

@@ -1,3 +1,5 @@
+//! The options of `mohair load`.
+
 use std::time::Duration;
 
 use crate::context::parse_pair;

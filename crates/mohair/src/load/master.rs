@@ -13,13 +13,13 @@ use rustc_hash::FxHashSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::node::Node;
-use super::tally::Tally;
+use super::report::CallLog;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// What every master does.
+/// The settings that all imaginary masters share.
 #[derive(Debug)]
-pub struct Script {
+pub struct MasterSettings {
     pub containers: u32,
     pub life: Duration,
     pub interval: Duration,
@@ -33,21 +33,22 @@ pub struct Master {
     id: ApplicationId,
     channel: Channel,
     size: Resources,
-    /// False under the memory-only calculator.
+    /// Whether the scheduler counts CPU, which it does not under the memory-only calculator.
     counts_cpu: bool,
-    /// The size of its latest grant, as it was sent and as it counts.
+    /// The size of the latest container, as it was sent and as it counts. Most have the same size, and share it.
     latest_size: Option<(Resource, Rc<Resources>)>,
-    /// By their numbers.
+    /// The numbers of the containers that are running.
     live: FxHashSet<i64>,
-    /// What the ResourceManager has yet to grant, as far as its replies show.
+    /// How many containers the ResourceManager has yet to grant, as far as its replies show.
     open: u32,
     granted: u64,
-    /// The sum of the counts that it has sent. A count replaces the one before, but may cross with grants.
+    /// The sum of all counts sent. A count replaces the one before, but may cross with grants, so only this sum
+    /// bounds what may be granted.
     asked: u64,
 }
 
 impl Master {
-    /// Waits until its queue lets the application start.
+    /// Waits until the application's queue lets it start, and then registers.
     pub async fn register(client: &Client, id: ApplicationId, size: Resources) -> anyhow::Result<Self> {
         let token = loop {
             match client.live_report(id).await?.am_rm_token {
@@ -56,8 +57,8 @@ impl Master {
             }
         };
         let channel = Channel::new(client.scheduler_address(), Login::Token(token));
-        let welcome = channel.call(methods::REGISTER_MASTER, &Default::default()).await?;
-        let counts_cpu = welcome.scheduler_resource_types().any(|it| it == SchedulerResourceTypes::Cpu);
+        let reply = channel.call(methods::REGISTER_MASTER, &Default::default()).await?;
+        let counts_cpu = reply.scheduler_resource_types().any(|kind| kind == SchedulerResourceTypes::Cpu);
         Ok(Self {
             id,
             channel,
@@ -71,47 +72,51 @@ impl Master {
         })
     }
 
-    /// Its first call is at `start`.
-    pub async fn play(
+    /// Calls `allocate` from `start` until the measurement is over.
+    pub async fn run(
         &mut self,
-        script: &Script,
+        settings: &MasterSettings,
         nodes: &[Node],
         start: Instant,
-        tally: &mut Tally,
+        log: &mut CallLog,
     ) -> anyhow::Result<()> {
-        let (mut due, mut response_id) = (start, 0);
-        while !tally.is_over() {
+        let mut due = start;
+        let mut response_id = 0;
+        while !log.is_over() {
             sleep_until(due).await;
-            let ask = self.next_ask(script, start.elapsed()).into_iter().collect();
+            let ask = self.next_ask(settings, start.elapsed()).into_iter().collect();
             let request = AllocateRequest { response_id: Some(response_id), ask, ..Default::default() };
             let sent = Instant::now();
             let reply = self.channel.call(methods::ALLOCATE, &request).await?;
-            tally.note_call(sent, reply.allocated_containers.len());
-            (response_id, due) = (reply.response_id(), sent + script.interval);
-            let end = Instant::now() + script.life;
-            for grant in &reply.allocated_containers {
-                self.start(grant, end, &script.types, nodes)?;
+            log.record_call(sent, reply.allocated_containers.len());
+            response_id = reply.response_id();
+            due = sent + settings.interval;
+            let end = Instant::now() + settings.life;
+            for container in &reply.allocated_containers {
+                self.start(container, end, &settings.types, nodes)?;
             }
             for exit in &reply.completed_container_statuses {
                 self.live.remove(&required(&exit.container_id)?.number);
             }
         }
-        tally.held = self.live.len() as u64;
+        log.held = self.live.len() as u64;
         Ok(())
     }
 
-    /// As Hadoop's library does, it sends a count only when it wants more.
-    fn next_ask(&mut self, script: &Script, elapsed: Duration) -> Option<ResourceRequest> {
-        let missing = u64::from(script.containers).saturating_sub(self.live.len() as u64);
+    /// As Hadoop's library does, the master sends a count only when it wants more containers.
+    fn next_ask(&mut self, settings: &MasterSettings, elapsed: Duration) -> Option<ResourceRequest> {
+        let missing = u64::from(settings.containers).saturating_sub(self.live.len() as u64);
         let allowed =
-            script.rate.map(|rate| ((rate * elapsed.as_secs_f64()) as u64).saturating_sub(self.granted));
-        let wanted =
-            u32::try_from(missing.min(allowed.unwrap_or(u64::MAX))).ok().filter(|&it| it > self.open)?;
-        (self.open, self.asked) = (wanted, self.asked + u64::from(wanted));
+            settings.rate.map(|rate| ((rate * elapsed.as_secs_f64()) as u64).saturating_sub(self.granted));
+        let wanted = u32::try_from(missing.min(allowed.unwrap_or(u64::MAX)))
+            .ok()
+            .filter(|&wanted| wanted > self.open)?;
+        self.open = wanted;
+        self.asked += u64::from(wanted);
         Some(ResourceRequest {
             priority: Some(1.into()),
             resource_name: Some(mohair_scheduler::ANY.to_owned()),
-            capability: Some(Resource::new(&self.size, &script.types)),
+            capability: Some(Resource::new(&self.size, &settings.types)),
             num_containers: Some(wanted.try_into().unwrap_or(i32::MAX)),
             ..Default::default()
         })
@@ -119,25 +124,24 @@ impl Master {
 
     fn start(
         &mut self,
-        grant: &Container,
+        container: &Container,
         end: Instant,
         types: &ResourceTypes,
         nodes: &[Node],
     ) -> anyhow::Result<()> {
-        let id = required(&grant.id)?;
-        (self.open, self.granted) = (self.open.saturating_sub(1), self.granted + 1);
+        let id = required(&container.id)?;
+        self.open = self.open.saturating_sub(1);
+        self.granted += 1;
         ensure!(id.application() == self.id && self.granted <= self.asked, "{id} was not asked for");
         ensure!(self.live.insert(id.number), "{id} was granted twice");
-        let node = grant
-            .node_id
-            .as_ref()
-            .and_then(|node| Node::number_of(node.host()))
-            .and_then(|number| nodes.get(number));
+        let number = container.node_id.as_ref().and_then(|node| Node::number_of(node.host()));
+        let node = number.and_then(|number| nodes.get(number));
         let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
-        let size = grant.resource.as_ref().and_then(|size| self.checked_size(size, types));
+        let size = container.resource.as_ref().and_then(|size| self.checked_size(size, types));
         node.start(id, size.with_context(|| format!("{id} is smaller than what was asked for"))?, end)
     }
 
+    /// The size that counts against the node, or `None` if that is less than was asked for.
     fn checked_size(&mut self, granted: &Resource, types: &ResourceTypes) -> Option<Rc<Resources>> {
         if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == granted) {
             return Some(size.clone());

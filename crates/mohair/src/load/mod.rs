@@ -1,9 +1,9 @@
-//! `mohair load`: plays nodes and masters against a ResourceManager, to find what it can hold.
+//! `mohair load`: runs imaginary nodes and masters against a ResourceManager, to find what it can hold.
 
 mod args;
 mod master;
 mod node;
-mod tally;
+mod report;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -21,24 +21,24 @@ use mohair_wire::{Channel, Login};
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::args::Args;
-use self::master::{Master, Script};
-use self::node::{Node, Tracker};
-use self::tally::{Report, Tally};
+use self::master::{Master, MasterSettings};
+use self::node::{Node, TrackerClient};
+use self::report::{CallLog, Report};
 use crate::context::{Overrides, print, tell};
 use crate::signals::StopSignals;
 
-/// How many players join or leave at once.
+/// How many nodes or masters join or leave at once.
 const JOINING_MAX: usize = 64;
 const JOINING_TIME_MAX: Duration = Duration::from_secs(300);
 const LEAVING_TIME_MAX: Duration = Duration::from_secs(60);
 /// First heartbeats are spread over Hadoop's usual interval.
 const HEARTBEAT_SPREAD: Duration = Duration::from_secs(1);
 
-/// The players, and what they have put on the ResourceManager and must take away again.
-struct Cast {
+/// The imaginary nodes, and what the test has registered with the ResourceManager and must remove again.
+struct LoadTest {
     client: Client,
     nodes: Vec<Node>,
-    trackers: Vec<Tracker>,
+    trackers: Vec<TrackerClient>,
     applications: Vec<ApplicationId>,
 }
 
@@ -53,19 +53,19 @@ pub async fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCod
     let capacity = size(&args.node_resources, &types).context("--node-resources")?;
     let nodes = (0..args.nodes).map(|number| Node::new(number, capacity.clone())).collect();
 
-    let mut cast = Cast { client, nodes, trackers: Vec::new(), applications: Vec::new() };
+    let mut test = LoadTest { client, nodes, trackers: Vec::new(), applications: Vec::new() };
     let report = tokio::select! {
-        report = cast.perform(&args, &conf, types) => report,
+        report = test.run(&args, &conf, types) => report,
         signal = signals.next() => Err(anyhow!("stopped by {signal}")),
     };
-    if timeout(LEAVING_TIME_MAX, cast.leave()).await.is_err() {
+    if timeout(LEAVING_TIME_MAX, test.leave()).await.is_err() {
         tell("some of the imaginary nodes and applications are left to expire");
     }
     print(if args.json { serde_json::to_string_pretty(&report?)? } else { report?.to_string() })?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Real jobs would be given containers on imaginary nodes.
+/// Refuses a ResourceManager that is in use, because real jobs would be given containers on imaginary nodes.
 async fn require_unused(client: &Client) -> anyhow::Result<()> {
     use YarnApplicationState::{Accepted, Running};
     let live = GetApplicationsRequest {
@@ -89,32 +89,38 @@ fn size(text: &str, types: &ResourceTypes) -> anyhow::Result<Resources> {
     Ok(size)
 }
 
-impl Cast {
-    async fn perform(&mut self, args: &Args, conf: &Conf, types: ResourceTypes) -> anyhow::Result<Report> {
+impl LoadTest {
+    async fn run(&mut self, args: &Args, conf: &Conf, types: ResourceTypes) -> anyhow::Result<Report> {
         let masters = timeout(JOINING_TIME_MAX, self.join(args, conf, &types)).await;
         let mut masters = masters
             .context("the masters did not all start; `mohair why` on one of them gives the limit")??;
         let rate = args.rate.map(|rate| f64::from(rate) / f64::from(args.masters));
-        let script =
-            Script { containers: args.containers, life: args.life, interval: args.interval, rate, types };
+        let settings = MasterSettings {
+            containers: args.containers,
+            life: args.life,
+            interval: args.interval,
+            rate,
+            types,
+        };
 
         let start = Instant::now();
         let window = start + args.warm_up..start + args.warm_up + args.duration;
-        let tallies = |count| Vec::from_iter((0..count).map(|_| Tally::new(window.clone())));
-        let (mut of_nodes, mut of_masters) = (tallies(args.nodes), tallies(args.masters));
-        let nodes = (0..).zip(self.nodes.iter().zip(&mut self.trackers).zip(&mut of_nodes));
-        let nodes = nodes.map(|(number, ((node, tracker), tally))| {
-            node.play(tracker, start + HEARTBEAT_SPREAD * number / args.nodes, tally)
+        let logs = |count| Vec::from_iter((0..count).map(|_| CallLog::new(window.clone())));
+        let mut node_logs = logs(args.nodes);
+        let mut master_logs = logs(args.masters);
+        let nodes = (0..).zip(self.nodes.iter().zip(&mut self.trackers).zip(&mut node_logs));
+        let nodes = nodes.map(|(number, ((node, tracker), log))| {
+            node.run(tracker, start + HEARTBEAT_SPREAD * number / args.nodes, log)
         });
-        let playing = (0..).zip(masters.iter_mut().zip(&mut of_masters));
-        let playing = playing.map(|(number, (master, tally))| {
-            master.play(&script, &self.nodes, start + args.interval * number / args.masters, tally)
+        let running_masters = (0..).zip(masters.iter_mut().zip(&mut master_logs));
+        let running_masters = running_masters.map(|(number, (master, log))| {
+            master.run(&settings, &self.nodes, start + args.interval * number / args.masters, log)
         });
         tokio::select! {
             fault = try_join_all(nodes) => drop(fault?),
-            over = timeout_at(window.end + LEAVING_TIME_MAX, try_join_all(playing)) => drop(over.context("allocate is not answered")??),
+            over = timeout_at(window.end + LEAVING_TIME_MAX, try_join_all(running_masters)) => drop(over.context("allocate is not answered")??),
         }
-        Ok(Report::new(&of_nodes, &of_masters, args.duration))
+        Ok(Report::new(&node_logs, &master_logs, args.duration))
     }
 
     async fn join(&mut self, args: &Args, conf: &Conf, types: &ResourceTypes) -> anyhow::Result<Vec<Master>> {

@@ -14,9 +14,9 @@ use mohair_wire::{Channel, HADOOP_VERSION, methods};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::tally::Tally;
+use super::report::CallLog;
 
-/// On loopback, so that the ResourceManager looks up no name and could reach no stranger.
+/// The nodes' addresses are on loopback, so that the ResourceManager looks up no name and calls no real host.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
 const PORT: u16 = 1;
 const INTERVAL_MIN: Duration = Duration::from_millis(1);
@@ -26,13 +26,13 @@ pub struct Node {
     id: NodeId,
     capacity: Resources,
     contents: RefCell<Contents>,
-    /// Rung when it gains its only container, which may end before the next heartbeat is due.
+    /// This is notified when an empty node gets a container, which may end before the next heartbeat is due.
     started: Notify,
 }
 
 #[derive(Debug, Default)]
 struct Contents {
-    /// All live equally long, so the first ends first.
+    /// All containers run equally long, so the first in the list ends first.
     containers: VecDeque<Running>,
     used: Resources,
 }
@@ -44,9 +44,9 @@ struct Running {
     end: Instant,
 }
 
-/// A node's side of its conversation.
+/// A node's connection to the ResourceManager, and the heartbeat that it fills in and sends again each time.
 #[derive(Debug)]
-pub struct Tracker {
+pub struct TrackerClient {
     channel: Channel,
     next: NodeHeartbeatRequest,
 }
@@ -57,7 +57,7 @@ impl Node {
         Self { id, capacity, contents: RefCell::default(), started: Notify::new() }
     }
 
-    /// The inverse of [`new`](Self::new).
+    /// The number that [`new`](Self::new) was given for the node with this host.
     pub fn number_of(host: &str) -> Option<usize> {
         host.parse::<Ipv4Addr>().ok()?.to_bits().checked_sub(FIRST_ADDRESS.to_bits())?.try_into().ok()
     }
@@ -73,7 +73,7 @@ impl Node {
         Ok(())
     }
 
-    pub async fn register(&self, channel: Channel, types: &ResourceTypes) -> anyhow::Result<Tracker> {
+    pub async fn register(&self, channel: Channel, types: &ResourceTypes) -> anyhow::Result<TrackerClient> {
         let health = NodeHealthStatus { is_node_healthy: Some(true), ..Default::default() };
         let status = NodeStatus {
             node_id: Some((&self.id).into()),
@@ -102,15 +102,15 @@ impl Node {
             last_known_nm_token_master_key: reply.nm_token_master_key,
             ..Default::default()
         };
-        Ok(Tracker { channel, next })
+        Ok(TrackerClient { channel, next })
     }
 
-    /// Its first heartbeat is at `due`. Never ends but on a fault.
-    pub async fn play(
+    /// Sends heartbeats from `due` on. Returns only on a fault.
+    pub async fn run(
         &self,
-        tracker: &mut Tracker,
+        tracker: &mut TrackerClient,
         mut due: Instant,
-        tally: &mut Tally,
+        log: &mut CallLog,
     ) -> anyhow::Result<()> {
         loop {
             self.wait_for_exit_or(due).await;
@@ -125,15 +125,15 @@ impl Node {
                 ..Default::default()
             }));
             let sent = Instant::now();
-            let orders = tracker.channel.call(methods::NODE_HEARTBEAT, &tracker.next).await?;
-            tally.note_call(sent, ended.len());
-            if orders.node_action() != NodeAction::Normal {
-                bail!("node {} was lost: {}", self.id, orders.diagnostics_message());
+            let reply = tracker.channel.call(methods::NODE_HEARTBEAT, &tracker.next).await?;
+            log.record_call(sent, ended.len());
+            if reply.node_action() != NodeAction::Normal {
+                bail!("node {} was lost: {}", self.id, reply.diagnostics_message());
             }
-            tracker.next.node_status.get_or_insert_default().response_id = orders.response_id;
-            let interval = Duration::from_millis(orders.next_heart_beat_interval().try_into().unwrap_or(0));
+            tracker.next.node_status.get_or_insert_default().response_id = reply.response_id;
+            let interval = Duration::from_millis(reply.next_heart_beat_interval().try_into().unwrap_or(0));
             due = Instant::now() + interval.max(INTERVAL_MIN);
-            self.stop(orders.containers_to_cleanup.iter().filter_map(WireId::read));
+            self.stop(reply.containers_to_cleanup.iter().filter_map(WireId::read));
         }
     }
 
@@ -147,23 +147,28 @@ impl Node {
     }
 
     fn take_ended(&self) -> Vec<ContainerId> {
-        let (Contents { containers, used }, now) = (&mut *self.contents.borrow_mut(), Instant::now());
-        let count = containers.iter().take_while(|it| it.end <= now).count();
-        containers.drain(..count).inspect(|it| *used -= &*it.size).map(|it| it.id).collect()
+        let Contents { containers, used } = &mut *self.contents.borrow_mut();
+        let now = Instant::now();
+        let count = containers.iter().take_while(|running| running.end <= now).count();
+        containers
+            .drain(..count)
+            .inspect(|running| *used -= &*running.size)
+            .map(|running| running.id)
+            .collect()
     }
 
-    /// They end now, and so come first.
+    /// Makes containers end now, which moves them to the front of the list.
     fn stop(&self, ids: impl Iterator<Item = ContainerId>) {
         let Contents { containers, .. } = &mut *self.contents.borrow_mut();
         for id in ids {
-            let place = containers.iter().position(|other| other.id == id);
-            if let Some(stopped) = place.and_then(|place| containers.remove(place)) {
+            let index = containers.iter().position(|other| other.id == id);
+            if let Some(stopped) = index.and_then(|index| containers.remove(index)) {
                 containers.push_front(Running { end: Instant::now(), ..stopped });
             }
         }
     }
 
-    pub async fn unregister(&self, tracker: Tracker) {
+    pub async fn unregister(&self, tracker: TrackerClient) {
         let request = UnRegisterNodeManagerRequest { node_id: Some((&self.id).into()) };
         let _ = tracker.channel.call(methods::UNREGISTER_NODE, &request).await;
     }

@@ -13,7 +13,7 @@ fn keeping() -> (World, ApplicationId, Allocation, Vec<Allocation>) {
         spec.submission.master.as_mut().unwrap().size = GIGABYTE.times(4);
     });
     let master = world.launch();
-    world.greet(id.attempt(1)).unwrap();
+    world.register_master(id.attempt(1)).unwrap();
     world.register("a", &[]);
     let allocations = world.ask(id.attempt(1), 4);
     allocations.iter().for_each(|allocation| drop(world.report(allocation, RUNNING)));
@@ -25,7 +25,7 @@ fn ids(allocations: &[Allocation]) -> Vec<ContainerId> {
 }
 
 #[test]
-fn it_hears_every_exit_that_was_not_acknowledged_and_the_node_keeps_them_until_then() {
+fn a_new_attempt_hears_every_exit_that_was_not_acknowledged_and_the_node_keeps_them_until_then() {
     let (mut world, id, master, allocations) = keeping();
     world.report(&allocations[0], exited(0));
     world.poll(id.attempt(1));
@@ -37,22 +37,22 @@ fn it_hears_every_exit_that_was_not_acknowledged_and_the_node_keeps_them_until_t
     assert!(world.report(&allocations[3], exited(3)).acknowledged.is_empty());
 
     world.launch();
-    assert!(world.greet(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
+    assert!(world.register_master(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
     let statuses: Vec<_> = world.poll(id.attempt(2)).exits.iter().map(|(_, exit)| exit.status).collect();
     assert_eq!(statuses, [1, 2, 3]);
-    assert!(world.beat("a").acknowledged.is_empty());
+    assert!(world.heartbeat("a").acknowledged.is_empty());
     world.poll(id.attempt(2));
-    assert_eq!(world.beat("a").acknowledged, ids(&allocations[1..]));
+    assert_eq!(world.heartbeat("a").acknowledged, ids(&allocations[1..]));
 }
 
 #[test]
-fn it_hears_of_containers_whose_node_returns_after_it_has_registered() {
+fn a_new_attempt_hears_of_containers_whose_node_returns_after_it_has_registered() {
     let (mut world, id, _, allocations) = keeping();
     world.restart();
     world.come_back("m", &[]);
     world.wait(MINUTE);
     world.launch();
-    assert!(world.greet(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
+    assert!(world.register_master(id.attempt(2)).unwrap().from_previous_attempts.is_empty());
 
     world.come_back(
         "a",
@@ -68,23 +68,26 @@ fn it_hears_of_containers_whose_node_returns_after_it_has_registered() {
 }
 
 #[test]
-fn it_hears_once_of_containers_whose_node_returned_before_its_launch() {
+fn a_new_attempt_hears_once_of_containers_whose_node_returned_before_its_launch() {
     let (mut world, id, _, allocations) = keeping();
     world.restart();
     world.come_back("m", &[]);
     world.come_back("a", &[(&allocations[0], RUNNING)]);
     world.launch();
-    assert_eq!(ids(&world.greet(id.attempt(2)).unwrap().from_previous_attempts), [allocations[0].id]);
+    assert_eq!(
+        ids(&world.register_master(id.attempt(2)).unwrap().from_previous_attempts),
+        [allocations[0].id]
+    );
     assert!(world.poll(id.attempt(2)).from_previous_attempts.is_empty());
 }
 
 #[test]
-fn it_hears_of_a_node_that_left_between_the_attempts() {
+fn a_new_attempt_hears_of_a_node_that_left_between_the_attempts() {
     let (mut world, id, master, _) = keeping();
     world.report(&master, exited(9));
     world.launch();
     world.step(|cluster| cluster.unregister_node(&node("a")));
-    world.greet(id.attempt(2)).unwrap();
+    world.register_master(id.attempt(2)).unwrap();
     let reply = world.poll(id.attempt(2));
     assert_eq!((reply.exits.len(), reply.changed_nodes[0].state), (4, NodeState::Shutdown));
 }

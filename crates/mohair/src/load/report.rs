@@ -1,4 +1,4 @@
-//! What the players count, and how it is shown.
+//! What the imaginary nodes and masters measure, and the report that is made of it.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
-/// One player's counts. Only calls that end inside the window are counted.
+/// The calls of one node or master. Only calls that end inside the window are counted.
 #[derive(Debug)]
-pub struct Tally {
+pub struct CallLog {
     window: Range<Instant>,
     call_times: Vec<Duration>,
-    /// Granted to a master, or ended on a node.
+    /// The containers that were granted to this master, or that ended on this node.
     pub containers: u64,
-    /// What a master held when the window closed.
+    /// The containers that this master held when the window closed.
     pub held: u64,
 }
 
@@ -27,20 +27,20 @@ pub struct Report {
     pub allocations_per_second: f64,
     pub exits_per_second: f64,
     pub live_containers: u64,
-    pub allocate: Calls,
-    pub heartbeat: Calls,
+    pub allocate: CallStats,
+    pub heartbeat: CallStats,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Calls {
+pub struct CallStats {
     per_second: f64,
     median_ms: Option<f64>,
     p99_ms: Option<f64>,
     max_ms: Option<f64>,
 }
 
-impl Tally {
+impl CallLog {
     pub fn new(window: Range<Instant>) -> Self {
         Self { window, call_times: Vec::new(), containers: 0, held: 0 }
     }
@@ -49,8 +49,8 @@ impl Tally {
         Instant::now() >= self.window.end
     }
 
-    /// A call that was `sent` has just been answered.
-    pub fn note_call(&mut self, sent: Instant, containers: usize) {
+    /// Records a call that was `sent` then and has just been answered.
+    pub fn record_call(&mut self, sent: Instant, containers: usize) {
         let now = Instant::now();
         if self.window.contains(&now) {
             self.call_times.push(now - sent);
@@ -60,25 +60,25 @@ impl Tally {
 }
 
 impl Report {
-    pub fn new(nodes: &[Tally], masters: &[Tally], duration: Duration) -> Self {
+    pub fn new(nodes: &[CallLog], masters: &[CallLog], duration: Duration) -> Self {
         let seconds = duration.as_secs_f64();
-        let rate = |tallies: &[Tally]| tallies.iter().map(|it| it.containers).sum::<u64>() as f64 / seconds;
+        let rate = |logs: &[CallLog]| logs.iter().map(|log| log.containers).sum::<u64>() as f64 / seconds;
         Self {
             nodes: nodes.len(),
             masters: masters.len(),
             seconds,
             allocations_per_second: rate(masters),
             exits_per_second: rate(nodes),
-            live_containers: masters.iter().map(|it| it.held).sum(),
-            allocate: Calls::of(masters, seconds),
-            heartbeat: Calls::of(nodes, seconds),
+            live_containers: masters.iter().map(|log| log.held).sum(),
+            allocate: CallStats::of(masters, seconds),
+            heartbeat: CallStats::of(nodes, seconds),
         }
     }
 }
 
-impl Calls {
-    fn of(tallies: &[Tally], seconds: f64) -> Self {
-        let mut times: Vec<_> = tallies.iter().flat_map(|it| &it.call_times).collect();
+impl CallStats {
+    fn of(logs: &[CallLog], seconds: f64) -> Self {
+        let mut times: Vec<_> = logs.iter().flat_map(|log| &log.call_times).collect();
         times.sort_unstable();
         let [median_ms, p99_ms, max_ms] = [50, 99, 100].map(|percent| {
             let rank = (times.len() * percent).div_ceil(100).checked_sub(1)?;
@@ -105,7 +105,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl fmt::Display for Calls {
+impl fmt::Display for CallStats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.median_ms, self.p99_ms, self.max_ms) {
             (Some(median), Some(p99), Some(max)) => {

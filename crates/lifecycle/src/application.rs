@@ -16,7 +16,7 @@ use crate::container::{Container, Phase};
 use crate::containers::Containers;
 use crate::logs::{LogUpload, NodeLogs};
 use crate::nodes::Nodes;
-use crate::usage::{Load, Run, Spending};
+use crate::usage::{AccumulatedUsage, EndedContainer, Load};
 
 const FAILURES_KEPT: usize = 10;
 /// Attempts that the cluster is to blame for are not counted, so without this bound their list could grow for ever.
@@ -67,7 +67,7 @@ pub struct Application {
     /// The last attempt is the current one. A rejected application has none.
     pub attempts: Vec<Attempt>,
     pub load: Load,
-    pub spending: Spending,
+    pub accumulated: AccumulatedUsage,
     /// The latest containers that ended badly, oldest first.
     pub failures: VecDeque<(ContainerId, Exit)>,
     pub failure_count: u64,
@@ -80,7 +80,7 @@ pub struct Application {
     /// The user's name again, in a form that allocations can share.
     shared_user: Arc<str>,
     containers: Containers,
-    /// Up to when `spending` had been stored before a restart.
+    /// Up to when `accumulated` had been stored before a restart.
     saved: Timestamp,
     /// How far pauses of the ResourceManager have moved the deadline.
     lifetime_extension: Duration,
@@ -119,7 +119,7 @@ impl Application {
             deadline: None,
             attempts: Vec::new(),
             load: Load::default(),
-            spending: Spending::default(),
+            accumulated: AccumulatedUsage::default(),
             failures: VecDeque::new(),
             failure_count: 0,
             logs: BTreeMap::new(),
@@ -285,36 +285,37 @@ impl Application {
         self.load.remove(&container);
         nodes[&container.allocation.node].load.remove(&container);
         if container.phase() == Phase::Stopping(ExitCause::Preempted) {
-            self.spending.record_preemption(&container.allocation, now);
+            self.accumulated.record_preemption(&container.allocation, now);
         }
         Some(container)
     }
 
     /// The resources charged, multiplied by the milliseconds that they were held.
-    pub fn spent_ms(&self, now: Timestamp) -> Resources {
-        let uncounted_ms = now.0.saturating_sub(self.spending.counted_until.0).max(0);
-        &self.spending.charged_ms + &self.load.charged.times(uncounted_ms)
+    pub fn charged_ms_until(&self, now: Timestamp) -> Resources {
+        let uncounted_ms = now.0.saturating_sub(self.accumulated.counted_until.0).max(0);
+        &self.accumulated.charged_ms + &self.load.charged.times(uncounted_ms)
     }
 
     /// Brings the time-weighted total up to date, which must be done before every change of `load`.
     fn count_until(&mut self, now: Timestamp) {
-        if self.spending.counted_until != now {
-            self.spending.charged_ms = self.spent_ms(now);
-            self.spending.counted_until = now;
+        if self.accumulated.counted_until != now {
+            self.accumulated.charged_ms = self.charged_ms_until(now);
+            self.accumulated.counted_until = now;
         }
     }
 
     /// Charges a container from before a restart for the time that the stored total does not cover.
     pub(crate) fn charge_since_saved(&mut self, allocation: &Allocation, now: Timestamp) {
         let since = allocation.created.max(self.saved);
-        self.spending.charged_ms += &allocation.size.charged.times((now.0 - since.0).max(0));
+        self.accumulated.charged_ms += &allocation.size.charged.times((now.0 - since.0).max(0));
     }
 
     /// Records a container that has ended. `is_recovered` says that it was granted before a restart.
-    pub(crate) fn record_run(&mut self, run: Run, is_recovered: bool) {
+    pub(crate) fn record_ended(&mut self, container: EndedContainer, is_recovered: bool) {
         // After a restart a node reports an exit again, unless it had been told that the master knew of it.
-        if !(is_recovered && self.spending.runs.iter().any(|earlier| earlier.id == run.id)) {
-            self.spending.record_run(run);
+        if !(is_recovered && self.accumulated.recently_ended.iter().any(|earlier| earlier.id == container.id))
+        {
+            self.accumulated.record_ended(container);
         }
     }
 
@@ -359,7 +360,7 @@ impl Application {
 
     /// Prepares an application that was read from the store to carry on at `now`.
     pub(crate) fn resume_times(&mut self, now: Timestamp) {
-        self.saved = self.spending.counted_until;
+        self.saved = self.accumulated.counted_until;
         if self.saved > now && self.live_attempt().is_some() {
             // The wall clock was set back while the ResourceManager was down.
             self.shift_times(now.0 - self.saved.0);
@@ -371,15 +372,15 @@ impl Application {
         let shift = |time: &mut Timestamp| time.0 = time.0.saturating_add(step_ms);
         shift(&mut self.submitted);
         shift(&mut self.saved);
-        shift(&mut self.spending.counted_until);
+        shift(&mut self.accumulated.counted_until);
         [&mut self.launched, &mut self.ended, &mut self.deadline].into_iter().flatten().for_each(shift);
         for attempt in &mut self.attempts {
             shift(&mut attempt.started);
             attempt.ended.iter_mut().for_each(shift);
         }
-        for run in &mut self.spending.runs {
-            shift(&mut run.created);
-            shift(&mut run.ended);
+        for container in &mut self.accumulated.recently_ended {
+            shift(&mut container.created);
+            shift(&mut container.ended);
         }
         self.containers.unordered_mut().flat_map(Container::times_mut).for_each(shift);
     }

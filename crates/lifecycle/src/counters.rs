@@ -32,9 +32,9 @@ pub struct Counters {
 #[derive(Clone, Debug, Default)]
 pub struct QueueCounters {
     pub admitted: u64,
-    pub ends: Ends,
-    /// The part of `ends` that had unmanaged masters.
-    pub unmanaged_ends: Ends,
+    pub outcomes: OutcomeCounts,
+    /// The part of `outcomes` that had unmanaged masters.
+    pub unmanaged_outcomes: OutcomeCounts,
     /// The times from the start of an attempt to the grant of its master's container.
     pub master_waits: Histogram,
     /// The times from an ask to its grant.
@@ -48,7 +48,7 @@ pub struct QueueCounters {
 
 /// Numbers of applications, by how they ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ends {
+pub struct OutcomeCounts {
     pub succeeded: u64,
     /// The master finished, but did not report success.
     pub gave_up: u64,
@@ -85,9 +85,9 @@ impl Counters {
             return;
         }
         let queue = self.of_queue(&app.queue);
-        queue.ends.count(app);
+        queue.outcomes.count(app);
         if app.is_unmanaged() {
-            queue.unmanaged_ends.count(app);
+            queue.unmanaged_outcomes.count(app);
         }
     }
 
@@ -141,8 +141,8 @@ impl Counters {
 impl QueueCounters {
     pub fn add(&mut self, more: &Self) {
         self.admitted += more.admitted;
-        self.ends.add(more.ends);
-        self.unmanaged_ends.add(more.unmanaged_ends);
+        self.outcomes.add(more.outcomes);
+        self.unmanaged_outcomes.add(more.unmanaged_outcomes);
         self.master_waits.add(&more.master_waits);
         self.worker_waits.add(&more.worker_waits);
         self.exits.add(&more.exits);
@@ -152,7 +152,7 @@ impl QueueCounters {
     }
 }
 
-impl Ends {
+impl OutcomeCounts {
     fn count(&mut self, app: &Application) {
         match (app.state, app.final_status) {
             (ApplicationState::Killed, _) => self.killed += 1,

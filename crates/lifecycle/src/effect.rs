@@ -12,7 +12,7 @@ pub enum Effect {
     /// Start a master, then call `Cluster::master_launched` or `Cluster::master_launch_failed`.
     LaunchMaster(Allocation),
     /// Answer the long polls on this topic, because their callers have something to fetch.
-    News(Topic),
+    WakeLongPolls(PollTopic),
     /// The application has its final state.
     ApplicationEnded(ApplicationId),
     /// An application has retired, so `Cluster::ready_for_history` will list it, now or soon.
@@ -25,7 +25,7 @@ pub enum Effect {
 
 /// What a long poll waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Topic {
+pub enum PollTopic {
     /// The node's inbox has something in it, or the node has left.
     Node(NodeId),
     /// The master's inbox has something in it, or its attempt has ended.

@@ -58,10 +58,10 @@ pub use attempt::Attempt;
 pub use audit::Drift;
 pub use cluster::Cluster;
 pub use container::Container;
-pub use counters::{COUNTED_QUEUES_MAX, Counters, Ends, QueueCounters};
-pub use effect::{Effect, Topic};
+pub use counters::{COUNTED_QUEUES_MAX, Counters, OutcomeCounts, QueueCounters};
+pub use effect::{Effect, PollTopic};
 pub use error::Refusal;
-pub use limits::{Limits, SuspicionLimits};
+pub use limits::{Limits, SuspectNodeLimits};
 pub use logs::{LogUpload, NodeLogs};
 pub use node::Node;
 pub use node_monitor::{SET_ASIDE, SUSPECT};
@@ -71,4 +71,4 @@ pub use protocol::master::{
 pub use protocol::node::{
     Health, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory, NodeView, Signal, Utilization,
 };
-pub use usage::{Load, Run, SizeUse, Spending};
+pub use usage::{AccumulatedUsage, EndedContainer, Load, UsageBySize};

@@ -11,7 +11,7 @@ pub struct Limits {
     pub master_expiry: Sourced<Duration>,
     /// How long a node may stay silent before it is lost.
     pub node_expiry: Sourced<Duration>,
-    pub suspicion: SuspicionLimits,
+    pub suspect_nodes: SuspectNodeLimits,
     /// How long a master may hold a container without starting it.
     pub start_expiry: Sourced<Duration>,
     /// The number of attempts for an application that gives no number.
@@ -29,7 +29,7 @@ pub struct Limits {
 
 /// When a node becomes suspect, and so gets no new containers.
 #[derive(Clone, Debug)]
-pub struct SuspicionLimits {
+pub struct SuspectNodeLimits {
     pub heartbeat_interval: Duration,
     /// How long a node may be silent before it is suspect. Zero means no limit.
     pub silence: Sourced<Duration>,

@@ -58,7 +58,7 @@ pub(crate) struct NodeTokens {
 
 impl MasterSession {
     /// Whether the inbox holds something that the master should fetch at once.
-    pub fn has_news(&self) -> bool {
+    pub fn has_updates(&self) -> bool {
         let inbox = &self.inbox;
         !inbox.granted.is_empty()
             || !inbox.from_previous_attempts.is_empty()

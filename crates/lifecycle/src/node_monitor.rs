@@ -67,8 +67,8 @@ impl NodeMonitor {
 
     /// Judges the node's silence. Returns when to do so again, or `None` if the node has expired.
     pub fn check_silence(&mut self, now: Uptime, limits: &Limits) -> Option<Uptime> {
-        let interval = limits.suspicion.heartbeat_interval;
-        let silence_max = limits.suspicion.silence.value;
+        let interval = limits.suspect_nodes.heartbeat_interval;
+        let silence_max = limits.suspect_nodes.silence.value;
         let overdue_at = self.last_heard + silence_max.saturating_sub(interval);
         let expires_at = self.last_heard + limits.node_expiry.value;
         let is_check_on_time = now.since(self.check_due) <= interval;
@@ -131,7 +131,7 @@ impl NodeMonitor {
     /// set aside, if it is.
     pub fn update_reason(&mut self, set_aside: Option<String>, limits: &Limits) -> bool {
         let reason = if self.is_silent() {
-            let limit = &limits.suspicion.silence;
+            let limit = &limits.suspect_nodes.silence;
             Some(format!(
                 "silent for more than {}, the limit in {}",
                 format_duration(limit.value),

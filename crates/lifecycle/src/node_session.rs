@@ -49,7 +49,7 @@ pub(crate) enum Delivery {
 
 impl NodeSession {
     /// Whether the inbox holds something that the node should fetch at once.
-    pub fn has_news(&self) -> bool {
+    pub fn has_updates(&self) -> bool {
         self.inbox != HeartbeatReply::default()
     }
 

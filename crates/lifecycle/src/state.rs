@@ -6,7 +6,7 @@ use mohair_scheduler::{Policy, Scheduler};
 use crate::applications::Applications;
 use crate::clock::Clock;
 use crate::counters::Counters;
-use crate::effect::{Effect, Topic};
+use crate::effect::{Effect, PollTopic};
 use crate::limits::Limits;
 use crate::master_session::MasterSession;
 use crate::nodes::Nodes;
@@ -76,8 +76,8 @@ impl State {
     /// Puts something about `container` in the inbox of the master that answers for it, if there is one.
     pub fn tell_master(&mut self, container: ContainerId, tell: impl FnOnce(&mut MasterSession)) {
         let Some(attempt) = self.applications.attempt_for(container) else { return };
-        if !attempt.session.has_news() {
-            self.effects.push(Effect::News(Topic::Master(attempt.id)));
+        if !attempt.session.has_updates() {
+            self.effects.push(Effect::WakeLongPolls(PollTopic::Master(attempt.id)));
         }
         tell(&mut attempt.session);
     }
@@ -85,8 +85,8 @@ impl State {
     /// Puts something in a node's inbox, if the node is still registered.
     pub fn tell_node(&mut self, id: &NodeId, tell: impl FnOnce(&mut HeartbeatReply)) {
         let Ok(node) = self.nodes.registered(id) else { return };
-        if !node.session.has_news() {
-            self.effects.push(Effect::News(Topic::Node(id.clone())));
+        if !node.session.has_updates() {
+            self.effects.push(Effect::WakeLongPolls(PollTopic::Node(id.clone())));
         }
         tell(&mut node.session.inbox);
     }

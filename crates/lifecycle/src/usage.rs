@@ -6,7 +6,7 @@ use mohair_model::{Allocation, ContainerId, Exit, ExitCause, NodeId, Resources, 
 
 use crate::container::{Container, Phase, cpu_rate, mebibytes};
 
-const RUNS_KEPT: usize = 100;
+const RECENTLY_ENDED_KEPT: usize = 100;
 const SIZES_KEPT: usize = 32;
 
 /// The totals over the containers that an application or a node has at this moment.
@@ -23,7 +23,7 @@ pub struct Load {
 
 /// What an application has held over its life. It is stored with the application.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Spending {
+pub struct AccumulatedUsage {
     /// The resources charged, multiplied by milliseconds, up to `counted_until`.
     pub charged_ms: Resources,
     pub counted_until: Timestamp,
@@ -34,14 +34,14 @@ pub struct Spending {
     pub preempted_containers: u64,
     pub preempted_masters: u64,
     /// The latest containers that have ended, oldest first.
-    pub runs: VecDeque<Run>,
+    pub recently_ended: VecDeque<EndedContainer>,
     /// All containers that have ended, by size. `Cluster::sizes_of` adds those that still run.
-    pub sizes: Vec<SizeUse>,
+    pub sizes: Vec<UsageBySize>,
 }
 
 /// The record of a container that has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Run {
+pub struct EndedContainer {
     pub id: ContainerId,
     pub node: NodeId,
     pub is_master: bool,
@@ -56,7 +56,7 @@ pub struct Run {
 
 /// How much of their size an application's containers of one size used.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SizeUse {
+pub struct UsageBySize {
     pub is_master: bool,
     pub asked: Resources,
     pub charged: Resources,
@@ -103,17 +103,21 @@ impl Load {
     }
 }
 
-impl Spending {
-    pub(crate) fn record_run(&mut self, run: Run) {
-        let size = entry_for(&mut self.sizes, run.is_master, &run.asked, &run.charged);
-        size.count(&run.charged, run.ended.0.saturating_sub(run.created.0), run.usage);
-        size.memory_kills += u64::from(run.cause == ExitCause::MemoryLimit);
-        if self.runs.len() >= RUNS_KEPT {
+impl AccumulatedUsage {
+    pub(crate) fn record_ended(&mut self, container: EndedContainer) {
+        let size = entry_for(&mut self.sizes, container.is_master, &container.asked, &container.charged);
+        size.count(
+            &container.charged,
+            container.ended.0.saturating_sub(container.created.0),
+            container.usage,
+        );
+        size.memory_kills += u64::from(container.cause == ExitCause::MemoryLimit);
+        if self.recently_ended.len() >= RECENTLY_ENDED_KEPT {
             // The list grows no further, so its spare capacity can go.
-            self.runs.shrink_to_fit();
-            self.runs.pop_front();
+            self.recently_ended.shrink_to_fit();
+            self.recently_ended.pop_front();
         }
-        self.runs.push_back(run);
+        self.recently_ended.push_back(container);
     }
 
     pub(crate) fn record_preemption(&mut self, allocation: &Allocation, now: Timestamp) {
@@ -128,7 +132,7 @@ impl Spending {
         &self,
         running: impl Iterator<Item = &'a Container>,
         now: Timestamp,
-    ) -> Vec<SizeUse> {
+    ) -> Vec<UsageBySize> {
         let mut sizes = self.sizes.clone();
         for container in running {
             let Allocation { is_master, size, created, .. } = &container.allocation;
@@ -139,7 +143,7 @@ impl Spending {
     }
 }
 
-impl Run {
+impl EndedContainer {
     /// The record of a container that has just ended, or `None` if it was taken back unused.
     pub(crate) fn of(container: Container, exit: &Exit, ended: Timestamp) -> Option<Self> {
         use ExitCause::{Exited, NeverStarted, Released, StartExpired};
@@ -157,7 +161,7 @@ impl Run {
     }
 }
 
-impl SizeUse {
+impl UsageBySize {
     fn count(&mut self, charged: &Resources, held_ms: i64, usage: Option<Usage>) {
         let held_ms = held_ms.max(0);
         self.containers += 1;
@@ -175,14 +179,14 @@ impl SizeUse {
 /// Finds or makes the entry for a size. Once the list is full, its last entry takes in every further size, and
 /// shows the largest of them.
 fn entry_for<'a>(
-    sizes: &'a mut Vec<SizeUse>,
+    sizes: &'a mut Vec<UsageBySize>,
     is_master: bool,
     asked: &Resources,
     charged: &Resources,
-) -> &'a mut SizeUse {
+) -> &'a mut UsageBySize {
     let known = sizes.iter().position(|size| size.is_master == is_master && size.asked == *asked);
     if known.is_none() && sizes.len() < SIZES_KEPT {
-        sizes.push(SizeUse { is_master, ..SizeUse::default() });
+        sizes.push(UsageBySize { is_master, ..UsageBySize::default() });
     }
     let index = known.unwrap_or(sizes.len() - 1);
     let size = &mut sizes[index];

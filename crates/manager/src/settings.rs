@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mohair_auth::AclSettings;
 use mohair_conf::{Address, Conf, Finding, Findings, PortSettings, Racks};
-use mohair_lifecycle::{Limits, SuspicionLimits};
+use mohair_lifecycle::{Limits, SuspectNodeLimits};
 use mohair_model::{ResourceTypes, Sourced};
 use mohair_scheduler::Policy;
 use nix::unistd::geteuid;
@@ -206,7 +206,7 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
     Ok(Limits {
         master_expiry: positive_time(conf, "yarn.am.liveness-monitor.expiry-interval-ms")?,
         node_expiry: positive_time(conf, "yarn.nm.liveness-monitor.expiry-interval-ms")?,
-        suspicion: suspicion(conf)?,
+        suspect_nodes: suspect_nodes(conf)?,
         start_expiry: positive_time(conf, "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms")?,
         recovery_wait: conf.millis("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms")?,
         attempts_default: attempts("yarn.resourcemanager.am.max-attempts")?,
@@ -219,7 +219,7 @@ fn limits(conf: &Conf) -> Result<Limits, Finding> {
     })
 }
 
-fn suspicion(conf: &Conf) -> Result<SuspicionLimits, Finding> {
+fn suspect_nodes(conf: &Conf) -> Result<SuspectNodeLimits, Finding> {
     /// A busy machine can pause for this long, however short the heartbeat interval is.
     const SILENCE_MIN: Duration = Duration::from_secs(3);
     let several = |key| match conf.get::<u16>(key)? {
@@ -235,7 +235,7 @@ fn suspicion(conf: &Conf) -> Result<SuspicionLimits, Finding> {
         0 => Duration::ZERO,
         _ => heartbeat_interval.saturating_mul(missed.into()).max(SILENCE_MIN),
     };
-    Ok(SuspicionLimits {
+    Ok(SuspectNodeLimits {
         heartbeat_interval,
         silence: several("mohair.resourcemanager.suspect.missed-heartbeats")?.map(silence),
         failed_applications: several("mohair.resourcemanager.suspect.failed-applications")?.map(usize::from),

@@ -18,7 +18,7 @@ use crate::logs::{LogUpload, NodeLogs};
 use crate::protocol::master::{AllocateCall, AllocateReply, RegisterReply, Registration};
 use crate::protocol::next_response_id;
 use crate::transitions::{attempts, masters, recovery, suspects};
-use crate::usage::SizeUse;
+use crate::usage::UsageBySize;
 
 /// Queries. Every list is in the order of the ids.
 impl Cluster {
@@ -48,9 +48,9 @@ impl Cluster {
     }
 
     /// An application's usage by container size, including the containers that still run.
-    pub fn sizes_of(&self, app: &Application) -> Vec<SizeUse> {
+    pub fn sizes_of(&self, app: &Application) -> Vec<UsageBySize> {
         let started = self.containers_of(app.id()).filter(|container| container.has_started());
-        app.spending.sizes_with(started, self.now())
+        app.accumulated.sizes_with(started, self.now())
     }
 
     /// How far the upload of an application's logs has got on all its nodes together.

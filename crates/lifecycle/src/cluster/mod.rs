@@ -12,7 +12,7 @@ use mohair_scheduler::{Decision, Policy, Scheduler};
 use crate::application::Application;
 use crate::audit::{self, Audit, Drift};
 use crate::counters::Counters;
-use crate::effect::{Effect, Topic};
+use crate::effect::{Effect, PollTopic};
 use crate::limits::Limits;
 use crate::state::State;
 use crate::timers::Timer;
@@ -62,17 +62,17 @@ impl Cluster {
         std::mem::take(&mut self.state.effects)
     }
 
-    /// Whether a long poll on `topic` should be answered at once. If not, an [`Effect::News`] says when.
-    pub fn has_news(&self, topic: &Topic) -> bool {
+    /// Whether a long poll on `topic` should be answered at once. If not, an [`Effect::WakeLongPolls`] says when.
+    pub fn has_updates(&self, topic: &PollTopic) -> bool {
         let State { nodes, applications, .. } = &self.state;
         match topic {
-            Topic::Node(id) => {
-                nodes.get(id).is_none_or(|node| !node.state.is_active() || node.session.has_news())
+            PollTopic::Node(id) => {
+                nodes.get(id).is_none_or(|node| !node.state.is_active() || node.session.has_updates())
             }
-            Topic::Master(id) => applications
+            PollTopic::Master(id) => applications
                 .attempt(*id)
-                .is_none_or(|attempt| attempt.has_ended() || attempt.session.has_news()),
-            Topic::Launch(id) => applications
+                .is_none_or(|attempt| attempt.has_ended() || attempt.session.has_updates()),
+            PollTopic::Launch(id) => applications
                 .get(*id)
                 .and_then(Application::attempt)
                 .is_none_or(|attempt| !attempt.awaits_launch()),

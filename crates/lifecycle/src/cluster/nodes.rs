@@ -173,7 +173,7 @@ impl Cluster {
         if let Some(reason) = drain.reason_if_overdue(self.uptime()) {
             return self.decommission(id, &reason);
         }
-        if node.load.containers > 0 || !node.applications.is_empty() || node.session.has_news() {
+        if node.load.containers > 0 || !node.applications.is_empty() || node.session.has_updates() {
             return;
         }
         if !self.is_uploading_logs(id) {

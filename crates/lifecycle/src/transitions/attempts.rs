@@ -12,7 +12,7 @@ use mohair_model::{
 
 use super::{containers, records};
 use crate::container::Container;
-use crate::effect::{Effect, Topic};
+use crate::effect::{Effect, PollTopic};
 use crate::master_session::MasterSession;
 use crate::state::State;
 use crate::timers::Timer;
@@ -45,7 +45,7 @@ pub(crate) fn mark_launched(state: &mut State, id: AttemptId) {
     if let Some(master) = master.and_then(|master| state.applications.container(master)) {
         state.counters.master_launches.observe(now.since(master.allocation.created));
     }
-    state.effects.push(Effect::News(Topic::Launch(id.application)));
+    state.effects.push(Effect::WakeLongPolls(PollTopic::Launch(id.application)));
 }
 
 /// Ends the attempt if its master has been silent for too long, and otherwise sets the timer to check again.
@@ -76,7 +76,7 @@ pub(crate) fn check_master_silence(state: &mut State, id: AttemptId) {
 
 /// Whether a node is not registered, or has been silent for `time`. One missed heartbeat is no silence.
 fn is_node_silent(state: &State, id: &NodeId, time: Duration) -> bool {
-    let time = time.max(2 * state.limits.suspicion.heartbeat_interval);
+    let time = time.max(2 * state.limits.suspect_nodes.heartbeat_interval);
     let node = state.nodes.get(id).filter(|node| node.state.is_active());
     node.is_none_or(|node| state.clock.uptime().since(node.monitor.last_heard()) > time)
 }
@@ -175,7 +175,7 @@ fn end_current(state: &mut State, application: ApplicationId, end: AttemptState,
         state.nodes[&container.allocation.node].session.hold_next_reply_for_store();
     }
     state.scheduler.end_attempt(id);
-    state.effects.extend([Topic::Master(id), Topic::Launch(application)].map(Effect::News));
+    state.effects.extend([PollTopic::Master(id), PollTopic::Launch(application)].map(Effect::WakeLongPolls));
 }
 
 /// Fixes an application's result, and takes the application out of its queue.

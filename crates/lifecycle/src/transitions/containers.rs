@@ -17,7 +17,7 @@ use crate::effect::Effect;
 use crate::logs::NodeLogs;
 use crate::state::State;
 use crate::timers::Timer;
-use crate::usage::Run;
+use crate::usage::EndedContainer;
 
 /// Makes a container of the scheduler's grant. A master's is launched, and a worker's goes to its master's inbox.
 pub(crate) fn add(state: &mut State, mut allocation: Allocation, terms: Terms) {
@@ -173,8 +173,8 @@ pub(crate) fn end(state: &mut State, id: ContainerId, exit: Exit) {
     let is_master = container.allocation.is_master;
     let is_recovered = state.is_from_before_restart(id);
     let app = &mut state.applications[id.application()];
-    if let Some(run) = Run::of(container, &exit, state.clock.now()) {
-        app.record_run(run, is_recovered);
+    if let Some(ended) = EndedContainer::of(container, &exit, state.clock.now()) {
+        app.record_ended(ended, is_recovered);
     }
     match phase {
         // A master that reads exits from the node can finish before the node has reported them here.

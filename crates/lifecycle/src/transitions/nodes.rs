@@ -6,7 +6,7 @@ use mohair_model::{
 use mohair_scheduler::NodeSpec;
 
 use super::{containers, recovery, suspects};
-use crate::effect::{Effect, Topic};
+use crate::effect::{Effect, PollTopic};
 use crate::protocol::node::{Health, NodeDetails};
 use crate::state::State;
 use crate::timers::Timer;
@@ -117,7 +117,7 @@ pub(crate) fn depart(state: &mut State, id: &NodeId, last_state: NodeState, diag
     }
     recovery::end_absence(state, id, &exit);
     announce_state(state, id);
-    state.effects.push(Effect::News(Topic::Node(id.clone())));
+    state.effects.push(Effect::WakeLongPolls(PollTopic::Node(id.clone())));
     state.nodes.add_departed(id);
 }
 

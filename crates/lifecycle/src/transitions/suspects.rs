@@ -109,7 +109,7 @@ pub(crate) fn record_failed_launch(
     application: ApplicationId,
     diagnostics: &str,
 ) {
-    let limits = state.limits.suspicion.clone();
+    let limits = state.limits.suspect_nodes.clone();
     if limits.failed_applications.value == 0
         || fails_on_most_nodes(state, application, id)
         || state.nodes.all_set_aside().contains_key(id)
@@ -156,14 +156,14 @@ fn can_spare(state: &State, id: &NodeId) -> bool {
 
 /// Sets aside a node that is shutting down, even if it is the last one, since it would refuse every launch.
 pub(crate) fn set_aside_as_stopping(state: &mut State, id: &NodeId) {
-    let time = format_duration(state.limits.suspicion.set_aside_time.value);
+    let time = format_duration(state.limits.suspect_nodes.set_aside_time.value);
     let reason = format!("{SET_ASIDE} for {time}, since it said that it is shutting down");
     set_aside(state, id, SetAside { reason, is_stopping: true });
     keep_some_node_in_use(state);
 }
 
 fn set_aside(state: &mut State, id: &NodeId, why: SetAside) {
-    let until = state.clock.uptime() + state.limits.suspicion.set_aside_time.value;
+    let until = state.clock.uptime() + state.limits.suspect_nodes.set_aside_time.value;
     state.nodes.set_aside(id, why);
     state.timers.set(Timer::SetAside(id.clone()), until);
     update(state, id);

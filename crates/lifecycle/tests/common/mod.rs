@@ -1,6 +1,6 @@
 //! Shared by the scenarios and the simulation of faults.
 
-use mohair_lifecycle::{Application, Attempt, Spending};
+use mohair_lifecycle::{AccumulatedUsage, Application, Attempt};
 use mohair_model::Timestamp;
 
 /// What a store keeps of an application.
@@ -23,6 +23,10 @@ pub fn stored(app: &Application, now: Timestamp) -> Application {
     to.launched = app.launched;
     to.ended = app.ended;
     to.attempts = app.attempts.iter().map(attempt).collect();
-    to.spending = Spending { charged_ms: app.spent_ms(now), counted_until: now, ..app.spending.clone() };
+    to.accumulated = AccumulatedUsage {
+        charged_ms: app.charged_ms_until(now),
+        counted_until: now,
+        ..app.accumulated.clone()
+    };
     to
 }

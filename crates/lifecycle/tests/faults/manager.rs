@@ -35,7 +35,7 @@ pub struct Manager {
 }
 
 fn copy(app: &Application) -> Application {
-    stored(app, app.spending.counted_until)
+    stored(app, app.accumulated.counted_until)
 }
 
 impl Manager {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use mohair_lifecycle::{ApplicationSpec, Limits, SuspicionLimits};
+use mohair_lifecycle::{ApplicationSpec, Limits, SuspectNodeLimits};
 use mohair_model::{ApplicationId, FinalStatus, MILLI, Resources, Sourced};
 use mohair_scheduler::policy::{Amount, Amounts, FairPreemption, Preemption, QueuePolicy};
 use mohair_scheduler::{MasterAsk, Policy, Submission};
@@ -144,7 +144,7 @@ pub fn limits(rng: &mut Rng) -> Limits {
     Limits {
         master_expiry: set(Duration::from_millis(MASTER_EXPIRY.cast_unsigned())),
         node_expiry: seconds(pick(rng, &[10, 20, 40])),
-        suspicion: SuspicionLimits {
+        suspect_nodes: SuspectNodeLimits {
             heartbeat_interval: Duration::from_secs(1),
             silence: seconds(pick(rng, &[0, 3, 5, 5])),
             failed_applications: set(2),

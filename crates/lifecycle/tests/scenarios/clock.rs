@@ -78,7 +78,10 @@ fn times_follow_a_step_and_durations_do_not() {
         let app = world.app(master.application);
         let end = Timestamp(start.0 + step_ms) + 2 * MINUTE;
         assert_eq!((app.ended, end.since(app.submitted)), (Some(end), 2 * MINUTE));
-        assert_eq!((app.spent_ms(end), app.spending.sizes[0].held_ms), (GIGABYTE.times(120_000), 120_000));
+        assert_eq!(
+            (app.charged_ms_until(end), app.accumulated.sizes[0].held_ms),
+            (GIGABYTE.times(120_000), 120_000)
+        );
 
         step_clock(&mut world, step_ms);
         assert_eq!(world.app(master.application).ended, Some(end));
@@ -90,5 +93,5 @@ fn a_container_is_charged_for_a_pause() {
     let (mut world, master, allocations) = busy(1);
     world.pause(MINUTE);
     world.report(&allocations[0], RUNNING);
-    assert_eq!(world.app(master.application).spent_ms(world.cluster.now()), GIGABYTE.times(60_000));
+    assert_eq!(world.app(master.application).charged_ms_until(world.cluster.now()), GIGABYTE.times(60_000));
 }

@@ -1,6 +1,6 @@
 //! Asks, grants, releases and exits.
 
-use mohair_lifecycle::{AllocateCall, Effect, Refusal, Topic};
+use mohair_lifecycle::{AllocateCall, Effect, PollTopic, Refusal};
 use mohair_model::{ExitCause, ReportedState};
 
 use crate::world::*;
@@ -11,11 +11,11 @@ fn what_fits_is_granted_in_the_same_reply_and_the_rest_when_space_is_freed() {
     let master = world.master();
     let reply = world.allocate(master, asking(5)).unwrap();
     assert_eq!((reply.granted.len(), &reply.first_on_node, reply.headroom.memory_mb()), (4, &vec![0], 0));
-    assert!(!world.cluster.has_news(&Topic::Master(master)));
+    assert!(!world.cluster.has_updates(&PollTopic::Master(master)));
 
     world.take_effects();
     world.report(&reply.granted[0], exited(3));
-    assert_eq!(world.take_effects(), [Effect::News(Topic::Master(master))]);
+    assert_eq!(world.take_effects(), [Effect::WakeLongPolls(PollTopic::Master(master))]);
     let reply = world.poll(master);
     assert_eq!(
         (reply.granted.len(), reply.first_on_node.len(), causes(&reply.exits)),
@@ -86,12 +86,12 @@ fn a_blacklisted_node_is_avoided_until_it_is_forgiven() {
 }
 
 #[test]
-fn spending_is_size_by_time() {
+fn accumulated_usage_is_size_by_time() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
     let allocations = world.ask(master, 2);
     world.wait(MINUTE);
     world.report(&allocations[0], exited(0));
     world.wait(MINUTE);
-    assert_eq!(world.app(master.application).spent_ms(world.cluster.now()), GIGABYTE.times(180_000));
+    assert_eq!(world.app(master.application).charged_ms_until(world.cluster.now()), GIGABYTE.times(180_000));
 }

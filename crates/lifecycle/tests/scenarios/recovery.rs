@@ -71,7 +71,7 @@ fn an_exit_during_the_restart_reaches_the_master() {
     world.come_back("a", &[(&allocations[0], exited(7))]);
     world.register_master(master).unwrap();
     assert_eq!(causes(&world.poll(master).exits), [(7, ExitCause::Exited)]);
-    assert_eq!(world.app(master.application).spending.runs[0].status, 7);
+    assert_eq!(world.app(master.application).accumulated.recently_ended[0].status, 7);
 }
 
 #[test]
@@ -137,5 +137,5 @@ fn time_held_is_counted_across_a_restart() {
     world.come_back("a", &[(&allocations[0], RUNNING)]);
     let app = world.app(master.application);
     let now = world.cluster.now();
-    assert_eq!(app.spent_ms(now), GIGABYTE.times(now.0 - allocations[0].created.0));
+    assert_eq!(app.charged_ms_until(now), GIGABYTE.times(now.0 - allocations[0].created.0));
 }

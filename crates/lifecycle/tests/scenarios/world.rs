@@ -53,7 +53,7 @@ impl World {
         let limits = Limits {
             master_expiry: Sourced::default_of("master-expiry", 15 * MINUTE),
             node_expiry: Sourced::default_of("node-expiry", 60 * MINUTE),
-            suspicion: SuspicionLimits {
+            suspect_nodes: SuspectNodeLimits {
                 heartbeat_interval: SECOND,
                 silence: Sourced::default_of("silence", silence),
                 failed_applications: Sourced::default_of("failed-applications", 3),
@@ -102,7 +102,8 @@ impl World {
     pub fn restart(&mut self) {
         let policy = self.cluster.scheduler().policy().clone();
         let now = self.cluster.now() + Duration::from_secs(1);
-        let applications = self.saved.values().map(|app| stored(app, app.spending.counted_until)).collect();
+        let applications =
+            self.saved.values().map(|app| stored(app, app.accumulated.counted_until)).collect();
         let nodes = self
             .cluster
             .nodes()

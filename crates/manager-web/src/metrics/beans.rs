@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use mohair_lifecycle::{COUNTED_QUEUES_MAX, Ends, QueueCounters};
+use mohair_lifecycle::{COUNTED_QUEUES_MAX, OutcomeCounts, QueueCounters};
 use mohair_model::{ApplicationState, Histogram, ResourceTypes, Resources, Timestamp, VCORES};
 use mohair_scheduler::policy::Mode;
 use mohair_scheduler::{Policy, QueueView};
@@ -37,7 +37,7 @@ pub fn of_active(policy: &Policy, scrape: &Scrape, query: &JmxQuery) -> Vec<Bean
     for app in &scrape.snapshot.applications {
         lineage(&app.queue).for_each(|path| applications.entry(path).or_default().push(app));
     }
-    counters.entry("root").or_default().ends.failed += scrape.counters.rejected;
+    counters.entry("root").or_default().outcomes.failed += scrape.counters.rejected;
 
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let tagged = |tag: &str, value: &str| {
@@ -181,10 +181,10 @@ impl Attributes<'_> {
         self.put("ActiveApplications", active().count());
         self.put("ActiveUsers", active().map(|app| (&app.queue, &app.user)).collect::<HashSet<_>>().len());
 
-        for (stem, ends, takes_all) in
-            [("Apps", counters.ends, true), ("UnmanagedApps", counters.unmanaged_ends, false)]
+        for (stem, outcomes, takes_all) in
+            [("Apps", counters.outcomes, true), ("UnmanagedApps", counters.unmanaged_outcomes, false)]
         {
-            let Ends { succeeded, gave_up, failed, killed } = ends;
+            let OutcomeCounts { succeeded, gave_up, failed, killed } = outcomes;
             let own = || live.iter().filter(|app| takes_all || scrape.snapshot.unmanaged.contains(&app.id));
             let all = own().count() as u64;
             let running = own().filter(|app| is_running(app)).count() as u64;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::iter::once;
 
-use mohair_lifecycle::{COUNTED_QUEUES_MAX, Counters, Ends};
+use mohair_lifecycle::{COUNTED_QUEUES_MAX, Counters, OutcomeCounts};
 use mohair_model::ExitCounts;
 use mohair_web::{Labels, Metrics, Response};
 
@@ -132,7 +132,7 @@ fn write_applications(metrics: &mut Metrics, counters: &Counters) {
     let rejected = counters.rejected;
     metrics.counter("mohair_cluster_rejected_applications_total", "Those that no queue took.", rejected);
     let ended = queues().flat_map(|(labels, queue)| {
-        let Ends { succeeded, gave_up, failed, killed } = queue.ends;
+        let OutcomeCounts { succeeded, gave_up, failed, killed } = queue.outcomes;
         by("result", &labels, [("succeeded", succeeded), ("failed", gave_up + failed), ("killed", killed)])
     });
     metrics.counters("mohair_queue_ended_applications_total", "Applications that have ended.", ended);

@@ -1,6 +1,6 @@
 //! Describes an application as Hadoop's `AppInfo` does.
 
-use mohair_lifecycle::{Application, Attempt, Cluster, Load, Spending};
+use mohair_lifecycle::{AccumulatedUsage, Application, Attempt, Cluster, Load};
 use mohair_model::{ApplicationId, ApplicationState, ContainerId, NodeId, ResourceTypes, Resources};
 use mohair_scheduler::AppView;
 use mohair_web::{Fields, Value, fields};
@@ -38,7 +38,7 @@ pub struct AppInfo {
     elapsed_ms: i64,
     load: Load,
     /// Only the fields about preemption are filled in.
-    spending: Spending,
+    accumulated: AccumulatedUsage,
     /// The scheduler's view, which only a live application has.
     view: Option<AppView>,
     master_size: Resources,
@@ -66,7 +66,7 @@ impl AppInfo {
                 elapsed_ms,
                 master: None,
                 load: Load::default(),
-                spending: Spending::default(),
+                accumulated: AccumulatedUsage::default(),
                 view: None,
                 master_size: Resources::ZERO,
             };
@@ -76,18 +76,18 @@ impl AppInfo {
         }
         let master = app.attempt().and_then(|attempt| MasterLocation::of(attempt, app, cluster));
         let container = master.as_ref().and_then(|master| cluster.container(master.container));
-        let Spending { ref preempted, preempted_containers, preempted_masters, .. } = app.spending;
+        let AccumulatedUsage { ref preempted, preempted_containers, preempted_masters, .. } = app.accumulated;
         Self {
             id,
             report,
             state,
             elapsed_ms,
             load: app.load.clone(),
-            spending: Spending {
+            accumulated: AccumulatedUsage {
                 preempted: preempted.clone(),
                 preempted_containers,
                 preempted_masters,
-                ..Spending::default()
+                ..AccumulatedUsage::default()
             },
             view: scheduler.application(id).filter(|_| !app.state.is_final()),
             master_size: container
@@ -154,7 +154,7 @@ impl AppInfo {
 
     fn resources(&self, types: &ResourceTypes) -> Fields {
         let usage = self.report.app_resource_usage.clone().unwrap_or_default();
-        let spending = &self.spending;
+        let accumulated = &self.accumulated;
         // Hadoop reports -1 for an application that has ended.
         let live = |amount: &dyn Fn(&AppView) -> i64| self.view.as_ref().map_or(-1, amount);
         let seconds = |map: &[StringLongMap]| entries(map.iter().map(|entry| (&*entry.key, entry.value)));
@@ -169,14 +169,14 @@ impl AppInfo {
             "queueUsagePercentage": usage.queue_usage_percentage(),
             "clusterUsagePercentage": usage.cluster_usage_percentage(),
             "resourceSecondsMap": seconds(&usage.application_resource_usage_map),
-            "preemptedResourceMB": spending.preempted.memory_mb(),
-            "preemptedResourceVCores": vcores(&spending.preempted, types),
-            "numNonAMContainerPreempted": spending.preempted_containers - spending.preempted_masters,
-            "numAMContainerPreempted": spending.preempted_masters,
+            "preemptedResourceMB": accumulated.preempted.memory_mb(),
+            "preemptedResourceVCores": vcores(&accumulated.preempted, types),
+            "numNonAMContainerPreempted": accumulated.preempted_containers - accumulated.preempted_masters,
+            "numAMContainerPreempted": accumulated.preempted_masters,
             "preemptedMemorySeconds": usage.preempted_memory_seconds(),
             "preemptedVcoreSeconds": usage.preempted_vcore_seconds(),
             "preemptedResourceSecondsMap":
-                (spending.preempted_containers > 0).then(|| seconds(&usage.application_preempted_resource_usage_map)),
+                (accumulated.preempted_containers > 0).then(|| seconds(&usage.application_preempted_resource_usage_map)),
         }
     }
 

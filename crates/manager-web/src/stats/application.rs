@@ -1,7 +1,7 @@
 //! The stats of one application and of containers.
 
 use mohair_auth::{Operation, Rights};
-use mohair_lifecycle::{Cluster, Run, SizeUse};
+use mohair_lifecycle::{Cluster, EndedContainer, UsageBySize};
 use mohair_manager::{ApplicationRights, ClientService, Error, Result, in_background};
 use mohair_model::{Allocation, ApplicationId, ContainerId, MILLI, NodeId, Resources, Usage};
 use mohair_scheduler::Why;
@@ -29,9 +29,9 @@ struct DetailCopy {
     diagnostics: String,
     why: Option<Why>,
     /// The containers that have ended, each with its node's web port.
-    runs: Vec<(Run, u16)>,
+    runs: Vec<(EndedContainer, u16)>,
     live: Vec<ContainerId>,
-    sizes: Vec<SizeUse>,
+    sizes: Vec<UsageBySize>,
 }
 
 /// What the core's thread copies of a live container.
@@ -140,14 +140,14 @@ impl ContainerCopy {
 pub async fn detail(service: &ClientService, id: ApplicationId, rights: Rights) -> Result<ApplicationDetail> {
     let copy = move |app: &mohair_lifecycle::Application, cluster: &Cluster| {
         rights.require(Operation::View, app, cluster)?;
-        let http_port = |run: &Run| app.logs.get(&run.node).map_or(0, |logs| logs.http_port);
+        let http_port = |run: &EndedContainer| app.logs.get(&run.node).map_or(0, |logs| logs.http_port);
         Ok(DetailCopy {
             rules: SizingRules::of(cluster.scheduler().policy()),
             now: cluster.now().0,
             app: ApplicationCopy::of(app, cluster),
             diagnostics: app.diagnostics.clone(),
             why: cluster.scheduler().why(id),
-            runs: app.spending.runs.iter().map(|run| (run.clone(), http_port(run))).collect(),
+            runs: app.accumulated.recently_ended.iter().map(|run| (run.clone(), http_port(run))).collect(),
             live: cluster.containers_of(id).map(|container| container.allocation.id).collect(),
             sizes: cluster.sizes_of(app),
         })
@@ -204,7 +204,7 @@ pub fn lifetime_use(usage: Usage, held_ms: i64) -> Resources {
     Resources::new(peak_mb(usage), cpu_ms.saturating_mul(MILLI) / held_ms.max(1))
 }
 
-fn ended_container(run: &Run, http_port: u16, rules: &SizingRules) -> Container {
+fn ended_container(run: &EndedContainer, http_port: u16, rules: &SizingRules) -> Container {
     let used = run.usage.map(|usage| lifetime_use(usage, run.ended.0.saturating_sub(run.created.0)));
     Container {
         id: run.id,
@@ -219,7 +219,7 @@ fn ended_container(run: &Run, http_port: u16, rules: &SizingRules) -> Container 
     }
 }
 
-fn size_group(of: &SizeUse, rules: &SizingRules) -> SizeGroup {
+fn size_group(of: &UsageBySize, rules: &SizingRules) -> SizeGroup {
     let peak = (!of.measured_ms.is_zero()).then(|| Amounts::of(&of.peak, &rules.types));
     let size = SizeGroup {
         is_master: of.is_master,

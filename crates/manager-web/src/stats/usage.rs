@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use mohair_auth::{Operation, Rights};
-use mohair_lifecycle::{Application, Cluster, Refusal, Spending};
+use mohair_lifecycle::{AccumulatedUsage, Application, Cluster, Refusal};
 use mohair_manager::{ApplicationRights, ClientService, Error, Result, in_background};
 use mohair_model::{ApplicationId, ResourceTypes, Resources, Timestamp, Usage, VCORES};
 use mohair_stats::{ByResource, ResourceHours, UsageReport, UsageRow};
@@ -36,7 +36,7 @@ struct UsageCopy {
     user: String,
     queue: Arc<str>,
     life: Range<i64>,
-    spending: Box<Spending>,
+    accumulated: Box<AccumulatedUsage>,
     live: Vec<ContainerCopy>,
 }
 
@@ -135,7 +135,7 @@ fn life_of(app: &Application, now: i64) -> Range<i64> {
     let end = app
         .ended
         .filter(|_| app.load.containers == 0)
-        .map_or(now, |ended| ended.max(app.spending.counted_until).0);
+        .map_or(now, |ended| ended.max(app.accumulated.counted_until).0);
     app.submitted.0..end
 }
 
@@ -163,9 +163,9 @@ impl UsageCopy {
     fn new(app: &Application, live: Vec<ContainerCopy>, now: i64) -> Self {
         let user = app.user().to_owned();
         let queue = app.queue.clone();
-        let spending = app.spending.clone().into();
+        let accumulated = app.accumulated.clone().into();
         let first_grant = app.launched.unwrap_or(app.submitted).0;
-        Self { user, queue, life: first_grant..life_of(app, now).end, spending, live }
+        Self { user, queue, life: first_grant..life_of(app, now).end, accumulated, live }
     }
 
     /// What the application held during `period`. That is exact for live containers and the latest that
@@ -188,21 +188,27 @@ impl UsageCopy {
             );
             sum.count(&exact, overlap(allocation.created.0, now));
         }
-        for run in &self.spending.runs {
+        for run in &self.accumulated.recently_ended {
             let held_ms = run.ended.0.saturating_sub(run.created.0).max(0);
             let exact = load_of(&run.asked, &run.charged, run.usage, held_ms);
             sum.count(&exact, overlap(run.created.0, run.ended.0));
             earlier.count(&exact, -(held_ms as f64));
         }
-        let sizes = &self.spending.sizes;
-        if sizes.iter().map(|size| size.containers).sum::<u64>() > self.spending.runs.len() as u64 {
+        let sizes = &self.accumulated.sizes;
+        if sizes.iter().map(|size| size.containers).sum::<u64>()
+            > self.accumulated.recently_ended.len() as u64
+        {
             for size in sizes {
                 earlier.count(&ExactLoad::of_one(&size.asked, &size.charged, None), size.held_ms as f64);
                 let measured = size.measured_ms.clone();
                 let used = size.used_ms.clone();
                 earlier.count(&ExactLoad { measured, used, ..ExactLoad::default() }, 1.0);
             }
-            let to = self.spending.runs.front().map_or(self.life.end, |oldest_kept| oldest_kept.ended.0);
+            let to = self
+                .accumulated
+                .recently_ended
+                .front()
+                .map_or(self.life.end, |oldest_kept| oldest_kept.ended.0);
             let from = self.life.start.min(to.saturating_sub(1));
             sum.add(&earlier, overlap(from, to) / to.saturating_sub(from) as f64);
         }
@@ -304,7 +310,7 @@ impl ReportBuilder {
 
 #[cfg(test)]
 mod tests {
-    use mohair_lifecycle::{Run, SizeUse};
+    use mohair_lifecycle::{EndedContainer, UsageBySize};
     use mohair_model::{ExitCause, MILLI, NodeId};
 
     use super::*;
@@ -313,9 +319,9 @@ mod tests {
     const SIZE: Resources = Resources::new(1000, 2 * MILLI);
 
     /// A container that uses a quarter of its memory at its peak, and one core.
-    fn run(hours: Range<i64>, is_measured: bool) -> Run {
+    fn run(hours: Range<i64>, is_measured: bool) -> EndedContainer {
         let cpu_ms = ((hours.end - hours.start) * HOUR).cast_unsigned();
-        Run {
+        EndedContainer {
             id: "container_1_0001_01_000002".parse().unwrap(),
             node: NodeId::new("worker", 1),
             is_master: false,
@@ -329,18 +335,18 @@ mod tests {
         }
     }
 
-    fn total(spending: &Spending, hours: Range<i64>) -> UsageRow {
+    fn total(accumulated: &AccumulatedUsage, hours: Range<i64>) -> UsageRow {
         let period = hours.start * HOUR..hours.end * HOUR;
         let types = ResourceTypes::default();
         let mut builder = ReportBuilder::new(period, 100 * HOUR, types);
         let user = "ann".to_owned();
         let queue = "root.a".into();
-        let spending = spending.clone().into();
+        let accumulated = accumulated.clone().into();
         builder.add(Entry::Visible(UsageCopy {
             user,
             queue,
             life: 0..10 * HOUR,
-            spending,
+            accumulated,
             live: Vec::new(),
         }));
         builder.finish().total
@@ -348,29 +354,41 @@ mod tests {
 
     #[test]
     fn only_the_part_inside_the_period_counts() {
-        let spending = Spending { runs: [run(0..10, true), run(8..9, true)].into(), ..Spending::default() };
-        let ByResource { memory, vcores, .. } = total(&spending, 6..20).hours;
+        let accumulated = AccumulatedUsage {
+            recently_ended: [run(0..10, true), run(8..9, true)].into(),
+            ..AccumulatedUsage::default()
+        };
+        let ByResource { memory, vcores, .. } = total(&accumulated, 6..20).hours;
         assert_eq!((memory.charged, memory.used, memory.wasted), (5000.0, Some(1250.0), Some(3750.0)));
         assert_eq!((vcores.charged, vcores.wasted), (10.0, Some(5.0)));
-        assert_eq!(total(&spending, 10..20).applications, 0);
+        assert_eq!(total(&accumulated, 10..20).applications, 0);
     }
 
     #[test]
     fn what_was_not_measured_is_not_waste() {
-        let spending = Spending { runs: [run(0..1, false)].into(), ..Spending::default() };
-        let memory = total(&spending, 0..1).hours.memory;
+        let accumulated =
+            AccumulatedUsage { recently_ended: [run(0..1, false)].into(), ..AccumulatedUsage::default() };
+        let memory = total(&accumulated, 0..1).hours.memory;
         assert_eq!((memory.charged, memory.wasted), (1000.0, None));
-        let spending = Spending { runs: [run(0..1, false), run(0..1, true)].into(), ..Spending::default() };
-        let memory = total(&spending, 0..1).hours.memory;
+        let accumulated = AccumulatedUsage {
+            recently_ended: [run(0..1, false), run(0..1, true)].into(),
+            ..AccumulatedUsage::default()
+        };
+        let memory = total(&accumulated, 0..1).hours.memory;
         assert_eq!((memory.charged, memory.measured, memory.wasted), (2000.0, 1000.0, Some(750.0)));
     }
 
     #[test]
     fn containers_that_are_no_longer_listed_still_add_up() {
         let held_ms = (42 * HOUR).cast_unsigned();
-        let all = SizeUse { asked: SIZE, charged: SIZE, containers: 500, held_ms, ..SizeUse::default() };
-        let spending = Spending { runs: [run(8..10, false)].into(), sizes: vec![all], ..Spending::default() };
-        let charged = |hours| total(&spending, hours).hours.memory.charged;
+        let all =
+            UsageBySize { asked: SIZE, charged: SIZE, containers: 500, held_ms, ..UsageBySize::default() };
+        let accumulated = AccumulatedUsage {
+            recently_ended: [run(8..10, false)].into(),
+            sizes: vec![all],
+            ..AccumulatedUsage::default()
+        };
+        let charged = |hours| total(&accumulated, hours).hours.memory.charged;
         assert_eq!([charged(0..5), charged(5..50), charged(0..50)], [20_000.0, 22_000.0, 42_000.0]);
     }
 }

@@ -14,7 +14,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use mohair_lifecycle::Topic;
+use mohair_lifecycle::PollTopic;
 use mohair_wire::proto::MohairNews;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -91,7 +91,7 @@ impl Core {
     }
 
     /// Waits until the core has something new to say on `topic`, or for at most `timeout`.
-    pub async fn long_poll(&self, topic: Topic, timeout: Duration) -> MohairNews {
+    pub async fn long_poll(&self, topic: PollTopic, timeout: Duration) -> MohairNews {
         let (waker, woken) = oneshot::channel();
         self.send(Box::new(move |state| state.wake_on(topic, waker)));
         MohairNews { arrived: Some(tokio::time::timeout(timeout, woken).await.is_ok()) }

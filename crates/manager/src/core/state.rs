@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use mohair_lifecycle::{ApplicationSpec, Cluster, Effect, Refusal, Topic};
+use mohair_lifecycle::{ApplicationSpec, Cluster, Effect, PollTopic, Refusal};
 use mohair_model::{Allocation, ApplicationId, ApplicationState, Histogram, NodeId, Timestamp, printable};
 use mohair_wire::proto::{self, ApplicationAclMap, ContainerLaunchContext};
 use prost::Message;
@@ -35,7 +35,7 @@ pub struct State {
     pub tasks: TaskRecords,
     master_specs: HashMap<ApplicationId, MasterSpec>,
     activity: Activity,
-    long_polls: HashMap<Topic, Vec<Waker>>,
+    long_polls: HashMap<PollTopic, Vec<Waker>>,
     archiver: Option<Waker>,
     stored_nodes: BTreeSet<NodeId>,
     /// Finished applications that stay in the store for another ResourceManager, oldest first.
@@ -185,8 +185,8 @@ impl State {
     }
 
     /// Drops `waker` as soon as the cluster has something new to say on `topic`.
-    pub(super) fn wake_on(&mut self, topic: Topic, waker: Waker) {
-        if !self.cluster.has_news(&topic) {
+    pub(super) fn wake_on(&mut self, topic: PollTopic, waker: Waker) {
+        if !self.cluster.has_updates(&topic) {
             let wakers = self.long_polls.entry(topic).or_default();
             wakers.retain(|earlier| !earlier.is_closed());
             wakers.push(waker);
@@ -214,7 +214,7 @@ impl State {
         let mut launches = Vec::new();
         for effect in self.cluster.take_effects() {
             match effect {
-                Effect::News(topic) => drop(self.long_polls.remove(&topic)),
+                Effect::WakeLongPolls(topic) => drop(self.long_polls.remove(&topic)),
                 Effect::Save(id) | Effect::Checkpoint(id) => {
                     needs_commit |= matches!(effect, Effect::Save(_));
                     changed.insert(id);

@@ -171,7 +171,7 @@ fn label(label: Option<&str>, unset: &str) -> String {
 
 fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport {
     let scheduler = cluster.scheduler();
-    let spending = &app.spending;
+    let accumulated = &app.accumulated;
     let types = &scheduler.policy().types;
     let (reserved, reserved_count) = scheduler
         .application(app.id())
@@ -184,8 +184,8 @@ fn usage(app: &Application, cluster: &Cluster) -> ApplicationResourceUsageReport
         };
         types.iter().map(entry).collect()
     };
-    let spent = seconds(&app.spent_ms(cluster.now()));
-    let preempted = seconds(&spending.preempted_ms);
+    let spent = seconds(&app.charged_ms_until(cluster.now()));
+    let preempted = seconds(&accumulated.preempted_ms);
     let percent_of = |whole: Option<Resources>| {
         let whole = whole.map_or(0, |whole| whole.memory_mb());
         if whole > 0 { 100.0 * app.load.charged.memory_mb() as f32 / whole as f32 } else { 0.0 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
 use mohair_lifecycle::{
-    AllocateCall, AllocateReply, NodeView, Registration, Resize, ResizeFault, ResizeRefusal, Topic,
+    AllocateCall, AllocateReply, NodeView, PollTopic, Registration, Resize, ResizeFault, ResizeRefusal,
 };
 use mohair_model::{Allocation, AttemptId, NodeState, ResourceTypes};
 use mohair_scheduler::policy::{Calculator, Mode};
@@ -141,7 +141,7 @@ async fn long_poll(
     request: MohairAwaitMasterNewsRequest,
 ) -> Result<MohairNews> {
     let timeout = service.settings.master_poll_timeout(request.wait_ms());
-    Ok(service.core.long_poll(Topic::Master(master.attempt), timeout).await)
+    Ok(service.core.long_poll(PollTopic::Master(master.attempt), timeout).await)
 }
 
 async fn finish(

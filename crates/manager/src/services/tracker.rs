@@ -7,7 +7,7 @@ use std::time::Duration;
 use mohair_auth::Caller;
 use mohair_conf::DEFAULT_RACK;
 use mohair_lifecycle::{
-    Health, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory, Refusal, Topic, Utilization,
+    Health, Heartbeat, HeartbeatReply, NodeDetails, NodeInventory, PollTopic, Refusal, Utilization,
 };
 use mohair_model::{
     Allocation, ContainerId, Exit, NodeId, NodeState, ReportedState, ResourceTypes, Timestamp,
@@ -199,7 +199,10 @@ async fn long_poll(
     _: Caller,
     request: MohairAwaitNodeNewsRequest,
 ) -> Result<MohairNews> {
-    Ok(service.core.long_poll(Topic::Node(required(&request.node_id)?), hold_time(request.wait_ms())).await)
+    Ok(service
+        .core
+        .long_poll(PollTopic::Node(required(&request.node_id)?), hold_time(request.wait_ms()))
+        .await)
 }
 
 async fn unregister(

@@ -108,7 +108,7 @@ pub async fn container_page(call: Call) -> Answer {
     let id: ContainerId = call.request.path_param("container").parse()?;
     let find = move |app: &Application, cluster: &Cluster| {
         let live = cluster.container(id).map(|container| &container.allocation.node);
-        let ended = || app.spending.runs.iter().find(|run| run.id == id).map(|run| &run.node);
+        let ended = || app.accumulated.recently_ended.iter().find(|run| run.id == id).map(|run| &run.node);
         let masters = || app.attempts.iter().filter_map(|attempt| attempt.master.as_ref());
         let master = || masters().find(|(own, _)| *own == id).map(|(_, node)| node);
         let only = || app.logs.keys().next().filter(|_| app.logs.len() == 1);

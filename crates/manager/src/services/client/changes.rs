@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mohair_auth::Caller;
-use mohair_lifecycle::{Signal, Topic};
+use mohair_lifecycle::{PollTopic, Signal};
 use mohair_model::Timestamp;
 use mohair_wire::convert::required;
 use mohair_wire::proto::*;
@@ -47,7 +47,7 @@ pub async fn await_launch(
     };
     service.core.run(WaitFor::Nothing, keep_alive).await?;
     let timeout = service.settings.master_poll_timeout(request.wait_ms());
-    Ok(service.core.long_poll(Topic::Launch(id), timeout).await)
+    Ok(service.core.long_poll(PollTopic::Launch(id), timeout).await)
 }
 
 pub async fn kill(

@@ -50,7 +50,7 @@ pub struct Application {
     #[prost(message, repeated, tag = "11")]
     pub attempts: Vec<Attempt>,
     #[prost(message, required, tag = "12")]
-    pub spending: Spending,
+    pub accumulated: AccumulatedUsage,
     #[prost(uint64, tag = "13")]
     pub failure_count: u64,
     #[prost(message, repeated, tag = "14")]
@@ -153,7 +153,7 @@ pub struct Registration {
 }
 
 #[derive(Message)]
-pub struct Spending {
+pub struct AccumulatedUsage {
     #[prost(message, required, tag = "1")]
     pub charged_ms: Amounts,
     #[prost(int64, tag = "2")]
@@ -167,11 +167,11 @@ pub struct Spending {
     #[prost(uint64, tag = "6")]
     pub preempted_masters: u64,
     #[prost(message, repeated, tag = "7")]
-    pub sizes: Vec<SizeUse>,
+    pub sizes: Vec<UsageBySize>,
 }
 
 #[derive(Message)]
-pub struct SizeUse {
+pub struct UsageBySize {
     #[prost(bool, tag = "1")]
     pub is_master: bool,
     #[prost(message, required, tag = "2")]
@@ -211,11 +211,11 @@ pub struct Containers {
     #[prost(message, repeated, tag = "1")]
     pub failures: Vec<ContainerStatus>,
     #[prost(message, repeated, tag = "2")]
-    pub runs: Vec<Run>,
+    pub runs: Vec<EndedContainer>,
 }
 
 #[derive(Message)]
-pub struct Run {
+pub struct EndedContainer {
     #[prost(message, required, tag = "1")]
     pub id: ContainerId,
     #[prost(message, required, tag = "2")]

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use mohair_lifecycle::{
-    Application, ApplicationSpec, Attempt, NodeLogs, Registration, Run, SizeUse, Spending,
+    AccumulatedUsage, Application, ApplicationSpec, Attempt, EndedContainer, NodeLogs, Registration,
+    UsageBySize,
 };
 use mohair_model::{ApplicationId, ContainerId, ExitCause, NodeId, ResourceTypes, Resources, Timestamp};
 use mohair_scheduler::{Acl, MasterAsk, Submission};
@@ -56,13 +57,13 @@ impl Decoder<'_> {
         app.attempts =
             record.attempts.into_iter().map(|stored| attempt(id, stored)).collect::<Option<_>>()?;
         app.logs = record.logs.into_iter().map(node_logs).collect::<Option<_>>()?;
-        app.spending = self.spending(&record.spending);
+        app.accumulated = self.accumulated(&record.accumulated);
         app.failure_count = record.failure_count;
         if detail == Detail::Whole {
             let format::Containers { failures, runs } = Message::decode(record.containers).ok()?;
             let failures = failures.iter().map(|status| status.container_id?.read().zip(status.exit()));
             app.failures = failures.collect::<Option<_>>()?;
-            app.spending.runs = runs.iter().map(|run| self.run(run)).collect::<Option<_>>()?;
+            app.accumulated.recently_ended = runs.iter().map(|run| self.run(run)).collect::<Option<_>>()?;
         }
         let is_live = app.attempt().is_some_and(|attempt| !attempt.has_ended());
         (app.state.is_final() == app.ended.is_some() && (is_live || app.state.is_final())).then_some(app)
@@ -106,25 +107,25 @@ impl Decoder<'_> {
         })
     }
 
-    fn spending(&self, spending: &format::Spending) -> Spending {
-        Spending {
-            charged_ms: self.amounts(&spending.charged_ms),
-            counted_until: Timestamp(spending.counted_until),
-            preempted_ms: self.amounts(&spending.preempted_ms),
-            preempted: self.amounts(&spending.preempted),
-            preempted_containers: spending.preempted_containers,
-            preempted_masters: spending.preempted_masters,
-            runs: Default::default(),
-            sizes: spending.sizes.iter().map(|size| self.size(size)).collect(),
+    fn accumulated(&self, accumulated: &format::AccumulatedUsage) -> AccumulatedUsage {
+        AccumulatedUsage {
+            charged_ms: self.amounts(&accumulated.charged_ms),
+            counted_until: Timestamp(accumulated.counted_until),
+            preempted_ms: self.amounts(&accumulated.preempted_ms),
+            preempted: self.amounts(&accumulated.preempted),
+            preempted_containers: accumulated.preempted_containers,
+            preempted_masters: accumulated.preempted_masters,
+            recently_ended: Default::default(),
+            sizes: accumulated.sizes.iter().map(|size| self.size(size)).collect(),
         }
     }
 
-    fn size(&self, size: &format::SizeUse) -> SizeUse {
-        let format::SizeUse { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
+    fn size(&self, size: &format::UsageBySize) -> UsageBySize {
+        let format::UsageBySize { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
         let [asked, charged, peak, measured_ms, used_ms] =
             [&size.asked, &size.charged, &size.peak, &size.measured_ms, &size.used_ms]
                 .map(|stored| self.amounts(stored));
-        SizeUse {
+        UsageBySize {
             is_master,
             asked,
             charged,
@@ -138,8 +139,8 @@ impl Decoder<'_> {
         }
     }
 
-    fn run(&self, run: &format::Run) -> Option<Run> {
-        Some(Run {
+    fn run(&self, run: &format::EndedContainer) -> Option<EndedContainer> {
+        Some(EndedContainer {
             id: run.id.read()?,
             node: run.node.read()?,
             is_master: run.is_master,

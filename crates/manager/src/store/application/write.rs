@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use mohair_lifecycle::{
-    Application, ApplicationSpec, Attempt, Cluster, NodeLogs, Registration, Run, SizeUse,
+    Application, ApplicationSpec, Attempt, Cluster, EndedContainer, NodeLogs, Registration, UsageBySize,
 };
 use mohair_model::{NodeId, ResourceTypes, Resources, Timestamp, VCORES};
 use mohair_wire::proto::{ContainerStatus, FinalApplicationStatus};
@@ -17,7 +17,7 @@ pub fn encode(app: &Application, master_spec: Option<Bytes>, cluster: &Cluster) 
     let encoder = Encoder(&cluster.scheduler().policy().types);
     let containers = format::Containers {
         failures: app.failures.iter().map(|(id, exit)| ContainerStatus::complete(*id, exit)).collect(),
-        runs: app.spending.runs.iter().map(|run| encoder.run(run)).collect(),
+        runs: app.accumulated.recently_ended.iter().map(|run| encoder.run(run)).collect(),
     };
     seal(&format::Application {
         spec: encoder.spec(&app.spec),
@@ -31,7 +31,7 @@ pub fn encode(app: &Application, master_spec: Option<Bytes>, cluster: &Cluster) 
         ended: app.ended.map(|time| time.0),
         deadline: app.deadline.map(|time| time.0),
         attempts: app.attempts.iter().map(attempt).collect(),
-        spending: encoder.spending(app, cluster.now()),
+        accumulated: encoder.accumulated(app, cluster.now()),
         failure_count: app.failure_count,
         logs: app.logs.iter().map(node_logs).collect(),
         containers: containers.encode_to_vec().into(),
@@ -77,25 +77,25 @@ impl Encoder<'_> {
         }
     }
 
-    fn spending(&self, app: &Application, now: Timestamp) -> format::Spending {
-        let spending = &app.spending;
-        format::Spending {
-            charged_ms: self.amounts(&app.spent_ms(now)),
+    fn accumulated(&self, app: &Application, now: Timestamp) -> format::AccumulatedUsage {
+        let accumulated = &app.accumulated;
+        format::AccumulatedUsage {
+            charged_ms: self.amounts(&app.charged_ms_until(now)),
             counted_until: now.0,
-            preempted_ms: self.amounts(&spending.preempted_ms),
-            preempted: self.amounts(&spending.preempted),
-            preempted_containers: spending.preempted_containers,
-            preempted_masters: spending.preempted_masters,
-            sizes: spending.sizes.iter().map(|size| self.size(size)).collect(),
+            preempted_ms: self.amounts(&accumulated.preempted_ms),
+            preempted: self.amounts(&accumulated.preempted),
+            preempted_containers: accumulated.preempted_containers,
+            preempted_masters: accumulated.preempted_masters,
+            sizes: accumulated.sizes.iter().map(|size| self.size(size)).collect(),
         }
     }
 
-    fn size(&self, size: &SizeUse) -> format::SizeUse {
-        let SizeUse { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
+    fn size(&self, size: &UsageBySize) -> format::UsageBySize {
+        let UsageBySize { is_master, containers, held_ms, memory_kills, throttled_ms, .. } = *size;
         let [asked, charged, peak, measured_ms, used_ms] =
             [&size.asked, &size.charged, &size.peak, &size.measured_ms, &size.used_ms]
                 .map(|amounts| self.amounts(amounts));
-        format::SizeUse {
+        format::UsageBySize {
             is_master,
             asked,
             charged,
@@ -109,8 +109,8 @@ impl Encoder<'_> {
         }
     }
 
-    fn run(&self, run: &Run) -> format::Run {
-        format::Run {
+    fn run(&self, run: &EndedContainer) -> format::EndedContainer {
+        format::EndedContainer {
             id: run.id.into(),
             node: (&run.node).into(),
             is_master: run.is_master,

@@ -171,7 +171,7 @@ fn check_app(state: &State, app: &App) -> Result<(), String> {
     same(
         (app.id, "increases"),
         app.increases as usize,
-        app.asks.keys().filter(|key| key.is_increase()).count(),
+        app.asks.iter().filter(|(key, _)| key.is_increase()).count(),
     )
 }
 
@@ -241,7 +241,7 @@ fn check_node_listings(state: &State, node: &Node) -> Result<(), String> {
 fn check_app_listings(state: &State, app: &App) -> Result<(), String> {
     same((app.id, "listed in its leaf"), state.queues[app.leaf].apps.get(&app.arrival), Some(&app.key))?;
     same((app.id, "listed rightly among the askers"), state.apps.is_asker_listed_rightly(app.key), true)?;
-    for (&key, ask) in &app.asks {
+    for (&key, ask) in app.asks.iter() {
         let reservations = state.reservations.iter().filter(|own| own.app == app.key && own.ask == key);
         same((app.id, key, "reserved"), ask.reserved as usize, reservations.count())?;
         same((app.id, key, "more reserved than wanted"), ask.reserved > ask.count, false)?;

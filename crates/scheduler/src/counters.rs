@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use mohair_model::Resources;
 
-/// `amounts` times a `sign` of 1 or -1, to add to a running total of resources.
+/// `amounts`, negated if `sign` is -1, to add to a running total of resources.
 ///
 /// Those totals wrap and do not panic, because their amounts come from masters and nodes. This wraps likewise,
 /// so that whatever was added can be taken back exactly.
 pub(crate) fn signed(amounts: &Resources, sign: i32) -> Resources {
-    amounts.map(|amount| amount.wrapping_mul(sign.into()))
+    if sign < 0 { amounts.map(i64::wrapping_neg) } else { amounts.clone() }
 }
 
 #[track_caller]

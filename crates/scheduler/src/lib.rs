@@ -103,6 +103,7 @@ mod nodes;
 mod ordering;
 mod placement;
 pub mod policy;
+mod prefetch;
 #[cfg(test)]
 mod properties;
 mod queues;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mohair_model::{ApplicationId, AttemptId, ContainerSize, Resources};
 
 use super::ask::{Ask, AskKey};
+use super::small_map::SmallMap;
 use crate::Cause;
 use crate::config::Config;
 use crate::counters::adjust;
@@ -17,25 +18,9 @@ use crate::usage::Usage;
 
 /// An application together with its current attempt. Hadoop's `SchedulerApplicationAttempt`.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct App {
-    pub key: AppKey,
-    pub user: UserKey,
-    pub leaf: QueueKey,
-    pub phase: Phase,
     pub priority: i32,
-    /// The options in force: `tagged`, with the defaults of the application's queue added.
-    pub options: Arc<JobOptions>,
-    /// The gang that the attempt has yet to be granted.
-    pub gang: Option<Box<Gang>>,
-    pub asks: BTreeMap<AskKey, Ask>,
-    /// How many asks want at least one container.
-    pub open_asks: u32,
-    /// How many asks would enlarge a container.
-    pub increases: u32,
-    pub partitions: PerPartition<AppPartition>,
-    pub attempt: AttemptId,
-    /// The hosts, `host:port`s and racks that the attempt keeps off.
-    pub blacklist: BTreeSet<Arc<str>>,
     pub id: ApplicationId,
     /// Numbers the applications in the order of their admission, to break ties.
     pub arrival: u64,
@@ -43,24 +28,42 @@ pub(crate) struct App {
     pub master_partition: PartitionIndex,
     /// The size of the master's container, or `None` for an unmanaged master.
     pub master_size: Option<Arc<ContainerSize>>,
-    /// The label of the asks that name none.
-    pub label: Option<String>,
-    pub user_name: Arc<str>,
     pub groups: Vec<String>,
     /// What the application's workers hold on each node. It is kept only under a node limit.
     pub node_usage: NodeUsage,
-
     /// The options that the application's tags set.
     pub(super) tagged: Arc<JobOptions>,
+    /// The classes that the application would run on borrowed nodes. They are kept only once there are labels.
+    pub(super) borrowing: ClassCounts,
+    pub(super) borrowing_slot: Slot,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    /// The hosts, `host:port`s and racks that the attempt keeps off.
+    pub blacklist: BTreeSet<Arc<str>>,
+    /// The label of the asks that name none.
+    pub label: Option<String>,
+    pub attempt: AttemptId,
     /// The sequence number of the attempt's latest container.
     pub(super) last_sequence: i64,
     /// An upper bound on the number of hosts and racks that the asks name.
     pub(super) places_max: usize,
+    pub user_name: Arc<str>,
+    pub asks: SmallMap<AskKey, Ask>,
+    pub partitions: PerPartition<AppPartition>,
+    /// The options in force: `tagged`, with the defaults of the application's queue added.
+    pub options: Arc<JobOptions>,
+    /// The gang that the attempt has yet to be granted.
+    pub gang: Option<Box<Gang>>,
+    pub key: AppKey,
+    pub user: UserKey,
+    pub leaf: QueueKey,
+    /// How many asks want at least one container.
+    pub open_asks: u32,
+    /// How many asks would enlarge a container.
+    pub increases: u32,
+    pub phase: Phase,
     /// Whether the application is listed among the askers of its leaf.
     pub(super) is_asker: bool,
-    /// The classes that the application would run on borrowed nodes. They are kept only once there are labels.
-    pub(super) borrowing: ClassCounts,
-    pub(super) borrowing_slot: Slot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use slotmap::SlotMap;
 use super::app::{App, Gang, NodeUsage, Phase};
 use super::ask::{AskKey, LocalityLevel};
 use super::pending::PendingApps;
+use super::small_map::SmallMap;
 use crate::counters::{adjust_entry, signed};
 use crate::index::{Class, ClassCounts, ClassTable, Slot, Tournament};
 use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey, per_partition};
@@ -28,6 +29,8 @@ use crate::{AttemptSpec, Submission};
 pub(crate) struct Applications {
     pub(super) apps: SlotMap<AppKey, App>,
     by_id: FxHashMap<ApplicationId, AppKey>,
+    /// How many applications each user has. They all share the key's copy of the name, which every grant clones.
+    all_by_user: BTreeMap<Arc<str>, u32>,
     running_by_user: BTreeMap<Arc<str>, u32>,
     pending: PendingApps,
     arrivals: u64,
@@ -85,6 +88,7 @@ impl Applications {
         Self {
             apps: SlotMap::default(),
             by_id: FxHashMap::default(),
+            all_by_user: BTreeMap::new(),
             running_by_user: BTreeMap::new(),
             pending: PendingApps::default(),
             arrivals: 0,
@@ -145,7 +149,10 @@ impl Applications {
         self.arrivals += 1;
         let tagged =
             if vetted.tagged == *self.no_options { self.no_options.clone() } else { Arc::new(vetted.tagged) };
-        let user_name = Arc::from(submission.user.as_str());
+        let known_name =
+            self.all_by_user.get_key_value(submission.user.as_str()).map(|(name, _)| name.clone());
+        let user_name = known_name.unwrap_or_else(|| submission.user.as_str().into());
+        adjust_entry(&mut self.all_by_user, &user_name, 1);
         let key = self.apps.insert_with_key(|key| App {
             key,
             user: queues.add_app(vetted.leaf, key, self.arrivals, &user_name),
@@ -154,7 +161,7 @@ impl Applications {
             priority: vetted.priority,
             options: tagged.clone(),
             gang: None,
-            asks: BTreeMap::new(),
+            asks: SmallMap::new(),
             open_asks: 0,
             increases: 0,
             partitions: per_partition(self.partition_count),
@@ -185,6 +192,7 @@ impl Applications {
     pub fn remove(&mut self, queues: &mut QueueTree, key: AppKey) {
         self.leave_queue(queues, key);
         self.by_id.remove(&self.apps[key].id);
+        adjust_entry(&mut self.all_by_user, &self.apps[key].user_name, -1);
         self.apps.remove(key);
     }
 

@@ -140,8 +140,9 @@ impl Applications {
         (0..self.partition_count).for_each(|partition| self.mark_stale(key, partition));
     }
 
-    pub fn has_stale(&self) -> bool {
-        !self.stale.is_empty()
+    /// The applications that have changed since they were published. Some may have been removed.
+    pub fn stale(&self) -> &[(AppKey, PartitionIndex)] {
+        &self.stale
     }
 
     /// Takes one stale application, which the caller must then [`publish`](Self::publish).

@@ -6,6 +6,7 @@ mod ask;
 mod asks;
 mod parking;
 mod pending;
+mod small_map;
 
 pub(crate) use app::{App, FailedTry, NodeUsage, Phase};
 pub(crate) use applications::{Applications, Vetted};

@@ -1,19 +1,20 @@
 //! The running containers, by application and by node.
 //!
-//! There may be a million, so each is stored as 20 bytes in its application's table and 12 in its node's.
+//! There may be a million, so each is stored as 24 bytes in its application's table and 12 in its node's list.
 //! Everything else about a container is its [`Profile`], of which one copy serves all that are alike.
 
+mod app_table;
 mod interned;
+mod node_list;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, Hash};
 
-use hashbrown::HashTable;
 use mohair_model::{ApplicationId, ContainerId, Resources, Timestamp};
-use rustc_hash::FxBuildHasher;
 use slotmap::SecondaryMap;
 
-use self::interned::{Interned, InternedKey};
+use self::app_table::{AppTable, Entry};
+use self::interned::Interned;
+use self::node_list::NodeList;
 use crate::keys::{AppKey, NodeKey};
 
 /// A copy of what is stored about one container. Hadoop's `RMContainer`.
@@ -51,8 +52,7 @@ pub(crate) struct Orphan {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Containers {
     by_app: SecondaryMap<AppKey, AppContainers>,
-    /// The application and the serial of each container on a node. Two series can give the same pair twice.
-    by_node: SecondaryMap<NodeKey, HashTable<(AppKey, u32)>>,
+    by_node: SecondaryMap<NodeKey, NodeList>,
     profiles: Interned<Profile>,
     orphans: BTreeMap<ContainerId, Orphan>,
     orphans_by_node: BTreeMap<NodeKey, BTreeSet<ContainerId>>,
@@ -61,16 +61,7 @@ pub(crate) struct Containers {
 #[derive(Clone, Debug)]
 struct AppContainers {
     id: ApplicationId,
-    /// The entries are hashed by serial.
-    entries: HashTable<Entry>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Entry {
-    /// The low half of the container's number.
-    serial: u32,
-    node: NodeKey,
-    profile: InternedKey,
+    entries: AppTable,
 }
 
 /// What many containers have in common, across applications.
@@ -89,17 +80,6 @@ fn split(id: ContainerId) -> (Series, u32) {
     ((id.attempt.number, (id.number >> 32) as i32), id.number as u32)
 }
 
-fn hash(value: &impl Hash) -> u64 {
-    FxBuildHasher.hash_one(value)
-}
-
-/// Returns the memory of a table that is far emptier than it has been.
-fn shrink_if_sparse<T>(table: &mut HashTable<T>, hasher: impl Fn(&T) -> u64) {
-    if table.capacity() > 8 * table.len() + 32 {
-        table.shrink_to(2 * table.len(), hasher);
-    }
-}
-
 impl Container {
     /// Whether preemption has warned or killed the container.
     pub fn is_preempting(&self) -> bool {
@@ -113,34 +93,42 @@ impl Containers {
         let (series, serial) = split(id);
         let profile = self.profiles.acquire(Profile { series, size: size.clone(), is_master, state });
         let on_node = self.by_node.entry(node).expect("the node exists").or_default();
-        on_node.insert_unique(hash(&(app, serial)), (app, serial), hash);
+        let position = on_node.insert(app, serial);
         let of_app = self.by_app.entry(app).expect("the application exists");
         let of_app =
-            of_app.or_insert_with(|| AppContainers { id: id.application(), entries: HashTable::new() });
-        of_app
-            .entries
-            .insert_unique(hash(&serial), Entry { serial, node, profile }, |entry| hash(&entry.serial));
+            of_app.or_insert_with(|| AppContainers { id: id.application(), entries: AppTable::default() });
+        of_app.entries.insert(Entry { serial, node, position, profile });
     }
 
     pub fn remove(&mut self, app: AppKey, id: ContainerId) -> Option<Container> {
         let (series, serial) = split(id);
         let entries = &mut self.by_app.get_mut(app)?.entries;
         let matches = |entry: &Entry| entry.serial == serial && self.profiles[entry.profile].series == series;
-        let (entry, _) = entries.find_entry(hash(&serial), matches).ok()?.remove();
-        shrink_if_sparse(entries, |entry| hash(&entry.serial));
-        let listing =
-            self.by_node[entry.node].find_entry(hash(&(app, serial)), |&other| other == (app, serial));
-        listing.expect("a container is listed on its node").remove();
+        let entry = entries.remove(serial, matches)?;
+        self.by_node[entry.node].remove(entry.position);
         let container = self.unpack(app, id.application(), &entry);
         self.profiles.release(entry.profile);
         Some(container)
     }
 
     pub fn get(&self, app: AppKey, id: ContainerId) -> Option<Container> {
+        Some(self.unpack(app, id.application(), self.entry(app, id)?))
+    }
+
+    pub fn node_of(&self, app: AppKey, id: ContainerId) -> Option<NodeKey> {
+        Some(self.entry(app, id)?.node)
+    }
+
+    /// Reads the memory where a search for a container starts, and returns a number from it. See `prefetch`.
+    pub fn first_probe(&self, app: AppKey, id: ContainerId) -> Option<u32> {
+        let (_, serial) = split(id);
+        Some(self.by_app.get(app)?.entries.first_probe(serial)?.serial)
+    }
+
+    fn entry(&self, app: AppKey, id: ContainerId) -> Option<&Entry> {
         let (series, serial) = split(id);
         let matches = |entry: &Entry| entry.serial == serial && self.profiles[entry.profile].series == series;
-        let entry = self.by_app.get(app)?.entries.find(hash(&serial), matches)?;
-        Some(self.unpack(app, id.application(), entry))
+        self.by_app.get(app)?.entries.get(serial, matches)
     }
 
     pub fn count_of(&self, app: AppKey) -> usize {
@@ -149,7 +137,7 @@ impl Containers {
 
     /// The number of containers on a node, without the orphans.
     pub fn count_on(&self, node: NodeKey) -> usize {
-        self.by_node.get(node).map_or(0, HashTable::len)
+        self.by_node.get(node).map_or(0, NodeList::len)
     }
 
     /// The number of all containers, without the orphans, as the shared profiles count them.
@@ -174,22 +162,21 @@ impl Containers {
 
     /// The node and the size of each of an application's workers, in no particular order.
     pub fn workers_of(&self, app: AppKey) -> impl Iterator<Item = (NodeKey, &Resources)> {
-        let entries = self.by_app.get(app).into_iter().flat_map(|of_app| &of_app.entries);
+        let entries = self.by_app.get(app).into_iter().flat_map(|of_app| of_app.entries.iter());
         let workers = entries.filter(|entry| !self.profiles[entry.profile].is_master);
         workers.map(|entry| (entry.node, &self.profiles[entry.profile].size))
     }
 
     /// The containers on a node, without the orphans, in the order of their ids.
     pub fn on(&self, node: NodeKey) -> Vec<Container> {
-        let mut containers = Vec::new();
-        for &(app, serial) in self.by_node.get(node).into_iter().flatten() {
+        let unpack = |(position, app, serial)| {
             let of_app = &self.by_app[app];
-            let candidates = of_app.entries.iter_hash(hash(&serial));
-            let here = candidates.filter(|entry| entry.serial == serial && entry.node == node);
-            containers.extend(here.map(|entry| self.unpack(app, of_app.id, entry)));
-        }
+            let entry = of_app.entries.get(serial, |entry| entry.node == node && entry.position == position);
+            self.unpack(app, of_app.id, entry.expect("a listed container is in its application's table"))
+        };
+        let mut containers =
+            Vec::from_iter(self.by_node.get(node).into_iter().flat_map(NodeList::iter).map(unpack));
         containers.sort_unstable_by_key(|container| container.id);
-        containers.dedup_by_key(|container| container.id);
         containers
     }
 

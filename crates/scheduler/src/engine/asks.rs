@@ -10,7 +10,7 @@ use crate::apps::{ASKS_MAX, Ask, AskKey, AskSize};
 use crate::keys::{AppKey, PartitionIndex};
 use crate::sizing::SizeCache;
 use crate::state::State;
-use crate::{ANY, AskError, AskRow, admission};
+use crate::{ANY, AskError, AskRow, admission, prefetch};
 
 /// Applies a master's rows to its application's asks: all of them, or on an error none.
 pub(crate) fn update(
@@ -19,6 +19,7 @@ pub(crate) fn update(
     app: AppKey,
     rows: &[AskRow],
 ) -> Result<(), AskError> {
+    prefetch::asks(state, app);
     let wanting = rows.iter().filter(|row| row.count > 0);
     if state.apps[app].asks.len() + wanting.clone().count() > ASKS_MAX {
         return Err(AskError::TooMany(ASKS_MAX));

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use mohair_model::{ContainerId, ContainerSize};
 
 use super::{asks, reserve};
-use crate::Decision;
 use crate::containers::{Container, ContainerState};
 use crate::counters::signed;
 use crate::keys::{AppKey, NodeKey, PartitionIndex};
 use crate::state::State;
 use crate::usage::UsageKind;
+use crate::{Decision, prefetch};
 
 pub(crate) fn add(state: &mut State, container: &Container) {
     state.containers.insert(container);
@@ -20,6 +20,7 @@ pub(crate) fn add(state: &mut State, container: &Container) {
 
 /// Returns the container, or `None` if the application has no such container.
 pub(crate) fn remove(state: &mut State, app: AppKey, id: ContainerId) -> Option<Container> {
+    prefetch::release(state, app, id);
     asks::close_increase(state, app, id);
     let container = state.containers.remove(app, id)?;
     state.nodes.release(container.node, &container.size, container.is_master);

@@ -98,6 +98,9 @@ fn limits_allow(state: &State, reservation: &Reservation, node: NodeKey) -> bool
 /// Grants the oldest reservation for which another node now has room, since it has already had its turn.
 /// Returns whether there was one to try.
 pub(super) fn trade_next(state: &mut State) -> bool {
+    if state.reservations.is_empty() {
+        return false;
+    }
     let Some(key) = state.reservations.oldest_tradable(|partition| state.nodes.index().offer(partition))
     else {
         return false;

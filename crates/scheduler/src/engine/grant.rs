@@ -9,7 +9,7 @@ use crate::keys::{AppKey, NodeKey, UNLABELLED};
 use crate::nodes::{Node, Nodes};
 use crate::placement::locality;
 use crate::state::State;
-use crate::{Decision, Terms};
+use crate::{Decision, Terms, prefetch};
 
 /// How many of the places of a strict ask its [`Terms`] remember, beside the node that was granted.
 const PLACES_KEPT: usize = 32;
@@ -40,15 +40,15 @@ fn allocate(
     priority: i32,
     request_id: i64,
 ) {
+    prefetch::grant(state, node_key);
     let id = state.apps.next_container_id(app_key, state.epoch);
     let app = &state.apps[app_key];
     let ask = &app.asks[&key];
     let node = &state.nodes[node_key];
     let is_master = key == AskKey::Master;
     let size = ask.size.charge.clone();
-    let allocation = Allocation::new(id, node.id.clone(), app.user_name.clone(), ask.size.container.clone());
-    let allocation = Allocation { priority, request_id, is_master, ..allocation };
-    state.decisions.push(Decision::Granted(allocation, terms(&state.nodes, app, ask, node)));
+    let container_size = ask.size.container.clone();
+    let terms = terms(&state.nodes, app, ask, node);
 
     let level = if ask.names_places() { locality::level_of(ask, node) } else { None };
     let remaining = ask.count - 1;
@@ -67,6 +67,12 @@ fn allocate(
     if remaining == 0 {
         state.apps.remove_ask(app_key, key);
     }
+
+    let user = state.apps[app_key].user_name.clone();
+    let allocation = Allocation::new(id, state.nodes[node_key].id.clone(), user, container_size);
+    state
+        .decisions
+        .push(Decision::Granted(Allocation { priority, request_id, is_master, ..allocation }, terms));
 }
 
 /// What it takes to make an ask again, once a container of it has been granted on `node`.

@@ -13,6 +13,7 @@
 //! | [`gang`] | Grants containers together or not at all |
 //! | [`preemption`] | Takes containers back |
 //! | [`fulfil`] | Turns reservations into containers, and moves those that make no progress |
+//! | [`shortcut`] | Finds the next ask cheaply when nobody competes with it |
 //! | [`pass`] | The loop that finds whose turn it is, and calls all the others |
 
 pub(crate) mod activation;
@@ -25,3 +26,4 @@ pub(crate) mod pass;
 pub(crate) mod preemption;
 pub(crate) mod refresh;
 pub(crate) mod reserve;
+mod shortcut;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use mohair_model::Timestamp;
 
 use super::preemption::{round, warnings};
-use super::{activation, fulfil, gang, grant, refresh, reserve};
-use crate::apps::{AskKey, LocalityLevel, Phase};
-use crate::index::Sizes;
-use crate::keys::{AppKey, PartitionIndex};
+use super::{activation, fulfil, gang, grant, refresh, reserve, shortcut};
+use crate::apps::{App, AskKey, LocalityLevel, Phase};
+use crate::index::{ClassSet, Sizes};
+use crate::keys::{AppKey, PartitionIndex, UNLABELLED};
 use crate::placement::{self, Goal, Request, locality};
 use crate::state::State;
 use crate::timers::Timer;
@@ -60,10 +60,7 @@ pub(crate) fn run(state: &mut State, now: Timestamp, serve_next: impl Fn(&mut St
 ///
 /// Every outcome changes the indexes, so the same ask does not come up again unchanged.
 pub(crate) fn serve_next(state: &mut State) -> bool {
-    refresh::ranks(state);
-    if let Some((app, key)) =
-        (0..state.nodes.partitions().len()).find_map(|partition| next_ask(state, partition))
-    {
+    if let Some((app, key)) = next_ask(state) {
         if state.apps[app].forming_gang().is_some() && key.is_worker() {
             gang::serve(state, app);
         } else {
@@ -80,14 +77,25 @@ pub(crate) fn serve_next(state: &mut State) -> bool {
     true
 }
 
-/// The first ask for something on offer, of the application that the queue tree leads to.
-fn next_ask(state: &State, partition: PartitionIndex) -> Option<(AppKey, AskKey)> {
-    let (key, offer) = state.queues.next_app(partition, state.nodes.index().offer(partition))?;
-    let app = &state.apps[key];
-    let classes =
-        state.queues.published_for_app(app.leaf, partition, app.partitions[partition].slot).shared(offer);
+/// The ask whose turn it is, among those that want something on offer. Earlier partitions come first.
+fn next_ask(state: &mut State) -> Option<(AppKey, AskKey)> {
+    state.apps.unpark_users(&mut state.queues);
+    if let Some((app, classes)) = shortcut::next_app(state) {
+        return first_ask(&state.apps[app], UNLABELLED, classes);
+    }
+    refresh::publish_apps(state);
+    refresh::publish_queues(state);
+    (0..state.nodes.partitions().len()).find_map(|partition| {
+        let (app, offer) = state.queues.next_app(partition, state.nodes.index().offer(partition))?;
+        let app = &state.apps[app];
+        let wants = state.queues.published_for_app(app.leaf, partition, app.partitions[partition].slot);
+        first_ask(app, partition, wants.shared(offer))
+    })
+}
+
+fn first_ask(app: &App, partition: PartitionIndex, classes: ClassSet) -> Option<(AppKey, AskKey)> {
     let mut wanted = app.asks.iter().filter(|(_, ask)| ask.partition == partition && ask.is_wanted());
-    wanted.find(|(_, ask)| classes.contains(ask.class)).map(|(&ask, _)| (key, ask))
+    wanted.find(|(_, ask)| classes.contains(ask.class)).map(|(&key, _)| (app.key, key))
 }
 
 fn next_borrower(state: &State) -> Option<(AppKey, AskKey)> {

@@ -81,10 +81,16 @@ fn unpark_asks_for(state: &mut State, node: NodeKey, gained: ClassSet) {
 
 /// Publishes every application and queue that has changed, so that the tournaments say whose turn it is.
 pub(crate) fn ranks(state: &mut State) {
-    if !state.apps.has_stale() && !state.queues.has_stale() {
+    if state.apps.stale().is_empty() && state.queues.stale().is_empty() {
         return;
     }
     state.apps.unpark_users(&mut state.queues);
+    publish_apps(state);
+    publish_queues(state);
+}
+
+/// Publishes the stale applications to their leaves.
+pub(super) fn publish_apps(state: &mut State) {
     let has_lenders = state.nodes.lenders().next().is_some();
     while let Some((key, partition)) = state.apps.pop_stale() {
         let app = &state.apps[key];
@@ -97,6 +103,10 @@ pub(crate) fn ranks(state: &mut State) {
         }
         state.apps.publish(&mut state.queues, key, partition, entry);
     }
+}
+
+/// Publishes the stale queues, up to the root.
+pub(super) fn publish_queues(state: &mut State) {
     state.queues.publish_stale(state.apps.classes(), ordering::queue_rank);
 }
 

@@ -15,9 +15,8 @@ pub(crate) struct NodeIndex<N> {
     buckets: Vec<Bucket>,
     by_sizes: FxHashMap<(usize, Sizes), u32>,
     vacant_buckets: Vec<u32>,
-    /// The position and the key of the node in each slot.
-    positions: Vec<Position>,
-    nodes: Vec<N>,
+    /// The node in each slot, and its position.
+    slots: Vec<(N, Position)>,
     vacant_slots: Vec<u32>,
 }
 
@@ -36,7 +35,6 @@ struct Position {
     at: u32,
 }
 
-const NOWHERE: Position = Position { bucket: u32::MAX, at: 0 };
 /// A heap keeps this much room however few nodes it has.
 const SPARE_ROOM: usize = 64;
 
@@ -72,22 +70,21 @@ impl<N: Copy> NodeIndex<N> {
                 .get(&(partition, sizes))
                 .copied()
                 .unwrap_or_else(|| self.add_bucket(partition, sizes));
-            slot.0 = self.vacant_slots.pop().unwrap_or_else(|| {
-                self.positions.push(NOWHERE);
-                self.nodes.push(node);
-                self.nodes.len() as u32 - 1
-            });
             let heap = &mut self.buckets[bucket as usize].heap;
-            self.positions[slot.0 as usize] = Position { bucket, at: heap.len() as u32 };
-            self.nodes[slot.0 as usize] = node;
+            let content = (node, Position { bucket, at: heap.len() as u32 });
+            slot.0 = self.vacant_slots.pop().unwrap_or(self.slots.len() as u32);
+            match self.slots.get_mut(slot.0 as usize) {
+                Some(vacant) => *vacant = content,
+                None => self.slots.push(content),
+            }
             heap.push(NodeRank::VACANT);
         }
-        self.put(self.positions[slot.0 as usize], rank.in_slot(slot.0));
+        self.put(self.slots[slot.0 as usize].1, rank.in_slot(slot.0));
         before.unwrap_or_default()
     }
 
     pub fn leave(&mut self, slot: &mut Slot) {
-        let Some(&position) = self.positions.get(slot.0 as usize) else { return };
+        let Some(&(_, position)) = self.slots.get(slot.0 as usize) else { return };
         self.vacant_slots.push(std::mem::take(slot).0);
         let heap = &mut self.buckets[position.bucket as usize].heap;
         let last = heap.pop().expect("the node is in this heap");
@@ -103,7 +100,8 @@ impl<N: Copy> NodeIndex<N> {
 
     /// The best-ranked node with room for one of `sizes`.
     pub fn best(&self, partition: usize, sizes: Sizes) -> Option<N> {
-        Some(self.nodes[self.buckets[self.tournaments[partition].best(sizes)? as usize].heap[0].slot()])
+        let bucket = &self.buckets[self.tournaments[partition].best(sizes)? as usize];
+        Some(self.slots[bucket.heap[0].slot()].0)
     }
 
     /// The best-ranked node with room for one of `sizes`, among those that `accepts`. It may visit every bucket.
@@ -116,24 +114,24 @@ impl<N: Copy> NodeIndex<N> {
         for bucket in
             self.buckets.iter().filter(|bucket| bucket.partition == partition && bucket.sizes.meets(sizes))
         {
-            search_heap(&bucket.heap, 0, &mut leader, &|slot| accepts(self.nodes[slot as usize]));
+            search_heap(&bucket.heap, 0, &mut leader, &|slot| accepts(self.slots[slot as usize].0));
         }
-        (leader != NodeRank::VACANT).then(|| self.nodes[leader.slot()])
+        (leader != NodeRank::VACANT).then(|| self.slots[leader.slot()].0)
     }
 
     fn bucket_of(&self, slot: Slot) -> Option<&Bucket> {
-        self.buckets.get(self.positions.get(slot.0 as usize)?.bucket as usize)
+        self.buckets.get(self.slots.get(slot.0 as usize)?.1.bucket as usize)
     }
 
     /// Overwrites a position with `rank`, which then rises or sinks to where it belongs.
     fn put(&mut self, position: Position, rank: NodeRank) {
         let bucket = &mut self.buckets[position.bucket as usize];
-        let positions = &mut self.positions[..];
+        let slots = &mut self.slots[..];
         let heap = &mut bucket.heap[..];
         let start = position.at as usize;
         let mut set = |heap: &mut [NodeRank], at: usize, rank: NodeRank| {
             heap[at] = rank;
-            positions[rank.slot()].at = at as u32;
+            slots[rank.slot()].1.at = at as u32;
         };
         let mut at = start;
         while at > 0 && rank.precedes(heap[(at - 1) / 2]) {

@@ -13,15 +13,18 @@ pub(crate) struct Slot(pub(super) u32);
 /// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
 /// come last. The two are separate arrays, because a change mostly climbs far in only one of them.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
-    /// The sizes of all members together.
-    all_sizes: Sizes,
-    len: usize,
     winners: Vec<Rank<WORDS>>,
     sizes: Vec<Sizes>,
     /// The member in each slot. A vacant slot still names its last member.
     members: Vec<M>,
     vacant: SmallVec<[u32; 4]>,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    len: usize,
+    /// The sizes of all members together.
+    all_sizes: Sizes,
 }
 
 impl Default for Slot {

@@ -190,12 +190,16 @@ impl Nodes {
         if self.nodes[key].is_usable() == reason.is_none() {
             self.nodes[key].unusable = reason;
         } else {
-            self.recount(key, |node| node.unusable = reason);
+            self.recount(key, |node| {
+                node.is_unusable = reason.is_some();
+                node.unusable = reason;
+            });
         }
     }
 
     pub fn set_suspicion(&mut self, key: NodeKey, reason: Option<String>) {
         let node = &mut self.nodes[key];
+        node.is_suspect = reason.is_some();
         node.suspicion = reason;
         self.index.leave(&mut node.slot);
         self.mark_stale(key);
@@ -274,7 +278,9 @@ impl Nodes {
 
     /// Adds `amount`, which may be negative, to what preemption is taking back from a node.
     pub fn add_preempting(&mut self, key: NodeKey, amount: &Resources) {
-        self.nodes[key].preempting.wrapping_add_assign(amount);
+        let node = &mut self.nodes[key];
+        node.preempting.wrapping_add_assign(amount);
+        node.is_preempting = !node.preempting.is_zero();
     }
 
     pub fn note_container_ended(&mut self, key: NodeKey) {
@@ -290,7 +296,7 @@ impl Nodes {
     /// Notes that a node has gained room, for which a reservation or a gang may be waiting.
     pub fn note_room_freed(&mut self, key: NodeKey) {
         let node = &self.nodes[key];
-        if node.is_reserved() || !node.preempting.is_zero() {
+        if node.is_reserved() || node.is_preempting {
             self.to_settle.insert(key);
         }
         self.has_freed_room = true;

@@ -15,14 +15,8 @@ use crate::keys::{NodeKey, PartitionIndex};
 /// Every decision about room goes through [`fits`](Self::fits), and every change through [`take`](Self::take)
 /// and [`release`](Self::release). The node index publishes the same answers, through [`offer`](Self::offer).
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Node {
-    pub key: NodeKey,
-    pub id: NodeId,
-    /// Numbers the nodes in the order in which they joined, to break ties.
-    pub arrival: u64,
-    pub partition: PartitionIndex,
-    pub capacity: Resources,
-    pub used: Resources,
     /// Why the node takes no containers and does not count toward the cluster's size.
     pub unusable: Option<String>,
     /// Why the node is passed over for now, though it still counts toward the cluster's size.
@@ -31,19 +25,32 @@ pub(crate) struct Node {
     pub preempting: Resources,
     /// The part of `used` that masters hold, which waiting will not free.
     pub masters: Resources,
-    /// What the node's reservations need, and how many they are.
+    /// What the node's reservations need.
     pub reserved: Resources,
-    pub reservation_count: u32,
-    /// How many containers ended here since reservations were last reviewed.
-    pub recent_releases: u32,
-    /// Whether the queues' limits were worked out with the node as it is now. Until then it takes no containers.
-    pub is_counted: bool,
     /// The node's `host:port`.
     pub address: Arc<str>,
     pub rack: Arc<str>,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    pub id: NodeId,
+    pub key: NodeKey,
+    /// Numbers the nodes in the order in which they joined, to break ties.
+    pub arrival: u64,
+    pub capacity: Resources,
+    pub used: Resources,
     /// The classes that fit in [`Room::Attainable`], once they have been worked out. Until then it is empty.
     pub(super) attainable_classes: ClassSet,
+    pub partition: PartitionIndex,
+    pub reservation_count: u32,
+    /// How many containers ended here since reservations were last reviewed.
+    pub recent_releases: u32,
     pub(super) slot: Slot,
+    /// Whether the queues' limits were worked out with the node as it is now. Until then it takes no containers.
+    pub is_counted: bool,
+    /// These three repeat whether `unusable`, `suspicion` and `preempting` hold anything.
+    pub(super) is_unusable: bool,
+    pub(super) is_suspect: bool,
+    pub(super) is_preempting: bool,
 }
 
 /// The ways to measure the room on a node.
@@ -82,6 +89,9 @@ impl Node {
             is_counted: false,
             attainable_classes: ClassSet::NONE,
             slot: Slot::default(),
+            is_unusable: false,
+            is_suspect: false,
+            is_preempting: false,
         }
     }
 
@@ -116,11 +126,11 @@ impl Node {
     }
 
     pub fn is_usable(&self) -> bool {
-        self.unusable.is_none()
+        !self.is_unusable
     }
 
     pub fn takes_containers(&self) -> bool {
-        self.is_counted && self.is_usable() && self.suspicion.is_none()
+        self.is_counted && self.is_usable() && !self.is_suspect
     }
 
     pub fn is_reserved(&self) -> bool {

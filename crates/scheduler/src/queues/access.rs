@@ -16,7 +16,6 @@ pub(crate) fn is_administrator(tree: &QueueTree, key: QueueKey, user: &str, grou
     is_allowed(tree, key, user, groups, |queue| queue.settings.administer_acl.as_ref())
 }
 
-/// Permission on any ancestor is enough. Without an ACL the root allows everyone, and another queue nobody.
 fn is_allowed(
     tree: &QueueTree,
     key: QueueKey,
@@ -24,8 +23,8 @@ fn is_allowed(
     groups: &[String],
     acl: fn(&Queue) -> Option<&Sourced<Acl>>,
 ) -> bool {
-    let allows = |queue| acl(queue).map_or(queue.parent.is_none(), |acl| acl.value.allows(user, groups));
-    !tree.config.policy.acls_enabled || tree.lineage(key).any(allows)
+    let acls = tree.lineage(key).map(|queue| acl(queue).map(|acl| &acl.value));
+    !tree.config.policy.acls_enabled || mohair_auth::queue_allows(acls, user, groups)
 }
 
 /// An administrator of a queue may submit to it too.

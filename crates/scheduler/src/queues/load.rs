@@ -10,16 +10,21 @@ use crate::usage::{Usage, UsageKind};
 
 /// What one queue holds in one partition: everything about it that a limit is compared with.
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub(crate) struct QueueLoad {
-    pub usage: Usage,
     /// Room below the maximum that is kept for one application's large ask, until anything changes in the subtree.
     pub blocked_headroom: Option<Box<(AppKey, Resources)>>,
-    /// The number of a leaf's active users, the sum of their weights, and what they hold.
-    pub active_users: u32,
-    pub active_weight: f64,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    /// What the active users have taken.
     pub active_usage: Resources,
+    /// The sum of the weights of the active users.
+    pub active_weight: f64,
+    /// The number of a leaf's active users.
+    pub active_users: u32,
     /// The sum of the dominant shares of all of a leaf's users.
     pub user_shares: f32,
+    pub usage: Usage,
 }
 
 /// One user in one leaf. Hadoop's `UsersManager.User`.

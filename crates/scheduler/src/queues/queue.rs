@@ -9,21 +9,15 @@ use smallvec::SmallVec;
 use super::load::{AppCounts, QueueLoad};
 use super::user_limit::UserRule;
 use crate::config::Config;
-use crate::index::{ClassSet, ClassTable, Slot, Tournament};
+use crate::index::{ClassSet, ClassTable, Sizes, Slot, Tournament};
 use crate::keys::{AppKey, PerPartition, QueueKey, UserKey};
 use crate::policy::{Order, QueuePolicy};
 use crate::usage::UsageKind;
 
 /// A parent or a leaf of the queue tree. Hadoop's `CSQueue` and `FSQueue`.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Queue {
-    pub key: QueueKey,
-    pub parent: Option<QueueKey>,
-    /// The order in force among the queue's children or applications.
-    pub order: Order,
-    /// The largest container that the queue's settings and the cluster's allow.
-    pub container_max: Resources,
-    pub partitions: PerPartition<QueuePartition>,
     pub path: Arc<str>,
     pub children: Vec<QueueKey>,
     /// Numbers the queue among its siblings, to break ties.
@@ -37,41 +31,52 @@ pub(crate) struct Queue {
     pub apps: BTreeMap<u64, AppKey>,
     /// A leaf's users, by name.
     pub users: BTreeMap<Arc<str>, UserKey>,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    /// The largest container that the queue's settings and the cluster's allow.
+    pub container_max: Resources,
+    pub partitions: PerPartition<QueuePartition>,
+    pub key: QueueKey,
+    pub parent: Option<QueueKey>,
+    /// The order in force among the queue's children or applications.
+    pub order: Order,
 }
 
 /// One queue in one partition.
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub(crate) struct QueuePartition {
-    pub load: QueueLoad,
-    /// What a leaf's applications ask for. It changes twice for every container, so parents do not keep it.
-    pub pending: Resources,
-    /// Whether the queue may use the partition's label.
-    pub accessible: bool,
-    /// Whether the queue or an ancestor has a `limit`, or is not `accessible`.
-    pub is_restricted: bool,
     /// The maximum, in the resources where it binds more tightly than the nodes or the parent do.
     /// It is unbounded in the others, and `None` if it binds in none.
     pub limit: Option<Resources>,
     pub entitlement: Entitlement,
     /// The memory that is used or asked for, within the maximum. Only modes with fair shares keep it.
     pub demand_mb: i64,
-
     pub(super) children_demand_mb: i64,
-    pub(super) user_rule: Option<UserRule>,
-    /// How often `load.user_shares` has changed since it was last added up afresh.
-    pub(super) user_share_changes: u32,
-    /// The users who are over the user limit and have applications parked.
-    pub(super) parked_users: SmallVec<[ParkedUser; 2]>,
-    /// Whether every active user is among `parked_users`.
-    pub(super) all_users_parked: bool,
-    /// The children or applications that want something.
-    pub(super) waiting: Tournament<Member>,
     /// A copy of [`admissible`](Self::admissible), which is kept up only while something waits.
     pub(super) admitted: ClassSet,
+
+    // Every allocation reads the fields from here on: see `prefetch`.
+    pub(super) user_rule: Option<UserRule>,
+    /// What a leaf's applications ask for. It changes twice for every container, so parents do not keep it.
+    pub pending: Resources,
+    /// The children or applications that want something.
+    pub(super) waiting: Tournament<Member>,
+    /// The users who are over the user limit and have applications parked.
+    pub(super) parked_users: SmallVec<[ParkedUser; 2]>,
     /// The queue's place in its parent's `waiting`.
     pub(super) slot: Slot,
+    /// How often `load.user_shares` has changed since it was last added up afresh.
+    pub(super) user_share_changes: u32,
+    /// Whether the queue may use the partition's label.
+    pub accessible: bool,
+    /// Whether the queue or an ancestor has a `limit`, or is not `accessible`.
+    pub is_restricted: bool,
+    /// Whether every active user of a leaf is parked for being over the user limit.
+    pub all_users_parked: bool,
     /// Whether the queue has changed since it was last published to its ancestors.
     pub(super) is_stale: bool,
+    pub load: QueueLoad,
 }
 
 /// A queue's part of a partition, as the mode divides it.
@@ -113,6 +118,11 @@ impl Queue {
 }
 
 impl QueuePartition {
+    /// What the queue's published members want.
+    pub fn waiting_sizes(&self) -> Sizes {
+        self.waiting.sizes()
+    }
+
     /// What would be left below the limit under `load`. It is `None` for a queue without a limit of its own.
     pub fn room(&self, load: &QueueLoad) -> Option<Resources> {
         let mut room = self.limit.as_ref()? - load.usage.taken();

@@ -88,6 +88,11 @@ impl UserRule {
         Self { percent, guarantee, cap, capped, bounds, rounding }
     }
 
+    /// One number from each part of the rule that judging a user reads, for `prefetch`.
+    pub fn first_reads(&self) -> [f64; 5] {
+        [self.bounds.low, self.guarantee.share, self.cap.share, self.capped.share, self.rounding]
+    }
+
     /// The highest that the limit of a user of weight 1 can go.
     pub fn ceiling(&self) -> &Resources {
         &self.capped.amounts

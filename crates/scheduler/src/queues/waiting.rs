@@ -27,6 +27,14 @@ impl QueueTree {
         }
     }
 
+    /// The best-ranked application of a leaf that wants something on offer, whatever its queues admit.
+    pub fn best_in_leaf(&self, leaf: QueueKey, partition: PartitionIndex, offer: Sizes) -> Option<AppKey> {
+        match self[(leaf, partition)].waiting.best(offer)? {
+            Member::App(app) => Some(app),
+            Member::Queue(_) => None,
+        }
+    }
+
     /// Enters an application in its leaf's tournament with a rank and what it wants, or with `None` takes it out.
     pub fn publish_app(
         &mut self,
@@ -46,8 +54,9 @@ impl QueueTree {
         }
     }
 
-    pub fn has_stale(&self) -> bool {
-        !self.stale.is_empty()
+    /// The queues that have changed since they were published. Some may have been removed.
+    pub fn stale(&self) -> &[(QueueKey, PartitionIndex)] {
+        &self.stale
     }
 
     /// Publishes every stale queue to its parent, and so on up to the root.
@@ -62,6 +71,9 @@ impl QueueTree {
             if self.config.conventions.has_fair_shares {
                 self.update_demand(stale, partition);
             }
+            if self.is_idle(stale, partition) {
+                continue;
+            }
             let mut next = Some(stale);
             while let Some(key) = next {
                 let queue = &self.queues[key];
@@ -72,6 +84,15 @@ impl QueueTree {
                 }
             }
         }
+    }
+
+    /// Whether neither a queue nor any above it has a rank, or should have one. Mostly nobody waits anywhere.
+    fn is_idle(&self, key: QueueKey, partition: PartitionIndex) -> bool {
+        let own = &self[(key, partition)];
+        !own.is_restricted
+            && own.slot.is_empty()
+            && (own.all_users_parked || own.waiting.is_empty())
+            && self[(self.root, partition)].waiting.is_empty()
     }
 
     fn publish_queue(

@@ -15,7 +15,9 @@ use crate::policy::JobOptions;
 use crate::queues::access;
 use crate::queues::routing::{self, Create};
 use crate::state::State;
-use crate::{Admission, AskError, AskRow, AttemptSpec, Rejection, Submission, Terms, admission, sizing};
+use crate::{
+    Admission, AskError, AskRow, AttemptSpec, Rejection, Submission, Terms, admission, prefetch, sizing,
+};
 
 /// Applications.
 impl Scheduler {
@@ -167,6 +169,11 @@ impl Scheduler {
             state.nodes.release(node, &size, false);
             state.nodes.note_room_freed(node);
         }
+    }
+
+    /// Changes nothing, but makes it quicker to release these containers next: the processor fetches them together.
+    pub fn look_ahead_to_releases(&self, ids: impl Iterator<Item = ContainerId>) {
+        prefetch::batch_of_releases(&self.state, ids);
     }
 
     /// Charges a container that was granted before a restart, whether or not it fits.

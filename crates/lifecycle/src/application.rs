@@ -13,9 +13,9 @@ use mohair_scheduler::{Acl, AttemptSpec, Submission};
 use crate::attempt::Attempt;
 use crate::clock::Clock;
 use crate::container::{Container, Phase};
-use crate::containers::Containers;
 use crate::logs::{LogUpload, NodeLogs};
 use crate::nodes::Nodes;
+use crate::tables::{Containers, NodeSet};
 use crate::usage::{AccumulatedUsage, EndedContainer, Load};
 
 const FAILURES_KEPT: usize = 10;
@@ -75,6 +75,8 @@ pub struct Application {
     pub logs: BTreeMap<NodeId, NodeLogs>,
     /// Some of the nodes in `logs` have yet to be told to delete the application's files.
     pub(crate) has_files: bool,
+    /// The nodes that list this application among theirs. Every grant checks this, and it is quicker than their lists.
+    pub(crate) listed_on: NodeSet,
     /// The nodes on which one of its containers failed to launch.
     pub(crate) failed_on: BTreeSet<NodeId>,
     /// The user's name again, in a form that allocations can share.
@@ -124,6 +126,7 @@ impl Application {
             failure_count: 0,
             logs: BTreeMap::new(),
             has_files: false,
+            listed_on: NodeSet::default(),
             failed_on: BTreeSet::new(),
             containers: Containers::default(),
             saved: now,

@@ -1,25 +1,23 @@
 //! All applications in the core.
 
 use std::collections::BTreeSet;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, RangeBounds};
 
-use indexmap::IndexMap;
 use mohair_model::{ApplicationId, AttemptId, ContainerId, Timestamp};
-use rustc_hash::FxBuildHasher;
 
 use crate::application::Application;
 use crate::attempt::Attempt;
 use crate::container::Container;
 use crate::error::Refusal;
+use crate::tables::OrderedMap;
 
-/// Applications by id, and through them their attempts and containers. Every list is in the order of the ids.
+/// Applications by id, and through them their attempts and containers. They are listed in the order of the ids.
 ///
 /// An application *retires* when it has ended and holds nothing on any node. Only then may it be forgotten, so
 /// indexing with the id in a container or a timer never panics.
 #[derive(Debug, Default)]
 pub(crate) struct Applications {
-    /// The map is kept sorted by id.
-    by_id: IndexMap<ApplicationId, Box<Application>, FxBuildHasher>,
+    by_id: OrderedMap<ApplicationId, Application>,
     retired: BTreeSet<ApplicationId>,
     last_sequence: i32,
 }
@@ -38,33 +36,28 @@ impl Applications {
     }
 
     pub fn insert(&mut self, app: Application) {
-        self.by_id.insert_sorted(app.id(), Box::new(app));
+        self.by_id.insert(app.id(), app);
     }
 
     pub fn get(&self, id: ApplicationId) -> Option<&Application> {
-        self.by_id.get(&id).map(Box::as_ref)
+        self.by_id.get(&id)
     }
 
     pub fn get_mut(&mut self, id: ApplicationId) -> Option<&mut Application> {
-        self.by_id.get_mut(&id).map(Box::as_mut)
+        self.by_id.get_mut(&id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Application> {
-        self.by_id.values().map(Box::as_ref)
+        self.range(..)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Application> {
-        self.by_id.values_mut().map(Box::as_mut)
+    pub fn range(&self, ids: impl RangeBounds<ApplicationId>) -> impl Iterator<Item = &Application> {
+        self.by_id.range(ids).map(|(_, app)| app)
     }
 
-    pub fn iter_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        let start = self.by_id.partition_point(|id, _| *id < first);
-        self.by_id[start..].values().map(Box::as_ref)
-    }
-
-    /// The application at a position in the order of the ids.
-    pub fn at(&self, position: usize) -> Option<&Application> {
-        self.by_id.get_index(position).map(|(_, app)| app.as_ref())
+    /// No decision may depend on the order of this list.
+    pub fn unordered_mut(&mut self) -> impl Iterator<Item = &mut Application> {
+        self.by_id.unordered_mut()
     }
 
     /// Finds an attempt, live or ended.
@@ -119,7 +112,7 @@ impl Applications {
 
     pub fn remove_if_retired(&mut self, id: ApplicationId) {
         if self.retired.remove(&id) {
-            self.by_id.shift_remove(&id);
+            self.by_id.remove(&id);
         }
     }
 }

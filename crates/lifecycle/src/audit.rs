@@ -1,9 +1,10 @@
 //! Counts the core's running totals again from its containers, a little at a time, and reports any that differ.
 
 use std::fmt::{Debug, Display};
+use std::ops::Bound;
 use std::time::Duration;
 
-use mohair_model::{NodeId, Resources, Uptime};
+use mohair_model::{ApplicationId, NodeId, Resources, Uptime};
 
 use crate::application::Application;
 use crate::node::Node;
@@ -28,26 +29,27 @@ pub struct Drift(String);
 #[derive(Debug, Default)]
 pub(crate) struct Audit {
     due: Uptime,
-    /// These are positions in the sorted lists. A change to a list may make one pass skip or repeat an entry.
-    next_node: usize,
-    next_application: usize,
+    /// The last node and the last application that were checked in this pass.
+    last_node: Option<NodeId>,
+    last_application: Option<ApplicationId>,
 }
 
 impl Audit {
-    /// Checks the next slice, if one is due.
-    pub fn run_slice(&mut self, state: &State) -> Result<(), Drift> {
+    /// Checks the next slice, here and in the scheduler, if one is due.
+    pub fn run_slice(&mut self, state: &mut State) -> Result<(), Drift> {
         if state.clock.uptime() < self.due {
             return Ok(());
         }
         self.due = state.clock.uptime() + SLICE_INTERVAL;
+        state.scheduler.audit(SLICE_BUDGET).map_err(Drift)?;
         let mut visited = 0;
         while visited < SLICE_BUDGET {
-            if let Some((id, node)) = state.nodes.at(self.next_node) {
-                self.next_node += 1;
+            if let Some((id, node)) = state.nodes.range(after(self.last_node.clone())).next() {
+                self.last_node = Some(id.clone());
                 visited += 1 + node.load.containers as usize;
                 check_node(state, id, node)?;
-            } else if let Some(app) = state.applications.at(self.next_application) {
-                self.next_application += 1;
+            } else if let Some(app) = state.applications.range(after(self.last_application)).next() {
+                self.last_application = Some(app.id());
                 visited += 1;
                 check_application(state, app)?;
                 if app.containers().len() <= RECOUNTED_CONTAINERS_MAX {
@@ -55,8 +57,8 @@ impl Audit {
                     check_containers_of(state, app)?;
                 }
             } else {
-                self.next_node = 0;
-                self.next_application = 0;
+                self.last_node = None;
+                self.last_application = None;
                 break;
             }
         }
@@ -64,17 +66,21 @@ impl Audit {
     }
 }
 
+fn after<Id>(last: Option<Id>) -> (Bound<Id>, Bound<Id>) {
+    (last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
 /// Checks everything at once, including what cannot be checked in slices.
 pub(crate) fn check_all(state: &State) -> Result<(), Drift> {
     state.scheduler.check_invariants().map_err(Drift)?;
-    for (id, node) in state.nodes.iter() {
+    for (id, node) in state.nodes.range(..) {
         check_node(state, id, node)?;
     }
     for app in state.applications.iter() {
         check_application(state, app)?;
         check_containers_of(state, app)?;
     }
-    let on_nodes = state.nodes.iter().map(|(_, node)| node.load.containers as usize).sum();
+    let on_nodes = state.nodes.range(..).map(|(_, node)| node.load.containers as usize).sum();
     let in_applications: usize = state.applications.iter().map(|app| app.containers().len()).sum();
     same(&"all nodes", "number of containers", on_nodes, in_applications)?;
 

@@ -1,5 +1,6 @@
 //! Graceful decommissioning.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mohair_model::{ApplicationId, Uptime, format_duration, plural};
@@ -42,12 +43,11 @@ impl Drain {
     }
 
     /// Says what the drain is waiting for, given what the node still has.
-    pub fn describe(&self, containers: u32, mut applications: Vec<ApplicationId>, now: Uptime) -> String {
+    pub fn describe(&self, containers: u32, applications: &BTreeSet<ApplicationId>, now: Uptime) -> String {
         let mut awaited = Vec::new();
         if containers > 0 {
             awaited.push(plural(containers, "container"));
         }
-        applications.sort_unstable();
         awaited.extend(applications.iter().take(NAMED_MAX).map(ToString::to_string));
         if applications.len() > NAMED_MAX {
             awaited.push(format!("{} more", applications.len() - NAMED_MAX));

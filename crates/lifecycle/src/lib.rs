@@ -20,6 +20,8 @@
 //! | `state` | The parts side by side: `Applications`, `Nodes`, `Timers`, `Clock`, `Counters` and the scheduler |
 //! | The other modules | One type each, which owns its data and keeps its own indexes and totals right |
 //!
+//! `tables` and `prefetch` are tuning. Each says what it gains.
+//!
 //! # One container
 //!
 //! [`Cluster::allocate`] passes a master's asks to the scheduler, which decides on an
@@ -35,7 +37,6 @@ mod audit;
 mod clock;
 mod cluster;
 mod container;
-mod containers;
 mod counters;
 mod drain;
 mod effect;
@@ -47,8 +48,10 @@ mod node;
 mod node_monitor;
 mod node_session;
 mod nodes;
+mod prefetch;
 mod protocol;
 mod state;
+mod tables;
 mod timers;
 mod transitions;
 mod usage;

@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hashbrown::HashSet;
 use mohair_model::{Allocation, ContainerId, Exit, NodeId};
 use mohair_scheduler::Terms;
-use rustc_hash::FxBuildHasher;
 
 use crate::ask_times::AskTimes;
-use crate::node::Incarnation;
 use crate::protocol::master::AllocateReply;
+use crate::tables::{Incarnation, NodeSet};
 
 /// The most releases that one master may have waiting for their nodes.
 const EARLY_RELEASES_MAX: usize = 100_000;
@@ -52,7 +50,7 @@ pub(crate) struct MasterInbox {
 /// The nodes for which a master has a node token, so that it is sent each token once.
 #[derive(Debug, Default)]
 pub(crate) struct NodeTokens {
-    issued: HashSet<Incarnation, FxBuildHasher>,
+    issued: NodeSet,
     is_key_replaced: bool,
 }
 

@@ -3,20 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hashbrown::HashSet;
 use mohair_model::{ApplicationId, ContainerId, NodeState, Uptime};
-use rustc_hash::FxBuildHasher;
 
 use crate::clock::Clock;
 use crate::drain::Drain;
 use crate::node_monitor::{NodeMonitor, SUSPECT};
 use crate::node_session::NodeSession;
 use crate::protocol::node::{Health, NodeDetails, Utilization};
+use crate::tables::Incarnation;
 use crate::usage::Load;
-
-/// Numbers one membership of a node in the cluster. A node that leaves and joins again gets a new number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Incarnation(pub u64);
 
 /// What the core knows of a NodeManager. Hadoop's `RMNode`. Only the node's id is stored.
 #[derive(Debug)]
@@ -33,7 +28,7 @@ pub struct Node {
     /// Containers that the node reported and no attempt wants. They are charged to it until it reports their end.
     pub(crate) orphans: BTreeSet<ContainerId>,
     /// The live applications that have had a container on the node, and so may have files there.
-    pub(crate) applications: HashSet<ApplicationId, FxBuildHasher>,
+    pub(crate) applications: BTreeSet<ApplicationId>,
     pub(crate) drain: Option<Drain>,
     pub(crate) monitor: NodeMonitor,
     pub(crate) session: NodeSession,
@@ -49,7 +44,7 @@ impl Node {
             load: Load::default(),
             incarnation,
             orphans: BTreeSet::new(),
-            applications: HashSet::default(),
+            applications: BTreeSet::new(),
             drain: None,
             monitor: NodeMonitor::new(clock.uptime()),
             session: NodeSession::default(),
@@ -65,7 +60,7 @@ impl Node {
     /// The health report to show: what a drain is waiting for, or else any suspicion and the node's own report.
     pub(crate) fn health_report(&self, now: Uptime) -> String {
         if let Some(drain) = &self.drain {
-            return drain.describe(self.load.containers, self.applications.iter().copied().collect(), now);
+            return drain.describe(self.load.containers, &self.applications, now);
         }
         match self.monitor.reason() {
             Some(reason) => format!("{SUSPECT}{reason}. {}", self.health.report).trim_end().to_owned(),

@@ -1,18 +1,17 @@
 //! All nodes that the core knows of.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, RangeBounds};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use mohair_model::{ContainerId, NodeId, NodeState};
-use rustc_hash::FxBuildHasher;
 
 use crate::clock::Clock;
 use crate::error::Refusal;
-use crate::node::{Incarnation, Node};
+use crate::node::Node;
 use crate::node_session::NodeSession;
 use crate::protocol::node::{Health, NodeDetails};
+use crate::tables::{Incarnation, OrderedMap};
 
 /// Nodes without a fixed port come back under new ids, so without this bound the list of those that have left
 /// would grow for ever.
@@ -27,8 +26,7 @@ const DEPARTED_KEPT: usize = 1000;
 /// Only a departed node is ever forgotten, so indexing with the id in a container or a timer never panics.
 #[derive(Debug, Default)]
 pub(crate) struct Nodes {
-    /// The map is kept sorted by id.
-    by_id: IndexMap<NodeId, Box<Node>, FxBuildHasher>,
+    by_id: OrderedMap<NodeId, Node>,
     incarnations: u64,
     unhealthy: BTreeSet<NodeId>,
     set_aside: BTreeMap<NodeId, SetAside>,
@@ -50,25 +48,15 @@ pub(crate) struct SetAside {
 
 impl Nodes {
     pub fn get(&self, id: &NodeId) -> Option<&Node> {
-        self.by_id.get(id).map(Box::as_ref)
+        self.by_id.get(id)
     }
 
     pub fn get_mut(&mut self, id: &NodeId) -> Option<&mut Node> {
-        self.by_id.get_mut(id).map(Box::as_mut)
+        self.by_id.get_mut(id)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.by_id.iter().map(|(id, node)| (id, node.as_ref()))
-    }
-
-    pub fn iter_from(&self, first: NodeId) -> impl Iterator<Item = (&NodeId, &Node)> {
-        let start = self.by_id.partition_point(|id, _| *id < first);
-        self.by_id[start..].iter().map(|(id, node)| (id, node.as_ref()))
-    }
-
-    /// The node at a position in the order of the ids.
-    pub fn at(&self, position: usize) -> Option<(&NodeId, &Node)> {
-        self.by_id.get_index(position).map(|(id, node)| (id, node.as_ref()))
+    pub fn range(&self, ids: impl RangeBounds<NodeId>) -> impl Iterator<Item = (&NodeId, &Node)> {
+        self.by_id.range(ids)
     }
 
     /// Finds a registered node, or else gives the refusal to answer its call with.
@@ -103,7 +91,7 @@ impl Nodes {
             self.departed.retain(|departed| departed != id);
             self.incarnations += 1;
             let node = Node::new(details, Some(Incarnation(self.incarnations)), clock);
-            self.by_id.insert_sorted(id.clone(), Box::new(node));
+            self.by_id.insert(id.clone(), node);
         }
     }
 
@@ -133,7 +121,7 @@ impl Nodes {
         if self.departed.len() > DEPARTED_KEPT
             && let Some(oldest) = self.departed.pop_front()
         {
-            self.by_id.shift_remove(&oldest);
+            self.by_id.remove(&oldest);
         }
     }
 
@@ -162,7 +150,7 @@ impl Nodes {
         if !self.by_id.contains_key(&id) {
             let mut node = Node::new(NodeDetails::default(), None, clock);
             node.health.report = "It has not reported since the ResourceManager restarted.".to_owned();
-            self.by_id.insert_sorted(id.clone(), Box::new(node));
+            self.by_id.insert(id.clone(), node);
         }
         self.absent.entry(id).or_default().extend(master);
     }

@@ -32,7 +32,7 @@ impl Cluster {
 
     /// Lists the applications from `first` on, for reading a few at a time.
     pub fn applications_from(&self, first: ApplicationId) -> impl Iterator<Item = &Application> {
-        self.state.applications.iter_from(first)
+        self.state.applications.range(first..)
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
@@ -307,7 +307,7 @@ impl Cluster {
 
     /// The key that signs node tokens has changed, so every master's next reply brings it new ones.
     pub fn renew_node_tokens(&mut self) {
-        for attempt in self.state.applications.iter_mut().filter_map(Application::live_attempt_mut) {
+        for attempt in self.state.applications.unordered_mut().filter_map(Application::live_attempt_mut) {
             attempt.session.node_tokens.mark_key_replaced();
         }
     }

@@ -14,6 +14,7 @@ use crate::audit::{self, Audit, Drift};
 use crate::counters::Counters;
 use crate::effect::{Effect, PollTopic};
 use crate::limits::Limits;
+use crate::prefetch;
 use crate::state::State;
 use crate::timers::Timer;
 use crate::transitions::{self, attempts, containers, records, recovery, suspects};
@@ -86,7 +87,7 @@ impl Cluster {
     /// Checks a small part of the running totals against a recount. Call it often: it limits its own rate, and in
     /// time goes through everything. After a drift no decision can be trusted, so the caller should stop.
     pub fn audit(&mut self) -> Result<(), Drift> {
-        self.audit.run_slice(&self.state)
+        self.audit.run_slice(&mut self.state)
     }
 
     /// Checks every invariant at once. This is slow, and meant for tests.
@@ -115,6 +116,7 @@ impl Cluster {
             if self.decisions.is_empty() {
                 return;
             }
+            prefetch::for_grants(&self.state, &self.decisions);
             for decision in self.decisions.drain(..) {
                 apply_decision(&mut self.state, decision);
             }
@@ -179,9 +181,9 @@ impl Cluster {
     /// charged for that time, but no expiry counts it.
     pub fn resume_at(&mut self, now: Timestamp) {
         let pause = self.state.clock.skip_pause(now);
-        let applications = self.state.applications.iter_mut();
+        let applications = self.state.applications.unordered_mut();
         let extended = applications.filter_map(|app| app.extend_deadline(pause).then(|| app.id()));
-        for id in Vec::from_iter(extended) {
+        for id in BTreeSet::from_iter(extended) {
             records::checkpoint(&mut self.state, id);
         }
     }

@@ -28,12 +28,12 @@ impl Cluster {
 
     /// Lists all known nodes, including those that are absent or have left.
     pub fn nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.state.nodes.iter()
+        self.state.nodes.range(..)
     }
 
     /// Lists the nodes from `first` on, for reading a few at a time.
     pub fn nodes_from(&self, first: NodeId) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.state.nodes.iter_from(first)
+        self.state.nodes.range(first..)
     }
 
     pub fn registered_node_count(&self) -> usize {

@@ -204,6 +204,7 @@ pub(crate) fn clean_up(state: &mut State, id: ApplicationId, cause: ExitCause, d
     }
     let app = &mut state.applications[id];
     app.has_files = false;
+    app.listed_on = Default::default();
     for node in Vec::from_iter(app.logs.keys().cloned()) {
         if state.nodes.get_mut(&node).is_some_and(|node| node.applications.remove(&id)) {
             state.tell_node(&node, |inbox| inbox.ended_applications.push(id));

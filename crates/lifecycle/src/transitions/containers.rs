@@ -60,8 +60,9 @@ pub(crate) fn insert(state: &mut State, mut allocation: Allocation, phase: Phase
 /// Records that a live application may have files and logs on a node, which must be told when it ends.
 pub(crate) fn record_files(state: &mut State, application: ApplicationId, id: &NodeId) {
     let node = &mut state.nodes[id];
-    if node.applications.insert(application) {
-        let app = &mut state.applications[application];
+    let app = &mut state.applications[application];
+    if node.incarnation.is_some_and(|incarnation| app.listed_on.insert(incarnation)) {
+        node.applications.insert(application);
         app.has_files = true;
         app.logs.insert(id.clone(), NodeLogs { http_port: node.details.http_port, ..NodeLogs::default() });
         records::checkpoint_later(state, application);

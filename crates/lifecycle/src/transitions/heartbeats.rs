@@ -14,6 +14,7 @@ use crate::applications::Applications;
 use crate::container::Phase;
 use crate::error::Refusal;
 use crate::node_session::{Delivery, Receipt};
+use crate::prefetch;
 use crate::protocol::node::{Heartbeat, HeartbeatReply};
 use crate::state::State;
 
@@ -48,6 +49,7 @@ pub(crate) fn end_missing(state: &mut State, node: &NodeId, heartbeat: &Heartbea
 }
 
 pub(crate) fn apply_status(state: &mut State, node: &NodeId, status: Heartbeat) {
+    prefetch::for_exits(state, &status.containers);
     for (id, reported) in status.containers {
         match reported {
             ReportedState::Running(usage) => apply_running(state, node, id, usage),

@@ -129,7 +129,7 @@ fn release_orphans(state: &mut State, id: &NodeId) {
 
 /// Tells every running master, and the caller, that a node's state has changed.
 fn announce_state(state: &mut State, id: &NodeId) {
-    for attempt in state.applications.iter_mut().filter_map(|app| app.attempts.last_mut()) {
+    for attempt in state.applications.unordered_mut().filter_map(|app| app.attempts.last_mut()) {
         if attempt.state == AttemptState::Running {
             attempt.session.inbox.changed_nodes.insert(id.clone());
         }

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use mohair_model::{ApplicationId, NodeId, ResourceTypes, Resources};
 use mohair_wire::convert::{WireId, required};
+use mohair_wire::fast_path::SplitHeartbeat;
 use mohair_wire::methods::*;
 use mohair_wire::proto::rpc_sasl::{SaslAuth, SaslState};
 use mohair_wire::proto::*;
@@ -47,15 +48,11 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
             request.release.iter().filter_map(WireId::read).for_each(|id| drop(id.to_string()));
             done()
         })
-        .route(NODE_HEARTBEAT, |(), (), request| {
-            let status = request.node_status.unwrap_or_default();
+        .route_with_reader(NODE_HEARTBEAT, SplitHeartbeat::take, |(), (), heartbeat| {
+            let status = heartbeat.rest.node_status.unwrap_or_default();
             drop(required(&status.node_id).map(|id| id.to_string()));
-            status
-                .containers_statuses
-                .iter()
-                .filter_map(ContainerStatus::reported_state)
-                .for_each(|(id, _)| drop(id.to_string()));
-            done()
+            heartbeat.containers.iter().for_each(|(id, _)| drop(id.to_string()));
+            std::future::ready(Ok(NODE_HEARTBEAT.begin_reply(&Default::default(), 0)))
         })
         .route(START_CONTAINERS, |(), (), request| {
             for token in request.start_container_request.into_iter().filter_map(|it| it.container_token) {

@@ -3,9 +3,13 @@
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use mohair_model::{Allocation, AttemptId, NodeId, ResourceTypes, Timestamp};
+use mohair_wire::Parts;
+use mohair_wire::fast_path::GrantTemplate;
 use mohair_wire::proto::{
-    AmrmTokenIdentifier, Container, ContainerTokenIdentifier, NmToken, NmTokenIdentifier, Token,
+    AllocateResponse, AmrmTokenIdentifier, Container, ContainerTokenIdentifier, NmToken, NmTokenIdentifier,
+    Token,
 };
+use mohair_wire::token::Key;
 
 use crate::core::UptimeOffset;
 use crate::keys::{KeyKind, KeyRing, KeyRings, StoredKeys};
@@ -69,13 +73,27 @@ impl Tokens {
     /// Describes an allocation to its master, with the signed token that starts its container.
     pub fn container(&self, allocation: &Allocation) -> Container {
         let key = &self.rings()[KeyKind::Container as usize].current;
-        let identifier = ContainerTokenIdentifier {
+        let token = key.sign(&self.identifier(allocation, key), allocation.node.to_string());
+        Container { container_token: Some(token), ..Container::of(allocation, &self.types) }
+    }
+
+    /// Adds to a reply what [`container`](Self::container) gives for each allocation, by the fast path.
+    pub fn add_containers(&self, allocations: &[Allocation], reply: &mut Parts<AllocateResponse>) {
+        for alike in allocations.chunk_by(GrantTemplate::fits_both) {
+            let template = self.with_ring(KeyKind::Container, |ring| {
+                let container = Container::of(&alike[0], &self.types);
+                GrantTemplate::new(container, self.identifier(&alike[0], &ring.current), &ring.current)
+            });
+            alike.iter().for_each(|allocation| reply.add_grant(&template, allocation));
+        }
+    }
+
+    fn identifier(&self, allocation: &Allocation, key: &Key) -> ContainerTokenIdentifier {
+        ContainerTokenIdentifier {
             expiry_time_stamp: Some(self.uptime_offset.time_of_day_at(allocation.token_expires).0),
             master_key_id: Some(key.id()),
             rm_identifier: Some(self.manager_id),
             ..ContainerTokenIdentifier::of(allocation, &self.types)
-        };
-        let token = key.sign(&identifier, identifier.nm_host_addr().to_owned());
-        Container { container_token: Some(token), ..Container::of(allocation, &self.types) }
+        }
     }
 }

@@ -8,7 +8,7 @@ use prost::Message;
 
 use crate::metered::{self, Undecodable};
 
-pub(crate) type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
+pub type Read<M> = fn(&mut Bytes, usize) -> Result<(M, usize), Undecodable>;
 
 /// The functions that write and read one type of message.
 ///
@@ -39,6 +39,15 @@ impl<M: Message + Default> Codec<M> {
             read: metered::take,
         }
     }
+}
+
+impl Codec<Bytes> {
+    /// The codec for a message that is already written, or that is left unread.
+    pub const RAW: Self = Self {
+        length: Bytes::len,
+        write: |message, bytes| bytes.extend_from_slice(message),
+        read: metered::take_raw,
+    };
 }
 
 impl<M> Codec<M> {

@@ -173,7 +173,7 @@ impl proto::ContainerStatus {
 }
 
 /// Hadoop's nodes send no cause, so it is then guessed from the status.
-fn exit_cause(number: i32, status: i32) -> ExitCause {
+pub(crate) fn exit_cause(number: i32, status: i32) -> ExitCause {
     ExitCause::from_number(number).unwrap_or_else(|| ExitCause::from_status(status))
 }
 

@@ -6,6 +6,7 @@
 
 pub mod convert;
 pub mod credentials;
+pub mod fast_path;
 pub mod methods;
 pub mod port;
 pub mod token;

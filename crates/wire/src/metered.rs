@@ -17,6 +17,8 @@ const NO_KEY: [u8; 16] = [0xff; 16];
 pub enum Undecodable {
     #[error(transparent)]
     Malformed(DecodeError),
+    #[error("a message is cut short, or is not protobuf")]
+    Garbled,
     #[error("a message has more fields than the limit of {0}; send it in several calls")]
     TooManyFields(usize),
 }
@@ -32,6 +34,15 @@ pub fn take<M: Message + Default>(bytes: &mut Bytes, fields_max: usize) -> Resul
 }
 
 /// A buffer that counts the decoder's steps, and makes it fail once they pass the limit.
+/// Splits off the next message, which follows its length, without decoding it.
+pub fn take_raw(bytes: &mut Bytes, _: usize) -> Result<(Bytes, usize), Undecodable> {
+    let length = prost::decode_length_delimiter(&mut *bytes).map_err(Undecodable::Malformed)?;
+    if length > bytes.len() {
+        return Err(Undecodable::Garbled);
+    }
+    Ok((bytes.split_to(length), 1))
+}
+
 struct Metered<'a> {
     bytes: &'a mut Bytes,
     steps: usize,

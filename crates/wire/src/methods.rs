@@ -1,5 +1,6 @@
 //! Every call that Mohair makes or serves.
 
+use bytes::Bytes;
 use prost::Message;
 
 use crate::codec::{Codec, Parts};
@@ -20,6 +21,11 @@ pub struct Method<Request, Response> {
 impl<Request: Message + Default, Response: Message + Default> Method<Request, Response> {
     const fn new(protocol: &'static str, name: &'static str) -> Self {
         Self { protocol, name, request: Codec::new(), response: Codec::new() }
+    }
+
+    /// The same call, for a caller that writes and reads the [fields](crate::fast_path::fields) itself.
+    pub const fn raw(&self) -> Method<Bytes, Bytes> {
+        Method { protocol: self.protocol, name: self.name, request: Codec::RAW, response: Codec::RAW }
     }
 
     /// For [`Server::route_in_parts`](crate::Server::route_in_parts). `bytes_to_follow` may be a guess.

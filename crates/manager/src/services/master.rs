@@ -13,7 +13,7 @@ use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
-use mohair_wire::{Gate, Server, methods};
+use mohair_wire::{Gate, Parts, Server, methods};
 
 use super::{check_start, lengths, tasks};
 use crate::applications::Applications;
@@ -23,6 +23,10 @@ use crate::keys::KeyKind;
 use crate::reports;
 use crate::settings::Settings;
 use crate::tokens::Tokens;
+
+/// About how many bytes a grant and an exit take on the wire, so that a reply's buffer seldom has to grow.
+const GRANT_BYTES: usize = 320;
+const EXIT_BYTES: usize = 48;
 
 /// The master at the other end of one connection.
 #[derive(Clone, Debug)]
@@ -57,7 +61,7 @@ pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master
         .with_error()
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
-        .route(methods::ALLOCATE, allocate)
+        .route_in_parts(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, long_poll)
         .route(methods::FINISH_MASTER, finish)
         .route(methods::READ_TASKS, async |service, master, request| {
@@ -123,7 +127,7 @@ async fn allocate(
     service: Arc<MasterService>,
     Master { attempt, key_id, connection }: Master,
     request: AllocateRequest,
-) -> Result<AllocateResponse> {
+) -> Result<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
     let call = read_allocate_call(request, connection, service.settings.types())?;
     let allocate = move |state: &mut State| Ok(state.cluster.allocate(attempt, call)?);
@@ -132,7 +136,12 @@ async fn allocate(
     let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
     let has_old_token = key_id.swap(newest, Ordering::Relaxed) != newest;
     let am_rm_token = has_old_token.then(|| service.tokens.for_master(attempt));
-    Ok(AllocateResponse { am_rm_token, ..write_allocate_reply(&service, attempt, &reply, &updates) })
+    let rest = AllocateResponse { am_rm_token, ..write_allocate_reply(&service, attempt, &reply, &updates) };
+    let list_bytes = GRANT_BYTES * reply.granted.len() + EXIT_BYTES * reply.exits.len();
+    let mut response = methods::ALLOCATE.begin_reply(&rest, list_bytes);
+    service.tokens.add_containers(&reply.granted, &mut response);
+    reply.exits.iter().for_each(|(id, exit)| response.add_exit(*id, exit));
+    Ok(response)
 }
 
 async fn long_poll(
@@ -222,6 +231,8 @@ fn read_resize(update: &UpdateContainerRequest, types: &ResourceTypes) -> Result
     })
 }
 
+/// Writes all of a reply but its grants and exits, which take the fast path.
+///
 /// `updates` are the call's own, since Hadoop quotes a refused update back to its sender.
 fn write_allocate_reply(
     service: &MasterService,
@@ -235,7 +246,6 @@ fn write_allocate_reply(
     let node_tokens = on_new_nodes
         .chain(&reply.on_renewed_nodes)
         .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user));
-    let exits = reply.exits.iter().map(|(id, exit)| ContainerStatus::complete(*id, exit));
     let refused_resizes = reply.refused_resizes.iter().map(|refusal| write_resize_refusal(refusal, updates));
     let resized = reply.resized.iter().map(|(allocation, has_grown)| {
         use ContainerUpdateType::{DecreaseResource, IncreaseResource};
@@ -244,9 +254,9 @@ fn write_allocate_reply(
     });
     AllocateResponse {
         response_id: Some(reply.response_id),
-        allocated_containers: write_containers(&reply.granted, tokens),
+        allocated_containers: Vec::new(),
         nm_tokens: node_tokens.collect(),
-        completed_container_statuses: exits.collect(),
+        completed_container_statuses: Vec::new(),
         limit: Some(Resource::new(&reply.headroom, types)),
         updated_nodes: reply.changed_nodes.iter().map(|node| write_changed_node(node, types)).collect(),
         num_cluster_nodes: Some(reports::count(reply.node_count)),

@@ -13,8 +13,9 @@ use mohair_model::{
     Allocation, ContainerId, Exit, NodeId, NodeState, ReportedState, ResourceTypes, Timestamp,
 };
 use mohair_wire::convert::{WireId, required};
+use mohair_wire::fast_path::SplitHeartbeat;
 use mohair_wire::proto::*;
-use mohair_wire::{Gate, Server, hold_time, methods};
+use mohair_wire::{Gate, Parts, Server, hold_time, methods};
 
 use super::{lengths, log_uploads, probe};
 use crate::applications::Applications;
@@ -24,6 +25,9 @@ use crate::keys::KeyKind;
 use crate::membership::{Membership, exclusions};
 use crate::settings::Settings;
 use crate::tokens::Tokens;
+
+/// About how many bytes a container's id takes on the wire, so that a reply's buffer seldom has to grow.
+const ID_BYTES: usize = 32;
 
 /// The state of the nodes' port during one term.
 #[derive(Debug)]
@@ -40,7 +44,7 @@ pub fn server(service: &Arc<TrackerService>) -> Server<Arc<TrackerService>, Call
         .with_error()
         .within(service.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
-        .route(methods::NODE_HEARTBEAT, heartbeat)
+        .route_with_reader(methods::NODE_HEARTBEAT, SplitHeartbeat::take, heartbeat)
         .route(methods::AWAIT_NODE_NEWS, long_poll)
         .route(methods::PROBE_NODE, async |service, _, request| {
             probe::probe_node(&service.core, request).await
@@ -144,10 +148,9 @@ fn refuse_registration(refusal: String) -> RegisterNodeManagerResponse {
 async fn heartbeat(
     service: Arc<TrackerService>,
     _: Caller,
-    request: NodeHeartbeatRequest,
-) -> Result<NodeHeartbeatResponse> {
+    SplitHeartbeat { containers, rest: request }: SplitHeartbeat,
+) -> Result<Parts<NodeHeartbeatResponse>> {
     let status = request.node_status.unwrap_or_default();
-    let containers = status.containers_statuses.iter().filter_map(ContainerStatus::reported_state).collect();
     let id = required(&status.node_id)?;
     let heartbeat = read_status(status, containers);
     let has_outcome = log_uploads::record(
@@ -166,13 +169,13 @@ async fn heartbeat(
     }
     let reply = match reply {
         Ok(reply) => reply,
-        Err(refusal) => return Ok(refuse_heartbeat(&refusal)),
+        Err(refusal) => return Ok(methods::NODE_HEARTBEAT.begin_reply(&refuse_heartbeat(&refusal), 0)),
     };
     let unless_known = |kind, known: Option<MasterKey>| {
         let is_known = |id| known.is_some_and(|key| key.key_id() == id);
         service.tokens.with_ring(kind, |ring| (!is_known(ring.newest().id())).then(|| ring.newest().into()))
     };
-    Ok(NodeHeartbeatResponse {
+    let rest = NodeHeartbeatResponse {
         container_token_master_key: unless_known(
             KeyKind::Container,
             request.last_known_container_token_master_key,
@@ -180,7 +183,10 @@ async fn heartbeat(
         nm_token_master_key: unless_known(KeyKind::Node, request.last_known_nm_token_master_key),
         uptime_ms: Some(uptime.0),
         ..write_heartbeat_reply(&service, &reply)
-    })
+    };
+    let mut response = methods::NODE_HEARTBEAT.begin_reply(&rest, ID_BYTES * reply.acknowledged.len());
+    response.add_acknowledged(&reply.acknowledged);
+    Ok(response)
 }
 
 /// A decommissioned node is told to shut down, and any other to register again.
@@ -279,6 +285,7 @@ fn read_status(status: NodeStatus, containers: Vec<(ContainerId, ReportedState)>
     }
 }
 
+/// Writes all of a reply but its acknowledged exits, which take the fast path.
 fn write_heartbeat_reply(service: &TrackerService, reply: &HeartbeatReply) -> NodeHeartbeatResponse {
     let reason = |(id, exit): &(ContainerId, Exit)| MohairStopReason {
         container_id: Some((*id).into()),
@@ -292,7 +299,6 @@ fn write_heartbeat_reply(service: &TrackerService, reply: &HeartbeatReply) -> No
         node_action: Some(NodeAction::Normal.into()),
         next_heart_beat_interval: service.settings.heartbeat_interval.as_millis().try_into().ok(),
         containers_to_cleanup: reply.stops.iter().map(|&(id, _)| id.into()).collect(),
-        containers_to_be_removed_from_nm: reply.acknowledged.iter().map(|&id| id.into()).collect(),
         stop_reasons: reply.stops.iter().map(reason).collect(),
         applications_to_cleanup: reply.ended_applications.iter().map(|&id| id.into()).collect(),
         containers_to_signal: signals

@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use mohair_client::Client;
 use mohair_model::{ApplicationId, ResourceTypes, Resources};
-use mohair_wire::convert::required;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, Login, methods};
+use prost::Message;
 use rustc_hash::FxHashSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::fast_path::{ALLOCATE, AllocateReply, GrantedContainer};
 use super::node::Node;
 use super::report::CallLog;
 
@@ -36,7 +37,7 @@ pub struct Master {
     /// Whether the scheduler counts CPU, which it does not under the memory-only calculator.
     counts_cpu: bool,
     /// The size of the latest container, as it was sent and as it counts. Most have the same size, and share it.
-    latest_size: Option<(Resource, Rc<Resources>)>,
+    latest_size: Option<(Vec<u8>, Rc<Resources>)>,
     /// The numbers of the containers that are running.
     live: FxHashSet<i64>,
     /// How many containers the ResourceManager has yet to grant, as far as its replies show.
@@ -87,16 +88,17 @@ impl Master {
             let ask = self.next_ask(settings, start.elapsed()).into_iter().collect();
             let request = AllocateRequest { response_id: Some(response_id), ask, ..Default::default() };
             let sent = Instant::now();
-            let reply = self.channel.call(methods::ALLOCATE, &request).await?;
-            log.record_call(sent, reply.allocated_containers.len());
-            response_id = reply.response_id();
+            let reply = self.channel.call(&ALLOCATE, &request.encode_to_vec().into()).await?;
+            let reply = AllocateReply::read(&reply).context("the reply to allocate cannot be read")?;
+            log.record_call(sent, reply.grants.len());
+            response_id = reply.response_id;
             due = sent + settings.interval;
             let end = Instant::now() + settings.life;
-            for container in &reply.allocated_containers {
+            for container in &reply.grants {
                 self.start(container, end, &settings.types, nodes)?;
             }
-            for exit in &reply.completed_container_statuses {
-                self.live.remove(&required(&exit.container_id)?.number);
+            for exited in &reply.exits {
+                self.live.remove(&exited.number);
             }
         }
         log.held = self.live.len() as u64;
@@ -124,32 +126,40 @@ impl Master {
 
     fn start(
         &mut self,
-        container: &Container,
+        container: &GrantedContainer<'_>,
         end: Instant,
         types: &ResourceTypes,
         nodes: &[Node],
     ) -> anyhow::Result<()> {
-        let id = required(&container.id)?;
+        let id = container.id;
         self.open = self.open.saturating_sub(1);
         self.granted += 1;
         ensure!(id.application() == self.id && self.granted <= self.asked, "{id} was not asked for");
         ensure!(self.live.insert(id.number), "{id} was granted twice");
-        let number = container.node_id.as_ref().and_then(|node| Node::number_of(node.host()));
+        let number = str::from_utf8(container.host).ok().and_then(Node::number_of);
         let node = number.and_then(|number| nodes.get(number));
         let node = node.with_context(|| format!("{id} is on a real node, which has joined meanwhile"))?;
-        let size = container.resource.as_ref().and_then(|size| self.checked_size(size, types));
-        node.start(id, size.with_context(|| format!("{id} is smaller than what was asked for"))?, end)
+        node.start(id, self.checked_size(container, types)?, end)
     }
 
-    /// The size that counts against the node, or `None` if that is less than was asked for.
-    fn checked_size(&mut self, granted: &Resource, types: &ResourceTypes) -> Option<Rc<Resources>> {
-        if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == granted) {
-            return Some(size.clone());
+    /// The size that counts against the node. It is an error if that is less than was asked for.
+    fn checked_size(
+        &mut self,
+        container: &GrantedContainer<'_>,
+        types: &ResourceTypes,
+    ) -> anyhow::Result<Rc<Resources>> {
+        if let Some((_, size)) = self.latest_size.as_ref().filter(|(sent, _)| sent == container.size) {
+            return Ok(size.clone());
         }
         let counted =
             |size: Resources| if self.counts_cpu { size } else { Resources::new(size.memory_mb(), 0) };
-        let size = counted(granted.known_amounts(types));
-        let is_enough = counted(self.size.clone()).fits_in(&size);
-        is_enough.then(|| self.latest_size.insert((granted.clone(), size.into())).1.clone())
+        let size = Rc::new(counted(Resource::decode(container.size)?.known_amounts(types)));
+        ensure!(
+            counted(self.size.clone()).fits_in(&size),
+            "{} is smaller than what was asked for",
+            container.id
+        );
+        self.latest_size = Some((container.size.to_vec(), size.clone()));
+        Ok(size)
     }
 }

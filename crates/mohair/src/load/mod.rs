@@ -1,6 +1,7 @@
 //! `mohair load`: runs imaginary nodes and masters against a ResourceManager, to find what it can hold.
 
 mod args;
+mod fast_path;
 mod master;
 mod node;
 mod report;

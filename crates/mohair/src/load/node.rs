@@ -7,13 +7,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use mohair_model::{ContainerId, Exit, ExitCause, NodeId, ResourceTypes, Resources};
+use mohair_model::{ContainerId, NodeId, ResourceTypes, Resources};
 use mohair_wire::convert::WireId;
 use mohair_wire::proto::*;
 use mohair_wire::{Channel, HADOOP_VERSION, methods};
+use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::fast_path::{HEARTBEAT, Heartbeat, HeartbeatReply};
 use super::report::CallLog;
 
 /// The nodes' addresses are on loopback, so that the ResourceManager looks up no name and calls no real host.
@@ -48,7 +50,7 @@ struct Running {
 #[derive(Debug)]
 pub struct TrackerClient {
     channel: Channel,
-    next: NodeHeartbeatRequest,
+    next: Heartbeat,
 }
 
 impl Node {
@@ -96,13 +98,12 @@ impl Node {
             self.id,
             reply.diagnostics_message()
         );
-        let next = NodeHeartbeatRequest {
-            node_status: Some(status),
+        let rest = NodeHeartbeatRequest {
             last_known_container_token_master_key: reply.container_token_master_key,
             last_known_nm_token_master_key: reply.nm_token_master_key,
             ..Default::default()
         };
-        Ok(TrackerClient { channel, next })
+        Ok(TrackerClient { channel, next: Heartbeat { status, rest } })
     }
 
     /// Sends heartbeats from `due` on. Returns only on a fault.
@@ -115,25 +116,19 @@ impl Node {
         loop {
             self.wait_for_exit_or(due).await;
             let ended = self.take_ended();
-            let statuses = &mut tracker.next.node_status.get_or_insert_default().containers_statuses;
-            statuses.clear();
-            let exit = Exit::new(0, ExitCause::Exited, "");
-            statuses.extend(ended.iter().map(|&id| ContainerStatus::complete(id, &exit)));
-            statuses.extend(self.contents.borrow().containers.iter().map(|running| ContainerStatus {
-                container_id: Some(running.id.into()),
-                state: Some(ContainerState::CRunning.into()),
-                ..Default::default()
-            }));
+            let heartbeat = tracker
+                .next
+                .write(&ended, self.contents.borrow().containers.iter().map(|running| running.id));
             let sent = Instant::now();
-            let reply = tracker.channel.call(methods::NODE_HEARTBEAT, &tracker.next).await?;
+            let reply = HeartbeatReply::decode(&tracker.channel.call(&HEARTBEAT, &heartbeat).await?[..])?;
             log.record_call(sent, ended.len());
-            if reply.node_action() != NodeAction::Normal {
-                bail!("node {} was lost: {}", self.id, reply.diagnostics_message());
+            if reply.action() != NodeAction::Normal {
+                bail!("node {} was lost: {}", self.id, reply.diagnostics);
             }
-            tracker.next.node_status.get_or_insert_default().response_id = reply.response_id;
-            let interval = Duration::from_millis(reply.next_heart_beat_interval().try_into().unwrap_or(0));
+            tracker.next.status.response_id = Some(reply.response_id);
+            let interval = Duration::from_millis(reply.interval_ms.try_into().unwrap_or(0));
             due = Instant::now() + interval.max(INTERVAL_MIN);
-            self.stop(reply.containers_to_cleanup.iter().filter_map(WireId::read));
+            self.stop(reply.stops.iter().filter_map(WireId::read));
         }
     }
 

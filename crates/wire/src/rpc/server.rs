@@ -13,6 +13,7 @@ use mohair_model::PortLimits;
 use super::authentication::Gate;
 use super::frame::{Frame, malformed};
 use crate::Listener;
+use crate::codec::Read;
 use crate::metered::FIELDS_MAX;
 use crate::methods::Method;
 use crate::port::accept_all;
@@ -80,7 +81,9 @@ where
         Answer: Future<Output = Result<Response, Error>> + Send + 'static,
     {
         let codec = method.response;
-        self.add_route(method, handler, move |frame, response| frame.and_by(codec, &response))
+        self.add_route(method, method.request.read, handler, move |frame, response| {
+            frame.and_by(codec, &response)
+        })
     }
 
     /// As [`route`](Self::route), for a handler whose reply can be long.
@@ -93,19 +96,33 @@ where
     where
         Answer: Future<Output = Result<Parts<Response>, Error>> + Send + 'static,
     {
-        self.add_route(method, handler, Frame::and_parts)
+        self.add_route(method, method.request.read, handler, Frame::and_parts)
     }
 
-    fn add_route<Request: 'static, Response, Written, Answer>(
+    /// As [`route_in_parts`](Self::route_in_parts), for a handler whose request is decoded by `read`.
+    #[must_use]
+    pub fn route_with_reader<Sent, Request: 'static, Response: 'static, Answer>(
+        self,
+        method: &Method<Sent, Response>,
+        read: Read<Request>,
+        handler: impl Fn(State, Identity, Request) -> Answer + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Parts<Response>, Error>> + Send + 'static,
+    {
+        self.add_route(method, read, handler, Frame::and_parts)
+    }
+
+    fn add_route<Sent, Request: 'static, Response, Written, Answer>(
         mut self,
-        method: &Method<Request, Response>,
+        method: &Method<Sent, Response>,
+        read: Read<Request>,
         handler: impl Fn(State, Identity, Request) -> Answer + Send + Sync + 'static,
         write: impl Fn(Frame, Written) -> Frame + Copy + Send + Sync + 'static,
     ) -> Self
     where
         Answer: Future<Output = Result<Written, Error>> + Send + 'static,
     {
-        let read = method.request.read;
         let route = move |state, identity, header: RpcResponseHeader, mut body| -> io::Result<Reply> {
             let (request, fields) = read(&mut body, FIELDS_MAX).map_err(malformed)?;
             let answer = handler(state, identity, request);

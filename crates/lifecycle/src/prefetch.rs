@@ -37,6 +37,7 @@ pub(crate) fn for_exits(state: &State, reported: &[(ContainerId, ReportedState)]
         }
         black_box(sizes.first().map(|size| (size.is_master, size.asked.width())));
     }
+    state.scheduler.look_ahead_to_releases(ids);
 }
 
 pub(crate) fn for_grants(state: &State, decisions: &[Decision]) {

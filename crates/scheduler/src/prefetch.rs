@@ -33,7 +33,7 @@ fn usage(state: &State, key: AppKey) {
     black_box((ends(of_app.usage.taken()), of_app.pending_mb, of_app.is_over_user_limit));
     black_box((user.is_active, ends(of_user.usage.taken()), of_user.share));
     black_box((leaf.parent, ends(of_leaf.load.usage.taken()), ends(&of_leaf.load.active_usage)));
-    black_box((of_leaf.load.user_shares, of_leaf.all_users_parked, of_leaf.waiting_sizes()));
+    black_box((of_leaf.load.user_shares, of_leaf.parked_user_count(), of_leaf.waiting_sizes()));
 }
 
 /// Reads what it takes to store an application's asks, to judge them, and to work out its headroom.
@@ -60,18 +60,29 @@ pub(crate) fn batch_of_releases(state: &State, ids: impl Iterator<Item = Contain
     }
 }
 
-/// Reads what it takes to release a container.
+/// Reads what it takes to release a container. The reads are in the order in which their addresses become known.
 pub(crate) fn release(state: &State, app: AppKey, id: ContainerId) {
+    black_box((state.containers.first_probe(app, id), state.apps[app].leaf));
     usage(state, app);
     if let Some(key) = state.containers.node_of(app, id) {
         node(state, key);
     }
+    parent(state, app);
 }
 
 /// Reads what it takes to grant a container on a node. The grant clones the node's name.
-pub(crate) fn grant(state: &State, key: NodeKey) {
+pub(crate) fn grant(state: &State, app: AppKey, id: ContainerId, key: NodeKey) {
+    black_box(state.containers.first_probe(app, id));
     node(state, key);
-    black_box(Arc::strong_count(&state.nodes[key].id.host));
+    black_box((Arc::strong_count(&state.nodes[key].id.host), state.containers.next_position_on(key)));
+    parent(state, app);
+}
+
+/// Reads the usage of the queue above an application's leaf. The queues above that are few, and stay in the cache.
+fn parent(state: &State, app: AppKey) {
+    if let Some(parent) = state.queues[state.apps[app].leaf].parent {
+        black_box(ends(state.queues[(parent, UNLABELLED)].load.usage.taken()));
+    }
 }
 
 /// Reads what it takes to charge a node, and to publish it afterwards.

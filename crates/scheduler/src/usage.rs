@@ -49,6 +49,7 @@ impl Usage {
         }
     }
 
+    #[cold]
     fn add_by_kind(&mut self, kind: UsageKind, amount: &Resources) {
         let by_kind = self.by_kind.get_or_insert_default();
         if !self.has_reserved {

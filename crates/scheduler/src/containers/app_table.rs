@@ -3,8 +3,6 @@
 //! Linear probing mostly finds a container with one read of memory, where `hashbrown` needs two in a row.
 //! With library tables here and in `lifecycle`, the ResourceManager took 26% more CPU time for each allocation.
 
-use slotmap::Key;
-
 use super::interned::InternedKey;
 use crate::keys::NodeKey;
 
@@ -18,7 +16,7 @@ pub(super) struct Entry {
     pub node: NodeKey,
     /// The container's position in the list of its node.
     pub position: u32,
-    /// The key is null in a vacant slot.
+    /// A vacant slot has the default key.
     pub profile: InternedKey,
 }
 
@@ -32,7 +30,7 @@ pub(super) struct AppTable {
 
 impl Entry {
     fn is_vacant(&self) -> bool {
-        self.profile.is_null()
+        self.profile == InternedKey::default()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The running containers, by application and by node.
 //!
-//! There may be a million, so each is stored as 24 bytes in its application's table and 12 in its node's list.
+//! There may be a million, so each is stored as 20 bytes in its application's table and 12 in its node's list.
 //! Everything else about a container is its [`Profile`], of which one copy serves all that are alike.
 
 mod app_table;
@@ -123,6 +123,11 @@ impl Containers {
     pub fn first_probe(&self, app: AppKey, id: ContainerId) -> Option<u32> {
         let (_, serial) = split(id);
         Some(self.by_app.get(app)?.entries.first_probe(serial)?.serial)
+    }
+
+    /// Reads the position that the next container on a node will take, and returns a number from it. See `prefetch`.
+    pub fn next_position_on(&self, node: NodeKey) -> Option<u32> {
+        self.by_node.get(node)?.second_vacant()
     }
 
     fn entry(&self, app: AppKey, id: ContainerId) -> Option<&Entry> {

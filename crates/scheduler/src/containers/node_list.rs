@@ -39,6 +39,14 @@ impl NodeList {
         position
     }
 
+    /// The vacant position after the first, which an insertion has to read from the first.
+    pub fn second_vacant(&self) -> Option<u32> {
+        match *self.positions.get(self.first_vacant as usize)? {
+            Position::Vacant { next } => Some(next),
+            Position::Taken { .. } => None,
+        }
+    }
+
     pub fn remove(&mut self, position: u32) {
         self.positions[position as usize] = Position::Vacant { next: self.first_vacant };
         self.first_vacant = position;

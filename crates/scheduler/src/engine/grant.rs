@@ -40,8 +40,8 @@ fn allocate(
     priority: i32,
     request_id: i64,
 ) {
-    prefetch::grant(state, node_key);
     let id = state.apps.next_container_id(app_key, state.epoch);
+    prefetch::grant(state, app_key, id, node_key);
     let app = &state.apps[app_key];
     let ask = &app.asks[&key];
     let node = &state.nodes[node_key];

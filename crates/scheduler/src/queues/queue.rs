@@ -118,6 +118,10 @@ impl Queue {
 }
 
 impl QueuePartition {
+    pub fn parked_user_count(&self) -> usize {
+        self.parked_users.len()
+    }
+
     /// What the queue's published members want.
     pub fn waiting_sizes(&self) -> Sizes {
         self.waiting.sizes()

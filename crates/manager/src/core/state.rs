@@ -1,19 +1,22 @@
 //! What the core's thread owns, and how it carries out the cluster's effects.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use mohair_lifecycle::{ApplicationSpec, Cluster, Effect, PollTopic, Refusal};
-use mohair_model::{Allocation, ApplicationId, ApplicationState, Histogram, NodeId, Timestamp, printable};
-use mohair_wire::proto::{self, ApplicationAclMap, ContainerLaunchContext};
+use mohair_model::{
+    Allocation, ApplicationId, ApplicationState, Histogram, NodeId, NodeState, Timestamp, printable,
+};
+use mohair_wire::proto::{ApplicationAclMap, ContainerLaunchContext};
 use prost::Message;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use crate::settings::Settings;
 use crate::store::{
-    self, CommitId, CommitStats, RecordName, Store, StoredApplication, StoredLabels, StoredState, TaskRecords,
+    self, CommitId, CommitStats, RecordName, Store, StoredApplication, StoredDrain, StoredLabels, StoredNode,
+    StoredState, TaskRecords,
 };
 
 /// How much of an application's diagnostics goes in the log.
@@ -37,7 +40,8 @@ pub struct State {
     activity: Activity,
     long_polls: HashMap<PollTopic, Vec<Waker>>,
     archiver: Option<Waker>,
-    stored_nodes: BTreeSet<NodeId>,
+    /// The nodes that have a record in the store, each with the drain in that record.
+    stored_nodes: BTreeMap<NodeId, Option<StoredDrain>>,
     /// Finished applications that stay in the store for another ResourceManager, oldest first.
     stored_finished: VecDeque<ApplicationId>,
     launches: UnboundedSender<MasterLaunch>,
@@ -127,7 +131,7 @@ impl State {
         // Applications are admitted again in the order of submission, so that each keeps its place in its
         // queue.
         applications.sort_by_key(|app| (app.submitted, app.id()));
-        state.cluster.recover(applications, nodes);
+        state.cluster.recover(applications, nodes.into_keys().collect::<BTreeSet<_>>());
         state
     }
 
@@ -156,6 +160,20 @@ impl State {
     pub fn label_of(&self, node: &NodeId) -> String {
         let of_host = || self.node_labels.get(&NodeId { host: node.host.clone(), port: 0 });
         self.node_labels.get(node).or_else(of_host).cloned().unwrap_or_default()
+    }
+
+    /// Decommissions a node gracefully, and stores the timeout so that a restart cannot shorten it. A node that
+    /// has not returned since a restart only has the timeout stored.
+    pub fn drain(&mut self, id: &NodeId, reason: &str, timeout: Option<Duration>) {
+        self.cluster.drain(id, reason, timeout);
+        if self.stored_nodes.contains_key(id) && self.store_node(id, Some(StoredDrain::new(timeout))) {
+            self.store.commit();
+        }
+    }
+
+    /// The drain that a node was last given, in this term or an earlier one.
+    pub fn stored_drain(&self, id: &NodeId) -> Option<StoredDrain> {
+        self.stored_nodes.get(id).copied().flatten()
     }
 
     /// Submits an application and starts to store it. Returns false if it had been submitted before.
@@ -268,20 +286,103 @@ impl State {
         tracing::info!(state = ?app.state, result = ?app.final_status, "{id} has ended. {diagnostics}");
     }
 
-    /// Logs the node's new state, and adds it to the store or removes it. Returns whether it was added.
+    /// Logs the node's new state, and updates its record. Returns whether the record was written.
     fn record_node_change(&mut self, id: NodeId) -> bool {
         let node = self.cluster.node_view(&id);
         if let Some(node) = &node {
             tracing::info!("node {id} is {:?}. {}", node.state, printable(&node.health.report));
         }
-        if !node.is_some_and(|node| node.state.is_active()) {
-            self.stored_nodes.take(&id).into_iter().for_each(|id| self.store.put(RecordName::Node(id), None));
-            return false;
+        match node.map(|node| node.state) {
+            // A node that takes new containers is not draining.
+            Some(NodeState::Running) => self.store_node(&id, None),
+            Some(state) if state.is_active() => self.store_node(&id, self.stored_drain(&id)),
+            _ => {
+                if self.stored_nodes.remove(&id).is_some() {
+                    self.store.put(RecordName::Node(id), None);
+                }
+                false
+            }
         }
-        let is_new = self.stored_nodes.insert(id.clone());
-        if is_new {
-            self.store.put(RecordName::Node(id.clone()), Some(store::seal(&proto::NodeId::from(&id))));
+    }
+
+    /// Writes a node's record unless it would be unchanged, and returns whether it did.
+    fn store_node(&mut self, id: &NodeId, drain: Option<StoredDrain>) -> bool {
+        let has_changed = self.stored_nodes.insert(id.clone(), drain) != Some(drain);
+        if has_changed {
+            self.store.put(RecordName::Node(id.clone()), Some(store::seal(&StoredNode::new(id, drain))));
         }
-        is_new
+        has_changed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use mohair_conf::Conf;
+    use mohair_lifecycle::NodeDetails;
+    use mohair_model::Resources;
+
+    use super::*;
+    use crate::store::{Backend, Changes};
+
+    /// Clones share their records, so that a second term finds what the first one stored.
+    #[derive(Clone, Default)]
+    struct MemoryBackend(Arc<Mutex<Changes>>);
+
+    impl Backend for MemoryBackend {
+        fn load(&mut self) -> Result<Vec<(String, Bytes)>, store::Error> {
+            let records = self.0.lock().unwrap().clone();
+            Ok(records.into_iter().filter_map(|(name, contents)| Some((name, contents?))).collect())
+        }
+
+        fn commit(&mut self, changes: &Changes) -> Result<(), store::Error> {
+            self.0.lock().unwrap().extend(changes.clone());
+            Ok(())
+        }
+    }
+
+    /// Starts a term from what `earlier` has committed.
+    async fn restart(earlier: Option<State>, mut backend: MemoryBackend) -> State {
+        if let Some(mut state) = earlier {
+            state.carry_out_effects();
+            assert!(state.store.watcher().until_stored(state.store.latest_commit()).await);
+        }
+        let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
+        let stored = store::load(&mut backend, settings.types(), Timestamp(1)).unwrap();
+        let store = Store::start(Box::new(backend)).unwrap();
+        State::recover(&settings, stored, store, tokio::sync::mpsc::unbounded_channel().0)
+    }
+
+    fn register(state: &mut State, id: &NodeId) {
+        let details =
+            NodeDetails { capacity: Resources::new(8192, 8000), rack: "/rack".into(), ..Default::default() };
+        state.cluster.register_node(
+            id.clone(),
+            details,
+            String::new(),
+            Default::default(),
+            &Default::default(),
+        );
+    }
+
+    #[tokio::test]
+    async fn the_timeout_of_a_drain_survives_restarts_until_the_drain_is_called_off() {
+        let id = NodeId::new("worker", 8041);
+        let backend = MemoryBackend::default();
+        let mut state = restart(None, backend.clone()).await;
+        register(&mut state, &id);
+        state.carry_out_effects();
+        assert_eq!(state.stored_drain(&id), None);
+
+        for timeout in [Some(Duration::from_secs(86_400)), None] {
+            register(&mut state, &id);
+            state.drain(&id, "excluded", timeout);
+            state = restart(Some(state), backend.clone()).await;
+            assert_eq!(state.stored_drain(&id).map(StoredDrain::timeout), Some(timeout));
+        }
+
+        register(&mut state, &id);
+        assert_eq!(restart(Some(state), backend).await.stored_drain(&id), None);
     }
 }

@@ -81,13 +81,15 @@ async fn register(
     if let Some(exclusion) = exclusion {
         // A draining node may register again to finish its work. After a restart, any absent node may have been draining.
         let id_to_find = id.clone();
-        let state_of_node =
-            move |state: &mut State| Ok(state.cluster.node(&id_to_find).map(|node| node.state));
+        let state_of_node = move |state: &mut State| {
+            Ok((state.cluster.node(&id_to_find).map(|node| node.state), state.stored_drain(&id_to_find)))
+        };
         match service.core.run(WaitFor::CommitOrOutage, state_of_node).await? {
-            Some(NodeState::Decommissioning) => {}
-            Some(NodeState::New) => {
+            (Some(NodeState::Decommissioning), _) => {}
+            (Some(NodeState::New), stored_drain) => {
                 let default_timeout = service.settings.drain_seconds.try_into().ok().map(Duration::from_secs);
-                drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(default_timeout)));
+                let timeout = stored_drain.map_or(default_timeout, |drain| drain.timeout());
+                drain = Some((exclusion.reason, exclusion.timeout.unwrap_or(timeout)));
             }
             _ => {
                 return Ok(refuse_registration(format!(
@@ -119,7 +121,7 @@ async fn register(
         let label = state.label_of(&id);
         state.cluster.register_node(id.clone(), details, label, status, &inventory);
         if let Some((reason, timeout)) = drain {
-            state.cluster.drain(&id, &reason, timeout);
+            state.drain(&id, &reason, timeout);
         }
         Ok(state.cluster.uptime())
     };

@@ -1,15 +1,15 @@
 //! Reads all the records at the start of a term, and defines the formats of the small ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use mohair_model::{NodeId, ResourceTypes, Timestamp};
-use mohair_wire::convert::WireId;
-use mohair_wire::proto;
+
 use prost::Message;
 
 use super::application::{self, StoredApplication};
 use super::name::{RecordName, TASKS_PREFIX};
+use super::node::{StoredDrain, StoredNode};
 use super::seal::{damaged, seal, unseal};
 use super::tasks::TaskRecords;
 use super::{Backend, Changes, Detail, Error};
@@ -47,7 +47,7 @@ pub struct StoredState {
     pub started: Timestamp,
     pub keys: StoredKeys,
     pub labels: StoredLabels,
-    pub nodes: BTreeSet<NodeId>,
+    pub nodes: BTreeMap<NodeId, Option<StoredDrain>>,
     pub applications: Vec<StoredApplication>,
     pub tasks: TaskRecords,
 }
@@ -91,9 +91,9 @@ impl StoredState {
                 self.started = self.started.max(Timestamp(last.started.saturating_add(1)));
             }
             _ if name.starts_with("node_") => {
-                let id = unseal::<proto::NodeId>(name, contents)?.read();
-                let id = id.filter(|id| RecordName::Node(id.clone()).to_string() == name);
-                self.nodes.insert(id.ok_or_else(|| damaged(name, "it is another node's"))?);
+                let node: StoredNode = unseal(name, contents)?;
+                let id = node.id().filter(|id| RecordName::Node(id.clone()).to_string() == name);
+                self.nodes.insert(id.ok_or_else(|| damaged(name, "it is another node's"))?, node.drain);
             }
             _ if name.starts_with("application_") => {
                 let stored = application::decode(name, contents, types, Detail::Whole)?;

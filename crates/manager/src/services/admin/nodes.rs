@@ -33,19 +33,21 @@ pub async fn refresh(
         let conf = service.settings.conf.reload().map_err(not_reloaded)?;
         *hosts = HostLists::read(&conf).map_err(not_reloaded)?.into();
     }
-    let nodes = exclusions(&hosts, nodes_where(&service, NodeState::is_active).await?).await?;
+    // A node that has not returned since a restart is included, so that it drains with this call's timeout.
+    let is_member = |state: NodeState| state.is_active() || state == NodeState::New;
+    let nodes = exclusions(&hosts, nodes_where(&service, is_member).await?).await?;
 
     let is_graceful = request.decommission_type() == DecommissionType::Graceful;
     let seconds = request.decommission_timeout.unwrap_or(service.settings.drain_seconds);
     let timeout = seconds.try_into().ok().map(Duration::from_secs);
-    let apply = move |State { cluster, .. }: &mut State| {
+    let apply = move |state: &mut State| {
         for (node, exclusion) in nodes {
             match exclusion {
-                None => cluster.recommission(&node),
+                None => state.cluster.recommission(&node),
                 Some(exclusion) if is_graceful => {
-                    cluster.drain(&node, &exclusion.reason, exclusion.timeout.unwrap_or(timeout));
+                    state.drain(&node, &exclusion.reason, exclusion.timeout.unwrap_or(timeout));
                 }
-                Some(exclusion) => cluster.decommission(&node, &exclusion.reason),
+                Some(exclusion) => state.cluster.decommission(&node, &exclusion.reason),
             }
         }
         Ok(RefreshNodesResponse {})

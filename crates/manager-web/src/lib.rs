@@ -51,7 +51,8 @@ impl Frontend for Web {
     fn serve_web(&self, role: Arc<Role>, port: WebPort, tasks: &mut JoinSet<()>) {
         let settings = role.settings();
         let machine = nix::unistd::gethostname().unwrap_or_default();
-        let addresses = settings.addresses.iter().chain([&settings.web.address]);
+        let addresses =
+            settings.addresses.of_term.iter().chain([&settings.addresses.admin, &settings.web.address]);
         let names = addresses.map(|address| &*address.value.host).chain(machine.to_str());
         let listening_ip = port.listener.local_addr().map_or(port.host_ip, |address| address.ip());
         let guard = Guard::new(settings.owner_uid, listening_ip, names)

@@ -10,7 +10,7 @@ use mohair_model::{ApplicationId, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::archiver::{history_start, on_history};
-use crate::core::{Core, MANY_ITEMS, Reader, State, WaitFor, in_background, lower_priority};
+use crate::core::{Core, CoreState, MANY_ITEMS, Reader, WaitFor, in_background, lower_priority};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::store::History;
@@ -63,7 +63,7 @@ impl Applications {
         id: ApplicationId,
         read: impl FnOnce(&Application, &Cluster) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let in_core = move |State { cluster, .. }: &mut State| match cluster.application(id) {
+        let in_core = move |CoreState { cluster, .. }: &mut CoreState| match cluster.application(id) {
             Ok(app) => read(app, cluster).map(Ok),
             Err(_) => Ok(Err(read)),
         };
@@ -83,9 +83,9 @@ impl Applications {
         &self,
         id: ApplicationId,
         wait_for: WaitFor,
-        change: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&mut CoreState) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let in_core = move |state: &mut State| match state.cluster.application(id) {
+        let in_core = move |state: &mut CoreState| match state.cluster.application(id) {
             Ok(_) => Ok(Ok(change(state))),
             Err(_) => Ok(Err(change)),
         };
@@ -98,7 +98,7 @@ impl Applications {
             Ok(mut found) => (found.pop(), None),
             Err(error) => (None, Some(error)),
         };
-        let with_finished = move |state: &mut State| {
+        let with_finished = move |state: &mut CoreState| {
             let is_recalled = finished.is_some_and(|app| state.cluster.recall(app));
             let result = change(state);
             if is_recalled {

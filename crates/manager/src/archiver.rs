@@ -7,7 +7,7 @@ use mohair_lifecycle::Cluster;
 use mohair_model::Timestamp;
 use tokio::time::sleep;
 
-use crate::core::{Core, Reader, State, WaitFor, time_of_day};
+use crate::core::{Core, CoreState, Reader, WaitFor, time_of_day};
 use crate::error::{Error, Result};
 use crate::store::{self, History};
 
@@ -46,7 +46,7 @@ pub async fn archive(core: Arc<Core>, history: Arc<History>) {
 /// Returns how many applications it moved.
 async fn archive_batch(core: &Core, history: &Arc<History>) -> Result<usize> {
     // The history must not hold an end that the store could still lose.
-    let ready = |state: &mut State| {
+    let ready = |state: &mut CoreState| {
         Ok(state.cluster.ready_for_history().take(BATCH_MAX).map(|app| app.id()).collect())
     };
     let ids = core.run(WaitFor::Commit, ready).await?;
@@ -59,7 +59,7 @@ async fn archive_batch(core: &Core, history: &Arc<History>) -> Result<usize> {
         return Ok(0);
     }
     let records = on_history(history, move |history| history.put(&records).map(|()| records)).await?;
-    let forget = move |state: &mut State| {
+    let forget = move |state: &mut CoreState| {
         let count = records.len();
         for (id, _, record) in records {
             state.forget(id, record);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::core::{Core, State, WaitFor, sleep_while_running, time_of_day};
+use crate::core::{Core, CoreState, WaitFor, sleep_while_running, time_of_day};
 use crate::keys::{KeyKind, Schedule, StoredKeys};
 use crate::store::{RecordName, seal};
 use crate::tokens::Tokens;
@@ -28,7 +28,7 @@ pub async fn roll(core: Arc<Core>, tokens: Arc<Tokens>, schedules: [Schedule; 3]
         let has_taken_over = ring.next.is_none();
 
         let record = seal(&StoredKeys::of(&rings));
-        let save = move |state: &mut State| {
+        let save = move |state: &mut CoreState| {
             state.store.put(RecordName::Keys, Some(record));
             state.store.commit();
             Ok(())
@@ -42,7 +42,7 @@ pub async fn roll(core: Arc<Core>, tokens: Arc<Tokens>, schedules: [Schedule; 3]
         let step = if has_taken_over { "has taken over" } else { "is being handed out" };
         tracing::info!("a new key for {} tokens {step}", format!("{kind:?}").to_lowercase());
         if has_taken_over && kind == KeyKind::Node {
-            let renew = |state: &mut State| {
+            let renew = |state: &mut CoreState| {
                 state.cluster.renew_node_tokens();
                 Ok(())
             };

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use mohair_conf::HostLists;
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::admin_port;
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::failover::{Campaign, Intent, Role};
 use crate::frontend::Frontend;
 use crate::lease::LeaderLease;
@@ -53,10 +54,11 @@ impl Manager {
         let role = Arc::new(Role::new(settings.clone(), id));
 
         let mode = if let Some(ensemble) = settings.zookeeper.clone() {
+            let of_term = ports.of_term.try_map(TcpListener::local_addr)?;
             drop(ports.of_term);
             // A bad host list is better found now than at the moment of a failover.
             HostLists::read_at_start(&settings.conf)?;
-            let of_term = [addresses.client, addresses.scheduler, addresses.tracker];
+
             let campaign = Campaign::new(role.clone(), terms, ensemble, of_term)?;
             Mode::Elected(JoinSet::from_iter([campaign.run()]))
         } else {
@@ -83,7 +85,7 @@ impl Manager {
 
     /// Kills every application with `diagnostics`, for a cluster that will not be started again.
     pub async fn kill_all(&self, diagnostics: &'static str) {
-        let kill = move |State { cluster, .. }: &mut State| {
+        let kill = move |CoreState { cluster, .. }: &mut CoreState| {
             for id in cluster.applications().map(|app| app.id()).collect::<Vec<_>>() {
                 let _ = cluster.kill(id, diagnostics.to_owned());
             }

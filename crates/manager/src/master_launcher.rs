@@ -8,7 +8,7 @@ use mohair_wire::proto::{StartContainerRequest, StartContainersRequest, StringSt
 use mohair_wire::{CallError, Channel, Exception, Login, RemoteError, credentials, methods};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::core::{Core, MasterLaunch, State, WaitFor};
+use crate::core::{Core, CoreState, MasterLaunch, WaitFor};
 use crate::error::Error;
 use crate::tokens::Tokens;
 
@@ -33,7 +33,7 @@ async fn start_and_report(core: Arc<Core>, tokens: Arc<Tokens>, launch: MasterLa
         return;
     }
     let result = start_despite_pauses(&core, &tokens, launch).await;
-    let report = move |State { cluster, .. }: &mut State| {
+    let report = move |CoreState { cluster, .. }: &mut CoreState| {
         match result {
             Ok(()) => cluster.master_launched(master.attempt),
             Err(CallError::Refused(refusal)) if is_shutting_down(&refusal, master) => {
@@ -65,7 +65,7 @@ async fn start_despite_pauses(core: &Core, tokens: &Tokens, launch: MasterLaunch
         let before = offset();
         let result = start(tokens, launch.clone()).await;
         let is_unanswered = result.as_ref().is_err_and(|error| error.exception().is_none());
-        // The core notices a pause before it runs its next task.
+        // The core notices a pause before it runs its next call.
         if !is_unanswered || core.run(WaitFor::Nothing, |_| Ok(())).await.is_err() || offset() == before {
             return result;
         }

@@ -7,14 +7,14 @@ use mohair_conf::{Address, LoopbackName, addresses_of, is_local};
 use mohair_model::{Origin, Sourced};
 use tokio::net::TcpListener;
 
+use crate::rpc_ports::TermPorts;
 use crate::settings::Settings;
 use crate::start_error::StartError;
 
 /// The ports, open and not yet served.
 #[derive(Debug)]
 pub struct Ports {
-    /// The ports for clients, masters and nodes, which only an active ResourceManager serves.
-    pub of_term: [TcpListener; 3],
+    pub of_term: TermPorts<TcpListener>,
     pub admin: TcpListener,
     pub web: Option<WebPort>,
 }
@@ -46,7 +46,7 @@ struct Host<'a> {
 
 impl Ports {
     pub fn open(settings: &Settings) -> Result<Self, StartError> {
-        let host = Host::of(&settings.addresses[0], settings)?;
+        let host = Host::of(&settings.addresses.of_term.client, settings)?;
         host.require_reach_of_peers(settings)?;
         match &host.loopback_name {
             Some(name) if settings.owner_uid.is_some() => {
@@ -58,21 +58,19 @@ impl Ports {
             ),
             None => {}
         }
-        let [client, scheduler, tracker, admin] =
-            settings.addresses.each_ref().map(|address| listen(address, settings));
-        let of_term = [client?, scheduler?, tracker?];
-        let admin = admin?;
+        let of_term = settings.addresses.of_term.try_map(|address| listen(address, settings))?;
+        let admin = listen(&settings.addresses.admin, settings)?;
         let web = (!settings.is_embedded).then(|| listen_for_web(settings)).transpose()?;
         let host_ip = Host::of(&settings.web.address, settings)?.ip;
         Ok(Self { of_term, admin, web: web.map(|listener| WebPort { listener, host_ip }) })
     }
 
     pub fn addresses(&self) -> io::Result<Addresses> {
-        let [client, scheduler, tracker] = self.of_term.each_ref().map(TcpListener::local_addr);
+        let TermPorts { client, scheduler, tracker } = self.of_term.try_map(TcpListener::local_addr)?;
         Ok(Addresses {
-            client: client?,
-            scheduler: scheduler?,
-            tracker: tracker?,
+            client,
+            scheduler,
+            tracker,
             admin: self.admin.local_addr()?,
             web: self.web.as_ref().map(|web| web.listener.local_addr()).transpose()?,
         })
@@ -105,7 +103,8 @@ impl<'a> Host<'a> {
         let peers = settings.zookeeper.as_ref().and_then(|ensemble| ensemble.peers.as_ref());
         let Some(peers) = peers.filter(|_| self.listening_ip(settings).is_loopback()) else { return Ok(()) };
         let is_remote = |host: &str| addresses_of(host).is_ok_and(|all| !all.into_iter().any(is_local));
-        let Some(peer) = peers.members.iter().find(|member| is_remote(&member.addresses[0].value.host))
+        let Some(peer) =
+            peers.members.iter().find(|member| is_remote(&member.addresses.of_term.client.value.host))
         else {
             return Ok(());
         };

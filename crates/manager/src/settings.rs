@@ -11,6 +11,7 @@ use mohair_scheduler::Policy;
 use nix::unistd::geteuid;
 
 use crate::keys;
+use crate::rpc_ports::{RpcAddresses, TermPorts};
 use crate::zookeeper::Ensemble;
 
 /// The settings of a ResourceManager. Make them with [`from_conf`](Self::from_conf).
@@ -23,8 +24,7 @@ pub struct Settings {
     pub conf: Conf,
     pub policy: Policy,
     pub acls: AclSettings,
-    /// The addresses for clients, masters, nodes and administrators, in that order.
-    pub addresses: [Sourced<Address>; 4],
+    pub addresses: RpcAddresses,
     pub web: WebSettings,
     pub port_limits: PortSettings,
     /// On a personal cluster, the only user whose processes are served.
@@ -73,7 +73,7 @@ impl Settings {
             Ok(policy) => (Some(policy), Findings::default()),
             Err(findings) => (None, findings),
         };
-        let [clients, masters, nodes, admins] = [
+        let [client, scheduler, tracker, admin] = [
             ("yarn.resourcemanager.address", 8032),
             ("yarn.resourcemanager.scheduler.address", 8030),
             ("yarn.resourcemanager.resource-tracker.address", 8031),
@@ -108,7 +108,10 @@ impl Settings {
                 limits: limits?,
                 port_limits: port_limits?,
                 racks: racks?,
-                addresses: [clients?, masters?, nodes?, admins?],
+                addresses: RpcAddresses {
+                    of_term: TermPorts { client: client?, scheduler: scheduler?, tracker: tracker? },
+                    admin: admin?,
+                },
                 bind_host: bind_host?.filter(|host| !host.value.is_empty()),
                 heartbeat_interval: heartbeat?.value,
                 drain_seconds: drain_seconds?.value,

@@ -12,12 +12,13 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinSet;
 
 use crate::applications::Applications;
-use crate::core::{Core, MasterLaunch, State, UptimeOffset, WaitFor, client_runtime, time_of_day};
+use crate::core::{Core, CoreState, MasterLaunch, UptimeOffset, WaitFor, client_runtime, time_of_day};
 use crate::frontend::Frontend;
 use crate::lease::LeaderLease;
 use crate::links::Links;
 use crate::log_retention::LogRetention;
 use crate::membership::Membership;
+use crate::rpc_ports::TermPorts;
 use crate::services::admin::{self, AdminService};
 use crate::services::client::{self, ClientService};
 use crate::services::master::{self, MasterService};
@@ -85,14 +86,14 @@ impl TermFactory {
         let offset = UptimeOffset::default();
         let tokens = Tokens::new(&stored.keys, stored.started, settings.types().clone(), offset.clone());
         let (launcher, launches) = unbounded_channel();
-        let state = State::recover(&settings, stored, Store::start(backend)?, launcher);
+        let state = CoreState::recover(&settings, stored, Store::start(backend)?, launcher);
         let core = Core::start(state, lease, offset)?;
         Ok(RecoveredTerm { factory: self, settings, hosts, core, tokens, launches })
     }
 }
 
 impl RecoveredTerm {
-    pub fn serve(self, [clients, masters, nodes]: [TcpListener; 3]) -> Term {
+    pub fn serve(self, ports: TermPorts<TcpListener>) -> Term {
         let TermFactory { history, links, log_retention, frontend, .. } = self.factory;
         let settings = Arc::new(self.settings);
         let core = Arc::new(self.core);
@@ -126,9 +127,9 @@ impl RecoveredTerm {
 
         let mut tasks = JoinSet::new();
         let client_server = frontend.begin_term(&client, &admin, client::server(&client), &mut tasks);
-        tasks.spawn_on(client_server.serve(clients), client_runtime());
-        tasks.spawn(master::server(&Arc::new(master)).serve(masters));
-        tasks.spawn(tracker::server(&Arc::new(tracker)).serve(nodes));
+        tasks.spawn_on(client_server.serve(ports.client), client_runtime());
+        tasks.spawn(master::server(&Arc::new(master)).serve(ports.scheduler));
+        tasks.spawn(tracker::server(&Arc::new(tracker)).serve(ports.tracker));
         tasks.spawn(admin::queue_files::watch(admin.clone()));
         tasks.spawn(archiver::archive(core.clone(), history.clone()));
         tasks.spawn(archiver::expire(history, settings.history_time));
@@ -149,7 +150,7 @@ impl Term {
 
     /// Stores the latest usage of every application.
     pub async fn checkpoint(&self) {
-        let checkpoint = |state: &mut State| {
+        let checkpoint = |state: &mut CoreState| {
             state.cluster.checkpoint_all();
             state.carry_out_effects();
             state.store.commit();

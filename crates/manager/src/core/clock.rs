@@ -18,7 +18,7 @@ const STEP_MIN_MS: u64 = 100;
 /// How many parts a [`sleep_while_running`] has.
 const SLEEP_PARTS: u32 = 50;
 
-/// Drives the cluster's two clocks. The core's thread calls [`update`](Self::update) before each task.
+/// Drives the cluster's two clocks. The core's thread calls [`update`](Self::update) before each call.
 #[derive(Debug)]
 pub struct Clock {
     /// The last value of [`since_boot`], in whole milliseconds so that rounding errors cannot add up.
@@ -53,7 +53,7 @@ impl Clock {
         clock
     }
 
-    /// How long the core's thread may wait for a task before the next [`update`](Self::update).
+    /// How long the core's thread may wait for a call before the next [`update`](Self::update).
     pub fn time_to_wait(&self, cluster: &Cluster) -> Duration {
         let until_due = cluster.next_deadline().map_or(Duration::MAX, |due| due.since(cluster.now()));
         until_due.saturating_sub(self.gap_until(since_boot())).min(READING_INTERVAL)

@@ -21,23 +21,23 @@ use tokio::sync::{Semaphore, oneshot};
 use self::clock::Clock;
 pub use self::clock::{UptimeOffset, sleep_while_running, time_of_day};
 pub use self::slices::Reader;
-pub use self::state::{Activity, EndedCounts, MasterLaunch, MasterSpec, State};
+pub use self::state::{Activity, CoreState, EndedCounts, MasterLaunch, MasterSpec};
 pub use self::threads::{MANY_ITEMS, client_runtime, in_background, lower_priority};
 use crate::error::{Error, Result};
 use crate::lease::LeaderLease;
 use crate::store::{CommitId, CommitWatcher};
 
-type Task = Box<dyn FnOnce(&mut State) + Send>;
+type CoreCall = Box<dyn FnOnce(&mut CoreState) + Send>;
 
 /// A handle to the core's thread, which ends when the handle is dropped.
 ///
-/// A handler passes [`run`](Self::run) a closure, and says what the result must wait for. Every other call waits
+/// A handler passes [`run`](Self::run) a closure, and says what the result must wait for. Every other caller waits
 /// while the closure runs, so a long list is read with a [`Reader`] instead.
 #[derive(Debug)]
 pub struct Core {
-    /// This queue needs no limit, because each task belongs to a call that waits for it.
-    tasks: mpsc::Sender<Task>,
-    /// How many tasks the thread has yet to begin.
+    /// This queue needs no limit, because each caller waits for its result.
+    calls: mpsc::Sender<CoreCall>,
+    /// How many calls the thread has yet to begin.
     queued: Arc<AtomicUsize>,
     /// Lets only one slice of all the [`Reader`]s be queued at a time.
     reader_turn: Semaphore,
@@ -46,8 +46,8 @@ pub struct Core {
     lease: LeaderLease,
 }
 
-/// What the result of a task waits for before the caller gets it. "The commit" is the one that stores every
-/// change made up to the end of the task, by this task or by an earlier one.
+/// What the result of a call waits for before the caller gets it. "The commit" is the one that stores every
+/// change made up to the end of the call, by this call or by an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitFor {
     /// For a result that reveals nothing stored, such as a new application id.
@@ -55,7 +55,7 @@ pub enum WaitFor {
     /// For a master's calls. A grant is not stored, and goes out at once. An error waits as with
     /// [`CommitOrOutage`](Self::CommitOrOutage), because a master exits on hearing that its attempt has ended,
     /// and a crash must not bring that attempt back.
-    CommitIfRefused,
+    CommitOrOutageOnError,
     /// For a report. While the store is failing the result goes out anyway, which is better than no answer.
     CommitOrOutage,
     /// For a result that promises a durable change, such as a kill. While the store is failing the call fails.
@@ -63,12 +63,12 @@ pub enum WaitFor {
 }
 
 impl Core {
-    pub fn start(mut state: State, lease: LeaderLease, offset: UptimeOffset) -> io::Result<Self> {
+    pub fn start(mut state: CoreState, lease: LeaderLease, offset: UptimeOffset) -> io::Result<Self> {
         let clock = Clock::start(&mut state.cluster, offset);
-        let (tasks, inbox) = mpsc::channel();
+        let (calls, inbox) = mpsc::channel();
         let queued = Arc::<AtomicUsize>::default();
         let core = Self {
-            tasks,
+            calls,
             queued: queued.clone(),
             reader_turn: Semaphore::new(1),
             commits: state.store.watcher().clone(),
@@ -80,13 +80,13 @@ impl Core {
         Ok(core)
     }
 
-    /// Runs `task` on the core's thread, carries out its effects, and returns its result after `wait_for`.
+    /// Runs `call` on the core's thread, carries out its effects, and returns its result after `wait_for`.
     pub async fn run<T: Send + 'static>(
         &self,
         wait_for: WaitFor,
-        task: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+        call: impl FnOnce(&mut CoreState) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (result, commit) = self.execute(task).await?;
+        let (result, commit) = self.execute(call).await?;
         self.hold_back(result, commit, wait_for).await
     }
 
@@ -112,23 +112,23 @@ impl Core {
         self.lease.holds()
     }
 
-    fn send(&self, task: Task) {
+    fn send(&self, call: CoreCall) {
         self.queued.fetch_add(1, Relaxed);
-        let _ = self.tasks.send(task);
+        let _ = self.calls.send(call);
     }
 
-    /// Returns the result of `task`, and the commit that covers every change that the result could reveal.
+    /// Returns the result of `call`, and the commit that covers every change that the result could reveal.
     async fn execute<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut State) -> T + Send + 'static,
+        call: impl FnOnce(&mut CoreState) -> T + Send + 'static,
     ) -> Result<(T, CommitId)> {
         let (reply, replied) = oneshot::channel();
         let queued = Instant::now();
         self.send(Box::new(move |state| {
             let began = Instant::now();
-            let result = task(state);
+            let result = call(state);
             state.carry_out_effects();
-            state.record_task(queued, began);
+            state.record_call(queued, began);
             drop(reply.send((result, state.store.latest_commit())));
         }));
         let reply = replied.await;
@@ -137,7 +137,7 @@ impl Core {
     }
 
     async fn hold_back<T>(&self, result: Result<T>, commit: CommitId, wait_for: WaitFor) -> Result<T> {
-        if wait_for == WaitFor::Nothing || (wait_for == WaitFor::CommitIfRefused && result.is_ok()) {
+        if wait_for == WaitFor::Nothing || (wait_for == WaitFor::CommitOrOutageOnError && result.is_ok()) {
             return result;
         }
         let stored = self.commits.until_stored_or_outage(commit).await;
@@ -156,29 +156,29 @@ impl Core {
 /// The loop of the core's thread. If it returns or panics during a term, the ResourceManager stops, unless
 /// the cause is that its lease has ended.
 fn serve(
-    mut state: State,
-    tasks: &mpsc::Receiver<Task>,
+    mut state: CoreState,
+    calls: &mpsc::Receiver<CoreCall>,
     queued: &AtomicUsize,
     mut clock: Clock,
     lease: &LeaderLease,
 ) {
     state.carry_out_effects();
     loop {
-        let task = tasks.recv_timeout(clock.time_to_wait(&state.cluster));
+        let call = calls.recv_timeout(clock.time_to_wait(&state.cluster));
         if !lease.holds() {
             return;
         }
         clock.update(&mut state.cluster);
         state.carry_out_effects();
-        match task {
-            Ok(task) => {
+        match call {
+            Ok(call) => {
                 queued.fetch_sub(1, Relaxed);
-                task(&mut state);
+                call(&mut state);
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        // The audit follows the task, so that the task's reply does not wait for it.
+        // The audit follows the call, so that the call's reply does not wait for it.
         if let Err(drift) = state.cluster.audit() {
             tracing::error!(
                 "the audit of resource usage has failed: {drift}. This is a bug. The ResourceManager stops, so that \
@@ -206,14 +206,14 @@ mod tests {
         let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
         let store = Store::start(Box::new(backend)).unwrap();
         let (launcher, launches) = tokio::sync::mpsc::unbounded_channel();
-        let state = State::recover(&settings, StoredState::default(), store, launcher);
+        let state = CoreState::recover(&settings, StoredState::default(), store, launcher);
         (Core::start(state, LeaderLease::endless(), UptimeOffset::default()).unwrap(), launches)
     }
 
     #[tokio::test]
     async fn the_core_stops_when_its_audit_finds_a_drift() {
         let (core, mut launches) = start_core(NullBackend);
-        let submit = |state: &mut State| {
+        let submit = |state: &mut CoreState| {
             let details = NodeDetails {
                 capacity: Resources::new(8192, 8000),
                 rack: "/rack".into(),
@@ -235,7 +235,7 @@ mod tests {
         core.run(WaitFor::Commit, submit).await.unwrap();
         let master = launches.recv().await.unwrap().allocation.id;
 
-        let release_in_scheduler_alone = move |state: &mut State| {
+        let release_in_scheduler_alone = move |state: &mut CoreState| {
             state.cluster.change_scheduler(|scheduler| scheduler.release(master));
             Ok(())
         };
@@ -262,15 +262,15 @@ mod tests {
     async fn a_result_waits_for_the_store_only_as_its_caller_asks() {
         let (release, stall) = mpsc::channel();
         let (core, _) = start_core(StalledBackend(stall));
-        let change = |state: &mut State| {
+        let change = |state: &mut CoreState| {
             state.store.put(RecordName::Labels, Some(Bytes::new()));
             state.store.commit();
             Ok(())
         };
         core.run(WaitFor::Nothing, change).await.unwrap();
-        core.run(WaitFor::CommitIfRefused, |_| Ok(())).await.unwrap();
+        core.run(WaitFor::CommitOrOutageOnError, |_| Ok(())).await.unwrap();
 
-        let refusal = core.run(WaitFor::CommitIfRefused, |_| Err::<(), _>(Error::AskWithoutSize));
+        let refusal = core.run(WaitFor::CommitOrOutageOnError, |_| Err::<(), _>(Error::AskWithoutSize));
         let report = core.run(WaitFor::CommitOrOutage, |_| Ok(()));
         let promise = core.run(WaitFor::Commit, |_| Ok(()));
         tokio::pin!(refusal, report, promise);

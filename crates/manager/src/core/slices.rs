@@ -8,14 +8,14 @@ use mohair_lifecycle::{Application, Cluster, Node};
 use mohair_model::{ApplicationId, NodeId};
 use mohair_scheduler::QueueView;
 
-use super::{Activity, Core, State, WaitFor};
+use super::{Activity, Core, CoreState, WaitFor};
 use crate::error::Result;
 use crate::store::CommitId;
 
 /// A slice ends at whichever of these two limits comes first.
 const SLICE_ITEMS_MAX: usize = 256;
 const SLICE_TIME_MAX: Duration = Duration::from_micros(100);
-/// Once another task is queued, a slice ends after this many items, or this long, so that both make progress.
+/// Once another call is queued, a slice ends after this many items, or this long, so that both make progress.
 const CONTENDED_ITEMS_MAX: usize = 16;
 const CONTENDED_TIME_MAX: Duration = Duration::from_micros(25);
 /// Readers pause after this much of the core's time. Otherwise they keep the core's thread and their own busy
@@ -24,7 +24,7 @@ const WORK_BETWEEN_PAUSES: Duration = Duration::from_micros(200);
 /// The timer rounds a pause up to its next millisecond.
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// Copies from the core a slice at a time. Other tasks run between the slices, so what it finds is only
+/// Copies from the core a slice at a time. Other calls run between the slices, so what it finds is only
 /// roughly of one moment. A reader whose result goes to a client ends with
 /// [`until_stored`](Self::until_stored).
 #[derive(Debug)]
@@ -51,15 +51,15 @@ impl<'a> Reader<'a> {
     }
 
     pub async fn activity(&mut self) -> Result<Activity> {
-        self.slice(State::activity).await
+        self.slice(CoreState::activity).await
     }
 
     /// Runs one slice. However many readers there are, only one slice is queued at a time.
     async fn slice<T: Send + 'static>(
         &mut self,
-        copy: impl FnOnce(&State) -> T + Send + 'static,
+        copy: impl FnOnce(&CoreState) -> T + Send + 'static,
     ) -> Result<T> {
-        let timed = |state: &mut State| {
+        let timed = |state: &mut CoreState| {
             let start = Instant::now();
             (copy(state), start.elapsed())
         };
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
             // The list grows here, because growing a long one would take too much of the core's time.
             all.reserve(SLICE_ITEMS_MAX);
             let queued = self.core.queued.clone();
-            let slice = move |state: &State| {
+            let slice = move |state: &CoreState| {
                 let start = Instant::now();
                 let mut items = 0;
                 while let Some(key) = keys.pop() {

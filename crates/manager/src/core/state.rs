@@ -27,10 +27,10 @@ type Waker = oneshot::Sender<()>;
 
 /// The cluster, with what cannot be in that pure value: protobuf, the store and the waiting calls.
 ///
-/// A task changes the cluster, which only records effects. The core's thread then calls
+/// A call changes the cluster, which only records effects. The core's thread then calls
 /// [`carry_out_effects`](Self::carry_out_effects), which saves records, wakes long polls and launches masters.
 #[derive(Debug)]
-pub struct State {
+pub struct CoreState {
     pub cluster: Cluster,
     pub store: Store,
     /// The labels that nodes were given, whether or not they have registered. Port 0 stands for a whole host.
@@ -69,9 +69,9 @@ pub struct MasterLaunch {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub ended: EndedCounts,
-    /// How long tasks have waited for the core's thread.
+    /// How long calls have waited for the core's thread.
     pub core_waits: Histogram,
-    /// How long the core's thread has spent on tasks.
+    /// How long the core's thread has spent on calls.
     pub core_busy: Duration,
     pub commits: CommitStats,
 }
@@ -95,7 +95,7 @@ impl MasterSpec {
     }
 }
 
-impl State {
+impl CoreState {
     pub fn recover(
         settings: &Settings,
         stored: StoredState,
@@ -196,8 +196,8 @@ impl State {
         Activity { commits: self.store.watcher().stats(), ..self.activity.clone() }
     }
 
-    /// Counts a task that has just ended.
-    pub(super) fn record_task(&mut self, queued: Instant, began: Instant) {
+    /// Counts a call that has just ended.
+    pub(super) fn record_call(&mut self, queued: Instant, began: Instant) {
         self.activity.core_waits.observe(began - queued);
         self.activity.core_busy += began.elapsed();
     }
@@ -343,7 +343,7 @@ mod tests {
     }
 
     /// Starts a term from what `earlier` has committed.
-    async fn restart(earlier: Option<State>, mut backend: MemoryBackend) -> State {
+    async fn restart(earlier: Option<CoreState>, mut backend: MemoryBackend) -> CoreState {
         if let Some(mut state) = earlier {
             state.carry_out_effects();
             assert!(state.store.watcher().until_stored(state.store.latest_commit()).await);
@@ -351,10 +351,10 @@ mod tests {
         let settings = Settings::from_conf(&Conf::from_pairs([("hadoop.tmp.dir", "/nowhere")])).unwrap();
         let stored = store::load(&mut backend, settings.types(), Timestamp(1)).unwrap();
         let store = Store::start(Box::new(backend)).unwrap();
-        State::recover(&settings, stored, store, tokio::sync::mpsc::unbounded_channel().0)
+        CoreState::recover(&settings, stored, store, tokio::sync::mpsc::unbounded_channel().0)
     }
 
-    fn register(state: &mut State, id: &NodeId) {
+    fn register(state: &mut CoreState, id: &NodeId) {
         let details =
             NodeDetails { capacity: Resources::new(8192, 8000), rack: "/rack".into(), ..Default::default() };
         state.cluster.register_node(

@@ -7,12 +7,14 @@ use std::{fs, io, process};
 
 use mohair_conf::Finding;
 use mohair_model::printable;
-use tokio::net::TcpSocket;
+use mohair_wire::BindError;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Error;
 
 use super::role::{Intent, Role};
+use crate::rpc_ports::TermPorts;
 use crate::start_error::{Crashed, StartError};
 use crate::store::{self, ZooKeeperBackend};
 use crate::term::{Term, TermFactory};
@@ -30,8 +32,8 @@ pub struct Campaign {
     terms: TermFactory,
     ensemble: Arc<Ensemble>,
     me: LeaseHolder,
-    /// The addresses for clients, masters and nodes.
-    addresses: [SocketAddr; 3],
+
+    addresses: TermPorts<SocketAddr>,
     /// Sockets that are bound to those addresses and do not listen. A standby thus refuses connections, as
     /// Hadoop's does, while no other process can take its ports.
     reserved: Vec<TcpSocket>,
@@ -44,17 +46,17 @@ impl Campaign {
         role: Arc<Role>,
         terms: TermFactory,
         ensemble: Ensemble,
-        addresses: [SocketAddr; 3],
+        addresses: TermPorts<SocketAddr>,
     ) -> Result<Self, StartError> {
         let ensemble = Arc::new(ensemble.with_access(&role.settings().conf, true)?);
         let cluster = ensemble.peers.as_ref().map(|peers| peers.cluster_id.clone()).unwrap_or_default();
         let me = LeaseHolder {
             id: role.id().to_owned(),
             cluster,
-            endpoint: endpoint(role.id(), addresses[0]),
+            endpoint: endpoint(role.id(), addresses.client),
             ..LeaseHolder::default()
         };
-        let reserved = addresses.map(reserve).into_iter().collect::<Result<_, _>>()?;
+        let reserved = addresses.iter().copied().map(reserve).collect::<Result<_, _>>()?;
         Ok(Self { role, terms, ensemble, me, addresses, reserved, failures: 0 })
     }
 
@@ -196,7 +198,7 @@ impl Campaign {
         }
         if let Some(term) = term {
             term.end().await;
-            self.reserved = self.addresses.into_iter().filter_map(|address| reserve(address).ok()).collect();
+            self.reserved = self.addresses.iter().filter_map(|&address| reserve(address).ok()).collect();
         }
         if let Ok(Err(error)) = timeout(RELEASE_TIMEOUT, leadership.release()).await {
             tracing::debug!("the lease is left to run out: {error}");
@@ -213,11 +215,16 @@ impl Campaign {
         let recover = move || terms.recover(role.settings().refreshed(), backend, lease);
         let recovered = spawn_blocking(recover).await.map_err(|_| Crashed::Bug)??;
         self.reserved.clear();
-        let open = |index: usize| {
-            mohair_wire::listen(self.addresses[index], &self.role.settings().addresses[index].origin)
-        };
-        let [clients, masters, nodes] = [0, 1, 2].map(|index| open(index).map_err(StartError::from));
-        Ok(recovered.serve([clients?, masters?, nodes?]))
+        Ok(recovered.serve(self.listen().map_err(StartError::from)?))
+    }
+
+    fn listen(&self) -> Result<TermPorts<TcpListener>, BindError> {
+        let configured = &self.role.settings().addresses.of_term;
+        Ok(TermPorts {
+            client: mohair_wire::listen(self.addresses.client, &configured.client.origin)?,
+            scheduler: mohair_wire::listen(self.addresses.scheduler, &configured.scheduler.origin)?,
+            tracker: mohair_wire::listen(self.addresses.tracker, &configured.tracker.origin)?,
+        })
     }
 }
 

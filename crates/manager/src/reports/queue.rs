@@ -190,7 +190,8 @@ pub fn policy_name(view: &QueueView) -> &'static str {
     match view.settings.order {
         Order::Drf => "DRF",
         Order::Fifo => "FIFO",
-        _ => "fair",
+        // Only Capacity's parents have the last two orders, and this word is shown only under Fair.
+        Order::Fair | Order::Utilization | Order::PriorityUtilization => "fair",
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::tasks::application_of;
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::tokens::Tokens;
 
@@ -27,7 +27,7 @@ pub async fn check_start(
 ) -> Result<MohairCheckStartResponse> {
     let node = required(&request.node_id)?;
     let id = node.clone();
-    let look_up = move |state: &mut State| {
+    let look_up = move |state: &mut CoreState| {
         let user = application_of(state, attempt)?.user().to_owned();
         // Only a node of the cluster is dialled, whatever address the master names.
         let node = state.cluster.node(&id).ok_or_else(|| Error::NodeNotRegistered(id.clone()))?;

@@ -6,7 +6,7 @@ use mohair_wire::convert::WireId;
 use mohair_wire::proto::LogAggregationReport;
 
 use crate::applications::Applications;
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::Result;
 use crate::reports::logs::upload_of;
 
@@ -30,7 +30,7 @@ pub async fn record(
         return Ok(false);
     }
     let has_outcome = reports.iter().any(|report| report.upload.is_final());
-    let apply = move |State { cluster, .. }: &mut State| {
+    let apply = move |CoreState { cluster, .. }: &mut CoreState| {
         reports.iter().for_each(|report| report.apply(cluster));
         reports.retain(|report| report.upload.is_final() && cluster.application(report.application).is_err());
         Ok(reports)
@@ -51,7 +51,7 @@ async fn record_in_history(
     reports: Vec<UploadReport>,
 ) -> Result<()> {
     let finished = applications.finished(reports.iter().map(|report| report.application).collect()).await?;
-    let apply = move |State { cluster, .. }: &mut State| {
+    let apply = move |CoreState { cluster, .. }: &mut CoreState| {
         finished.into_iter().for_each(|app| cluster.recall_for_change(app));
         reports.iter().for_each(|report| report.apply(cluster));
         Ok(())

@@ -17,7 +17,7 @@ use mohair_wire::{Gate, Parts, Server, methods};
 
 use super::{check_start, lengths, tasks};
 use crate::applications::Applications;
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::keys::KeyKind;
 use crate::reports;
@@ -90,14 +90,14 @@ async fn register(
         port: request.rpc_port(),
         tracking_url: request.tracking_url().trim().to_owned(),
     };
-    let register = move |state: &mut State| {
+    let register = move |state: &mut CoreState| {
         let reply = state.cluster.register_master(attempt, registration, connection)?;
         if request.gang_has_run() {
             state.cluster.change_scheduler(|scheduler| scheduler.waive_gang(attempt));
         }
         Ok((reply, state.submitted_acls(attempt.application)))
     };
-    let (reply, application_ac_ls) = service.core.run(WaitFor::CommitIfRefused, register).await?;
+    let (reply, application_ac_ls) = service.core.run(WaitFor::CommitOrOutageOnError, register).await?;
 
     let tokens = &service.tokens;
     let previous = &reply.from_previous_attempts;
@@ -130,8 +130,8 @@ async fn allocate(
 ) -> Result<Parts<AllocateResponse>> {
     let updates = request.update_requests.clone();
     let call = read_allocate_call(request, connection, service.settings.types())?;
-    let allocate = move |state: &mut State| Ok(state.cluster.allocate(attempt, call)?);
-    let reply = service.core.run(WaitFor::CommitIfRefused, allocate).await?;
+    let allocate = move |state: &mut CoreState| Ok(state.cluster.allocate(attempt, call)?);
+    let reply = service.core.run(WaitFor::CommitOrOutageOnError, allocate).await?;
     // A master whose token is signed with an old key gets a new token, once on each connection.
     let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
     let has_old_token = key_id.swap(newest, Ordering::Relaxed) != newest;
@@ -159,7 +159,7 @@ async fn finish(
     request: FinishApplicationMasterRequest,
 ) -> Result<FinishApplicationMasterResponse> {
     lengths::check("The tracking URL", request.tracking_url(), lengths::URL)?;
-    let finish = move |state: &mut State| {
+    let finish = move |state: &mut CoreState| {
         let status = request.final_application_status().into();
         let diagnostics = request.diagnostics().to_owned();
         Ok(state.cluster.finish_master(attempt, status, diagnostics, request.tracking_url.as_deref())?)

@@ -1,4 +1,4 @@
-//! The RPC services, one for each port. A handler decodes its call, runs a task on the core, and encodes the reply.
+//! The RPC services, one for each port. A handler decodes its call, runs a closure on the core, and encodes the reply.
 //!
 //! | Module | Hadoop's protocol | Hadoop's class |
 //! |---|---|---|

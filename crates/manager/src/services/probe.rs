@@ -15,7 +15,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::lengths;
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub async fn probe_node(core: &Core, request: MohairProbeNodeRequest) -> Result<
     let id: NodeId = required(&request.node_id)?;
     lengths::check("The node's fault", request.fault(), lengths::URL)?;
     let node = id.clone();
-    let look = move |State { cluster, .. }: &mut State| {
+    let look = move |CoreState { cluster, .. }: &mut CoreState| {
         Ok((cluster.node(&node).is_some_and(|node| node.state.is_active()), cluster.registered_node_count()))
     };
     let (is_registered, nodes) = core.run(WaitFor::Nothing, look).await?;
@@ -48,7 +48,7 @@ pub async fn probe_node(core: &Core, request: MohairProbeNodeRequest) -> Result<
         known => known,
     };
     let reason = fault.clone();
-    let record = move |State { cluster, .. }: &mut State| {
+    let record = move |CoreState { cluster, .. }: &mut CoreState| {
         cluster.set_unreachable(&id, reason);
         Ok(())
     };

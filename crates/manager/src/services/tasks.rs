@@ -7,7 +7,7 @@ use mohair_wire::proto::{
     MohairReadTasksRequest, MohairReadTasksResponse, MohairSaveTasksRequest, MohairSaveTasksResponse,
 };
 
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::store::TaskPage;
 
@@ -19,7 +19,7 @@ pub async fn read(
     request: MohairReadTasksRequest,
 ) -> Result<MohairReadTasksResponse> {
     let id = attempt.application;
-    let read = move |state: &mut State| {
+    let read = move |state: &mut CoreState| {
         let application = application_of(state, attempt)?;
         if !state.tasks.exists(id) {
             // A master creates the record before it registers, so one that registered without it kept none.
@@ -42,7 +42,7 @@ pub async fn save(
     request: MohairSaveTasksRequest,
 ) -> Result<MohairSaveTasksResponse> {
     let pages = request.pages.iter().map(TaskPage::new).collect();
-    let save = move |state: &mut State| {
+    let save = move |state: &mut CoreState| {
         application_of(state, attempt)?;
         Ok(state.tasks.save(attempt.application, pages, &mut state.store)?)
     };
@@ -52,7 +52,7 @@ pub async fn save(
 
 /// Returns the application of a live attempt. An attempt that has ended is refused, because its master may
 /// still be running beside its successor.
-pub(super) fn application_of(state: &State, attempt: AttemptId) -> Result<&Application> {
+pub(super) fn application_of(state: &CoreState, attempt: AttemptId) -> Result<&Application> {
     let application = state.cluster.application(attempt.application).ok();
     let is_its_attempt =
         |app: &&Application| app.attempt().is_some_and(|latest| latest.id == attempt && !latest.has_ended());

@@ -19,7 +19,7 @@ use mohair_wire::{Gate, Parts, Server, hold_time, methods};
 
 use super::{lengths, log_uploads, probe};
 use crate::applications::Applications;
-use crate::core::{Core, State, WaitFor};
+use crate::core::{Core, CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::keys::KeyKind;
 use crate::membership::{Membership, exclusions};
@@ -81,7 +81,7 @@ async fn register(
     if let Some(exclusion) = exclusion {
         // A draining node may register again to finish its work. After a restart, any absent node may have been draining.
         let id_to_find = id.clone();
-        let state_of_node = move |state: &mut State| {
+        let state_of_node = move |state: &mut CoreState| {
             Ok((state.cluster.node(&id_to_find).map(|node| node.state), state.stored_drain(&id_to_find)))
         };
         match service.core.run(WaitFor::CommitOrOutage, state_of_node).await? {
@@ -117,7 +117,7 @@ async fn register(
         .into_iter()
         .filter_map(|status| as_container_status(status).reported_state());
     let status = read_status(request.node_status.unwrap_or_default(), containers.collect());
-    let register = move |state: &mut State| {
+    let register = move |state: &mut CoreState| {
         let label = state.label_of(&id);
         state.cluster.register_node(id.clone(), details, label, status, &inventory);
         if let Some((reason, timeout)) = drain {
@@ -163,7 +163,7 @@ async fn heartbeat(
     )
     .await?;
     let heartbeat =
-        move |state: &mut State| Ok((state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime()));
+        move |state: &mut CoreState| Ok((state.cluster.heartbeat(&id, heartbeat), state.cluster.uptime()));
     let (reply, uptime) = service.core.run(WaitFor::Nothing, heartbeat).await?;
     // A node forgets the outcome of an upload at any reply, even one that dismisses it.
     if has_outcome || reply.as_ref().is_ok_and(|reply| reply.awaits_store) {
@@ -219,7 +219,7 @@ async fn unregister(
     request: UnRegisterNodeManagerRequest,
 ) -> Result<UnRegisterNodeManagerResponse> {
     let id = required(&request.node_id)?;
-    let unregister = move |state: &mut State| {
+    let unregister = move |state: &mut CoreState| {
         state.cluster.unregister_node(&id);
         Ok(UnRegisterNodeManagerResponse {})
     };

@@ -7,6 +7,8 @@ use mohair_conf::{Address, Conf, Finding, Group, Port, addresses_of, is_local};
 use mohair_model::{Origin, Sourced};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, CreateOptions, Permission};
 
+use crate::rpc_ports::{RpcAddresses, TermPorts};
+
 const ADDRESS_KEYS: [&str; 2] = ["yarn.resourcemanager.zk-address", "hadoop.zk.address"];
 const CLUSTER_ID: &str = "yarn.resourcemanager.cluster-id";
 const OWN_ID: &str = "yarn.resourcemanager.ha.id";
@@ -53,8 +55,7 @@ pub struct Peers {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub id: String,
-    /// The addresses for clients, masters, nodes and administrators, in that order.
-    pub addresses: [Sourced<Address>; 4],
+    pub addresses: RpcAddresses,
     pub web: Sourced<Address>,
 }
 
@@ -166,9 +167,9 @@ impl Peers {
         let members: Vec<_> =
             ids.value.iter().map(|id| Member::from_conf(conf, id)).collect::<Result<_, _>>()?;
         for (index, member) in members.iter().enumerate() {
-            let [address, ..] = &member.addresses;
+            let address = &member.addresses.of_term.client;
             if let Some(other) =
-                members[..index].iter().find(|other| other.addresses[0].value == address.value)
+                members[..index].iter().find(|other| other.addresses.of_term.client.value == address.value)
             {
                 let problem = format!("{} and {} are both at {}", other.id, member.id, address.value);
                 return Err(Finding::error(&address.origin, problem, "give each its own host or ports"));
@@ -198,7 +199,7 @@ impl Peers {
         };
         let is_own = |member: &&Member| match &self.own_id {
             Some(id) => member.id == *id,
-            None => is_here(&member.addresses[0].value),
+            None => is_here(&member.addresses.of_term.client.value),
         };
         let problem = match self.members.iter().filter(is_own).collect::<Vec<_>>()[..] {
             [member] => return Ok(member),
@@ -211,9 +212,12 @@ impl Peers {
 
 impl Member {
     fn from_conf(conf: &Conf, id: &str) -> Result<Self, Finding> {
-        let [clients, masters, nodes, admins] =
-            [Port::Client, Port::Scheduler, Port::Tracker, Port::Admin].map(|port| conf.manager(port, id));
-        let addresses = [clients?, masters?, nodes?, admins?];
+        let of_term = TermPorts {
+            client: conf.manager(Port::Client, id)?,
+            scheduler: conf.manager(Port::Scheduler, id)?,
+            tracker: conf.manager(Port::Tracker, id)?,
+        };
+        let addresses = RpcAddresses { of_term, admin: conf.manager(Port::Admin, id)? };
         Ok(Self { id: id.to_owned(), addresses, web: conf.manager(Port::Web, id)? })
     }
 }

@@ -13,7 +13,7 @@ use mohair_wire::proto::{
 };
 
 use super::AdminService;
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::error::{Error, Result};
 
 pub async fn add(
@@ -22,7 +22,7 @@ pub async fn add(
     request: AddToClusterNodeLabelsRequest,
 ) -> Result<AddToClusterNodeLabelsResponse> {
     service.require_administrator(&caller).await?;
-    let add = move |state: &mut State| {
+    let add = move |state: &mut CoreState| {
         let mut labels = request.node_labels.iter();
         state.cluster.change_scheduler(|scheduler| {
             labels.try_for_each(|label| scheduler.add_label(label.name(), label.is_exclusive()))
@@ -38,7 +38,7 @@ pub async fn remove(
     request: RemoveFromClusterNodeLabelsRequest,
 ) -> Result<RemoveFromClusterNodeLabelsResponse> {
     service.require_administrator(&caller).await?;
-    let remove = move |state: &mut State| {
+    let remove = move |state: &mut CoreState| {
         for label in request.node_labels {
             state.cluster.change_scheduler(|scheduler| scheduler.remove_label(&label))?;
             state.node_labels.retain(|_, given| *given != label);
@@ -66,9 +66,9 @@ pub async fn replace(
 /// Stores the labels even after an error, because `change` may have failed halfway.
 async fn change_and_save<T: Send + 'static>(
     service: &AdminService,
-    change: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    change: impl FnOnce(&mut CoreState) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let task = |state: &mut State| {
+    let task = |state: &mut CoreState| {
         let result = change(state);
         state.save_labels();
         result
@@ -77,7 +77,7 @@ async fn change_and_save<T: Send + 'static>(
 }
 
 /// Makes all of the changes, or on an error none. Port 0 stands for every node of a host.
-fn relabel(state: &mut State, changes: Vec<(NodeId, String)>, must_exist: bool) -> Result<()> {
+fn relabel(state: &mut CoreState, changes: Vec<(NodeId, String)>, must_exist: bool) -> Result<()> {
     let covers = |named: &NodeId, node: &NodeId| {
         named.host == node.host && (named.port == 0 || named.port == node.port)
     };

@@ -16,7 +16,7 @@ use mohair_wire::proto::{
 };
 
 use super::AdminService;
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::membership::exclusions;
 
@@ -40,7 +40,7 @@ pub async fn refresh(
     let is_graceful = request.decommission_type() == DecommissionType::Graceful;
     let seconds = request.decommission_timeout.unwrap_or(service.settings.drain_seconds);
     let timeout = seconds.try_into().ok().map(Duration::from_secs);
-    let apply = move |state: &mut State| {
+    let apply = move |state: &mut CoreState| {
         for (node, exclusion) in nodes {
             match exclusion {
                 None => state.cluster.recommission(&node),
@@ -85,7 +85,7 @@ pub async fn resize(
         Ok((node, size))
     };
     let mut changes: Vec<_> = request.node_resource_map.into_iter().map(read).collect::<Result<_>>()?;
-    let apply = move |State { cluster, .. }: &mut State| {
+    let apply = move |CoreState { cluster, .. }: &mut CoreState| {
         for (node, size) in &mut changes {
             let view = cluster.node_view(node).filter(|view| view.state.is_active());
             let view = view.ok_or_else(|| Refusal::UnknownNode(node.clone()))?;
@@ -102,7 +102,7 @@ pub async fn resize(
 }
 
 async fn nodes_where(service: &AdminService, is_wanted: fn(NodeState) -> bool) -> Result<Vec<NodeId>> {
-    let list = move |State { cluster, .. }: &mut State| {
+    let list = move |CoreState { cluster, .. }: &mut CoreState| {
         Ok(cluster.nodes().filter(|(_, node)| is_wanted(node.state)).map(|(id, _)| id.clone()).collect())
     };
     service.core.run(WaitFor::CommitOrOutage, list).await

@@ -9,7 +9,7 @@ use std::time::Duration;
 use mohair_conf::InForce;
 
 use super::AdminService;
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::error::{Error, Result};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub async fn watch(service: Arc<AdminService>) {
 }
 
 async fn read_and_apply(service: &AdminService) -> Result<()> {
-    let current_policy = |state: &mut State| Ok(state.cluster.scheduler().policy().clone());
+    let current_policy = |state: &mut CoreState| Ok(state.cluster.scheduler().policy().clone());
     let previous = service.core.run(WaitFor::CommitOrOutage, current_policy).await?;
     let conf = service.settings.conf.clone();
     let read = tokio::task::spawn_blocking(move || {
@@ -49,7 +49,7 @@ async fn read_and_apply(service: &AdminService) -> Result<()> {
         conf.reload().map(|conf| (policy, InForce::new(&conf)))
     });
     let (policy, reloaded) = read.await.map_err(not_reloaded)?.map_err(not_reloaded)?;
-    let apply = move |state: &mut State| {
+    let apply = move |state: &mut CoreState| {
         state.cluster.change_scheduler(|scheduler| scheduler.reconfigure(policy)).map_err(not_reloaded)
     };
     service.core.run(WaitFor::CommitOrOutage, apply).await?;

@@ -8,7 +8,7 @@ use mohair_conf::{Conf, Finding, acl_settings};
 use mohair_wire::proto::*;
 
 use super::{AdminService, queue_files};
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::error::{Error, Result};
 
 pub async fn queues(
@@ -48,7 +48,7 @@ pub async fn priority_max(
 ) -> Result<RefreshClusterMaxPriorityResponse> {
     let key = "yarn.cluster.max-application-priority";
     let priority_max = reload(&service, &caller, key, |conf| conf.get(key)).await?.value;
-    let apply = move |State { cluster, .. }: &mut State| {
+    let apply = move |CoreState { cluster, .. }: &mut CoreState| {
         let mut policy = cluster.scheduler().policy().clone();
         policy.priority_max = priority_max;
         cluster.change_scheduler(|scheduler| scheduler.reconfigure(policy)).map_err(not_reloaded)?;

@@ -9,7 +9,7 @@ use mohair_wire::convert::required;
 use mohair_wire::proto::*;
 
 use super::ClientService;
-use crate::core::{State, WaitFor};
+use crate::core::{CoreState, WaitFor};
 use crate::error::{Error, Result};
 use crate::reports;
 
@@ -41,7 +41,7 @@ pub async fn await_launch(
     request: MohairAwaitLaunchRequest,
 ) -> Result<MohairNews> {
     let id = required(&request.application_id)?;
-    let keep_alive = move |state: &mut State| {
+    let keep_alive = move |state: &mut CoreState| {
         state.cluster.master_is_waiting(id, &caller.user);
         Ok(())
     };

@@ -7,13 +7,13 @@ use mohair_wire::proto::ApplicationSubmissionContext;
 
 use super::{ClientService, submission};
 use crate::access::ApplicationRights;
-use crate::core::{MasterSpec, State, WaitFor};
+use crate::core::{CoreState, MasterSpec, WaitFor};
 use crate::error::{Error, Result};
 
 impl ClientService {
     /// Returns an id to submit an application under, and the size of the largest container allowed.
     pub async fn new_application(&self) -> Result<(ApplicationId, Resources)> {
-        let issue = |State { cluster, .. }: &mut State| {
+        let issue = |CoreState { cluster, .. }: &mut CoreState| {
             Ok((cluster.new_application_id(), cluster.scheduler().maximum_allocation(None)))
         };
         self.core.run(WaitFor::Nothing, issue).await
@@ -27,7 +27,7 @@ impl ClientService {
         let master_spec = MasterSpec::new(submitted.am_container_spec.take().unwrap_or_default());
         let commits = self.core.commits();
         let outage = commits.failure().or_else(|| self.applications.disk_shortage());
-        let submit = move |state: &mut State| {
+        let submit = move |state: &mut CoreState| {
             if let Some(cause) = outage.filter(|_| state.cluster.application(id).is_err()) {
                 return Err(Error::SubmissionNotStored { id, cause });
             }
@@ -63,7 +63,7 @@ impl ClientService {
 
     pub async fn move_application(&self, caller: &Caller, id: ApplicationId, queue: String) -> Result<()> {
         let rights = self.rights(caller).await;
-        let transfer = move |State { cluster, .. }: &mut State| {
+        let transfer = move |CoreState { cluster, .. }: &mut CoreState| {
             rights.require(Operation::Modify, cluster.application(id)?, cluster)?;
             if cluster.scheduler().queue_rights(&rights.user, &rights.groups, &queue) == Some((false, false))
             {
@@ -87,7 +87,7 @@ impl ClientService {
         change: impl FnOnce(&mut Cluster) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T> {
         let rights = self.rights(caller).await;
-        let checked = move |State { cluster, .. }: &mut State| {
+        let checked = move |CoreState { cluster, .. }: &mut CoreState| {
             rights.require(Operation::Modify, cluster.application(id)?, cluster)?;
             Ok(change(cluster)?)
         };

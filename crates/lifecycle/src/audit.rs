@@ -8,7 +8,7 @@ use mohair_model::{ApplicationId, NodeId, Resources, Uptime};
 
 use crate::application::Application;
 use crate::node::Node;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 use crate::usage::Load;
 
@@ -36,7 +36,7 @@ pub(crate) struct Audit {
 
 impl Audit {
     /// Checks the next slice, here and in the scheduler, if one is due.
-    pub fn run_slice(&mut self, state: &mut State) -> Result<(), Drift> {
+    pub fn run_slice(&mut self, state: &mut ClusterState) -> Result<(), Drift> {
         if state.clock.uptime() < self.due {
             return Ok(());
         }
@@ -71,7 +71,7 @@ fn after<Id>(last: Option<Id>) -> (Bound<Id>, Bound<Id>) {
 }
 
 /// Checks everything at once, including what cannot be checked in slices.
-pub(crate) fn check_all(state: &State) -> Result<(), Drift> {
+pub(crate) fn check_all(state: &ClusterState) -> Result<(), Drift> {
     state.scheduler.check_invariants().map_err(Drift)?;
     for (id, node) in state.nodes.range(..) {
         check_node(state, id, node)?;
@@ -93,7 +93,7 @@ pub(crate) fn check_all(state: &State) -> Result<(), Drift> {
     require(state.timers.len() <= timers_max, || format!("timers leak: {:?}", state.timers))
 }
 
-fn check_node(state: &State, id: &NodeId, node: &Node) -> Result<(), Drift> {
+fn check_node(state: &ClusterState, id: &NodeId, node: &Node) -> Result<(), Drift> {
     require(state.nodes.is_listed_by_state(id), || {
         format!("node {id} is {:?}, but not listed so", node.state)
     })?;
@@ -126,7 +126,7 @@ fn check_node(state: &State, id: &NodeId, node: &Node) -> Result<(), Drift> {
 }
 
 /// The checks of an application that take the same time whatever its size.
-fn check_application(state: &State, app: &Application) -> Result<(), Drift> {
+fn check_application(state: &ClusterState, app: &Application) -> Result<(), Drift> {
     let id = app.id();
     same(&id, "number of containers", app.load.containers as usize, app.containers().len())?;
     let live = app.attempts.iter().filter(|attempt| !attempt.has_ended()).count();
@@ -135,7 +135,7 @@ fn check_application(state: &State, app: &Application) -> Result<(), Drift> {
     same(&id, "retirement", state.applications.is_retired(id), is_done)
 }
 
-fn check_containers_of(state: &State, app: &Application) -> Result<(), Drift> {
+fn check_containers_of(state: &ClusterState, app: &Application) -> Result<(), Drift> {
     let id = app.id();
     same(&id, "usage", &app.load, &Load::of(app.containers().unordered()))?;
     let has_ended = app.live_attempt().is_none();

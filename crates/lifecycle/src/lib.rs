@@ -16,7 +16,7 @@
 //! | Layer | Job |
 //! |---|---|
 //! | `cluster` | The public calls. Each checks its arguments, applies transitions and schedules |
-//! | `transitions`, `audit` | Functions over the whole `State`, for what concerns several of its parts at once |
+//! | `transitions`, `audit` | Functions over the whole `ClusterState`, for what concerns several of its parts at once |
 //! | `state` | The parts side by side: `Applications`, `Nodes`, `Timers`, `Clock`, `Counters` and the scheduler |
 //! | The other modules | One type each, which owns its data and keeps its own indexes and totals right |
 //!

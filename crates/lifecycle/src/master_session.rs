@@ -32,7 +32,7 @@ pub(crate) struct MasterSession {
     last_reply: Option<Arc<AllocateReply>>,
 }
 
-/// What goes into a master's next reply. Add to it through `State::tell_master`, which also ends a long poll.
+/// What goes into a master's next reply. Add to it through `ClusterState::tell_master`, which also ends a long poll.
 #[derive(Debug, Default)]
 pub(crate) struct MasterInbox {
     /// New containers, each with what is needed to ask for it again if the grant is retracted.

@@ -17,7 +17,7 @@ const HEARTBEATS_TO_CONFIRM: i32 = 2;
 /// What a node has yet to be told, and what it has been told.
 #[derive(Debug, Default)]
 pub(crate) struct NodeSession {
-    /// The next reply so far. Add to it through `State::tell_node`, which also ends a long poll.
+    /// The next reply so far. Add to it through `ClusterState::tell_node`, which also ends a long poll.
     pub inbox: HeartbeatReply,
     last_reply: Option<Arc<HeartbeatReply>>,
     /// Whether the next reply reveals an end that a crash could still undo.

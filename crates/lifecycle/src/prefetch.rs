@@ -10,13 +10,13 @@ use mohair_model::{ContainerId, ReportedState};
 use mohair_scheduler::Decision;
 
 use crate::node::Node;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::usage::AccumulatedUsage;
 
 /// A smaller batch gains nothing.
 const BATCH_MIN: usize = 4;
 
-pub(crate) fn for_exits(state: &State, reported: &[(ContainerId, ReportedState)]) {
+pub(crate) fn for_exits(state: &ClusterState, reported: &[(ContainerId, ReportedState)]) {
     let ended = reported.iter().filter(|(_, reported)| matches!(reported, ReportedState::Ended(_)));
     let ids = ended.map(|&(id, _)| id);
     let count = ids.clone().count();
@@ -40,7 +40,7 @@ pub(crate) fn for_exits(state: &State, reported: &[(ContainerId, ReportedState)]
     state.scheduler.look_ahead_to_releases(ids);
 }
 
-pub(crate) fn for_grants(state: &State, decisions: &[Decision]) {
+pub(crate) fn for_grants(state: &ClusterState, decisions: &[Decision]) {
     if decisions.len() < BATCH_MIN {
         return;
     }

@@ -16,7 +16,7 @@ use crate::timers::Timers;
 /// Everything that the core holds. Each part keeps its own data consistent, and the functions in `transitions`
 /// keep the parts consistent with one another.
 #[derive(Debug)]
-pub(crate) struct State {
+pub(crate) struct ClusterState {
     pub limits: Limits,
     /// The number of this run of the ResourceManager, which is part of every container id that it issues.
     pub epoch: u32,
@@ -30,7 +30,7 @@ pub(crate) struct State {
     pub effects: Vec<Effect>,
 }
 
-impl State {
+impl ClusterState {
     pub fn new(policy: Policy, limits: Limits, epoch: u32, now: Timestamp) -> Self {
         Self {
             limits,

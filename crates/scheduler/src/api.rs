@@ -10,58 +10,64 @@ use mohair_model::{
 /// The place of an [`AskRow`] that counts all the containers wanted.
 pub const ANY: &str = "*";
 
+/// A node that joins the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSpec {
     pub id: NodeId,
-    /// Starts with `/`.
+    /// The name of a rack starts with `/`.
     pub rack: String,
     pub capacity: Resources,
     /// A label that the cluster does not have counts as none.
     pub label: String,
 }
 
+/// What the scheduler needs to know of an application to admit it to a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
     pub id: ApplicationId,
     pub user: String,
-    /// The primary group first.
+    /// The user's groups, with the primary group first.
     pub groups: Vec<String>,
-    /// Empty or `default` leaves the choice to the rules.
+    /// An empty name or `default` leaves the choice of queue to the placement rules.
     pub queue: String,
     pub name: String,
     pub priority: Option<i32>,
     pub tags: Vec<String>,
     pub lifetime: Option<Duration>,
-    /// `None` for an unmanaged ApplicationMaster.
+    /// The master's container, or `None` for an unmanaged master.
     pub master: Option<MasterAsk>,
-    /// The label of its asks that name none.
+    /// The node label for those of the application's asks that name none.
     pub label: Option<String>,
-    /// It was admitted to `queue` before a restart, so rules, ACLs, states and limits do not apply again.
+    /// The application was admitted to `queue` before a restart, so placement rules, ACLs, queue states and limits
+    /// do not apply again.
     pub recovered: bool,
 }
 
+/// The container that an application's master needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MasterAsk {
     pub size: Resources,
     pub label: Option<String>,
 }
 
+/// The terms on which a queue took an application.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admission {
-    /// The full path.
+    /// The full path of the queue that took the application.
     pub queue: Arc<str>,
     pub priority: i32,
     pub lifetime: Option<Duration>,
 }
 
+/// An attempt that starts, or that carries on after a restart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AttemptSpec {
     pub id: AttemptId,
-    /// It takes over the previous attempt's containers, which then count toward its gang.
+    /// The attempt takes over the previous attempt's containers, which then count toward its gang.
     pub keeps_containers: bool,
-    /// Nodes that its master should keep off. Ignored when no other node could hold the master.
+    /// Nodes that the master should keep off. They are used anyway if no other node could hold the master.
     pub avoid: Vec<NodeId>,
-    /// Its master was running before a restart: it needs no container, and no limit holds it back.
+    /// The master was running before a restart, so it needs no container, and no limit holds it back.
     pub resumed: bool,
 }
 
@@ -80,7 +86,8 @@ pub struct AskRow {
     pub label: Option<String>,
 }
 
-/// After a restart, `nodes` have yet to say what they hold. They are waited for at most `until`.
+/// A pause in granting after a restart, while this many `nodes` have yet to report their containers. It lasts at
+/// most `until`, a limit that the setting in `origin` gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub nodes: usize,
@@ -88,18 +95,20 @@ pub struct Hold {
     pub origin: Origin,
 }
 
-/// What else a grant's ask said, so that it can be made again.
+/// What a granted ask said besides its size, so that the ask can be made again if the grant is retracted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// Its application wants its containers together.
+    /// The application wants its containers together.
     pub is_gang: bool,
     pub(crate) label: Option<Arc<str>>,
-    /// Hosts and racks, if no others will do.
+    /// The hosts and racks that the ask named, if no others will do.
     pub(crate) only_at: Vec<Arc<str>>,
 }
 
+/// What the scheduler has decided, for its caller to carry out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
+    /// An ask is granted. The caller fills in the allocation's times and its node's web port.
     Granted(Allocation, Terms),
     /// An unmanaged master may now register.
     Activated(AttemptId),
@@ -108,13 +117,13 @@ pub enum Decision {
         container: ContainerId,
         size: Arc<ContainerSize>,
     },
-    /// It will be killed at `kill_at`, unless the warning is withdrawn.
+    /// The container will be preempted at `kill_at`, unless the warning is withdrawn.
     PreemptionWarned {
         container: ContainerId,
         kill_at: Timestamp,
     },
     PreemptionWithdrawn(ContainerId),
-    /// Kill it. It holds its space until it is released.
+    /// The container must be stopped. It stays charged until the caller releases it.
     Preempted {
         container: ContainerId,
         diagnostics: String,
@@ -122,7 +131,7 @@ pub enum Decision {
 }
 
 impl Submission {
-    /// An application with an unmanaged master and no special wishes.
+    /// An application with an unmanaged master and defaults for everything else.
     pub fn new(id: ApplicationId, user: &str, queue: &str) -> Self {
         Self {
             id,
@@ -147,7 +156,7 @@ impl AttemptSpec {
 }
 
 impl AskRow {
-    /// `count` containers on any node.
+    /// A row that asks for `count` containers on any node.
     pub fn anywhere(priority: i32, size: Resources, count: u32) -> Self {
         Self {
             priority,

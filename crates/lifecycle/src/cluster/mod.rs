@@ -15,7 +15,7 @@ use crate::counters::Counters;
 use crate::effect::{Effect, PollTopic};
 use crate::limits::Limits;
 use crate::prefetch;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 use crate::transitions::{self, attempts, containers, records, recovery, suspects};
 
@@ -23,15 +23,16 @@ use crate::transitions::{self, attempts, containers, records, recovery, suspects
 ///
 /// One thread owns it, and for each event does the following:
 ///
-/// 1. It calls [`advance`](Self::advance) with the time, and [`audit`](Self::audit).
+/// 1. It calls [`advance`](Self::advance) with the time.
 /// 2. It calls the method for the event, such as [`submit`](Self::submit), [`allocate`](Self::allocate) or
 ///    [`heartbeat`](Self::heartbeat).
 /// 3. It carries out the effects from [`take_effects`](Self::take_effects).
+/// 4. It calls [`audit`](Self::audit), last, so that the event's answer does not wait for it.
 ///
-/// If no event comes before [`next_deadline`](Self::next_deadline), it takes the first and the last step anyway.
+/// If no event comes before [`next_deadline`](Self::next_deadline), it takes the other steps anyway.
 #[derive(Debug)]
 pub struct Cluster {
-    state: State,
+    state: ClusterState,
     audit: Audit,
     /// This is empty between calls, and is kept only so that its memory is used again.
     decisions: Vec<Decision>,
@@ -41,7 +42,11 @@ impl Cluster {
     /// `now` names this run of the ResourceManager in every application id, as `epoch` does in every container id.
     /// Both must be higher than in any earlier run.
     pub fn new(policy: Policy, limits: Limits, epoch: u32, now: Timestamp) -> Self {
-        Self { state: State::new(policy, limits, epoch, now), audit: Audit::default(), decisions: Vec::new() }
+        Self {
+            state: ClusterState::new(policy, limits, epoch, now),
+            audit: Audit::default(),
+            decisions: Vec::new(),
+        }
     }
 
     /// Takes up what an earlier run stored. Only node labels may be added before this.
@@ -65,7 +70,7 @@ impl Cluster {
 
     /// Whether a long poll on `topic` should be answered at once. If not, an [`Effect::WakeLongPolls`] says when.
     pub fn has_updates(&self, topic: &PollTopic) -> bool {
-        let State { nodes, applications, .. } = &self.state;
+        let ClusterState { nodes, applications, .. } = &self.state;
         match topic {
             PollTopic::Node(id) => {
                 nodes.get(id).is_none_or(|node| !node.state.is_active() || node.session.has_updates())
@@ -124,7 +129,7 @@ impl Cluster {
     }
 }
 
-fn apply_decision(state: &mut State, decision: Decision) {
+fn apply_decision(state: &mut ClusterState, decision: Decision) {
     match decision {
         Decision::Granted(allocation, terms) => containers::add(state, allocation, terms),
         Decision::Activated(attempt) => {
@@ -171,7 +176,7 @@ impl Cluster {
 
     /// The time of day at which [`advance`](Self::advance) will next have something to do.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let State { clock, timers, scheduler, .. } = &self.state;
+        let ClusterState { clock, timers, scheduler, .. } = &self.state;
         let own_wait = timers.first_due().map(|due| due.since(clock.uptime()));
         let scheduler_wait = scheduler.next_deadline().map(|due| due.since(clock.scheduler_time()));
         own_wait.into_iter().chain(scheduler_wait).min().map(|wait| clock.now() + wait)
@@ -201,7 +206,7 @@ impl Cluster {
     }
 }
 
-fn fire(state: &mut State, timer: Timer) {
+fn fire(state: &mut ClusterState, timer: Timer) {
     match timer {
         Timer::MasterSilence(attempt) => attempts::check_master_silence(state, attempt),
         Timer::NodeSilence(node) => transitions::nodes::check_silence(state, &node),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mohair_model::{Allocation, ContainerId, Exit, Resources};
+use mohair_model::{Allocation, ContainerId, Exit, NodeId, Resources};
 use mohair_scheduler::AskRow;
 
 use super::node::NodeView;
@@ -47,14 +47,14 @@ pub struct AllocateCall {
 pub struct AllocateReply {
     pub response_id: i32,
     pub granted: Vec<Allocation>,
-    /// The index in `granted` of the first container on each node for which the master has no node token yet.
-    pub first_on_node: Vec<usize>,
     /// Running containers of previous attempts, whose nodes have registered again after a restart. The master
     /// may know of them already.
     pub from_previous_attempts: Vec<Allocation>,
-    /// One container on each further node for which the master needs a node token, because the key has changed or
-    /// to reach `from_previous_attempts`.
-    pub on_renewed_nodes: Vec<Allocation>,
+    /// The nodes for which the master needs a node token: those that are new to it, or all that it has containers
+    /// on if the key has changed.
+    pub nodes_needing_tokens: Vec<NodeId>,
+    /// The user whom those tokens name.
+    pub user: Arc<str>,
     pub exits: Vec<(ContainerId, Exit)>,
     /// Containers whose size has changed, each with whether it grew.
     pub resized: Vec<(Allocation, bool)>,

@@ -14,10 +14,10 @@ use super::{containers, records};
 use crate::container::Container;
 use crate::effect::{Effect, PollTopic};
 use crate::master_session::MasterSession;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 
-pub(crate) fn start(state: &mut State, application: ApplicationId) {
+pub(crate) fn start(state: &mut ClusterState, application: ApplicationId) {
     let app = &mut state.applications[application];
     let id = app.add_attempt(&state.clock);
     let spec = app.attempt_spec(id, false);
@@ -29,7 +29,7 @@ pub(crate) fn start(state: &mut State, application: ApplicationId) {
 }
 
 /// From here on the master may register, and expires if it does not.
-pub(crate) fn mark_launched(state: &mut State, id: AttemptId) {
+pub(crate) fn mark_launched(state: &mut ClusterState, id: AttemptId) {
     let now = state.clock.now();
     let Some(attempt) = state.applications.live_attempt(id).ok().filter(|attempt| attempt.awaits_launch())
     else {
@@ -49,7 +49,7 @@ pub(crate) fn mark_launched(state: &mut State, id: AttemptId) {
 }
 
 /// Ends the attempt if its master has been silent for too long, and otherwise sets the timer to check again.
-pub(crate) fn check_master_silence(state: &mut State, id: AttemptId) {
+pub(crate) fn check_master_silence(state: &mut ClusterState, id: AttemptId) {
     let Some(app) = state.applications.get(id.application) else { return };
     let Some(attempt) = app.live_attempt().filter(|attempt| attempt.id == id) else { return };
     let usual = &state.limits.master_expiry;
@@ -75,14 +75,14 @@ pub(crate) fn check_master_silence(state: &mut State, id: AttemptId) {
 }
 
 /// Whether a node is not registered, or has been silent for `time`. One missed heartbeat is no silence.
-fn is_node_silent(state: &State, id: &NodeId, time: Duration) -> bool {
+fn is_node_silent(state: &ClusterState, id: &NodeId, time: Duration) -> bool {
     let time = time.max(2 * state.limits.suspect_nodes.heartbeat_interval);
     let node = state.nodes.get(id).filter(|node| node.state.is_active());
     node.is_none_or(|node| state.clock.uptime().since(node.monitor.last_heard()) > time)
 }
 
 /// Ends the attempt whose master ran in `container`, unless it has ended already.
-pub(crate) fn master_exited(state: &mut State, container: ContainerId, exit: &Exit) {
+pub(crate) fn master_exited(state: &mut ClusterState, container: ContainerId, exit: &Exit) {
     let id = container.attempt;
     let Ok(attempt) = state.applications.live_attempt(id) else { return };
     if attempt.state == AttemptState::Finishing {
@@ -97,7 +97,7 @@ pub(crate) fn master_exited(state: &mut State, container: ContainerId, exit: &Ex
 }
 
 /// Ends an application whose master has unregistered and is gone.
-pub(crate) fn finish(state: &mut State, application: ApplicationId) {
+pub(crate) fn finish(state: &mut ClusterState, application: ApplicationId) {
     let diagnostics = state.applications[application].diagnostics.clone();
     end_current(state, application, AttemptState::Finished, &diagnostics);
     clean_up(state, application, ExitCause::ApplicationEnded, "Its application has finished.");
@@ -105,7 +105,7 @@ pub(crate) fn finish(state: &mut State, application: ApplicationId) {
 
 /// Ends the live attempt `id`, and starts another if the application has one left. An attempt that is not
 /// at fault does not count toward the limit.
-pub(crate) fn fail(state: &mut State, id: AttemptId, is_at_fault: bool, diagnostics: String) {
+pub(crate) fn fail(state: &mut ClusterState, id: AttemptId, is_at_fault: bool, diagnostics: String) {
     let application = id.application;
     let attempt = state.applications.live_attempt(id).expect("only a live attempt fails");
     attempt.is_at_fault = is_at_fault;
@@ -135,14 +135,19 @@ pub(crate) fn fail(state: &mut State, id: AttemptId, is_at_fault: bool, diagnost
 }
 
 /// Kills an application that has not ended. `cause` is what its containers end with.
-pub(crate) fn kill(state: &mut State, application: ApplicationId, cause: ExitCause, diagnostics: String) {
+pub(crate) fn kill(
+    state: &mut ClusterState,
+    application: ApplicationId,
+    cause: ExitCause,
+    diagnostics: String,
+) {
     end_current(state, application, AttemptState::Killed, &diagnostics);
     set_result(state, application, ApplicationState::Killed, FinalStatus::Killed, diagnostics.clone());
     clean_up(state, application, cause, &diagnostics);
 }
 
 /// Call this when the application's deadline has been set, or the application has ended.
-pub(crate) fn update_lifetime_timer(state: &mut State, id: ApplicationId) {
+pub(crate) fn update_lifetime_timer(state: &mut ClusterState, id: ApplicationId) {
     let app = &state.applications[id];
     match app.deadline.filter(|_| !app.state.is_final()) {
         Some(deadline) => state.timers.set(Timer::Lifetime(id), state.clock.uptime_at(deadline)),
@@ -150,7 +155,7 @@ pub(crate) fn update_lifetime_timer(state: &mut State, id: ApplicationId) {
     }
 }
 
-pub(crate) fn end_lifetime(state: &mut State, id: ApplicationId) {
+pub(crate) fn end_lifetime(state: &mut ClusterState, id: ApplicationId) {
     let lifetime = format_duration(state.applications[id].lifetime());
     let diagnostics = format!(
         "Application {id} was killed at the end of its lifetime of {lifetime}, which it asked for or has from \
@@ -160,7 +165,7 @@ pub(crate) fn end_lifetime(state: &mut State, id: ApplicationId) {
 }
 
 /// Ends the application's current attempt, and leaves its containers to the caller.
-fn end_current(state: &mut State, application: ApplicationId, end: AttemptState, diagnostics: &str) {
+fn end_current(state: &mut ClusterState, application: ApplicationId, end: AttemptState, diagnostics: &str) {
     let app = &mut state.applications[application];
     let Some(attempt) = app.attempts.last_mut() else { return };
     let id = attempt.id;
@@ -180,7 +185,7 @@ fn end_current(state: &mut State, application: ApplicationId, end: AttemptState,
 
 /// Fixes an application's result, and takes the application out of its queue.
 pub(crate) fn set_result(
-    state: &mut State,
+    state: &mut ClusterState,
     id: ApplicationId,
     end: ApplicationState,
     status: FinalStatus,
@@ -197,7 +202,7 @@ pub(crate) fn set_result(
 }
 
 /// Stops the containers of an application that has its result, and tells its nodes to delete its files.
-pub(crate) fn clean_up(state: &mut State, id: ApplicationId, cause: ExitCause, diagnostics: &str) {
+pub(crate) fn clean_up(state: &mut ClusterState, id: ApplicationId, cause: ExitCause, diagnostics: &str) {
     let running = state.applications[id].containers().sorted();
     for container in Vec::from_iter(running.map(|container| container.allocation.id)) {
         containers::stop(state, container, cause, diagnostics.to_owned());

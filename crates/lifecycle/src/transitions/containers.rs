@@ -15,12 +15,12 @@ use super::{attempts, records};
 use crate::container::{Container, Phase};
 use crate::effect::Effect;
 use crate::logs::NodeLogs;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 use crate::usage::EndedContainer;
 
 /// Makes a container of the scheduler's grant. A master's is launched, and a worker's goes to its master's inbox.
-pub(crate) fn add(state: &mut State, mut allocation: Allocation, terms: Terms) {
+pub(crate) fn add(state: &mut ClusterState, mut allocation: Allocation, terms: Terms) {
     let Allocation { id, is_master, priority, request_id, .. } = allocation;
     let clock = state.clock;
     // An earlier decision of the same pass may have ended the attempt, by preempting its master.
@@ -48,7 +48,7 @@ pub(crate) fn add(state: &mut State, mut allocation: Allocation, terms: Terms) {
 }
 
 /// Adds a container that the scheduler already charges to its application and its node.
-pub(crate) fn insert(state: &mut State, mut allocation: Allocation, phase: Phase) {
+pub(crate) fn insert(state: &mut ClusterState, mut allocation: Allocation, phase: Phase) {
     let application = allocation.id.application();
     record_files(state, application, &allocation.node);
     let node = &mut state.nodes[&allocation.node];
@@ -58,7 +58,7 @@ pub(crate) fn insert(state: &mut State, mut allocation: Allocation, phase: Phase
 }
 
 /// Records that a live application may have files and logs on a node, which must be told when it ends.
-pub(crate) fn record_files(state: &mut State, application: ApplicationId, id: &NodeId) {
+pub(crate) fn record_files(state: &mut ClusterState, application: ApplicationId, id: &NodeId) {
     let node = &mut state.nodes[id];
     let app = &mut state.applications[application];
     if node.incarnation.is_some_and(|incarnation| app.listed_on.insert(incarnation)) {
@@ -70,7 +70,7 @@ pub(crate) fn record_files(state: &mut State, application: ApplicationId, id: &N
 }
 
 /// Hands out a granted container, which must then be started in time. Returns `None` if it was taken back.
-pub(crate) fn acquire(state: &mut State, id: ContainerId) -> Option<Allocation> {
+pub(crate) fn acquire(state: &mut ClusterState, id: ContainerId) -> Option<Allocation> {
     let start_by = state.clock.uptime() + state.limits.start_expiry.value;
     let allocation = state.applications.container_mut(id)?.acquire(start_by)?;
     state.timers.set_if_unset(Timer::StartExpiry(id.application()), start_by);
@@ -78,7 +78,7 @@ pub(crate) fn acquire(state: &mut State, id: ContainerId) -> Option<Allocation> 
 }
 
 /// Stops the containers that were not started in time, and sets the application's timer for the next.
-pub(crate) fn expire_unstarted(state: &mut State, application: ApplicationId) {
+pub(crate) fn expire_unstarted(state: &mut ClusterState, application: ApplicationId) {
     let containers = state.applications[application].containers().unordered();
     let (mut overdue, waiting): (Vec<_>, Vec<_>) = containers
         .filter_map(|container| Some((container.allocation.id, container.start_by()?)))
@@ -98,7 +98,7 @@ pub(crate) fn expire_unstarted(state: &mut State, application: ApplicationId) {
 
 /// Applies a size that the scheduler has granted. As in Hadoop, the node hears of a smaller size from the
 /// ResourceManager, and of a larger one from the master.
-pub(crate) fn resize(state: &mut State, id: ContainerId, size: Arc<ContainerSize>) {
+pub(crate) fn resize(state: &mut ClusterState, id: ContainerId, size: Arc<ContainerSize>) {
     let Some(container) = state.applications.container(id) else { return };
     let before = &container.allocation;
     let has_grown = !size.charged.fits_in(&before.size.charged);
@@ -125,7 +125,7 @@ pub(crate) fn resize(state: &mut State, id: ContainerId, size: Arc<ContainerSize
 
 /// Undoes a grant that the master has not heard of, and returns whether the container was such a grant. The ask
 /// is made again, because a master counts on it standing until it sees a container, and does not repeat it.
-pub(crate) fn retract(state: &mut State, id: ContainerId) -> bool {
+pub(crate) fn retract(state: &mut ClusterState, id: ContainerId) -> bool {
     if state.applications.container(id).is_none_or(|container| container.phase() != Phase::Granted) {
         return false;
     }
@@ -139,12 +139,12 @@ pub(crate) fn retract(state: &mut State, id: ContainerId) -> bool {
 }
 
 /// Stops a container that its master has given back.
-pub(crate) fn release(state: &mut State, id: ContainerId) {
+pub(crate) fn release(state: &mut ClusterState, id: ContainerId) {
     stop(state, id, ExitCause::Released, "Container released by application".to_owned());
 }
 
 /// Decides a container's end. Its master hears of it now, and its node is told to stop it.
-pub(crate) fn stop(state: &mut State, id: ContainerId, cause: ExitCause, diagnostics: String) {
+pub(crate) fn stop(state: &mut ClusterState, id: ContainerId, cause: ExitCause, diagnostics: String) {
     if retract(state, id) {
         return;
     }
@@ -165,7 +165,7 @@ pub(crate) fn stop(state: &mut State, id: ContainerId, cause: ExitCause, diagnos
 }
 
 /// Frees a container's resources, because its node has reported its exit or is gone.
-pub(crate) fn end(state: &mut State, id: ContainerId, exit: Exit) {
+pub(crate) fn end(state: &mut ClusterState, id: ContainerId, exit: Exit) {
     if retract(state, id) {
         return;
     }
@@ -189,7 +189,7 @@ pub(crate) fn end(state: &mut State, id: ContainerId, exit: Exit) {
 }
 
 /// Takes a container out of every total. `exit` is `None` for one that never ran.
-fn remove(state: &mut State, id: ContainerId, exit: Option<&Exit>) -> Option<Container> {
+fn remove(state: &mut ClusterState, id: ContainerId, exit: Option<&Exit>) -> Option<Container> {
     let now = state.clock.now();
     let app = state.applications.get_mut(id.application())?;
     let container = app.remove_container(id, &mut state.nodes, now)?;
@@ -201,7 +201,7 @@ fn remove(state: &mut State, id: ContainerId, exit: Option<&Exit>) -> Option<Con
 }
 
 /// Tells a worker's master of its exit, or ends the attempt of a master that has exited.
-fn announce_exit(state: &mut State, id: ContainerId, is_master: bool, exit: Exit) {
+fn announce_exit(state: &mut ClusterState, id: ContainerId, is_master: bool, exit: Exit) {
     let app = &mut state.applications[id.application()];
     if !(is_master && app.state.is_final()) {
         app.record_failure(id, &exit);

@@ -16,14 +16,14 @@ use crate::error::Refusal;
 use crate::node_session::{Delivery, Receipt};
 use crate::prefetch;
 use crate::protocol::node::{Heartbeat, HeartbeatReply};
-use crate::state::State;
+use crate::state::ClusterState;
 
 /// The reply that carries an exit may not arrive. Only the master's call after it shows that it did.
 const REPLIES_TO_HEAR: u64 = 2;
 
 /// Compares the containers of a node that has just registered with those that the core has on it. Marks those
 /// that the node left out, and repeats the stops that it may have missed.
-pub(crate) fn reconcile(state: &mut State, node: &NodeId, status: &Heartbeat) {
+pub(crate) fn reconcile(state: &mut ClusterState, node: &NodeId, status: &Heartbeat) {
     let reported: BTreeSet<ContainerId> = status.containers.iter().map(|&(id, _)| id).collect();
     for id in state.container_ids_on(node) {
         let Some(container) = state.applications.container(id) else { continue };
@@ -41,14 +41,14 @@ pub(crate) fn reconcile(state: &mut State, node: &NodeId, status: &Heartbeat) {
 }
 
 /// Ends the containers that the node's registration left out, once its heartbeats confirm that they are gone.
-pub(crate) fn end_missing(state: &mut State, node: &NodeId, heartbeat: &Heartbeat) {
+pub(crate) fn end_missing(state: &mut ClusterState, node: &NodeId, heartbeat: &Heartbeat) {
     for id in state.nodes[node].session.take_confirmed_missing(heartbeat) {
         let diagnostics = format!("Node {node} came back without it.");
         containers::end(state, id, Exit::new(exit_status::ABORTED, ExitCause::NodeLost, diagnostics));
     }
 }
 
-pub(crate) fn apply_status(state: &mut State, node: &NodeId, status: Heartbeat) {
+pub(crate) fn apply_status(state: &mut ClusterState, node: &NodeId, status: Heartbeat) {
     prefetch::for_exits(state, &status.containers);
     for (id, reported) in status.containers {
         match reported {
@@ -64,7 +64,7 @@ pub(crate) fn apply_status(state: &mut State, node: &NodeId, status: Heartbeat) 
     }
 }
 
-fn apply_running(state: &mut State, node: &NodeId, id: ContainerId, usage: Option<Usage>) {
+fn apply_running(state: &mut ClusterState, node: &NodeId, id: ContainerId, usage: Option<Usage>) {
     let container = state.applications.container_mut(id);
     let Some(container) = container.filter(|container| container.allocation.node == *node) else {
         let diagnostics = "The ResourceManager no longer counts it as running.";
@@ -83,7 +83,7 @@ fn apply_running(state: &mut State, node: &NodeId, id: ContainerId, usage: Optio
     app.change_container(id, &mut state.nodes, now, |container| container.measure(usage, now));
 }
 
-fn apply_exit(state: &mut State, node: &NodeId, id: ContainerId, mut exit: Exit) {
+fn apply_exit(state: &mut ClusterState, node: &NodeId, id: ContainerId, mut exit: Exit) {
     if state.applications.container(id).is_some_and(|container| container.allocation.node == *node) {
         truncate_start(&mut exit.diagnostics, state.limits.diagnostics_bytes_max);
         suspects::record_exit(state, node, id, &exit);
@@ -103,7 +103,7 @@ fn apply_exit(state: &mut State, node: &NodeId, id: ContainerId, mut exit: Exit)
 }
 
 /// A node has shown that it has files of an application. If the application has ended, it is told to delete them.
-pub(crate) fn apply_files(state: &mut State, node: &NodeId, application: ApplicationId) {
+pub(crate) fn apply_files(state: &mut ClusterState, node: &NodeId, application: ApplicationId) {
     if state.applications.get(application).is_some_and(|app| app.live_attempt().is_some()) {
         containers::record_files(state, application, node);
     } else if !state.nodes[node].session.inbox.ended_applications.contains(&application) {
@@ -112,7 +112,7 @@ pub(crate) fn apply_files(state: &mut State, node: &NodeId, application: Applica
 }
 
 /// Empties the node's inbox into a reply, which also acknowledges the exits that their masters have heard of.
-pub(crate) fn reply(state: &mut State, node: &NodeId) -> Result<Arc<HeartbeatReply>, Refusal> {
+pub(crate) fn reply(state: &mut ClusterState, node: &NodeId) -> Result<Arc<HeartbeatReply>, Refusal> {
     let session = &mut state.nodes.registered(node)?.session;
     Ok(session.reply(|id, receipt| delivery(&state.applications, id, receipt)))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mohair_model::{Allocation, AttemptId, ContainerId};
+use mohair_model::{Allocation, AttemptId, ContainerId, NodeId};
 use mohair_scheduler::ANY;
 
 use super::{containers, suspects};
@@ -11,10 +11,14 @@ use crate::error::Refusal;
 use crate::master_session::NodeTokens;
 use crate::nodes::Nodes;
 use crate::protocol::master::{AllocateCall, AllocateReply, Resize, ResizeFault, ResizeRefusal};
-use crate::state::State;
+use crate::state::ClusterState;
 
 /// Applies the call's asks, blacklist and progress. If any part is refused, none takes effect.
-pub(crate) fn update_asks(state: &mut State, id: AttemptId, call: &AllocateCall) -> Result<(), Refusal> {
+pub(crate) fn update_asks(
+    state: &mut ClusterState,
+    id: AttemptId,
+    call: &AllocateCall,
+) -> Result<(), Refusal> {
     if call.blacklisted.iter().any(|place| place == ANY) {
         return Err(Refusal::BlacklistsEverything);
     }
@@ -31,7 +35,7 @@ pub(crate) fn update_asks(state: &mut State, id: AttemptId, call: &AllocateCall)
     Ok(())
 }
 
-pub(crate) fn release(state: &mut State, id: AttemptId, call: &AllocateCall) {
+pub(crate) fn release(state: &mut ClusterState, id: AttemptId, call: &AllocateCall) {
     for &container in call.releases.iter().filter(|container| container.application() == id.application) {
         if !call.blacklisted.is_empty() {
             suspects::record_release(state, container, &call.blacklisted);
@@ -46,7 +50,7 @@ pub(crate) fn release(state: &mut State, id: AttemptId, call: &AllocateCall) {
 }
 
 /// An unknown container may be on a node that has yet to register again after a restart.
-fn release_when_adopted(state: &mut State, id: ContainerId) {
+fn release_when_adopted(state: &mut ClusterState, id: ContainerId) {
     if state.is_from_before_restart(id)
         && let Some(attempt) = state.applications.attempt_for(id)
     {
@@ -55,7 +59,11 @@ fn release_when_adopted(state: &mut State, id: ContainerId) {
 }
 
 /// Passes resizes to the scheduler. A bad one is refused alone, and does not fail the call that brought it.
-pub(crate) fn request_resizes(state: &mut State, id: AttemptId, resizes: &[Resize]) -> Vec<ResizeRefusal> {
+pub(crate) fn request_resizes(
+    state: &mut ClusterState,
+    id: AttemptId,
+    resizes: &[Resize],
+) -> Vec<ResizeRefusal> {
     let mut seen = BTreeSet::new();
     let mut refusals = Vec::new();
     for (index, resize) in resizes.iter().enumerate() {
@@ -76,7 +84,7 @@ pub(crate) fn request_resizes(state: &mut State, id: AttemptId, resizes: &[Resiz
 
 /// Empties the master's inbox into a numbered reply, and hands out the containers granted in it.
 pub(crate) fn reply(
-    state: &mut State,
+    state: &mut ClusterState,
     id: AttemptId,
     response_id: i32,
     refused_resizes: Vec<ResizeRefusal>,
@@ -96,23 +104,20 @@ pub(crate) fn reply(
     let from_previous_attempts = Vec::from_iter(recovered.map(|container| container.allocation.clone()));
     let warned = warned.into_iter().filter_map(|container| app.containers().get(container));
 
-    let renews_all_tokens = node_tokens.forget_if_key_replaced();
-    let mut needs_token = |allocation: &Allocation| issue_token(&mut node_tokens, &state.nodes, allocation);
-    let mut on_renewed_nodes = Vec::new();
-    if renews_all_tokens {
+    let mut nodes_needing_tokens = Vec::new();
+    if node_tokens.forget_if_key_replaced() {
         let all = app.containers().sorted().map(|container| &container.allocation);
-        on_renewed_nodes.extend(all.filter(|allocation| needs_token(allocation)).cloned());
+        nodes_needing_tokens = issue_node_tokens(&mut node_tokens, &state.nodes, all);
     }
-    on_renewed_nodes
-        .extend(from_previous_attempts.iter().filter(|allocation| needs_token(allocation)).cloned());
-    let first_on_node = (0..granted.len()).filter(|&index| needs_token(&granted[index])).collect();
+    let new = granted.iter().chain(&from_previous_attempts);
+    nodes_needing_tokens.extend(issue_node_tokens(&mut node_tokens, &state.nodes, new));
 
     let reply = Arc::new(AllocateReply {
         response_id,
         granted,
-        first_on_node,
         from_previous_attempts,
-        on_renewed_nodes,
+        nodes_needing_tokens,
+        user: app.shared_user(),
         exits: inbox.exits,
         resized: inbox.resized,
         refused_resizes,
@@ -130,7 +135,7 @@ pub(crate) fn reply(
 
 /// Lists the containers that previous attempts left running, for the reply to a registration. That reply also
 /// carries the tokens for their nodes.
-pub(crate) fn hand_over_previous_containers(state: &mut State, id: AttemptId) -> Vec<Allocation> {
+pub(crate) fn hand_over_previous_containers(state: &mut ClusterState, id: AttemptId) -> Vec<Allocation> {
     let app = &mut state.applications[id.application];
     if !app.spec.keeps_containers {
         return Vec::new();
@@ -142,9 +147,7 @@ pub(crate) fn hand_over_previous_containers(state: &mut State, id: AttemptId) ->
     let departed = Vec::from_iter(app.logs.keys().filter(has_left).cloned());
 
     if let Some(attempt) = app.live_attempt_mut() {
-        for allocation in &previous {
-            issue_token(&mut attempt.session.node_tokens, &state.nodes, allocation);
-        }
+        issue_node_tokens(&mut attempt.session.node_tokens, &state.nodes, previous.iter());
         attempt.session.inbox.changed_nodes.extend(departed);
         // When Hadoop's library registers again after a restart it does not read this list, so the inbox keeps it.
         if !attempt.is_resumed {
@@ -154,7 +157,17 @@ pub(crate) fn hand_over_previous_containers(state: &mut State, id: AttemptId) ->
     previous
 }
 
-/// Records that the master gets a token for an allocation's node. Returns false if it has one already.
-fn issue_token(tokens: &mut NodeTokens, nodes: &Nodes, allocation: &Allocation) -> bool {
-    nodes[&allocation.node].incarnation.is_some_and(|incarnation| tokens.issue(incarnation))
+/// Records that the master gets a token for the node of each allocation, and returns the nodes that had none yet.
+fn issue_node_tokens<'a>(
+    tokens: &mut NodeTokens,
+    nodes: &Nodes,
+    allocations: impl Iterator<Item = &'a Allocation>,
+) -> Vec<NodeId> {
+    let mut issued = Vec::new();
+    for Allocation { node, .. } in allocations {
+        if nodes[node].incarnation.is_some_and(|incarnation| tokens.issue(incarnation)) {
+            issued.push(node.clone());
+        }
+    }
+    issued
 }

@@ -1,4 +1,4 @@
-//! The changes that concern several parts of the core at once, as functions over the whole `State`.
+//! The changes that concern several parts of the core at once, as functions over the whole `ClusterState`.
 //!
 //! Each module uses only those listed below it, except that the end of a master's container ends its attempt.
 //!

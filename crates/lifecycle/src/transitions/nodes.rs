@@ -8,11 +8,11 @@ use mohair_scheduler::NodeSpec;
 use super::{containers, recovery, suspects};
 use crate::effect::{Effect, PollTopic};
 use crate::protocol::node::{Health, NodeDetails};
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 
 /// Registers a node, and leaves its containers to the caller. `label` applies only if the node is not registered yet.
-pub(crate) fn join(state: &mut State, id: &NodeId, details: NodeDetails, label: String) {
+pub(crate) fn join(state: &mut ClusterState, id: &NodeId, details: NodeDetails, label: String) {
     suspects::reset(state, id);
     if state.nodes.registered(id).is_ok() {
         state.scheduler.resize_node(id, &details.capacity);
@@ -33,7 +33,7 @@ pub(crate) fn join(state: &mut State, id: &NodeId, details: NodeDetails, label: 
 }
 
 /// As in Hadoop, an unhealthy node loses its containers, unless it asks to keep them.
-pub(crate) fn set_health(state: &mut State, id: &NodeId, mut health: Health) {
+pub(crate) fn set_health(state: &mut ClusterState, id: &NodeId, mut health: Health) {
     truncate_start(&mut health.report, state.limits.diagnostics_bytes_max);
     let current = &mut state.nodes[id].health;
     let before = std::mem::replace(current, health);
@@ -48,14 +48,14 @@ pub(crate) fn set_health(state: &mut State, id: &NodeId, mut health: Health) {
     }
 }
 
-pub(crate) fn stop_containers_on(state: &mut State, id: &NodeId, cause: ExitCause, diagnostics: &str) {
+pub(crate) fn stop_containers_on(state: &mut ClusterState, id: &NodeId, cause: ExitCause, diagnostics: &str) {
     for container in state.container_ids_on(id) {
         containers::stop(state, container, cause, diagnostics.to_owned());
     }
 }
 
 /// Works out a registered node's state from its drain and its health, and tells the scheduler and the masters.
-pub(crate) fn update_state(state: &mut State, id: &NodeId) {
+pub(crate) fn update_state(state: &mut ClusterState, id: &NodeId) {
     let node = &state.nodes[id];
     let (node_state, unusable_because) = if node.drain.is_some() {
         (NodeState::Decommissioning, Some("decommissioning".to_owned()))
@@ -72,7 +72,7 @@ pub(crate) fn update_state(state: &mut State, id: &NodeId) {
 }
 
 /// Suspects a node that has fallen silent, or gives it up as lost. Otherwise sets the timer to check again.
-pub(crate) fn check_silence(state: &mut State, id: &NodeId) {
+pub(crate) fn check_silence(state: &mut ClusterState, id: &NodeId) {
     let monitor = &mut state.nodes[id].monitor;
     let Some(due) = monitor.check_silence(state.clock.uptime(), &state.limits) else {
         let expiry = &state.limits.node_expiry;
@@ -89,7 +89,7 @@ pub(crate) fn check_silence(state: &mut State, id: &NodeId) {
 }
 
 /// Gives up as lost the nodes that have not registered since the restart.
-pub(crate) fn expire_absent(state: &mut State) {
+pub(crate) fn expire_absent(state: &mut ClusterState) {
     while let Some(id) = state.nodes.first_absent().cloned() {
         let expiry = &state.limits.node_expiry;
         let diagnostics = format!(
@@ -102,7 +102,7 @@ pub(crate) fn expire_absent(state: &mut State) {
 }
 
 /// Takes a registered or absent node out of the cluster, and ends its containers.
-pub(crate) fn depart(state: &mut State, id: &NodeId, last_state: NodeState, diagnostics: String) {
+pub(crate) fn depart(state: &mut ClusterState, id: &NodeId, last_state: NodeState, diagnostics: String) {
     suspects::reset(state, id);
     state.nodes.deactivate(id, last_state, diagnostics.clone());
     release_orphans(state, id);
@@ -121,14 +121,14 @@ pub(crate) fn depart(state: &mut State, id: &NodeId, last_state: NodeState, diag
     state.nodes.add_departed(id);
 }
 
-fn release_orphans(state: &mut State, id: &NodeId) {
+fn release_orphans(state: &mut ClusterState, id: &NodeId) {
     for orphan in std::mem::take(&mut state.nodes[id].orphans) {
         recovery::release_orphan(state, orphan);
     }
 }
 
 /// Tells every running master, and the caller, that a node's state has changed.
-fn announce_state(state: &mut State, id: &NodeId) {
+fn announce_state(state: &mut ClusterState, id: &NodeId) {
     for attempt in state.applications.unordered_mut().filter_map(|app| app.attempts.last_mut()) {
         if attempt.state == AttemptState::Running {
             attempt.session.inbox.changed_nodes.insert(id.clone());

@@ -12,23 +12,23 @@ use super::{attempts, containers, records};
 use crate::application::Application;
 use crate::container::Phase;
 use crate::effect::Effect;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 
 /// Lists a node as absent, and notes a master that it is expected to bring back.
-pub(crate) fn expect_node(state: &mut State, id: NodeId, master: Option<ContainerId>) {
+pub(crate) fn expect_node(state: &mut ClusterState, id: NodeId, master: Option<ContainerId>) {
     state.nodes.add_absent(id, master, &state.clock);
     state.timers.set_if_unset(Timer::AbsentNodes, absent_nodes_expire_at(state));
 }
 
 /// An absent node's silence counts from the start of this run.
-pub(crate) fn absent_nodes_expire_at(state: &State) -> Uptime {
+pub(crate) fn absent_nodes_expire_at(state: &ClusterState) -> Uptime {
     Uptime(0) + state.limits.node_expiry.value
 }
 
 /// Grants nothing until `nodes` have registered again, or the wait for them is over. Until then, the usage of
 /// each queue is unknown.
-pub(crate) fn hold_grants_for(state: &mut State, nodes: BTreeSet<NodeId>) {
+pub(crate) fn hold_grants_for(state: &mut ClusterState, nodes: BTreeSet<NodeId>) {
     let wait = &state.limits.recovery_wait;
     let until = state.clock.scheduler_time() + wait.value;
     state.scheduler.hold(Some(Hold { nodes: nodes.len(), until, origin: wait.origin.clone() }));
@@ -36,14 +36,14 @@ pub(crate) fn hold_grants_for(state: &mut State, nodes: BTreeSet<NodeId>) {
     state.nodes.set_awaited(nodes);
 }
 
-pub(crate) fn resume_grants(state: &mut State) {
+pub(crate) fn resume_grants(state: &mut ClusterState) {
     state.scheduler.hold(None);
     state.nodes.set_awaited(BTreeSet::new());
 }
 
 /// Call this when a node has registered or has been given up. If it was absent, those of its masters that have
 /// not been adopted by now end with `exit`.
-pub(crate) fn end_absence(state: &mut State, node: &NodeId, exit: &Exit) {
+pub(crate) fn end_absence(state: &mut ClusterState, node: &NodeId, exit: &Exit) {
     let Some(masters) = state.nodes.remove_absent(node) else { return };
     for master in masters {
         if state.applications.container(master).is_none() {
@@ -60,7 +60,7 @@ pub(crate) fn end_absence(state: &mut State, node: &NodeId, exit: &Exit) {
 }
 
 /// Adds a stored application, and puts it back in its queue unless it has ended.
-pub(crate) fn resume(state: &mut State, mut app: Application) {
+pub(crate) fn resume(state: &mut ClusterState, mut app: Application) {
     let id = app.id();
     let has_result = app.state.is_final();
     app.resume_times(state.clock.now());
@@ -96,7 +96,7 @@ pub(crate) fn resume(state: &mut State, mut app: Application) {
 }
 
 /// If the application's queue was removed, the placement rules choose a new one.
-fn readmit(state: &mut State, id: ApplicationId) -> Result<Admission, Rejection> {
+fn readmit(state: &mut ClusterState, id: ApplicationId) -> Result<Admission, Rejection> {
     let app = &state.applications[id];
     let submission = Submission {
         queue: app.queue.to_string(),
@@ -116,7 +116,7 @@ fn readmit(state: &mut State, id: ApplicationId) -> Result<Admission, Rejection>
 /// been told that they are lost. A container that is not carried on is an orphan: it is stopped, and is charged to
 /// the node until it has ended.
 pub(crate) fn adopt(
-    state: &mut State,
+    state: &mut ClusterState,
     node: &NodeId,
     allocations: &[Allocation],
     is_first_registration: bool,
@@ -148,7 +148,7 @@ pub(crate) fn adopt(
 }
 
 /// Whether a live attempt answers for a container that `node` brings back from before the restart.
-fn is_wanted(state: &State, id: ContainerId, node: &NodeId) -> bool {
+fn is_wanted(state: &ClusterState, id: ContainerId, node: &NodeId) -> bool {
     let Some(app) = state.applications.get(id.application()) else { return false };
     let Some(attempt) = app.live_attempt().filter(|_| state.is_from_before_restart(id)) else { return false };
     if app.is_master(id) {
@@ -157,7 +157,7 @@ fn is_wanted(state: &State, id: ContainerId, node: &NodeId) -> bool {
     id.attempt == attempt.id || (id.attempt < attempt.id && app.spec.keeps_containers)
 }
 
-fn adopt_wanted(state: &mut State, mut allocation: Allocation) {
+fn adopt_wanted(state: &mut ClusterState, mut allocation: Allocation) {
     // Another node may have reported the same id as an orphan, and the scheduler charges each id to one node.
     state.scheduler.release(allocation.id);
     state.scheduler.restore(&allocation);
@@ -171,7 +171,7 @@ fn adopt_wanted(state: &mut State, mut allocation: Allocation) {
 }
 
 /// Stops charging an orphan to its node, unless another node has brought it back as a wanted container since.
-pub(crate) fn release_orphan(state: &mut State, id: ContainerId) {
+pub(crate) fn release_orphan(state: &mut ClusterState, id: ContainerId) {
     if state.applications.container(id).is_none() {
         state.scheduler.release(id);
     }

@@ -6,14 +6,14 @@ use super::containers;
 use crate::effect::Effect;
 use crate::node_monitor::{NodeMonitor, SET_ASIDE};
 use crate::nodes::SetAside;
-use crate::state::State;
+use crate::state::ClusterState;
 use crate::timers::Timer;
 
 /// How much of a failed launch's diagnostics a health report quotes.
 const QUOTED_CHARS_MAX: usize = 300;
 
 /// Tells the scheduler and the caller if a node has become suspect, or has ceased to be.
-pub(crate) fn update(state: &mut State, id: &NodeId) {
+pub(crate) fn update(state: &mut ClusterState, id: &NodeId) {
     let set_aside = state.nodes.all_set_aside().get(id).map(|set_aside| set_aside.reason.clone());
     let monitor = &mut state.nodes[id].monitor;
     if !monitor.update_reason(set_aside, &state.limits) {
@@ -28,7 +28,7 @@ pub(crate) fn update(state: &mut State, id: &NodeId) {
 }
 
 /// Drops all evidence against a node, because it has left or has registered again.
-pub(crate) fn reset(state: &mut State, id: &NodeId) {
+pub(crate) fn reset(state: &mut ClusterState, id: &NodeId) {
     let Some(node) = state.nodes.get_mut(id) else { return };
     if node.monitor.reason().is_some() {
         state.scheduler.set_node_suspect(id, None);
@@ -41,7 +41,7 @@ pub(crate) fn reset(state: &mut State, id: &NodeId) {
 
 /// Retracts the grants on a node that no master has heard of yet. A gang's grant stays, because the gang's other
 /// members would start without it.
-fn retract_grants_on(state: &mut State, node: &NodeId) {
+fn retract_grants_on(state: &mut ClusterState, node: &NodeId) {
     for id in state.container_ids_on(node) {
         let Some(attempt) = state.applications.attempt(id.attempt) else { continue };
         if attempt.session.inbox.granted.iter().any(|(granted, terms)| *granted == id && !terms.is_gang) {
@@ -52,7 +52,7 @@ fn retract_grants_on(state: &mut State, node: &NodeId) {
 
 /// Stops the masters whose launch is waiting for a silent node, if another node could take them. Each needs a
 /// new attempt, which does not count against its application.
-pub(crate) fn move_waiting_masters(state: &mut State, node: &NodeId) {
+pub(crate) fn move_waiting_masters(state: &mut ClusterState, node: &NodeId) {
     for id in state.container_ids_on(node) {
         let attempt = state.applications.attempt(id.attempt);
         let is_waiting = attempt.is_some_and(|attempt| attempt.state == AttemptState::Allocated)
@@ -65,7 +65,7 @@ pub(crate) fn move_waiting_masters(state: &mut State, node: &NodeId) {
 }
 
 /// Counts a container's exit for or against its node. Call this before the container is removed.
-pub(crate) fn record_exit(state: &mut State, node: &NodeId, id: ContainerId, exit: &Exit) {
+pub(crate) fn record_exit(state: &mut ClusterState, node: &NodeId, id: ContainerId, exit: &Exit) {
     let has_launch_failed = match exit.cause {
         ExitCause::Exited | ExitCause::Signal | ExitCause::MemoryLimit => {
             return record_good_launch(state, id);
@@ -82,7 +82,7 @@ pub(crate) fn record_exit(state: &mut State, node: &NodeId, id: ContainerId, exi
     }
 }
 
-pub(crate) fn record_good_launch(state: &mut State, id: ContainerId) {
+pub(crate) fn record_good_launch(state: &mut ClusterState, id: ContainerId) {
     if let Some(container) = state.applications.container(id) {
         let granted = state.clock.uptime_at(container.allocation.created);
         state.nodes[&container.allocation.node].monitor.record_good_launch(granted);
@@ -91,7 +91,7 @@ pub(crate) fn record_good_launch(state: &mut State, id: ContainerId) {
 
 /// A master that releases a container which never started, and blacklists that very node in the same call,
 /// could not start it there. The ResourceManager's own probe misses this if the master alone has no route.
-pub(crate) fn record_release(state: &mut State, id: ContainerId, blacklisted: &[String]) {
+pub(crate) fn record_release(state: &mut ClusterState, id: ContainerId, blacklisted: &[String]) {
     let container = state.applications.container(id);
     let Some(container) = container.filter(|container| !container.has_started()) else { return };
     let node = container.allocation.node.clone();
@@ -104,7 +104,7 @@ pub(crate) fn record_release(state: &mut State, id: ContainerId, blacklisted: &[
 
 /// Sets the node aside if launches of enough applications have failed on it in a row.
 pub(crate) fn record_failed_launch(
-    state: &mut State,
+    state: &mut ClusterState,
     id: &NodeId,
     application: ApplicationId,
     diagnostics: &str,
@@ -134,7 +134,7 @@ pub(crate) fn record_failed_launch(
 
 /// Records that an application failed to launch on `node`, and returns whether it has done so on most nodes.
 /// Such an application says nothing about any of them, so its earlier failures are forgotten too.
-fn fails_on_most_nodes(state: &mut State, application: ApplicationId, node: &NodeId) -> bool {
+fn fails_on_most_nodes(state: &mut ClusterState, application: ApplicationId, node: &NodeId) -> bool {
     let Some(app) = state.applications.get_mut(application) else { return false };
     let is_new = app.failed_on.insert(node.clone());
     let fails_on_most = 2 * app.failed_on.len() > state.nodes.registered_count();
@@ -149,27 +149,27 @@ fn fails_on_most_nodes(state: &mut State, application: ApplicationId, node: &Nod
 }
 
 /// At most half of the nodes are set aside, because a fault that more of them share lies elsewhere.
-fn can_spare(state: &State, id: &NodeId) -> bool {
+fn can_spare(state: &ClusterState, id: &NodeId) -> bool {
     2 * (state.nodes.all_set_aside().len() + 1) <= state.nodes.registered_count()
         && state.scheduler.has_stand_in(id)
 }
 
 /// Sets aside a node that is shutting down, even if it is the last one, since it would refuse every launch.
-pub(crate) fn set_aside_as_stopping(state: &mut State, id: &NodeId) {
+pub(crate) fn set_aside_as_stopping(state: &mut ClusterState, id: &NodeId) {
     let time = format_duration(state.limits.suspect_nodes.set_aside_time.value);
     let reason = format!("{SET_ASIDE} for {time}, since it said that it is shutting down");
     set_aside(state, id, SetAside { reason, is_stopping: true });
     keep_some_node_in_use(state);
 }
 
-fn set_aside(state: &mut State, id: &NodeId, why: SetAside) {
+fn set_aside(state: &mut ClusterState, id: &NodeId, why: SetAside) {
     let until = state.clock.uptime() + state.limits.suspect_nodes.set_aside_time.value;
     state.nodes.set_aside(id, why);
     state.timers.set(Timer::SetAside(id.clone()), until);
     update(state, id);
 }
 
-pub(crate) fn end_set_aside(state: &mut State, id: &NodeId) {
+pub(crate) fn end_set_aside(state: &mut ClusterState, id: &NodeId) {
     state.nodes[id].monitor.forget_failed_launches();
     if state.nodes.end_set_aside(id) {
         state.timers.cancel(&Timer::SetAside(id.clone()));
@@ -179,7 +179,7 @@ pub(crate) fn end_set_aside(state: &mut State, id: &NodeId) {
 
 /// Call this when a node stops taking containers. If that leaves only nodes that are set aside, one of them is
 /// used again, because a node that may fail is better than none.
-pub(crate) fn keep_some_node_in_use(state: &mut State) {
+pub(crate) fn keep_some_node_in_use(state: &mut ClusterState) {
     for (id, set_aside) in state.nodes.all_set_aside().clone() {
         if !set_aside.is_stopping && !state.scheduler.has_stand_in(&id) {
             end_set_aside(state, &id);

@@ -10,7 +10,10 @@ fn what_fits_is_granted_in_the_same_reply_and_the_rest_when_space_is_freed() {
     let mut world = World::with_nodes(&["a"]);
     let master = world.master();
     let reply = world.allocate(master, asking(5)).unwrap();
-    assert_eq!((reply.granted.len(), &reply.first_on_node, reply.headroom.memory_mb()), (4, &vec![0], 0));
+    assert_eq!(
+        (reply.granted.len(), &reply.nodes_needing_tokens, reply.headroom.memory_mb()),
+        (4, &vec![node("a")], 0)
+    );
     assert!(!world.cluster.has_updates(&PollTopic::Master(master)));
 
     world.take_effects();
@@ -18,7 +21,7 @@ fn what_fits_is_granted_in_the_same_reply_and_the_rest_when_space_is_freed() {
     assert_eq!(world.take_effects(), [Effect::WakeLongPolls(PollTopic::Master(master))]);
     let reply = world.poll(master);
     assert_eq!(
-        (reply.granted.len(), reply.first_on_node.len(), causes(&reply.exits)),
+        (reply.granted.len(), reply.nodes_needing_tokens.len(), causes(&reply.exits)),
         (1, 0, vec![(3, ExitCause::Exited)])
     );
 }
@@ -94,4 +97,14 @@ fn accumulated_usage_is_size_by_time() {
     world.report(&allocations[0], exited(0));
     world.wait(MINUTE);
     assert_eq!(world.app(master.application).charged_ms_until(world.cluster.now()), GIGABYTE.times(180_000));
+}
+
+#[test]
+fn a_new_key_brings_one_new_token_for_each_node_in_use() {
+    let mut world = World::with_nodes(&["a"]);
+    let master = world.master();
+    world.ask(master, 2);
+    world.step(|cluster| cluster.renew_node_tokens());
+    assert_eq!(world.allocate(master, asking(1)).unwrap().nodes_needing_tokens, [node("a")]);
+    assert!(world.poll(master).nodes_needing_tokens.is_empty());
 }

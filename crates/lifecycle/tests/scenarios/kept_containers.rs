@@ -63,7 +63,7 @@ fn a_new_attempt_hears_of_containers_whose_node_returns_after_it_has_registered(
         (ids(&reply.from_previous_attempts), reply.exits[0].0),
         (ids(&allocations[..2]), allocations[2].id)
     );
-    assert_eq!(ids(&reply.on_renewed_nodes), [allocations[0].id]);
+    assert_eq!(reply.nodes_needing_tokens, [node("a")]);
     assert!(world.poll(id.attempt(2)).from_previous_attempts.is_empty());
 }
 

@@ -127,7 +127,7 @@ fn a_node_that_left_and_came_back_is_new_to_the_application() {
     let (mut world, master, _) = busy(1);
     world.step(|cluster| cluster.unregister_node(&node("a")));
     world.register("a", &[]);
-    assert_eq!(world.allocate(master, asking(2)).unwrap().first_on_node, [0]);
+    assert_eq!(world.allocate(master, asking(2)).unwrap().nodes_needing_tokens, [node("a")]);
     world.step(|cluster| cluster.kill(master.application, String::new())).unwrap();
     assert_eq!(world.heartbeat("a").ended_applications, [master.application]);
 }

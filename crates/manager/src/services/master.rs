@@ -242,10 +242,8 @@ fn write_allocate_reply(
 ) -> AllocateResponse {
     let tokens = &service.tokens;
     let types = service.settings.types();
-    let on_new_nodes = reply.first_on_node.iter().map(|&index| &reply.granted[index]);
-    let node_tokens = on_new_nodes
-        .chain(&reply.on_renewed_nodes)
-        .map(|allocation| tokens.for_node(attempt, &allocation.node, &allocation.user));
+    let node_tokens =
+        reply.nodes_needing_tokens.iter().map(|node| tokens.for_node(attempt, node, &reply.user));
     let refused_resizes = reply.refused_resizes.iter().map(|refusal| write_resize_refusal(refusal, updates));
     let resized = reply.resized.iter().map(|(allocation, has_grown)| {
         use ContainerUpdateType::{DecreaseResource, IncreaseResource};

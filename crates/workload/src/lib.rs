@@ -13,5 +13,5 @@ mod recording;
 pub use cases::Case;
 pub use mix::{GPUS, Mix, TraceError};
 pub use plan::{Application, Demand, Pace, Scale, Workload};
-pub use player::{Beat, Held, Player, Violation};
+pub use player::{Heartbeat, Player, RunningContainer, Violation};
 pub use recording::{Measurement, Recording, WARM_UP_MS, thread_time};

@@ -10,7 +10,7 @@ use crate::{Pace, Workload};
 
 /// A running container. Applications, demands and nodes go by their index in the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct RunningContainer {
     pub application: usize,
     pub demand: usize,
     pub node: usize,
@@ -20,10 +20,10 @@ pub struct Held {
 
 /// The heartbeat of a node or a master.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Beat {
+pub enum Heartbeat {
     Node {
         node: usize,
-        ended: Vec<Held>,
+        ended: Vec<RunningContainer>,
     },
     /// For each demand that has grown, how many containers it now waits for.
     Master {
@@ -35,13 +35,13 @@ pub enum Beat {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Violation {
     #[error("{0:?} was not asked for")]
-    NotAsked(Held),
+    NotAsked(RunningContainer),
     #[error("{0:?} was granted as {1:?}, which is not the size that was asked for")]
-    WrongSize(Held, Resources),
+    WrongSize(RunningContainer, Resources),
     #[error("{0:?} overfills its node")]
-    NodeOverfilled(Held),
+    NodeOverfilled(RunningContainer),
     #[error("{0:?} went to a user who already held {1:.3} times their limit")]
-    UserAboveLimit(Held, f64),
+    UserAboveLimit(RunningContainer, f64),
 }
 
 #[derive(Debug)]
@@ -51,8 +51,8 @@ pub struct Player<'a> {
     /// Nodes and then masters, by number, in the order of their heartbeats within each second.
     order: Vec<usize>,
     turns: usize,
-    due: VecDeque<Beat>,
-    running: Vec<Vec<Held>>,
+    due: VecDeque<Heartbeat>,
+    running: Vec<Vec<RunningContainer>>,
     /// The counts of each application and demand.
     asks: Vec<Vec<AskCounts>>,
     used: Resources,
@@ -111,15 +111,15 @@ impl<'a> Player<'a> {
     }
 
     /// Returns the next heartbeat. Report the grants that it brings before taking another.
-    pub fn next_beat(&mut self) -> Beat {
+    pub fn next_beat(&mut self) -> Heartbeat {
         loop {
             match self.due.pop_front() {
-                Some(Beat::Node { node, ended }) => {
+                Some(Heartbeat::Node { node, ended }) => {
                     ended.iter().for_each(|held| self.end(held));
-                    return Beat::Node { node, ended };
+                    return Heartbeat::Node { node, ended };
                 }
-                Some(Beat::Master { application, .. }) => {
-                    return Beat::Master { application, waiting: self.send_asks(application) };
+                Some(Heartbeat::Master { application, .. }) => {
+                    return Heartbeat::Master { application, waiting: self.send_asks(application) };
                 }
                 None => self.take_turn(),
             }
@@ -128,18 +128,18 @@ impl<'a> Player<'a> {
 
     /// The next beat with an end or an ask in it. Hadoop's scheduler needs the others too, since it grants
     /// only when a node calls.
-    pub fn next_nonempty_beat(&mut self) -> Beat {
+    pub fn next_nonempty_beat(&mut self) -> Heartbeat {
         loop {
             match self.next_beat() {
-                Beat::Node { ended, .. } if ended.is_empty() => {}
-                Beat::Master { waiting, .. } if waiting.is_empty() => {}
+                Heartbeat::Node { ended, .. } if ended.is_empty() => {}
+                Heartbeat::Master { waiting, .. } if waiting.is_empty() => {}
                 beat => return beat,
             }
         }
     }
 
     /// Checks a grant, and records it.
-    pub fn granted(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
+    pub fn granted(&mut self, held: RunningContainer, size: &Resources) -> Result<(), Violation> {
         let app = &self.workload.applications[held.application];
         let of_user =
             self.used_by_user.get(&(app.leaf, app.user)).map_or(0.0, |used| self.workload.share(used));
@@ -154,7 +154,7 @@ impl<'a> Player<'a> {
     /// Checks and records a grant without a look at the user limit.
     ///
     /// Hadoop consults a user's limit when it reserves a node, and not again when the room is there.
-    pub fn granted_as_reserved(&mut self, held: Held, size: &Resources) -> Result<(), Violation> {
+    pub fn granted_as_reserved(&mut self, held: RunningContainer, size: &Resources) -> Result<(), Violation> {
         let app = &self.workload.applications[held.application];
         let ask = self.asks[held.application].get_mut(held.demand).filter(|ask| ask.waiting > 0);
         ask.ok_or(Violation::NotAsked(held))?.waiting -= 1;
@@ -172,22 +172,22 @@ impl<'a> Player<'a> {
     fn take_turn(&mut self) {
         let node = self.order[self.turns % self.order.len()];
         self.turns += 1;
-        let master = |application| Beat::Master { application, waiting: Vec::new() };
+        let master = |application| Heartbeat::Master { application, waiting: Vec::new() };
         let Some(running) = self.running.get_mut(node) else {
             return self.due.push_back(master(node - self.running.len()));
         };
         let ended: Vec<_> = running.extract_if(.., |_| self.rng.f64() < TURNOVER).collect();
         match self.workload.pace {
-            Pace::Heartbeats => self.due.push_back(Beat::Node { node, ended }),
+            Pace::Heartbeats => self.due.push_back(Heartbeat::Node { node, ended }),
             Pace::Singly => {
                 for held in ended {
-                    self.due.extend([Beat::Node { node, ended: vec![held] }, master(held.application)]);
+                    self.due.extend([Heartbeat::Node { node, ended: vec![held] }, master(held.application)]);
                 }
             }
         }
     }
 
-    fn end(&mut self, held: &Held) {
+    fn end(&mut self, held: &RunningContainer) {
         self.asks[held.application][held.demand].unsent += 1;
         self.charge(held, &self.workload.applications[held.application].demands[held.demand].size.times(-1));
     }
@@ -201,7 +201,7 @@ impl<'a> Player<'a> {
         grown.map(send).collect()
     }
 
-    fn charge(&mut self, held: &Held, amount: &Resources) {
+    fn charge(&mut self, held: &RunningContainer, amount: &Resources) {
         let app = &self.workload.applications[held.application];
         self.used += amount;
         self.used_on_node[held.node] += amount;
@@ -220,14 +220,22 @@ mod tests {
         workload.applications[0].demands[0].count = count;
         let size = size.unwrap_or(workload.applications[0].demands[0].size.clone());
         let mut player = Player::new(&workload, 1);
-        while !matches!(player.next_beat(), Beat::Master { application: 0, .. }) {}
-        let held = |number| Held { application: 0, demand: 0, node: node_of(number), number: number as i64 };
+        while !matches!(player.next_beat(), Heartbeat::Master { application: 0, .. }) {}
+        let held = |number| RunningContainer {
+            application: 0,
+            demand: 0,
+            node: node_of(number),
+            number: number as i64,
+        };
         (0..).find_map(|number| player.granted(held(number), &size).err()).unwrap()
     }
 
     #[test]
     fn every_kind_of_wrong_grant_is_noticed() {
-        assert!(matches!(first_violation(2, None, |_| 0), Violation::NotAsked(Held { number: 2, .. })));
+        assert!(matches!(
+            first_violation(2, None, |_| 0),
+            Violation::NotAsked(RunningContainer { number: 2, .. })
+        ));
         assert!(matches!(first_violation(2, Some(Resources::ZERO), |_| 0), Violation::WrongSize(..)));
         assert!(matches!(first_violation(9999, None, |_| 0), Violation::NodeOverfilled(_)));
         assert!(matches!(first_violation(9999, None, |number| number % 100), Violation::UserAboveLimit(..)));

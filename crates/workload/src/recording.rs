@@ -9,7 +9,7 @@ use mohair_model::{ApplicationId, AttemptId, ContainerId, GPU, NodeId, Sourced, 
 use mohair_scheduler::policy::{Amount, Amounts, Calculator, Mode, Policy, QueuePolicy};
 use mohair_scheduler::{AskRow, AttemptSpec, Decision, NodeSpec, Scheduler, Submission};
 
-use crate::{Beat, GPUS, Held, Player, Violation, Workload};
+use crate::{GPUS, Heartbeat, Player, RunningContainer, Violation, Workload};
 
 /// By then the cluster is full, and over a third of its first containers have been replaced.
 pub const WARM_UP_MS: i64 = 5000;
@@ -113,12 +113,12 @@ impl Workload {
         scheduler
     }
 
-    fn call(&self, beat: Beat) -> Call {
+    fn call(&self, beat: Heartbeat) -> Call {
         match beat {
-            Beat::Node { ended, .. } => Call::Release(
+            Heartbeat::Node { ended, .. } => Call::Release(
                 ended.iter().map(|held| attempt(held.application).container(0, held.number)).collect(),
             ),
-            Beat::Master { application, waiting } => {
+            Heartbeat::Master { application, waiting } => {
                 let demands = &self.applications[application].demands;
                 let row = |(index, count): (usize, u32)| {
                     AskRow::anywhere(index as i32, demands[index].size.clone(), count)
@@ -165,7 +165,7 @@ impl<'a> Recording<'a> {
             decisions.iter().try_for_each(|decision| {
                 let Decision::Granted(grant, _) = decision else { return Ok(()) };
                 stretch.grants += 1;
-                let held = Held {
+                let held = RunningContainer {
                     application: grant.id.application().sequence as usize - 1,
                     demand: grant.priority as usize,
                     node: nodes[&grant.node],

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use mohair_model::{MILLI, Resources};
-use mohair_workload::{Beat, Case, GPUS, Held, Player, Recording, Scale, WARM_UP_MS, Workload};
+use mohair_workload::{
+    Case, GPUS, Heartbeat, Player, Recording, RunningContainer, Scale, WARM_UP_MS, Workload,
+};
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, Side, Tuning};
@@ -184,8 +186,8 @@ impl Hadoop {
     /// Returns how many grants it brought, each checked by the player.
     fn play_beat(&mut self, player: &mut Player<'_>) -> Outcome<usize> {
         let (node, ended) = match player.next_beat() {
-            Beat::Node { node, ended } => (node, ended),
-            Beat::Master { application, waiting } => {
+            Heartbeat::Node { node, ended } => (node, ended),
+            Heartbeat::Master { application, waiting } => {
                 let asks =
                     String::from_iter(waiting.iter().map(|(demand, count)| format!(" {demand} {count}")));
                 writeln!(self.commands, "allocate {application}{asks}")?;
@@ -197,7 +199,8 @@ impl Hadoop {
         let numbers = self.ask(&format!("heartbeat {node}{ended}"))?;
         let (grants, _) = numbers.as_chunks();
         for &[application, number, demand, was_reserved, memory_mb, vcores, gpus] in grants {
-            let held = Held { application: application as usize, demand: demand as usize, node, number };
+            let held =
+                RunningContainer { application: application as usize, demand: demand as usize, node, number };
             let size = Resources::new(memory_mb, vcores * MILLI).with(GPUS, gpus * MILLI);
             let check = if was_reserved == 1 { Player::granted_as_reserved } else { Player::granted };
             check(player, held, &size)?;

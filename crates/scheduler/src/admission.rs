@@ -8,13 +8,13 @@ use crate::apps::{App, Vetted};
 use crate::keys::{PartitionIndex, QueueKey, UNLABELLED};
 use crate::policy::{DEFAULT_PARTITION, JobOptions, QueuePolicy};
 use crate::queues::{QueueTree, access};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::{AskError, LabelError, MasterAsk, Rejection, Submission, sizing};
 
 /// Checks a submission against the leaf that the placement rules chose for it.
 pub(crate) fn vet(
-    state: &State,
+    state: &SchedulerState,
     submission: &Submission,
     tagged: JobOptions,
     leaf: QueueKey,
@@ -40,7 +40,7 @@ pub(crate) fn vet(
 }
 
 fn vet_master(
-    state: &State,
+    state: &SchedulerState,
     submission: &Submission,
     master: &MasterAsk,
     leaf: QueueKey,
@@ -63,7 +63,7 @@ fn vet_master(
 }
 
 /// Checks that an application may move to another leaf.
-pub(crate) fn check_move(state: &State, app: &App, leaf: QueueKey) -> Result<(), Rejection> {
+pub(crate) fn check_move(state: &SchedulerState, app: &App, leaf: QueueKey) -> Result<(), Rejection> {
     check_open(state, leaf, &app.user_name)?;
     if state.config.conventions.move_checks_limits {
         check_limits_after_move(&state.queues, app, leaf)?;
@@ -81,7 +81,7 @@ fn check_limits_after_move(queues: &QueueTree, app: &App, leaf: QueueKey) -> Res
         let too_many = running_max.filter(|max| app.is_running() && queue.app_counts.running >= max.value);
 
         let own = &queue.partitions[partition];
-        let used = &own.load.usage[UsageKind::Used] + &app.usage(partition)[UsageKind::Used];
+        let used = &own.load.usage[UsageKind::Charged] + &app.usage(partition)[UsageKind::Charged];
         let maximum = queues.configured_share(queue.key, partition).and_then(|share| share.maximum.as_ref());
         let too_much = maximum.filter(|_| own.limit.as_ref().is_some_and(|limit| !used.fits_in(limit)));
 
@@ -93,7 +93,7 @@ fn check_limits_after_move(queues: &QueueTree, app: &App, leaf: QueueKey) -> Res
 }
 
 /// Checks that a leaf takes one more application of this user.
-fn check_open(state: &State, leaf: QueueKey, user: &str) -> Result<(), Rejection> {
+fn check_open(state: &SchedulerState, leaf: QueueKey, user: &str) -> Result<(), Rejection> {
     let queue = &state.queues[leaf];
     let path = queue.path.clone();
     if let Some(origin) = queue.settings.stopped.clone() {
@@ -112,7 +112,7 @@ fn check_open(state: &State, leaf: QueueKey, user: &str) -> Result<(), Rejection
     Ok(())
 }
 
-pub(crate) fn applications_max(state: &State, leaf: QueueKey) -> Option<Sourced<u32>> {
+pub(crate) fn applications_max(state: &SchedulerState, leaf: QueueKey) -> Option<Sourced<u32>> {
     let queue = &state.queues[leaf];
     queue.settings.applications_max.clone().or_else(|| {
         let of_cluster = state.config.conventions.applications_max.clone()?;
@@ -124,7 +124,7 @@ pub(crate) fn applications_max(state: &State, leaf: QueueKey) -> Option<Sourced<
     })
 }
 
-pub(crate) fn applications_max_per_user(state: &State, leaf: QueueKey) -> Option<Sourced<u32>> {
+pub(crate) fn applications_max_per_user(state: &SchedulerState, leaf: QueueKey) -> Option<Sourced<u32>> {
     let of_queue = applications_max(state, leaf)?;
     let Some(users) = state.queues[leaf].settings.users.as_ref().filter(|users| users.factor.value >= 0.0)
     else {
@@ -143,7 +143,7 @@ pub(crate) fn lifetime(settings: &QueuePolicy, asked: Option<Duration>) -> Optio
 
 /// The partition for an ask in `leaf`. With labels off, the label is ignored, as it is in Hadoop.
 pub(crate) fn partition_for(
-    state: &State,
+    state: &SchedulerState,
     leaf: QueueKey,
     label: Option<&str>,
 ) -> Result<PartitionIndex, LabelError> {
@@ -156,7 +156,7 @@ pub(crate) fn partition_for(
     Ok(partition)
 }
 
-pub(crate) fn require_partition(state: &State, label: &str) -> Result<PartitionIndex, LabelError> {
+pub(crate) fn require_partition(state: &SchedulerState, label: &str) -> Result<PartitionIndex, LabelError> {
     match state.nodes.find_partition(label) {
         Some(partition) => Ok(partition),
         None if state.config.policy.labels_enabled => Err(LabelError::Unknown(label.to_owned())),

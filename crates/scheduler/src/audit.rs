@@ -8,12 +8,12 @@ use mohair_model::Resources;
 use crate::apps::{App, Phase};
 use crate::containers::{Container, ContainerState};
 use crate::engine::refresh;
-use crate::index::Sizes;
+use crate::index::ClassSets;
 use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey};
 use crate::nodes::Node;
 use crate::placement::Request;
 use crate::queues::{AppCounts, Queue};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::{Usage, UsageKind};
 
 /// Checks the running totals a few records at a time, so that a daemon can afford it. Its checks hold between
@@ -34,7 +34,7 @@ enum Subject {
 
 impl Audit {
     /// Checks records until it has read about `budget` containers and other entries, or until the cycle ends.
-    pub fn advance(&mut self, state: &State, budget: usize) -> Result<(), String> {
+    pub fn advance(&mut self, state: &SchedulerState, budget: usize) -> Result<(), String> {
         if self.remaining.is_empty() {
             self.remaining.push_back(Subject::Cluster);
             self.remaining.extend(state.nodes.iter().map(|node| Subject::Node(node.key)));
@@ -100,7 +100,7 @@ fn sum_counts(counts: impl Iterator<Item = AppCounts>) -> AppCounts {
     sum
 }
 
-fn check_cluster(state: &State) -> Result<(), String> {
+fn check_cluster(state: &SchedulerState) -> Result<(), String> {
     let mut used = vec![Resources::ZERO; state.nodes.partitions().len()];
     for node in state.nodes.iter().filter(|node| node.is_usable()) {
         used[node.partition].wrapping_add_assign(&node.used);
@@ -118,7 +118,7 @@ fn check_cluster(state: &State) -> Result<(), String> {
     same("running applications by user", state.apps.running_by_user(), &running)
 }
 
-fn check_node(state: &State, node: &Node) -> Result<(), String> {
+fn check_node(state: &SchedulerState, node: &Node) -> Result<(), String> {
     let containers = state.containers.on(node.key);
     let sizes = |counts: fn(&Container) -> bool| {
         containers.iter().filter(move |container| counts(container)).map(|container| &container.size)
@@ -137,11 +137,11 @@ fn check_node(state: &State, node: &Node) -> Result<(), String> {
     same((&node.id, "reserved"), &node.reserved, &sum(needs))
 }
 
-fn check_app(state: &State, app: &App) -> Result<(), String> {
+fn check_app(state: &SchedulerState, app: &App) -> Result<(), String> {
     let mut recounted = vec![Usage::default(); app.partitions.len()];
     for container in state.containers.unordered_of(app.key) {
         let usage = &mut recounted[state.nodes[container.node].partition];
-        usage.add(UsageKind::Used, &container.size);
+        usage.add(UsageKind::Charged, &container.size);
         if container.is_preempting() {
             usage.add(UsageKind::Preempting, &container.size);
         }
@@ -176,7 +176,7 @@ fn check_app(state: &State, app: &App) -> Result<(), String> {
 }
 
 /// Checks a queue against its children and its own applications, and each of its users against theirs.
-fn check_queue(state: &State, queue: &Queue) -> Result<(), String> {
+fn check_queue(state: &SchedulerState, queue: &Queue) -> Result<(), String> {
     let apps = queue.apps.values().map(|&key| &state.apps[key]);
     let children = queue.children.iter().map(|&key| &state.queues[key]);
     let counts = apps.clone().map(App::counts).chain(children.clone().map(|child| child.app_counts));
@@ -210,7 +210,7 @@ fn check_queue(state: &State, queue: &Queue) -> Result<(), String> {
 }
 
 /// Checks every total, and also the listings and indexes, which are up to date only after a pass. It is slow.
-pub(crate) fn check_everything(state: &State) -> Result<(), String> {
+pub(crate) fn check_everything(state: &SchedulerState) -> Result<(), String> {
     Audit::default().advance(state, usize::MAX)?;
     state.nodes.iter().try_for_each(|node| check_node_listings(state, node))?;
     state.apps.iter().try_for_each(|app| check_app_listings(state, app))?;
@@ -220,7 +220,7 @@ pub(crate) fn check_everything(state: &State) -> Result<(), String> {
     (0..state.nodes.partitions().len()).try_for_each(|partition| check_partition(state, partition))
 }
 
-fn check_node_listings(state: &State, node: &Node) -> Result<(), String> {
+fn check_node_listings(state: &SchedulerState, node: &Node) -> Result<(), String> {
     let all = state.apps.iter().flat_map(|app| state.containers.unordered_of(app.key));
     let mut here = Vec::from_iter(all.filter(|container| container.node == node.key));
     here.sort_by_key(|container| container.id);
@@ -238,7 +238,7 @@ fn check_node_listings(state: &State, node: &Node) -> Result<(), String> {
     same((&node.id, "warnings without a claim"), is_warned && !has_claim, false)
 }
 
-fn check_app_listings(state: &State, app: &App) -> Result<(), String> {
+fn check_app_listings(state: &SchedulerState, app: &App) -> Result<(), String> {
     same((app.id, "listed in its leaf"), state.queues[app.leaf].apps.get(&app.arrival), Some(&app.key))?;
     same((app.id, "listed rightly among the askers"), state.apps.is_asker_listed_rightly(app.key), true)?;
     for (&key, ask) in app.asks.iter() {
@@ -257,7 +257,7 @@ fn check_app_listings(state: &State, app: &App) -> Result<(), String> {
     })
 }
 
-fn check_partition(state: &State, partition: PartitionIndex) -> Result<(), String> {
+fn check_partition(state: &SchedulerState, partition: PartitionIndex) -> Result<(), String> {
     let totals = state.nodes.partition(partition);
     let (_, total) = totals.add_up_nodes();
     if state.nodes.uncounted_since().is_none() {
@@ -271,7 +271,7 @@ fn check_partition(state: &State, partition: PartitionIndex) -> Result<(), Strin
         if let Some(published) = state.queues.published_for_queue(queue.key, partition) {
             same((&queue.path, "published"), published, wants)?;
         } else if state.hold.is_none() && wants.meets(state.nodes.index().offer(partition)) {
-            same((&queue.path, "left unserved"), wants, Sizes::NONE)?;
+            same((&queue.path, "left unserved"), wants, ClassSets::NONE)?;
         }
     }
     Ok(())
@@ -288,14 +288,14 @@ mod tests {
     #[test]
     fn small_steps_find_a_total_that_has_drifted() {
         let size = Resources::new(1024, MILLI);
-        let drifts: [fn(&mut State, &Resources); 3] = [
+        let drifts: [fn(&mut SchedulerState, &Resources); 3] = [
             |state, size| state.nodes.take(state.nodes.iter().last().unwrap().key, size, false),
             |state, size| {
                 let app = state.apps.iter().last().unwrap().key;
-                state.apps.charge(&mut state.queues, app, 0, UsageKind::Used, size);
+                state.apps.charge(&mut state.queues, app, 0, UsageKind::Charged, size);
             },
             |state, size| {
-                state.queues.charge(state.apps.iter().last().unwrap().user, 0, UsageKind::Used, size)
+                state.queues.charge(state.apps.iter().last().unwrap().user, 0, UsageKind::Charged, size)
             },
         ];
         for drift in drifts {

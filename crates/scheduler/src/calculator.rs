@@ -68,6 +68,7 @@ impl ResourceCalculator {
     }
 
     /// The largest fraction that `amounts` is of `total`, in any resource that counts.
+    #[inline(always)]
     pub fn dominant_share(&self, amounts: &Resources, total: &Resources) -> f64 {
         let of_memory = share(amounts, total, MEMORY);
         if self.memory_only() {

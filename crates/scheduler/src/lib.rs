@@ -67,6 +67,7 @@
 //! | `ordering`, `placement` | Whose turn it is, and which node they get. **New policies go here** |
 //! | `sizing`, `admission`, `limits`, `verdict` | The judgements, which change nothing |
 //! | `explain`, `what_if`, `snapshots` | Reasons for waits, [`WhatIf`], and views for readers |
+//! | `prefetch` | Reads that only warm the cache |
 //! | `engine` | The decisions: activation, grants, reservations, gangs and preemption |
 //! | `audit`, `scheduler` | The check of the running totals, and the public methods |
 //!

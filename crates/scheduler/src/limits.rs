@@ -10,7 +10,7 @@ use crate::mode::{self, queue_ceiling};
 use crate::nodes::{Nodes, Room};
 use crate::policy::UserLimits;
 use crate::queues::QueueTree;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::view::View;
 
@@ -63,7 +63,7 @@ pub(crate) fn exceeds_user_limit(
 }
 
 /// Whether an application may reserve one more node. A gang cannot use room that comes one node at a time.
-pub(crate) fn may_reserve(state: &State, app: &App, partition: PartitionIndex) -> bool {
+pub(crate) fn may_reserve(state: &SchedulerState, app: &App, partition: PartitionIndex) -> bool {
     let nodes_max =
         state.config.conventions.reservable_nodes * state.nodes.partition(partition).node_count as f32;
     app.forming_gang().is_none()
@@ -72,7 +72,7 @@ pub(crate) fn may_reserve(state: &State, app: &App, partition: PartitionIndex) -
 }
 
 /// What an application could still be granted, as told to its master.
-pub(crate) fn headroom(state: &State, app: &App) -> Resources {
+pub(crate) fn headroom(state: &SchedulerState, app: &App) -> Resources {
     let queues = &state.queues;
     let partition = app.asks.first_key_value().map_or(app.master_partition, |(_, ask)| ask.partition);
     let taken = queues[(app.leaf, partition)].load.usage.taken();
@@ -117,20 +117,20 @@ pub(crate) fn master_fraction(
 }
 
 /// Whether an ask is for a master's container that the limit on masters holds back at its grant.
-pub(crate) fn holds_back_master(state: &State, app: &App, key: AskKey) -> bool {
+pub(crate) fn holds_back_master(state: &SchedulerState, app: &App, key: AskKey) -> bool {
     key == AskKey::Master
         && state.config.conventions.charges_master_at_grant
         && master_excess(state, app).is_some()
 }
 
 /// The limit that an application's master would pass, if any.
-pub(crate) fn master_excess(state: &State, app: &App) -> Option<MasterExcess> {
+pub(crate) fn master_excess(state: &SchedulerState, app: &App) -> Option<MasterExcess> {
     master_excess_under(state, app, master_fraction(&state.queues, app.leaf, app.master_partition)?.value)
 }
 
 /// The limit that an application's master would pass, if masters could have this `fraction` of its leaf.
-pub(crate) fn master_excess_under(state: &State, app: &App, fraction: f32) -> Option<MasterExcess> {
-    let State { config, queues, .. } = state;
+pub(crate) fn master_excess_under(state: &SchedulerState, app: &App, fraction: f32) -> Option<MasterExcess> {
+    let SchedulerState { config, queues, .. } = state;
     let mode = mode::of(&config.policy);
     if mode.is_master_exempt(queues, app) {
         return None;
@@ -157,7 +157,7 @@ fn user_master_limit(queues: &QueueTree, app: &App, limits: &UserLimits, fractio
 }
 
 /// The first limit on running applications that keeps an application from starting: its queues', or its user's.
-pub(crate) fn running_excess<'a>(state: &'a State, app: &App) -> Option<RunningExcess<'a>> {
+pub(crate) fn running_excess<'a>(state: &'a SchedulerState, app: &App) -> Option<RunningExcess<'a>> {
     let of_queues = state.queues.lineage(app.leaf).filter_map(|queue| {
         let limit = queue.settings.running_max.as_ref()?;
         Some(RunningExcess { queue: Some(queue.key), running: queue.app_counts.running, limit })

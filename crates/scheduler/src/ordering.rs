@@ -1,8 +1,14 @@
 //! Ordering policies: whose turn it is among sibling queues, and among the applications of a leaf.
 //!
 //! A policy is a function from a queue or an application to a [`Rank`], and the lowest rank is served first.
-//! To add a policy, add a variant to [`Order`] and an arm to [`queue_rank`] or [`app_rank`]. A policy among
-//! queues must also pass the mode's `parent_order`.
+//! To add a policy:
+//!
+//! 1. Add a variant to [`Order`], and an arm to both [`queue_rank`] and [`app_rank`]. For a policy that applies
+//!    at only one level, the other arm names the order to fall back on.
+//! 2. Follow the compiler to the other matches on `Order`: its own methods, which say how shares and preemption
+//!    treat it, each mode's `parent_order`, and the reports and pages that name it.
+//! 3. Let a file select it, in `conf/src/policy/capacity/queue.rs` and `conf/src/policy/fair/queue.rs`.
+//! 4. Add it to the random policies in `properties/policies.rs`, and to `docs/queues.md`.
 //!
 //! A rank is worked out again only when its owner's usage or asks change. A policy that depends on the time
 //! needs a `Timer` that marks the applications as stale.
@@ -22,7 +28,7 @@ pub(crate) fn queue_rank(queues: &QueueTree, key: QueueKey, partition: Partition
     let queue = &queues[key];
     let own = &queue.partitions[partition];
     let contender = || Contender {
-        used: &own.load.usage[UsageKind::Used],
+        used: &own.load.usage[UsageKind::Charged],
         minimum: &own.entitlement.guarantee,
         demand_mb: own.demand_mb,
         weight: queue.settings.weight.into(),
@@ -39,7 +45,7 @@ pub(crate) fn queue_rank(queues: &QueueTree, key: QueueKey, partition: Partition
 /// The rank of an application in its leaf, under the order of that leaf.
 pub(crate) fn app_rank(queues: &QueueTree, app: &App, partition: PartitionIndex) -> Rank {
     let contender = || {
-        let used = &app.usage(partition)[UsageKind::Used];
+        let used = &app.usage(partition)[UsageKind::Charged];
         let demand_mb = used.memory_mb().saturating_add(app.partitions[partition].pending_mb);
         let is_size_based = queues.config().conventions.size_based_weight;
         let weight = if is_size_based { (demand_mb as f64 + 1.0).log2() } else { 1.0 };
@@ -57,7 +63,7 @@ pub(crate) fn app_rank(queues: &QueueTree, app: &App, partition: PartitionIndex)
 /// The rank of an application that would borrow idle nodes. They go to whoever has the least of them.
 pub(crate) fn borrower_rank(app: &App) -> Rank {
     let labelled = app.partitions.iter().skip(UNLABELLED + 1);
-    let borrowed_mb = labelled.map(|own| own.usage[UsageKind::Used].memory_mb() as f64).sum();
+    let borrowed_mb = labelled.map(|own| own.usage[UsageKind::Charged].memory_mb() as f64).sum();
     Rank::new(0, [borrowed_mb, 0.0], app.arrival)
 }
 

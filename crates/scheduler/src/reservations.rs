@@ -6,7 +6,7 @@ use std::ops::Index;
 use slotmap::SlotMap;
 
 use crate::apps::AskKey;
-use crate::index::{Class, ClassSet, Rank, Sizes, Slot, Tournament};
+use crate::index::{Class, ClassSet, ClassSets, Rank, Slot, Tournament};
 use crate::keys::{AppKey, NodeKey, PartitionIndex, ReservationKey};
 
 /// Room on one node that is kept for one container of an ask.
@@ -123,7 +123,7 @@ impl Reservations {
     /// Lets a reservation be found by [`oldest_tradable`](Self::oldest_tradable), once `class` is on offer.
     pub fn offer_to_trade(&mut self, key: ReservationKey, class: Class) {
         let reservation = &mut self.reservations[key];
-        let entry = (Rank::new(0, [0.0; 2], reservation.arrival), Sizes::to_run(ClassSet::of(class)));
+        let entry = (Rank::new(0, [0.0; 2], reservation.arrival), ClassSets::to_run(ClassSet::of(class)));
         self.tradable.entry(reservation.partition).or_default().set(&mut reservation.slot, key, Some(entry));
     }
 
@@ -135,7 +135,7 @@ impl Reservations {
     }
 
     /// The oldest reservation for which some node has room, given what each partition has on `offer`.
-    pub fn oldest_tradable(&self, offer: impl Fn(PartitionIndex) -> Sizes) -> Option<ReservationKey> {
+    pub fn oldest_tradable(&self, offer: impl Fn(PartitionIndex) -> ClassSets) -> Option<ReservationKey> {
         self.tradable.iter().find_map(|(&partition, tradable)| tradable.best(offer(partition)))
     }
 }

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::keys::{QueueKey, UNLABELLED};
 use crate::policy::{Amount, JobOptions};
 use crate::queues::QueueTree;
-use crate::state::State;
+use crate::state::SchedulerState;
 
 /// When the cache holds this many sizes, it forgets them all.
 const CACHED_MAX: usize = 4096;
@@ -38,7 +38,7 @@ impl SizeCache {
     /// Checks and rounds the size of one of an application's workers.
     pub fn worker_size(
         &mut self,
-        state: &State,
+        state: &SchedulerState,
         app: &App,
         asked: &Resources,
     ) -> Result<Arc<AskSize>, AskError> {
@@ -67,14 +67,18 @@ impl SizeCache {
 }
 
 /// Checks and rounds the size of one of an application's workers, without the cache.
-pub(crate) fn worker_size(state: &State, app: &App, asked: &Resources) -> Result<Arc<AskSize>, AskError> {
+pub(crate) fn worker_size(
+    state: &SchedulerState,
+    app: &App,
+    asked: &Resources,
+) -> Result<Arc<AskSize>, AskError> {
     let size = container_size(state, app.leaf, Some(&app.options), asked)?;
     Ok(Arc::new(AskSize::new(Arc::new(size), &Resources::ZERO, &state.config.calculator)))
 }
 
 /// Checks and rounds the size of a container in a leaf. `options` is `None` for a master, to which none applies.
 pub(crate) fn container_size(
-    state: &State,
+    state: &SchedulerState,
     leaf: QueueKey,
     options: Option<&JobOptions>,
     asked: &Resources,
@@ -120,7 +124,7 @@ pub(crate) fn round(
 }
 
 /// The largest container that may be asked for in a queue, or with `None` under the cluster's settings alone.
-pub(crate) fn container_max(state: &State, queue: Option<QueueKey>) -> Resources {
+pub(crate) fn container_max(state: &SchedulerState, queue: Option<QueueKey>) -> Resources {
     let of_cluster =
         |resource| state.config.policy.sizing.maximum.get(&resource).map_or(i64::MAX, |bound| bound.value);
     let configured = match queue {
@@ -133,7 +137,7 @@ pub(crate) fn container_max(state: &State, queue: Option<QueueKey>) -> Resources
     }
 }
 
-fn nodes_bound_sizes(state: &State) -> bool {
+fn nodes_bound_sizes(state: &SchedulerState) -> bool {
     state.now >= state.start_up_ends_at()
 }
 
@@ -196,7 +200,7 @@ fn check_bound(
     })
 }
 
-fn check_some_node_holds(state: &State, asked: &Resources) -> Result<(), AskError> {
+fn check_some_node_holds(state: &SchedulerState, asked: &Resources) -> Result<(), AskError> {
     let capacities = state.nodes.capacities();
     if !nodes_bound_sizes(state) || capacities.any_holds(asked) {
         return Ok(());

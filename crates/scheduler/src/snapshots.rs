@@ -9,7 +9,7 @@ use crate::keys::{PartitionIndex, QueueKey, UserKey};
 use crate::nodes::{Node, Partition};
 use crate::policy::QueuePolicy;
 use crate::queues::{Entitlement, Queue};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::{admission, limits, mode, sizing};
 
@@ -107,7 +107,7 @@ pub struct AppView {
     pub pending_containers: u64,
 }
 
-pub(crate) fn node(state: &State, node: &Node) -> NodeView {
+pub(crate) fn node(state: &SchedulerState, node: &Node) -> NodeView {
     NodeView {
         label: state.nodes.partition(node.partition).label.clone(),
         capacity: node.capacity.clone(),
@@ -128,13 +128,13 @@ pub(crate) fn label(partition: &Partition) -> LabelView {
     }
 }
 
-pub(crate) fn application(state: &State, app: &App) -> AppView {
+pub(crate) fn application(state: &SchedulerState, app: &App) -> AppView {
     let sum = |kind| app.partitions.iter().fold(Resources::ZERO, |sum, own| &sum + &own.usage[kind]);
     AppView {
         queue: state.queues[app.leaf].path.clone(),
         priority: app.priority,
         is_active: app.phase == Phase::Active,
-        used: sum(UsageKind::Used),
+        used: sum(UsageKind::Charged),
         reserved: sum(UsageKind::Reserved),
         pending: app.asks.values().fold(Resources::ZERO, |sum, ask| &sum + &ask.pending_beyond(0)),
         containers: state.containers.count_of(app.key),
@@ -143,7 +143,7 @@ pub(crate) fn application(state: &State, app: &App) -> AppView {
     }
 }
 
-pub(crate) fn queue(state: &State, key: QueueKey) -> QueueView {
+pub(crate) fn queue(state: &SchedulerState, key: QueueKey) -> QueueView {
     let queue = &state.queues[key];
     let partitions = (0..queue.partitions.len()).filter(|&partition| {
         queue.partitions[partition].accessible && !state.nodes.partition(partition).removed
@@ -167,8 +167,8 @@ pub(crate) fn queue(state: &State, key: QueueKey) -> QueueView {
     }
 }
 
-fn share(state: &State, queue: &Queue, partition: PartitionIndex) -> ShareView {
-    let State { config, queues, .. } = state;
+fn share(state: &SchedulerState, queue: &Queue, partition: PartitionIndex) -> ShareView {
+    let SchedulerState { config, queues, .. } = state;
     let mode = mode::of(&config.policy);
     let usage = &queue.partitions[partition].load.usage;
     let own = &queue.partitions[partition].entitlement;
@@ -184,7 +184,7 @@ fn share(state: &State, queue: &Queue, partition: PartitionIndex) -> ShareView {
         let user = &queues[key];
         UserView {
             name: name.clone(),
-            used: user.partitions[partition].usage[UsageKind::Used].clone(),
+            used: user.partitions[partition].usage[UsageKind::Charged].clone(),
             masters_used: user.partitions[partition].usage[UsageKind::Masters].clone(),
             limit: user_limit.map(|limit| limit.of(user)),
             active_applications: user.apps.active,
@@ -203,7 +203,7 @@ fn share(state: &State, queue: &Queue, partition: PartitionIndex) -> ShareView {
         absolute_maximum_capacity: maximum(own),
         used_capacity: mode.used_capacity(queues, queue.key, partition),
         absolute_used_capacity: of_partition(usage.taken()),
-        used: usage[UsageKind::Used].clone(),
+        used: usage[UsageKind::Charged].clone(),
         reserved: usage[UsageKind::Reserved].clone(),
         pending: queues.pending_in_subtree(queue.key, partition),
         masters_used: usage[UsageKind::Masters].clone(),

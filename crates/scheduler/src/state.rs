@@ -16,10 +16,10 @@ use crate::{Decision, Hold};
 
 /// Everything that the scheduler knows. Each part keeps its own records and indexes right.
 ///
-/// An algorithm that spans many parts is a function over the `State`: `&State` if it only judges, and
-/// `&mut State` if it decides.
+/// An algorithm that spans many parts is a function over the `SchedulerState`: `&SchedulerState` if it only judges, and
+/// `&mut SchedulerState` if it decides.
 #[derive(Clone, Debug)]
-pub(crate) struct State {
+pub(crate) struct SchedulerState {
     pub config: Arc<Config>,
     pub nodes: Nodes,
     pub queues: QueueTree,
@@ -38,7 +38,7 @@ pub(crate) struct State {
     started_at: Timestamp,
 }
 
-impl State {
+impl SchedulerState {
     pub fn new(config: Arc<Config>, epoch: u32, now: Timestamp) -> Self {
         let mut queues = QueueTree::new(config.clone());
         reload::install(&mut queues, &config);

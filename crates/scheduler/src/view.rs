@@ -10,7 +10,7 @@ use crate::index::{NodeIndex, NodeRank};
 use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey, UserKey};
 use crate::nodes::Node;
 use crate::queues::{QueueLoad, User, UserLimit};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 
 /// What placement, limits and explanations read, so that the same code judges the real cluster and a `WhatIf`.
@@ -18,7 +18,7 @@ use crate::usage::UsageKind;
 /// Read what a container changes through the methods here, and everything else from `state`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct View<'a> {
-    pub state: &'a State,
+    pub state: &'a SchedulerState,
     overlay: Option<&'a Overlay>,
 }
 
@@ -34,11 +34,11 @@ pub(crate) struct Overlay {
 }
 
 impl<'a> View<'a> {
-    pub fn of(state: &'a State) -> Self {
+    pub fn of(state: &'a SchedulerState) -> Self {
         Self { state, overlay: None }
     }
 
-    pub fn with_overlay(state: &'a State, overlay: &'a Overlay) -> Self {
+    pub fn with_overlay(state: &'a SchedulerState, overlay: &'a Overlay) -> Self {
         Self { state, overlay: Some(overlay) }
     }
 
@@ -77,7 +77,7 @@ impl Overlay {
     /// Changes the copy of a node, and its entry in the copy of the index.
     pub fn change_node(
         &mut self,
-        state: &State,
+        state: &SchedulerState,
         key: NodeKey,
         rank: impl Fn(&Config, &Node) -> NodeRank,
         change: impl FnOnce(&mut Node),
@@ -92,21 +92,27 @@ impl Overlay {
     }
 
     /// Adds `amount`, which may be negative, to what an application's user and queues use.
-    pub fn charge(&mut self, state: &State, app: &App, partition: PartitionIndex, amount: &Resources) {
+    pub fn charge(
+        &mut self,
+        state: &SchedulerState,
+        app: &App,
+        partition: PartitionIndex,
+        amount: &Resources,
+    ) {
         for queue in state.queues.lineage(app.leaf) {
             let load = self.loads.entry((queue.key, partition));
             let load = load.or_insert_with(|| queue.partitions[partition].load.clone());
-            load.usage.add(UsageKind::Used, amount);
+            load.usage.add(UsageKind::Charged, amount);
             load.blocked_headroom = None;
         }
         let user = self.users.entry(app.user).or_insert_with(|| state.queues[app.user].clone());
         let load = self.loads.get_mut(&(app.leaf, partition)).expect("the leaf was copied above");
         let total = state.queues.total(partition);
-        user.charge(load, partition, UsageKind::Used, amount, &state.config.calculator, total);
+        user.charge(load, partition, UsageKind::Charged, amount, &state.config.calculator, total);
     }
 
     /// Counts an application's user among the active users of their leaf, as an ask would.
-    pub fn activate_user(&mut self, state: &State, app: &App) {
+    pub fn activate_user(&mut self, state: &SchedulerState, app: &App) {
         let user = self.users.entry(app.user).or_insert_with(|| state.queues[app.user].clone());
         if std::mem::replace(&mut user.is_active, true) {
             return;

@@ -9,7 +9,7 @@ use crate::containers::Orphan;
 use crate::index::Class;
 use crate::keys::NodeKey;
 use crate::placement::{Request, locality, node_rank};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::verdict::{self, Verdict};
 use crate::view::{Overlay, View};
 use crate::{AskError, Cause, Why, admission, explain, sizing};
@@ -41,7 +41,7 @@ use crate::{AskError, Cause, Why, admission, explain, sizing};
 /// ```
 #[derive(Debug)]
 pub struct WhatIf<'a> {
-    state: &'a State,
+    state: &'a SchedulerState,
     overlay: Overlay,
     released: BTreeSet<ContainerId>,
 }
@@ -56,7 +56,7 @@ pub enum Fit {
 }
 
 impl<'a> WhatIf<'a> {
-    pub(crate) fn new(state: &'a State) -> Self {
+    pub(crate) fn new(state: &'a SchedulerState) -> Self {
         Self { state, overlay: Overlay::default(), released: BTreeSet::new() }
     }
 

@@ -22,7 +22,7 @@ pub(crate) enum AskKey {
     Master,
     /// The ask to enlarge the running container that has these numbers.
     Increase { attempt: i32, container: i64 },
-    /// An ask of the master for new containers.
+    /// An ask of the master for new containers. A *worker* is any container but the master's.
     Worker { priority: i32, request_id: i64 },
 }
 

@@ -6,7 +6,7 @@ use super::applications::Applications;
 use super::ask::{Ask, AskKey, AskSize};
 use crate::AskError;
 use crate::counters::adjust;
-use crate::index::{ClassCounts, ClassTable, Rank, Sizes};
+use crate::index::{ClassCounts, ClassSets, ClassTable, Rank};
 use crate::keys::{AppKey, PartitionIndex};
 use crate::queues::QueueTree;
 
@@ -156,7 +156,7 @@ impl Applications {
         queues: &mut QueueTree,
         key: AppKey,
         partition: PartitionIndex,
-        entry: Option<(Rank, Sizes)>,
+        entry: Option<(Rank, ClassSets)>,
     ) {
         let app = &mut self.apps[key];
         let own = &mut app.partitions[partition];
@@ -167,13 +167,13 @@ impl Applications {
     /// Enters an application among the borrowers with a rank, or with `None` takes it out.
     pub fn publish_borrower(&mut self, key: AppKey, rank: Option<Rank>) {
         let app = &mut self.apps[key];
-        let wants = Sizes::to_run(app.borrowing.set());
-        let entry = rank.filter(|_| wants != Sizes::NONE).map(|rank| (rank, wants));
+        let wants = ClassSets::to_run(app.borrowing.set());
+        let entry = rank.filter(|_| wants != ClassSets::NONE).map(|rank| (rank, wants));
         self.borrowers.set(&mut app.borrowing_slot, key, entry);
     }
 
     /// The best-ranked application that would borrow something on offer.
-    pub fn next_borrower(&self, offer: Sizes) -> Option<AppKey> {
+    pub fn next_borrower(&self, offer: ClassSets) -> Option<AppKey> {
         self.borrowers.best(offer)
     }
 }

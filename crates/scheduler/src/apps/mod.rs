@@ -12,4 +12,5 @@ pub(crate) use app::{App, FailedTry, NodeUsage, Phase};
 pub(crate) use applications::{Applications, Vetted};
 pub(crate) use ask::{Ask, AskKey, AskSize, LocalityLevel};
 pub(crate) use asks::ASKS_MAX;
+pub(crate) use parking::Parking;
 pub(crate) use pending::{PendingApps, WaitList};

@@ -15,6 +15,14 @@ use crate::index::{Class, ClassSet};
 use crate::keys::{AppKey, PartitionIndex, QueueKey};
 use crate::queues::QueueTree;
 
+/// Where an ask found no node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Parking {
+    OwnPartition,
+    /// The partitions that lend their idle nodes.
+    Borrowing,
+}
+
 fn bloom_filter<'a>(places: impl IntoIterator<Item = &'a Arc<str>>) -> u128 {
     places.into_iter().fold(0, |filter, place| filter | 1 << (FxBuildHasher.hash_one(place) % 128))
 }
@@ -28,10 +36,11 @@ impl Applications {
         app: AppKey,
         key: AskKey,
         level: LocalityLevel,
-        is_borrowing: bool,
+        parking: Parking,
     ) {
-        self.edit_ask(queues, app, key, |ask| {
-            if is_borrowing { ask.parked_borrowing = true } else { ask.parked = true }
+        self.edit_ask(queues, app, key, |ask| match parking {
+            Parking::OwnPartition => ask.parked = true,
+            Parking::Borrowing => ask.parked_borrowing = true,
         });
         let ask = &self.apps[app].asks[&key];
         let goes_anywhere = ask.relaxed && level == LocalityLevel::Anywhere;

@@ -33,6 +33,7 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         self.get(key).is_some()
     }
 
+    #[inline(always)]
     pub fn get(&self, key: &K) -> Option<&V> {
         match self.first.iter().find(|(known, _)| known == key) {
             Some((_, value)) => Some(value),
@@ -40,6 +41,7 @@ impl<K: Copy + Ord, V> SmallMap<K, V> {
         }
     }
 
+    #[inline(always)]
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         match self.first.iter_mut().find(|(known, _)| known == key) {
             Some((_, value)) => Some(value),

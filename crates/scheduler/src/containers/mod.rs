@@ -32,11 +32,10 @@ pub(crate) struct Container {
 /// How far preemption has gone with a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ContainerState {
-    Running,
+    /// Preemption leaves the container alone. It holds its room from the grant on, even before it runs.
+    Held,
     /// The container will be killed at `kill_at`, unless the warning is withdrawn.
-    Warned {
-        kill_at: Timestamp,
-    },
+    Warned { kill_at: Timestamp },
     /// The container was preempted, and holds its room until it is released.
     Killed,
 }
@@ -83,7 +82,7 @@ fn split(id: ContainerId) -> (Series, u32) {
 impl Container {
     /// Whether preemption has warned or killed the container.
     pub fn is_preempting(&self) -> bool {
-        self.state != ContainerState::Running
+        self.state != ContainerState::Held
     }
 }
 
@@ -254,7 +253,7 @@ mod tests {
                     node,
                     size,
                     is_master: false,
-                    state: ContainerState::Running,
+                    state: ContainerState::Held,
                 });
                 kept.push(id);
             } else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::apps::{PendingApps, Phase, WaitList};
 use crate::keys::{AppKey, QueueKey};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::timers::Timer;
 use crate::{Decision, limits};
 
@@ -24,7 +24,7 @@ enum Outcome {
 }
 
 /// Looks at one batch of changes, and returns whether there was any.
-pub(super) fn step(state: &mut State) -> bool {
+pub(super) fn step(state: &mut SchedulerState) -> bool {
     let pending = state.apps.pending_mut();
     if pending.has_queued_changes() {
         match pending.take_queued_changes() {
@@ -46,13 +46,13 @@ pub(super) fn step(state: &mut State) -> bool {
 }
 
 /// Has the leaves with a waiting master looked at again shortly, after a change in some other queue.
-pub(super) fn recheck_masters_soon(state: &mut State) {
+pub(super) fn recheck_masters_soon(state: &mut SchedulerState) {
     if state.apps.pending().has_blocked_leaves() {
         state.timers.set_unless_running(Timer::Masters, state.now + MASTER_RECHECK);
     }
 }
 
-fn try_running_limit(state: &mut State, key: AppKey) -> Outcome {
+fn try_running_limit(state: &mut SchedulerState, key: AppKey) -> Outcome {
     if let Some(excess) = limits::running_excess(state, &state.apps[key]) {
         return if excess.queue.is_some() { Outcome::GroupRefused } else { Outcome::UserRefused };
     }
@@ -64,7 +64,7 @@ fn try_running_limit(state: &mut State, key: AppKey) -> Outcome {
     Outcome::Started
 }
 
-fn review_leaf(state: &mut State, leaf: QueueKey, may_have_eased: bool) {
+fn review_leaf(state: &mut SchedulerState, leaf: QueueKey, may_have_eased: bool) {
     if may_have_eased || state.apps.pending().awaiting_master(leaf).len() <= SHORT_LIST {
         try_in_order(state, |pending| pending.awaiting_master(leaf), try_master_limit);
     } else {
@@ -76,7 +76,7 @@ fn review_leaf(state: &mut State, leaf: QueueKey, may_have_eased: bool) {
     }
 }
 
-fn try_master_limit(state: &mut State, key: AppKey) -> Outcome {
+fn try_master_limit(state: &mut SchedulerState, key: AppKey) -> Outcome {
     let app = &state.apps[key];
     let leaf = app.leaf;
     if let Some(excess) = limits::master_excess(state, app) {
@@ -92,9 +92,9 @@ fn try_master_limit(state: &mut State, key: AppKey) -> Outcome {
 
 /// Tries the attempts of a list in their order. Starting one eases no limit, so every refusal stands.
 fn try_in_order<G: Clone + Ord>(
-    state: &mut State,
+    state: &mut SchedulerState,
     list: impl Fn(&PendingApps) -> &WaitList<G>,
-    try_start: fn(&mut State, AppKey) -> Outcome,
+    try_start: fn(&mut SchedulerState, AppKey) -> Outcome,
 ) {
     let mut heads = list(state.apps.pending()).heads();
     let mut refused_users = BTreeMap::<G, BTreeSet<_>>::new();

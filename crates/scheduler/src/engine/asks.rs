@@ -9,12 +9,12 @@ use super::reserve;
 use crate::apps::{ASKS_MAX, Ask, AskKey, AskSize};
 use crate::keys::{AppKey, PartitionIndex};
 use crate::sizing::SizeCache;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::{ANY, AskError, AskRow, admission, prefetch};
 
 /// Applies a master's rows to its application's asks: all of them, or on an error none.
 pub(crate) fn update(
-    state: &mut State,
+    state: &mut SchedulerState,
     sizes: &mut SizeCache,
     app: AppKey,
     rows: &[AskRow],
@@ -57,7 +57,7 @@ pub(crate) fn update(
 
 /// A row that only withdraws needs no size, and is never refused, whatever has changed since it was first sent.
 fn vet_row(
-    state: &State,
+    state: &SchedulerState,
     sizes: &mut SizeCache,
     app: AppKey,
     row: &AskRow,
@@ -73,7 +73,7 @@ fn vet_row(
 /// Opens an ask for one container, in place of any that has the same key.
 /// `held` is what the container already has, which is zero for a new one.
 pub(crate) fn open_for_one(
-    state: &mut State,
+    state: &mut SchedulerState,
     app: AppKey,
     key: AskKey,
     size: Arc<ContainerSize>,
@@ -87,7 +87,7 @@ pub(crate) fn open_for_one(
 
 /// Opens an ask with a count of zero. The hosts and racks of an ask that has the same key carry over.
 pub(crate) fn replace(
-    state: &mut State,
+    state: &mut SchedulerState,
     app: AppKey,
     key: AskKey,
     size: Arc<AskSize>,
@@ -98,7 +98,7 @@ pub(crate) fn replace(
 }
 
 /// Removes an ask, if there is one, and cancels its reservations.
-pub(crate) fn close(state: &mut State, app: AppKey, key: AskKey) -> Option<Ask> {
+pub(crate) fn close(state: &mut SchedulerState, app: AppKey, key: AskKey) -> Option<Ask> {
     let &Ask { count, reserved, .. } = state.apps[app].asks.get(&key)?;
     if count > 0 {
         state.apps.edit_ask(&mut state.queues, app, key, |ask| ask.count = 0);
@@ -110,7 +110,7 @@ pub(crate) fn close(state: &mut State, app: AppKey, key: AskKey) -> Option<Ask> 
 }
 
 /// Closes the ask to enlarge a container, if there is one.
-pub(crate) fn close_increase(state: &mut State, app: AppKey, id: ContainerId) {
+pub(crate) fn close_increase(state: &mut SchedulerState, app: AppKey, id: ContainerId) {
     if state.apps[app].increases > 0 {
         close(state, app, AskKey::of_increase(id));
     }

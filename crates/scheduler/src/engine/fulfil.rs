@@ -12,12 +12,12 @@ use crate::nodes::Room;
 use crate::placement::{self, Goal, Request};
 use crate::queues::Queue;
 use crate::reservations::Reservation;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::view::View;
 
 /// Grants what a node was reserved for, if it now fits, and spares the containers that need not be preempted.
-pub(super) fn settle_node(state: &mut State, node: NodeKey) {
+pub(super) fn settle_node(state: &mut SchedulerState, node: NodeKey) {
     if state.nodes.get(node).is_none() {
         return;
     }
@@ -30,7 +30,7 @@ pub(super) fn settle_node(state: &mut State, node: NodeKey) {
     warnings::withdraw_needless(state, node);
 }
 
-fn settle(state: &mut State, reservation: Reservation) {
+fn settle(state: &mut SchedulerState, reservation: Reservation) {
     let app = &state.apps[reservation.app];
     let node = &state.nodes[reservation.node];
     if app.forming_gang().is_some() && reservation.ask.is_worker() {
@@ -46,18 +46,18 @@ fn settle(state: &mut State, reservation: Reservation) {
     }
 }
 
-fn fulfil(state: &mut State, reservation: Reservation, node: NodeKey) {
+fn fulfil(state: &mut SchedulerState, reservation: Reservation, node: NodeKey) {
     reserve::remove(state, reservation.key);
     grant::grant(state, reservation.app, reservation.ask, node);
 }
 
 /// A claim that a limit holds up is kept for as long as preemption may still make room below that limit.
-fn is_preemption_under_way(state: &State, partition: PartitionIndex) -> bool {
+fn is_preemption_under_way(state: &SchedulerState, partition: PartitionIndex) -> bool {
     !state.queues[(state.queues.root(), partition)].load.usage[UsageKind::Preempting].is_zero()
 }
 
 /// Grants a gang once the room for all its claims is clear.
-fn settle_gang(state: &mut State, key: AppKey) {
+fn settle_gang(state: &mut SchedulerState, key: AppKey) {
     let app = &state.apps[key];
     let is_clear = |claim: &Reservation| {
         let own_claims_there = state.reservations.on(claim.node).filter(|other| other.app == key);
@@ -74,7 +74,7 @@ fn settle_gang(state: &mut State, key: AppKey) {
 
 /// Whether the limits allow a reservation to be granted on `node`.
 /// Plain reservations do not count against each other, or two could each wait for the other. Claims do count.
-fn limits_allow(state: &State, reservation: &Reservation, node: NodeKey) -> bool {
+fn limits_allow(state: &SchedulerState, reservation: &Reservation, node: NodeKey) -> bool {
     let view = View::of(state);
     let request @ Request { app, key, ask, partition, .. } =
         Request::new(&state.apps[reservation.app], reservation.ask);
@@ -86,9 +86,9 @@ fn limits_allow(state: &State, reservation: &Reservation, node: NodeKey) -> bool
             (true, Some(_)) => &app.usage(partition)[UsageKind::Claimed] - &ask.size.charge,
             (true, None) => Resources::ZERO,
         };
-        request.need().fits_in(&(&(limit - &own.load.usage[UsageKind::Used]) - &claimed).at_least_zero())
+        request.need().fits_in(&(&(limit - &own.load.usage[UsageKind::Charged]) - &claimed).at_least_zero())
     };
-    let used_by_user = &state.queues[app.user].partitions[partition].usage[UsageKind::Used];
+    let used_by_user = &state.queues[app.user].partitions[partition].usage[UsageKind::Charged];
     state.queues.lineage(app.leaf).all(has_room)
         && placement::check_node(view, request, &state.nodes[node]).is_ok()
         && !limits::exceeds_user_limit(view, app, partition, used_by_user)
@@ -97,7 +97,7 @@ fn limits_allow(state: &State, reservation: &Reservation, node: NodeKey) -> bool
 
 /// Grants the oldest reservation for which another node now has room, since it has already had its turn.
 /// Returns whether there was one to try.
-pub(super) fn trade_next(state: &mut State) -> bool {
+pub(super) fn trade_next(state: &mut SchedulerState) -> bool {
     if state.reservations.is_empty() {
         return false;
     }
@@ -124,7 +124,7 @@ pub(super) fn trade_next(state: &mut State) -> bool {
 }
 
 /// Moves each reservation off a node where nothing has ended since the last review, to one where containers do end.
-pub(super) fn review(state: &mut State) {
+pub(super) fn review(state: &mut SchedulerState) {
     let mut busiest_first =
         Vec::from_iter(state.nodes.iter().filter(|node| node.recent_releases > 0).map(|node| node.key));
     busiest_first.sort_by_key(|&node| Reverse(state.nodes[node].recent_releases));
@@ -147,7 +147,7 @@ pub(super) fn review(state: &mut State) {
         };
         if let Some(to) = busiest_first.iter().copied().find(suits) {
             reserve::remove(state, key);
-            reserve::add(state, app, ask, to, false);
+            reserve::add(state, app, ask, to);
             state.nodes.settle_later(to);
         }
     }

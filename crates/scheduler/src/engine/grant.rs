@@ -8,14 +8,14 @@ use crate::containers::{Container, ContainerState};
 use crate::keys::{AppKey, NodeKey, UNLABELLED};
 use crate::nodes::{Node, Nodes};
 use crate::placement::locality;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::{Decision, Terms, prefetch};
 
 /// How many of the places of a strict ask its [`Terms`] remember, beside the node that was granted.
 const PLACES_KEPT: usize = 32;
 
 /// Grants one container of an ask on a node. The caller has checked the room and the limits.
-pub(super) fn grant(state: &mut State, app: AppKey, key: AskKey, node: NodeKey) {
+pub(super) fn grant(state: &mut SchedulerState, app: AppKey, key: AskKey, node: NodeKey) {
     match key {
         // These are the priority and the request id that a master's container has in Hadoop.
         AskKey::Master => {
@@ -33,7 +33,7 @@ pub(super) fn grant(state: &mut State, app: AppKey, key: AskKey, node: NodeKey) 
 }
 
 fn allocate(
-    state: &mut State,
+    state: &mut SchedulerState,
     app_key: AppKey,
     key: AskKey,
     node_key: NodeKey,
@@ -59,7 +59,7 @@ fn allocate(
     state.apps.unpark_ask(&mut state.queues, app_key, key);
     charges::add(
         state,
-        &Container { id, app: app_key, node: node_key, size, is_master, state: ContainerState::Running },
+        &Container { id, app: app_key, node: node_key, size, is_master, state: ContainerState::Held },
     );
     if has_surplus_reservations {
         reserve::cancel_needless(state, app_key);

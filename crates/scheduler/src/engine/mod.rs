@@ -1,6 +1,6 @@
 //! The decisions: which applications start, and what is granted, reserved or taken back.
 //!
-//! These are functions over the whole `State`. Each module uses only those above it in this table.
+//! These are functions over the whole `SchedulerState`. Each module uses only those above it in this table.
 //!
 //! | Module | Job |
 //! |---|---|

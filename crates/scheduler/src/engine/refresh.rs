@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::apps::{App, Phase};
-use crate::index::{Class, ClassSet, Sizes};
+use crate::index::{Class, ClassSet, ClassSets};
 use crate::keys::{NodeKey, PartitionIndex};
 use crate::placement::{self, Request};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::timers::Timer;
 use crate::view::View;
 use crate::{limits, mode, ordering};
@@ -18,9 +18,9 @@ const MANY_ASKS: u32 = 1000;
 const COUNT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Works out every queue's amounts again, if the tree or the cluster's size has changed.
-pub(crate) fn limits(state: &mut State) {
+pub(crate) fn limits(state: &mut SchedulerState) {
     let needs_sizing = state.queues.needs_sizing() || is_count_due(state);
-    let State { config, nodes, queues, apps, now, .. } = state;
+    let SchedulerState { config, nodes, queues, apps, now, .. } = state;
     let mode = mode::of(&config.policy);
     let partitions = 0..nodes.partitions().len();
     if needs_sizing {
@@ -43,7 +43,7 @@ pub(crate) fn limits(state: &mut State) {
 }
 
 /// Whether the nodes that have changed should be counted now. If they have to wait, it sets a timer.
-fn is_count_due(state: &mut State) -> bool {
+fn is_count_due(state: &mut SchedulerState) -> bool {
     let Some(counted_at) = state.nodes.uncounted_since() else { return false };
     let counted: u32 = state.nodes.partitions().iter().map(|partition| partition.node_count).sum();
     let is_small = counted < MANY_NODES && state.apps.open_asks() < MANY_ASKS;
@@ -55,7 +55,7 @@ fn is_count_due(state: &mut State) -> bool {
 }
 
 /// Brings the index of nodes up to date, and wakes the parked asks that could use the room that they gained.
-pub(crate) fn node_index(state: &mut State) {
+pub(crate) fn node_index(state: &mut SchedulerState) {
     while let Some((node, gained)) =
         state.nodes.publish_next(&state.config, state.apps.classes(), placement::node_rank)
     {
@@ -66,7 +66,7 @@ pub(crate) fn node_index(state: &mut State) {
     }
 }
 
-fn unpark_asks_for(state: &mut State, node: NodeKey, gained: ClassSet) {
+fn unpark_asks_for(state: &mut SchedulerState, node: NodeKey, gained: ClassSet) {
     let node = &state.nodes[node];
     let lends = !state.nodes.partition(node.partition).exclusive;
     let could_use = state.apps.parked_asks_for(node.places(), gained).filter(|&(app, key, level)| {
@@ -80,7 +80,7 @@ fn unpark_asks_for(state: &mut State, node: NodeKey, gained: ClassSet) {
 }
 
 /// Publishes every application and queue that has changed, so that the tournaments say whose turn it is.
-pub(crate) fn ranks(state: &mut State) {
+pub(crate) fn ranks(state: &mut SchedulerState) {
     if state.apps.stale().is_empty() && state.queues.stale().is_empty() {
         return;
     }
@@ -90,13 +90,13 @@ pub(crate) fn ranks(state: &mut State) {
 }
 
 /// Publishes the stale applications to their leaves.
-pub(super) fn publish_apps(state: &mut State) {
+pub(super) fn publish_apps(state: &mut SchedulerState) {
     let has_lenders = state.nodes.lenders().next().is_some();
     while let Some((key, partition)) = state.apps.pop_stale() {
         let app = &state.apps[key];
         let wants = wants(state, app, partition);
         let entry =
-            (wants != Sizes::NONE).then(|| (ordering::app_rank(&state.queues, app, partition), wants));
+            (wants != ClassSets::NONE).then(|| (ordering::app_rank(&state.queues, app, partition), wants));
         if has_lenders {
             let may_borrow = app.phase == Phase::Active && app.gang.is_none();
             state.apps.publish_borrower(key, may_borrow.then(|| ordering::borrower_rank(app)));
@@ -106,26 +106,26 @@ pub(super) fn publish_apps(state: &mut State) {
 }
 
 /// Publishes the stale queues, up to the root.
-pub(super) fn publish_queues(state: &mut State) {
+pub(super) fn publish_queues(state: &mut SchedulerState) {
     state.queues.publish_stale(state.apps.classes(), ordering::queue_rank);
 }
 
 /// The classes that an application would start now, and those for which it would reserve a node.
-pub(crate) fn wants(state: &State, app: &App, partition: PartitionIndex) -> Sizes {
+pub(crate) fn wants(state: &SchedulerState, app: &App, partition: PartitionIndex) -> ClassSets {
     let own = &app.partitions[partition];
     let gang_waits =
         app.forming_gang().is_some_and(|gang| gang.parked || state.reservations.of(app.key).len() > 0);
     if app.phase != Phase::Active || own.is_over_user_limit || gang_waits {
-        return Sizes::NONE;
+        return ClassSets::NONE;
     }
     let run = own.wanted.set();
     if run == ClassSet::NONE || !limits::may_reserve(state, app, partition) {
-        return Sizes::to_run(run);
+        return ClassSets::to_run(run);
     }
     let mode = mode::of(&state.config.policy);
     let is_worth_reserving = |&class: &Class| {
         let need = state.apps.classes().size(class);
         need.is_none_or(|need| mode.is_worth_reserving(&state.queues, app, partition, need))
     };
-    Sizes { run, reserve: own.wanted.classes().filter(is_worth_reserving).collect() }
+    ClassSets { run, reserve: own.wanted.classes().filter(is_worth_reserving).collect() }
 }

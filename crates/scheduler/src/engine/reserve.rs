@@ -6,12 +6,21 @@ use crate::counters::adjust;
 use crate::keys::{AppKey, NodeKey, ReservationKey};
 use crate::placement::{self, Request};
 use crate::reservations::Reservation;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::view::View;
 
 /// Keeps room on a node for one container of an ask.
-pub(super) fn add(state: &mut State, app: AppKey, ask: AskKey, node: NodeKey, is_claim: bool) {
+pub(super) fn add(state: &mut SchedulerState, app: AppKey, ask: AskKey, node: NodeKey) {
+    insert(state, app, ask, node, false);
+}
+
+/// Keeps the room that preemption is clearing on a node for one container of an ask.
+pub(super) fn add_claim(state: &mut SchedulerState, app: AppKey, ask: AskKey, node: NodeKey) {
+    insert(state, app, ask, node, true);
+}
+
+fn insert(state: &mut SchedulerState, app: AppKey, ask: AskKey, node: NodeKey, is_claim: bool) {
     let key = state.reservations.insert(app, ask, node, state.apps[app].asks[&ask].partition, is_claim);
     count(state, key, 1);
     offer_to_trade(state, key);
@@ -19,7 +28,7 @@ pub(super) fn add(state: &mut State, app: AppKey, ask: AskKey, node: NodeKey, is
 }
 
 /// Removes one reservation, even if it belongs to a gang.
-pub(super) fn remove(state: &mut State, key: ReservationKey) {
+pub(super) fn remove(state: &mut SchedulerState, key: ReservationKey) {
     let Reservation { app, node, .. } = state.reservations[key];
     count(state, key, -1);
     state.reservations.remove(key);
@@ -28,8 +37,8 @@ pub(super) fn remove(state: &mut State, key: ReservationKey) {
 }
 
 /// Counts a reservation in or out of its node, its ask and its application's usage.
-fn count(state: &mut State, key: ReservationKey, sign: i32) {
-    let State { nodes, queues, apps, reservations, .. } = state;
+fn count(state: &mut SchedulerState, key: ReservationKey, sign: i32) {
+    let SchedulerState { nodes, queues, apps, reservations, .. } = state;
     let Reservation { app, ask: ask_key, node, is_claim, .. } = reservations[key];
     let ask = &apps[app].asks[&ask_key];
     let partition = ask.partition;
@@ -44,7 +53,7 @@ fn count(state: &mut State, key: ReservationKey, sign: i32) {
 }
 
 /// A gang's reservations are never traded, because one member must not start without the others.
-pub(super) fn offer_to_trade(state: &mut State, key: ReservationKey) {
+pub(super) fn offer_to_trade(state: &mut SchedulerState, key: ReservationKey) {
     let Reservation { app, ask, .. } = state.reservations[key];
     let app = &state.apps[app];
     if app.forming_gang().is_none() {
@@ -53,7 +62,7 @@ pub(super) fn offer_to_trade(state: &mut State, key: ReservationKey) {
 }
 
 /// Cancels a reservation, if it still exists. The claims of a gang are all cancelled together.
-pub(crate) fn cancel(state: &mut State, key: ReservationKey) {
+pub(crate) fn cancel(state: &mut SchedulerState, key: ReservationKey) {
     match state.reservations.get(key) {
         Some(&Reservation { app, .. }) if state.apps[app].forming_gang().is_some() => {
             cancel_all_of(state, app)
@@ -63,13 +72,13 @@ pub(crate) fn cancel(state: &mut State, key: ReservationKey) {
     }
 }
 
-pub(crate) fn cancel_all_of(state: &mut State, app: AppKey) {
+pub(crate) fn cancel_all_of(state: &mut SchedulerState, app: AppKey) {
     while let Some(newest) = state.reservations.newest_of(app) {
         remove(state, newest);
     }
 }
 
-pub(crate) fn cancel_all_on(state: &mut State, node: NodeKey) {
+pub(crate) fn cancel_all_on(state: &mut SchedulerState, node: NodeKey) {
     while let Some(newest) = state.reservations.newest_on(node) {
         cancel(state, newest);
     }
@@ -77,7 +86,7 @@ pub(crate) fn cancel_all_on(state: &mut State, node: NodeKey) {
 
 /// Cancels an application's reservations for containers that it no longer wants, or no longer wants there.
 /// The newest go first, and claims go last.
-pub(crate) fn cancel_needless(state: &mut State, app: AppKey) {
+pub(crate) fn cancel_needless(state: &mut SchedulerState, app: AppKey) {
     if state.reservations.of(app).len() == 0 {
         return;
     }

@@ -9,19 +9,19 @@
 
 use super::refresh;
 use crate::apps::App;
-use crate::index::{ClassSet, Sizes};
+use crate::index::{ClassSet, ClassSets};
 use crate::keys::{AppKey, UNLABELLED};
 use crate::ordering;
 use crate::queues::{Queue, QueueTree};
-use crate::state::State;
+use crate::state::SchedulerState;
 
 /// With more stale applications or queues than this, it is cheaper to publish them than to go through them.
 const STALE_MAX: usize = 16;
 
 /// The application whose turn it is among the nodes without a label, and the classes that it could be given.
 /// `None` means that only the descent from the root can tell.
-pub(super) fn next_app(state: &mut State) -> Option<(AppKey, ClassSet)> {
-    let State { nodes, queues, apps, .. } = &*state;
+pub(super) fn next_app(state: &mut SchedulerState) -> Option<(AppKey, ClassSet)> {
+    let SchedulerState { nodes, queues, apps, .. } = &*state;
     let offer = nodes.index().offer(UNLABELLED);
     // Under a maximum, a change in one leaf can make room for others.
     if apps.stale().len().max(queues.stale().len()) > STALE_MAX
@@ -45,17 +45,17 @@ fn stale_queues(queues: &QueueTree) -> impl Iterator<Item = &Queue> {
     stale.filter_map(|&(key, _)| queues.get(key))
 }
 
-fn could_be_served(queue: &Queue, offer: Sizes) -> bool {
+fn could_be_served(queue: &Queue, offer: ClassSets) -> bool {
     let own = &queue.partitions[UNLABELLED];
-    !own.all_users_parked && own.waiting_sizes().meets(offer)
+    !own.all_users_parked && own.waiting_classes().meets(offer)
 }
 
 /// The best-ranked stale application that could be served, and what it wants, if all such share one leaf.
-fn best_stale_app(state: &State, offer: Sizes) -> Option<(&App, Sizes)> {
-    let State { queues, apps, .. } = state;
+fn best_stale_app(state: &SchedulerState, offer: ClassSets) -> Option<(&App, ClassSets)> {
+    let SchedulerState { queues, apps, .. } = state;
     let rank = |app| ordering::app_rank(queues, app, UNLABELLED);
     let stale = apps.stale().iter().filter(|&&(_, partition)| partition == UNLABELLED);
-    let mut best: Option<(&App, Sizes)> = None;
+    let mut best: Option<(&App, ClassSets)> = None;
     for app in stale.filter_map(|&(key, _)| apps.get(key)) {
         let wants = refresh::wants(state, app, UNLABELLED);
         match best {
@@ -69,7 +69,7 @@ fn best_stale_app(state: &State, offer: Sizes) -> Option<(&App, Sizes)> {
 }
 
 /// The best-ranked application of the stale leaf that could be served, and what it wants, if there is only one.
-fn best_in_only_leaf(state: &State, offer: Sizes) -> Option<(&App, Sizes)> {
+fn best_in_only_leaf(state: &SchedulerState, offer: ClassSets) -> Option<(&App, ClassSets)> {
     let queues = &state.queues;
     let mut leaves = stale_queues(queues).filter(|queue| could_be_served(queue, offer));
     let leaf = leaves.next().filter(|_| leaves.next().is_none())?;

@@ -7,11 +7,11 @@ use crate::keys::QueueKey;
 use crate::placement::Request;
 use crate::policy::{Amount, Amounts};
 use crate::queues::UserLimit;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::view::View;
 use crate::{Cause, Change, limits, mode};
 
-pub(super) fn running_limit(state: &State, app: &App) -> Option<Cause> {
+pub(super) fn running_limit(state: &SchedulerState, app: &App) -> Option<Cause> {
     let excess = limits::running_excess(state, app)?;
     Some(Cause::RunningLimit {
         queue: excess.queue.map(|queue| state.queues[queue].path.clone()),
@@ -21,7 +21,7 @@ pub(super) fn running_limit(state: &State, app: &App) -> Option<Cause> {
     })
 }
 
-pub(super) fn master_limit(state: &State, app: &App) -> Option<Cause> {
+pub(super) fn master_limit(state: &SchedulerState, app: &App) -> Option<Cause> {
     let excess = limits::master_excess(state, app)?;
     let fraction = limits::master_fraction(&state.queues, app.leaf, app.master_partition)?.clone();
     let mut fractions = (1..=100).map(|percent| percent as f32 / 100.0);
@@ -40,7 +40,7 @@ pub(super) fn master_limit(state: &State, app: &App) -> Option<Cause> {
 }
 
 pub(super) fn user_limit(view: View<'_>, Request { app, partition, .. }: Request<'_>) -> Option<Cause> {
-    let State { config, queues, .. } = view.state;
+    let SchedulerState { config, queues, .. } = view.state;
     let settings = queues[app.leaf].settings.users.as_ref()?;
     let in_force = view.user_limit(app.leaf, partition)?;
     let user = view.user(app.user);
@@ -90,7 +90,7 @@ fn least_raise(
 
 /// Explains why the queue `full` has no room for a request.
 pub(super) fn queue_maximum(view: View<'_>, request: Request<'_>, full: QueueKey) -> Option<Cause> {
-    let State { config, queues, apps, .. } = view.state;
+    let SchedulerState { config, queues, apps, .. } = view.state;
     let partition = request.partition;
     let need = request.need();
     let queue = queues[full].path.clone();

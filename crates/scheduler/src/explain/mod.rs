@@ -9,14 +9,14 @@ use crate::apps::{App, AskKey, FailedTry, Phase};
 use crate::nodes::Room;
 use crate::placement::Request;
 use crate::queues::access;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::verdict::{self, Obstacle, Verdict};
 use crate::view::View;
 use crate::{Cause, Hold, LabelError, Why, limits, mode};
 
 /// Why an application waits, or `None` if it does not.
-pub(crate) fn application(state: &State, app: &App) -> Option<Why> {
+pub(crate) fn application(state: &SchedulerState, app: &App) -> Option<Why> {
     let for_master = |cause| why_of(state, app, cause, app.master_charge(&state.config), true);
     let mut open_asks = app.asks.iter().filter(|(_, ask)| ask.count > 0);
     match app.phase {
@@ -44,7 +44,13 @@ pub(crate) fn application(state: &State, app: &App) -> Option<Why> {
 }
 
 /// Adds to a cause what its sentence needs: the container that waits, and whether preemption would help.
-pub(crate) fn why_of(state: &State, app: &App, cause: Cause, size: &Resources, is_master: bool) -> Why {
+pub(crate) fn why_of(
+    state: &SchedulerState,
+    app: &App,
+    cause: Cause,
+    size: &Resources,
+    is_master: bool,
+) -> Why {
     let policy = &state.config.policy;
     let could_preempt =
         policy.preemption.is_none() && mode::of(policy).would_preemption_help(&state.queues, app, size);
@@ -85,13 +91,13 @@ pub(crate) fn ask(view: View<'_>, request: Request<'_>) -> Option<Cause> {
 /// When only reservations put a user over their limit and no node has room, the lack of room is the better reason.
 fn user_limit_binds(view: View<'_>, request: Request<'_>) -> bool {
     let Request { app, partition, .. } = request;
-    let used = &view.user(app.user).partitions[partition].usage[UsageKind::Used];
+    let used = &view.user(app.user).partitions[partition].usage[UsageKind::Charged];
     limits::exceeds_user_limit(view, app, partition, used)
         || at_nodes::open_nodes(view, partition).any(|node| node.fits(request.need(), Room::Free))
 }
 
 /// Why a gang waits, given the request for its first member.
-fn gang(state: &State, first: Request<'_>) -> Option<Cause> {
+fn gang(state: &SchedulerState, first: Request<'_>) -> Option<Cause> {
     let app = first.app;
     let gang = app.gang.as_ref()?;
     let asked = app.workers_wanted();

@@ -18,7 +18,7 @@ pub(crate) struct ClassSet(u128);
 
 /// What a node offers, or what an application wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Sizes {
+pub(crate) struct ClassSets {
     /// The classes of containers to start now.
     pub run: ClassSet,
     /// The classes of containers to reserve a node for.
@@ -93,7 +93,7 @@ impl FromIterator<Class> for ClassSet {
     }
 }
 
-impl Sizes {
+impl ClassSets {
     pub const NONE: Self = Self::to_run(ClassSet::NONE);
 
     pub const fn to_run(run: ClassSet) -> Self {

@@ -5,7 +5,7 @@ mod node_index;
 mod rank;
 mod tournament;
 
-pub(crate) use classes::{Class, ClassCounts, ClassSet, ClassTable, Sizes};
+pub(crate) use classes::{Class, ClassCounts, ClassSet, ClassSets, ClassTable};
 pub(crate) use node_index::NodeIndex;
 pub(crate) use rank::{NodeRank, Rank};
 pub(crate) use tournament::{Slot, Tournament};

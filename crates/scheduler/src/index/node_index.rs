@@ -1,11 +1,11 @@
-//! The nodes of each partition, by the sizes that they have room for.
+//! The nodes of each partition, by the classes that they have room for.
 //!
-//! Nodes that offer the very same sizes share a bucket, which is a heap, and the buckets play a tournament. So a
+//! Nodes that offer the very same classes share a bucket, which is a heap, and the buckets play a tournament. So a
 //! search never meets the nodes that rank well and have no room, which under `Pack` is most of them.
 
 use rustc_hash::FxHashMap;
 
-use super::{NodeRank, Sizes, Slot, Tournament};
+use super::{ClassSets, NodeRank, Slot, Tournament};
 
 /// Finds the best-ranked node that offers a class. A node remembers the [`Slot`] that `enter` gives it.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +13,7 @@ pub(crate) struct NodeIndex<N> {
     /// The tournament of the buckets of each partition.
     tournaments: Vec<Tournament<u32, 2>>,
     buckets: Vec<Bucket>,
-    by_sizes: FxHashMap<(usize, Sizes), u32>,
+    by_classes: FxHashMap<(usize, ClassSets), u32>,
     vacant_buckets: Vec<u32>,
     /// The node in each slot, and its position.
     slots: Vec<(N, Position)>,
@@ -23,7 +23,7 @@ pub(crate) struct NodeIndex<N> {
 #[derive(Clone, Debug, Default)]
 struct Bucket {
     partition: usize,
-    sizes: Sizes,
+    classes: ClassSets,
     /// Each rank carries the slot of its node. The rank at `n` precedes those at `2n + 1` and `2n + 2`.
     heap: Vec<NodeRank>,
     slot: Slot,
@@ -44,12 +44,12 @@ impl<N: Copy> NodeIndex<N> {
     }
 
     /// What the nodes of a partition offer together.
-    pub fn offer(&self, partition: usize) -> Sizes {
-        self.tournaments[partition].sizes()
+    pub fn offer(&self, partition: usize) -> ClassSets {
+        self.tournaments[partition].classes()
     }
 
-    pub fn sizes_at(&self, slot: Slot) -> Sizes {
-        self.bucket_of(slot).map_or(Sizes::NONE, |bucket| bucket.sizes)
+    pub fn classes_at(&self, slot: Slot) -> ClassSets {
+        self.bucket_of(slot).map_or(ClassSets::NONE, |bucket| bucket.classes)
     }
 
     /// Enters a node, or updates it. Returns what it offered before.
@@ -59,17 +59,17 @@ impl<N: Copy> NodeIndex<N> {
         node: N,
         partition: usize,
         rank: NodeRank,
-        sizes: Sizes,
-    ) -> Sizes {
+        classes: ClassSets,
+    ) -> ClassSets {
         let before =
-            self.bucket_of(*slot).filter(|bucket| bucket.partition == partition).map(|bucket| bucket.sizes);
-        if before != Some(sizes) {
+            self.bucket_of(*slot).filter(|bucket| bucket.partition == partition).map(|bucket| bucket.classes);
+        if before != Some(classes) {
             self.leave(slot);
             let bucket = self
-                .by_sizes
-                .get(&(partition, sizes))
+                .by_classes
+                .get(&(partition, classes))
                 .copied()
-                .unwrap_or_else(|| self.add_bucket(partition, sizes));
+                .unwrap_or_else(|| self.add_bucket(partition, classes));
             let heap = &mut self.buckets[bucket as usize].heap;
             let content = (node, Position { bucket, at: heap.len() as u32 });
             slot.0 = self.vacant_slots.pop().unwrap_or(self.slots.len() as u32);
@@ -98,21 +98,24 @@ impl<N: Copy> NodeIndex<N> {
         }
     }
 
-    /// The best-ranked node with room for one of `sizes`.
-    pub fn best(&self, partition: usize, sizes: Sizes) -> Option<N> {
-        let bucket = &self.buckets[self.tournaments[partition].best(sizes)? as usize];
-        Some(self.slots[bucket.heap[0].slot()].0)
+    /// The best-ranked node with room for one of `classes`.
+    pub fn best(&self, partition: usize, classes: ClassSets) -> Option<N> {
+        let bucket = &self.buckets[self.tournaments[partition].best(classes)? as usize];
+        let (node, _) = self.slots[bucket.heap[0].slot()];
+        Some(node)
     }
 
-    /// The best-ranked node with room for one of `sizes`, among those that `accepts`. It may visit every bucket.
-    pub fn best_among(&self, partition: usize, sizes: Sizes, accepts: impl Fn(N) -> bool) -> Option<N> {
-        let first = self.best(partition, sizes)?;
+    /// The best-ranked node with room for one of `classes`, among those that `accepts`. It may visit every bucket.
+    pub fn best_among(&self, partition: usize, classes: ClassSets, accepts: impl Fn(N) -> bool) -> Option<N> {
+        let first = self.best(partition, classes)?;
         if accepts(first) {
             return Some(first);
         }
         let mut leader = NodeRank::VACANT;
-        for bucket in
-            self.buckets.iter().filter(|bucket| bucket.partition == partition && bucket.sizes.meets(sizes))
+        for bucket in self
+            .buckets
+            .iter()
+            .filter(|bucket| bucket.partition == partition && bucket.classes.meets(classes))
         {
             search_heap(&bucket.heap, 0, &mut leader, &|slot| accepts(self.slots[slot as usize].0));
         }
@@ -154,27 +157,27 @@ impl<N: Copy> NodeIndex<N> {
                 &mut bucket.slot,
                 position.bucket,
                 heap[0],
-                bucket.sizes,
+                bucket.classes,
             );
         }
     }
 
-    fn add_bucket(&mut self, partition: usize, sizes: Sizes) -> u32 {
+    fn add_bucket(&mut self, partition: usize, classes: ClassSets) -> u32 {
         let index = self.vacant_buckets.pop().unwrap_or_else(|| {
             self.buckets.push(Bucket::default());
             self.buckets.len() as u32 - 1
         });
         let bucket = &mut self.buckets[index as usize];
         bucket.partition = partition;
-        bucket.sizes = sizes;
-        self.by_sizes.insert((partition, sizes), index);
+        bucket.classes = classes;
+        self.by_classes.insert((partition, classes), index);
         index
     }
 
     fn remove_bucket(&mut self, index: u32) {
         let bucket = &mut self.buckets[index as usize];
         self.tournaments[bucket.partition].leave(&mut bucket.slot);
-        self.by_sizes.remove(&(bucket.partition, bucket.sizes));
+        self.by_classes.remove(&(bucket.partition, bucket.classes));
         self.vacant_buckets.push(index);
     }
 }
@@ -207,19 +210,19 @@ mod tests {
         for step in 0..10_000 {
             let node = rng.u32(..if step < 500 { 8 } else { 200 });
             let partition = rng.usize(..2);
-            let sizes = Sizes::to_run(classes.iter().copied().filter(|_| rng.bool()).collect());
+            let offer = ClassSets::to_run(classes.iter().copied().filter(|_| rng.bool()).collect());
             let rank = NodeRank::of_node(false, rng.u8(..50).into(), node.into());
-            nodes[node as usize] = (rng.u8(..4) > 0).then_some((rank, node, partition, sizes));
+            nodes[node as usize] = (rng.u8(..4) > 0).then_some((rank, node, partition, offer));
             if nodes[node as usize].is_some() {
-                index.enter(&mut slots[node as usize], node, partition, rank, sizes);
+                index.enter(&mut slots[node as usize], node, partition, rank, offer);
             } else {
                 index.leave(&mut slots[node as usize]);
             }
 
-            let wanted = Sizes::to_run(ClassSet::of(classes[step % 3]));
+            let wanted = ClassSets::to_run(ClassSet::of(classes[step % 3]));
             let accepts = |node| node % 3 == 0;
-            let fitting = nodes.iter().flatten().filter(|&&(_, node, own_partition, sizes)| {
-                own_partition == partition && sizes.meets(wanted) && accepts(node)
+            let fitting = nodes.iter().flatten().filter(|&&(_, node, own_partition, classes)| {
+                own_partition == partition && classes.meets(wanted) && accepts(node)
             });
             let expected = fitting.min_by_key(|&&(rank, ..)| rank).map(|&(_, node, ..)| node);
             assert_eq!(index.best_among(partition, wanted, accepts), expected);

@@ -1,30 +1,30 @@
-//! Finds the best-ranked member that offers or wants one of some sizes.
+//! Finds the best-ranked member that offers or wants one of some classes.
 
 use smallvec::SmallVec;
 
-use super::{Rank, Sizes};
+use super::{ClassSets, Rank};
 
 /// A member's place in one index. It is empty while the member is not entered.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slot(pub(super) u32);
 
-/// A complete binary tree over the members, in which each match knows its winner and all the sizes below it.
+/// A complete binary tree over the members, in which each match knows its winner and all the classes below it.
 ///
-/// In `winners` and `sizes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
+/// In `winners` and `classes` the final is at 1, the matches below `n` are at `2n` and `2n + 1`, and the members
 /// come last. The two are separate arrays, because a change mostly climbs far in only one of them.
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub(crate) struct Tournament<M, const WORDS: usize = 4> {
     winners: Vec<Rank<WORDS>>,
-    sizes: Vec<Sizes>,
+    classes: Vec<ClassSets>,
     /// The member in each slot. A vacant slot still names its last member.
     members: Vec<M>,
     vacant: SmallVec<[u32; 4]>,
 
     // Every allocation reads the fields from here on: see `prefetch`.
     len: usize,
-    /// The sizes of all members together.
-    all_sizes: Sizes,
+    /// The classes of all members together.
+    all_classes: ClassSets,
 }
 
 impl Default for Slot {
@@ -42,10 +42,10 @@ impl Slot {
 impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
     fn default() -> Self {
         Self {
-            all_sizes: Sizes::NONE,
+            all_classes: ClassSets::NONE,
             len: 0,
             winners: Vec::new(),
-            sizes: Vec::new(),
+            classes: Vec::new(),
             members: Vec::new(),
             vacant: SmallVec::new(),
         }
@@ -53,30 +53,30 @@ impl<M, const WORDS: usize> Default for Tournament<M, WORDS> {
 }
 
 impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
-    pub fn sizes(&self) -> Sizes {
-        self.all_sizes
+    pub fn classes(&self) -> ClassSets {
+        self.all_classes
     }
 
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    pub fn sizes_at(&self, slot: Slot) -> Sizes {
-        if slot.is_empty() { Sizes::NONE } else { self.sizes[self.members.len() + slot.0 as usize] }
+    pub fn classes_at(&self, slot: Slot) -> ClassSets {
+        if slot.is_empty() { ClassSets::NONE } else { self.classes[self.members.len() + slot.0 as usize] }
     }
 
-    /// Enters a member, or updates it. `sizes` must not be empty.
-    pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank<WORDS>, sizes: Sizes) {
+    /// Enters a member, or updates it. `classes` must not be empty.
+    pub fn enter(&mut self, slot: &mut Slot, member: M, rank: Rank<WORDS>, classes: ClassSets) {
         if slot.is_empty() {
             slot.0 = self.take_vacancy(member);
         }
-        self.replay(slot.0, rank.in_slot(slot.0), sizes);
+        self.replay(slot.0, rank.in_slot(slot.0), classes);
     }
 
-    /// Enters or updates a member with a rank and its sizes, or with `None` takes it out.
-    pub fn set(&mut self, slot: &mut Slot, member: M, entry: Option<(Rank<WORDS>, Sizes)>) {
+    /// Enters or updates a member with a rank and its classes, or with `None` takes it out.
+    pub fn set(&mut self, slot: &mut Slot, member: M, entry: Option<(Rank<WORDS>, ClassSets)>) {
         match entry {
-            Some((rank, sizes)) => self.enter(slot, member, rank, sizes),
+            Some((rank, classes)) => self.enter(slot, member, rank, classes),
             None => self.leave(slot),
         }
     }
@@ -86,51 +86,51 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
             let Slot(slot) = std::mem::take(slot);
             self.len -= 1;
             self.vacant.push(slot);
-            self.replay(slot, Rank::VACANT, Sizes::NONE);
+            self.replay(slot, Rank::VACANT, ClassSets::NONE);
         }
     }
 
-    /// The best-ranked member whose sizes meet `sizes`.
-    pub fn best(&self, sizes: Sizes) -> Option<M> {
-        if !self.all_sizes.meets(sizes) {
+    /// The best-ranked member whose classes meet `classes`.
+    pub fn best(&self, classes: ClassSets) -> Option<M> {
+        if !self.all_classes.meets(classes) {
             return None;
         }
         let mut leader = self.winners[1];
         let place = self.members.len() + leader.slot();
-        if !self.sizes[place].meets(sizes) {
+        if !self.classes[place].meets(classes) {
             leader = Rank::VACANT;
-            self.search_losers(1, place, &mut leader, sizes);
+            self.search_losers(1, place, &mut leader, classes);
         }
         Some(self.members[leader.slot()])
     }
 
-    /// Replaces `leader` with the best member below a match whose sizes meet `sizes`, if that is better.
-    fn search(&self, at: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+    /// Replaces `leader` with the best member below a match whose classes meet `classes`, if that is better.
+    fn search(&self, at: usize, leader: &mut Rank<WORDS>, classes: ClassSets) {
         let winner = self.winners[at];
-        if !winner.precedes(*leader) || !self.sizes[at].meets(sizes) {
+        if !winner.precedes(*leader) || !self.classes[at].meets(classes) {
             return;
         }
         let place = self.members.len() + winner.slot();
-        if self.sizes[place].meets(sizes) {
+        if self.classes[place].meets(classes) {
             *leader = winner
         } else {
-            self.search_losers(at, place, leader, sizes)
+            self.search_losers(at, place, leader, classes)
         }
     }
 
     /// Searches among those whom the member at `place` beat on its way up to a match, the latest first.
-    fn search_losers(&self, at: usize, place: usize, leader: &mut Rank<WORDS>, sizes: Sizes) {
+    fn search_losers(&self, at: usize, place: usize, leader: &mut Rank<WORDS>, classes: ClassSets) {
         for height in (0..place.ilog2() - at.ilog2()).rev() {
-            self.search(place >> height ^ 1, leader, sizes);
+            self.search(place >> height ^ 1, leader, classes);
         }
     }
 
-    fn replay(&mut self, slot: u32, rank: Rank<WORDS>, sizes: Sizes) {
+    fn replay(&mut self, slot: u32, rank: Rank<WORDS>, classes: ClassSets) {
         let at = self.members.len() + slot as usize;
         climb(&mut self.winners, at, rank, Rank::winner);
-        if self.sizes[at] != sizes {
-            climb(&mut self.sizes, at, sizes, Sizes::union);
-            self.all_sizes = self.sizes[1];
+        if self.classes[at] != classes {
+            climb(&mut self.classes, at, classes, ClassSets::union);
+            self.all_classes = self.classes[1];
         }
     }
 
@@ -146,7 +146,7 @@ impl<M: Copy, const WORDS: usize> Tournament<M, WORDS> {
         let old = self.members.len();
         let new = (old * 2).max(1);
         self.winners = rebuild(&self.winners[old..], new, Rank::VACANT, Rank::winner);
-        self.sizes = rebuild(&self.sizes[old..], new, Sizes::NONE, Sizes::union);
+        self.classes = rebuild(&self.classes[old..], new, ClassSets::NONE, ClassSets::union);
         self.members.resize(new, filler);
         self.vacant.extend((old as u32 + 1..new as u32).rev());
         old as u32
@@ -195,14 +195,14 @@ mod tests {
             let rank = Rank::new(rng.u64(..2), [rng.u8(..3).into(), rng.u8(..3).into()], member as u64);
             *entry = (rng.u8(..4) > 0).then_some((rank, class));
             match entry {
-                Some(_) => tournament.enter(slot, member, rank, Sizes::to_run(ClassSet::of(class))),
+                Some(_) => tournament.enter(slot, member, rank, ClassSets::to_run(ClassSet::of(class))),
                 None => tournament.leave(slot),
             }
             let class = classes[rng.usize(..classes.len())];
             let entries = (0..members.len()).filter_map(|member| Some((members[member].1?, member)));
             let scanned = entries.filter(|&((_, has), _)| has == class);
             let expected = scanned.map(|((rank, _), member)| (rank, member)).min().map(|(_, member)| member);
-            assert_eq!(tournament.best(Sizes::to_run(ClassSet::of(class))), expected);
+            assert_eq!(tournament.best(ClassSets::to_run(ClassSet::of(class))), expected);
         }
     }
 }

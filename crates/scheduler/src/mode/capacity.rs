@@ -12,7 +12,7 @@ use crate::keys::{AppKey, PartitionIndex, QueueKey};
 use crate::policy::{CapacityRules, Order, Preemption};
 use crate::queues::QueueTree;
 use crate::starvation::Shortfall;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 
 impl Sharing for CapacityRules {
@@ -28,7 +28,7 @@ impl Sharing for CapacityRules {
             move_checks_limits: false,
             parent_order: |order| match order {
                 Order::Fifo | Order::Fair | Order::Drf => Order::Utilization,
-                supported => supported,
+                Order::Utilization | Order::PriorityUtilization => order,
             },
             breaks_ties_by_name: false,
             size_based_weight: false,
@@ -54,12 +54,12 @@ impl Sharing for CapacityRules {
 
     fn master_limit(
         &self,
-        state: &State,
+        state: &SchedulerState,
         leaf: QueueKey,
         partition: PartitionIndex,
         fraction: f32,
     ) -> Resources {
-        let State { queues, config, .. } = state;
+        let SchedulerState { queues, config, .. } = state;
         let ceiling = queue_ceiling(queues, leaf, partition);
         let guarantee = queues[(leaf, partition)].entitlement.guarantee.clone();
         let base = config.calculator.larger(ceiling, guarantee, queues.total(partition));
@@ -84,7 +84,7 @@ impl Sharing for CapacityRules {
         room.each_min(&(&limit.of(user) - user.partitions[partition].usage.taken()))
     }
 
-    fn may_reserve(&self, _: &State, _: &App, _: PartitionIndex) -> bool {
+    fn may_reserve(&self, _: &SchedulerState, _: &App, _: PartitionIndex) -> bool {
         true
     }
 
@@ -93,11 +93,17 @@ impl Sharing for CapacityRules {
     }
 
     /// A queue below its guarantee may preempt at once, so nobody has to be timed.
-    fn shortfalls(&self, _: &State) -> Vec<(AppKey, Shortfall)> {
+    fn shortfalls(&self, _: &SchedulerState) -> Vec<(AppKey, Shortfall)> {
         Vec::new()
     }
 
-    fn is_starved(&self, state: &State, app: &App, partition: PartitionIndex, claimed: &Resources) -> bool {
+    fn is_starved(
+        &self,
+        state: &SchedulerState,
+        app: &App,
+        partition: PartitionIndex,
+        claimed: &Resources,
+    ) -> bool {
         compare_with_guarantee(&state.queues, app.leaf, partition, claimed).is_lt()
     }
 
@@ -118,11 +124,17 @@ impl Sharing for CapacityRules {
         [to_others, allowance_within(queues, rules, leaf, partition)]
     }
 
-    fn is_protected(&self, _: &State, _: &App, _: PartitionIndex) -> bool {
+    fn is_protected(&self, _: &SchedulerState, _: &App, _: PartitionIndex) -> bool {
         false
     }
 
-    fn may_preempt(&self, state: &State, preemptor: &Preemptor<'_>, victim: &App, size: &Resources) -> bool {
+    fn may_preempt(
+        &self,
+        state: &SchedulerState,
+        preemptor: &Preemptor<'_>,
+        victim: &App,
+        size: &Resources,
+    ) -> bool {
         let &Preemptor { app, partition, charge } = preemptor;
         let queues = &state.queues;
         if victim.leaf == app.leaf {
@@ -144,7 +156,7 @@ impl Sharing for CapacityRules {
 
     fn would_preemption_help(&self, queues: &QueueTree, app: &App, size: &Resources) -> bool {
         let own = &queues[(app.leaf, app.master_partition)];
-        let after = &own.load.usage[UsageKind::Used] + size;
+        let after = &own.load.usage[UsageKind::Charged] + size;
         let total = queues.total(app.master_partition);
         let is_owed = queues.config().calculator.compare(&after, &own.entitlement.guarantee, total).is_le();
         is_owed && own.entitlement.fraction < 1.0
@@ -197,7 +209,7 @@ fn has_borrowed(queues: &QueueTree, preemptor: &Preemptor<'_>, victim: QueueKey,
 /// Whether the preemptor comes before a victim in the same leaf, by priority or by the user limit.
 fn outranks_within(queues: &QueueTree, preemptor: &Preemptor<'_>, victim: &App, size: &Resources) -> bool {
     let &Preemptor { app, partition, charge } = preemptor;
-    let by_priority = queues[app.leaf].order == Order::Fifo;
+    let by_priority = queues[app.leaf].order.is_strict();
     let rules = queues.config().policy.preemption.as_ref().and_then(|rules| rules.within_queue.as_ref());
     let priority_first = by_priority && rules.is_some_and(|rules| rules.priority_first);
     if victim.user == app.user || (priority_first && victim.priority != app.priority) {

@@ -12,7 +12,7 @@ use crate::keys::{AppKey, PartitionIndex, QueueKey};
 use crate::policy::{Calculator, FairRules, Order, Preemption};
 use crate::queues::QueueTree;
 use crate::starvation::Shortfall;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 
 impl Sharing for FairRules {
@@ -28,7 +28,7 @@ impl Sharing for FairRules {
             move_checks_limits: true,
             parent_order: |order| match order {
                 Order::Fifo | Order::Utilization | Order::PriorityUtilization => Order::Fair,
-                supported => supported,
+                Order::Fair | Order::Drf => order,
             },
             breaks_ties_by_name: true,
             size_based_weight: self.size_based_weight,
@@ -54,7 +54,7 @@ impl Sharing for FairRules {
     /// Where a leaf has no fair share of a resource, the limit is taken of what is free.
     fn master_limit(
         &self,
-        state: &State,
+        state: &SchedulerState,
         leaf: QueueKey,
         partition: PartitionIndex,
         fraction: f32,
@@ -78,8 +78,9 @@ impl Sharing for FairRules {
         room: Resources,
     ) -> Resources {
         let own = &queues[(app.leaf, partition)];
-        let within_share = room.each_min(&(&own.entitlement.fair_share - &own.load.usage[UsageKind::Used]));
-        if queues[app.leaf].order == Order::Drf {
+        let within_share =
+            room.each_min(&(&own.entitlement.fair_share - &own.load.usage[UsageKind::Charged]));
+        if queues[app.leaf].order.uses_dominant_share() {
             within_share
         } else {
             room.with(MEMORY, within_share.memory_mb())
@@ -87,8 +88,8 @@ impl Sharing for FairRules {
     }
 
     /// Only an application that is below its share may reserve.
-    fn may_reserve(&self, state: &State, app: &App, partition: PartitionIndex) -> bool {
-        let used = &app.usage(partition)[UsageKind::Used];
+    fn may_reserve(&self, state: &SchedulerState, app: &App, partition: PartitionIndex) -> bool {
+        let used = &app.usage(partition)[UsageKind::Charged];
         is_below(&state.queues, app.leaf, partition, used, &app_share(state, app, partition))
     }
 
@@ -105,14 +106,14 @@ impl Sharing for FairRules {
         !is_below(queues, app.leaf, partition, need, &threshold)
     }
 
-    fn shortfalls(&self, state: &State) -> Vec<(AppKey, Shortfall)> {
+    fn shortfalls(&self, state: &SchedulerState) -> Vec<(AppKey, Shortfall)> {
         let mut shortfalls = Vec::new();
         for app in state.apps.iter() {
             for partition in (0..app.partitions.len()).filter(|&partition| app.is_asking(partition)) {
-                if is_below_threshold(state, app, partition, &app.usage(partition)[UsageKind::Used]) {
+                if is_below_threshold(state, app, partition, &app.usage(partition)[UsageKind::Charged]) {
                     shortfalls.push((app.key, Shortfall::FairShare));
                 }
-                let in_leaf = &state.queues[(app.leaf, partition)].load.usage[UsageKind::Used];
+                let in_leaf = &state.queues[(app.leaf, partition)].load.usage[UsageKind::Charged];
                 if is_below_minimum(&state.queues, app.leaf, partition, in_leaf) {
                     shortfalls.push((app.key, Shortfall::Minimum));
                 }
@@ -121,7 +122,13 @@ impl Sharing for FairRules {
         shortfalls
     }
 
-    fn is_starved(&self, state: &State, app: &App, partition: PartitionIndex, claimed: &Resources) -> bool {
+    fn is_starved(
+        &self,
+        state: &SchedulerState,
+        app: &App,
+        partition: PartitionIndex,
+        claimed: &Resources,
+    ) -> bool {
         let timeouts = state.queues[app.leaf].settings.fair_preemption;
         let has_lasted =
             |shortfall, timeout| state.starvation.has_lasted(app.key, shortfall, timeout, state.now);
@@ -147,12 +154,18 @@ impl Sharing for FairRules {
         [held, allowance_within(queues, rules, leaf, partition).or(held)]
     }
 
-    fn is_protected(&self, state: &State, app: &App, partition: PartitionIndex) -> bool {
+    fn is_protected(&self, state: &SchedulerState, app: &App, partition: PartitionIndex) -> bool {
         let held = app.usage(partition).after_preemption();
         !is_below(&state.queues, app.leaf, partition, &app_share(state, app, partition), &held)
     }
 
-    fn may_preempt(&self, state: &State, preemptor: &Preemptor<'_>, victim: &App, size: &Resources) -> bool {
+    fn may_preempt(
+        &self,
+        state: &SchedulerState,
+        preemptor: &Preemptor<'_>,
+        victim: &App,
+        size: &Resources,
+    ) -> bool {
         let &Preemptor { app, partition, charge } = preemptor;
         let left = &victim.usage(partition).after_preemption() - size;
         self.is_starved(state, app, partition, charge)
@@ -191,7 +204,12 @@ impl Sharing for FairRules {
 }
 
 /// Whether `held` is below the part of an application's share that `fairSharePreemptionThreshold` names.
-fn is_below_threshold(state: &State, app: &App, partition: PartitionIndex, held: &Resources) -> bool {
+fn is_below_threshold(
+    state: &SchedulerState,
+    app: &App,
+    partition: PartitionIndex,
+    held: &Resources,
+) -> bool {
     let threshold = state.queues[app.leaf].settings.fair_preemption.share_threshold.unwrap_or(0.5);
     let bound = state.config.calculator.scale_down(&app_share(state, app, partition), threshold);
     is_below(&state.queues, app.leaf, partition, held, &bound)

@@ -4,9 +4,8 @@ use mohair_model::{MEMORY, Resources};
 
 use crate::apps::App;
 use crate::keys::{PartitionIndex, QueueKey};
-use crate::policy::Order;
 use crate::queues::{Queue, QueueTree};
-use crate::state::State;
+use crate::state::SchedulerState;
 
 /// Sets every queue's minimum and maximum, and then its steady share.
 pub(super) fn divide(queues: &mut QueueTree, top_down: &[QueueKey], partition: PartitionIndex) {
@@ -76,7 +75,9 @@ fn divide_among(
     let parent = &queues[parent];
     let mut shares: Vec<_> = parent.children.iter().map(|&child| (child, Resources::ZERO)).collect();
     let types = queues.config().policy.types.iter();
-    for (resource, kind) in types.filter(|&(resource, _)| resource == MEMORY || parent.order == Order::Drf) {
+    for (resource, kind) in
+        types.filter(|&(resource, _)| resource == MEMORY || parent.order.uses_dominant_share())
+    {
         let terms_of = |&child: &QueueKey| {
             let child = &queues[child];
             let entitlement = &child.partitions[partition].entitlement;
@@ -129,18 +130,19 @@ fn fair_rate(children: &[ShareTerms], available: i64) -> f64 {
 }
 
 /// An application's part of its leaf's instantaneous share. In a FIFO leaf the oldest has all of it.
-pub(super) fn app_share(state: &State, app: &App, partition: PartitionIndex) -> Resources {
+pub(super) fn app_share(state: &SchedulerState, app: &App, partition: PartitionIndex) -> Resources {
     let leaf = &state.queues[app.leaf];
     let share = &leaf.partitions[partition].entitlement.fair_share;
     let oldest = || leaf.apps.values().copied().find(|&key| state.apps[key].is_running());
-    match leaf.order {
-        _ if !app.is_running() => Resources::ZERO,
-        Order::Fifo if oldest() == Some(app.key) => share.clone(),
-        Order::Fifo => Resources::ZERO,
-        _ => state
+    if !app.is_running() {
+        Resources::ZERO
+    } else if leaf.order.is_strict() {
+        if oldest() == Some(app.key) { share.clone() } else { Resources::ZERO }
+    } else {
+        state
             .config
             .calculator
-            .in_wholes(share, |amount| (amount / f64::from(leaf.app_counts.running)).ceil()),
+            .in_wholes(share, |amount| (amount / f64::from(leaf.app_counts.running)).ceil())
     }
 }
 
@@ -152,8 +154,9 @@ pub(super) fn is_below(
     amounts: &Resources,
     bound: &Resources,
 ) -> bool {
-    match queues[leaf].order {
-        Order::Drf => queues.config().calculator.compare(amounts, bound, queues.total(partition)).is_lt(),
-        _ => amounts.memory_mb() < bound.memory_mb(),
+    if queues[leaf].order.uses_dominant_share() {
+        queues.config().calculator.compare(amounts, bound, queues.total(partition)).is_lt()
+    } else {
+        amounts.memory_mb() < bound.memory_mb()
     }
 }

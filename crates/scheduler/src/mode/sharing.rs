@@ -8,7 +8,7 @@ use crate::keys::{AppKey, PartitionIndex, QueueKey};
 use crate::policy::Preemption;
 use crate::queues::QueueTree;
 use crate::starvation::Shortfall;
-use crate::state::State;
+use crate::state::SchedulerState;
 
 /// How a mode shares the cluster among queues and applications.
 pub(crate) trait Sharing {
@@ -23,7 +23,7 @@ pub(crate) trait Sharing {
     /// What the masters in a leaf may hold together, when they may have this `fraction` of it.
     fn master_limit(
         &self,
-        state: &State,
+        state: &SchedulerState,
         leaf: QueueKey,
         partition: PartitionIndex,
         fraction: f32,
@@ -42,7 +42,7 @@ pub(crate) trait Sharing {
     ) -> Resources;
 
     /// Whether an application has the right to reserve nodes at all.
-    fn may_reserve(&self, state: &State, app: &App, partition: PartitionIndex) -> bool;
+    fn may_reserve(&self, state: &SchedulerState, app: &App, partition: PartitionIndex) -> bool;
 
     /// Whether an ask is large enough to reserve a node.
     fn is_worth_reserving(
@@ -54,10 +54,16 @@ pub(crate) trait Sharing {
     ) -> bool;
 
     /// The applications that have less than they are owed now, if the mode has them wait before they preempt.
-    fn shortfalls(&self, state: &State) -> Vec<(AppKey, Shortfall)>;
+    fn shortfalls(&self, state: &SchedulerState) -> Vec<(AppKey, Shortfall)>;
 
     /// Whether an application has the right to preempt, without counting `claimed`, which is already in its usage.
-    fn is_starved(&self, state: &State, app: &App, partition: PartitionIndex, claimed: &Resources) -> bool;
+    fn is_starved(
+        &self,
+        state: &SchedulerState,
+        app: &App,
+        partition: PartitionIndex,
+        claimed: &Resources,
+    ) -> bool;
 
     /// The share of a partition that a leaf may lose in one round: to other queues, and among its own applications.
     /// `None` means that it is left alone.
@@ -70,10 +76,16 @@ pub(crate) trait Sharing {
     ) -> [Option<f64>; 2];
 
     /// Whether an application has so little that a round need not look at its containers.
-    fn is_protected(&self, state: &State, app: &App, partition: PartitionIndex) -> bool;
+    fn is_protected(&self, state: &SchedulerState, app: &App, partition: PartitionIndex) -> bool;
 
     /// Whether `preemptor` may take a container of this `size` from another application.
-    fn may_preempt(&self, state: &State, preemptor: &Preemptor<'_>, victim: &App, size: &Resources) -> bool;
+    fn may_preempt(
+        &self,
+        state: &SchedulerState,
+        preemptor: &Preemptor<'_>,
+        victim: &App,
+        size: &Resources,
+    ) -> bool;
 
     /// Completes the sentence "The container was preempted for an application which ...".
     fn preemption_reason(&self, queues: &QueueTree, preemptor: &App, victim: &App) -> String;

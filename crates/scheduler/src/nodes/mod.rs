@@ -18,7 +18,7 @@ pub(crate) use partitions::Partition;
 
 use crate::config::Config;
 use crate::counters::{adjust, adjust_entry, signed};
-use crate::index::{ClassSet, ClassTable, NodeIndex, NodeRank, Sizes};
+use crate::index::{ClassSet, ClassSets, ClassTable, NodeIndex, NodeRank};
 use crate::keys::{NodeKey, PartitionIndex, UNLABELLED};
 use crate::policy::DEFAULT_PARTITION;
 use crate::{LabelError, NodeSpec};
@@ -329,14 +329,14 @@ impl Nodes {
     }
 
     /// What the index says that a node offers.
-    pub fn published_offer(&self, key: NodeKey) -> Sizes {
-        self.index.sizes_at(self.nodes[key].slot)
+    pub fn published_offer(&self, key: NodeKey) -> ClassSets {
+        self.index.classes_at(self.nodes[key].slot)
     }
 
     /// What the index should say, worked out without anything that was cached.
-    pub fn expected_offer(&self, key: NodeKey, config: &Config, classes: &ClassTable) -> Sizes {
+    pub fn expected_offer(&self, key: NodeKey, config: &Config, classes: &ClassTable) -> ClassSets {
         let mut node = Node { attainable_classes: ClassSet::NONE, ..self.nodes[key].clone() };
-        if node.takes_containers() { node.offer(classes, &config.calculator) } else { Sizes::NONE }
+        if node.takes_containers() { node.offer(classes, &config.calculator) } else { ClassSets::NONE }
     }
 
     pub fn is_index_current(&self, classes: &ClassTable) -> bool {

@@ -7,7 +7,7 @@ use mohair_model::{NodeId, Resources};
 use crate::NodeSpec;
 use crate::calculator::ResourceCalculator;
 use crate::counters::signed;
-use crate::index::{ClassSet, ClassTable, NodeIndex, NodeRank, Sizes, Slot};
+use crate::index::{ClassSet, ClassSets, ClassTable, NodeIndex, NodeRank, Slot};
 use crate::keys::{NodeKey, PartitionIndex};
 
 /// A machine that runs containers. Hadoop's `SchedulerNode`.
@@ -37,6 +37,7 @@ pub(crate) struct Node {
     /// Numbers the nodes in the order in which they joined, to break ties.
     pub arrival: u64,
     pub capacity: Resources,
+    /// What the node's containers are charged. The scheduler does not know what they really use.
     pub used: Resources,
     /// The classes that fit in [`Room::Attainable`], once they have been worked out. Until then it is empty.
     pub(super) attainable_classes: ClassSet,
@@ -113,6 +114,7 @@ impl Node {
         self.take(&signed(size, -1), is_master);
     }
 
+    #[inline(always)]
     pub fn room(&self, room: Room) -> Resources {
         // No amount on a node is negative, so this cannot overflow.
         let less = |all: &Resources, part| all.zip(part, |all, part| all.wrapping_sub(part).max(0));
@@ -148,18 +150,18 @@ impl Node {
     }
 
     /// The size classes that could start on the node now, and those that could reserve it.
-    pub fn offer(&mut self, classes: &ClassTable, calculator: &ResourceCalculator) -> Sizes {
+    pub fn offer(&mut self, classes: &ClassTable, calculator: &ResourceCalculator) -> ClassSets {
         if self.attainable_classes == ClassSet::NONE {
             self.attainable_classes = classes.fitting(&self.room(Room::Attainable));
         }
-        Sizes {
+        ClassSets {
             run: classes.fitting(&self.room(Room::Unreserved)),
             reserve: if self.is_reservable(calculator) { self.attainable_classes } else { ClassSet::NONE },
         }
     }
 
     /// Enters the node in `index`, and returns the classes that it did not offer before.
-    pub fn publish(&mut self, index: &mut NodeIndex<NodeKey>, rank: NodeRank, offer: Sizes) -> ClassSet {
+    pub fn publish(&mut self, index: &mut NodeIndex<NodeKey>, rank: NodeRank, offer: ClassSets) -> ClassSet {
         offer.beyond(index.enter(&mut self.slot, self.key, self.partition, rank, offer))
     }
 }

@@ -8,7 +8,7 @@ use mohair_model::Timestamp;
 use crate::apps::{App, Ask, LocalityLevel};
 use crate::nodes::Node;
 use crate::policy::Wait;
-use crate::state::State;
+use crate::state::SchedulerState;
 
 /// How far an ask will go for a node by now.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ pub(crate) fn level_of(ask: &Ask, node: &Node) -> Option<LocalityLevel> {
 }
 
 /// The members of a gang do not wait for locality, because each would hold up the others.
-pub(crate) fn allowance(state: &State, app: &App, ask: &Ask) -> Allowance {
+pub(crate) fn allowance(state: &SchedulerState, app: &App, ask: &Ask) -> Allowance {
     if ask.names_places() && app.forming_gang().is_none() {
         let since = ask.places().waiting_since.unwrap_or(state.now);
         let [before_rack, before_any] = delays(state, ask);
@@ -47,7 +47,7 @@ pub(crate) fn allowance(state: &State, app: &App, ask: &Ask) -> Allowance {
 }
 
 /// How long an ask waits before it takes any node of its racks, and before it takes any node at all.
-fn delays(state: &State, ask: &Ask) -> [Duration; 2] {
+fn delays(state: &SchedulerState, ask: &Ask) -> [Duration; 2] {
     let settings = &state.config.policy.locality;
     // There is no point in waiting for places that are not in the cluster.
     let exists = |place: &Arc<str>| !state.nodes.at_place(place).is_empty();
@@ -65,7 +65,7 @@ fn delays(state: &State, ask: &Ask) -> [Duration; 2] {
 }
 
 /// Turns a number of missed offers into a time, as if every node made one offer in each heartbeat interval.
-fn duration(state: &State, ask: &Ask, wait: Wait) -> Duration {
+fn duration(state: &SchedulerState, ask: &Ask, wait: Wait) -> Duration {
     let nodes = f64::from(state.nodes.partition(ask.partition).node_count.max(1));
     let heartbeats = match wait {
         Wait::Time(time) => return time,

@@ -11,11 +11,11 @@ use mohair_model::Resources;
 use crate::apps::{App, Ask, AskKey, LocalityLevel};
 use crate::config::Config;
 use crate::containers::Container;
-use crate::index::{Class, ClassSet, NodeRank, Sizes};
+use crate::index::{Class, ClassSet, ClassSets, NodeRank};
 use crate::keys::{NodeKey, PartitionIndex};
 use crate::nodes::{Node, Room};
 use crate::policy::Placement;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::view::View;
 
 /// The best of an ask's hosts is chosen among this many with room.
@@ -70,15 +70,15 @@ impl<'a> Request<'a> {
     }
 
     /// The container that the request would enlarge, if it is an increase.
-    pub fn increased_container(&self, state: &State) -> Option<Container> {
+    pub fn increased_container(&self, state: &SchedulerState) -> Option<Container> {
         state.containers.get(self.app.key, self.key.increased_container(self.app.id)?)
     }
 
     /// What a node has to offer.
-    fn sizes(&self, goal: Goal) -> Sizes {
+    fn classes(&self, goal: Goal) -> ClassSets {
         match goal {
-            Goal::Run => Sizes::to_run(ClassSet::of(self.ask.class)),
-            Goal::Reserve => Sizes { run: ClassSet::NONE, reserve: ClassSet::of(self.ask.class) },
+            Goal::Run => ClassSets::to_run(ClassSet::of(self.ask.class)),
+            Goal::Reserve => ClassSets { run: ClassSet::NONE, reserve: ClassSet::of(self.ask.class) },
         }
     }
 }
@@ -99,7 +99,7 @@ pub(crate) fn node_rank(config: &Config, node: &Node) -> NodeRank {
 /// The nearest node that suits a request, and the best-ranked among equally near ones.
 pub(crate) fn find_node(view: View<'_>, request: Request<'_>, goal: Goal) -> Option<NodeKey> {
     if index_decides(view.state, request) {
-        return view.node_index().best(request.partition, request.sizes(goal));
+        return view.node_index().best(request.partition, request.classes(goal));
     }
     let suits = |key| suits(view, request, view.node(key), goal);
     if let Some(container) = request.increased_container(view.state) {
@@ -111,11 +111,11 @@ pub(crate) fn find_node(view: View<'_>, request: Request<'_>, goal: Goal) -> Opt
         return Some(named);
     }
     let goes_anywhere = request.ask.relaxed && request.level == LocalityLevel::Anywhere;
-    goes_anywhere.then(|| view.node_index().best_among(request.partition, request.sizes(goal), suits))?
+    goes_anywhere.then(|| view.node_index().best_among(request.partition, request.classes(goal), suits))?
 }
 
 /// Whether every node that the index offers suits the request. No filter of [`check_node`] may then apply.
-fn index_decides(state: &State, Request { app, key, ask, .. }: Request<'_>) -> bool {
+fn index_decides(state: &SchedulerState, Request { app, key, ask, .. }: Request<'_>) -> bool {
     let is_indexed = ask.class != Class::OTHER && state.nodes.is_index_current(state.apps.classes());
     let names_nodes = !ask.relaxed || ask.names_places() || key.is_increase();
     is_indexed && !names_nodes && app.blacklist.is_empty() && !app.options.limits_nodes()
@@ -123,7 +123,7 @@ fn index_decides(state: &State, Request { app, key, ask, .. }: Request<'_>) -> b
 
 /// The best node among an ask's hosts, or else among its racks.
 fn find_named_node(view: View<'_>, request: Request<'_>, goal: Goal) -> Option<NodeKey> {
-    let State { nodes, config, .. } = view.state;
+    let SchedulerState { nodes, config, .. } = view.state;
     let places = request.ask.places();
     let suits = |&key: &NodeKey| suits(view, request, view.node(key), goal);
     let rank = |&key: &NodeKey| node_rank(config, view.node(key));
@@ -137,7 +137,7 @@ fn find_named_node(view: View<'_>, request: Request<'_>, goal: Goal) -> Option<N
         return racks.flatten().copied().filter(suits).min_by_key(rank);
     }
     let accepts = |key| places.racks.contains_key(&nodes[key].rack) && suits(&key);
-    view.node_index().best_among(request.partition, request.sizes(goal), accepts)
+    view.node_index().best_among(request.partition, request.classes(goal), accepts)
 }
 
 fn suits(view: View<'_>, request: Request<'_>, node: &Node, goal: Goal) -> bool {

@@ -241,6 +241,25 @@ impl QueuePolicy {
     }
 }
 
+impl Order {
+    /// Whether the order compares dominant shares. Fair shares then cover every resource, and not only memory.
+    pub(crate) fn uses_dominant_share(self) -> bool {
+        match self {
+            Self::Drf => true,
+            Self::Utilization | Self::PriorityUtilization | Self::Fifo | Self::Fair => false,
+        }
+    }
+
+    /// Whether the first application of a leaf comes before all others. It then has the leaf's whole fair share,
+    /// and under `intra-queue-preemption` may take from those of lower priority.
+    pub(crate) fn is_strict(self) -> bool {
+        match self {
+            Self::Fifo => true,
+            Self::Utilization | Self::PriorityUtilization | Self::Fair | Self::Drf => false,
+        }
+    }
+}
+
 impl Amounts {
     /// The amount given for one resource.
     pub fn get(&self, resource: usize) -> Option<Amount> {

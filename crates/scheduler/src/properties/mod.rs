@@ -15,7 +15,7 @@ use mohair_model::{Resources, Timestamp};
 use self::events::World;
 use self::promises::Witness;
 use crate::engine::pass;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::{Decision, Scheduler};
 
 const STEPS: usize = 150;
@@ -34,7 +34,11 @@ impl Drop for Run {
     }
 }
 
-fn schedule(scheduler: &mut Scheduler, now: Timestamp, serve_next: fn(&mut State) -> bool) -> Vec<Decision> {
+fn schedule(
+    scheduler: &mut Scheduler,
+    now: Timestamp,
+    serve_next: fn(&mut SchedulerState) -> bool,
+) -> Vec<Decision> {
     pass::run(scheduler.state_mut(), now, serve_next);
     std::mem::take(&mut scheduler.state_mut().decisions)
 }

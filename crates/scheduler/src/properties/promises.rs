@@ -10,7 +10,7 @@ use crate::keys::{NodeKey, PartitionIndex};
 use crate::nodes::{Node, Room};
 use crate::queues::{Queue, routing};
 use crate::reservations::Reservation;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::view::View;
 use crate::{Cause, Decision, Scheduler, limits};
@@ -27,7 +27,7 @@ fn is_within(used: &Resources, limit: &Resources, need: &Resources) -> bool {
 }
 
 /// Takes the real step, and checks that it does not serve a user who was over their limit just before.
-pub fn serve_next_watched(state: &mut State) -> bool {
+pub fn serve_next_watched(state: &mut SchedulerState) -> bool {
     let pairs =
         state.apps.iter().flat_map(|app| (0..app.partitions.len()).map(move |partition| (app, partition)));
     let over: Vec<_> = pairs
@@ -50,7 +50,7 @@ pub fn serve_next_watched(state: &mut State) -> bool {
 }
 
 impl Witness {
-    pub fn check_decisions(&mut self, state: &State, decisions: &[Decision]) {
+    pub fn check_decisions(&mut self, state: &SchedulerState, decisions: &[Decision]) {
         for decision in decisions {
             match decision {
                 Decision::Granted(allocation, _) => check_grant(state, allocation.id),
@@ -71,7 +71,7 @@ impl Witness {
     }
 }
 
-fn check_grant(state: &State, id: ContainerId) {
+fn check_grant(state: &SchedulerState, id: ContainerId) {
     let container = state.find_container(id).unwrap();
     let app = &state.apps[container.app];
     let node = &state.nodes[container.node];
@@ -83,8 +83,10 @@ fn check_grant(state: &State, id: ContainerId) {
     for queue in state.queues.lineage(app.leaf).filter(|_| state.nodes.partition(node.partition).exclusive) {
         let own = &queue.partitions[node.partition];
         // Containers on unusable or shrunken nodes still count, so only a maximum of its own binds a queue.
-        let is_kept =
-            own.limit.as_ref().is_none_or(|limit| is_within(&own.load.usage[UsageKind::Used], limit, &need));
+        let is_kept = own
+            .limit
+            .as_ref()
+            .is_none_or(|limit| is_within(&own.load.usage[UsageKind::Charged], limit, &need));
         assert!(is_kept, "{id} passes the maximum of {}", queue.path);
     }
     if !container.is_master {
@@ -93,7 +95,7 @@ fn check_grant(state: &State, id: ContainerId) {
     }
 }
 
-fn keeps_node_limit(state: &State, app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
+fn keeps_node_limit(state: &SchedulerState, app: &App, node: NodeKey, extra: Option<&Resources>) -> bool {
     let containers = state.containers.of(app.key);
     let workers = containers.iter().filter(|container| container.node == node && !container.is_master);
     let sizes: Vec<_> = workers.map(|worker| &worker.size).chain(extra).collect();
@@ -104,7 +106,7 @@ fn keeps_node_limit(state: &State, app: &App, node: NodeKey, extra: Option<&Reso
 }
 
 /// Checks that the node is claimed for an ask that fits once the preempted containers have left.
-fn check_kill(state: &State, id: ContainerId, decisions: &[Decision]) {
+fn check_kill(state: &SchedulerState, id: ContainerId, decisions: &[Decision]) {
     let node = &state.nodes[state.find_container(id).unwrap().node];
     let staying = state.containers.on(node.key).into_iter().filter(|container| !container.is_preempting());
     let room = staying.fold(node.capacity.clone(), |room, container| &room - &container.size).at_least_zero();
@@ -115,11 +117,11 @@ fn check_kill(state: &State, id: ContainerId, decisions: &[Decision]) {
     assert!(was_met || state.reservations.claims_on(node.key).any(fits), "{id} was killed for nobody");
 }
 
-fn usable(state: &State, partition: PartitionIndex) -> impl Iterator<Item = &Node> {
+fn usable(state: &SchedulerState, partition: PartitionIndex) -> impl Iterator<Item = &Node> {
     state.nodes.iter().filter(move |node| node.partition == partition && node.takes_containers())
 }
 
-fn nodes_with_room<'a>(state: &'a State, ask: &'a Ask) -> impl Iterator<Item = &'a Node> {
+fn nodes_with_room<'a>(state: &'a SchedulerState, ask: &'a Ask) -> impl Iterator<Item = &'a Node> {
     let need = &ask.size.need;
     usable(state, ask.partition).filter(move |node| is_within(&(&node.used + need), &node.capacity, need))
 }
@@ -129,7 +131,7 @@ fn is_blacklisted(app: &App, node: &Node) -> bool {
 }
 
 /// Checks that no ask is left that could run. It leaves out locality, reservations and gangs.
-pub fn check_nothing_could_run(state: &State) {
+pub fn check_nothing_could_run(state: &SchedulerState) {
     for app in state.apps.iter().filter(|app| app.phase == Phase::Active && app.gang.is_none()) {
         let is_plain = |ask: &Ask| ask.relaxed && !ask.names_places() && ask.count > ask.reserved;
         for (&key, ask) in app.asks.iter().filter(|(key, ask)| !key.is_increase() && is_plain(ask)) {
@@ -182,7 +184,7 @@ pub fn check_reasons(scheduler: &Scheduler) -> Vec<Cause> {
     causes
 }
 
-fn is_true_of_app(state: &State, app: &App, partition: PartitionIndex, cause: &Cause) -> bool {
+fn is_true_of_app(state: &SchedulerState, app: &App, partition: PartitionIndex, cause: &Cause) -> bool {
     let is_under =
         |path: &str, other: &App| state.queues.lineage(other.leaf).any(|queue| *queue.path == *path);
     match cause {
@@ -208,7 +210,7 @@ fn is_true_of_app(state: &State, app: &App, partition: PartitionIndex, cause: &C
     }
 }
 
-fn is_true_of_ask(state: &State, app: &App, key: AskKey, ask: &Ask, cause: &Cause) -> bool {
+fn is_true_of_ask(state: &SchedulerState, app: &App, key: AskKey, ask: &Ask, cause: &Cause) -> bool {
     let partition = ask.partition;
     let need = &ask.size.need;
     let with_room = || nodes_with_room(state, ask);

@@ -7,12 +7,12 @@ use crate::index::Class;
 use crate::keys::{AppKey, NodeKey, PartitionIndex, QueueKey};
 use crate::placement::{self, Goal, Request, locality};
 use crate::queues::Queue;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::verdict::{self, Obstacle, Verdict};
 use crate::view::View;
 use crate::{limits, mode, ordering};
 
-pub fn serve_next(state: &mut State) -> bool {
+pub fn serve_next(state: &mut SchedulerState) -> bool {
     // The fair orders rank queues by their demand, which is added up here.
     refresh::ranks(state);
     for partition in 0..state.nodes.partitions().len() {
@@ -31,7 +31,7 @@ pub fn serve_next(state: &mut State) -> bool {
     lend(state)
 }
 
-fn apps_in_turn(state: &State, key: QueueKey, partition: PartitionIndex) -> Vec<AppKey> {
+fn apps_in_turn(state: &SchedulerState, key: QueueKey, partition: PartitionIndex) -> Vec<AppKey> {
     let queue = &state.queues[key];
     if !queue.partitions[partition].accessible {
         return Vec::new();
@@ -45,7 +45,7 @@ fn apps_in_turn(state: &State, key: QueueKey, partition: PartitionIndex) -> Vec<
     apps
 }
 
-fn any_node_has_room(state: &State, request: Request<'_>, goal: Goal) -> bool {
+fn any_node_has_room(state: &SchedulerState, request: Request<'_>, goal: Goal) -> bool {
     match request.ask.class {
         Class::OTHER => state.nodes.partition(request.partition).node_count > 0,
         _ => state.nodes.iter().any(|node| placement::has_room(&state.config, request, node, goal)),
@@ -53,7 +53,7 @@ fn any_node_has_room(state: &State, request: Request<'_>, goal: Goal) -> bool {
 }
 
 /// Waits for locality are counted from the first offer, as in Hadoop, so it matters what an offer is.
-fn is_offered_anything(state: &State, request: Request<'_>) -> bool {
+fn is_offered_anything(state: &SchedulerState, request: Request<'_>) -> bool {
     let Request { app, ask, partition, .. } = request;
     let may_reserve = limits::may_reserve(state, app, partition)
         && mode::of(&state.config.policy).is_worth_reserving(&state.queues, app, partition, request.need());
@@ -66,7 +66,7 @@ fn is_offered_anything(state: &State, request: Request<'_>) -> bool {
         && state.queues.lineage(app.leaf).all(admits)
 }
 
-fn serve(state: &mut State, app: AppKey, key: AskKey) -> bool {
+fn serve(state: &mut SchedulerState, app: AppKey, key: AskKey) -> bool {
     let request = Request::new(&state.apps[app], key);
     if let Some(forming) = request.app.forming_gang() {
         if forming.parked || state.reservations.of(app).len() > 0 {
@@ -98,7 +98,7 @@ fn serve(state: &mut State, app: AppKey, key: AskKey) -> bool {
 }
 
 /// The nearest node that suits, and the best-ranked of those, by a scan of all nodes.
-fn best_node(state: &State, request: Request<'_>, goal: Goal) -> Option<NodeKey> {
+fn best_node(state: &SchedulerState, request: Request<'_>, goal: Goal) -> Option<NodeKey> {
     let request = Request { level: locality::allowance(state, request.app, request.ask).level, ..request };
     let with_room = state.nodes.iter().filter(|node| placement::has_room(&state.config, request, node, goal));
     let ranked = with_room.filter_map(|node| {
@@ -108,7 +108,7 @@ fn best_node(state: &State, request: Request<'_>, goal: Goal) -> Option<NodeKey>
     ranked.min().map(|(.., node)| node)
 }
 
-fn lend(state: &mut State) -> bool {
+fn lend(state: &mut SchedulerState) -> bool {
     let mut apps: Vec<_> =
         state.apps.iter().filter(|app| app.phase == Phase::Active && app.gang.is_none()).collect();
     apps.sort_by_key(|app| ordering::borrower_rank(app));

@@ -85,6 +85,7 @@ impl QueueLoad {
 
 impl User {
     /// Adds `amount` to the user's usage, and to the sums over users in the `load` of their leaf.
+    #[inline(always)]
     pub fn charge(
         &mut self,
         load: &mut QueueLoad,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::load::{AppCounts, QueueLoad};
 use super::user_limit::UserRule;
 use crate::config::Config;
-use crate::index::{ClassSet, ClassTable, Sizes, Slot, Tournament};
+use crate::index::{ClassSet, ClassSets, ClassTable, Slot, Tournament};
 use crate::keys::{AppKey, PerPartition, QueueKey, UserKey};
 use crate::policy::{Order, QueuePolicy};
 use crate::usage::UsageKind;
@@ -123,8 +123,8 @@ impl QueuePartition {
     }
 
     /// What the queue's published members want.
-    pub fn waiting_sizes(&self) -> Sizes {
-        self.waiting.sizes()
+    pub fn waiting_classes(&self) -> ClassSets {
+        self.waiting.classes()
     }
 
     /// What would be left below the limit under `load`. It is `None` for a queue without a limit of its own.

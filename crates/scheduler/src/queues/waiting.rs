@@ -8,14 +8,14 @@ use smallvec::SmallVec;
 
 use super::queue::{Member, ParkedUser};
 use super::tree::QueueTree;
-use crate::index::{ClassTable, Rank, Sizes, Slot};
+use crate::index::{ClassSets, ClassTable, Rank, Slot};
 use crate::keys::{AppKey, PartitionIndex, QueueKey, UserKey};
 use crate::usage::UsageKind;
 
 impl QueueTree {
     /// Goes down from the root, at each level to the best-ranked member that wants something on offer.
     /// Returns the application that it reaches, and the part of the offer that its queues admit.
-    pub fn next_app(&self, partition: PartitionIndex, mut offer: Sizes) -> Option<(AppKey, Sizes)> {
+    pub fn next_app(&self, partition: PartitionIndex, mut offer: ClassSets) -> Option<(AppKey, ClassSets)> {
         let mut key = self.root;
         loop {
             let own = &self[(key, partition)];
@@ -28,7 +28,12 @@ impl QueueTree {
     }
 
     /// The best-ranked application of a leaf that wants something on offer, whatever its queues admit.
-    pub fn best_in_leaf(&self, leaf: QueueKey, partition: PartitionIndex, offer: Sizes) -> Option<AppKey> {
+    pub fn best_in_leaf(
+        &self,
+        leaf: QueueKey,
+        partition: PartitionIndex,
+        offer: ClassSets,
+    ) -> Option<AppKey> {
         match self[(leaf, partition)].waiting.best(offer)? {
             Member::App(app) => Some(app),
             Member::Queue(_) => None,
@@ -42,7 +47,7 @@ impl QueueTree {
         partition: PartitionIndex,
         app: AppKey,
         slot: &mut Slot,
-        entry: Option<(Rank, Sizes)>,
+        entry: Option<(Rank, ClassSets)>,
     ) {
         self.queues[leaf].partitions[partition].waiting.set(slot, Member::App(app), entry);
         self.mark_stale(leaf, partition);
@@ -106,9 +111,9 @@ impl QueueTree {
         let own = &mut queue.partitions[partition];
         own.admitted = own.admissible(&self.config, classes);
         let Some(parent) = queue.parent else { return };
-        let wants = own.waiting.sizes().within(own.admitted);
+        let wants = own.waiting.classes().within(own.admitted);
         let mut slot = own.slot;
-        let entry = (wants != Sizes::NONE).then(|| (rank(self, key, partition), wants));
+        let entry = (wants != ClassSets::NONE).then(|| (rank(self, key, partition), wants));
         self.queues[parent].partitions[partition].waiting.set(&mut slot, Member::Queue(key), entry);
         self.queues[key].partitions[partition].slot = slot;
     }
@@ -120,7 +125,7 @@ impl QueueTree {
             let own = &mut queue.partitions[partition];
             own.children_demand_mb = own.children_demand_mb.saturating_add(growth_mb);
             let of_apps_mb =
-                own.load.usage[UsageKind::Used].memory_mb().saturating_add(own.pending.memory_mb());
+                own.load.usage[UsageKind::Charged].memory_mb().saturating_add(own.pending.memory_mb());
             let wanted_mb = if is_leaf { of_apps_mb } else { own.children_demand_mb };
             let demand_mb = wanted_mb.min(own.entitlement.maximum.memory_mb());
             growth_mb = demand_mb - own.demand_mb;
@@ -129,20 +134,20 @@ impl QueueTree {
     }
 
     /// What a leaf's tournament says that the application in `slot` wants.
-    pub fn published_for_app(&self, leaf: QueueKey, partition: PartitionIndex, slot: Slot) -> Sizes {
-        self[(leaf, partition)].waiting.sizes_at(slot)
+    pub fn published_for_app(&self, leaf: QueueKey, partition: PartitionIndex, slot: Slot) -> ClassSets {
+        self[(leaf, partition)].waiting.classes_at(slot)
     }
 
     /// What its parent's tournament says that a queue wants. The root has no parent.
-    pub fn published_for_queue(&self, key: QueueKey, partition: PartitionIndex) -> Option<Sizes> {
+    pub fn published_for_queue(&self, key: QueueKey, partition: PartitionIndex) -> Option<ClassSets> {
         let parent = self.queues[key].parent?;
-        Some(self[(parent, partition)].waiting.sizes_at(self[(key, partition)].slot))
+        Some(self[(parent, partition)].waiting.classes_at(self[(key, partition)].slot))
     }
 
     /// What a queue's members want and the queue admits.
-    pub fn wants(&self, key: QueueKey, partition: PartitionIndex, classes: &ClassTable) -> Sizes {
+    pub fn wants(&self, key: QueueKey, partition: PartitionIndex, classes: &ClassTable) -> ClassSets {
         let own = &self[(key, partition)];
-        own.waiting.sizes().within(own.admissible(&self.config, classes))
+        own.waiting.classes().within(own.admissible(&self.config, classes))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::nodes::{Node, Room};
 use crate::policy::JobOptions;
 use crate::queues::access;
 use crate::queues::routing::{self, Create};
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::{
     Admission, AskError, AskRow, AttemptSpec, Rejection, Submission, Terms, admission, prefetch, sizing,
 };
@@ -65,7 +65,7 @@ impl Scheduler {
 
     /// Returns the priority in force, which the cluster's maximum may have lowered.
     pub fn set_priority(&mut self, id: ApplicationId, priority: i32) -> Result<i32, Rejection> {
-        let State { apps, queues, .. } = &mut self.state;
+        let SchedulerState { apps, queues, .. } = &mut self.state;
         let app = &apps[apps.find_live(id).ok_or(Rejection::UnknownApplication(id))?];
         let priority = access::priority(queues, app.leaf, &app.user_name, &app.groups, Some(priority))?;
         apps.set_priority(queues, app.key, priority);
@@ -191,7 +191,7 @@ impl Scheduler {
             state.containers.insert_orphan(id, Orphan { node, size });
             return;
         };
-        charges::add(state, &Container { id, app, node, size, is_master, state: ContainerState::Running });
+        charges::add(state, &Container { id, app, node, size, is_master, state: ContainerState::Held });
         state.apps.skip_container_id(app, state.epoch, id);
         if !is_master {
             // A worker shows that the gang has already started.
@@ -233,7 +233,7 @@ impl Scheduler {
 }
 
 /// Opens the ask for a managed master's container. It keeps off the nodes to avoid, if any other could hold it.
-fn ask_for_master(state: &mut State, key: AppKey, spec: &AttemptSpec) {
+fn ask_for_master(state: &mut SchedulerState, key: AppKey, spec: &AttemptSpec) {
     let app = &state.apps[key];
     let Some(size) = app.master_size.clone() else { return };
     let partition = app.master_partition;
@@ -250,7 +250,7 @@ fn ask_for_master(state: &mut State, key: AppKey, spec: &AttemptSpec) {
     asks::open_for_one(state, key, AskKey::Master, size, &Resources::ZERO, partition);
 }
 
-fn stop_attempt(state: &mut State, key: AppKey, phase: Phase) {
+fn stop_attempt(state: &mut SchedulerState, key: AppKey, phase: Phase) {
     reserve::cancel_all_of(state, key);
     while let Some((&ask, _)) = state.apps[key].asks.first_key_value() {
         asks::close(state, key, ask);
@@ -260,7 +260,7 @@ fn stop_attempt(state: &mut State, key: AppKey, phase: Phase) {
 }
 
 /// Forgets a removed application once its last container has been released.
-fn forget_if_done(state: &mut State, key: AppKey) {
+fn forget_if_done(state: &mut SchedulerState, key: AppKey) {
     if state.apps[key].is_removed() && state.containers.count_of(key) == 0 {
         state.containers.forget_app(key);
         state.apps.remove(&mut state.queues, key);

@@ -12,7 +12,7 @@ use crate::engine::{charges, pass, refresh, reserve};
 use crate::keys::UNLABELLED;
 use crate::queues::reload;
 use crate::sizing::SizeCache;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::{Decision, Hold, LabelError, NodeSpec, Policy, ReloadError, admission, mode};
 
 /// One cluster's queues, nodes and applications. Hadoop's `YarnScheduler`.
@@ -21,7 +21,7 @@ use crate::{Decision, Hold, LabelError, NodeSpec, Policy, ReloadError, admission
 /// records a change, so nothing is granted until that call. The [crate documentation](crate) has an example.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
-    state: State,
+    state: SchedulerState,
     sizes: SizeCache,
     audit: Audit,
 }
@@ -29,7 +29,7 @@ pub struct Scheduler {
 impl Scheduler {
     /// `epoch` counts the restarts of the ResourceManager, and goes into every container id.
     pub fn new(policy: Policy, epoch: u32, now: Timestamp) -> Self {
-        let mut state = State::new(mode::configure(policy), epoch, now);
+        let mut state = SchedulerState::new(mode::configure(policy), epoch, now);
         refresh::limits(&mut state);
         Self { state, sizes: SizeCache::default(), audit: Audit::default() }
     }
@@ -92,12 +92,12 @@ impl Scheduler {
     }
 
     #[cfg(test)]
-    pub(crate) fn state(&self) -> &State {
+    pub(crate) fn state(&self) -> &SchedulerState {
         &self.state
     }
 
     #[cfg(test)]
-    pub(crate) fn state_mut(&mut self) -> &mut State {
+    pub(crate) fn state_mut(&mut self) -> &mut SchedulerState {
         &mut self.state
     }
 }

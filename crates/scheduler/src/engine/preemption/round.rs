@@ -14,7 +14,7 @@ use crate::mode::{self, preempts_within};
 use crate::nodes::Room;
 use crate::placement::{self, Goal, Request};
 use crate::policy::Preemption;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::usage::UsageKind;
 use crate::view::View;
 use crate::{limits, ordering};
@@ -27,7 +27,7 @@ const SEARCH_WORK_MAX: usize = 20_000;
 const ASKS_TRIED_MAX: usize = 4;
 
 /// Runs a round in each partition that is busy enough.
-pub(crate) fn run(state: &mut State) {
+pub(crate) fn run(state: &mut SchedulerState) {
     let config = state.config.clone();
     let Some(rules) = config.policy.preemption.as_ref().filter(|rules| !rules.observe_only) else { return };
     warnings::review_claims(state);
@@ -48,7 +48,7 @@ pub(crate) fn run(state: &mut State) {
 }
 
 /// The applications that may have a right to more, with the worst off first.
-fn preemptors(state: &State, partition: PartitionIndex) -> Vec<AppKey> {
+fn preemptors(state: &SchedulerState, partition: PartitionIndex) -> Vec<AppKey> {
     let queues = &state.queues;
     let mode = mode::of(&state.config.policy);
     let asking = state.apps.iter().filter(|app| app.is_asking(partition));
@@ -99,7 +99,7 @@ struct Round {
 }
 
 impl Round {
-    fn new(state: &State, rules: &Preemption, partition: PartitionIndex) -> Self {
+    fn new(state: &SchedulerState, rules: &Preemption, partition: PartitionIndex) -> Self {
         let mode = mode::of(&state.config.policy);
         let scopes = [Scope::AcrossQueues, Scope::WithinQueue];
         let mut leaf_allowances = BTreeMap::new();
@@ -128,7 +128,7 @@ impl Round {
     }
 
     /// Clears room for an application's next container, or for its whole gang. Returns whether it could.
-    fn claim_next(&mut self, state: &mut State, app: AppKey) -> bool {
+    fn claim_next(&mut self, state: &mut SchedulerState, app: AppKey) -> bool {
         let mut victims = Vec::new();
         let is_claimed = match state.apps[app].forming_gang().map(|gang| gang.size) {
             Some(size) => self.claim_for_gang(state, app, size, &mut victims),
@@ -142,14 +142,14 @@ impl Round {
                 self.deduct(state, app, victim);
                 warnings::warn(state, victim, self.kill_at);
             } else {
-                charges::set_state(state, victim, ContainerState::Running);
+                charges::set_state(state, victim, ContainerState::Held);
             }
         }
         is_claimed
     }
 
     /// The first few of an application's asks that want more containers than they have claims.
-    fn unclaimed_asks(&self, state: &State, app: AppKey) -> Vec<AskKey> {
+    fn unclaimed_asks(&self, state: &SchedulerState, app: AppKey) -> Vec<AskKey> {
         let claims = |key| state.reservations.of(app).filter(|own| own.is_claim && own.ask == key).count();
         let here = state.apps[app].asks.iter().filter(|(_, ask)| ask.partition == self.partition);
         let unclaimed = here.filter(|&(&key, ask)| ask.count as usize > claims(key));
@@ -158,7 +158,7 @@ impl Round {
 
     fn claim_for_gang(
         &mut self,
-        state: &mut State,
+        state: &mut SchedulerState,
         key: AppKey,
         size: u32,
         victims: &mut Vec<Container>,
@@ -178,7 +178,7 @@ impl Round {
     }
 
     /// Takes a victim off the allowances.
-    fn deduct(&mut self, state: &State, preemptor: AppKey, victim: &Container) {
+    fn deduct(&mut self, state: &SchedulerState, preemptor: AppKey, victim: &Container) {
         let share = state.config.calculator.dominant_share(&victim.size, state.queues.total(self.partition));
         let leaf = state.apps[victim.app].leaf;
         let scope = Scope::between(state.apps[preemptor].leaf, leaf);
@@ -189,7 +189,7 @@ impl Round {
     /// Claims a node for one container, and adds the containers that have to leave it to `victims`.
     fn claim(
         &mut self,
-        state: &mut State,
+        state: &mut SchedulerState,
         app_key: AppKey,
         key: AskKey,
         victims: &mut Vec<Container>,
@@ -227,7 +227,7 @@ impl Round {
         if state.reservations.on(node).any(|other| !other.is_claim) {
             reserve::cancel_all_on(state, node);
         }
-        reserve::add(state, app_key, key, node, true);
+        reserve::add_claim(state, app_key, key, node);
         reserve::cancel_needless(state, app_key);
         state.nodes.settle_later(node);
         true
@@ -236,7 +236,7 @@ impl Round {
     /// Looks for a node to clear. It starts at the node that served last, which may have more to give.
     fn search(
         &mut self,
-        state: &mut State,
+        state: &mut SchedulerState,
         app: AppKey,
         key: AskKey,
         candidates: Candidates,
@@ -256,7 +256,7 @@ impl Round {
     /// Marks containers on one node as warned until the ask fits, and returns them. If it never fits, all stay.
     fn clear_room(
         &self,
-        state: &mut State,
+        state: &mut SchedulerState,
         app: AppKey,
         key: AskKey,
         node: NodeKey,
@@ -278,7 +278,7 @@ impl Round {
                     && warnings::may_preempt(state, app, key, container)
             };
             let Some(index) = candidates.iter().rposition(helps) else {
-                marked.iter().for_each(|victim| charges::set_state(state, victim, ContainerState::Running));
+                marked.iter().for_each(|victim| charges::set_state(state, victim, ContainerState::Held));
                 return None;
             };
             charges::set_state(state, &candidates[index], warned);
@@ -286,7 +286,7 @@ impl Round {
         }
         // A large victim that was chosen late can make the small ones before it needless.
         marked.retain(|victim| {
-            charges::set_state(state, victim, ContainerState::Running);
+            charges::set_state(state, victim, ContainerState::Held);
             let is_needed = warnings::shortage(state, node, &need, leaf).is_some();
             if is_needed {
                 charges::set_state(state, victim, warned);
@@ -300,7 +300,7 @@ impl Round {
     /// workers before masters, then the lowest priority, and then the newest.
     fn candidates_on(
         &self,
-        state: &State,
+        state: &SchedulerState,
         node: NodeKey,
         leaf: QueueKey,
         candidates: Candidates,
@@ -322,7 +322,7 @@ impl Round {
 }
 
 /// Whether a node would suit a request once it had been cleared.
-fn could_claim(state: &State, request: Request<'_>, key: NodeKey) -> bool {
+fn could_claim(state: &SchedulerState, request: Request<'_>, key: NodeKey) -> bool {
     let node = &state.nodes[key];
     // A node limit counts only running containers, so two claims on one node could pass it together.
     let could_pass_node_limit = request.app.options.limits_nodes()

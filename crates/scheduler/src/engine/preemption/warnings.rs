@@ -12,7 +12,7 @@ use crate::keys::{AppKey, NodeKey, QueueKey};
 use crate::mode::{self, Preemptor};
 use crate::nodes::Room;
 use crate::reservations::Reservation;
-use crate::state::State;
+use crate::state::SchedulerState;
 use crate::timers::Timer;
 
 /// A resource of which more has to be freed, by a container in the subtree of the queue `under`.
@@ -22,7 +22,12 @@ pub(super) struct Shortage {
 }
 
 /// What would still be lacking for a node's claims and `extra` in `leaf`, once the preemptions under way are done.
-pub(super) fn shortage(state: &State, key: NodeKey, extra: &Resources, leaf: QueueKey) -> Option<Shortage> {
+pub(super) fn shortage(
+    state: &SchedulerState,
+    key: NodeKey,
+    extra: &Resources,
+    leaf: QueueKey,
+) -> Option<Shortage> {
     let node = &state.nodes[key];
     let has_claims = state.reservations.on(key).next().is_some_and(|oldest| oldest.is_claim);
     let need = if has_claims { extra + &node.reserved } else { extra.clone() };
@@ -40,7 +45,7 @@ pub(super) fn shortage(state: &State, key: NodeKey, extra: &Resources, leaf: Que
 }
 
 /// Whether an ask, which already counts as claimed, has the right to a container.
-pub(super) fn may_preempt(state: &State, app: AppKey, key: AskKey, container: &Container) -> bool {
+pub(super) fn may_preempt(state: &SchedulerState, app: AppKey, key: AskKey, container: &Container) -> bool {
     let app = &state.apps[app];
     let ask = &app.asks[&key];
     let preemptor = Preemptor { app, partition: ask.partition, charge: &ask.size.charge };
@@ -51,21 +56,21 @@ pub(super) fn may_preempt(state: &State, app: AppKey, key: AskKey, container: &C
         && mode::of(&state.config.policy).may_preempt(state, &preemptor, victim, &container.size)
 }
 
-pub(super) fn warn(state: &mut State, victim: &Container, kill_at: Timestamp) {
+pub(super) fn warn(state: &mut SchedulerState, victim: &Container, kill_at: Timestamp) {
     charges::set_state(state, victim, ContainerState::Warned { kill_at });
     state.timers.set_unless_running(Timer::Kill(victim.node), kill_at);
     state.decisions.push(Decision::PreemptionWarned { container: victim.id, kill_at });
 }
 
 /// Has every claim looked at again. A claim can be waiting for room in its queue, which comes from other nodes.
-pub(crate) fn review_claims(state: &mut State) {
+pub(crate) fn review_claims(state: &mut SchedulerState) {
     for claim in state.reservations.iter().filter(|reservation| reservation.is_claim) {
         state.nodes.settle_later(claim.node);
     }
 }
 
 /// Cancels a node's claims that can no longer be met, newest first, and spares whatever the rest do not need.
-pub(crate) fn withdraw_needless(state: &mut State, node: NodeKey) {
+pub(crate) fn withdraw_needless(state: &mut SchedulerState, node: NodeKey) {
     while let Some(newest) = state.reservations.newest_on(node).filter(|_| !claims_fit(state, node)) {
         reserve::cancel(state, newest);
     }
@@ -73,7 +78,7 @@ pub(crate) fn withdraw_needless(state: &mut State, node: NodeKey) {
         return;
     }
     for victim in warned_on(state, node) {
-        charges::set_state(state, &victim, ContainerState::Running);
+        charges::set_state(state, &victim, ContainerState::Held);
         if claims_fit(state, node) {
             state.decisions.push(Decision::PreemptionWithdrawn(victim.id));
         } else {
@@ -83,14 +88,14 @@ pub(crate) fn withdraw_needless(state: &mut State, node: NodeKey) {
 }
 
 /// Kills the containers on a node whose time is up, if the reasons for their warning still hold.
-pub(crate) fn kill_due(state: &mut State, node: NodeKey) {
+pub(crate) fn kill_due(state: &mut SchedulerState, node: NodeKey) {
     if state.nodes.get(node).is_none() {
         return;
     }
     let mut diagnostics = BTreeMap::new();
     for victim in warned_on(state, node) {
         // The right to a container is judged as it was at the warning, with the container still counted.
-        charges::set_state(state, &victim, ContainerState::Running);
+        charges::set_state(state, &victim, ContainerState::Held);
         let claim = state
             .reservations
             .claims_on(node)
@@ -120,20 +125,20 @@ pub(crate) fn kill_due(state: &mut State, node: NodeKey) {
     }
 }
 
-fn claims_fit(state: &State, node: NodeKey) -> bool {
+fn claims_fit(state: &SchedulerState, node: NodeKey) -> bool {
     let fits =
         |claim: &Reservation| shortage(state, node, &Resources::ZERO, state.apps[claim.app].leaf).is_none();
     state.reservations.claims_on(node).all(fits)
 }
 
-fn warned_on(state: &State, node: NodeKey) -> Vec<Container> {
+fn warned_on(state: &SchedulerState, node: NodeKey) -> Vec<Container> {
     let mut containers = state.containers.on(node);
     containers.retain(|container| matches!(container.state, ContainerState::Warned { .. }));
     containers
 }
 
 /// The diagnostics of a preempted container.
-fn describe(state: &State, claim: &Reservation, victim: &Container) -> String {
+fn describe(state: &SchedulerState, claim: &Reservation, victim: &Container) -> String {
     let app = &state.apps[claim.app];
     let reason =
         mode::of(&state.config.policy).preemption_reason(&state.queues, app, &state.apps[victim.app]);

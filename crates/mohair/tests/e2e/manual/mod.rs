@@ -22,7 +22,7 @@ use crate::support::{Run, public_folder, repository, wait_for};
 /// Commands that start with one of these are not run here. `.ci/run` and the tests of the package cover them.
 const SKIPPED_COMMANDS: [&str; 4] = ["cargo install ", "tests/run", "packaging/build", "sudo "];
 /// The binary under test replaces this command.
-const BUILD_AND_RUN: &str = "cargo run --release --";
+const BUILD_AND_RUN: &str = "cargo run --";
 /// The manual's ids have this in place of the time at which the ResourceManager started.
 const SAMPLE_TIMESTAMP: &str = "1700000000000";
 

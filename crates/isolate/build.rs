@@ -12,7 +12,7 @@ fn main() {
     let program = PathBuf::from(variable("OUT_DIR")).join("init");
     if !matches!(variable("CARGO_CFG_TARGET_ARCH").as_str(), "x86_64" | "aarch64") {
         // The launcher refuses Docker containers when the program is empty.
-        return fs::write(program, "").expect("the output folder is writable");
+        return fs::write(program, "").expect("the output directory is writable");
     }
     let options = [
         "opt-level=s",

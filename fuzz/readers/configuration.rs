@@ -45,17 +45,17 @@ pub const RACKS: Reader = Reader {
 
 /// Calls `read` with a configuration in which `key` names a file of `contents`.
 fn with_file(name: &str, contents: &[u8], key: &str, read: impl FnOnce(&Conf) -> bool) -> bool {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join(name);
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join(name);
     fs::write(&path, contents).unwrap();
     let settings = [(key, path.to_str().unwrap()), ("net.topology.node.switch.mapping.impl", "TableMapping")];
     read(&Conf::load(None, &settings.map(|(key, value)| (key.to_owned(), value.to_owned()))).unwrap())
 }
 
 fn check(name: &str, contents: &[u8]) -> bool {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join(name), contents).unwrap();
-    let report = check_dir(Some(folder.path()), &[]);
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(name), contents).unwrap();
+    let report = check_dir(Some(dir.path()), &[]);
     assert!(report.policy.is_some() || report.findings.has_errors(), "queues were refused without a reason");
     drop(report.findings.to_string());
     !report.findings.has_errors()

@@ -19,9 +19,9 @@ pub const TFILE: Reader = Reader {
 
 fn read(input: &[u8]) -> bool {
     let root = tempfile::tempdir().unwrap();
-    let folder = root.path().join("ann/logs/application_7_0001");
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("host_1"), input).unwrap();
+    let dir = root.path().join("ann/logs/application_7_0001");
+    fs::create_dir_all(&dir).unwrap();
+    fs::write(dir.join("host_1"), input).unwrap();
     let conf = Conf::default().with("yarn.nodemanager.remote-app-log-dir", root.path().display());
     let application = ApplicationId { cluster_timestamp: 7, sequence: 1 };
     let files = LogStore::from_conf(&conf).unwrap().files(application, Some("ann")).unwrap();

@@ -9,7 +9,7 @@ use mohair_wire::methods::*;
 use mohair_wire::proto::rpc_sasl::{SaslAuth, SaslState};
 use mohair_wire::proto::*;
 use mohair_wire::token::{Key, expected_password, verify};
-use mohair_wire::{Gate, Method, Server, credentials, in_memory};
+use mohair_wire::{Authenticator, Method, Server, credentials, in_memory};
 use prost::Message;
 use prost::bytes::Bytes;
 use tokio::runtime::{Builder, Runtime};
@@ -35,7 +35,7 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
     fn done<Response: Default>() -> std::future::Ready<Result<Response, mohair_wire::RemoteError>> {
         std::future::ready(Ok(Response::default()))
     }
-    Server::new((), Gate::Simple(Box::new(|_| Ok(()))))
+    Server::new((), Authenticator::Simple(Box::new(|_| Ok(()))))
         .route(SUBMIT_APPLICATION, |(), (), request| {
             let submitted = request.application_submission_context.unwrap_or_default();
             drop(required(&submitted.application_id).map(|id| id.to_string()));
@@ -67,8 +67,9 @@ static OPEN_PORT: LazyLock<Server<(), ()>> = LazyLock::new(|| {
         .route(AWAIT_NODE_NEWS, |(), (), _| done())
 });
 
-static TOKEN_PORT: LazyLock<Server<(), AmrmTokenIdentifier>> =
-    LazyLock::new(|| Server::new((), Gate::Token(Box::new(|claim| Ok(expected_password(claim, [&*KEY])?)))));
+static TOKEN_PORT: LazyLock<Server<(), AmrmTokenIdentifier>> = LazyLock::new(|| {
+    Server::new((), Authenticator::Token(Box::new(|claim| Ok(expected_password(claim, [&*KEY])?))))
+});
 
 fn read_size(size: Option<Resource>) {
     let (size, types) = (size.unwrap_or_default(), ResourceTypes::default());

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use mohair_conf::{Address, Conf, Finding, Port, with_commas};
+use mohair_conf::{Address, Conf, Finding, Port, join_addresses};
 use mohair_model::{ApplicationId, ResourceTypes, Sourced};
 use mohair_wire::convert::{read_resource_types, required};
 use mohair_wire::proto::*;
@@ -50,12 +50,12 @@ impl ManagerChannel {
         let mut origin = addresses[0].origin.clone();
         if let Some(group) = conf.manager_group()?.filter(|_| addresses.len() > 1) {
             let session = conf.millis("hadoop.zk.timeout-ms")?.value;
-            failover_time = session.saturating_mul(2).min(conf.manager_patience()?);
+            failover_time = session.saturating_mul(2).min(conf.manager_connect_timeout()?);
             origin = group.ids.origin;
         }
-        let address = Sourced { value: with_commas(addresses), origin };
+        let address = Sourced { value: join_addresses(addresses), origin };
         let channel = Channel::new(&address.value, Login::User(user.to_owned()));
-        let channel = channel.patience(CONNECT_TIMEOUT.saturating_add(failover_time));
+        let channel = channel.with_retry_timeout(CONNECT_TIMEOUT.saturating_add(failover_time));
         Ok(Self { channel, address, failover_time, answer_time_max: Duration::MAX })
     }
 
@@ -95,7 +95,7 @@ impl Client {
         Ok(Self {
             applications: channel(Port::Client)?,
             admin: channel(Port::Admin),
-            scheduler_address: conf.managers(Port::Scheduler).map(|all| with_commas(&all)),
+            scheduler_address: conf.managers(Port::Scheduler).map(|all| join_addresses(&all)),
             user: user.to_owned(),
             conf: conf.clone(),
         })
@@ -122,14 +122,15 @@ impl Client {
     /// has begun survives a restart.
     pub(crate) fn with_master_timeout(&self) -> Result<Self, Error> {
         let mut client = self.clone();
-        client.applications.channel = client.applications.channel.patience(self.conf.manager_patience()?);
+        client.applications.channel =
+            client.applications.channel.with_retry_timeout(self.conf.manager_connect_timeout()?);
         Ok(client)
     }
 
     /// Returns a job message that holds only the cluster's addresses and timeouts, which a job's master
     /// needs.
     pub(crate) fn cluster_settings(&self) -> Result<MohairJob, Error> {
-        let timeout_ms = self.conf.manager_patience()?.as_millis().try_into().unwrap_or(u64::MAX);
+        let timeout_ms = self.conf.manager_connect_timeout()?.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(MohairJob {
             scheduler_address: Some(self.scheduler_address.clone()?),
             manager_patience_ms: Some(timeout_ms),
@@ -269,13 +270,13 @@ impl Client {
         let client = self.with_master_timeout()?;
         let address = self.scheduler_address.clone()?;
         let long_poll = ManagerChannel {
-            channel: client.applications.channel.clone().holding(LONG_POLL),
+            channel: client.applications.channel.clone().for_long_polls(LONG_POLL),
             ..self.applications.clone()
         };
         loop {
             let report = client.live_report(application).await?;
             if let Some(token) = report.am_rm_token {
-                return Ok(Master::new(&address, token).patience(self.conf.manager_patience()?));
+                return Ok(Master::new(&address, token).patience(self.conf.manager_connect_timeout()?));
             }
             let wait = MohairAwaitLaunchRequest {
                 application_id: report.application_id,

@@ -60,7 +60,7 @@ impl Error {
 
     /// Whether the same call may succeed later.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Call(error) if error.may_pass())
+        matches!(self, Self::Call(error) if error.is_transient())
     }
 }
 

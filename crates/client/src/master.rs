@@ -51,7 +51,8 @@ impl Master {
     pub fn new(scheduler_address: &str, token: Token) -> Self {
         Self {
             scheduler_address: scheduler_address.to_owned(),
-            channel: Channel::new(scheduler_address, Login::Token(token.clone())).patience(CONNECT_TIMEOUT),
+            channel: Channel::new(scheduler_address, Login::Token(token.clone()))
+                .with_retry_timeout(CONNECT_TIMEOUT),
             timeout: CONNECT_TIMEOUT,
             response_id: 0,
             nodes: HashMap::new(),
@@ -66,7 +67,7 @@ impl Master {
     /// Sets how long a call waits for a ResourceManager that is away. The default is fifteen minutes.
     #[must_use]
     pub fn patience(self, timeout: Duration) -> Self {
-        Self { channel: self.channel.patience(timeout), timeout, ..self }
+        Self { channel: self.channel.with_retry_timeout(timeout), timeout, ..self }
     }
 
     /// How many times this master has had to register again, because the ResourceManager had restarted.
@@ -108,7 +109,8 @@ impl Master {
         self.store_node_tokens(&reply.nm_tokens)?;
         if let Some(token) = reply.am_rm_token.clone() {
             self.relay_channel.renew(Login::Token(token.clone()));
-            self.channel = Channel::new(&self.scheduler_address, Login::Token(token)).patience(self.timeout);
+            self.channel =
+                Channel::new(&self.scheduler_address, Login::Token(token)).with_retry_timeout(self.timeout);
         }
         Ok(reply)
     }
@@ -116,7 +118,7 @@ impl Master {
     /// Waits until [`allocate`](Self::allocate) has something new, or a few seconds have passed. This is a
     /// long poll that carries no data, so it is safe to cancel.
     pub fn news(&self) -> impl Future<Output = ()> + Send + use<> {
-        let channel = self.channel.clone().patience(Duration::ZERO).holding(LONG_POLL);
+        let channel = self.channel.clone().with_retry_timeout(Duration::ZERO).for_long_polls(LONG_POLL);
         async move {
             let wait = MohairAwaitMasterNewsRequest { wait_ms: Some(LONG_POLL_MS) };
             // Any fault that matters will show in the next allocate.

@@ -24,7 +24,7 @@ impl Node {
     /// Makes a connection that authenticates with `token`. [`Master::node_of`](crate::Master::node_of) finds
     /// the token by itself.
     pub fn new(id: &NodeId, token: Token) -> Self {
-        Self(Channel::new(id, Login::Token(token)).patience(CONNECT_TIMEOUT))
+        Self(Channel::new(id, Login::Token(token)).with_retry_timeout(CONNECT_TIMEOUT))
     }
 
     /// Replaces the token in every clone, since one that follows a running container needs it to reconnect.
@@ -34,7 +34,7 @@ impl Node {
 
     /// The same connection, with every call tried only once.
     pub(crate) fn without_retries(self) -> Self {
-        Self(self.0.patience(Duration::ZERO))
+        Self(self.0.with_retry_timeout(Duration::ZERO))
     }
 
     pub(crate) async fn reach(&self) -> Result<(), Error> {
@@ -84,7 +84,7 @@ impl Node {
         request: &MohairReadOutputRequest,
     ) -> Result<MohairReadOutputResponse, Error> {
         let wait = Duration::from_millis(request.wait_ms().into());
-        Ok(self.0.clone().holding(wait).call(methods::READ_OUTPUT, request).await?)
+        Ok(self.0.clone().for_long_polls(wait).call(methods::READ_OUTPUT, request).await?)
     }
 
     pub(crate) async fn check_start(

@@ -15,7 +15,7 @@ use crate::secrets::Secrets;
 ///
 /// The ResourceManager updates it on each refresh, and its settings page shows [`Self::overview`].
 #[derive(Clone, Debug)]
-pub struct InForce(Conf);
+pub struct EffectiveConf(Conf);
 
 /// The settings in effect, with secrets hidden, and what is wrong with the files.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub struct Setting {
     pub is_outdated: bool,
 }
 
-impl InForce {
+impl EffectiveConf {
     pub fn new(conf: &Conf) -> Self {
         Self(with_queue_file(conf))
     }
@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     fn shown(pairs: &[(&str, &str)]) -> String {
-        format!("{:?}", InForce::new(&Conf::from_pairs(pairs.iter().copied())).overview(crate::check))
+        format!("{:?}", EffectiveConf::new(&Conf::from_pairs(pairs.iter().copied())).overview(crate::check))
     }
 
     #[test]

@@ -28,14 +28,14 @@ mod variables;
 mod xml;
 
 pub use acls::acl_settings;
-pub use check::{Report, check, check_dir, check_protection, vast_cluster};
+pub use check::{Report, check, check_dir, check_protection, unbounded_cluster};
 pub use conf::Conf;
-pub use effective::{InForce, Overview, Setting};
+pub use effective::{EffectiveConf, Overview, Setting};
 pub use executor::ExecutorConfig;
 pub use finding::{Finding, Findings, Severity};
 pub use host_names::{LoopbackName, addresses_of, is_local, machine_name};
 pub use hosts::{Exclusion, HostLists};
-pub use managers::{Group, Port, with_commas};
+pub use managers::{Group, Port, join_addresses};
 pub use policy::{FAIR_FILE, fair_allocation_file, policy, reload_policy};
 pub use port_limits::PortSettings;
 pub use properties::to_xml;
@@ -43,7 +43,7 @@ pub use racks::{DEFAULT_RACK, Racks};
 pub use resources::{declared_node_resources, resource_types};
 pub use services::{SHUFFLE_SERVICE, shuffle_port};
 pub use state::{
-    DefaultPlace, FormerState, check_manager_state, is_trusted_folder, lost_at_reboot, manager_state_folder,
+    DefaultStateDir, LegacyStateDir, check_manager_state, is_trusted_dir, lost_at_reboot, manager_state_dir,
 };
 pub use value::{Address, Value};
 pub use xml::bound_xml;

@@ -124,7 +124,7 @@ impl Conf {
     }
 
     /// The setting that puts the ResourceManager's state in ZooKeeper, if one does.
-    pub fn zookeeper_user(&self) -> Result<Option<Origin>, Finding> {
+    pub fn zookeeper_origin(&self) -> Result<Option<Origin>, Finding> {
         let failover = self.flag(ENABLED);
         let store = self.class(STORE)?;
         let store = (store.value == "ZKRMStateStore").then_some(store.origin);
@@ -132,7 +132,7 @@ impl Conf {
     }
 
     /// How long a master keeps trying to reach a ResourceManager.
-    pub fn manager_patience(&self) -> Result<Duration, Finding> {
+    pub fn manager_connect_timeout(&self) -> Result<Duration, Finding> {
         if self.manager_group()?.is_some()
             && let Some(attempts) = self.optional::<i64>("yarn.client.failover-max-attempts")?
             && let Ok(attempts) = u32::try_from(attempts.value)
@@ -173,7 +173,7 @@ pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
         let problem = "with failover, the state is always kept in ZooKeeper";
         findings.push(Finding::note(&store.origin, problem, "you may remove it"));
     }
-    if let Ok(Some(user)) = conf.zookeeper_user()
+    if let Ok(Some(user)) = conf.zookeeper_origin()
         && let Ok(acl) = conf.get::<String>("hadoop.zk.acl")
         && acl.value.contains("world:anyone")
     {
@@ -185,7 +185,7 @@ pub(crate) fn check(conf: &Conf, findings: &mut Findings) {
 }
 
 /// Joins addresses with commas, which is the form that an RPC channel takes.
-pub fn with_commas(addresses: &[Sourced<Address>]) -> String {
+pub fn join_addresses(addresses: &[Sourced<Address>]) -> String {
     addresses.iter().map(|address| address.value.to_string()).collect::<Vec<_>>().join(",")
 }
 
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn an_address_wins_over_a_host_and_the_own_id_comes_first() {
-        let list = |conf: Conf, port| with_commas(&conf.managers(port).unwrap());
+        let list = |conf: Conf, port| join_addresses(&conf.managers(port).unwrap());
         assert_eq!(list(pair(), Port::Client), "one:8032,other:1");
         assert_eq!(list(pair().with(OWN_ID, "b"), Port::Web), "two:8088,one:8088");
         assert_eq!(

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use mohair_model::Sourced;
 
-pub use self::default_dir::DefaultPlace;
-pub use self::legacy::{FormerState, is_trusted_folder};
+pub use self::default_dir::DefaultStateDir;
+pub use self::legacy::{LegacyStateDir, is_trusted_dir};
 pub use self::mounts::lost_at_reboot;
 use crate::conf::Conf;
 use crate::finding::{Finding, Findings};
@@ -22,7 +22,7 @@ const DIR_NAME: &str = "mohair-manager";
 
 /// The ResourceManager's state directory. It is beneath the first of the state store keys that names a local
 /// path, or else beneath the default directory.
-pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
+pub fn manager_state_dir(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
     let uses_leveldb = conf.class("yarn.resourcemanager.store.class")?.value.starts_with("Leveldb");
     let keys = if uses_leveldb { [OWN, LEVELDB, FILE_SYSTEM] } else { [OWN, FILE_SYSTEM, LEVELDB] };
     for key in keys {
@@ -30,7 +30,7 @@ pub fn manager_state_folder(conf: &Conf) -> Result<Sourced<PathBuf>, Finding> {
             return Ok(path.map(|path| path.join(DIR_NAME)));
         }
     }
-    if let Some(default) = DefaultPlace::find(conf) {
+    if let Some(default) = DefaultStateDir::find(conf) {
         return Ok(Sourced::default_of(OWN, default.path.join(DIR_NAME)));
     }
     Ok(conf.get::<String>("hadoop.tmp.dir")?.map(|path| without_scheme(&path).join(DIR_NAME)))
@@ -70,7 +70,7 @@ pub fn check_manager_state(conf: &Conf) -> Findings {
 }
 
 fn warnings(conf: &Conf) -> Result<Vec<Finding>, Finding> {
-    let dir = manager_state_folder(conf)?;
+    let dir = manager_state_dir(conf)?;
     let mut findings = Vec::new();
     let fix = format!("set {OWN} to a folder on a local disk, such as /var/lib/mohair");
     let path = dir.value.display();

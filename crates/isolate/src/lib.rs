@@ -6,14 +6,14 @@
 //! ```text
 //! node ── socket ── launcher ─┬─ supervisor ── container, in its own cgroup and as its own user
 //!                             ├─ supervisor ── container
-//!                             └─ worker: one file operation or task, as a user
+//!                             └─ worker: one file operation or helper process, as a user
 //! ```
 //!
 //! Supervisors can outlive their launcher, and the next one adopts them, even if it is a later build.
 //!
 //! `client` is the node's side and `privileged` is the launcher's. `protocol` has the messages between them.
 //!
-//! The launcher is the current program run again, so `main` must begin with [`run_if_helper`].
+//! The launcher is the current program run again, so `main` must begin with [`run_if_launcher`].
 
 mod cgroup;
 mod channel;
@@ -45,8 +45,8 @@ pub use countdown::Countdown;
 pub use docker::{Docker, DockerSettings, Mount, MountSource, Pattern, Port};
 pub use enforcement::{Enforcement, Gap, Protection, ProtectionStatus};
 pub use error::{DockerError, FileError, IoError, LaunchError, StartError, UserError};
-pub use files::{FILE_CACHE, FileEntry, FileOp, OpenFile, Tree, TreeSize, lock_within, open_private_folder};
-pub use privileged::{boot_id, run_if_helper};
+pub use files::{FILE_CACHE, FileEntry, FileOp, OpenFile, Tree, TreeSize, lock_within, open_private_dir};
+pub use privileged::{boot_id, run_if_launcher};
 pub use settings::{CgroupSettings, NodeCaps, Settings};
 pub use sys::{keep_heap_small, trim_heap};
 pub use users::{Account, User, UserPolicy, drop_privileges};

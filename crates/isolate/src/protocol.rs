@@ -7,6 +7,7 @@
 //! compatible. The samples in `tests/samples` check that.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use mohair_model::ContainerId;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::channel::Frame;
 use crate::container::{Launch, Limits};
 use crate::encoding::id_text;
 use crate::enforcement::Enforcement;
@@ -64,8 +66,7 @@ pub struct Inherited(#[serde(with = "id_text")] pub ContainerId);
 /// A message from the node to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// The node sends an [`SupervisorCommand::Launch`]. The launcher reads only this header, and forwards the
-    /// bytes unchanged.
+    /// Sent by [`Self::launch_frame`]. The launcher reads only this header, and forwards the bytes unchanged.
     #[serde(skip_serializing)]
     Launch(LaunchHeader),
     /// A launch that could not be encoded. It goes through the launcher so that it fails like any other
@@ -79,6 +80,14 @@ pub enum Request {
     },
     /// A job comes with its own socket for the answer, so that a slow job delays nothing else.
     Job(User, WorkerJob),
+}
+
+impl Request {
+    /// Encodes a launch once for both of its readers. The launcher parses the frame as [`Request::Launch`],
+    /// and the supervisor as [`SupervisorCommand::Launch`], so the two variants must have the same name.
+    pub(crate) fn launch_frame(launch: Launch) -> io::Result<Frame> {
+        Frame::new(&SupervisorCommand::Launch(Box::new(launch)))
+    }
 }
 
 /// What the launcher reads of a [`Launch`].
@@ -104,7 +113,7 @@ pub enum SupervisorCommand {
     Reattach,
 }
 
-/// Work for a short-lived worker process.
+/// Work for a worker: a short-lived process that the launcher forks to do one thing with a user's rights.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WorkerJob {
     /// The answer is a [`FileAnswer`].
@@ -113,8 +122,9 @@ pub enum WorkerJob {
     Measure(Vec<Tree>),
     /// The answer lists the [`OpenFile`](crate::OpenFile)s in this application's shared directory.
     FindWriters(PathBuf),
-    /// The answer is a `Result<(), LaunchError>`, with the socket that leads to the task.
-    Task { args: Vec<OsString>, env: Vec<(OsString, OsString)> },
+    /// The answer is a `Result<(), LaunchError>`, with the socket that leads to the helper process.
+    #[serde(rename = "Task")]
+    Helper { args: Vec<OsString>, env: Vec<(OsString, OsString)> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

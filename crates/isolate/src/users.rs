@@ -165,7 +165,8 @@ impl Users {
         Ok(Self { daemon, policy })
     }
 
-    pub fn resolve(&self, user: &User) -> Result<Account, UserError> {
+    /// Finds the account that `user` runs as, and refuses one that the policy does not permit.
+    pub fn resolve_permitted(&self, user: &User) -> Result<Account, UserError> {
         let User::Named(name) = user else { return Ok(self.daemon.clone()) };
         let policy = self.policy.as_ref().ok_or_else(|| UserError::NoPolicy(name.clone()))?;
         // A banned name is refused as banned whether or not it has an account.

@@ -57,7 +57,7 @@ impl Frontend for Web {
         let listening_ip = port.listener.local_addr().map_or(port.host_ip, |address| address.ip());
         let guard = Guard::new(settings.owner_uid, listening_ip, names)
             .with_rules(&settings.web.rules)
-            .within(settings.port_limits.http);
+            .with_limits(settings.port_limits.http);
         let router = routes::router(PortState { role, site: self.site.subscribe() }, port.host_ip);
         tasks.spawn_on(router.serve(port.listener, guard), client_runtime());
     }

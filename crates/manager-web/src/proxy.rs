@@ -80,7 +80,7 @@ pub async fn forward(call: Call, own_ip: IpAddr) -> Answer {
         return Err(failure("needs TLS. Mohair has none yet; open it directly"));
     }
 
-    call.request.give_up_turn();
+    call.request.release_permit();
     let mut request = mohair_web::Outgoing::builder().method(&call.request.head.method).uri(page);
     for (name, value) in call.request.head.headers.iter().filter(|(name, _)| FORWARDED.contains(name)) {
         request = request.header(name, value);

@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use mohair_auth::Caller;
 use mohair_wire::proto::{MonitorHealthResponse, TransitionToActiveResponse, TransitionToStandbyResponse};
-use mohair_wire::{Gate, Server, methods};
+use mohair_wire::{Authenticator, Server, methods};
 
 use crate::error::{Error, Result};
 use crate::failover::Role;
 use crate::services::admin::{AdminService, labels, nodes, refresh};
 
 pub fn server(role: &Arc<Role>) -> Server<Arc<Role>, Caller, Error> {
-    Server::new(role.clone(), Gate::for_users(role.settings().owner_uid))
+    Server::new(role.clone(), Authenticator::for_users(role.settings().owner_uid))
         .with_error()
-        .within(role.settings().port_limits.rpc)
+        .with_limits(role.settings().port_limits.rpc)
         .route(methods::REFRESH_QUEUES, when_active(refresh::queues))
         .route(methods::REFRESH_NODES, when_active(nodes::refresh))
         .route(methods::CHECK_DECOMMISSIONING, when_active(nodes::draining))

@@ -93,7 +93,7 @@ async fn start(
     let start = StartContainerRequest { container_launch_context: Some(spec), container_token };
     let login =
         Login::Token(tokens.for_node(attempt, &allocation.node, &allocation.user).token.unwrap_or_default());
-    let node = Channel::new(&allocation.node, login).patience(START_TIMEOUT);
+    let node = Channel::new(&allocation.node, login).with_retry_timeout(START_TIMEOUT);
     let request = StartContainersRequest { start_container_request: vec![start] };
     match node.call(methods::START_CONTAINERS, &request).await?.failed_requests.pop() {
         Some(failure) => Err(RemoteError::from(failure.exception.unwrap_or_default()).into()),

@@ -92,7 +92,7 @@ impl Settings {
         let tags_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tags"));
         let tag_length_max = findings.keep(conf.get("yarn.resourcemanager.application.max-tag.length"));
         let web = findings.keep(web(conf));
-        let state_dir = findings.keep(mohair_conf::manager_state_folder(conf));
+        let state_dir = findings.keep(mohair_conf::manager_state_dir(conf));
         let history_time = findings.keep(conf.seconds("mohair.resourcemanager.history.retain-seconds"));
         let zookeeper = findings.keep(Ensemble::from_conf(conf));
         let port_limits = findings.keep(PortSettings::from_conf(conf));
@@ -179,7 +179,7 @@ impl Settings {
     /// How long a master's long poll may last. It ends early enough for the next call to keep the master
     /// alive.
     pub(crate) fn master_poll_timeout(&self, wait_ms: u32) -> Duration {
-        mohair_wire::hold_time(wait_ms).min(self.limits.master_expiry.value / 4)
+        mohair_wire::long_poll_time(wait_ms).min(self.limits.master_expiry.value / 4)
     }
 }
 

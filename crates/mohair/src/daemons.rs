@@ -41,7 +41,7 @@ pub async fn resource_manager(args: Args, overrides: Overrides) -> anyhow::Resul
     logging::review(&conf)?;
     mohair_conf::check_manager_state(&conf).iter().for_each(|finding| tracing::warn!("{finding}"));
     let settings = mohair_manager::Settings::from_conf(&conf)?;
-    let mut manager = Manager::start(settings, Web::new(crate::check::fully)).await?;
+    let mut manager = Manager::start(settings, Web::new(crate::check::full_report)).await?;
     systemd::announce_ready();
     tokio::select! {
         signal = signals.next() => tracing::info!("stopping on {signal}"),

@@ -87,7 +87,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    mohair_node::run_if_helper();
+    mohair_node::run_if_launcher_or_helper();
     let cli = Cli::try_parse().unwrap_or_else(|_| Cli::parse_from(top::with_two_dashes(std::env::args_os())));
     let _flush = logging::FlushGuard;
     execute(cli).unwrap_or_else(|error| {

@@ -21,8 +21,9 @@ const REPLY_BYTES_MAX: u64 = 64 << 10;
 
 /// Work for a helper process, which is this binary started again by the launcher.
 ///
-/// The daemon calls [`run`], and `run_if_helper` calls [`run_if_requested`] for each kind of task. The
-/// process reads one byte, which may carry a socket, and then the task in JSON. It prints its result in JSON.
+/// The daemon calls [`run`], and `run_if_launcher_or_helper` calls [`run_if_requested`] for each kind of
+/// task. The process reads one byte, which may carry a socket, and then the task in JSON. It prints its
+/// result in JSON.
 pub(crate) trait HelperTask: Serialize + DeserializeOwned {
     /// The first argument of the process.
     const ARGUMENT: &str;
@@ -87,7 +88,7 @@ pub(crate) async fn run<T: HelperTask>(
     peer: Option<UnixStream>,
 ) -> Result<Result<T::Reply, ReportedError>, HelperError> {
     let user = user.clone();
-    let socket = blocking(move || user.spawn_task(vec![T::ARGUMENT.into()], Vec::new())).await?;
+    let socket = blocking(move || user.spawn_helper(vec![T::ARGUMENT.into()], Vec::new())).await?;
     send_peer(&socket, peer)?;
     socket.set_nonblocking(true)?;
     let mut socket = tokio::net::UnixStream::from_std(socket)?;

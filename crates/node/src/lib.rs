@@ -73,10 +73,10 @@ pub use settings::{RecoverySettings, Settings};
 
 /// Call this first in `main`, because a node starts its own binary again to launch containers and to act as
 /// other users. It returns only if this process is not such a helper process.
-pub fn run_if_helper() {
+pub fn run_if_launcher_or_helper() {
     // rustix reads such constants once. Before Linux 6.4 it cannot after a change of user, and panics.
     let _ = rustix::param::clock_ticks_per_second();
-    mohair_isolate::run_if_helper();
+    mohair_isolate::run_if_launcher();
     gpu::run_if_nvml_process();
     helper::run_if_requested::<localization::FetchTask>();
     helper::run_if_requested::<aggregation::UploadTask>();

@@ -34,7 +34,7 @@ pub(crate) struct ContainerToken {
 
 /// The holder of a node token: a master, or the ResourceManager on its behalf.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Caller {
+pub(crate) struct NodeTokenHolder {
     attempt: AttemptId,
     key_id: i32,
 }
@@ -116,11 +116,11 @@ impl TokenVerifier {
             .map(|ring| ring.iter().next().map(|key| MasterKey { key_id: Some(key.id()), bytes: None }))
     }
 
-    /// Keeps the caller's token good until its application is [released](Self::release).
-    pub(crate) fn hold(&self, caller: Caller) {
+    /// Keeps the holder's token good until its application is [released](Self::release).
+    pub(crate) fn hold(&self, holder: NodeTokenHolder) {
         let keys = &mut *lock(&self.keys);
-        if let Some(key) = keys.node.iter().find(|key| key.id() == caller.key_id)
-            && keys.held.insert(caller.attempt, key.clone()).is_none_or(|before| before.id() != caller.key_id)
+        if let Some(key) = keys.node.iter().find(|key| key.id() == holder.key_id)
+            && keys.held.insert(holder.attempt, key.clone()).is_none_or(|before| before.id() != holder.key_id)
         {
             self.save(keys);
         }
@@ -134,7 +134,7 @@ impl TokenVerifier {
     }
 
     /// Returns who a node token speaks for, and the password that its holder must prove.
-    pub(crate) fn caller(&self, identifier: &[u8]) -> Result<(Caller, Bytes), Refusal> {
+    pub(crate) fn holder(&self, identifier: &[u8]) -> Result<(NodeTokenHolder, Bytes), Refusal> {
         let keys = lock(&self.keys);
         let attempt = || NmTokenIdentifier::decode(identifier).ok()?.app_attempt_id?.read();
         let held = attempt().and_then(|id| keys.held.get(&id));
@@ -144,7 +144,7 @@ impl TokenVerifier {
         if named != self.node {
             return Err(Refusal::NodeTokenForOtherNode { named, node: self.node.clone() });
         }
-        Ok((Caller { attempt: required(&token.app_attempt_id)?, key_id: token.key_id() }, password))
+        Ok((NodeTokenHolder { attempt: required(&token.app_attempt_id)?, key_id: token.key_id() }, password))
     }
 
     /// Verifies a container token, and checks that it can still start or resize its container.
@@ -237,7 +237,7 @@ fn required<W: WireId>(field: &Option<W>) -> Result<W::Id, Refusal> {
     field.as_ref().and_then(W::read).ok_or(Refusal::MissingId { kind: W::NAME })
 }
 
-impl Caller {
+impl NodeTokenHolder {
     /// A master may inherit the containers of earlier attempts, but has no say over a later attempt's.
     pub(crate) fn may_manage(self, id: ContainerId) -> Result<(), Refusal> {
         let attempt = self.attempt;

@@ -18,7 +18,7 @@ use crate::tree::DestinationTree;
 
 /// What to do with the source, as `LocalResourceType` says in Hadoop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Treatment {
+pub enum UnpackMode {
     Copy,
     /// Unpack it if its name says that it is an archive, and copy it otherwise.
     Unpack,
@@ -33,7 +33,7 @@ pub struct Fetch {
     pub location: Location,
     /// The modification time that the submitter saw, in milliseconds.
     pub modified_ms: i64,
-    pub treatment: Treatment,
+    pub treatment: UnpackMode,
     /// Whether every user shares the copy. Everyone must then be allowed to read the source.
     pub public: bool,
     pub unpacked_bytes_max: u64,
@@ -92,7 +92,7 @@ impl Fetch {
     ) -> Result<(DestinationTree<'a>, Option<Format>), Problem> {
         let name = self.location.file_name();
         let mut tree = DestinationTree::create(dir, self.public, cancelled)?;
-        let format = Format::of(name).filter(|_| self.treatment != Treatment::Copy && !is_dir);
+        let format = Format::of(name).filter(|_| self.treatment != UnpackMode::Copy && !is_dir);
         if format.is_some() {
             tree = DestinationTree::create(&dir.join(name), self.public, cancelled)?;
             tree.limit_to(self.unpacked_bytes_max);
@@ -118,7 +118,7 @@ impl Fetch {
     }
 
     fn unpack(&self, mut file: File, format: Format, tree: &mut DestinationTree) -> Result<(), Problem> {
-        let (Treatment::UnpackMatching(pattern), Format::Jar) = (&self.treatment, format) else {
+        let (UnpackMode::UnpackMatching(pattern), Format::Jar) = (&self.treatment, format) else {
             return archive::unpack(&file, format, tree);
         };
         let whole_name = Regex::new(&format!("^(?:{pattern})$"))

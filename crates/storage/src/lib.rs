@@ -15,7 +15,7 @@ mod store;
 mod tree;
 
 pub use error::{FetchError, Problem};
-pub use fetch::{Fetch, Treatment};
+pub use fetch::{Fetch, UnpackMode};
 pub use location::Location;
 pub use logs::{LogEntry, LogError, LogStore, NodeFile, Upload, is_of_node, node_name};
 pub use store::{FileStatus, Relay, StorePath, Stores, check, with_jitter};

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use mohair_storage::{Fetch, Location, Problem, Stores, Treatment};
+use mohair_storage::{Fetch, Location, Problem, Stores, UnpackMode};
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
 use tempfile::TempDir;
 use zip::write::SimpleFileOptions;
@@ -31,7 +31,7 @@ impl Site {
         fs::write(self.path(name), contents).unwrap();
     }
 
-    fn request(&self, name: &str, treatment: Treatment) -> Fetch {
+    fn request(&self, name: &str, treatment: UnpackMode) -> Fetch {
         let modified = fs::metadata(self.path(name))
             .map(|metadata| metadata.mtime() * 1000 + metadata.mtime_nsec() / 1_000_000);
         Fetch {
@@ -52,7 +52,7 @@ impl Site {
 
     fn unpack(&self, name: &str, contents: Vec<u8>) -> Result<PathBuf, Problem> {
         self.write(name, contents);
-        self.run(&self.request(name, Treatment::Unpack))
+        self.run(&self.request(name, UnpackMode::Unpack))
     }
 }
 
@@ -121,7 +121,7 @@ fn zip_with(options: SimpleFileOptions, entries: &[(EntryType, &str, &str)]) -> 
 fn a_file_is_copied_read_only_and_executable() {
     let site = Site::new();
     site.write("job.zip", "not unpacked");
-    let mut fetch = site.request("job.zip", Treatment::Copy);
+    let mut fetch = site.request("job.zip", UnpackMode::Copy);
     let copy = site.run(&fetch).unwrap();
     assert_eq!((mode(&copy), mode(site.path("copy"))), (0o500, 0o700));
     assert_eq!(text(copy), "not unpacked");
@@ -138,7 +138,7 @@ fn a_dir_is_copied_with_working_links() {
     site.write("beside", "outside");
     symlink("lib/a", site.path("app/near")).unwrap();
     symlink("../beside", site.path("app/far")).unwrap();
-    let copy = site.run(&site.request("app", Treatment::Unpack)).unwrap();
+    let copy = site.run(&site.request("app", UnpackMode::Unpack)).unwrap();
     fs::remove_file(site.path("app/lib/a")).unwrap();
     assert_eq!((text(copy.join("near")), text(copy.join("far"))), ("inside".into(), "outside".into()));
 }
@@ -147,7 +147,7 @@ fn a_dir_is_copied_with_working_links() {
 fn a_dir_is_not_copied_into_itself() {
     let site = Site::new();
     site.write("app/cache/other", "");
-    let fetch = site.request("app", Treatment::Copy);
+    let fetch = site.request("app", UnpackMode::Copy);
     let error =
         fetch.run(&Stores::default(), &site.path("app/cache/1"), &AtomicBool::new(false)).unwrap_err();
     assert!(matches!(error.problem, Problem::ContainsDestination));
@@ -156,7 +156,7 @@ fn a_dir_is_not_copied_into_itself() {
 #[test]
 fn bad_sources_are_named() {
     let site = Site::new();
-    let mut fetch = site.request("absent.txt", Treatment::Copy);
+    let mut fetch = site.request("absent.txt", UnpackMode::Copy);
     let error = fetch.run(&Stores::default(), &site.path("copy"), &AtomicBool::new(false)).unwrap_err();
     assert!(error.to_string().contains("absent.txt: it does not exist"), "{error}");
 
@@ -164,10 +164,10 @@ fn bad_sources_are_named() {
     assert!(matches!(site.run(&fetch), Err(Problem::Store(_))));
 
     rustix::fs::mkfifoat(rustix::fs::CWD, site.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
-    assert!(matches!(site.run(&site.request("pipe", Treatment::Copy)), Err(Problem::Special(_))));
+    assert!(matches!(site.run(&site.request("pipe", UnpackMode::Copy)), Err(Problem::Special(_))));
 
     site.write("data", "new");
-    let mut fetch = site.request("data", Treatment::Copy);
+    let mut fetch = site.request("data", UnpackMode::Copy);
     fetch.modified_ms -= 5000;
     assert!(matches!(site.run(&fetch), Err(Problem::Changed { .. })));
 }
@@ -178,7 +178,7 @@ fn a_public_source_must_be_open_to_everyone() {
     site.write("shut/inner/data", "secret");
     symlink("shut/inner/data", site.path("shortcut")).unwrap();
     let refused_at =
-        |name: &str| match site.run(&Fetch { public: true, ..site.request(name, Treatment::Copy) }) {
+        |name: &str| match site.run(&Fetch { public: true, ..site.request(name, UnpackMode::Copy) }) {
             Err(Problem::NotPublic(path)) => path,
             other => panic!("{other:?}"),
         };
@@ -271,7 +271,7 @@ fn a_pattern_unpacks_part_of_a_jar_and_keeps_the_jar() {
     let site = Site::new();
     let jar = zip(&[(Regular, "lib/a.jar", "a"), (Regular, "other/lib/b", "b")]);
     site.write("job.jar", &jar);
-    let pattern = Treatment::UnpackMatching("(?:classes/|lib/).*".to_owned());
+    let pattern = UnpackMode::UnpackMatching("(?:classes/|lib/).*".to_owned());
     let dir = site.run(&site.request("job.jar", pattern)).unwrap();
     assert_eq!(text(dir.join("lib/a.jar")), "a");
     assert!(!dir.join("other").exists());
@@ -343,7 +343,7 @@ fn damaged_and_oversized_archives_are_refused() {
 fn a_cancelled_fetch_stops() {
     let site = Site::new();
     File::create(site.path("data")).unwrap();
-    let error = site.request("data", Treatment::Copy).run(
+    let error = site.request("data", UnpackMode::Copy).run(
         &Stores::default(),
         &site.path("copy"),
         &AtomicBool::new(true),

@@ -45,7 +45,7 @@ impl Guard {
     }
 
     #[must_use]
-    pub fn within(self, limits: PortLimits) -> Self {
+    pub fn with_limits(self, limits: PortLimits) -> Self {
         Self { limits, ..self }
     }
 

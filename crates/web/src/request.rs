@@ -90,7 +90,7 @@ impl Request {
 
     /// Releases the request's permit, so that the client's other requests can be worked on. Call it before
     /// waiting for another server, which may be slow.
-    pub fn give_up_turn(&self) {
+    pub fn release_permit(&self) {
         *self.permit.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
@@ -123,7 +123,7 @@ impl Request {
 
     /// Reads the whole body. The request's permit is released meanwhile, since the client may be slow.
     pub async fn read_body(&mut self) -> Result<Bytes, Error> {
-        self.give_up_turn();
+        self.release_permit();
         let late = || Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body did not arrive in time");
         let body = std::mem::take(&mut self.body);
         let slot = &self.slot;

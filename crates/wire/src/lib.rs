@@ -20,11 +20,11 @@ pub use codec::Parts;
 pub use exception::{Exception, RemoteError};
 pub use methods::Method;
 pub use port::{BindError, Listener, listen, loopback_peer_uid};
-pub use rpc::authentication::{Gate, Peer};
-pub use rpc::channel::{CallError, Channel, Ends, Login};
+pub use rpc::authentication::{Authenticator, Peer};
+pub use rpc::channel::{CallError, Channel, Endpoints, Login};
 #[doc(hidden)]
 pub use rpc::in_memory;
-pub use rpc::server::{Server, hold_time};
+pub use rpc::server::{Server, long_poll_time};
 
 /// The release of Hadoop whose protocols are spoken here. Hadoop's daemons can demand a minimum of a peer.
 pub const HADOOP_VERSION: &str = "3.5.0";

@@ -117,7 +117,8 @@ impl From<&Key> for proto::MasterKey {
     }
 }
 
-/// Decodes an identifier, and derives the password that its holder must prove to a [`Gate`](crate::Gate).
+/// Decodes an identifier, and derives the password that its holder must prove to an
+/// [`Authenticator`](crate::Authenticator).
 pub fn expected_password<'a, I: Identifier>(
     identifier: &[u8],
     keys: impl IntoIterator<Item = &'a Key>,

@@ -8,7 +8,7 @@ use mohair_model::Origin;
 use mohair_wire::methods::{ALLOCATE, AWAIT_MASTER_NEWS, GET_GROUPS, REGISTER_MASTER};
 use mohair_wire::proto::*;
 use mohair_wire::token::{Key, expected_password};
-use mohair_wire::{Channel, Exception, Gate, Login, Peer, Server, listen};
+use mohair_wire::{Authenticator, Channel, Exception, Login, Peer, Server, listen};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -22,9 +22,10 @@ fn port() -> (TcpListener, SocketAddr) {
 /// Starts a server whose `allocate` adds one to the response id, and also ends a waiting long poll.
 fn token_server(key: &Key, listener: TcpListener) -> tokio::task::JoinHandle<()> {
     let key = key.clone();
-    let gate =
-        Gate::Token(Box::new(move |bytes| Ok(expected_password::<AmrmTokenIdentifier>(bytes, [&key])?)));
-    let server = Server::new(Arc::new(Notify::new()), gate)
+    let authenticator = Authenticator::Token(Box::new(move |bytes| {
+        Ok(expected_password::<AmrmTokenIdentifier>(bytes, [&key])?)
+    }));
+    let server = Server::new(Arc::new(Notify::new()), authenticator)
         .route(ALLOCATE, |allocated, _, request| async move {
             allocated.notify_one();
             Ok(AllocateResponse { response_id: Some(request.response_id() + 1), ..Default::default() })
@@ -52,8 +53,9 @@ async fn allocate(channel: &Channel) -> Result<i32, Option<Exception>> {
 #[tokio::test]
 async fn a_simple_port_learns_the_claimed_name_and_the_real_uid() {
     let (listener, address) = port();
-    let gate = Gate::Simple(Box::new(|peer: Peer| Ok(vec![peer.user, format!("{:?}", peer.uid)])));
-    let server = Server::new((), gate)
+    let authenticator =
+        Authenticator::Simple(Box::new(|peer: Peer| Ok(vec![peer.user, format!("{:?}", peer.uid)])));
+    let server = Server::new((), authenticator)
         .route(GET_GROUPS, |(), groups, _| async { Ok(GetGroupsForUserResponse { groups }) });
     tokio::spawn(server.serve(listener));
     let reply = Channel::new(address, Login::User("ann".into())).call(GET_GROUPS, &Default::default()).await;
@@ -81,11 +83,11 @@ async fn a_long_poll_and_an_unknown_method_leave_the_connection_usable() {
     token_server(&key, listener);
     let channel = Channel::new(address, Login::Token(token(&key)));
     assert!(channel.call(REGISTER_MASTER, &Default::default()).await.unwrap_err().is_unsupported());
-    let endpoints = channel.ends().await;
+    let endpoints = channel.endpoints().await;
     let wait = Default::default();
     let (polled, allocated) = tokio::join!(channel.call(AWAIT_MASTER_NEWS, &wait), allocate(&channel));
     assert!(polled.unwrap().arrived());
-    assert_eq!((allocated, channel.ends().await), (Ok(7), endpoints));
+    assert_eq!((allocated, channel.endpoints().await), (Ok(7), endpoints));
 }
 
 #[tokio::test]
@@ -95,7 +97,7 @@ async fn malformed_bytes_end_that_connection_and_no_other() {
     token_server(&key, listener);
     let bystander = Channel::new(address, Login::Token(token(&key)));
     assert_eq!(allocate(&bystander).await, Ok(7));
-    let endpoints = bystander.ends().await;
+    let endpoints = bystander.endpoints().await;
     let cases: [(&[u8], &str); 5] = [
         (b"GET / HTTP/1.1\r\n\r\n", "speaks Hadoop RPC"),
         (b"hrpc\x09\0\x07", "unknown authentication"),
@@ -110,7 +112,7 @@ async fn malformed_bytes_end_that_connection_and_no_other() {
         socket.read_to_end(&mut reply).await.unwrap();
         assert!(String::from_utf8_lossy(&reply).contains(complaint), "{complaint}: {reply:?}");
     }
-    assert_eq!((allocate(&bystander).await, bystander.ends().await), (Ok(7), endpoints));
+    assert_eq!((allocate(&bystander).await, bystander.endpoints().await), (Ok(7), endpoints));
 }
 
 #[tokio::test]
@@ -119,7 +121,8 @@ async fn a_channel_with_a_retry_timeout_outlasts_a_restart() {
     let (listener, address) = port();
     let listener = listener.into_std().unwrap();
     let first = token_server(&key, TcpListener::from_std(listener.try_clone().unwrap()).unwrap());
-    let channel = Channel::new(address, Login::Token(token(&key))).patience(Duration::from_secs(60));
+    let channel =
+        Channel::new(address, Login::Token(token(&key))).with_retry_timeout(Duration::from_secs(60));
     assert_eq!(allocate(&channel).await, Ok(7));
     first.abort();
     assert!(first.await.is_err());
@@ -141,7 +144,7 @@ async fn a_channel_finds_the_active_server_past_an_absent_a_standby_and_a_silent
     let (standby, second) = port();
     let (_silent, third) = port();
     let (active, fourth) = port();
-    let refuse = Gate::<()>::Token(Box::new(|_| Err(Exception::Standby.with("It is a standby"))));
+    let refuse = Authenticator::<()>::Token(Box::new(|_| Err(Exception::Standby.with("It is a standby"))));
     tokio::spawn(Server::new((), refuse).serve(standby));
     let channel = |addresses: String| Channel::new(addresses, Login::Token(token(&key)));
     let error = channel(format!("{absent},{second}")).call(ALLOCATE, &Default::default()).await.unwrap_err();

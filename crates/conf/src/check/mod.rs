@@ -18,7 +18,7 @@ use crate::finding::{Finding, Findings, Severity, whole_file};
 use crate::policy::{self, CAPACITY_FILE, FAIR_FILE, SCHEDULER_CLASS};
 
 pub use protection::check_protection;
-pub use queues::vast_cluster;
+pub use queues::unbounded_cluster;
 
 /// The result of [`check`]. `mohair check` prints it, and a daemon logs its findings at start-up.
 #[derive(Debug)]

@@ -33,12 +33,12 @@ pub(super) fn walk(root: &QueuePolicy) -> Vec<(String, &QueuePolicy)> {
 
 /// A stand-in for a cluster of unknown size. It is so large that no absolute amount fills it, and rounding
 /// does not show.
-pub fn vast_cluster(types: &ResourceTypes) -> Resources {
+pub fn unbounded_cluster(types: &ResourceTypes) -> Resources {
     Resources::from_fn(types.count(), |_| 1 << 40)
 }
 
 fn unreachable_maxima(policy: &Policy, findings: &mut Findings) {
-    for queue in Scheduler::preview(policy.clone(), &vast_cluster(&policy.types)) {
+    for queue in Scheduler::preview(policy.clone(), &unbounded_cluster(&policy.types)) {
         let written = queue.settings.shares.get(DEFAULT_PARTITION).and_then(|share| share.maximum.as_ref());
         let Some(written) = written else { continue };
         let Some(users) = &queue.settings.users else { continue };

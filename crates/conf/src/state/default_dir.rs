@@ -14,14 +14,14 @@ const TMP_DIR: &str = "hadoop.tmp.dir";
 
 /// The default parent of the daemons' state directories.
 #[derive(Clone, Debug)]
-pub struct DefaultPlace {
+pub struct DefaultStateDir {
     /// A directory that survives a reboot. It may not exist yet.
     pub path: PathBuf,
     /// The default of `hadoop.tmp.dir`, beneath which Mohair 0.1.0 kept the state.
     pub legacy_path: PathBuf,
 }
 
-impl DefaultPlace {
+impl DefaultStateDir {
     /// `None` if `hadoop.tmp.dir` is the place: because the site has set it, or because this user can write
     /// to no better one.
     pub fn find(conf: &Conf) -> Option<Self> {

@@ -21,14 +21,14 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// A state directory at the legacy default, which only this user can have written. A daemon calls
 /// [`Self::open`] and then [`Self::move_to`] before it opens its state.
 #[derive(Debug)]
-pub struct FormerState {
+pub struct LegacyStateDir {
     path: PathBuf,
     handle: File,
 }
 
 /// Whether `dir` exists, and it and all its ancestors belong to this user or to root. Anyone can take a
 /// name in `/tmp`, and state decides which commands are run.
-pub fn is_trusted_folder(dir: &Path) -> bool {
+pub fn is_trusted_dir(dir: &Path) -> bool {
     let parts: Vec<_> = dir.ancestors().collect();
     for part in parts.into_iter().rev() {
         let (Ok(link), Ok(target)) = (part.symlink_metadata(), part.metadata()) else { return false };
@@ -43,10 +43,10 @@ pub fn is_trusted_folder(dir: &Path) -> bool {
     dir.is_dir()
 }
 
-impl FormerState {
+impl LegacyStateDir {
     /// Opens the directory. Returns `None` if it is missing, or if another user could have put it there.
     pub fn open(path: &Path) -> Option<Self> {
-        if !is_trusted_folder(path) {
+        if !is_trusted_dir(path) {
             return None;
         }
         let handle = File::open(path).ok()?;
@@ -185,7 +185,7 @@ mod tests {
             let new = dir.path().join("new");
             write_dir(&old, old_files);
             write_dir(&dir.path().join(left_at), left);
-            FormerState::open(&old).unwrap().move_to(&new).unwrap();
+            LegacyStateDir::open(&old).unwrap().move_to(&new).unwrap();
             assert_eq!(contents(&new), ["one", "two"]);
             assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
         }
@@ -198,10 +198,10 @@ mod tests {
         let new = dir.path().join("new");
         write_dir(&old, &[("a", "old")]);
         write_dir(&new, &[("a", "new")]);
-        FormerState::open(&old).unwrap().move_to(&new).unwrap();
+        LegacyStateDir::open(&old).unwrap().move_to(&new).unwrap();
         assert_eq!([contents(&old), contents(&new)], [["old"], ["new"]]);
 
         fs::set_permissions(&old, fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(FormerState::open(&old).is_none());
+        assert!(LegacyStateDir::open(&old).is_none());
     }
 }

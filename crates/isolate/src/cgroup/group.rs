@@ -15,7 +15,7 @@ use crate::sys;
 /// The same cgroup in every hierarchy in use. With no hierarchy, it limits and counts nothing.
 ///
 /// The value only names directories, and is stored in a container's record. A supervisor derives it with
-/// [`Self::child`], and then calls [`Self::create`], [`Self::apply`] and finally [`Self::destroy`].
+/// [`Self::child`], and then calls [`Self::create`], [`Self::change_limits`] and finally [`Self::destroy`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Cgroup {
     pub(super) dirs: Vec<Dir>,

@@ -18,7 +18,7 @@ const PROCESSES_MAX: u64 = 1 << 22;
 
 impl Cgroup {
     /// Writes the limits that differ from `old`. A limit whose controller is missing is skipped.
-    pub fn apply(&self, old: &Limits, new: &Limits) -> Result<(), FileError> {
+    pub fn change_limits(&self, old: &Limits, new: &Limits) -> Result<(), FileError> {
         if new.cpu_weight_milli != old.cpu_weight_milli {
             self.set_cpu_weight(new.cpu_weight_milli)?;
         }

@@ -94,15 +94,15 @@ impl Files {
 
     /// Runs this binary as the user, in `/`, with exactly these arguments and variables.
     ///
-    /// The returned socket is the task's standard input and output. It reaches end-of-file when the task
-    /// ends, and closing it kills the task.
-    pub fn spawn_task(
+    /// The returned socket is the helper process's standard input and output. It reaches end-of-file when
+    /// the process ends, and closing it kills the process.
+    pub fn spawn_helper(
         &self,
         args: Vec<OsString>,
         env: Vec<(OsString, OsString)>,
     ) -> Result<UnixStream, LaunchError> {
         let (started, socket): (Result<(), LaunchError>, _) =
-            self.shared.run_job(&self.user, WorkerJob::Task { args, env }).map_err(LaunchError::Spawn)?;
+            self.shared.run_job(&self.user, WorkerJob::Helper { args, env }).map_err(LaunchError::Spawn)?;
         started?;
         socket.map(UnixStream::from).ok_or(LaunchError::Spawn(IoError::Errno(libc::EMFILE)))
     }

@@ -157,7 +157,7 @@ impl Launcher {
     /// Starts a container. Exactly one [`Event::Exited`] follows, even if the start fails.
     pub fn launch(&self, launch: Launch) {
         let id = launch.id;
-        let frame = Frame::new(&SupervisorCommand::Launch(Box::new(launch)));
+        let frame = Request::launch_frame(launch);
         let mut containers = lock(&self.containers);
         containers.insert(id, TrackedContainer::default());
         match frame {
@@ -199,7 +199,7 @@ impl Launcher {
 
     /// Returns a handle for file operations as `user`, if the user policy allows it. The look-up may block.
     pub fn files(&self, user: &User) -> Result<Files, UserError> {
-        Ok(Files::new(Arc::clone(&self.shared), user.clone(), self.users.resolve(user)?))
+        Ok(Files::new(Arc::clone(&self.shared), user.clone(), self.users.resolve_permitted(user)?))
     }
 
     /// Deletes a file or tree that an earlier run left in the node's directories, whoever owns it. Blocks.

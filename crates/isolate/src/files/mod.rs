@@ -14,7 +14,7 @@ pub use lock::lock_within;
 pub(crate) use node_dirs::NodeDirs;
 pub use ops::{FileEntry, FileOp};
 pub use size::{FILE_CACHE, Tree, TreeSize};
-pub use state::open_private_folder;
+pub use state::open_private_dir;
 pub(crate) use state::open_state;
 pub(crate) use tree::remove_path;
 pub use writers::OpenFile;

@@ -14,7 +14,7 @@ const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 /// Opens a directory of mode 0700, and creates it if it is missing. Its contents decide which commands are
 /// run, so a directory that belongs to another user is refused.
-pub fn open_private_folder(path: &Path) -> io::Result<File> {
+pub fn open_private_dir(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o755).create(path.parent().unwrap_or(path))?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let dir = File::from(rustix::fs::open(path, OFlags::DIRECTORY | NO_LINK, Mode::empty())?);
@@ -27,10 +27,10 @@ pub fn open_private_folder(path: &Path) -> io::Result<File> {
 /// Opens `path` if it is `state_dir` or a file directly in it, and creates what is missing.
 pub fn open_state(state_dir: Option<&Path>, path: &Path) -> Result<File, FileError> {
     let open = || match (state_dir, path.file_name()) {
-        (Some(dir), _) if dir == path => open_private_folder(dir),
+        (Some(dir), _) if dir == path => open_private_dir(dir),
         (Some(dir), Some(name)) if path.parent() == Some(dir) => {
             let flags = OFlags::RDWR | OFlags::CREATE | NO_LINK;
-            Ok(rustix::fs::openat(open_private_folder(dir)?, name, flags, Mode::from(0o600))?.into())
+            Ok(rustix::fs::openat(open_private_dir(dir)?, name, flags, Mode::from(0o600))?.into())
         }
         _ => Err(io::Error::other("it is outside the node's state folder")),
     };

@@ -34,7 +34,7 @@ use crate::users::{Account, Identity};
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A program to start with [`Self::spawn`]: a container's first process, or a task.
+/// A program to start with [`Self::spawn`]: a container's first process, or a helper process.
 pub(super) struct Process<'a> {
     pub account: &'a Account,
     pub cgroup: &'a JoinFiles,
@@ -46,8 +46,8 @@ pub(super) struct Process<'a> {
 
 pub(super) enum ProcessKind<'a> {
     Container(&'a Launch),
-    /// A helper task, with this socket as its standard input and output.
-    Task(BorrowedFd<'a>),
+    /// A helper process, with this socket as its standard input and output.
+    Helper(BorrowedFd<'a>),
 }
 
 /// Everything that the child needs between fork and exec, prepared so that it need not allocate.
@@ -113,7 +113,7 @@ impl Process<'_> {
     ) -> Result<Descriptors, LaunchError> {
         let launch = match self.kind {
             ProcessKind::Container(launch) => launch,
-            ProcessKind::Task(socket) => {
+            ProcessKind::Helper(socket) => {
                 let copy = || socket.try_clone_to_owned().map_err(LaunchError::spawn);
                 let work_dir = File::open("/").map_err(LaunchError::spawn)?.into();
                 return Ok(Descriptors {

@@ -1,7 +1,7 @@
 //! The launcher's loop: forks a process for each request, and relays what the supervisors report.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -161,18 +161,33 @@ impl Server<'_> {
             result => result.ok(),
         };
         let reattach_socket = reattach_socket.as_ref().map(AsFd::as_fd);
-        let give = |supervisors: &mut Supervisors, supervisor: SupervisorHandle| {
-            let supervisor = supervisors.insert(id, SupervisorHandle { is_in_docker, ..supervisor })?;
-            supervisor.resume();
-            supervisor
-                .channel
-                .send_frame(command, reattach_socket)
-                .inspect_err(|_| drop(supervisors.remove(id)))
-        };
-        if self.idle_supervisors.pop().is_some_and(|idle| give(&mut self.supervisors, idle).is_ok()) {
-            return Ok(());
+        if let Some(idle) = self.idle_supervisors.pop() {
+            let supervisor = SupervisorHandle { is_in_docker, ..idle };
+            // An idle supervisor may have died, and then a new one takes the launch.
+            if self.hand_over(id, supervisor, command, reattach_socket).is_ok() {
+                return Ok(());
+            }
         }
-        self.fork_supervisor().and_then(|new| give(&mut self.supervisors, new)).map_err(LaunchError::spawn)
+        let new = self.fork_supervisor().map_err(LaunchError::spawn)?;
+        let supervisor = SupervisorHandle { is_in_docker, ..new };
+        self.hand_over(id, supervisor, command, reattach_socket).map_err(LaunchError::spawn)
+    }
+
+    /// Makes `supervisor` that of container `id`, and sends it the launch. On a failure it is dropped.
+    fn hand_over(
+        &mut self,
+        id: ContainerId,
+        supervisor: SupervisorHandle,
+        command: &Frame,
+        reattach_socket: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
+        let supervisor = self.supervisors.insert(id, supervisor)?;
+        supervisor.resume();
+        let sent = supervisor.channel.send_frame(command, reattach_socket);
+        if sent.is_err() {
+            self.supervisors.remove(id);
+        }
+        sent
     }
 
     fn fork_supervisor(&self) -> io::Result<SupervisorHandle> {

@@ -101,7 +101,7 @@ impl<'a> Monitor<'a> {
 
     pub fn set_limits(&mut self, limits: Limits) -> Result<(), FileError> {
         let old = std::mem::replace(&mut self.limits, limits);
-        self.cgroup.apply(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
+        self.cgroup.change_limits(&for_kernel(old, self.polls), &for_kernel(limits, self.polls))
     }
 
     pub fn into_files(self) -> MonitorFiles {
@@ -304,7 +304,7 @@ pub(super) fn apply_initial_limits(
     limits: Limits,
     settings: &Settings,
 ) -> Result<(), FileError> {
-    cgroup.apply(&Limits::default(), &for_kernel(limits, polls_memory(cgroup, settings)))
+    cgroup.change_limits(&Limits::default(), &for_kernel(limits, polls_memory(cgroup, settings)))
 }
 
 fn polls_memory(cgroup: &Cgroup, settings: &Settings) -> bool {

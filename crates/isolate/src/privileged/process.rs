@@ -74,7 +74,7 @@ impl<'a> ProcessContainer<'a> {
         connection: &'a mut LauncherConnection,
         child_exits: &'a SignalFd,
     ) -> Result<Self, LaunchError> {
-        let account = context.users.resolve(&launch.user)?;
+        let account = context.users.resolve_permitted(&launch.user)?;
         let CgroupHandles { join_files, monitor_files } =
             handles.map_or_else(|| CgroupHandles::create(cgroup, launch, &context.settings), Ok)?;
         let process = Process {

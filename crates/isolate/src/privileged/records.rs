@@ -29,7 +29,7 @@ use crate::cgroup::Cgroup;
 use crate::channel::Channel;
 use crate::container::Termination;
 use crate::error::{FileError, StartError};
-use crate::files::{lock_within, open_private_folder};
+use crate::files::{lock_within, open_private_dir};
 use crate::settings::Settings;
 
 /// The format version. It covers [`RecordHeader`] and [`Termination`], and the commands and events on the
@@ -132,7 +132,7 @@ fn open_dir_fd(path: &Path) -> io::Result<OwnedFd> {
 }
 
 fn create_dir(path: &Path, parent: Option<&Path>) -> io::Result<File> {
-    parent.map(open_private_folder).transpose()?;
+    parent.map(open_private_dir).transpose()?;
     DirBuilder::new().recursive(true).mode(0o755).create(path)?;
     open_dir_fd(path).map(File::from)
 }

@@ -21,7 +21,7 @@ use crate::sys::{self, SingleThread};
 /// Runs the launcher and exits, if this process was started as one. Otherwise it returns at once.
 ///
 /// Call it first in `main`, before any thread is started.
-pub fn run_if_helper() {
+pub fn run_if_launcher() {
     if env::args_os().nth(1).is_none_or(|argument| argument != LAUNCHER_ARGUMENT) {
         return;
     }

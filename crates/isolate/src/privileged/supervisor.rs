@@ -15,7 +15,7 @@ use super::context::Context;
 use super::docker;
 use super::process::{CgroupHandles, ProcessContainer};
 use super::records::OpenRecord;
-use crate::cgroup::IdleCgroup;
+use crate::cgroup::{Cgroup, IdleCgroup};
 use crate::channel::Channel;
 use crate::container::{Event, Launch, Limits, Termination, TerminationReason};
 use crate::error::LaunchError;
@@ -30,6 +30,14 @@ struct CachedCgroup {
     key: ReuseKey,
     cgroup: IdleCgroup,
     handles: CgroupHandles,
+}
+
+impl CachedCgroup {
+    /// Turns this cgroup into `cgroup`, and returns its open files. `None` means that one must be created.
+    fn reuse_as(self, cgroup: &Cgroup) -> Option<CgroupHandles> {
+        let Self { cgroup: idle, mut handles, .. } = self;
+        idle.reuse_as(cgroup, &mut handles.monitor_files.files).then_some(handles)
+    }
 }
 
 /// What two containers must share for one to reuse the other's cgroup. The application is included because a
@@ -71,13 +79,13 @@ pub(super) fn run(context: &Context, launcher: &Channel) {
 fn supervise(
     context: &Context,
     launch: &Launch,
-    cached: Option<CachedCgroup>,
+    previous: Option<CachedCgroup>,
     connection: &mut LauncherConnection,
     child_exits: &SignalFd,
 ) -> Option<CachedCgroup> {
     let id = launch.id;
     let key = ReuseKey { application: id.application(), limits: launch.limits, gpus: launch.gpus.clone() };
-    let cached = cached.filter(|cached| cached.key == key && launch.docker.is_none());
+    let reusable = previous.filter(|previous| previous.key == key && launch.docker.is_none());
     context.node_cgroup.adjust_memory_cap();
     let cgroup = context.node_cgroup.cgroup.child(&id.to_string());
     let begin_record = || context.records.begin(id, std::process::id(), &cgroup, launch.docker.is_some());
@@ -91,26 +99,35 @@ fn supervise(
         }
         (_, Some(request)) => (docker::supervise(context, launch, request, connection), None),
         (_, None) => {
-            let handles = cached.and_then(|CachedCgroup { cgroup: idle, mut handles, .. }| {
-                idle.reuse_as(&cgroup, &mut handles.monitor_files.files).then_some(handles)
-            });
+            let handles = reusable.and_then(|reusable| reusable.reuse_as(&cgroup));
             ProcessContainer::start(context, launch, &cgroup, handles, connection, child_exits)
                 .map_or_else(failed, ProcessContainer::run_until_empty)
         }
     };
-    let cached = handles.filter(|_| connection.has_first_launcher()).and_then(|mut handles| {
-        let cgroup = IdleCgroup::new(&cgroup, key.limits.memory_bytes, &mut handles.monitor_files.files)?;
-        Some(CachedCgroup { cgroup, key, handles })
-    });
-    if cached.is_none()
-        && let Err(error) = cgroup.destroy()
-    {
-        connection.warn(error);
-    }
+    let kept = keep_or_destroy_cgroup(&cgroup, key, handles, connection);
     connection.release_cgroups();
     let record = if connection.is_reattached { begin_record() } else { record };
     report_exit(context, id, &termination, record.ok(), connection);
-    cached
+    kept
+}
+
+/// Keeps an ended container's cgroup for the next container if it can be reused, and destroys it otherwise.
+fn keep_or_destroy_cgroup(
+    cgroup: &Cgroup,
+    key: ReuseKey,
+    handles: Option<CgroupHandles>,
+    connection: &mut LauncherConnection,
+) -> Option<CachedCgroup> {
+    if let Some(mut handles) = handles
+        && connection.has_first_launcher()
+        && let Some(idle) = IdleCgroup::new(cgroup, key.limits.memory_bytes, &mut handles.monitor_files.files)
+    {
+        return Some(CachedCgroup { key, cgroup: idle, handles });
+    }
+    if let Err(error) = cgroup.destroy() {
+        connection.warn(error);
+    }
+    None
 }
 
 /// Retries until the exit is recorded or a launcher takes it, unless the container is abandoned.

@@ -30,8 +30,8 @@ pub(super) fn run(context: &Context, user: &User, job: WorkerJob, answer_to: &Ch
         }
         WorkerJob::Measure(trees) => drop(answer_to.send(&context.dirs.measure(&trees))),
         WorkerJob::FindWriters(dir) => drop(answer_to.send(&context.dirs.find_writers(&dir))),
-        WorkerJob::Task { args, env } => {
-            if let Err(error) = run_task(context, user, &args, &env, answer_to) {
+        WorkerJob::Helper { args, env } => {
+            if let Err(error) = run_helper(context, user, &args, &env, answer_to) {
                 let _ = answer_to.send(&Err::<(), _>(error));
             }
         }
@@ -44,7 +44,7 @@ fn do_file_job(
     job: &FileJob,
 ) -> Result<(Vec<FileEntry>, Option<File>), FileError> {
     let refused = |error: UserError| FileError::new("reach", job.path(), IoError::Other(error.to_string()));
-    let account = context.users.resolve(user).map_err(refused)?;
+    let account = context.users.resolve_permitted(user).map_err(refused)?;
     let is_privileged =
         matches!(job, FileJob::Claim(..) | FileJob::RemoveLeftover(_) | FileJob::OpenState(_));
     let work = || access_files(context, &account, job);
@@ -75,8 +75,8 @@ fn access_files(
     Ok((Vec::new(), None))
 }
 
-/// Starts the task and stays until it ends, in order to kill it if the node closes the socket.
-fn run_task(
+/// Starts the helper process and stays until it ends, in order to kill it if the node closes the socket.
+fn run_helper(
     context: &Context,
     user: &User,
     args: &[OsString],
@@ -84,21 +84,21 @@ fn run_task(
     answer_to: &Channel,
 ) -> Result<(), LaunchError> {
     let child_exits = sys::listen_for_child_exits().map_err(LaunchError::spawn)?;
-    let (nodes_end, tasks_end) = Channel::pair().map_err(LaunchError::spawn)?;
+    let (nodes_end, helpers_end) = Channel::pair().map_err(LaunchError::spawn)?;
     let process = Process {
-        account: &context.users.resolve(user)?,
+        account: &context.users.resolve_permitted(user)?,
         cgroup: &JoinFiles::default(),
         program: &Program::Mohair,
         args,
         env,
-        kind: ProcessKind::Task(tasks_end.as_fd()),
+        kind: ProcessKind::Helper(helpers_end.as_fd()),
     };
     let (pid, _) = process.spawn(context)?;
     let started = Frame::new(&Ok::<(), LaunchError>(()));
     let _ = started.and_then(|frame| answer_to.send_frame(&frame, Some(nodes_end.as_fd())));
     drop(nodes_end);
     while matches!(sys::peek_at_children(), Children::AllRunning) {
-        let hang_up = PollFd::new(&tasks_end, PollFlags::HUP);
+        let hang_up = PollFd::new(&helpers_end, PollFlags::HUP);
         let [has_hung_up] = wait_for([Some(hang_up)], [readable(child_exits.as_fd())], None);
         if has_hung_up {
             break;

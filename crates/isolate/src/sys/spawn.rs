@@ -36,7 +36,8 @@ impl SingleThread {
     ) -> io::Result<u32> {
         let (pid, in_cgroup) = match cgroup.map(|cgroup| self.clone_into(cgroup)) {
             Some(Ok(pid)) => (pid, true),
-            // Linux before 5.7 and some seccomp filters refuse clone3. Any other fault recurs on joining.
+            // Linux before 5.7 and some seccomp filters refuse clone3, so any failure falls back to fork. A
+            // real fault of the cgroup shows again when the child joins it.
             // SAFETY: there is no other thread, so the child inherits no held lock.
             _ => (check(unsafe { libc::fork() }.into())?, false),
         };

@@ -239,10 +239,10 @@ pub fn a_dir_under_another_owner_is_repaired() -> TestResult {
     Ok(())
 }
 
-pub fn a_task_runs_as_its_user_until_its_socket_closes() -> TestResult {
+pub fn a_helper_runs_as_its_user_until_its_socket_closes() -> TestResult {
     let rig = rig_with_users()?;
     let files = rig.launcher.files(&named("nobody")).unwrap();
-    let mut socket = files.spawn_task(task_arguments(), vec![("A".into(), "b".into())]).unwrap();
+    let mut socket = files.spawn_helper(task_arguments(), vec![("A".into(), "b".into())]).unwrap();
     socket.write_all(b"hello\n").unwrap();
     socket.shutdown(Shutdown::Write).unwrap();
     let lines: Vec<String> = BufReader::new(&socket).lines().take(2).map(Result::unwrap).collect();

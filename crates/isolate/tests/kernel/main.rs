@@ -1,4 +1,4 @@
-//! The launcher against the real kernel. `tests/rigs/v2-guest.sh` runs the same tests on cgroup v2.
+//! The launcher against the real kernel. `tests/run-in-guest` runs the same tests on cgroup v2.
 
 mod cgroups;
 mod files;
@@ -35,7 +35,7 @@ fn trial(name: &str, suffix: &str, test: fn() -> rig::TestResult) -> Trial {
 }
 
 fn main() {
-    mohair_isolate::run_if_helper();
+    mohair_isolate::run_if_launcher();
     roles::play_if_asked();
     let trials = trials![
         lifecycle::a_container_gets_what_it_was_given_and_nothing_else,
@@ -65,7 +65,7 @@ fn main() {
         files::output_that_cannot_be_stored_is_reported,
         files::the_policy_refuses_users_by_name,
         files::a_dir_under_another_owner_is_repaired,
-        files::a_task_runs_as_its_user_until_its_socket_closes,
+        files::a_helper_runs_as_its_user_until_its_socket_closes,
         files::a_daemon_without_privilege_still_serves_users;
         both:
         lifecycle::stopping_ends_every_process,

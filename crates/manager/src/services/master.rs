@@ -13,7 +13,7 @@ use mohair_scheduler::{ANY, AskRow};
 use mohair_wire::convert::{required, write_resource_types};
 use mohair_wire::proto::*;
 use mohair_wire::token::expected_password;
-use mohair_wire::{Gate, Parts, Server, methods};
+use mohair_wire::{Authenticator, Parts, Server, methods};
 
 use super::{check_start, lengths, tasks};
 use crate::applications::Applications;
@@ -50,16 +50,16 @@ pub struct MasterService {
 pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master, Error> {
     let for_gate = service.clone();
     let connections = AtomicU64::new(0);
-    let gate = Gate::Token(Box::new(move |identifier| {
+    let authenticator = Authenticator::Token(Box::new(move |identifier| {
         let ring = for_gate.tokens.with_ring(KeyKind::Master, Clone::clone);
         let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, ring.iter())?;
         let key_id = Arc::new(token.key_id().into());
         let connection = connections.fetch_add(1, Ordering::Relaxed);
         Ok((Master { attempt: required(&token.app_attempt_id)?, connection, key_id }, password))
     }));
-    Server::new(service.clone(), gate)
+    Server::new(service.clone(), authenticator)
         .with_error()
-        .within(service.settings.port_limits.rpc)
+        .with_limits(service.settings.port_limits.rpc)
         .route(methods::REGISTER_MASTER, register)
         .route_in_parts(methods::ALLOCATE, allocate)
         .route(methods::AWAIT_MASTER_NEWS, long_poll)

@@ -15,7 +15,7 @@ use mohair_model::{
 use mohair_wire::convert::{WireId, required};
 use mohair_wire::fast_path::SplitHeartbeat;
 use mohair_wire::proto::*;
-use mohair_wire::{Gate, Parts, Server, hold_time, methods};
+use mohair_wire::{Authenticator, Parts, Server, long_poll_time, methods};
 
 use super::{lengths, log_uploads, probe};
 use crate::applications::Applications;
@@ -40,9 +40,9 @@ pub struct TrackerService {
 }
 
 pub fn server(service: &Arc<TrackerService>) -> Server<Arc<TrackerService>, Caller, Error> {
-    Server::new(service.clone(), Gate::for_users(service.settings.owner_uid))
+    Server::new(service.clone(), Authenticator::for_users(service.settings.owner_uid))
         .with_error()
-        .within(service.settings.port_limits.rpc)
+        .with_limits(service.settings.port_limits.rpc)
         .route(methods::REGISTER_NODE, register)
         .route_with_reader(methods::NODE_HEARTBEAT, SplitHeartbeat::take, heartbeat)
         .route(methods::AWAIT_NODE_NEWS, long_poll)
@@ -209,7 +209,7 @@ async fn long_poll(
 ) -> Result<MohairNews> {
     Ok(service
         .core
-        .long_poll(PollTopic::Node(required(&request.node_id)?), hold_time(request.wait_ms()))
+        .long_poll(PollTopic::Node(required(&request.node_id)?), long_poll_time(request.wait_ms()))
         .await)
 }
 

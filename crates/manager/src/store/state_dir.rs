@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use mohair_conf::{Conf, DefaultPlace, FormerState};
+use mohair_conf::{Conf, DefaultStateDir, LegacyStateDir};
 use mohair_model::{Source, Sourced};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::process::geteuid;
@@ -29,9 +29,9 @@ impl StateDir {
     /// If `dir` is in the default place, moves there what an earlier release stored in its own default place.
     pub fn migrate_from_tmp(dir: &Sourced<PathBuf>, conf: &Conf) -> Result<(), Error> {
         let Sourced { value: path, origin } = dir;
-        let place = DefaultPlace::find(conf).filter(|_| origin.source == Source::Default);
+        let place = DefaultStateDir::find(conf).filter(|_| origin.source == Source::Default);
         let former = place.zip(path.file_name()).map(|(place, name)| place.legacy_path.join(name));
-        let Some(state) = former.as_deref().and_then(FormerState::open) else { return Ok(()) };
+        let Some(state) = former.as_deref().and_then(LegacyStateDir::open) else { return Ok(()) };
         state.move_to(path).map_err(|cause| Error::StateDir {
             path: path.clone(),
             origin: origin.clone(),

@@ -62,7 +62,7 @@ pub struct Member {
 impl Ensemble {
     /// Returns `None` if the state is kept on this machine.
     pub fn from_conf(conf: &Conf) -> Result<Option<Self>, Finding> {
-        let Some(wanted_by) = conf.zookeeper_user()? else { return Ok(None) };
+        let Some(wanted_by) = conf.zookeeper_origin()? else { return Ok(None) };
         let session = conf.millis("hadoop.zk.timeout-ms")?;
         if !(SESSION_TIMEOUT_MIN..=Duration::from_millis(i32::MAX as u64)).contains(&session.value) {
             return Err(Finding::error(

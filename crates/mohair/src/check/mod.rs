@@ -60,7 +60,7 @@ pub fn execute(args: Args, overrides: Overrides) -> anyhow::Result<ExitCode> {
 }
 
 /// Returns the findings that a running ResourceManager shows on its settings page.
-pub fn fully(conf: &mohair_conf::Conf) -> Report {
+pub fn full_report(conf: &mohair_conf::Conf) -> Report {
     let mut report = mohair_conf::check(conf);
     report.add(daemon_errors(&report));
     report

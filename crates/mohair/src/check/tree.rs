@@ -1,6 +1,6 @@
 //! The queue tree with its effective limits, as the scheduler itself works them out.
 
-use mohair_conf::vast_cluster;
+use mohair_conf::unbounded_cluster;
 use mohair_model::{MEMORY, ResourceType, ResourceTypes, Resources};
 use mohair_scheduler::policy::{Calculator, Mode, Order};
 use mohair_scheduler::{Policy, QueueView, Scheduler, ShareView};
@@ -58,7 +58,7 @@ impl Tree {
         };
         // Previewing the policy on two sizes shows which limits grow with the cluster. For a given size both
         // previews are the same, so every limit comes out as an amount.
-        let vast = vast_cluster(&policy.types);
+        let vast = unbounded_cluster(&policy.types);
         let (size, doubled) = cluster.map_or((vast.clone(), vast.times(2)), |size| (size.clone(), size));
         let [queues, when_doubled] = [&size, &doubled].map(|size| Scheduler::preview(policy.clone(), size));
         let limits = |queue: &QueueView, when_doubled: &QueueView, (_, _, limit_of): &Column| {

@@ -157,11 +157,11 @@ impl LocalCluster {
         // A site's files may name the store of its real ResourceManager, which a local cluster must not
         // touch.
         let conf = set_unless_overridden(conf, STATE_KEY, &dir.path().to_string_lossy());
-        let uses_zookeeper = conf.zookeeper_user()?.is_some();
+        let uses_zookeeper = conf.zookeeper_origin()?.is_some();
         let conf = if uses_zookeeper { conf.with(STORE_KEY, "LeveldbRMStateStore") } else { conf };
         let settings = mohair_manager::Settings::from_conf(&conf)?;
         let settings = if spec.writes_conf { settings } else { settings.embedded() };
-        let manager = Manager::start(settings, Web::new(crate::check::fully)).await?;
+        let manager = Manager::start(settings, Web::new(crate::check::full_report)).await?;
         let mohair_manager::Addresses { client, scheduler, tracker, admin, web } = manager.addresses();
         let bound = ADDRESS_KEYS
             .into_iter()

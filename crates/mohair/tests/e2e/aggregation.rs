@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use crate::support::hdfs::Hdfs;
 use crate::support::java::Clients;
 use crate::support::s3::S3;
-use crate::support::{Cluster, DEADLINE, Run, Site, is_root, public_folder, wait_for};
+use crate::support::{Cluster, DEADLINE, Run, Site, is_root, public_dir, wait_for};
 
 const ENABLE: &str = "yarn.log-aggregation-enable";
 const ROOT: &str = "yarn.nodemanager.remote-app-log-dir";
@@ -165,7 +165,7 @@ fn logs_are_uploaded_as_the_containers_user_and_at_a_shutdown() {
     if !is_root("running containers as another user") {
         return;
     }
-    let store = public_folder();
+    let store = public_dir();
     let executor = "org.apache.hadoop.yarn.server.nodemanager.LinuxContainerExecutor";
     let root = store.path().join("logs");
     let site = Site::new(&[

@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Run, Site, has_programs, mohair, public_folder};
+use crate::support::{Run, Site, has_programs, mohair, public_dir};
 
 fn commands() -> Vec<String> {
     let help = mohair().arg("--help").finish().success();
@@ -23,7 +23,7 @@ fn every_command_has_examples_in_its_help_and_in_its_man_page() {
     if !has_programs(&["man"]) {
         return;
     }
-    let dir = public_folder();
+    let dir = public_dir();
     mohair().args(["man-pages", "--date", "2026-01-01"]).arg(dir.path()).finish().success();
     let page = |name: &str| {
         let mut man = Command::new("man");
@@ -52,7 +52,7 @@ fn each_shell_completes_commands_and_options_of_both_kinds() {
     if !has_programs(&["bash", "fish", "zsh"]) {
         return;
     }
-    let dir = public_folder();
+    let dir = public_dir();
     let run = |shell: &str, script: &str| {
         let completions = mohair().args(["completions", shell]).finish().success();
         assert!(!completions.contains("ONEDASH") && !completions.contains("man-pages"));

@@ -208,7 +208,7 @@ fn a_client_past_its_connections_or_its_memory_loses_its_own() {
     let bystander = Channel::new(&admins, Login::User("bo".into()));
     let use_bystander = |site: &Site| {
         site.block_on(bystander.call(GET_GROUPS, &Default::default())).unwrap();
-        site.block_on(bystander.ends())
+        site.block_on(bystander.endpoints())
     };
     let ends = use_bystander(&daemons.site);
 

@@ -10,7 +10,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::process::Signal;
 
 use crate::support::network::with_only_loopback;
-use crate::support::{Run, Running, has_programs, public_folder, repository, unconfigured};
+use crate::support::{Run, Running, has_programs, public_dir, repository, unconfigured};
 
 const SETTINGS: &str = "/etc/mohair/yarn-site.xml";
 
@@ -19,7 +19,7 @@ fn the_package_and_the_tarball_each_run_a_job() {
     if !has_programs(&["dpkg-shlibdeps", "lintian", "needrestart", "systemd-analyze", "systemd-sysusers"]) {
         return;
     }
-    let out = public_folder();
+    let out = public_dir();
     let mut build = Command::new(repository().join("packaging/build"));
     build.args(["--binary", env!("CARGO_BIN_EXE_mohair"), "--out"]).arg(out.path());
     let built = build

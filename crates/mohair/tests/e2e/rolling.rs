@@ -56,7 +56,7 @@ fn our_master_and_javas_start_containers_after_keys_have_rolled_between_restarts
 
     // Each job holds one container at a time, so its second starts only after the gate has opened.
     let gate = site.path().join("gate");
-    let arrivals = crate::support::public_folder();
+    let arrivals = crate::support::public_dir();
     let arrive = format!("touch {}/$CONTAINER_ID", arrivals.path().display());
     let is_open = format!("[ -e {} ]", gate.display());
     let script = format!("{arrive}; until {is_open}; do sleep 0.2; done; echo through");

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 
 use mohair_client::proto::LogAggregationStatus;
 use mohair_model::ApplicationId;
-use mohair_storage::{Fetch, Stores, Treatment};
+use mohair_storage::{Fetch, Stores, UnpackMode};
 
 use crate::support::hdfs::Hdfs;
 use crate::support::java::Clients;
@@ -65,7 +65,7 @@ fn check_localization(site: &Site, data: &str) {
 fn refusal(stores: &Stores, user: &str, url: &str, public: bool, age_ms: i64) -> String {
     let location = stores.locate(url);
     let modified_ms = stores.place(&location).unwrap().status().unwrap().modified_ms.unwrap() - age_ms;
-    let fetch = Fetch { location, modified_ms, treatment: Treatment::Copy, public, unpacked_bytes_max: 0 };
+    let fetch = Fetch { location, modified_ms, treatment: UnpackMode::Copy, public, unpacked_bytes_max: 0 };
     let dir = tempfile::tempdir().unwrap();
     fetch
         .run(&stores.as_user(user), &dir.path().join("copy"), &AtomicBool::new(false))

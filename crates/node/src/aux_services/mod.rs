@@ -3,12 +3,21 @@
 //!
 //! To add a service, such as Spark's shuffle:
 //!
-//! 1. Give it a module beside `mapreduce`, with a type that implements [`AuxService`].
-//! 2. Read its settings in `Settings::from_conf`, and accept its name in `conf/src/services.rs`.
+//! 1. Give it a module beside `mapreduce`, with a type that implements [`AuxService`] and a server for its
+//!    protocol.
+//! 2. Accept its name and read its keys in `conf/src/services.rs`, list the keys in
+//!    `conf/keys/in-effect.txt`, and keep their values in `Settings::from_conf`.
 //! 3. Open it in [`AuxServices::open`].
+//! 4. Name it in the messages that list the services, in [`AuxServices::read_data`] and
+//!    `conf/src/services.rs`. The end-to-end tests use `spark_shuffle` as their unknown service.
+//! 5. If it must keep a port that the kernel chose over a restart, add a field beside the MapReduce shuffle's
+//!    to `NodeRecord` and [`PreviousPorts`], and fill them in `node/start.rs` and `recovery.rs`.
+//! 6. If `mohair up` should run it, turn it on in `mohair/src/local/mod.rs`.
 //!
-//! The rest is done for every service alike: the container's data reaches it, its metadata reaches masters
-//! and containers, and its data for each application is stored in the journal under its name.
+//! Every service is handed its containers' data, and has its metadata passed to masters and containers. The
+//! journal stores what [`AuxService::read_data`] returns for each application, and nothing else. A service
+//! that learns more over its own socket, as Spark's does when an executor registers, must store that itself,
+//! or [`AuxService`] needs a new method for it.
 
 mod interface;
 mod mapreduce;

@@ -11,7 +11,8 @@ pub(super) fn of(size: &ContainerSize, settings: &IsolationSettings, node: &Capa
     let memory_bytes = at_least_one(size.charged.memory_mb()).saturating_mul(1 << 20);
     let weight = at_least_one(size.cpu_weight_milli);
 
-    // The memory-only calculator charges one vcore whatever was asked. Asking for more buys no higher cap.
+    // The cap follows the smaller of the weight and the charged vcores. The memory-only calculator charges
+    // one vcore whatever was asked, and a container must not get a higher cap than it is charged for.
     let vcores = weight.min(at_least_one(size.charged.vcores_milli()));
     let node_vcores = at_least_one(node.size.vcores_milli());
     let strict_cap = (settings.strict_cpu && vcores < node_vcores)

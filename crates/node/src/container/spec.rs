@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use mohair_storage::{Location, Treatment};
+use mohair_storage::{Location, UnpackMode};
 use mohair_wire::credentials::{self, CredentialsError};
 use mohair_wire::proto::{self, LocalResourceType, LocalResourceVisibility};
 
@@ -56,7 +56,7 @@ pub(crate) struct Resource {
     pub link: PathBuf,
     pub location: Location,
     pub modified_ms: i64,
-    pub treatment: Treatment,
+    pub treatment: UnpackMode,
     pub visibility: LocalResourceVisibility,
 }
 
@@ -157,12 +157,12 @@ impl Resource {
             // For a field that is not set, prost's getter would give the enum's first value, which is not the
             // default.
             treatment: match (resource.r#type.map(|_| resource.r#type()), &resource.pattern) {
-                (Some(LocalResourceType::File) | None, _) => Treatment::Copy,
+                (Some(LocalResourceType::File) | None, _) => UnpackMode::Copy,
                 (Some(LocalResourceType::Pattern), Some(pattern)) => {
-                    Treatment::UnpackMatching(pattern.clone())
+                    UnpackMode::UnpackMatching(pattern.clone())
                 }
-                (Some(LocalResourceType::Pattern), None) => Treatment::UnpackMatching(".*".to_owned()),
-                (Some(LocalResourceType::Archive), _) => Treatment::Unpack,
+                (Some(LocalResourceType::Pattern), None) => UnpackMode::UnpackMatching(".*".to_owned()),
+                (Some(LocalResourceType::Archive), _) => UnpackMode::Unpack,
             },
             visibility: resource
                 .visibility

@@ -15,7 +15,7 @@ use mohair_wire::methods::{
 };
 use mohair_wire::proto::{self, ContainerExceptionMap, Token};
 use mohair_wire::token::Identifier;
-use mohair_wire::{Gate, Listener, RemoteError, Server};
+use mohair_wire::{Authenticator, Listener, RemoteError, Server};
 use tokio::sync::RwLockReadGuard;
 
 use self::dir_watcher::DirWatcher;
@@ -24,7 +24,7 @@ use crate::container::Runner;
 use crate::refusal::Refusal;
 use crate::state::Ownership;
 use crate::table::{ContainerTable, plain_exit};
-use crate::tokens::{Caller, TokenVerifier};
+use crate::tokens::{NodeTokenHolder, TokenVerifier};
 
 /// How long a call waits for the node to register, before its caller is told to try again.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,53 +47,46 @@ impl ContainerService {
 
     pub(crate) async fn serve(self, listener: Listener) {
         let verifier = self.verifier.clone();
-        let gate = Gate::Token(Box::new(move |identifier| Ok(verifier.caller(identifier)?)));
+        let authenticator =
+            Authenticator::Token(Box::new(move |identifier| Ok(verifier.holder(identifier)?)));
         let limits = self.runner.settings.network.limits.rpc;
-        Server::new(Arc::new(self), gate)
+        Server::new(Arc::new(self), authenticator)
             .with_error::<Refusal>()
-            .within(limits)
-            .route(START_CONTAINERS, async |node, caller, request| {
-                let _registered = node.until_registered().await?;
-                let starts = request.start_container_request.into_iter();
-                let (succeeded_requests, failed_requests) = split_results(starts.map(|start| {
-                    let token = start.container_token.unwrap_or_default();
-                    let context = start.container_launch_context.unwrap_or_default();
-                    (claimed_container(&token), node.start(caller, &token, context))
-                }));
-                let services_meta_data = node.table.aux_services.metadata();
-                Ok(proto::StartContainersResponse { services_meta_data, succeeded_requests, failed_requests })
+            .with_limits(limits)
+            .route(START_CONTAINERS, async |node, holder, request| {
+                node.start_containers(holder, request).await
             })
-            .route(STOP_CONTAINERS, async |node, caller, request| {
-                let (succeeded_requests, failed_requests) = for_each(caller, &request.container_id, |id| {
+            .route(STOP_CONTAINERS, async |node, holder, request| {
+                let (succeeded_requests, failed_requests) = for_each(holder, &request.container_id, |id| {
                     let exit = plain_exit(id, exit_status::KILLED_BY_MASTER, ExitCause::StoppedByMaster);
                     node.table.stop(id, exit).map(|()| id.into())
                 });
                 Ok(proto::StopContainersResponse { succeeded_requests, failed_requests })
             })
-            .route(GET_CONTAINER_STATUSES, async |node, caller, request| {
-                let (status, failed_requests) = for_each(caller, &request.container_id, |id| {
+            .route(GET_CONTAINER_STATUSES, async |node, holder, request| {
+                let (status, failed_requests) = for_each(holder, &request.container_id, |id| {
                     Ok(node.table.report(id)?.status(node.types()))
                 });
                 Ok(proto::GetContainerStatusesResponse { status, failed_requests })
             })
-            .route(UPDATE_CONTAINER, async |node, caller, request| {
+            .route(UPDATE_CONTAINER, async |node, holder, request| {
                 let _registered = node.until_registered().await?;
                 let (succeeded_requests, failed_requests) =
-                    node.resize(caller, &request.update_container_token);
+                    node.resize(holder, &request.update_container_token);
                 Ok(proto::ContainerUpdateResponse { succeeded_requests, failed_requests })
             })
-            .route(INCREASE_CONTAINERS, async |node, caller, request| {
+            .route(INCREASE_CONTAINERS, async |node, holder, request| {
                 let _registered = node.until_registered().await?;
-                let (succeeded_requests, failed_requests) = node.resize(caller, &request.increase_containers);
+                let (succeeded_requests, failed_requests) = node.resize(holder, &request.increase_containers);
                 Ok(proto::IncreaseContainersResourceResponse { succeeded_requests, failed_requests })
             })
-            .route(SIGNAL_CONTAINER, async |node, caller, request| {
-                let id = managed(caller, Some(request.container_id))?;
+            .route(SIGNAL_CONTAINER, async |node, holder, request| {
+                let id = managed(holder, Some(request.container_id))?;
                 node.table.signal(id, request.command(), ExitCause::StoppedByMaster)?;
                 Ok(proto::SignalContainerResponse {})
             })
-            .route(CHECK_START, async |node, caller, request| {
-                let id = managed(caller, request.container_id)?;
+            .route(CHECK_START, async |node, holder, request| {
+                let id = managed(holder, request.container_id)?;
                 let never_started = node.table.check_start(id, Duration::from_millis(request.age_ms()))?;
                 let status = node.table.report(id).ok().map(|report| report.status(node.types()));
                 Ok(proto::MohairCheckStartResponse {
@@ -102,8 +95,8 @@ impl ContainerService {
                     departure: None,
                 })
             })
-            .route(READ_OUTPUT, async |node, caller, request| {
-                let id = managed(caller, request.container_id)?;
+            .route(READ_OUTPUT, async |node, holder, request| {
+                let id = managed(holder, request.container_id)?;
                 output::read(id, &request, &node.table, &node.watcher).await
             })
             .serve(listener)
@@ -121,16 +114,33 @@ impl ContainerService {
             .map_err(|_| Refusal::NotRegistered)
     }
 
+    async fn start_containers(
+        &self,
+        holder: NodeTokenHolder,
+        request: proto::StartContainersRequest,
+    ) -> Result<proto::StartContainersResponse, Refusal> {
+        let _registered = self.until_registered().await?;
+        let results = request.start_container_request.into_iter().map(|start| {
+            let token = start.container_token.unwrap_or_default();
+            let context = start.container_launch_context.unwrap_or_default();
+            let started = self.start(holder, &token, context);
+            (claimed_container(&token), started)
+        });
+        let (succeeded_requests, failed_requests) = split_results(results);
+        let services_meta_data = self.table.aux_services.metadata();
+        Ok(proto::StartContainersResponse { services_meta_data, succeeded_requests, failed_requests })
+    }
+
     /// Admits one container, and starts the task that runs it.
     fn start(
         &self,
-        caller: Caller,
+        holder: NodeTokenHolder,
         token: &Token,
         context: proto::ContainerLaunchContext,
     ) -> Result<proto::ContainerId, Refusal> {
         let token = self.verifier.verify(token)?;
         let id = token.id();
-        caller.may_manage(id)?;
+        holder.may_manage(id)?;
         // A master whose first call got no answer must not take a running container for a refused one.
         if self.table.has_started(id) {
             return Ok(id.into());
@@ -146,17 +156,17 @@ impl ContainerService {
             self.runner.start_application(id.application(), ownership)
         };
         if let Some(admission) = self.table.admit(&token, &context, service_data, start_application)? {
-            self.verifier.hold(caller);
+            self.verifier.hold(holder);
             self.runner.start(token.allocation, context, admission, &self.table);
         }
         Ok(id.into())
     }
 
-    fn resize(&self, caller: Caller, tokens: &[Token]) -> BatchResults<proto::ContainerId> {
+    fn resize(&self, holder: NodeTokenHolder, tokens: &[Token]) -> BatchResults<proto::ContainerId> {
         let resize = |token| {
             let token = self.verifier.verify_fresh(token)?;
             let id = token.id();
-            caller.may_manage(id)?;
+            holder.may_manage(id)?;
             self.table.resize(token, self.runner.gpus.as_deref()).map(|()| id.into())
         };
         split_results(tokens.iter().map(|token| (claimed_container(token), resize(token))))
@@ -168,18 +178,18 @@ fn claimed_container(token: &Token) -> Option<proto::ContainerId> {
     proto::ContainerTokenIdentifier::claimed(&token.identifier)?.container_id
 }
 
-/// Reads the id of a container that the caller may manage.
-fn managed(caller: Caller, id: Option<proto::ContainerId>) -> Result<ContainerId, Refusal> {
+/// Reads the id of a container that `holder` may manage.
+fn managed(holder: NodeTokenHolder, id: Option<proto::ContainerId>) -> Result<ContainerId, Refusal> {
     let id = id.and_then(|id| id.read()).ok_or(Refusal::MissingId { kind: "container" })?;
-    caller.may_manage(id).map(|()| id)
+    holder.may_manage(id).map(|()| id)
 }
 
 fn for_each<T>(
-    caller: Caller,
+    holder: NodeTokenHolder,
     ids: &[proto::ContainerId],
     act: impl Fn(ContainerId) -> Result<T, Refusal>,
 ) -> BatchResults<T> {
-    split_results(ids.iter().map(|&id| (Some(id), managed(caller, Some(id)).and_then(&act))))
+    split_results(ids.iter().map(|&id| (Some(id), managed(holder, Some(id)).and_then(&act))))
 }
 
 fn split_results<T>(

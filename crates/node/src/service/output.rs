@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_model::ContainerId;
-use mohair_wire::hold_time;
+use mohair_wire::long_poll_time;
 use mohair_wire::proto::{ContainerStatus, MohairReadOutputRequest, MohairReadOutputResponse};
 use tokio::time::{Instant, sleep_until};
 
@@ -41,7 +41,7 @@ pub(super) async fn read(
         stderr_offset: request.stderr_offset(),
         bytes_max: request.bytes_max.map_or(CHUNK_BYTES, u64::from).clamp(1, CHUNK_BYTES),
     };
-    let deadline = Instant::now() + hold_time(request.wait_ms());
+    let deadline = Instant::now() + long_poll_time(request.wait_ms());
     loop {
         let mut launch = match table.output(id)? {
             OutputSource::Live(launch) => launch,

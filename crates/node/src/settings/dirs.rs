@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mohair_conf::{Conf, DefaultPlace, Finding, is_trusted_folder};
+use mohair_conf::{Conf, DefaultStateDir, Finding, is_trusted_dir};
 use mohair_model::{Source, Sourced};
 
 const LOG_DIRS: &str = "yarn.nodemanager.log-dirs";
@@ -44,7 +44,7 @@ impl DirSettings {
         if conf.flag("yarn.log-aggregation-enable").value
             && !conf.is_set(LOG_DIRS)
             && !conf.is_set("yarn.log.dir")
-            && let Some(place) = DefaultPlace::find(conf)
+            && let Some(place) = DefaultStateDir::find(conf)
             && logs.value[0].starts_with(&place.legacy_path)
         {
             legacy_logs = Some(std::mem::replace(&mut logs.value[0], place.path.join("userlogs")));
@@ -67,7 +67,7 @@ impl DirSettings {
     /// The legacy log root, while it holds anything. The node reads and clears it, but adds nothing to it.
     pub(crate) fn legacy_logs_in_use(&self) -> Option<PathBuf> {
         // A node gives the root itself to `mohair.node.user`, so its parent is what must be trusted.
-        let dir = self.legacy_logs.as_ref().filter(|dir| dir.parent().is_some_and(is_trusted_folder))?;
+        let dir = self.legacy_logs.as_ref().filter(|dir| dir.parent().is_some_and(is_trusted_dir))?;
         dir.read_dir().ok()?.next().and(dir.canonicalize().ok())
     }
 }
@@ -100,7 +100,7 @@ impl RecoverySettings {
         // Hadoop also takes a URI here.
         let local = dir.value.to_str().and_then(|uri| uri.strip_prefix("file:")).map(PathBuf::from);
         let mut dir = dir.map(|path| local.unwrap_or(path));
-        let place = DefaultPlace::find(conf).filter(|_| dir.origin.source == Source::Default);
+        let place = DefaultStateDir::find(conf).filter(|_| dir.origin.source == Source::Default);
         let legacy_dir = place.map(|place| std::mem::replace(&mut dir.value, place.path));
         Ok(Self { dir, legacy_dir, is_supervised: conf.flag("yarn.nodemanager.recovery.supervised").value })
     }

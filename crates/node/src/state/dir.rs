@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use mohair_isolate::{Countdown, lock_within, open_private_folder};
+use mohair_isolate::{Countdown, lock_within, open_private_dir};
 use mohair_model::{Source, Sourced};
 
 use super::journal::Journal;
@@ -51,7 +51,7 @@ impl StateDir {
         loop {
             let path = parent.join(dir_name(number));
             let unusable = |cause| StartError::Dir { path: path.clone(), origin: origin.clone(), cause };
-            let lock = open_private_folder(&path).map_err(unusable)?;
+            let lock = open_private_dir(&path).map_err(unusable)?;
             let is_locked = lock_within(&lock, LOCK_STEP);
             let label = fs::read(path.join(LABEL)).ok().and_then(|json| serde_json::from_slice(&json).ok());
             match &label {

@@ -9,19 +9,19 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use mohair_conf::{FormerState, is_trusted_folder};
+use mohair_conf::{LegacyStateDir, is_trusted_dir};
 
 use super::label::{LABEL, Label, NAME, dir_name};
 use crate::dirs::SHARED_MODE;
 
 /// Moves the state of the node that has `local_dirs` from beneath `legacy_parent` to beneath `parent`.
 pub(super) fn migrate(legacy_parent: &Path, parent: &Path, local_dirs: &[PathBuf]) -> io::Result<()> {
-    if !is_trusted_folder(legacy_parent) {
+    if !is_trusted_dir(legacy_parent) {
         return Ok(());
     }
     let entries = fs::read_dir(legacy_parent)?.flatten();
     let dirs = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(NAME));
-    let mut states = dirs.filter_map(|entry| FormerState::open(&entry.path()));
+    let mut states = dirs.filter_map(|entry| LegacyStateDir::open(&entry.path()));
     let Some(state) = states.find(|state| is_label_of(&state.file(LABEL), local_dirs)) else { return Ok(()) };
 
     // Several nodes may be upgraded at once, and each needs a name of its own.
@@ -49,7 +49,7 @@ fn is_label_of(path: &Path, local_dirs: &[PathBuf]) -> bool {
 pub(super) fn unlink_unused_records(records: &Path) -> io::Result<()> {
     let Ok(legacy) = fs::read_link(records) else { return Ok(()) };
     // After a reboot, anyone could have made that directory anew.
-    if is_trusted_folder(&legacy) {
+    if is_trusted_dir(&legacy) {
         // The launcher of a node that has just died may still be starting a container.
         let dir = File::open(&legacy)?;
         let is_container = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().ends_with(".damaged");

@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use mohair_conf::with_commas;
+use mohair_conf::join_addresses;
 use mohair_isolate::Countdown;
 use mohair_model::{NodeId, Origin};
 use mohair_wire::methods::AWAIT_NODE_NEWS;
 use mohair_wire::proto::MohairAwaitNodeNewsRequest;
-use mohair_wire::{CallError, Channel, Ends, Exception, Login, Method, loopback_peer_uid};
+use mohair_wire::{CallError, Channel, Endpoints, Exception, Login, Method, loopback_peer_uid};
 use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -36,15 +36,15 @@ pub(crate) struct ManagerConnection {
     pause_max: Duration,
     /// Whether the ResourceManager must be run by root, because it decides what runs here as root.
     trusts_only_root: bool,
-    /// The ends of the connection that was last found to be root's.
-    verified: Option<Ends>,
+    /// The endpoints of the connection that was last found to be root's.
+    verified: Option<Endpoints>,
 }
 
 impl ManagerConnection {
     pub(crate) fn new(settings: &NetworkSettings, user: &str, trusts_only_root: bool) -> Self {
         Self {
             origin: settings.managers[0].origin.clone(),
-            channel: Channel::new(with_commas(&settings.managers), Login::User(user.to_owned())),
+            channel: Channel::new(join_addresses(&settings.managers), Login::User(user.to_owned())),
             timeout: settings.manager_timeout,
             pause_max: settings.retry_pause_max.clamp(PAUSE_FIRST, PAUSE_MAX),
             trusts_only_root,
@@ -75,9 +75,9 @@ impl ManagerConnection {
         let mut has_warned = false;
         let mut anonymous_replies = 0;
         loop {
-            let call = self.channel.call_with_ends(method, request);
+            let call = self.channel.call_with_endpoints(method, request);
             let error = match count_during(countdown.as_mut(), call).await {
-                Ok((response, ends)) => match self.is_trusted(ends) {
+                Ok((response, endpoints)) => match self.is_trusted(endpoints) {
                     Some(true) => return Ok(response),
                     None if anonymous_replies < ANONYMOUS_REPLIES_MAX => {
                         anonymous_replies += 1;
@@ -103,14 +103,14 @@ impl ManagerConnection {
     }
 
     /// Whether a reply on this connection can be believed, or `None` if the kernel cannot tell who sent it.
-    fn is_trusted(&mut self, ends: Ends) -> Option<bool> {
+    fn is_trusted(&mut self, endpoints: Endpoints) -> Option<bool> {
         if !self.trusts_only_root {
             return Some(true);
         }
-        if self.verified != Some(ends) && loopback_peer_uid(ends.0, ends.1)? != 0 {
+        if self.verified != Some(endpoints) && loopback_peer_uid(endpoints.0, endpoints.1)? != 0 {
             return Some(false);
         }
-        self.verified = Some(ends);
+        self.verified = Some(endpoints);
         Some(true)
     }
 
@@ -135,7 +135,7 @@ impl ManagerConnection {
         commands_waiting: &'a Notify,
         heartbeat_answered: &'a Notify,
     ) -> impl Future<Output = Infallible> + use<'a> {
-        let channel = self.channel.clone().holding(Duration::from_millis(LONG_POLL_MS.into()));
+        let channel = self.channel.clone().for_long_polls(Duration::from_millis(LONG_POLL_MS.into()));
         let request = MohairAwaitNodeNewsRequest { node_id: Some(node.into()), wait_ms: Some(LONG_POLL_MS) };
         async move {
             loop {

@@ -59,7 +59,7 @@ impl Reachability {
         loop {
             sleep(CHECK_INTERVAL).await;
             // The kernel does not end a connection whose address has gone. It only falls silent.
-            self.manager.hang_up_where(|(local, _)| !is_local(local.ip()));
+            self.manager.disconnect_where(|(local, _)| !is_local(local.ip()));
             if !is_local(self.address.ip()) || looked_up.elapsed() >= LOOKUP_INTERVAL {
                 let address = self.address.clone();
                 if blocking(move || address.update()).await {

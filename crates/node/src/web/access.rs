@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mohair_auth::{AuthMethod, Denied, Rights};
-use mohair_conf::with_commas;
+use mohair_conf::join_addresses;
 use mohair_model::{ApplicationId, ContainerId};
 use mohair_web::{Error, Method, Rejection, Request, Response, StatusCode};
 use mohair_wire::methods::GET_ATTEMPTS;
@@ -101,7 +101,7 @@ async fn visible_to(
 ) -> Result<Visible, Error> {
     let mut applications = BTreeSet::new();
     if !rights.is_administrator {
-        let managers = with_commas(&web.runner.settings.network.managers_for_clients);
+        let managers = join_addresses(&web.runner.settings.network.managers_for_clients);
         let manager = Channel::new(managers, Login::User(rights.user.to_string()));
         for id in candidates() {
             let is_allowed_here = web
@@ -121,7 +121,7 @@ async fn manager_allows(manager: &Channel, id: ApplicationId) -> Result<bool, Er
     let request = GetApplicationAttemptsRequest { application_id: Some(id.into()) };
     let why = match timeout(MANAGER_TIMEOUT, manager.call(GET_ATTEMPTS, &request)).await {
         Ok(Ok(_)) => return Ok(true),
-        Ok(Err(refusal @ CallError::Refused(_))) if !refusal.may_pass() => return Ok(false),
+        Ok(Err(refusal @ CallError::Refused(_))) if !refusal.is_transient() => return Ok(false),
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("no answer from {}", manager.address()),
     };

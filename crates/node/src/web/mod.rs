@@ -50,7 +50,7 @@ impl WebPort {
         Ok(Self {
             listener,
             address,
-            guard: guard.within(network.limits.http).with_rules(&network.web_rules),
+            guard: guard.with_limits(network.limits.http).with_rules(&network.web_rules),
         })
     }
 

@@ -125,7 +125,7 @@ fn read_view(
         Error::new(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot read {name:?} of {id}: {error}"))
     })?;
     Ok(LogView {
-        folder: format!("/node/containerlogs/{id}/{}", segment(owner)),
+        base_path: format!("/node/containerlogs/{id}/{}", segment(owner)),
         files: files.to_vec(),
         log: LogFile { name: name.to_owned(), bytes: log.length },
         window,

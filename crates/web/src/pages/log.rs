@@ -33,7 +33,7 @@ pub struct LogFile {
 #[template(path = "log.html")]
 pub struct LogView {
     /// The address under which each log is found by its name.
-    pub folder: String,
+    pub base_path: String,
     pub files: Vec<LogFile>,
     pub log: LogFile,
     pub window: Window,
@@ -81,7 +81,7 @@ impl LogFile {
 
 impl LogView {
     fn address_of(&self, name: &str) -> String {
-        format!("{}/{}", self.folder, segment(name))
+        format!("{}/{}", self.base_path, segment(name))
     }
 
     /// The text to show, with the offsets of its start and end. A character that the window cuts in two is left
@@ -122,7 +122,8 @@ mod tests {
         let log = LogFile { name: "stdout".into(), bytes: whole.len() as u64 };
         let window = Window { start: 2, end: Some(7) };
         let contents = whole[2..7].to_vec();
-        let view = LogView { folder: String::new(), files: Vec::new(), log, window, contents, plain: None };
+        let view =
+            LogView { base_path: String::new(), files: Vec::new(), log, window, contents, plain: None };
         assert_eq!(view.text(), ("b".into(), 4, 5));
     }
 }

@@ -1,7 +1,24 @@
 //! Finds out who is at the other end of an RPC connection.
 //!
-//! Each method is a variant of [`Authenticator`] and one function here that runs its exchange. Another, such
-//! as Kerberos, is one more of each. The client's side of each exchange is in `connection.rs`.
+//! Each method is a variant of [`Authenticator`] and one function here that runs its exchange. The client's
+//! side of each exchange is in `connection.rs`. A port has exactly one method.
+//!
+//! To add Kerberos:
+//!
+//! 1. Add a variant and its GSSAPI exchange here. A secure client port offers KERBEROS and TOKEN together, so
+//!    the negotiation must move out of `verify_token`, which offers TOKEN alone. To sign or encrypt calls,
+//!    `session.rs` and `frame.rs` must wrap them as well.
+//! 2. Add a [`Login`](crate::Login) and its exchange in `connection.rs`, and choose it wherever `Login::User`
+//!    is chosen: in `mohair-client`, the node's tracker and web access, and `mohair load`.
+//! 3. Choose the method by the settings in [`Authenticator::for_users`], which gives SIMPLE to the client,
+//!    admin and tracker ports.
+//! 4. In `mohair-auth`, add an [`AuthMethod`], and map principals to user names by Hadoop's `auth_to_local`
+//!    rules. A [`Caller`]'s name cannot have the `/` of `nm/host@REALM`.
+//! 5. Add SPNEGO to `web/src/authentication.rs`, since the web ports do not use this module.
+//! 6. Move the Kerberos keys from `refused.txt` and `unsupported.txt` to `in-effect.txt`, in `conf/keys`. A
+//!    refused key stops a daemon from starting.
+//!
+//! A secure cluster also needs delegation tokens, and Kerberos logins to HDFS and ZooKeeper.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -34,7 +51,7 @@ type LookUp<Identity> = dyn Fn(&[u8]) -> Result<(Identity, Bytes), RemoteError> 
 ///
 /// It runs once for each connection, and yields the `Identity` that handlers get with every call. That is a
 /// [`Caller`] on a port for users, and what the token stands for on a port for masters.
-pub enum Gate<Identity> {
+pub enum Authenticator<Identity> {
     /// Hadoop's SIMPLE: the client states a name, and the function admits or refuses it.
     Simple(Box<Admit<Identity>>),
     /// Hadoop's TOKEN: the client proves by DIGEST-MD5 that it has a token's password. The function takes the
@@ -42,7 +59,7 @@ pub enum Gate<Identity> {
     Token(Box<LookUp<Identity>>),
 }
 
-impl Gate<Caller> {
+impl Authenticator<Caller> {
     /// Authenticates users by the names that they state. With an `owner_uid`, the owner rule applies first.
     pub fn for_users(owner_uid: Option<u32>) -> Self {
         Self::Simple(Box::new(move |Peer { user, address, uid }| {
@@ -52,7 +69,7 @@ impl Gate<Caller> {
     }
 }
 
-impl<Identity: 'static> Gate<Identity> {
+impl<Identity: 'static> Authenticator<Identity> {
     /// Runs the whole handshake of a new connection.
     pub(super) async fn authenticate(
         &self,
@@ -115,7 +132,7 @@ async fn verify_token<Identity>(
     Ok(identity)
 }
 
-impl<Identity> fmt::Debug for Gate<Identity> {
+impl<Identity> fmt::Debug for Authenticator<Identity> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Simple(_) => "Simple",

@@ -43,7 +43,7 @@ pub enum CallError {
 }
 
 /// A connection's local address, and then the server's.
-pub type Ends = (SocketAddr, SocketAddr);
+pub type Endpoints = (SocketAddr, SocketAddr);
 
 /// A client of one server, or of whichever of several is active.
 ///
@@ -84,7 +84,7 @@ impl CallError {
     }
 
     /// Whether the same call may succeed later.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         use Exception::{NodeNotReady, Retriable, Standby};
         match self {
             Self::Refused(error) => matches!(error.exception, Retriable | Standby | NodeNotReady),
@@ -95,7 +95,7 @@ impl CallError {
 
 impl Channel {
     /// `address` is `host:port`, or several with commas between, of which one serves at a time. A call is
-    /// tried once on each, unless the channel is given a [retry timeout](Self::patience).
+    /// tried once on each, unless the channel is given a [retry timeout](Self::with_retry_timeout).
     pub fn new(address: impl ToString, login: Login) -> Self {
         let server = |address: &str| Server { address: address.to_owned(), connection: Mutex::default() };
         let servers = address.to_string().split(',').map(server).collect();
@@ -105,13 +105,13 @@ impl Channel {
 
     /// Keeps trying for this long after a call first fails. Every method is safe to repeat.
     #[must_use]
-    pub fn patience(self, retry_timeout: Duration) -> Self {
+    pub fn with_retry_timeout(self, retry_timeout: Duration) -> Self {
         Self { retry_timeout, ..self }
     }
 
     /// Makes a channel for long polls, whose replies are not overdue until this much time has passed.
     #[must_use]
-    pub fn holding(self, long_poll_time: Duration) -> Self {
+    pub fn for_long_polls(self, long_poll_time: Duration) -> Self {
         Self { long_poll_time, ..self }
     }
 
@@ -130,12 +130,12 @@ impl Channel {
     }
 
     /// The addresses of the latest connection.
-    pub async fn ends(&self) -> Option<Ends> {
+    pub async fn endpoints(&self) -> Option<Endpoints> {
         self.current().connection.lock().await.as_ref().map(|connection| (connection.local, connection.peer))
     }
 
     /// Closes the connections that `is_dead` picks, and fails the calls that wait on them.
-    pub fn hang_up_where(&self, is_dead: impl Fn(Ends) -> bool) {
+    pub fn disconnect_where(&self, is_dead: impl Fn(Endpoints) -> bool) {
         for server in &self.shared.servers {
             let latest = server.connection.try_lock().ok().and_then(|latest| latest.clone());
             if let Some(connection) = latest.filter(|connection| is_dead((connection.local, connection.peer)))
@@ -156,21 +156,21 @@ impl Channel {
         method: &Method<Request, Response>,
         request: &Request,
     ) -> Result<Response, CallError> {
-        Ok(self.call_with_ends(method, request).await?.0)
+        Ok(self.call_with_endpoints(method, request).await?.0)
     }
 
     /// As [`call`](Self::call), but also says which connection the reply came over.
-    pub async fn call_with_ends<Request, Response>(
+    pub async fn call_with_endpoints<Request, Response>(
         &self,
         method: &Method<Request, Response>,
         request: &Request,
-    ) -> Result<(Response, Ends), CallError> {
+    ) -> Result<(Response, Endpoints), CallError> {
         let mut failing_since = None;
         let mut backoff = BACKOFF_MIN;
         loop {
             let due = Instant::now() + self.long_poll_time;
             let error = match self.call_each(method, request).await {
-                Err(error) if error.may_pass() => error,
+                Err(error) if error.is_transient() => error,
                 result => return result,
             };
             // Time spent waiting for an overdue reply counts toward the retry timeout too.
@@ -191,7 +191,7 @@ impl Channel {
         &self,
         method: &Method<Request, Response>,
         request: &Request,
-    ) -> Result<(Response, Ends), CallError> {
+    ) -> Result<(Response, Endpoints), CallError> {
         let Shared { servers, current, .. } = &*self.shared;
         let login = &*self.login();
         let mut index = current.load(Relaxed);
@@ -248,7 +248,7 @@ impl Server {
         request: &Request,
         login: &Login,
         long_poll_time: Duration,
-    ) -> Result<(Response, Ends), Fatal> {
+    ) -> Result<(Response, Endpoints), Fatal> {
         let connection = self.connect(method.protocol, login).await?;
         tokio::select! {
             biased;

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use mohair_model::PortLimits;
 
-use super::authentication::Gate;
+use super::authentication::Authenticator;
 use super::frame::{Frame, malformed};
 use crate::Listener;
 use crate::codec::Read;
@@ -35,26 +35,32 @@ type RoutesByName<State, Identity> = HashMap<&'static str, Box<Route<State, Iden
 /// it. A handler gets a clone of the `State`, the connection's `Identity`, and the decoded request.
 pub struct Server<State, Identity, Error = RemoteError> {
     state: State,
-    pub(super) gate: Gate<Identity>,
+    pub(super) authenticator: Authenticator<Identity>,
     pub(super) limits: PortLimits,
     protocols: HashMap<&'static str, RoutesByName<State, Identity>>,
     error: PhantomData<fn(Error)>,
 }
 
 /// How long a server keeps a long poll open, if its client asked for `wait_ms`.
-pub fn hold_time(wait_ms: u32) -> Duration {
+pub fn long_poll_time(wait_ms: u32) -> Duration {
     Duration::from_millis(wait_ms.into()).min(LONG_POLL_TIME_MAX)
 }
 
 impl<State, Identity> Server<State, Identity> {
-    pub fn new(state: State, gate: Gate<Identity>) -> Self {
-        Self { state, gate, limits: PortLimits::default(), protocols: HashMap::new(), error: PhantomData }
+    pub fn new(state: State, authenticator: Authenticator<Identity>) -> Self {
+        Self {
+            state,
+            authenticator,
+            limits: PortLimits::default(),
+            protocols: HashMap::new(),
+            error: PhantomData,
+        }
     }
 
     /// Lets the handlers fail with the daemon's own error type, which becomes a Java exception only here.
     pub fn with_error<Error>(self) -> Server<State, Identity, Error> {
-        let Self { state, gate, limits, protocols, .. } = self;
-        Server { state, gate, limits, protocols, error: PhantomData }
+        let Self { state, authenticator, limits, protocols, .. } = self;
+        Server { state, authenticator, limits, protocols, error: PhantomData }
     }
 }
 
@@ -65,7 +71,7 @@ where
     Error: Into<RemoteError> + 'static,
 {
     #[must_use]
-    pub fn within(self, limits: PortLimits) -> Self {
+    pub fn with_limits(self, limits: PortLimits) -> Self {
         Self { limits, ..self }
     }
 
@@ -183,6 +189,9 @@ fn refusal(header: RpcResponseHeader, code: RpcErrorCode, error: RemoteError) ->
 
 impl<State, Identity, Error> fmt::Debug for Server<State, Identity, Error> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("gate", &self.gate).field("protocols", &self.protocols.keys()).finish()
+        f.debug_struct("Server")
+            .field("authenticator", &self.authenticator)
+            .field("protocols", &self.protocols.keys())
+            .finish()
     }
 }

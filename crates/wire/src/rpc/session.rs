@@ -62,7 +62,7 @@ where
         let mut reader = FrameReader::new(reader);
         let mut writer = WriteTimeout::new(writer, slot.clone(), stall_timeout);
         let handshake = Handshake { reader: &mut reader, writer: &mut writer, local, peer };
-        let fatal = match timeout(stall_timeout, self.gate.authenticate(handshake)).await {
+        let fatal = match timeout(stall_timeout, self.authenticator.authenticate(handshake)).await {
             Err(_) => return,
             Ok(Err(fatal)) => fatal,
             Ok(Ok(identity)) => {

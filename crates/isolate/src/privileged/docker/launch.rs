@@ -108,7 +108,7 @@ impl DockerLaunch<'_> {
         let context = self.context;
         let launch = self.launch;
         let engine = self.engine;
-        let account = context.users.resolve(&launch.user)?;
+        let account = context.users.resolve_permitted(&launch.user)?;
 
         let requester = Requester {
             account: &account,

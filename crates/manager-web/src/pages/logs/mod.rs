@@ -122,7 +122,7 @@ pub async fn container_page(call: Call) -> Answer {
 
 pub async fn log_page(call: Call) -> Answer {
     // The page waits for a node, which may be slow.
-    call.request.give_up_turn();
+    call.request.release_permit();
     let node = call.request.path_param("node").parse()?;
     let id = call.request.path_param("container").parse()?;
     let name = Some(call.request.path_param("log")).filter(|name| !name.is_empty());
@@ -172,7 +172,7 @@ pub async fn preview(call: &Call, container: &Container) -> Result<Option<LogVie
 /// that the ResourceManager no longer remembers.
 pub async fn index_page(call: Call) -> Answer {
     // The page waits for a node, which may be slow.
-    call.request.give_up_turn();
+    call.request.release_permit();
     let id: ApplicationId = call.request.path_param("app").parse()?;
     let query = ListQuery::of(&call.request, format!("/cluster/app/{id}/logs"), &["node"])?;
     let nodes: Vec<_> = view(&call, id, |app, _| app.logs.keys().cloned().collect()).await?;
@@ -262,7 +262,7 @@ async fn log_view(
         let missing = |name| Err(Error::not_found(format!("{id} has no log {name:?}")));
         return wanted.name.as_ref().map_or(Ok(None), missing);
     };
-    let folder = logs_path(&location.node, id);
-    let plain = is_on_node.then(|| format!("{folder}/{}?plain=1", segment(&log.name)));
-    Ok(Some(LogView { folder, files, log, window: wanted.window, contents, plain }))
+    let base_path = logs_path(&location.node, id);
+    let plain = is_on_node.then(|| format!("{base_path}/{}?plain=1", segment(&log.name)));
+    Ok(Some(LogView { base_path, files, log, window: wanted.window, contents, plain }))
 }

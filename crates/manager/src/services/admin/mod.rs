@@ -8,7 +8,7 @@ pub mod refresh;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mohair_auth::{Authorizer, Caller};
-use mohair_conf::InForce;
+use mohair_conf::EffectiveConf;
 use mohair_wire::proto::{GetGroupsForUserRequest, GetGroupsForUserResponse};
 
 use crate::core::Core;
@@ -23,7 +23,7 @@ pub struct AdminService {
     authorizer: Arc<Authorizer>,
     membership: Arc<Membership>,
     settings: Arc<Settings>,
-    in_force: Mutex<InForce>,
+    in_force: Mutex<EffectiveConf>,
 }
 
 impl AdminService {
@@ -33,11 +33,11 @@ impl AdminService {
         membership: Arc<Membership>,
         settings: Arc<Settings>,
     ) -> Self {
-        Self { core, authorizer, membership, in_force: InForce::new(&settings.conf).into(), settings }
+        Self { core, authorizer, membership, in_force: EffectiveConf::new(&settings.conf).into(), settings }
     }
 
     /// The settings of the term's start, with whatever has been reloaded since.
-    pub fn settings_in_force(&self) -> InForce {
+    pub fn settings_in_force(&self) -> EffectiveConf {
         self.lock_in_force().clone()
     }
 
@@ -58,7 +58,7 @@ impl AdminService {
         Ok(GetGroupsForUserResponse { groups: self.authorizer.groups_of(&request.user).await })
     }
 
-    fn lock_in_force(&self) -> MutexGuard<'_, InForce> {
+    fn lock_in_force(&self) -> MutexGuard<'_, EffectiveConf> {
         self.in_force.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mohair_conf::InForce;
+use mohair_conf::EffectiveConf;
 
 use super::AdminService;
 use crate::core::{CoreState, WaitFor};
@@ -46,7 +46,7 @@ async fn read_and_apply(service: &AdminService) -> Result<()> {
     let conf = service.settings.conf.clone();
     let read = tokio::task::spawn_blocking(move || {
         let policy = mohair_conf::reload_policy(&conf, &previous)?;
-        conf.reload().map(|conf| (policy, InForce::new(&conf)))
+        conf.reload().map(|conf| (policy, EffectiveConf::new(&conf)))
     });
     let (policy, reloaded) = read.await.map_err(not_reloaded)?.map_err(not_reloaded)?;
     let apply = move |state: &mut CoreState| {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use mohair_auth::{Authorizer, Caller, Rights};
 use mohair_lifecycle::{Application, Cluster, Node, NodeView};
 use mohair_model::{NodeId, Timestamp};
-use mohair_wire::{Gate, Server, methods, proto};
+use mohair_wire::{Authenticator, Server, methods, proto};
 
 use crate::access;
 use crate::applications::Applications;
@@ -37,9 +37,9 @@ pub struct ClientService {
 }
 
 pub fn server(service: &Arc<ClientService>) -> Server<Arc<ClientService>, Caller, Error> {
-    Server::new(service.clone(), Gate::for_users(service.settings.owner_uid))
+    Server::new(service.clone(), Authenticator::for_users(service.settings.owner_uid))
         .with_error()
-        .within(service.settings.port_limits.rpc)
+        .with_limits(service.settings.port_limits.rpc)
         .route(methods::GET_NEW_APPLICATION, changes::new_application)
         .route(methods::SUBMIT_APPLICATION, changes::submit)
         .route(methods::AWAIT_LAUNCH, changes::await_launch)

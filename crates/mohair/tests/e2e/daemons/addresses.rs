@@ -203,8 +203,8 @@ fn a_node_waits_for_the_name_of_the_manager_to_resolve() {
         let site = site_with(&[]);
         let _manager = start_manager(manager, &site);
         worker.write_hosts_file(&[worker.hosts_line()]);
-        let impatient = ["-Dyarn.resourcemanager.connect.max-wait.ms=0"];
-        start_node(worker, &site, &impatient).finish().failure(&["manager", "yarn.resourcemanager.hostname"]);
+        let no_wait = ["-Dyarn.resourcemanager.connect.max-wait.ms=0"];
+        start_node(worker, &site, &no_wait).finish().failure(&["manager", "yarn.resourcemanager.hostname"]);
 
         let mut stopped = start_node(worker, &site, &[]);
         stopped.wait_for_line("waiting for the network");

@@ -28,7 +28,7 @@ fn flooded_manager(site: &Site) -> (Running, File) {
     let pipe = File::open(fifo).unwrap();
 
     let tracker = site.conf().address("yarn.resourcemanager.resource-tracker.address", 0).unwrap().value;
-    let channel = Channel::new(tracker, Login::User("root".into())).patience(DEADLINE);
+    let channel = Channel::new(tracker, Login::User("root".into())).with_retry_timeout(DEADLINE);
     let too_small = RegisterNodeManagerRequest {
         node_id: Some((&NodeId::new(&"n".repeat(250), 1)).into()),
         ..Default::default()

@@ -6,7 +6,7 @@ use super::proxy::Proxy;
 use super::{PLUGIN, SETTING, run, with_own_mounts};
 use crate::support::docker::Docker;
 use crate::support::gpus::FakeGpus;
-use crate::support::{Finished, Run, public_folder};
+use crate::support::{Finished, Run, public_dir};
 
 fn run_true(docker: &Docker, proxy: &Proxy, flags: &str) -> Finished {
     run(docker, flags, &["true"]).env("DOCKER_HOST", &proxy.host).finish()
@@ -79,5 +79,5 @@ fn with_gpus_in_dev(test: impl FnOnce() + Send) {
         cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .; mkdir shm
         for n in 0 1 2 3; do mknod -m 666 nvidia$n c 195 $n; done; mknod -m 666 nvidiactl c 195 255
         mount --move $0 /dev";
-    with_own_mounts(prepare, public_folder().path(), test);
+    with_own_mounts(prepare, public_dir().path(), test);
 }

@@ -7,7 +7,7 @@ use mohair_client::proto::{ApplicationSubmissionContext, ContainerLaunchContext,
 
 use super::VARIABLE;
 use crate::support::docker::{Docker, IMAGE};
-use crate::support::{Cluster, Run, mohair, public_folder};
+use crate::support::{Cluster, Run, mohair, public_dir};
 
 fn run_with_admin_env(admin_env: &str, flags: &str, script: &str) -> Command {
     let mut run = mohair();
@@ -74,7 +74,7 @@ fn the_operators_values_see_the_jobs_variables_and_hadoops_markers() {
 
 #[test]
 fn hadoops_other_homes_follow_from_hadoop_home() {
-    let home = public_folder();
+    let home = public_dir();
     for part in ["common", "yarn"] {
         fs::create_dir_all(home.path().join("share/hadoop").join(part)).unwrap();
     }

@@ -105,7 +105,7 @@ fn a_fenced_manager_stores_nothing(site: &Site, zookeeper: &ZooKeeper) {
     let context =
         ApplicationSubmissionContext { application_id: id, unmanaged_am: Some(true), ..Default::default() };
     let request = SubmitApplicationRequest { application_submission_context: Some(context) };
-    assert!(site.block_on(once.call(SUBMIT_APPLICATION, &request)).unwrap_err().may_pass());
+    assert!(site.block_on(once.call(SUBMIT_APPLICATION, &request)).unwrap_err().is_transient());
     let refusal = wait_for("a new term", || {
         site.block_on(site.client().report(name))
             .unwrap_err()

@@ -160,8 +160,8 @@ fn a_job_replaces_a_stale_grant_and_gives_up_on_a_node_that_is_gone() {
     let mut manager = site.start_manager();
     let mut node = site.start_node("node");
     site.wait_for_nodes(1);
-    let impatient = "-Dyarn.nm.liveness-monitor.expiry-interval-ms=2000";
-    let mut orphan = site.script(impatient, &format!("echo started; {}", gate(&site, "never"))).start();
+    let short_expiry = "-Dyarn.nm.liveness-monitor.expiry-interval-ms=2000";
+    let mut orphan = site.script(short_expiry, &format!("echo started; {}", gate(&site, "never"))).start();
     orphan.wait_for_line("started");
 
     // The job's container is granted on a node that can no longer take it, by a ResourceManager that is about

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::spark::{ONE_AT_A_TIME, jars_in_place};
 use crate::support::java::{Clients, QUICK_START};
 use crate::support::network::with_only_loopback;
-use crate::support::{Run, public_folder, repository, wait_for};
+use crate::support::{Run, public_dir, repository, wait_for};
 
 /// Commands that start with one of these are not run here. `.ci/run` and the tests of the package cover them.
 const SKIPPED_COMMANDS: [&str; 4] = ["cargo install ", "tests/run", "packaging/build", "sudo "];
@@ -64,7 +64,7 @@ struct Shell {
 
 impl Shell {
     fn new(spark: Option<&Clients>) -> Self {
-        let home = public_folder();
+        let home = public_dir();
         let binary_dir = Path::new(env!("CARGO_BIN_EXE_mohair")).parent().unwrap();
         let mut path = format!("{}:{}", binary_dir.display(), std::env::var("PATH").unwrap());
         if let Some(clients) = spark {

@@ -8,7 +8,7 @@ use mohair_model::Origin;
 use mohair_wire::methods::{AWAIT_NODE_NEWS, NODE_HEARTBEAT, REGISTER_NODE, UNREGISTER_NODE};
 use mohair_wire::proto::*;
 use mohair_wire::token::Key;
-use mohair_wire::{Gate, Server, listen};
+use mohair_wire::{Authenticator, Server, listen};
 use tokio::sync::Notify;
 
 pub struct ScriptedManager {
@@ -62,7 +62,7 @@ impl ScriptedManager {
     }
 
     pub async fn serve(self: Arc<Self>, address: SocketAddr) {
-        Server::new(self, Gate::Simple(Box::new(|_| Ok(()))))
+        Server::new(self, Authenticator::Simple(Box::new(|_| Ok(()))))
             .route(REGISTER_NODE, async |manager, (), request| {
                 let reply = manager.state().register(request);
                 drop(manager.registration_lock.lock().await);

@@ -266,7 +266,7 @@ fn an_upgrade_keeps_files_keys_and_log_limits() {
 
 #[test]
 fn an_attached_run_and_its_logs_outlast_a_kill_of_its_node() {
-    let store = crate::support::public_folder();
+    let store = crate::support::public_dir();
     let site = Site::new(&[
         ("yarn.scheduler.capacity.maximum-am-resource-percent", "1"),
         ("yarn.log-aggregation-enable", "true"),

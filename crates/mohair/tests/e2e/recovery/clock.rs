@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use super::{kill, submit};
 use crate::support::clock::FakeClock;
-use crate::support::{Run, Site, mohair, public_folder, wait_for};
+use crate::support::{Run, Site, mohair, public_dir, wait_for};
 
 /// A clock step that is longer than a token's ten minutes.
 const STEP_SECONDS: i64 = 900;
@@ -35,7 +35,7 @@ fn assert_job_runs(run: &mut Command, site: &Site, seconds_ahead: i64) {
 #[test]
 fn jobs_run_under_mohair_up_after_the_clock_is_stepped() {
     let site = Site::new(&[]);
-    let dir = public_folder();
+    let dir = public_dir();
     let Some(clock) = FakeClock::new(dir.path()) else { return };
     let mut up = clock.apply_to(mohair().arg("up").arg("--dir").arg(dir.path().join("cluster"))).start();
     up.wait_for_line("Mohair is up");
@@ -51,7 +51,7 @@ fn jobs_run_under_mohair_up_after_the_clock_is_stepped() {
 #[test]
 fn jobs_run_after_the_clock_of_one_daemon_is_stepped() {
     let site = Site::new(&[("yarn.scheduler.capacity.maximum-am-resource-percent", "1")]);
-    let dirs = [public_folder(), public_folder()];
+    let dirs = [public_dir(), public_dir()];
     let [Some(managers), Some(nodes)] = dirs.each_ref().map(|dir| FakeClock::new(dir.path())) else {
         return;
     };

@@ -83,7 +83,7 @@ fn a_full_disk_refuses_new_applications_and_loses_no_old_ones() {
         return;
     }
     // The disk exists only in the mount namespace of this process, and is reached through it.
-    let point = crate::support::public_folder();
+    let point = crate::support::public_dir();
     let mount = r#"mount -t tmpfs -o size=12m small "$0" && echo mounted && exec sleep 900"#;
     let mut holder = unconfigured("unshare").args(["--mount", "sh", "-c", mount]).arg(point.path()).start();
     holder.wait_for_line("mounted");

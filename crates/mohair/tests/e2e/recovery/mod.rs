@@ -26,7 +26,7 @@ fn restart(site: &Site, manager: &mut Running) {
 }
 
 fn state_dir(site: &Site) -> PathBuf {
-    mohair_conf::manager_state_folder(&site.conf()).unwrap().value
+    mohair_conf::manager_state_dir(&site.conf()).unwrap().value
 }
 
 /// An application that stays until it is killed, and needs no node.

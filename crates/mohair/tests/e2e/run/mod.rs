@@ -15,11 +15,11 @@ use mohair_client::proto::{FinalApplicationStatus, YarnApplicationState};
 use mohair_model::ContainerId;
 use rustix::process::Signal;
 
-use crate::support::{Cluster, OtherUser, Run, is_alive, mohair, public_folder, wait_for};
+use crate::support::{Cluster, OtherUser, Run, is_alive, mohair, public_dir, wait_for};
 
 /// Runs the README's first example, and checks that it leaves nothing in `TMPDIR`.
 fn print_four_ids(mut command: Command) -> String {
-    let scratch = public_folder();
+    let scratch = public_dir();
     fs::set_permissions(&scratch, fs::Permissions::from_mode(0o1777)).unwrap();
     command.env("TMPDIR", scratch.path()).args(["run", "-n", "4", "--memory", "256M"]);
     let finished = command.args(["--", "sh", "-c", "echo $CONTAINER_ID"]).finish();
@@ -168,7 +168,7 @@ fn a_reader_that_leaves_ends_the_job() {
 
 #[test]
 fn even_kill_9_leaves_nothing_of_an_embedded_cluster() {
-    let scratch = public_folder();
+    let scratch = public_dir();
     let mut command = mohair();
     let mut run = command
         .env("TMPDIR", scratch.path())

@@ -12,7 +12,7 @@ use mohair_wire::methods;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Finished, Run, Running, mohair, public_folder, wait_for};
+use super::{Finished, Run, Running, mohair, public_dir, wait_for};
 
 /// A configuration directory, and the ways to act on the cluster that it describes.
 ///
@@ -32,7 +32,7 @@ pub struct Cluster {
 
 impl Site {
     fn empty(conf_dir: &str) -> Self {
-        let dir = public_folder();
+        let dir = public_dir();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         Self { conf_dir: dir.path().join(conf_dir), dir, runtime }
     }

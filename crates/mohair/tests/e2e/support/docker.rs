@@ -8,7 +8,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Run, Running, is_root, public_folder, skip, unconfigured, wait_for};
+use super::{Run, Running, is_root, public_dir, skip, unconfigured, wait_for};
 
 const DAEMON: &str = "/usr/sbin/dockerd";
 /// The test image, which has no bash. Its entry point sets `MARK=/in-image`, and runs its arguments.
@@ -34,7 +34,7 @@ impl Docker {
             skip("Docker tests need the packages docker.io and busybox-static");
             return None;
         }
-        let mut docker = Self { daemon: None, dir: is_root("a Docker daemon").then(public_folder)? };
+        let mut docker = Self { daemon: None, dir: is_root("a Docker daemon").then(public_dir)? };
         // This script stands in for NVIDIA's runtime, and logs its arguments.
         docker.shell(r#"printf '#!/bin/sh\necho "$*" >>%s/nvidia.log\nexec runc "$@"\n' "$PWD" >nvidia; chmod +x nvidia"#);
         let path = docker.path().display().to_string();

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Run, is_root, public_folder};
+use super::{Run, is_root, public_dir};
 
 /// The cards' minor numbers, by index. They differ from the indexes so that mixing the two up fails a test.
 pub const MINORS: [u32; 4] = [2, 3, 0, 1];
@@ -25,7 +25,7 @@ impl FakeGpus {
         if !is_root("making device nodes") {
             return None;
         }
-        let gpus = Self(public_folder());
+        let gpus = Self(public_dir());
         let nodes =
             "for n in 0 1 2 3; do mknod -m 666 nvidia$n c 195 $n; done; mknod -m 666 nvidiactl c 195 255";
         // Another process writes the script, since a descriptor open for writing here could leak into a fork

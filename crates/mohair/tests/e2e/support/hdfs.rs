@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 pub use self::busy::BusyNameNode;
 use super::java::{Clients, program};
-use super::{Run, Running, own_loopback_address, public_folder};
+use super::{Run, Running, own_loopback_address, public_dir};
 
 /// Settings for a small HDFS: few handlers, small blocks, and fixed ports only for the NameNodes.
 const SERVER_SETTINGS: [(&str, &str); 13] = [
@@ -48,7 +48,7 @@ impl Hdfs {
     /// `/`, with its modes.
     pub fn start(clients: &Clients, name_nodes: &[&str], seed: impl FnOnce(&Path)) -> Self {
         let (url, mut settings) = addresses(name_nodes);
-        let dir = public_folder();
+        let dir = public_dir();
         let path = dir.path();
         let seeds = dir.path().join("seed");
         fs::create_dir(&seeds).unwrap();

@@ -48,7 +48,7 @@ pub fn unconfigured(program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 /// Makes a temporary directory that other users can read.
-pub fn public_folder() -> tempfile::TempDir {
+pub fn public_dir() -> tempfile::TempDir {
     use std::os::unix::fs::PermissionsExt;
     let dir = tempfile::Builder::new().prefix("mohair-test-").tempdir().unwrap();
     std::fs::set_permissions(&dir, std::fs::Permissions::from_mode(0o755)).unwrap();
@@ -74,7 +74,7 @@ impl OtherUser {
         if !is_root("acting as another user") {
             return None;
         }
-        let dir = public_folder();
+        let dir = public_dir();
         // Another process makes the copy, since a descriptor open for writing here could leak into a fork and
         // block the exec.
         Command::new("install").arg(env!("CARGO_BIN_EXE_mohair")).arg(dir.path()).finish().success();

@@ -74,7 +74,7 @@ fn both_daemons_count_what_happens_and_the_dashboard_can_show_it() {
         return;
     }
     // Some metrics exist only with log aggregation.
-    let store = crate::support::public_folder();
+    let store = crate::support::public_dir();
     let flags = format!(
         "--node-resources memory-mb=5120,vcores=4,slots=3 -D yarn.nodemanager.container-monitor.interval-ms=100 \
          -D yarn.log-aggregation-enable=true -D yarn.nodemanager.remote-app-log-dir={}",

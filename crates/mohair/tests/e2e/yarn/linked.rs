@@ -5,13 +5,13 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use crate::support::java::{Clients, QUICK_START};
-use crate::support::{Cluster, Run, public_folder, repository, unconfigured};
+use crate::support::{Cluster, Run, public_dir, repository, unconfigured};
 
 #[test]
 fn linked_as_yarn_it_runs_jars_with_the_sites_java_and_hadoop() {
     let Some(_) = Clients::find() else { return };
     let cluster = Cluster::up("");
-    let home = public_folder();
+    let home = public_dir();
     let at_home = |path: &str| home.path().join(path);
     for dir in ["bin", "share/hadoop/yarn/lib"] {
         fs::create_dir_all(at_home(dir)).unwrap();

@@ -106,7 +106,7 @@ impl MapReduceShuffle {
         tracing::info!("{SHUFFLE_SERVICE} is listening on port {}", self.port);
         // As in Hadoop, the path of a request is ignored.
         let router = Router::new(self).fallback(Self::authenticate, ReducerRequest::answer);
-        router.serve(listener, Guard::open().within(limits)).await;
+        router.serve(listener, Guard::open().with_limits(limits)).await;
     }
 
     /// Lets a request through only if its URL is signed with the key of a job that is running here.

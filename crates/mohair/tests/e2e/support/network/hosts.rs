@@ -16,7 +16,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::with_only_loopback;
-use crate::support::{DEADLINE, Run, Running, public_folder, unconfigured};
+use crate::support::{DEADLINE, Run, Running, public_dir, unconfigured};
 
 /// The name of every host's interface. On the test's own host it is the bridge.
 const INTERFACE: &str = "eth0";
@@ -41,7 +41,7 @@ pub struct Host {
 #[track_caller]
 pub fn with_hosts<const N: usize>(names: [&str; N], test: impl FnOnce(&Host, &[Host; N]) + Send) {
     with_only_loopback(|| {
-        let dir = public_folder();
+        let dir = public_dir();
         let own = Host::of_this_thread(dir.path());
         let hosts = std::array::from_fn(|index| Host::new(names[index], 11 + index as u8, dir.path()));
         let all = || hosts.iter().chain([&own]);

@@ -169,7 +169,7 @@ fn a_huge_log_is_paged_and_only_for_those_who_may_view_it() {
 
 #[test]
 fn logs_are_found_after_the_end_on_the_node_or_aggregated() {
-    let store = crate::support::public_folder();
+    let store = crate::support::public_dir();
     let aggregation = format!(
         "-Dyarn.log-aggregation-enable=true -Dyarn.nodemanager.remote-app-log-dir={}",
         store.path().display()

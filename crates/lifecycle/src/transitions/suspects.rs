@@ -57,7 +57,7 @@ pub(crate) fn move_waiting_masters(state: &mut ClusterState, node: &NodeId) {
         let attempt = state.applications.attempt(id.attempt);
         let is_waiting = attempt.is_some_and(|attempt| attempt.state == AttemptState::Allocated)
             && state.applications.container(id).is_some_and(|container| !container.has_started());
-        if is_waiting && state.scheduler.has_stand_in(node) {
+        if is_waiting && state.scheduler.has_alternative_node(node) {
             let diagnostics = format!("Node {node} fell silent before it had accepted the launch.");
             containers::stop(state, id, ExitCause::NeverStarted, diagnostics);
         }
@@ -151,7 +151,7 @@ fn fails_on_most_nodes(state: &mut ClusterState, application: ApplicationId, nod
 /// At most half of the nodes are set aside, because a fault that more of them share lies elsewhere.
 fn can_spare(state: &ClusterState, id: &NodeId) -> bool {
     2 * (state.nodes.all_set_aside().len() + 1) <= state.nodes.registered_count()
-        && state.scheduler.has_stand_in(id)
+        && state.scheduler.has_alternative_node(id)
 }
 
 /// Sets aside a node that is shutting down, even if it is the last one, since it would refuse every launch.
@@ -181,7 +181,7 @@ pub(crate) fn end_set_aside(state: &mut ClusterState, id: &NodeId) {
 /// used again, because a node that may fail is better than none.
 pub(crate) fn keep_some_node_in_use(state: &mut ClusterState) {
     for (id, set_aside) in state.nodes.all_set_aside().clone() {
-        if !set_aside.is_stopping && !state.scheduler.has_stand_in(&id) {
+        if !set_aside.is_stopping && !state.scheduler.has_alternative_node(&id) {
             end_set_aside(state, &id);
         }
     }

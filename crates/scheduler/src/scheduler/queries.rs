@@ -108,7 +108,7 @@ impl Scheduler {
     }
 
     /// Whether another node with the same label is usable and not suspect.
-    pub fn has_stand_in(&self, id: &NodeId) -> bool {
+    pub fn has_alternative_node(&self, id: &NodeId) -> bool {
         let nodes = &self.state.nodes;
         let Some(key) = nodes.find(id) else { return false };
         let mut sound = nodes.iter().filter(|other| other.is_usable() && other.suspicion.is_none());

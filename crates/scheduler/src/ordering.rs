@@ -10,8 +10,8 @@
 //! 3. Let a file select it, in `conf/src/policy/capacity/queue.rs` and `conf/src/policy/fair/queue.rs`.
 //! 4. Add it to the random policies in `properties/policies.rs`, and to `docs/queues.md`.
 //!
-//! A rank is worked out again only when its owner's usage or asks change. A policy that depends on the time
-//! needs a `Timer` that marks the applications as stale.
+//! A rank is worked out again when its owner's usage or asks change, or when the queues or the cluster's size do.
+//! A policy that depends on the time needs a `Timer` that marks each application as stale.
 
 use mohair_model::Resources;
 

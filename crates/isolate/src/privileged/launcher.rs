@@ -151,7 +151,8 @@ impl Server<'_> {
         self.report(&Event::Exited { id, termination: TerminationReason::LaunchFailed(error).into() });
     }
 
-    /// Sends a launch to an idle supervisor, or to a new one.
+    /// Sends a launch to an idle supervisor, or to a new one. `command` is the node's own frame, which reads both
+    /// as a `Request::Launch` and as a `SupervisorCommand::Launch`.
     fn launch(&mut self, id: ContainerId, is_in_docker: bool, command: &Frame) -> Result<(), LaunchError> {
         let Context { settings, records, .. } = self.context;
         // The launcher creates the socket, so that the next launcher knows of the container however soon this

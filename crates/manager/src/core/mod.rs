@@ -55,7 +55,7 @@ pub enum WaitFor {
     /// For a master's calls. A grant is not stored, and goes out at once. An error waits as with
     /// [`CommitOrOutage`](Self::CommitOrOutage), because a master exits on hearing that its attempt has ended,
     /// and a crash must not bring that attempt back.
-    CommitOrOutageOnError,
+    NothingUnlessError,
     /// For a report. While the store is failing the result goes out anyway, which is better than no answer.
     CommitOrOutage,
     /// For a result that promises a durable change, such as a kill. While the store is failing the call fails.
@@ -137,7 +137,7 @@ impl Core {
     }
 
     async fn hold_back<T>(&self, result: Result<T>, commit: CommitId, wait_for: WaitFor) -> Result<T> {
-        if wait_for == WaitFor::Nothing || (wait_for == WaitFor::CommitOrOutageOnError && result.is_ok()) {
+        if wait_for == WaitFor::Nothing || (wait_for == WaitFor::NothingUnlessError && result.is_ok()) {
             return result;
         }
         let stored = self.commits.until_stored_or_outage(commit).await;
@@ -268,9 +268,9 @@ mod tests {
             Ok(())
         };
         core.run(WaitFor::Nothing, change).await.unwrap();
-        core.run(WaitFor::CommitOrOutageOnError, |_| Ok(())).await.unwrap();
+        core.run(WaitFor::NothingUnlessError, |_| Ok(())).await.unwrap();
 
-        let refusal = core.run(WaitFor::CommitOrOutageOnError, |_| Err::<(), _>(Error::AskWithoutSize));
+        let refusal = core.run(WaitFor::NothingUnlessError, |_| Err::<(), _>(Error::AskWithoutSize));
         let report = core.run(WaitFor::CommitOrOutage, |_| Ok(()));
         let promise = core.run(WaitFor::Commit, |_| Ok(()));
         tokio::pin!(refusal, report, promise);

@@ -48,10 +48,10 @@ pub struct MasterService {
 }
 
 pub fn server(service: &Arc<MasterService>) -> Server<Arc<MasterService>, Master, Error> {
-    let for_gate = service.clone();
+    let for_authenticator = service.clone();
     let connections = AtomicU64::new(0);
     let authenticator = Authenticator::Token(Box::new(move |identifier| {
-        let ring = for_gate.tokens.with_ring(KeyKind::Master, Clone::clone);
+        let ring = for_authenticator.tokens.with_ring(KeyKind::Master, Clone::clone);
         let (token, password) = expected_password::<AmrmTokenIdentifier>(identifier, ring.iter())?;
         let key_id = Arc::new(token.key_id().into());
         let connection = connections.fetch_add(1, Ordering::Relaxed);
@@ -97,7 +97,7 @@ async fn register(
         }
         Ok((reply, state.submitted_acls(attempt.application)))
     };
-    let (reply, application_ac_ls) = service.core.run(WaitFor::CommitOrOutageOnError, register).await?;
+    let (reply, application_ac_ls) = service.core.run(WaitFor::NothingUnlessError, register).await?;
 
     let tokens = &service.tokens;
     let previous = &reply.from_previous_attempts;
@@ -131,7 +131,7 @@ async fn allocate(
     let updates = request.update_requests.clone();
     let call = read_allocate_call(request, connection, service.settings.types())?;
     let allocate = move |state: &mut CoreState| Ok(state.cluster.allocate(attempt, call)?);
-    let reply = service.core.run(WaitFor::CommitOrOutageOnError, allocate).await?;
+    let reply = service.core.run(WaitFor::NothingUnlessError, allocate).await?;
     // A master whose token is signed with an old key gets a new token, once on each connection.
     let newest = service.tokens.with_ring(KeyKind::Master, |ring| ring.newest().id());
     let has_old_token = key_id.swap(newest, Ordering::Relaxed) != newest;

@@ -129,7 +129,7 @@ impl AuxServices {
 
 impl ServiceData {
     /// Starts the application in each service that does not have this data for it yet.
-    pub(crate) fn start_application(self, application: &Arc<Application>) {
+    pub(crate) fn hand_to_services(self, application: &Arc<Application>) {
         for (service, data) in self.0 {
             if application.set_service_data(service.name(), &data) {
                 service.start_application(application, &data);

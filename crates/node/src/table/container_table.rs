@@ -111,7 +111,7 @@ impl ContainerTable {
             .or_insert_with(|| start_application().into())
             .clone();
         application.acquire();
-        service_data.start_application(&application);
+        service_data.hand_to_services(&application);
         application.save_if_changed(&self.journal);
 
         let (mut container, events) = LiveContainer::new(token.clone());

@@ -32,8 +32,8 @@ pub(crate) struct Container {
 /// How far preemption has gone with a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ContainerState {
-    /// Preemption leaves the container alone. It holds its room from the grant on, even before it runs.
-    Held,
+    /// Preemption has not chosen the container. This is its state from the grant on.
+    Unmarked,
     /// The container will be killed at `kill_at`, unless the warning is withdrawn.
     Warned { kill_at: Timestamp },
     /// The container was preempted, and holds its room until it is released.
@@ -82,7 +82,7 @@ fn split(id: ContainerId) -> (Series, u32) {
 impl Container {
     /// Whether preemption has warned or killed the container.
     pub fn is_preempting(&self) -> bool {
-        self.state != ContainerState::Held
+        self.state != ContainerState::Unmarked
     }
 }
 
@@ -253,7 +253,7 @@ mod tests {
                     node,
                     size,
                     is_master: false,
-                    state: ContainerState::Held,
+                    state: ContainerState::Unmarked,
                 });
                 kept.push(id);
             } else {

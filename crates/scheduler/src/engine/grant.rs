@@ -19,10 +19,12 @@ pub(super) fn grant(state: &mut SchedulerState, app: AppKey, key: AskKey, node: 
     match key {
         // These are the priority and the request id that a master's container has in Hadoop.
         AskKey::Master => {
-            allocate(state, app, key, node, 0, -1);
+            grant_new_container(state, app, key, node, 0, -1);
             state.apps.note_master_granted(&mut state.queues, app);
         }
-        AskKey::Worker { priority, request_id } => allocate(state, app, key, node, priority, request_id),
+        AskKey::Worker { priority, request_id } => {
+            grant_new_container(state, app, key, node, priority, request_id)
+        }
         AskKey::Increase { .. } => {
             let id = key.increased_container(state.apps[app].id);
             if let Some((id, ask)) = id.zip(asks::close(state, app, key)) {
@@ -32,7 +34,7 @@ pub(super) fn grant(state: &mut SchedulerState, app: AppKey, key: AskKey, node: 
     }
 }
 
-fn allocate(
+fn grant_new_container(
     state: &mut SchedulerState,
     app_key: AppKey,
     key: AskKey,
@@ -59,7 +61,7 @@ fn allocate(
     state.apps.unpark_ask(&mut state.queues, app_key, key);
     charges::add(
         state,
-        &Container { id, app: app_key, node: node_key, size, is_master, state: ContainerState::Held },
+        &Container { id, app: app_key, node: node_key, size, is_master, state: ContainerState::Unmarked },
     );
     if has_surplus_reservations {
         reserve::cancel_needless(state, app_key);

@@ -1,7 +1,7 @@
 //! Finding the next ask without a climb to the root, when only one leaf has anything that could be served.
 //!
-//! A pass ends with everybody served who can be. So in the next pass mostly only what has just changed can be
-//! served, and it gets all that it wants. Its rank would climb to the root only to be taken out again.
+//! A pass ends with everybody served who can be. So the next pass usually has one candidate, the application
+//! that has just changed. If that gets all it wants, publishing its rank up to the root is wasted work.
 //!
 //! This is only an optimization: the descent from the root gives the same answer, and the property tests compare
 //! both with a plain scan. It shows only in the scheduler's own benchmark, where publishing ranks took about a

@@ -191,7 +191,7 @@ impl Scheduler {
             state.containers.insert_orphan(id, Orphan { node, size });
             return;
         };
-        charges::add(state, &Container { id, app, node, size, is_master, state: ContainerState::Held });
+        charges::add(state, &Container { id, app, node, size, is_master, state: ContainerState::Unmarked });
         state.apps.skip_container_id(app, state.epoch, id);
         if !is_master {
             // A worker shows that the gang has already started.

@@ -15,8 +15,8 @@
 //! 4. In `mohair-auth`, add an [`AuthMethod`], and map principals to user names by Hadoop's `auth_to_local`
 //!    rules. A [`Caller`]'s name cannot have the `/` of `nm/host@REALM`.
 //! 5. Add SPNEGO to `web/src/authentication.rs`, since the web ports do not use this module.
-//! 6. Move the Kerberos keys from `refused.txt` and `unsupported.txt` to `in-effect.txt`, in `conf/keys`. A
-//!    refused key stops a daemon from starting.
+//! 6. Move the keys that the code then reads from `refused.txt` and `unsupported.txt` to `in-effect.txt`, in
+//!    `conf/keys`. A refused key stops a daemon from starting.
 //!
 //! A secure cluster also needs delegation tokens, and Kerberos logins to HDFS and ZooKeeper.
 

@@ -142,7 +142,7 @@ impl Round {
                 self.deduct(state, app, victim);
                 warnings::warn(state, victim, self.kill_at);
             } else {
-                charges::set_state(state, victim, ContainerState::Held);
+                charges::set_state(state, victim, ContainerState::Unmarked);
             }
         }
         is_claimed
@@ -278,7 +278,7 @@ impl Round {
                     && warnings::may_preempt(state, app, key, container)
             };
             let Some(index) = candidates.iter().rposition(helps) else {
-                marked.iter().for_each(|victim| charges::set_state(state, victim, ContainerState::Held));
+                marked.iter().for_each(|victim| charges::set_state(state, victim, ContainerState::Unmarked));
                 return None;
             };
             charges::set_state(state, &candidates[index], warned);
@@ -286,7 +286,7 @@ impl Round {
         }
         // A large victim that was chosen late can make the small ones before it needless.
         marked.retain(|victim| {
-            charges::set_state(state, victim, ContainerState::Held);
+            charges::set_state(state, victim, ContainerState::Unmarked);
             let is_needed = warnings::shortage(state, node, &need, leaf).is_some();
             if is_needed {
                 charges::set_state(state, victim, warned);

@@ -78,7 +78,7 @@ pub(crate) fn withdraw_needless(state: &mut SchedulerState, node: NodeKey) {
         return;
     }
     for victim in warned_on(state, node) {
-        charges::set_state(state, &victim, ContainerState::Held);
+        charges::set_state(state, &victim, ContainerState::Unmarked);
         if claims_fit(state, node) {
             state.decisions.push(Decision::PreemptionWithdrawn(victim.id));
         } else {
@@ -95,7 +95,7 @@ pub(crate) fn kill_due(state: &mut SchedulerState, node: NodeKey) {
     let mut diagnostics = BTreeMap::new();
     for victim in warned_on(state, node) {
         // The right to a container is judged as it was at the warning, with the container still counted.
-        charges::set_state(state, &victim, ContainerState::Held);
+        charges::set_state(state, &victim, ContainerState::Unmarked);
         let claim = state
             .reservations
             .claims_on(node)

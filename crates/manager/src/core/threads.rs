@@ -20,7 +20,9 @@ const SHORT_THREADS_MAX: usize = 16;
 /// priority.
 const NICE_VALUE_WHEN_BUSY: i32 = 5;
 const LOAD_SAMPLES: usize = 5;
-const LOAD_SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
+/// The samples also pace long replies. Sending one takes a thread of the usual priority, so a client that got
+/// a hundred of them a second would delay `allocate`.
+const LOAD_SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
